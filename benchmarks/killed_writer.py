@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import flowlab as fl
-from flowlab.storage import checkpoints
+from flowlab.io import checkpoints
 
 T_END, DIGITS = 1000, 8
 

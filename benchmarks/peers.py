@@ -20,9 +20,10 @@ from scipy.integrate import odeint, solve_ivp
 from sksundae.cvode import CVODE
 
 from flowlab.arithmetic.multiprecision import precision, rounded
+from flowlab.codegen.functions import Traced
 from flowlab.tracing.code import EXPRESSIONS
 from flowlab.tracing.derivatives import jacobian
-from flowlab.tracing.functions import Formula, Traced
+from flowlab.tracing.program import Formula
 
 # A peer that needs more steps than this has stalled.
 MOST_STEPS = 20_000

@@ -13,11 +13,12 @@ from gmpy2 import mpfr, mpq
 from measuring import Setting, tolerances
 
 import flowlab as fl
-from flowlab import atlas
 from flowlab.arithmetic.exact import rational
 from flowlab.arithmetic.multiprecision import precision
-from flowlab.solver.course import Tolerance
-from flowlab.tracing.functions import Formula, Traced
+from flowlab.codegen.functions import Traced
+from flowlab.geometry import atlas
+from flowlab.solver.system import Tolerance
+from flowlab.tracing.program import Formula
 
 REFERENCE = Path(__file__).parents[1] / "data/reference"
 OWN_FIELD = "numbalsoda on flowlab's field"

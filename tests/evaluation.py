@@ -3,9 +3,11 @@
 import mpmath
 import numpy as np
 
-from flowlab.arithmetic.kinds import LANES
+from flowlab.arithmetic.formats import LANES
 from flowlab.arithmetic.multiprecision import precision, round_up, to_mpmath
-from flowlab.tracing.functions import KERNEL_TYPE, Formula, Traced
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.kernel import KERNEL_TYPE
+from flowlab.tracing.program import Formula
 
 REFERENCE_BITS = 2400
 

@@ -15,7 +15,7 @@ uv() { "$root/.venv/bin/uv" --quiet "$@"; }
 uv venv --python "$root/.venv/bin/python" env
 source env/bin/activate
 case "${1:?say wheel, sdist, git or oldest}" in
-    wheel | sdist) uv build "--$1" --out-dir dist "$root" && uv pip install dist/flowlab-* ;;
+    wheel | sdist) uv build "--$1" --out-dir dist "$root" && uv pip install dist/flowlab_ode-* ;;
     git) uv pip install "git+file://$root" ;;
     oldest)
         uv pip install --resolution lowest-direct "$root[dask]"

@@ -19,7 +19,7 @@ def signature(function):
 
 
 def members(prefix, kind):
-    own = [base for base in kind.__mro__ if base.__module__.split(".")[0] in ("flowlab", "charts")]
+    own = [base for base in kind.__mro__ if base.__module__.split(".")[0] in ("flowlab", "flowlab_charts")]
     names = {name for base in own for name in [*vars(base), *vars(base).get("__annotations__", ())]}
     for name in sorted(name for name in names if not name.startswith("_")):
         member = getattr(kind, name, None)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import flowlab as fl
-from flowlab.storage import checkpoints
+from flowlab.io import checkpoints
 
 HERE = Path(__file__).parent
 

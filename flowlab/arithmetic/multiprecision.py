@@ -11,9 +11,10 @@ import mpmath
 import numpy as np
 from gmpy2 import mpfr
 
+from flowlab.arithmetic.checks import checked_digits
 from flowlab.arithmetic.exact import Irrational, rational
-from flowlab.errors import AccuracyError
-from flowlab.limits import MAX_BITS
+from flowlab.base.errors import AccuracyError
+from flowlab.base.limits import MAX_BITS
 
 # Starts, times and changes of chart are kept at this width. It holds the most digits that may be
 # asked for, with room for the cancellation, of order u³, in the moments of the nearest start.
@@ -98,3 +99,11 @@ def to_float(values: Any) -> Any:
     with np.errstate(all="ignore"):
         array = np.asarray(values, dtype=float)
     return array if array.ndim else float(array)
+
+
+def to_digits(compute: Callable[[], Any], digits: int | None) -> Any:
+    """What `compute` gives, with every digit right: as float64, or as mpmath numbers if `digits` is given."""
+    if digits is None:
+        return to_float(settle(compute, 17))
+    digits = checked_digits(digits)
+    return to_mpmath(settle(compute, digits), bits_for(digits) + 8)

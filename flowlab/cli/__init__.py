@@ -10,9 +10,9 @@ import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 
+from flowlab.base.errors import AccuracyError, FlowWarning, InputError
+from flowlab.base.text import printable
 from flowlab.cli.parser import parser
-from flowlab.errors import AccuracyError, FlowWarning, InputError
-from flowlab.text import printable
 
 BAD_INPUT, INACCURATE, INTERRUPTED, PIPE_CLOSED = 2, 3, 130, 141
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import flowlab as fl
-from charts import Shape
-from flowlab.cli import accounts, reading, tables, wording
-from flowlab.ends import SINGULAR, Reason
-from flowlab.errors import InputError
-from flowlab.files import replacing, writable
-from flowlab.problems import FlowProblem
-from flowlab.text import table
+from flowlab.base.errors import InputError
+from flowlab.base.files import replacing, writable
+from flowlab.base.text import table
+from flowlab.cli import arguments, csv_output, json_output, text_output
+from flowlab.problems.problem import FlowProblem
+from flowlab.solver.ends import SINGULAR, Reason
+from flowlab_charts import Shape
 
 Report = tuple[dict[str, Any], str]
 
@@ -34,9 +34,9 @@ def sweep(given: Namespace) -> Report:
 
 def _follow(function: Callable[..., Any], given: Namespace, **own: Any) -> Report:
     _check_paths(given)
-    model = reading.model(given)
-    problem = model, reading.flow(given), reading.starts(given, model), given.t_end
-    return _report(given, function(*problem, **reading.options(given), **own))
+    model = arguments.model(given)
+    problem = model, arguments.flow(given), arguments.starts(given, model), given.t_end
+    return _report(given, function(*problem, **arguments.options(given), **own))
 
 
 def show(given: Namespace) -> Report:
@@ -48,10 +48,12 @@ def compare(given: Namespace) -> Report:
     _check_paths(given)
     loaded = fl.load(given.file)
     if not _has_charts(loaded):
-        kind = accounts.kind_of(loaded).replace("trajectory", "solution of an equation, which has no charts")
+        kind = json_output.kind_of(loaded).replace(
+            "trajectory", "solution of an equation, which has no charts"
+        )
         raise InputError(f"{given.file} holds a {kind}; expected one trajectory of a flow")
     return _report(
-        given, fl.compare(loaded, reading.flat(given.charts, "--charts"), max_steps=given.max_steps)
+        given, fl.compare(loaded, arguments.flat(given.charts, "--charts"), max_steps=given.max_steps)
     )
 
 
@@ -76,11 +78,11 @@ def _check_paths(given: Namespace) -> None:
 
 
 def _report(given: Namespace, result: Any, chart: str | None = None) -> Report:
-    kind = accounts.kind_of(result)
-    facts = getattr(accounts, kind)(result, chart)
-    text = getattr(wording, kind)(result, facts)
+    kind = json_output.kind_of(result)
+    facts = getattr(json_output, kind)(result, chart)
+    text = getattr(text_output, kind)(result, facts)
     if given.csv:
-        tables.write(writable(given.csv), getattr(tables, kind)(result, facts))
+        csv_output.write(writable(given.csv), getattr(csv_output, kind)(result, facts))
     if given.plot:
         _draw(writable(given.plot), result, *[chart] * (kind in ("trajectory", "training")))
     facts["files"] = {option: vars(given)[option] for option in _OUTPUTS if vars(given)[option]}

@@ -6,7 +6,7 @@ import argparse
 import re
 from typing import Any, NoReturn
 
-from flowlab.errors import InputError
+from flowlab.base.errors import InputError
 from flowlab.version import __version__
 
 _STATUS = "Exit status: 0 done, 2 bad input, 3 the digits could not be confirmed, 130 interrupted."

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from charts import Chart
-from flowlab.arithmetic.exact import long_floats, rational
+from flowlab.arithmetic.checks import choice, long_floats, not_negative
+from flowlab.arithmetic.exact import rational
 from flowlab.arithmetic.matrices import identity, solve
-from flowlab.errors import InputError
-from flowlab.formulas import call_traced
-from flowlab.models.landscape import Local
-from flowlab.values import choice, not_negative
+from flowlab.base.errors import InputError
+from flowlab.codegen.user_functions import call_traced
+from flowlab.geometry.objective import Local
+from flowlab_charts import Chart
 
 
 @dataclass(frozen=True, repr=False)

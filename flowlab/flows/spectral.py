@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from charts import Chart
+from flowlab.codegen.user_functions import remembered
 from flowlab.flows.eigen import Eigensystem
 from flowlab.flows.state import Layout, State
-from flowlab.formulas import remembered
 from flowlab.tracing.derivatives import linearize
-from flowlab.tracing.functions import Formula
+from flowlab.tracing.program import Formula
+from flowlab_charts import Chart
 
 _HALF = mpq(1, 2)
 

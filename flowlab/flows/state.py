@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from charts import Chart
-from flowlab import atlas
-from flowlab.formulas import remembered
-from flowlab.models.landscape import Landscape, Local
-from flowlab.tracing.functions import Formula
+from flowlab.codegen.user_functions import remembered
+from flowlab.geometry import atlas
+from flowlab.geometry.objective import Landscape, Local
+from flowlab.tracing.program import Formula
+from flowlab_charts import Chart
 
 
 @dataclass(frozen=True)

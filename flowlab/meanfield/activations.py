@@ -9,8 +9,8 @@ from math import asin, pi, sqrt
 import numpy as np
 from scipy.special import erf
 
-from flowlab import array_checks
-from flowlab.errors import InputError
+from flowlab.arithmetic import checks
+from flowlab.base.errors import InputError
 from flowlab.meanfield.quadrature import Elementwise, pair_average
 
 
@@ -23,7 +23,7 @@ class Activation:
     kinks: Sequence[float] = (0.0,)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "kinks", tuple(array_checks.array("kinks", self.kinks).flat))
+        object.__setattr__(self, "kinks", tuple(checks.array("kinks", self.kinks).flat))
         probe = np.array([[-1.37, -0.41, 0.53, 1.29]])  # off the round numbers, where kinks lie
         for name, given in (("function", self.function), ("derivative", self.derivative)):
             try:

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from flowlab import array_checks
-from flowlab.errors import InputError
+from flowlab.arithmetic import checks
+from flowlab.base.errors import InputError
 from flowlab.meanfield.activations import NAMED, Activation
 
 
@@ -36,9 +36,9 @@ class Architecture:
             )
         checked = {
             "activation": activation,
-            "widths": tuple(array_checks.count("a width", width) for width in self.widths),
-            "weight_variance": array_checks.number("weight_variance", self.weight_variance, positive=True),
-            "bias_variance": array_checks.number("bias_variance", self.bias_variance),
+            "widths": tuple(checks.count("a width", width) for width in self.widths),
+            "weight_variance": checks.number("weight_variance", self.weight_variance, positive=True),
+            "bias_variance": checks.number("bias_variance", self.bias_variance),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)

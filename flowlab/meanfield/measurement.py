@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowlab import array_checks
-from flowlab.errors import InputError
+from flowlab.arithmetic import checks
+from flowlab.base.errors import InputError
 from flowlab.meanfield.architecture import Architecture
 from flowlab.meanfield.network import Network
 from flowlab.meanfield.statistics import Statistics
@@ -23,24 +23,24 @@ class Measurement(Statistics):
 
     def count(self, threshold: float) -> int:
         """How many eigenvalues reach `threshold`."""
-        return int(np.sum(self.eigenvalues >= array_checks.number("threshold", threshold, positive=True)))
+        return int(np.sum(self.eigenvalues >= checks.number("threshold", threshold, positive=True)))
 
 
 def measure(
-    network: Architecture | Network, samples: int | ArrayLike, *, seed: array_checks.Seed = 0
+    network: Architecture | Network, samples: int | ArrayLike, *, seed: checks.Seed = 0
 ) -> Measurement:
     """Measure a network on the rows of `samples`.
 
     An architecture stands for a network drawn from it, and a count for that many standard normal inputs.
     """
-    rng = array_checks.generator(seed)
+    rng = checks.generator(seed)
     if not isinstance(network, Architecture | Network):
         raise InputError(f"network is {network!r}; expected an Architecture or a Network")
     widths = (network if isinstance(network, Architecture) else network.architecture).widths
-    given = None if np.isscalar(samples) else array_checks.array("samples", samples, (None, widths[0]))
-    outputs, size = widths[-1], array_checks.count("samples", samples) if given is None else len(given)
-    array_checks.check_size("the dual Gram matrix, (outputs × samples)²,", (outputs * size) ** 2)
-    array_checks.check_size("the gradients, outputs × samples × units,", outputs * size * sum(widths))
+    given = None if np.isscalar(samples) else checks.array("samples", samples, (None, widths[0]))
+    outputs, size = widths[-1], checks.count("samples", samples) if given is None else len(given)
+    checks.check_size("the dual Gram matrix, (outputs × samples)²,", (outputs * size) ** 2)
+    checks.check_size("the gradients, outputs × samples × units,", outputs * size * sum(widths))
 
     if isinstance(network, Architecture):
         network = Network.sample(network, rng)

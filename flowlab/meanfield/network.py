@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowlab import array_checks
+from flowlab.arithmetic import checks
 from flowlab.meanfield.architecture import Architecture, check_architecture
 
 
@@ -21,10 +21,10 @@ class Network:
     layers: list[np.ndarray]
 
     @classmethod
-    def sample(cls, architecture: Architecture, seed: array_checks.Seed) -> Network:
+    def sample(cls, architecture: Architecture, seed: checks.Seed) -> Network:
         check_architecture(architecture)
-        array_checks.check_size("the network's parameters", architecture.parameters)
-        rng = array_checks.generator(seed)
+        checks.check_size("the network's parameters", architecture.parameters)
+        rng = checks.generator(seed)
         layers = []
         for fan_in, fan_out in pairwise(architecture.widths):
             layer = rng.standard_normal((fan_in + 1, fan_out))
@@ -53,11 +53,11 @@ class Network:
         Returns the trained network, and the loss at the start and after each step.
         """
         inputs = self._checked(inputs)
-        targets = array_checks.array("targets", targets, (len(inputs), self.architecture.widths[-1]))
-        rate = array_checks.number("rate", rate, positive=True)
-        steps = array_checks.count("steps", steps, 0)
-        momentum = array_checks.number("momentum", momentum, below=1)
-        stop_above = array_checks.number("stop_above", stop_above, positive=True)
+        targets = checks.array("targets", targets, (len(inputs), self.architecture.widths[-1]))
+        rate = checks.number("rate", rate, positive=True)
+        steps = checks.count("steps", steps, 0)
+        momentum = checks.number("momentum", momentum, below=1)
+        stop_above = checks.number("stop_above", stop_above, positive=True)
 
         trained = Network(self.architecture, [layer.copy() for layer in self.layers])
         velocities = [np.zeros_like(layer) for layer in self.layers]
@@ -89,7 +89,7 @@ class Network:
         return signals, self._backward(activities, unit_vectors)
 
     def _checked(self, inputs: ArrayLike) -> np.ndarray:
-        return array_checks.array("inputs", inputs, (None, self.architecture.widths[0]))
+        return checks.array("inputs", inputs, (None, self.architecture.widths[0]))
 
     def _forward(self, inputs: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Each layer's input, and its pre-activation."""

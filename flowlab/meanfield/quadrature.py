@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from scipy.special import roots_legendre
 
-from flowlab.errors import FlowWarning, InputError
+from flowlab.base.errors import FlowWarning, InputError
 
 Elementwise = Callable[[np.ndarray], np.ndarray]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flowlab import array_checks
+from flowlab.arithmetic import checks
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,5 +26,5 @@ class Statistics:
 
     def learning_rate(self, momentum: float = 0.0) -> float:
         """The rate above which full-batch descent leaves a zero-error minimum with these statistics."""
-        momentum = array_checks.number("momentum", momentum, below=1)
+        momentum = checks.number("momentum", momentum, below=1)
         return 2 * (1 + momentum) / self.largest

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from flowlab import array_checks
-from flowlab.errors import InputError
+from flowlab.arithmetic import checks
+from flowlab.base.errors import InputError
 from flowlab.meanfield.architecture import Architecture, check_architecture
 from flowlab.meanfield.statistics import Statistics
 
@@ -28,7 +28,7 @@ class Prediction(Statistics):
 
     def count_bound(self, threshold: float) -> float:
         """At most this many eigenvalues reach `threshold`, by Markov's inequality and the rank."""
-        return min(self.trace / array_checks.number("threshold", threshold, positive=True), self.rank)
+        return min(self.trace / checks.number("threshold", threshold, positive=True), self.rank)
 
 
 def predict(architecture: Architecture, samples: int, *, wide_output: bool = False) -> Prediction:
@@ -38,7 +38,7 @@ def predict(architecture: Architecture, samples: int, *, wide_output: bool = Fal
     the parameters. The mean is then still right, but the second moment and the largest are lower bounds.
     """
     check_architecture(architecture)
-    samples = array_checks.count("samples", samples)
+    samples = checks.count("samples", samples)
     *fan_ins, outputs = architecture.widths
     forward, backward = _propagate(architecture)
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from charts import Chart, Weights
-from flowlab import atlas
-from flowlab.arithmetic.exact import Irrational, exact, long_floats, warn_if_rounded
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
-from flowlab.errors import InputError
-from flowlab.limits import MAX_UNKNOWNS
-from flowlab.models.eigenvalues import eigenvalues
-from flowlab.models.landscape import Landscape, Local, UsersLandscape, quantity
-from flowlab.points import Point, Points
+from flowlab.arithmetic.checks import checked_digits, choice, exact, long_floats, warn_if_rounded
+from flowlab.arithmetic.eigenvalues import eigenvalues
+from flowlab.arithmetic.exact import Irrational
+from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision, to_digits
+from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_UNKNOWNS
+from flowlab.codegen.functions import Traced
+from flowlab.geometry import atlas
+from flowlab.geometry.objective import Landscape, Local, UsersLandscape, quantity
+from flowlab.models.points import Point, Points
 from flowlab.tracing.derivatives import symbols
-from flowlab.tracing.functions import Traced
 from flowlab.tracing.tape import Symbol
-from flowlab.values import checked_digits, choice, to_digits
+from flowlab_charts import Chart, Weights
 
 
 def _missing(x: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from flowlab.text import printable
+from flowlab.base.text import printable
 
 # Okabe and Ito's palette for colour-blind readers, without its black and its faint yellow.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")

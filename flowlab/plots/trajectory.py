@@ -14,16 +14,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
-from charts import Chart
-from charts.chart import DISTANCE_FLOOR
-from flowlab.absent import require_present
 from flowlab.arithmetic.multiprecision import to_float
-from flowlab.ends import Reason
-from flowlab.errors import InputError
+from flowlab.base.errors import InputError
+from flowlab.ivp.trajectory import Trajectory
 from flowlab.plots.style import COLOURS, END_COLOURS, is_wide, literal, panels, scale_time, wants_log_time
-from flowlab.problems import FlowProblem
-from flowlab.rows import Rows
-from flowlab.trajectory import Trajectory
+from flowlab.problems.placeholders import require_present
+from flowlab.problems.problem import FlowProblem
+from flowlab.results.record import Rows
+from flowlab.solver.ends import Reason
+from flowlab_charts import Chart
+from flowlab_charts.chart import DISTANCE_FLOOR
 
 # Steps of high order are long, so they are subdivided to about this many points, or fewer for a large model.
 _POINTS, _OPERATIONS = 1200, 400_000

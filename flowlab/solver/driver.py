@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab import progress
 from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
-from flowlab.ends import Ending, Reason
-from flowlab.solver import layout as at
-from flowlab.solver import widths
-from flowlab.solver.allowance import Allowance
-from flowlab.solver.course import TIME_LEFT, Course, Entry, Regime, Role, Tolerance
-from flowlab.solver.path import Mark, Path, Piece, Work
-from flowlab.solver.stepper import Stepper, stepper_for
-from flowlab.solver.watching import crossings
+from flowlab.base import progress
+from flowlab.solver import precision_control
+from flowlab.solver.budget import Allowance
+from flowlab.solver.ends import Ending, Reason
+from flowlab.solver.events import crossings
+from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.stepper import Stepper, stepper_for
+from flowlab.solver.solution import Mark, Path, Piece, Work
+from flowlab.solver.system import TIME_LEFT, Course, Entry, Regime, Role, Tolerance
 
 # The most numbers that one piece may hold for each of its stages.
 _PIECE_SIZE = 10**6
@@ -51,7 +51,7 @@ class _Driver:
         self.course, self.tolerance, self.path, self.keep, self.report = course, tolerance, path, keep, report
         self.t0, self.t_end = mpfr(course.t0), mpfr(course.t_end)
         self.direction = 1 if self.t_end >= self.t0 else -1
-        self.narrowest = widths.narrowest(tolerance.bits, course.floats_only)
+        self.narrowest = precision_control.narrowest(tolerance.bits, course.floats_only)
         self.allowance = Allowance(path, self.t0, tolerance.rtol, course.max_steps)
 
     def start(self, regime: Regime, coordinates: np.ndarray) -> Entry | Ending:
@@ -110,7 +110,7 @@ class _Driver:
     def _audited(self, stepper: Stepper, y: list[mpfr]) -> Stepper:
         if self.course.floats_only:
             return stepper
-        return widths.audited(stepper, [self.path.t, *y], self.t_end, self.narrowest)
+        return precision_control.audited(stepper, [self.path.t, *y], self.t_end, self.narrowest)
 
     def _turn(self, regime: Regime, mark: Mark, entered: mpfr) -> Entry | Ending:
         self.path.t = mark.t

@@ -8,8 +8,8 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.ends import Ending, Reason
-from flowlab.solver.path import Path
+from flowlab.solver.ends import Ending, Reason
+from flowlab.solver.solution import Path
 
 
 def diagnose(path: Path, rtol: float, saw_nan: bool) -> Ending:

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.errors import InputError
-from flowlab.points import Points
+from flowlab.base.errors import InputError
+from flowlab.models.points import Points
+from flowlab.sweeps.batch import networks_for, run_together
 from flowlab.sweeps.local import block_size, pieces, unfinished
 from flowlab.sweeps.outcomes import FAILED, Outcomes
 from flowlab.sweeps.plan import Plan
-from flowlab.sweeps.singly import run_singly
+from flowlab.sweeps.serial import run_singly
 from flowlab.sweeps.starts import selected
-from flowlab.sweeps.together import networks_for, run_together
 
 # The most starts that one task runs singly.
 _BATCH = 16

@@ -8,11 +8,11 @@ import numpy as np
 
 from flowlab.arithmetic.exact import rational
 from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
-from flowlab.events import LossBelow
-from flowlab.solver.course import Regime, Role
-from flowlab.solver.lanes.layout import GAVE_UP, REACHED, Runs
-from flowlab.solver.lanes.stepper import guarded, unguarded
-from flowlab.sweeps.network import Network
+from flowlab.flows.events import LossBelow
+from flowlab.solver.batch.layout import GAVE_UP, REACHED, Runs
+from flowlab.solver.batch.stepper import guarded, unguarded
+from flowlab.solver.system import Regime, Role
+from flowlab.sweeps.mode_graph import Network
 
 # A run that needs more steps or more changes of regime than this is in some trouble, and runs singly.
 _MOST_STEPS, _MOST_LEGS = 5000, 24

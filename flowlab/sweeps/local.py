@@ -10,12 +10,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from flowlab.points import Points
+from flowlab.models.points import Points
+from flowlab.sweeps.batch import networks_for, run_together
 from flowlab.sweeps.outcomes import Outcomes
 from flowlab.sweeps.plan import Plan
-from flowlab.sweeps.singly import run_singly
+from flowlab.sweeps.serial import run_singly
 from flowlab.sweeps.starts import selected
-from flowlab.sweeps.together import networks_for, run_together
 
 # Starting other processes takes about this long, so less work than this stays in this one.
 _STARTUP_SECONDS = 3.0

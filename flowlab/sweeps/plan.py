@@ -8,12 +8,12 @@ from typing import Any
 
 from gmpy2 import mpq
 
-from charts import Chart
 from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
+from flowlab.ivp.calls import flow_problem
 from flowlab.models.model import Model
-from flowlab.points import Point
-from flowlab.problems import FlowProblem
-from flowlab.running import flow_problem
+from flowlab.models.points import Point
+from flowlab.problems.problem import FlowProblem
+from flowlab_charts import Chart
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

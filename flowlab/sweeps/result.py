@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 import joblib
 import numpy as np
 
-from charts import Chart
-from flowlab import atlas
 from flowlab.arithmetic.multiprecision import precision, rounded, to_float, vector
 from flowlab.flows.flow import Flow
+from flowlab.geometry import atlas
+from flowlab.ivp.calls import run
+from flowlab.ivp.trajectory import Trajectory
 from flowlab.models.model import Model
-from flowlab.points import Points
-from flowlab.rows import read_only
-from flowlab.running import run
+from flowlab.models.points import Points
+from flowlab.results.record import read_only
 from flowlab.sweeps.outcomes import REASONS
 from flowlab.sweeps.plan import Plan
-from flowlab.trajectory import Trajectory
+from flowlab_charts import Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -132,7 +132,7 @@ class Sweep:
         save(self, path)
 
     def plot(self) -> Figure:
-        from flowlab.plots import plot_sweep
+        from flowlab.sweeps.plots import plot_sweep
 
         return plot_sweep(self)
 

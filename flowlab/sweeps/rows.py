@@ -13,9 +13,9 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
-from flowlab.storage.arrays import member
-from flowlab.storage.container import reading
-from flowlab.storage.runs import link_name
+from flowlab.io.arrays import member
+from flowlab.io.container import reading
+from flowlab.io.runs import link_name
 from flowlab.sweeps.outcomes import FAILED, PENDING, Outcomes, column_types
 from flowlab.sweeps.plan import Plan
 

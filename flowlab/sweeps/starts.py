@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from flowlab import atlas
 from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
-from flowlab.errors import InputError
-from flowlab.limits import MAX_STARTS
+from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_STARTS
+from flowlab.geometry import atlas
 from flowlab.models.model import Model
-from flowlab.points import Point, Points
+from flowlab.models.points import Point, Points
 
 
 def as_starts(model: Model, given: Any) -> Points:

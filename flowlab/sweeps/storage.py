@@ -9,14 +9,14 @@ import warnings
 import h5py
 import numpy as np
 
-from flowlab.errors import FlowWarning
-from flowlab.files import replacing, writable
-from flowlab.problems import FlowProblem
-from flowlab.storage.arrays import get
-from flowlab.storage.container import described_problem
-from flowlab.storage.description import restore
-from flowlab.storage.parts import typed
-from flowlab.sweeps.design import SPARE_MESSAGES, Design
+from flowlab.base.errors import FlowWarning
+from flowlab.base.files import replacing, writable
+from flowlab.io.arrays import get
+from flowlab.io.container import described_problem
+from flowlab.io.description import restore
+from flowlab.io.parts import typed
+from flowlab.problems.problem import FlowProblem
+from flowlab.sweeps.file_layout import SPARE_MESSAGES, Design
 from flowlab.sweeps.outcomes import PENDING, REASONS, Outcomes, column_types
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.result import Sweep

@@ -8,12 +8,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from flowlab.arithmetic.exact import exact
-from flowlab.errors import InputError
-from flowlab.points import Points
-from flowlab.storage.arrays import dimension, get, member, put
-from flowlab.storage.parts import Json, describe_numbers, typed
-from flowlab.storage.runs import link_name
+from flowlab.arithmetic.checks import exact
+from flowlab.base.errors import InputError
+from flowlab.io.arrays import dimension, get, member, put
+from flowlab.io.parts import Json, describe_numbers, typed
+from flowlab.io.runs import link_name
+from flowlab.models.points import Points
 from flowlab.sweeps.plan import Plan
 
 

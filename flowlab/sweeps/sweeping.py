@@ -11,21 +11,21 @@ from typing import Any
 import joblib
 import numpy as np
 
-from charts import Chart
-from flowlab import progress
-from flowlab.absent import require_present
-from flowlab.arithmetic.exact import whole
-from flowlab.errors import FlowWarning, InputError
+from flowlab.arithmetic.checks import whole
+from flowlab.base import progress
+from flowlab.base.errors import FlowWarning, InputError
+from flowlab.base.limits import MAX_WORKERS
 from flowlab.flows.flow import Flow
-from flowlab.limits import MAX_WORKERS
 from flowlab.models.model import Model
-from flowlab.points import Points
+from flowlab.models.points import Points
+from flowlab.problems.placeholders import require_present
 from flowlab.sweeps.cluster import connected, run_on_cluster
 from flowlab.sweeps.local import run_locally
 from flowlab.sweeps.outcomes import Outcomes, joined
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.result import Sweep
 from flowlab.sweeps.starts import as_starts
+from flowlab_charts import Chart
 
 
 def sweep(
@@ -92,7 +92,7 @@ def _in_memory(plan: Plan, starts: Points, run: Callable[..., None]) -> Sweep:
 
 
 def _into_file(plan: Plan, starts: Points, run: Callable[..., None], out: str | os.PathLike[str]) -> Sweep:
-    from flowlab.sweeps.keeping import opened
+    from flowlab.sweeps.resume import opened
 
     with opened(plan, starts, out) as writer:
         run(writer.pending(), writer.put)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from scipy.special import erf, eval_hermitenorm
 
-from flowlab.native.jit import shared
+from flowlab.codegen.jit import shared
 
 # With these, φ is right to a rounding error and its slope to 1e-15. Past REACH both are constant in float64.
 DENSITY, REACH, TERMS = 32, 9, 8

@@ -8,12 +8,12 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 import joblib
 import numpy as np
 
-from flowlab import progress
-from flowlab.arithmetic.kinds import FLOAT64, LANES
-from flowlab.native.jit import compiled
+from flowlab.arithmetic.formats import FLOAT64, LANES
+from flowlab.base import progress
+from flowlab.codegen.jit import compiled
 from flowlab.training import columns, loop, schedules
 from flowlab.training.activation import taylor_table
-from flowlab.training.lesson import REASONS, Lesson, Record
+from flowlab.training.configuration import REASONS, Lesson, Record
 
 # A chain has diverged once a weight is this many times the largest of the start's, the teacher's and 1.
 DIVERGENCE = 1e6

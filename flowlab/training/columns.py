@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from charts import Chart, Weights
-from charts.chart import Builtin
-from flowlab import atlas
-from flowlab.arithmetic.kinds import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
-from flowlab.arithmetic.multiprecision import precision, round_up, to_float
-from flowlab.models.landscape import quantity
-from flowlab.models.perceptron import Perceptron
-from flowlab.tracing.functions import KERNEL_TYPE, Traced
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.arithmetic.multiprecision import precision, to_float
+from flowlab.codegen.functions import Traced
+from flowlab.geometry import atlas
+from flowlab.geometry.objective import quantity
+from flowlab.perceptron.model import Perceptron
+from flowlab_charts import Chart, Weights
+from flowlab_charts.chart import Builtin
 
 OnRows = Callable[[np.ndarray], np.ndarray]
 
@@ -40,29 +40,12 @@ def teacher(model: Perceptron) -> np.ndarray:
     return np.concatenate([np.array(w, dtype=float).ravel(), np.array(v, dtype=float)])
 
 
-def _on_rows(function: Traced, inner: Arithmetic) -> OnRows:
-    """For use by one thread."""
-    kernel = function.kernel(FLOAT64, inner)
-    call = KERNEL_TYPE(kernel.entry)
-
-    def evaluate(points: np.ndarray) -> np.ndarray:
-        stride = round_up(len(points) or 1, LANES)
-        inputs, outputs = np.zeros((function.inputs, stride)), np.empty((function.outputs, stride))
-        inputs[:, : len(points)] = points.T
-        call(inputs.ctypes.data, outputs.ctypes.data, kernel.parameters.ctypes.data, len(points), stride)
-        if kernel.failures:
-            raise kernel.failures.pop()
-        return outputs[:, : len(points)].T
-
-    return evaluate
-
-
 def loss_of(model: Perceptron, inner: Arithmetic = FLOAT64) -> OnRows:
     """The loss of each row of weights. A small model's is computed in the arithmetic `inner`."""
     landscape, parameters = model._landscape, FLOAT64.pack(model._parameters)
     if (model.units + landscape.teachers) ** 2 * model.inputs > _TRACED_PRODUCTS:
         return lambda weights: np.array([landscape.loss(row, parameters) for row in weights]).clip(0)
-    evaluate = _on_rows(traced(model, "loss"), inner)
+    evaluate = traced(model, "loss").kernel(FLOAT64, inner).at_rows
     return lambda weights: evaluate(weights)[:, 0].clip(0)
 
 
@@ -75,5 +58,5 @@ def in_chart(model: Perceptron, chart: Chart, weights: np.ndarray) -> np.ndarray
         with precision(128):
             rows = [to_float(atlas.convert(source, chart, row)) for row in FLOAT64.unpack(weights)]
         return np.reshape(rows, weights.shape)
-    table = _on_rows(atlas._transition(source, chart), DOUBLE_DOUBLE)(weights)
+    table = atlas._transition(source, chart).kernel(FLOAT64, DOUBLE_DOUBLE).at_rows(weights)
     return np.where(np.isfinite(table).all(axis=1, keepdims=True), table, np.nan)

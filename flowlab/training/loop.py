@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from flowlab.native.jit import evaluate, shared
+from flowlab.codegen.jit import evaluate, shared
 from flowlab.training.activation import activation
 from flowlab.training.preconditioners import damp_inverse, solve_damped, track_inverse
 

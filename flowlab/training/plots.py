@@ -7,10 +7,10 @@ import itertools
 import numpy as np
 from matplotlib.figure import Figure
 
-from charts import Chart
 from flowlab.plots.style import COLOURS, END_COLOURS, is_wide, panels, scale_time, wants_log_time
 from flowlab.plots.trajectory import _grouped
 from flowlab.training.result import FAILURES, Training
+from flowlab_charts import Chart
 
 _MOST_CHAINS, _MOST_LINES = 24, 200
 

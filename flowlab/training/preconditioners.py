@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from flowlab.native.jit import shared
+from flowlab.codegen.jit import shared
 
 # A pivot that is a smaller share of its diagonal entry than this has less than two digits left.
 _LOST = 1e-14

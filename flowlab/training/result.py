@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from charts import Chart
-from flowlab.arithmetic.kinds import DOUBLE_DOUBLE
-from flowlab.models.perceptron import Perceptron
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE
+from flowlab.perceptron.model import Perceptron
 from flowlab.training import columns
-from flowlab.training.lesson import REASONS, Lesson, Record
+from flowlab.training.configuration import REASONS, Lesson, Record
+from flowlab_charts import Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from flowlab import array_checks
-from flowlab.arithmetic.exact import whole
-from flowlab.errors import FlowWarning, InputError
-from flowlab.events import LossBelow, as_events
-from flowlab.files import writable
-from flowlab.limits import MAX_CHAINS, MAX_NATURAL_WEIGHTS, MAX_TRAINING_STEPS, MAX_UNKNOWNS, MAX_WORKERS
-from flowlab.models.perceptron import Perceptron
-from flowlab.points import Point, Points
+from flowlab.arithmetic import checks
+from flowlab.arithmetic.checks import choice, flag, whole
+from flowlab.base.errors import FlowWarning, InputError
+from flowlab.base.files import writable
+from flowlab.base.limits import MAX_CHAINS, MAX_NATURAL_WEIGHTS, MAX_TRAINING_STEPS, MAX_UNKNOWNS, MAX_WORKERS
+from flowlab.flows.events import LossBelow, as_events
+from flowlab.models.points import Point, Points
+from flowlab.perceptron.model import Perceptron
 from flowlab.training import columns, schedules
-from flowlab.training.lesson import RULES, Lesson, Record
+from flowlab.training.configuration import RULES, Lesson, Record
 from flowlab.training.result import FAILURES, Training
-from flowlab.values import choice, flag
 
 # Unless told otherwise a run has this many rows after its start, or as many as fit in this many numbers.
 _ROWS, _NUMBERS = 1000, 2**24
@@ -58,7 +57,7 @@ def train(
     rule, size = choice(rule, "rule", RULES), len(model.coordinates or ())
     if size > (most := {"natural": MAX_NATURAL_WEIGHTS, "adaptive": MAX_UNKNOWNS}.get(rule, size)):
         raise InputError(f"the model has {size} weights; expected at most {most} for the rule {rule!r}")
-    damping, first_order = array_checks.number("damping", damping), flag(first_order, "first_order")
+    damping, first_order = checks.number("damping", damping), flag(first_order, "first_order")
     if rule == "sgd" and damping:
         raise InputError(f"damping is {damping}; expected none, since the rule 'sgd' has no matrix")
     if rule != "adaptive" and (first_order or not (rate is None and inverse is None)):
@@ -77,7 +76,7 @@ def train(
     if is_many and count != len(points):
         raise InputError(f"chains is {chains!r}; expected {len(points)}, one for each start")
     step = _kept_steps(rows, steps, count * (size + 2))
-    array_checks.check_size("the chains' matrices", count * np.size(inverse))
+    checks.check_size("the chains' matrices", count * np.size(inverse))
     starts = [model._as_point(point) for point in (points if is_many else [points])]
     weights = np.broadcast_to([point.in_chart("weights") for point in starts], (count, size))
     if not np.isfinite(weights).all():
@@ -91,7 +90,7 @@ def train(
         gain,
         steps,
         whole(seed, "seed", 0, 2**128),
-        array_checks.number("noise", noise),
+        checks.number("noise", noise),
         damping,
         rate,
         first_order,
@@ -106,7 +105,7 @@ def train(
 def _run(
     lesson: Lesson, record: Record, is_many: bool, threads: int | None, path: os.PathLike[str] | None
 ) -> Training:
-    from flowlab.training.chains import fill  # numba is slow to load, and reading a run does without it
+    from flowlab.training.chains import fill
 
     def finish() -> Training:
         run = Training(lesson, record if is_many else record.of_chain(0), is_many)
@@ -128,8 +127,8 @@ def _run(
 
 def _initial_inverse(value: Any, size: int) -> np.ndarray:
     if np.isscalar(value):
-        return array_checks.number("inverse", value, positive=True) * np.eye(size)
-    given = array_checks.array("inverse", value, (size, size))
+        return checks.number("inverse", value, positive=True) * np.eye(size)
+    given = checks.array("inverse", value, (size, size))
     matrix = np.ascontiguousarray(given + given.T) / 2
     if abs(matrix - given).max() > 1e-6 * abs(given).max() or np.linalg.eigvalsh(matrix)[0] <= 0:
         raise InputError(f"inverse is {given.tolist()!r:.200}; expected it symmetric and positive definite")
@@ -141,14 +140,14 @@ def _kept_steps(rows: Any, steps: int, width: int) -> np.ndarray:
         rows = int(np.clip(_NUMBERS // width, 1, _ROWS))
     if np.isscalar(rows):
         count = min(steps, whole(rows, "rows", 1, MAX_TRAINING_STEPS))
-        array_checks.check_size("the rows", count * width)
+        checks.check_size("the rows", count * width)
         wanted = np.linspace(0, steps, count + 1).round()
     else:
-        wanted = array_checks.array("rows", rows, (None,)).round()
+        wanted = checks.array("rows", rows, (None,)).round()
         if not 0 <= wanted.min() <= wanted.max() <= steps:
             raise InputError(f"rows runs from {wanted.min():g} to {wanted.max():g}; expected 0 to {steps}")
     kept = np.union1d(wanted.astype(int), [0, steps])
-    array_checks.check_size("the rows", len(kept) * width)
+    checks.check_size("the rows", len(kept) * width)
     return kept
 
 

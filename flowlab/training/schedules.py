@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from flowlab import array_checks
-from flowlab.errors import InputError
+from flowlab.arithmetic import checks
+from flowlab.base.errors import InputError
 
 Schedule = float | Callable[[np.ndarray], Any]
 
@@ -23,13 +23,13 @@ class AdaptiveGain:
     beta: float
 
     def __post_init__(self) -> None:
-        vars(self).update({key: array_checks.number(key, x, positive=True) for key, x in vars(self).items()})
+        vars(self).update({key: checks.number(key, x, positive=True) for key, x in vars(self).items()})
 
 
 def as_schedule(value: Any, name: str, below: float = np.inf) -> Schedule:
     if isinstance(value, list | tuple) or np.ndim(value):
         raise InputError(f"{name} is {value!r:.60}; expected one number, or a function of the step")
-    return value if callable(value) else array_checks.number(name, value, positive=True, below=below)
+    return value if callable(value) else checks.number(name, value, positive=True, below=below)
 
 
 def values(schedule: Schedule, name: str, done: int, count: int, below: float = np.inf) -> np.ndarray:

@@ -8,15 +8,15 @@ import warnings
 import h5py
 import numpy as np
 
-from flowlab.errors import FlowWarning
-from flowlab.models.perceptron import Perceptron
-from flowlab.storage.arrays import dimension, get, put
-from flowlab.storage.container import described_problem, writing
-from flowlab.storage.own import Own
-from flowlab.storage.parts import describe_chart, describe_model, restore_chart, restore_model, typed
-from flowlab.training.lesson import REASONS, RULES, Lesson, Record
+from flowlab.arithmetic.checks import choice
+from flowlab.base.errors import FlowWarning
+from flowlab.io.arrays import dimension, get, put
+from flowlab.io.container import described_problem, writing
+from flowlab.io.parts import describe_chart, describe_model, restore_chart, restore_model, typed
+from flowlab.io.user_parts import Own
+from flowlab.perceptron.model import Perceptron
+from flowlab.training.configuration import REASONS, RULES, Lesson, Record
 from flowlab.training.result import Training
-from flowlab.values import choice
 
 
 def save(run: Training, path: str | os.PathLike[str]) -> None:

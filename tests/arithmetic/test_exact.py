@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from gmpy2 import mpq
 
-from flowlab.arithmetic.exact import exact, exact_vector, long_floats, warn_if_rounded, whole
-from flowlab.errors import FlowWarning, InputError
+from flowlab.arithmetic.checks import exact, exact_vector, long_floats, warn_if_rounded, whole
+from flowlab.base.errors import FlowWarning, InputError
 
 HUNDREDTHS = [0.01, "0.01", "1E-2", " 1e-2 ", "+.01", "1/100", Decimal("0.01"), Fraction(1, 100), mpq(1, 100)]
 

@@ -4,10 +4,10 @@ import pytest
 from gmpy2 import mpfr
 
 import flowlab as fl
-from charts import Blowdown, Edge, Moments, Nodes, Overlap, Shape, Step
-from flowlab import atlas
 from flowlab.arithmetic.multiprecision import precision
+from flowlab.geometry import atlas
 from flowlab.tracing.eager import Eager
+from flowlab_charts import Blowdown, Edge, Moments, Nodes, Overlap, Shape, Step
 
 ANALYTIC = [
     Overlap(),

@@ -74,7 +74,7 @@ def test_the_jacobians_are_exact(flow):
     from gmpy2 import mpfr
 
     from flowlab.arithmetic.multiprecision import precision
-    from flowlab.solver.course import Tolerance
+    from flowlab.solver.system import Tolerance
 
     course = fl.integrate(POS, flow, POS.near_overlap(0.3, 0.3), 1e-3, rtol=1e-3)._problem.course()
     with precision(400):

@@ -5,9 +5,7 @@ import pytest
 from reference import distance
 
 import flowlab as fl
-from flowlab import routes
-from flowlab.flows import arrays
-from flowlab.models import large
+from flowlab.perceptron import array_fields, formulation, large
 
 FLOWS = ["plain", "natural", fl.Natural(1e-3), fl.Pinv(0.02), fl.AbsHessian(1e-2)]
 
@@ -34,7 +32,7 @@ def test_span_leaves_the_curve_alone(flow, monkeypatch):
     start = [0.9, 0.3, -0.2, 0.5, 0.1, 0.9, 0.4, -0.3, 1.1, 0.8]
     reduced = fl.integrate(model, flow, start, 1)
     assert reduced._problem.inner.model.inputs == 3 or isinstance(flow, fl.Pinv)
-    monkeypatch.setattr(routes, "reduction_of", lambda problem: None)
+    monkeypatch.setattr(formulation, "reduction_of", lambda problem: None)
     assert_same_curve(reduced, fl.integrate(model, flow, start, 1), 10)
 
 
@@ -43,7 +41,7 @@ def test_cutoff_counts_the_directions_across_the_span(monkeypatch):
     start = [1.6, 1.6, 0.8, 0.6, 0.6, 0.3, 3, 2.5]
     reduced = fl.integrate(model, flow, start, 1)
     assert reduced._problem.inner.model.inputs == 2
-    monkeypatch.setattr(routes, "reduction_of", lambda problem: None)
+    monkeypatch.setattr(formulation, "reduction_of", lambda problem: None)
     assert_same_curve(reduced, fl.integrate(model, flow, start, 1), 10)
 
 
@@ -80,8 +78,8 @@ def test_functions_of_a_point_within_the_span(monkeypatch):
 def test_arrays_give_the_traced_curve(flow, digits, outputs, monkeypatch):
     model, start = near_teacher(2, 2, outputs)
     traced = fl.integrate(model, flow, start, 3, digits=digits)
-    monkeypatch.setattr(routes, "_SMALL", dict.fromkeys(routes._SMALL, 0))
-    monkeypatch.setattr(arrays, "_TRACED_FLOATS", 0)
+    monkeypatch.setattr(formulation, "_SMALL", dict.fromkeys(formulation._SMALL, 0))
+    monkeypatch.setattr(array_fields, "_TRACED_FLOATS", 0)
     on_arrays = fl.integrate(model, flow, start, 3, digits=digits)
     assert on_arrays._problem.uses_arrays and not traced._problem.uses_arrays
     assert_same_curve(on_arrays, traced, digits)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import flowlab as fl
-from flowlab.plots import plot_sweep
+from flowlab.sweeps.plots import plot_sweep
 
 POS = fl.Perceptron("pos")
 # Not valid mathtext, so drawing fails if it is read as such.

@@ -6,15 +6,16 @@ import pytest
 from gmpy2 import mpfr, mpq
 
 import flowlab as fl
-from flowlab.arithmetic.kinds import Arithmetic
+from flowlab.arithmetic.formats import Arithmetic
 from flowlab.arithmetic.matrices import inverse
 from flowlab.arithmetic.multiprecision import precision
-from flowlab.solver import layout as at
-from flowlab.solver.course import Regime, Sizes, Tolerance
-from flowlab.solver.path import Piece
-from flowlab.solver.stepper import Stepper
-from flowlab.solver.tableau import tableau
-from flowlab.tracing.functions import Formula, Traced
+from flowlab.codegen.functions import Traced
+from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.stepper import Stepper
+from flowlab.solver.radau.tableau import tableau
+from flowlab.solver.solution import Piece
+from flowlab.solver.system import Regime, Sizes, Tolerance
+from flowlab.tracing.program import Formula
 
 
 def test_three_stages_have_their_closed_form():

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from evaluation import bits_right, evaluate, traced
 
-from flowlab.arithmetic.kinds import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.errors import InputError
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.base.errors import InputError
+from flowlab.codegen.functions import Opaque
 from flowlab.tracing.derivatives import frozen, jacobian, variation
-from flowlab.tracing.functions import Opaque
 from flowlab.tracing.scalar import NeedsFloats
 from flowlab.tracing.tape import Untraceable
 

@@ -10,9 +10,9 @@ import pytest
 import scipy.special
 from evaluation import bits_right, evaluate, traced
 
-from flowlab.arithmetic.kinds import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.native import kernels
-from flowlab.tracing.functions import Opaque
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.codegen import compiler
+from flowlab.codegen.functions import Opaque
 
 
 def signed(*sizes):
@@ -115,8 +115,8 @@ def test_values(name, arithmetic):
 @pytest.mark.parametrize("bits", [53, 104, 128, 192, 384, 1024])
 @pytest.mark.parametrize("name", [name for name in CASES if name != "erf"])
 def test_values_in_the_compiled_interpreter(name, bits, monkeypatch):
-    monkeypatch.setattr(kernels, "_unrolled", lambda code, bits: None)
-    monkeypatch.setattr(kernels, "_CONVERSION_COST", 0)
+    monkeypatch.setattr(compiler, "_unrolled", lambda code, bits: None)
+    monkeypatch.setattr(compiler, "_CONVERSION_COST", 0)
     arithmetic = Arithmetic(bits)
     assert not function_of(name).kernel(arithmetic, arithmetic).is_interpreted
     check_values(name, function_of(name), arithmetic)

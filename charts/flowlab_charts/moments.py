@@ -1,0 +1,86 @@
+"""Two units on a scalar input as the measure Σ aᵢ[pᵢ], where p = w²/(1 + w²) and a = vw/√(1 + w²).
+
+The function depends on nothing else. These charts reach past the networks, to nodes pᵢ that are equal,
+complex or negative.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flowlab_charts.chart import DISTANCE_FLOOR, Builtin, Chart, side
+
+
+def as_measure(w: Any, v: Any) -> tuple[Any, Any]:
+    """The node p and the mass a of one unit."""
+    return w * w / (1 + w * w), v * w / np.sqrt(1 + w * w)
+
+
+@dataclass(frozen=True)
+class Moments(Builtin):
+    """The measure's spread Δ (its variance), skew c (its third central moment over Δ), centre S and mass A.
+
+    The pᵢ − S are the roots of y² − cy − Δ. The fields hold what the measure forgets.
+    """
+
+    # 1 if the second unit has the larger |w|.
+    order: int = 1
+    signs: tuple[int, int] = (1, 1)
+    name = "moments"
+    coordinates = ("spread", "skew", "centre", "mass")
+
+    def contains(self, y: Any) -> Any:
+        m, D, _, _ = Nodes(self)._from_parent(y)
+        # Both nodes lie in the unit disc, where the function has a finite norm.
+        return (y[3] != 0) & (abs(m * m - D) <= 1) & (2 * abs(m) <= 1 + m * m - D)
+
+    def _floors(self) -> Any:
+        return [DISTANCE_FLOOR**2, DISTANCE_FLOOR, 1.0, 1.0]
+
+    def _through(self, parent: Chart | None, x: Any) -> Chart:
+        return Moments(side(abs(x[1]) - abs(x[0])), (side(x[0]), side(x[1])))
+
+    def _from_parent(self, x: Any) -> Any:
+        return moments_of(*as_measure(x[0], x[2]), *as_measure(x[1], x[3]))
+
+    def _to_parent(self, y: Any) -> Any:
+        spread, skew, centre, mass = y
+        gap = self.order * np.sqrt(skew * skew + 4 * spread)
+        w, v = [], []
+        for sign, half in zip(self.signs, (-gap / 2, gap / 2), strict=True):
+            p, a = centre + skew / 2 + half, mass * (1 - skew / (2 * half)) / 2
+            w.append(sign * np.sqrt(p / (1 - p)))
+            v.append(sign * a / np.sqrt(p))
+        return [*w, *v]
+
+
+def moments_of(p1: Any, a1: Any, p2: Any, a2: Any) -> list[Any]:
+    mass = a1 + a2
+    slope = (p2 - p1) / mass
+    return [a1 * a2 * slope * slope, (a1 - a2) * slope, p1 + a2 * slope, mass]
+
+
+@dataclass(frozen=True)
+class Nodes(Builtin):
+    """The nodes are m ± √D, and the measure has mass A and first moment B about m. Regular where A = 0."""
+
+    parent: Moments = Moments()
+    name = "nodes"
+    coordinates = ("m", "D", "A", "B")
+
+    def _through(self, parent: Any, x: Any) -> Chart:
+        return Nodes(parent)
+
+    def _floors(self) -> Any:
+        return [1.0, 1e-4, 1.0, 1e-4]
+
+    def _from_parent(self, x: Any) -> Any:
+        spread, skew, centre, mass = x
+        return [centre + skew / 2, spread + skew * skew / 4, mass, -mass * skew / 2]
+
+    def _to_parent(self, y: Any) -> Any:
+        m, D, A, B = y
+        return [D - (B / A) ** 2, -2 * B / A, m + B / A, A]

@@ -1,0 +1,93 @@
+"""u = w₂ − w₁, z = (v₁ − v₂)/r, s = (v₁w₁ + v₂w₂)/r and r = v₁ + v₂, for any pair of units.
+
+The other units' weights follow. The distance u keeps its full relative accuracy.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flowlab_charts.chart import DISTANCE_FLOOR, Builtin
+from flowlab_charts.weights import Shape
+
+
+@dataclass(frozen=True)
+class Overlap(Builtin):
+    shape: Shape = Shape()  # noqa: RUF009
+    pair: tuple[int, int] = (0, 1)
+    name = "overlap"
+
+    @functools.cached_property
+    def coordinates(self) -> tuple[str, ...]:  # type: ignore[override]
+        shape = self.shape
+        return tuple(
+            self.join(shape.components("u"), "z", shape.components("s"), "r", shape.names(self.others))
+        )
+
+    @functools.cached_property
+    def others(self) -> list[int]:
+        return [unit for unit in range(self.shape.units) if unit not in self.pair]
+
+    def join(self, u: Any, z: Any, s: Any, r: Any, rest: Any) -> np.ndarray:
+        return np.array([*u, *self.shape.if_free(z), *s, *self.shape.if_free(r), *rest], dtype=object)
+
+    def split(self, y: Any) -> tuple[np.ndarray, Any, np.ndarray, Any, np.ndarray]:
+        y, n = np.array(y, dtype=object), self.shape.inputs
+        if self.shape.fixed_outputs is None:
+            return y[:n], y[n], y[n + 1 : 2 * n + 1], y[2 * n + 1], y[2 * n + 2 :]
+        v1, v2 = (self.shape.fixed_outputs[unit] for unit in self.pair)
+        return y[:n], (v1 - v2) / (v1 + v2), y[n : 2 * n], v1 + v2, y[2 * n :]
+
+    def contains(self, y: Any) -> Any:
+        return self.split(y)[3] != 0
+
+    def _floors(self) -> Any:
+        n = self.shape.inputs
+        return [DISTANCE_FLOOR] * n + [1.0] * (self.shape.size - n)
+
+    def _to_parent(self, y: Any) -> Any:
+        u, z, s, r, rest = self.split(y)
+        return self._weights(
+            s + u * ((z - 1) / 2), s + u * ((z + 1) / 2), r * (1 + z) / 2, r * (1 - z) / 2, rest
+        )
+
+    def _from_parent(self, x: Any) -> Any:
+        w1, w2, v1, v2, rest = self._units(x)
+        r = v1 + v2
+        return self.join(w2 - w1, (v1 - v2) / r, (w1 * v1 + w2 * v2) / r, r, rest)
+
+    def pull(self, y: Any, dy: Any) -> np.ndarray:
+        """The change of the weights that goes with the change dy."""
+        (u, z, _, r, _), (du, dz, ds, dr, rest) = self.split(y), self.split(dy)
+        dz, dr = self.shape.if_free(dz, dr) or (0, 0)
+        shift = ds + u * dz / 2 if self.shape.fixed_outputs is None else ds
+        dv1, dv2 = (dr * (1 + z) + r * dz) / 2, (dr * (1 - z) - r * dz) / 2
+        return self._weights(shift + du * ((z - 1) / 2), shift + du * ((z + 1) / 2), dv1, dv2, rest)
+
+    def push(self, y: Any, dx: Any) -> np.ndarray:
+        """The change of y that goes with the change dx of the weights."""
+        (u, z, _, r, _), (dw1, dw2, dv1, dv2, rest) = self.split(y), self._units(dx)
+        dz = (dv1 * (1 - z) - dv2 * (1 + z)) / r if self.shape.fixed_outputs is None else 0
+        ds = (dw1 * (1 + z) + dw2 * (1 - z) - u * dz) / 2
+        return self.join(dw2 - dw1, dz, ds, dv1 + dv2, rest)
+
+    def _parent_by_self(self, y: Any) -> Any:
+        return np.column_stack([self.pull(y, dy) for dy in np.eye(len(y), dtype=object) + 0 * y[0]])
+
+    def _self_by_parent(self, y: Any) -> Any:
+        return np.column_stack([self.push(y, dx) for dx in np.eye(len(y), dtype=object) + 0 * y[0]])
+
+    def _units(self, x: Any) -> tuple[np.ndarray, np.ndarray, Any, Any, np.ndarray]:
+        (w, v), (i, j) = self.shape.split(x), self.pair
+        return w[i], w[j], v[i], v[j], self.shape.join(w[self.others], v[self.others])
+
+    def _weights(self, w1: Any, w2: Any, v1: Any, v2: Any, rest: np.ndarray) -> np.ndarray:
+        n, order = self.shape.inputs, np.argsort([*self.pair, *self.others])
+        count = n * len(self.others)
+        w = np.vstack([w1, w2, rest[:count].reshape(-1, n)])
+        v = np.array([v1, v2, *rest[count:]], dtype=object)
+        return self.shape.join(w[order], v[order] if self.shape.fixed_outputs is None else ())

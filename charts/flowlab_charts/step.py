@@ -1,0 +1,85 @@
+"""Charts that are regular where a unit becomes a step, or its mirror image: where a node P reaches ±1.
+
+There 1 − P² vanishes as Δ⁴, and Δ crosses zero at a finite speed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flowlab_charts.chart import DISTANCE_FLOOR, Builtin, Chart, side
+from flowlab_charts.moments import Moments, moments_of
+
+
+def _outer_node(end: int, small: Any, log: Any) -> tuple[Any, Any]:
+    """P, and √(1 − P²), from ln((1 − P²)/small⁴)."""
+    room = small * small * np.exp(log / 2)
+    return end * np.sqrt((1 - room) * (1 + room)), room
+
+
+@dataclass(frozen=True)
+class Step(Builtin):
+    """The moments, with ln((1 − P²)/Δ⁴) in place of the skew. P is the node that is larger in size."""
+
+    parent: Moments = Moments()  # noqa: RUF009
+    # The sign of P.
+    end: int = 1
+    name = "step"
+    coordinates = ("spread", "sharpness", "centre", "mass")
+
+    def contains(self, y: Any) -> Any:
+        return (y[3] != 0) & (y[0] ** 4 * np.exp(y[1]) < 1)
+
+    def _floors(self) -> Any:
+        return [DISTANCE_FLOOR**2, 1.0, 1.0, 1.0]
+
+    def _through(self, parent: Any, x: Any) -> Chart:
+        return Step(parent, side(x[2] + x[1] / 2))
+
+    def _from_parent(self, x: Any) -> Any:
+        spread, skew, centre, mass = x
+        size = abs(centre + skew / 2) + np.sqrt(spread + skew * skew / 4)
+        return [spread, np.log((1 - size) * (1 + size) / spread**4), centre, mass]
+
+    def _to_parent(self, y: Any) -> Any:
+        spread, sharpness, centre, mass = y
+        offset = _outer_node(self.end, spread, sharpness)[0] - centre
+        return [spread, offset - spread / offset, centre, mass]
+
+
+@dataclass(frozen=True)
+class Edge(Builtin):
+    """The measure a[p] + b[P], with ln((1 − P²)/b⁴) in place of P. It is regular where a + b = 0 too."""
+
+    parent: Step = Step()
+    name = "edge"
+    coordinates = ("b", "sharpness", "p", "a")
+
+    def outer_node(self, y: Any) -> tuple[Any, Any]:
+        return _outer_node(self.parent.end, y[0], y[1])
+
+    def _floors(self) -> Any:
+        return [DISTANCE_FLOOR**2, 1.0, 1.0, DISTANCE_FLOOR]
+
+    def _through(self, parent: Any, x: Any) -> Chart:
+        return Edge(parent)
+
+    def _from_parent(self, x: Any) -> Any:
+        spread, sharpness, centre, mass = x
+        offset = _outer_node(self.parent.end, spread, sharpness)[0] - centre
+        ratio = mass / (offset * offset + spread)
+        return [
+            ratio * spread,
+            sharpness - 4 * np.log(abs(ratio)),
+            centre - spread / offset,
+            ratio * offset**2,
+        ]
+
+    def _to_parent(self, y: Any) -> Any:
+        b, sharpness, p, a = y
+        P = self.outer_node(y)[0]
+        spread, _, centre, mass = moments_of(p, a, P, b)
+        return [spread, sharpness - 4 * np.log(abs(a) * ((P - p) / mass) ** 2), centre, mass]

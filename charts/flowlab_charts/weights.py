@@ -1,0 +1,59 @@
+"""The weights themselves: w₁, ..., w_m and then v₁, ..., v_m."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flowlab_charts.chart import Builtin
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A network's size. Output weights that are fixed are no coordinates."""
+
+    units: int = 2
+    inputs: int = 1
+    fixed_outputs: tuple[Any, ...] | None = None
+
+    @property
+    def size(self) -> int:
+        return self.units * (self.inputs + (self.fixed_outputs is None))
+
+    def split(self, weights: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The input weights, one row a unit, and the output weights."""
+        flat, count = np.array(weights, dtype=object), self.units * self.inputs
+        outputs = flat[count:] if self.fixed_outputs is None else np.array(self.fixed_outputs, dtype=object)
+        return flat[:count].reshape(self.units, self.inputs), outputs
+
+    def join(self, w: Any, v: Any) -> np.ndarray:
+        return np.array([*np.ravel(w), *self.if_free(*v)], dtype=object)
+
+    def if_free(self, *outputs: Any) -> tuple[Any, ...]:
+        return outputs if self.fixed_outputs is None else ()
+
+    def components(self, name: str) -> list[str]:
+        return [name] if self.inputs == 1 else [f"{name}_{k + 1}" for k in range(self.inputs)]
+
+    def names(self, units: Any) -> tuple[str, ...]:
+        inputs = [name for unit in units for name in self.components(f"w{unit + 1}")]
+        return (*inputs, *self.if_free(*(f"v{unit + 1}" for unit in units)))
+
+
+@dataclass(frozen=True)
+class Weights(Builtin):
+    coordinates: tuple[str, ...] = Shape().names(range(2))
+    name = "weights"
+
+    def _to_parent(self, y: Any) -> Any:
+        return y
+
+    def _from_parent(self, x: Any) -> Any:
+        return x
+
+    def _parent_by_self(self, y: Any) -> Any:
+        return np.eye(len(y), dtype=object)
+
+    _self_by_parent = _parent_by_self

@@ -1,0 +1,133 @@
+"""One chart's attempt at a given trajectory: a row of a comparison."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+
+import numpy as np
+
+from flowlab.analysis.conditioning import conditions
+from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision, to_float
+from flowlab.base.errors import AccuracyError, InputError
+from flowlab.ivp.calls import attempt
+from flowlab.ivp.trajectory import Trajectory
+from flowlab.problems.problem import FlowProblem
+from flowlab.solver.ends import Ending, Reason
+from flowlab.solver.global_error import _errors, _sizes
+from flowlab.solver.solution import Work
+from flowlab_charts import Chart
+
+
+class ChartRun:
+    """How one chart fared. `run` is None if it could not start, and `failure` is None if all went well."""
+
+    def __init__(self, given: Trajectory, chart: Chart, run: Trajectory | None, failure: str | None) -> None:
+        self._given, self._chart = given, chart
+        self.name, self.run, self.failure = chart.name, run, failure
+
+    @property
+    def t(self) -> float:
+        """How far the chart followed the curve: the time of its last row."""
+        return float(self.run.t[-1]) if self.run else math.nan
+
+    @property
+    def reason(self) -> Reason | None:
+        return self.run.end.reason if self.run else None
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether its steps went as far as the given run's, with the digits asked for."""
+        if self.run is None or self.failure:
+            return False
+        return _end_together(self._given, self.run) or self.t >= float(self._given.t[-1])
+
+    @property
+    def work(self) -> Work:
+        return self.run.work if self.run else Work()
+
+    @property
+    def arithmetic(self) -> str | None:
+        """The widest that the state or the field needed: "float64", "double-double", "192-bit", ..."""
+        return widest_arithmetic(self.run) if self.run else None
+
+    @property
+    def deviation(self) -> float:
+        """The largest difference from the given run, in the measure of that run's `digits`."""
+        return float(max(self._deviations[1], default=math.nan))
+
+    @functools.cached_property
+    def condition(self) -> np.ndarray:
+        """The condition number of the Fisher matrix in this chart, at each of the comparison's times `t`.
+
+        It is NaN where the chart does not reach the curve, and where the curve is no real network.
+        """
+        return conditions(self._given, self._chart)
+
+    @functools.cached_property
+    def _deviations(self) -> tuple[np.ndarray, np.ndarray]:
+        """The times of the given run's steps that this one covers, and the difference at each."""
+        if self.run is None:
+            return np.empty(0), np.empty(0)
+        if bool(self._given._flow_problem.reduction) != bool(self.run._flow_problem.reduction):
+            return _across_spans(self._given, self.run)
+        given, own = self._given._path, self.run._path
+        with max(given, own, key=lambda path: path.pieces[0].arithmetic).precision():
+            shared = dataclasses.replace(given, pieces=[*given.pieces])
+            if not _end_together(self._given, self.run):
+                shared.trim(own.last()[1])
+                shared.ending = Ending(Reason.WORK_LIMIT)
+            times, errors = _errors(self._given._problem.course(), own, shared)
+        is_step = np.isin(to_float(times), self._given.t)
+        return to_float(times)[is_step], errors[is_step]
+
+    def _outcome(self) -> str:
+        if self.run is None or self.failure:
+            return "cannot start" if self.run is None else "digits not kept"
+        is_beyond = self.run._path.ending is not None and self.run._path.ending.is_beyond
+        return (
+            f"short of {self.reason}" if is_beyond and self.reason != Reason.LEFT_CHART else f"{self.reason}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<ChartRun in {self.name!r}: {self._outcome()}, to t = {self.t:.10g}>"
+
+
+def follow(problem: FlowProblem, chart: Chart) -> tuple[Trajectory | None, str | None]:
+    """The run in that chart, if it can start, and what went wrong, if anything did."""
+    try:
+        with precision(LEDGER_BITS):
+            branch = problem.start._entered(chart)[0]
+        accuracy = problem.accuracy
+        if branch != problem.promised:
+            # A size given for each coordinate means nothing in another chart.
+            floor, atol = (x if x and len(set(x)) == 1 else None for x in (accuracy.floor, accuracy.atol))
+            accuracy = dataclasses.replace(accuracy, floor=floor, atol=atol)
+        problem = dataclasses.replace(problem, chart=branch, accuracy=accuracy)
+        problem.check()
+    except InputError as error:
+        return None, str(error)
+    try:
+        return attempt(problem), None
+    except AccuracyError as error:
+        return error.run, f"only {error.digits:.1f} of the {accuracy.digits} digits could be confirmed"
+
+
+def _across_spans(given: Trajectory, own: Trajectory) -> tuple[np.ndarray, np.ndarray]:
+    """The deviations where only one run kept to a span of the inputs, so that their steps share no chart."""
+    problem, is_covered = given._flow_problem, given.t <= own.t[-1]
+    ours = given.exact.in_chart(problem.promised)[is_covered]
+    differences = to_float(ours - own.exact.at(given.exact.t[is_covered], problem.promised))
+    sizes = _sizes(abs(to_float(ours)), problem.direct_course().sizes(problem.promised), None)[0]
+    errors = np.max(abs(differences) / sizes, axis=1)
+    return given.t[is_covered][~np.isnan(errors)], errors[~np.isnan(errors)]
+
+
+def _end_together(a: Trajectory, b: Trajectory) -> bool:
+    return a._path.reason == b._path.reason and not (a._path.falls_short or b._path.falls_short)
+
+
+def widest_arithmetic(run: Trajectory) -> str:
+    path = run._path
+    return str(max(path.guard or path.pieces[0].arithmetic, *(piece.arithmetic for piece in path.pieces)))

@@ -1,0 +1,111 @@
+"""One trajectory, integrated again in each chart: how far each chart follows it, and at what cost."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from flowlab.analysis.chart_run import ChartRun, follow, widest_arithmetic
+from flowlab.analysis.conditioning import sampled_rows
+from flowlab.arithmetic.checks import whole
+from flowlab.base import progress
+from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_STEPS
+from flowlab.base.text import table
+from flowlab.ivp.trajectory import Trajectory
+from flowlab.problems.placeholders import require_present
+from flowlab.problems.problem import FlowProblem
+from flowlab.results.record import named_charts
+from flowlab_charts import Chart
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Unless told otherwise, a chart may take this many times the steps of the given run, and a few more.
+_STEP_FACTOR, _SPARE_STEPS = 20, 500
+
+
+class Comparison(Mapping[str, ChartRun]):
+    """What `compare` found, by the chart's name. It prints as a table. `run` is the run that was given."""
+
+    def __init__(self, run: Trajectory, entries: dict[str, ChartRun]) -> None:
+        self.run, self._entries = run, entries
+
+    @property
+    def t(self) -> np.ndarray:
+        """The times of every `condition`: `run.t`, thinned if the run is long or the model large."""
+        return self.run.t[sampled_rows(self.run)]
+
+    def plot(self) -> Figure:
+        from flowlab.analysis.plots import plot_comparison
+
+        return plot_comparison(self)
+
+    def __getitem__(self, name: str) -> ChartRun:
+        key = name.name if isinstance(name, Chart) else name
+        for own, entry in self._entries.items():
+            if own.lower() == str(key).strip().lower():
+                return entry
+        raise KeyError(f"the chart {name!r} was not compared; expected one of {', '.join(self)}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        run, entries = self.run, self.values()
+        rows: list[list[Any]] = [
+            ["chart", "end", "followed to", "deviation", "steps", "calls", "arithmetic", "Fisher condition"],
+            ["(given)", run.end.reason, f"{run.t[-1]:.7g}", "", *_cost(run), ""],
+        ]
+        for entry in entries:
+            row = [entry.name, entry._outcome()]
+            if entry.run:
+                known = entry.condition[~np.isnan(entry.condition)]
+                span = f"{known.min():.0e} to {known.max():.0e}" if len(known) else ""
+                row += [f"{entry.t:.7g}", f"{entry.deviation:.1e}", *_cost(entry.run), span]
+            rows.append(row)
+        failures = [f"{entry.name}: {entry.failure}" for entry in entries if entry.failure]
+        return "\n".join([table(rows, right=(3, 4, 5)), *failures])
+
+
+def compare(run: Trajectory, charts: Any = None, *, max_steps: int | None = None) -> Comparison:
+    """Integrate the run's problem again in each chart, to the same accuracy.
+
+    `charts` lists names or `Chart` objects, by default all that apply. Each may take `max_steps` steps, by
+    default 500 and 20 times those of `run`. A chart that cannot hold the start or keep the digits says so
+    in its `failure`.
+    """
+    if not isinstance(run, Trajectory) or not isinstance(run._problem, FlowProblem):
+        raise InputError(f"run is {run!r:.200}; expected a trajectory from fl.integrate, since it has charts")
+    problem = run._problem
+    require_present(problem)
+    steps = min(_STEP_FACTOR * len(run.t) + _SPARE_STEPS, MAX_STEPS) if max_steps is None else max_steps
+    accuracy = dataclasses.replace(problem.accuracy, max_steps=whole(steps, "max_steps", 1, MAX_STEPS))
+    # The runs are compared between each other's steps, so the interpolant must be as good as the steps.
+    problem = dataclasses.replace(problem, accuracy=dataclasses.replace(accuracy, dense=True))
+    entries = {}
+    for chart in _chosen(problem, charts):
+        with progress.task(f"following the run in the chart {chart.name!r}"):
+            entries[chart.name] = ChartRun(run, chart, *follow(problem, chart))
+    return Comparison(run, entries)
+
+
+def _chosen(problem: FlowProblem, charts: Any) -> list[Chart]:
+    if charts is None:
+        charts = sorted(named_charts(problem).values(), key=lambda chart: chart.name != "weights")
+    listed = charts if isinstance(charts, list | tuple | set | dict | np.ndarray) else [charts]
+    chosen = [problem.chart_named(chart) for chart in listed]
+    names = [chart.name.lower() for chart in chosen]
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"the charts are {names}; expected one or more, each with a name of its own")
+    return chosen
+
+
+def _cost(run: Trajectory) -> list[str]:
+    return [f"{run.work.steps:,}", f"{run.work.calls:,}", widest_arithmetic(run)]

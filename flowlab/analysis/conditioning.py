@@ -1,0 +1,70 @@
+"""The condition number of the Fisher matrix along a run. It may be 1e200, so float64 alone cannot find it."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.arithmetic.matrices import inverse
+from flowlab.arithmetic.multiprecision import NAN, settle, to_float
+from flowlab.base.errors import AccuracyError
+from flowlab.codegen.functions import Traced
+from flowlab.geometry import atlas
+from flowlab.geometry.objective import quantity
+from flowlab.ivp.trajectory import Trajectory
+from flowlab.models.points import Point
+from flowlab_charts import Chart
+
+_MOST_ROWS, _OPERATIONS = 1000, 3 * 10**6
+_DIGITS = 3
+# Up to here, float64 gives six digits of the smallest eigenvalue.
+_MILD = 1e9
+
+
+def sampled_rows(run: Trajectory) -> np.ndarray:
+    """All the rows, or as many as can be afforded (none above 144 weights), evenly spread."""
+    count = min(len(run.t), _MOST_ROWS, _OPERATIONS // len(run.start) ** 3)
+    return np.linspace(0, len(run.t) - 1, count).round().astype(int)
+
+
+def conditions(run: Trajectory, chart: Chart) -> np.ndarray:
+    """The largest eigenvalue over the smallest, at each sampled row that is a real network."""
+    rows = sampled_rows(run)
+    found = np.full(len(rows), math.nan)
+    for place in np.flatnonzero(run.is_network[rows]):
+        with run._path.precision():
+            frame, _, y = run._rows.rows[rows[place]]
+            point = run._flow_problem.point(frame, y)
+        try:
+            found[place] = settle(functools.partial(_condition, point, chart), _DIGITS)[0]
+        except AccuracyError:
+            # The smallest eigenvalue was a rounding error at every precision.
+            found[place] = math.inf
+    return found
+
+
+def _condition(given: Point, chart: Chart) -> list[mpfr]:
+    model, (branch, point) = given.model, atlas.enter(given._chart, chart, given._values())
+    matrix = Traced(quantity(model._landscape, "fisher", branch), model._parameters)([*point]).reshape(
+        len(point), -1
+    )
+    if not all(map(gmpy2.is_finite, matrix.flat)):
+        return [NAN]
+    if matrix.any() and (estimate := np.linalg.cond(to_float(matrix / abs(matrix).max()))) < _MILD:
+        return [mpfr(estimate)]
+    with np.errstate(all="ignore"):
+        inverted = inverse(matrix)
+    if not all(map(gmpy2.is_finite, inverted.flat)):
+        return [gmpy2.inf()]
+    # Rounding a matrix spares its largest eigenvalue, and the inverse's largest gives the smallest.
+    condition = _norm(matrix) * _norm(inverted)
+    return [condition if condition < 1e300 else gmpy2.inf()]
+
+
+def _norm(matrix: np.ndarray) -> mpfr:
+    largest = abs(matrix).max()
+    return largest * float(np.linalg.norm(to_float(matrix / largest), 2))

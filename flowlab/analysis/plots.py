@@ -1,0 +1,74 @@
+"""The charts side by side: their reach, their cost, their deviation and their conditioning."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from flowlab.plots.style import COLOURS, literal, panels, scale_time, wants_log_time
+
+if TYPE_CHECKING:
+    from flowlab.analysis.comparison import Comparison
+
+# Curves of two charts often coincide, and colour alone would hide one.
+_DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+
+
+def plot_comparison(comparison: Comparison) -> Figure:
+    run, entries = comparison.run, list(comparison.values())
+    title = f"{run.flow} on {run.model}, in each chart"
+    figure, (reach, cost, deviation, condition) = panels(4, title, size=(4.8, 2.8))
+    is_log = wants_log_time(run.t, [passage.t for passage in run.passages])
+    for axes in (reach, deviation, condition):
+        scale_time(axes, is_log)
+        axes.set_xlabel("$t$")
+    deviation.sharex(condition)
+    first = run.t[1] / 2 if is_log else 0
+
+    lines = []
+    for row, (entry, colour, dashes) in enumerate(
+        zip(entries, itertools.cycle(COLOURS), itertools.cycle(_DASHES))
+    ):
+        style: Any = {"color": colour, "linestyle": dashes}
+        lines += _curve(condition, comparison.t, entry.condition, style)
+        _curve(deviation, *entry._deviations, style)
+        if entry.run:
+            reach.barh(row, max(entry.t - first, 0), 0.35, first, color=colour)
+            cost.barh(row, entry.work.calls, 0.35, color=colour)
+            _caption(cost, row, f"{entry.work.steps:,} steps, {entry.arithmetic}")
+        _caption(reach, row, entry._outcome() + (f", t = {entry.t:.6g}" if entry.run else ""))
+
+    names = [literal(entry.name) for entry in entries]
+    for axes in (reach, cost):
+        axes.set_yticks(range(len(names)), names)
+        axes.set_ylim(len(names) - 0.6, -0.8)
+    reach.axvline(run.t[-1], color="black", linewidth=0.8)
+    reach.set_title("How far it follows the run", fontsize="medium")
+    cost.set_title("What it costs", fontsize="medium")
+    cost.set_xlabel("calls of the field")
+    deviation.set_ylabel("deviation from the given run")
+    if run.digits:
+        deviation.axhline(10.0**-run.digits, color="black", linewidth=0.8)
+        deviation.set_title(f"The black line is {run.digits} digits", fontsize="small", loc="right")
+    condition.set_ylabel("condition of the Fisher matrix")
+    for axes in (deviation, condition):
+        if any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
+            axes.set_yscale("log")
+    figure.legend(lines, names, loc="outside lower center", ncols=min(len(names), 6), frameon=False)
+    return figure
+
+
+def _curve(axes: Axes, t: np.ndarray, values: np.ndarray, style: dict[str, Any]) -> list[Any]:
+    """What a logarithmic axis can hold of it. The margins of the axis need some room in float64 too."""
+    shown = np.where((values > 1e-200) & (values < 1e200), values, np.nan)
+    if axes.get_xscale() == "log":
+        t, shown = t[t > 0], shown[t > 0]
+    return axes.plot(t, shown, **style)
+
+
+def _caption(axes: Axes, row: int, text: str) -> None:
+    axes.text(0.01, row - 0.2, text, va="bottom", fontsize="small", transform=axes.get_yaxis_transform())

@@ -1,0 +1,1 @@
+"""Errors, limits, progress bars and atomic writes."""

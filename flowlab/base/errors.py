@@ -1,0 +1,28 @@
+"""What flowlab raises and warns."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from flowlab.ivp.trajectory import Trajectory
+
+
+class InputError(ValueError):
+    """Bad input. The message gives the value received and the one expected."""
+
+
+class AccuracyError(ArithmeticError):
+    """The digits asked for could not be confirmed.
+
+    `run` is the best trajectory found, if there is one, and `digits` is how far it can be trusted.
+    """
+
+    def __init__(self, message: str, run: Trajectory | None = None, digits: float = 0.0) -> None:
+        super().__init__(message)
+        self.run = run
+        self.digits = digits
+
+
+class FlowWarning(UserWarning):
+    """A result that needs a second look: a run that was cut short, or a float that may be rounded."""

@@ -1,0 +1,50 @@
+"""Writing a file so that a reader finds the old contents or the new, and never a part."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from flowlab.base.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a temporary path to write, which takes the place of `path` if all goes well."""
+    path = path.resolve()
+    draft = path.with_name(f".{uuid.uuid4().hex[:12]}.part{path.suffix}")
+    try:
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def as_path(path: Any) -> Path:
+    name = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
+    if not name or "\0" in name:
+        raise InputError(f"the path is {path!r:.100}; expected a file's name")
+    return Path(os.path.expanduser(name))
+
+
+def writable(path: str | os.PathLike[str]) -> Path:
+    """`path`, once it is known that a file may be put there. Asked before long work, not after."""
+    target = as_path(path)
+    if not os.path.isfile(target) and os.path.exists(target):
+        raise InputError(f"cannot write {target}: it is not a file; expected a file's name")
+    if len(os.fsencode(target.name)) > 255:
+        raise InputError(f"cannot write {target.name:.40}...: the name is too long")
+    if not os.path.isdir(target.parent):
+        raise InputError(f"cannot write {target}: there is no folder {target.parent}")
+    if not os.access(target.parent, os.W_OK) or (os.path.exists(target) and not os.access(target, os.W_OK)):
+        raise InputError(f"cannot write {target}: permission denied")
+    return target

@@ -1,0 +1,70 @@
+"""Each kind of result as the rows of a CSV file, the first being its header."""
+
+from __future__ import annotations
+
+import csv
+import math
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from flowlab.base.files import replacing
+from flowlab.cli.json_output import Facts, digits_of, number
+from flowlab.sweeps.grids import given_coordinates
+
+Rows = Iterator[Iterable[Any]]
+
+
+def write(path: Path, rows: Rows) -> None:
+    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8", errors="replace") as file:
+        csv.writer(file).writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: Any) -> Any:
+    """What is missing is blank. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("=", "+", "-", "@"):
+        return f"'{value}"
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _long(x: float | str | None) -> float | Decimal | None:
+    return Decimal(x) if isinstance(x, str) else x
+
+
+def trajectory(run: Any, facts: Facts) -> Rows:
+    """With all the digits that were asked for."""
+    names, digits = ["t", *["loss", "excess_loss"] * bool(facts["chart"])], digits_of(run._problem)
+    yield [*names, *facts["coordinates"]]
+    columns = [*(getattr(run.exact, name) for name in names), *run.exact.in_chart(facts["chart"]).T]
+    for row in zip(*columns, strict=True):
+        yield [_long(number(x, digits)) for x in row]
+
+
+def comparison(_: Any, facts: Facts) -> Rows:
+    yield ["chart", *next(iter(facts["charts"].values()))]
+    for name, found in facts["charts"].items():
+        yield [name, *(found | {"t": _long(found["t"])}).values()]
+
+
+def sweep(swept: Any, facts: Facts) -> Rows:
+    starts = given_coordinates(swept.starts)
+    columns = [(f"start_{name}", values.ravel()) for name, values in starts.items()]
+    columns += [
+        (key, getattr(swept, key)) for key in ("reason", "t", "loss", "excess_loss", "error", "steps")
+    ]
+    columns += [(f"event_{index}", times) for index, times in enumerate(swept.event_times.T)]
+    columns += zip(facts["coordinates"], swept.final(facts["chart"]).T, strict=True)
+    yield [name for name, _ in columns]
+    for row in zip(*(values for _, values in columns), strict=True):
+        yield [value.item() for value in row]
+
+
+def training(run: Any, facts: Facts) -> Rows:
+    names = "step", "t", "gain", "loss", "excess_loss"
+    yield ["chain", *names, *facts["coordinates"]]
+    for index in range(len(run)):
+        chain = run[index]
+        columns = [*(getattr(chain, name) for name in names), *chain.in_chart(facts["chart"]).T]
+        for row in zip(*(column.tolist() for column in columns), strict=True):
+            yield [index, *row]

@@ -1,0 +1,144 @@
+"""Each kind of result as plain data. A number with more digits than float64 is a string, and NaN is None."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from flowlab.arithmetic.checks import FLOAT_DIGITS
+from flowlab.arithmetic.exact import plainest
+from flowlab.flows.events import LossBelow
+from flowlab.problems.problem import FlowProblem, Problem
+
+Facts = dict[str, Any]
+
+# Digits beyond those asked for, so that rounding the last does not break the promise.
+SPARE_DIGITS = 2
+
+
+def kind_of(result: Any) -> str:
+    """The name of the function that serves it here, in `wording` and in `tables`."""
+    return type(result).__name__.lower()
+
+
+def digits_of(problem: Problem) -> int:
+    accuracy = problem.accuracy
+    return accuracy.digits or math.ceil(-math.log10(accuracy.rtol or 1))
+
+
+def number(x: Any, digits: int = FLOAT_DIGITS) -> float | str | None:
+    if x is None or not mpmath.isfinite(x):
+        return None
+    return float(x) if digits + SPARE_DIGITS <= 17 else mpmath.nstr(x, digits + SPARE_DIGITS, min_fixed=-5)
+
+
+def _problem(problem: Problem) -> Facts:
+    accuracy = {name: getattr(problem.accuracy, name) for name in ("digits", "rtol", "atol")}
+    if not isinstance(problem, FlowProblem):
+        return {"t_span": [str(plainest(t)) for t in problem.t_span], **accuracy}
+    return {
+        "model": repr(problem.model),
+        "flow": repr(problem.flow),
+        "t_end": float(t) if isinstance(t := plainest(problem.t_end), int | float) else str(t),
+        "through": problem.through,
+        "integrated_in": problem.chart.name if problem.chart else "auto",
+        **accuracy,
+    }
+
+
+def event_name(problem: Problem, index: int) -> str:
+    event = problem.events[index]
+    if not isinstance(event, LossBelow):
+        return f"event {index}"
+    return f"loss below {event.value}" + f" of the {event.of}'s" * bool(event.of)
+
+
+def trajectory(run: Any, chart: str | None) -> Facts:
+    problem, digits, end = run._problem, digits_of(run._problem), run.exact.end
+    is_flow = isinstance(problem, FlowProblem)
+    shown = run._chart(problem.promised if is_flow and chart is None else chart)
+    names = [*map(str, shown.coordinates)] if shown else [f"y{k}" for k in range(run._rows.width)]
+    rows = run.exact.in_chart(shown)
+
+    def point(names: Any, values: Any) -> Facts:
+        return {str(name): number(x, digits) for name, x in zip(names, values, strict=True)}
+
+    last: Facts = {"reason": str(end.reason), "t": number(end.t, digits), "message": end.message}
+    if is_flow:
+        values = end.point.in_chart(end.point._chart, min(max(digits + SPARE_DIGITS, 17), 100))
+        last |= {"chart": end.point.chart, "point": point(end.point._chart.coordinates, values)}
+    ends = {"first": 0, "last": -1} if len(rows) else {}
+    losses = ("loss", "excess_loss") if is_flow else ()
+    return {
+        "kind": "trajectory",
+        **_problem(problem),
+        "finished": run.is_finished,
+        "end": last | {"exponent": end.exponent},
+        "chart": shown and shown.name,
+        "coordinates": names,
+        "rows": len(rows),
+        **{
+            name: {key: number(getattr(run.exact, key)[index], digits) for key in ("t", *losses)}
+            | {"point": point(names, rows[index])}
+            for name, index in ends.items()
+        },
+        "passages": [{"reason": str(p.reason), "t": number(p.t, digits)} for p in run.exact.passages],
+        "events": [{"index": event.index, "t": number(event.t, digits)} for event in run.exact.events],
+        "error": number(run.error),
+        "work": vars(run.work),
+    }
+
+
+def comparison(compared: Any, _: None) -> Facts:
+    run, charts = compared.run, {}
+    for name, entry in compared.items():
+        known, digits = entry.condition[~np.isnan(entry.condition)], digits_of(run._problem)
+        least, most = (known.min(), known.max()) if len(known) else (None, None)
+        charts[name] = {
+            "complete": entry.is_complete,
+            "reason": entry.reason and str(entry.reason),
+            "failure": entry.failure,
+            "t": entry.run and number(entry.run.exact.t[-1], digits),
+            "deviation": number(entry.deviation),
+            "steps": entry.work.steps,
+            "calls": entry.work.calls,
+            "arithmetic": entry.arithmetic,
+            "condition_min": "inf" if least == math.inf else number(least),
+            "condition_max": "inf" if most == math.inf else number(most),
+        }
+    return {"kind": "comparison", "run": trajectory(run, None), "charts": charts}
+
+
+def sweep(swept: Any, chart: str | None) -> Facts:
+    problem, ends = swept._plan.template, {}
+    shown = problem.promised if chart is None else problem.chart_named(chart)
+    for reason, count in swept.counts.items():
+        own = swept.reason == reason
+        ends[reason] = {"count": count, "t": _spread(swept.t[own]), "loss": _spread(swept.loss[own])}
+    return {
+        "kind": "sweep",
+        **_problem(problem),
+        "starts": len(swept),
+        "shape": list(swept.shape),
+        "chart": shown.name,
+        "coordinates": [*map(str, shown.coordinates)],
+        "counts": swept.counts,
+        "ends": ends,
+        "events": [{"count": int(np.isfinite(t).sum()), "t": _spread(t)} for t in swept.event_times.T],
+        "error": _spread(swept.error)["max"],
+        "failures": {str(index): message for index, message in swept.failures.items()},
+    }
+
+
+def training(run: Any, chart: str | None) -> Facts:
+    shown = {"chart": run._chart(chart).name, "coordinates": list(run.coordinates(chart))}
+    return run.summary() | shown | {"rows": len(run.step), "loss": _spread(np.ravel(run.end.loss))}
+
+
+def _spread(values: np.ndarray) -> Facts:
+    known = values[np.isfinite(values)]
+    measures: Any = {"min": np.min, "median": np.median, "max": np.max}
+    return {name: float(measure(known)) if len(known) else None for name, measure in measures.items()}

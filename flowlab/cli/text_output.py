@@ -1,0 +1,144 @@
+"""Each kind of result in words, for a reader at a terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from flowlab.base.text import printable, table
+from flowlab.cli.json_output import Facts, digits_of, event_name
+
+_MOST_ROWS, _MOST_COLUMNS = 9, 6
+# A chart has strayed if it deviates by this many times the accuracy asked for.
+_STRAYS = 1000
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(printable(text), 100, break_on_hyphens=False, break_long_words=False)
+
+
+def _short(x: Any, digits: int = 7) -> str:
+    return "-" if x is None or not np.isfinite(float(x)) else f"{float(x):.{digits}g}"
+
+
+def _few(items: list[Any], most: int, rest: Any = "...") -> list[Any]:
+    return items if len(items) <= most else [*items[:most], rest]
+
+
+def _heading(facts: Facts) -> str:
+    if "model" not in facts:
+        return "An equation, from t = {} to {}".format(*facts["t_span"])
+    chart = f", in the chart {facts['integrated_in']}" * (facts["integrated_in"] != "auto")
+    end = facts["t_end"]
+    return f"{facts['flow']} on {facts['model']}, to t = {end if isinstance(end, str) else f'{end:g}'}{chart}"
+
+
+def _accuracy(facts: Facts) -> str:
+    if facts["digits"] is None:
+        return f"rtol {facts['rtol']:g}, not checked"
+    if facts["error"] is None or facts["error"] > 10.0 ** -facts["digits"]:
+        return f"{facts['digits']} digits were asked for, and are NOT confirmed"
+    return f"{facts['digits']} digits, confirmed by a second run (estimated error {facts['error']:.1e})"
+
+
+def trajectory(run: Any, facts: Facts) -> str:
+    digits, end, work = digits_of(run._problem), facts["end"], run.work
+
+    def long(x: Any) -> str:
+        with mpmath.workdps(digits + 10):
+            return "-" if x is None else mpmath.nstr(mpmath.mpf(x), digits, min_fixed=-4)
+
+    marks = [(p["t"], f"passes {p['reason']}") for p in facts["passages"]]
+    marks += [(event["t"], event_name(run._problem, event["index"])) for event in facts["events"]]
+    lines = [
+        ["on the way", f"{what} at t = {long(t)}"] for t, what in sorted(marks, key=lambda m: float(m[0]))
+    ]
+    lines = _few(lines, _MOST_ROWS, ["", f"and {len(lines) - _MOST_ROWS} more"])
+    lines.append(["end", f"{end['reason']} at t = {long(end['t'])}"])
+    if "point" in end:
+        values = _few([f"{name} = {long(x)}" for name, x in end["point"].items()], _MOST_COLUMNS)
+        lines += [[f"there, in {end['chart']}" * (k == 0), value] for k, value in enumerate(values)]
+        lines.append(["last loss", long(facts["last"]["loss"])])
+        if (excess := facts["last"]["excess_loss"]) not in (None, facts["last"]["loss"]):
+            lines.append(
+                ["", f"{abs(float(excess)):.4g} {'below' if float(excess) < 0 else 'above'} the plateau"]
+            )
+    lines += [
+        ["accuracy", _accuracy(facts)],
+        ["work", f"{work.steps:,} steps, {work.calls:,} calls of the field"],
+    ]
+    parts = [_paragraph(_heading(facts)), _paragraph(end["message"]), table(lines), _rows(run, facts)]
+    return "\n\n".join(parts)
+
+
+def _rows(run: Any, facts: Facts) -> str:
+    y, has_loss = run.in_chart(facts["chart"]), facts["chart"] is not None
+    chosen = np.linspace(0, len(y) - 1, min(len(y), _MOST_ROWS)).round().astype(int)
+    rows = [["t", *["loss"] * has_loss, *_few(facts["coordinates"], _MOST_COLUMNS)]]
+    for k in chosen:
+        values = [run.t[k], *([run.loss[k]] if has_loss else []), *y[k, :_MOST_COLUMNS]]
+        rows.append([*map(_short, values)])
+    where = (
+        f", in {facts['chart']}" * has_loss
+        + " (- where it does not reach)" * np.isnan(y[chosen]).any().item()
+    )
+    return printable(f"{len(chosen)} of its {len(y):,} rows{where}:") + "\n" + table(rows, right=range(9))
+
+
+def comparison(compared: Any, facts: Facts) -> str:
+    run, entries = compared.run, compared.values()
+    allowed = min(_STRAYS * 10.0 ** -digits_of(run._problem), 0.1)
+    strays = [entry.name for entry in entries if entry.deviation > allowed]
+    complete = [entry for entry in entries if entry.is_complete and entry.name not in strays]
+    if complete:
+        best = min(complete, key=lambda entry: entry.work.calls)
+        verdict = f"Followed to the end: {', '.join(entry.name for entry in complete)}."
+        verdict += f" Of these, {best.name} took the fewest calls." * (len(complete) > 1)
+    else:
+        verdict = "None of these charts alone follows the run to its end."
+    if strays:
+        verdict += (
+            f" Far from the given run: {', '.join(strays)}. A chart controls only its own coordinates,"
+            " and may lose one that is a small difference of them, such as u."
+        )
+    if short := [entry.name for entry in entries if entry.run and entry.run._path.terminus]:
+        verdict += (
+            f" Singular where the flow ends or passes an end: {', '.join(short)}."
+            " Those stop a little before it, and take its time from a run that may change charts."
+        )
+    legend = (
+        "The deviation is the largest difference from the given run, relative to each coordinate in "
+        f"{run._problem.promised.name}. The condition's range is over the given curve."
+    )
+    if run.digits:
+        legend += " Steps and calls include the runs that check the digits."
+    heading = f"{_heading(facts['run'])}; {_accuracy(facts['run'])}"
+    return "\n\n".join([_paragraph(heading), repr(compared), _paragraph(verdict), _paragraph(legend)])
+
+
+def sweep(swept: Any, facts: Facts) -> str:
+    def span(spread: Facts) -> str:
+        return " to ".join(dict.fromkeys(_short(spread[end], 4) for end in ("min", "max")))
+
+    rows = [["end", "starts", "at t", "with the loss"]]
+    rows += [[name, f"{e['count']:,}", span(e["t"]), span(e["loss"])] for name, e in facts["ends"].items()]
+    lines = [["starts", " x ".join(map(str, facts["shape"]))]]
+    for index, event in enumerate(facts["events"]):
+        when = f", at t = {span(event['t'])}" * bool(event["count"])
+        lines.append([event_name(swept._plan.template, index), f"{event['count']:,} starts{when}"])
+    lines.append(["accuracy", _accuracy(facts)])
+    lines += [[f"start {index}", message] for index, message in list(facts["failures"].items())[:3]]
+    advice = "The sweep is unfinished. The same command goes on with it." * ("pending" in facts["counts"])
+    return "\n\n".join(filter(None, [_paragraph(_heading(facts)), table(lines), table(rows, (1,)), advice]))
+
+
+def training(run: Any, facts: Facts) -> str:
+    told = {"kind", "model", "rule", "message", "ends", "chart", "coordinates", "loss"}
+    lines = [[name, value] for name, value in facts.items() if name not in told and value not in (None, [])]
+    losses = dict.fromkeys(_short(facts["loss"][end]) for end in ("min", "max"))
+    lines.append(["last loss", " to ".join(losses)])
+    heading = f"Training by {facts['rule']} on {facts['model']}"
+    return "\n\n".join([_paragraph(heading), _paragraph(facts["message"]), table(lines)])

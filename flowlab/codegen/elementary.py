@@ -1,0 +1,165 @@
+"""The primitive operations without branches, so that all lanes compute together.
+
+Each function is written once, for double-doubles and for wider numbers.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gmpy2
+from gmpy2 import mpfr, mpq
+
+from flowlab.arithmetic.multiprecision import precision
+from flowlab.arithmetic.radix import MOST_BITS
+from flowlab.codegen.reals import Double
+
+Table = dict[str, Callable[..., Any]]
+
+# Past this size, the multiple of ln 2 or π/2 to take from an argument cannot be found in doubles.
+_REDUCIBLE = 2.0**46
+
+_CONSTANT_BITS = MOST_BITS + 256
+with precision(_CONSTANT_BITS):
+    _HALF_PI, _LN2 = gmpy2.const_pi() / 2, gmpy2.const_log2()
+    _ANGLES = [gmpy2.atan(mpq(k, 8)) for k in range(9)]
+
+
+def _polynomial(x: Any, coefficients: Sequence[mpq]) -> Any:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def _taylor_terms(radius: float, bits: int) -> int:
+    """The first n at which radiusⁿ/n! is negligible."""
+    return next(n for n in itertools.count(1) if n * math.log(radius) - math.lgamma(n + 1) < -0.7 * bits)
+
+
+def _reduced(x: Any, period: mpfr) -> tuple[Double, Any]:
+    """k and r in x = k · period + r. The period is taken away in pieces, whose multiples are exact."""
+    k = (x.high / period).intrinsic("rint")
+    multiple = x.like(-k)
+    with precision(_CONSTANT_BITS):
+        for _ in range(math.ceil(x.BITS / 53) + 2):
+            piece = mpfr(period, 53)
+            x, period = x + multiple * piece, period - piece
+    return k, x
+
+
+def _atan(x: Any) -> Any:
+    """Turn the point (1, |x|) back by a tabulated angle, until its slope is at most 1/16."""
+    size = abs(x)
+    is_steep = x.like(1) < size
+    rise, run = x.like(1).where(is_steep, size), size.where(is_steep, 1)
+    rough_rise, rough_run = rise.high, run.high
+    slope, angle = rough_run.like(0), x.like(0)
+    for k in range(1, 9):
+        is_past = rough_run * ((k - 0.5) / 8) < rough_rise
+        slope, angle = slope.like(k / 8).where(is_past, slope), x.like(_ANGLES[k]).where(is_past, angle)
+    slope = x.like(slope)
+    rest = (rise - slope * run) / (run + slope * rise)
+    terms = math.ceil(x.BITS / 8)
+    angle = angle + rest * _polynomial(rest * rest, [mpq((-1) ** k, 2 * k + 1) for k in range(terms)])
+    angle = x.like(0).where(rough_run.compare("==", math.inf), angle)
+    angle = (-angle + _HALF_PI).where(is_steep, angle)
+    return (-angle).where(x < 0, angle)
+
+
+def _small_expm1(x: Any) -> Any:
+    """e^x − 1 for |x| < 0.36: by its series at a fraction of x, and then by doubling."""
+    halvings = math.isqrt(x.BITS) // 2
+    x = x * mpq(1, 2**halvings)
+    terms = _taylor_terms(0.36 / 2**halvings, x.BITS + halvings)
+    excess = x * _polynomial(x, [mpq(1, math.factorial(n)) for n in range(1, terms + 1)])
+    for _ in range(halvings):
+        excess = excess * (excess + 2)
+    return excess
+
+
+def _saturated(value: Any, x: Double, floor: int) -> Any:
+    """`value`, or the limit of an exponential if x is out of all range."""
+    return value.where(abs(x) < _REDUCIBLE, x.like(floor).where(x < 0, x * math.inf))
+
+
+def _exp(x: Any) -> Any:
+    k, rest = _reduced(x, _LN2)
+    return _saturated((_small_expm1(rest) + 1).scaled(k), x.high, 0)
+
+
+def _expm1(x: Any) -> Any:
+    k, rest = _reduced(x, _LN2)
+    excess = _small_expm1(rest)
+    return _saturated(excess.where(k.compare("==", 0), (excess + 1).scaled(k) - 1), x.high, -1)
+
+
+def _logarithm(x: Any, less_one: Any) -> Any:
+    """log x, given also x − 1. A series mends the guess of the C library."""
+    k = x.log2().intrinsic("rint")
+    near_one = x.scaled(-k)
+    excess = less_one.where(k.compare("==", 0), near_one - 1)
+    guess = x.like(excess.high.libm("log1p"))
+    miss = excess + near_one * _small_expm1(-guess)
+    series = [mpq((-1) ** n, n + 1) for n in range(math.ceil(x.BITS / 48))]
+    value = x.like(k) * _LN2 + (guess + miss * _polynomial(miss, series))
+    return value.where(k.is_finite(), k)
+
+
+def _log(x: Any) -> Any:
+    return _logarithm(x, x - 1)
+
+
+def _pow(x: Any, y: Any) -> Any:
+    base, power = x.leading, y.high
+    sign = base.like(1).intrinsic("copysign", base).libm("pow", power)
+    value = _exp(y * _log(abs(x))) * sign
+    # The C library knows the special cases.
+    return value.where(base.is_ordinary(), base.libm("pow", power))
+
+
+def _sine(x: Any, quarter_turns: int) -> Any:
+    """sin(x + quarter_turns · π/2), or NaN if x is too large to reduce."""
+    k, r = _reduced(x, _HALF_PI)
+    series = [mpq((-1) ** (n // 2), math.factorial(n)) for n in range(_taylor_terms(0.8, x.BITS) + 1)]
+    square = r * r
+    cosine, sine = _polynomial(square, series[0::2]), r * _polynomial(square, series[1::2])
+    k = k + quarter_turns
+    quadrant = k - (k * 0.25).intrinsic("floor") * 4
+    value = cosine.where(abs(quadrant - 2).compare("==", 1), sine)
+    return value.where(quadrant < 2, -value).where(abs(k) < _REDUCIBLE, k.like(math.nan))
+
+
+def _from_libm(name: str) -> Callable[..., Double]:
+    return lambda x, *others: x.libm(name, *others)
+
+
+# Those that need no iteration, and cannot leave the range of doubles except by a product.
+SIMPLE: Table = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "abs": abs,
+    "if_less": lambda a, b, then, otherwise: then.where(a < b, otherwise),
+}
+ALGEBRA: Table = SIMPLE | {"div": operator.truediv, "sqrt": lambda x: x.sqrt()}
+IN_LIMBS: Table = ALGEBRA | {
+    "atan": _atan,
+    "exp": _exp,
+    "expm1": _expm1,
+    "log": _log,
+    "log1p": lambda x: _logarithm(x + 1, x),
+    "pow": _pow,
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 1),
+}
+IN_DOUBLES: Table = (
+    ALGEBRA
+    | {"atan": _atan}
+    | {name: _from_libm(name) for name in ("exp", "expm1", "log", "log1p", "pow", "sin", "cos", "erf")}
+)

@@ -1,0 +1,150 @@
+"""Functions of several numbers that can be evaluated, with their derivatives, in any arithmetic."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import gmpy2
+import numpy as np
+
+from flowlab.arithmetic.formats import FLOAT64, Arithmetic
+from flowlab.arithmetic.multiprecision import NAN, precision, rounded, vector
+from flowlab.base.errors import InputError
+from flowlab.codegen.kernel import Kernel, OnColumns
+from flowlab.tracing.eager import Eager
+from flowlab.tracing.program import Formula
+
+Pointwise = Callable[[Any], Any]
+
+
+class Function(ABC):
+    """The first input is the time, and a tangent is taken with respect to the others."""
+
+    inputs: int
+    outputs: int
+    # True if it can only be computed in float64, so that no guard digits would help.
+    floats_only = False
+    # A large field gives its Jacobian in float64, and has no tangent. LAPACK then does the algebra.
+    jacobian: Callable[[np.ndarray], np.ndarray] | None = None
+    is_symmetric = False
+    # What a call from Python counts as, in the limit on work.
+    cost = 1
+
+    @abstractmethod
+    def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
+        """The function of one point, for use at the current precision."""
+
+    def __call__(self, inputs: Sequence[Any]) -> np.ndarray:
+        return vector(self.in_mpfr()(inputs))
+
+    def kernel(
+        self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
+    ) -> Kernel:
+        """A kernel on arrays of `state`, which computes with at least the bits of `inner`."""
+        inner = Arithmetic(max(state.bits, inner.bits, 128))
+        with precision(inner.bits):
+            pointwise = self.in_mpfr(tangent, inner if dither else None)
+
+        def on_columns(inputs: np.ndarray) -> np.ndarray:
+            with precision(inner.bits):
+                values = [x for point in state.unpack(inputs.T).tolist() for x in pointwise(point)]
+            return state.narrow(values).reshape(inputs.shape[1], -1).T
+
+        return self.python_kernel(on_columns, state, tangent)
+
+    def python_kernel(self, evaluate: OnColumns, state: Arithmetic, tangent: bool = False) -> Kernel:
+        return Kernel.of_python(
+            evaluate, state, 2 * self.inputs - 1 if tangent else self.inputs, self.outputs
+        )
+
+
+class Traced(Function):
+    """A formula with values for its parameters."""
+
+    def __init__(self, formula: Formula, parameters: Sequence[Any] = ()) -> None:
+        self.formula, self.parameters = formula, parameters
+        self.inputs = formula.inputs
+        self.outputs = formula.outputs
+        self._at_precision: dict[int, Pointwise] = {}
+
+    def __call__(self, inputs: Sequence[Any]) -> np.ndarray:
+        bits = gmpy2.get_context().precision
+        if bits not in self._at_precision:
+            self._at_precision[bits] = self.in_mpfr()
+        return vector(self._at_precision[bits](inputs))
+
+    def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
+        trace, constants = self.formula.trace(max(gmpy2.get_context().precision, 128))
+        values = [*self.parameters, *constants]
+        parameters = list(dither.pack(values, dither=True) if dither else map(rounded, values))
+        return (trace.tangent if tangent else trace.code).in_mpfr(parameters)
+
+    def kernel(
+        self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
+    ) -> Kernel:
+        inner = state if inner.bits <= state.bits else inner
+        trace, constants = self.formula.trace(inner.bits)
+        code = trace.tangent if tangent else trace.code
+        if found := _native().native_kernel(code, state, inner, [*self.parameters, *constants], dither):
+            return Kernel(*found, state, self.outputs)
+        return super().kernel(state, inner, tangent, dither)
+
+
+@functools.cache
+def _native() -> ModuleType:
+    """Imported late, because LLVM is slow to load and much can be done without it."""
+    from flowlab.codegen import compiler
+
+    return compiler
+
+
+class Opaque(Function):
+    """A Python function that cannot be traced. Its derivative is taken by differences."""
+
+    def __init__(
+        self, function: Callable[[np.ndarray], Any], inputs: int, outputs: int, floats_only: bool
+    ) -> None:
+        self.function, self.inputs, self.outputs, self.floats_only = function, inputs, outputs, floats_only
+
+    def _evaluate(self, x: np.ndarray) -> np.ndarray:
+        try:
+            with np.errstate(all="ignore"):
+                return np.ravel(self.function(x))
+        except InputError:
+            raise
+        except (ArithmeticError, ValueError):
+            # A trial step has left the function's domain, and will be shortened.
+            return np.full(self.outputs, np.nan)
+
+    def _in_floats(self, point: Any) -> np.ndarray:
+        return self._evaluate(np.array(point, dtype=float)).astype(float)
+
+    def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
+        def value(point: Sequence[Any]) -> np.ndarray:
+            if self.floats_only:
+                return vector(map(gmpy2.mpfr, self._in_floats(point).tolist()))
+            return vector(Eager(NAN).like(y).value for y in self._evaluate(vector(Eager(+x) for x in point)))
+
+        bits = FLOAT64.bits if self.floats_only else gmpy2.get_context().precision
+        return self._differenced(value, bits, object) if tangent else value
+
+    def kernel(
+        self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
+    ) -> Kernel:
+        if max(state, inner) != FLOAT64:
+            return super().kernel(state, inner, tangent, dither)
+        pointwise = self._differenced(self._in_floats, state.bits, float) if tangent else self._in_floats
+        return self.python_kernel(lambda X: np.array([pointwise(x) for x in X.T]).T, state, tangent)
+
+    def _differenced(self, value: Callable[[Any], np.ndarray], bits: int, dtype: Any) -> Callable[[Any], Any]:
+        def change(point: Sequence[Any]) -> np.ndarray:
+            x, direction = np.array(point[: self.inputs], dtype), np.array([0, *point[self.inputs :]], dtype)
+            size = abs(x @ direction) or 1e-8 * max(abs(x[1:])) or 1e-8
+            step = size * 2.0 ** -min(bits // 2, 200)
+            return (value(x + step * direction) - value(x)) / step
+
+        return change

@@ -1,0 +1,183 @@
+"""A compiled loop that runs any straight-line code. It is compiled once for each kind of number.
+
+It is called as a kernel is. Its `parameters` are a block of memory that `programs` lays out: a header, the
+instructions, and the registers, each of which holds one number for every lane.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
+from flowlab.arithmetic.radix import Radix
+from flowlab.codegen import machine
+from flowlab.codegen.elementary import IN_DOUBLES, IN_LIMBS, SIMPLE
+from flowlab.codegen.packs import ADDRESS, INDEX, PACK, Packs
+from flowlab.codegen.reals import Double, Pair
+from flowlab.codegen.wide import SLOT, Wide, read, write
+
+Kind = Arithmetic | Radix
+
+# The header, in words of 8 bytes: where the registers start, then the kernel and the block of a rescue.
+REGISTERS, RESCUE, RESCUE_BLOCK, HEADER = range(4)
+
+# An instruction is this many int32: its opcode, its target, and up to four operands.
+FIELDS = 6
+
+# Inputs and outputs are doubles, double-doubles, or (at 0) the limbs of a register, in a row each.
+_TRANSFERS = [f"{direction}{limbs}" for direction in ("input", "output") for limbs in range(3)]
+OPCODES = {name: opcode for opcode, name in enumerate(["stop", *_TRANSFERS, *IN_DOUBLES])}
+
+_ARITY = {"add": 2, "sub": 2, "mul": 2, "div": 2, "pow": 2, "if_less": 4}
+_FIELD = ir.IntType(32)
+_MASK = ir.VectorType(ir.IntType(1), LANES)
+_KERNEL = ir.FunctionType(ir.VoidType(), [ADDRESS] * 3 + [INDEX] * 2)
+
+# A double-double between this and its inverse has room for its low part, and for the errors of that.
+SAFE_SIZE = 2.0**900
+
+
+def limbs_of(kind: Kind) -> int:
+    return kind.digits + 1 if isinstance(kind, Radix) else 1 if kind == FLOAT64 else 2
+
+
+@functools.cache
+def interpreter_address(kind: Kind) -> int:
+    return machine.address_of(lambda name: _Writer(kind, name).module, kind)
+
+
+def _is_safe(x: Double) -> ir.Value:
+    return x.builder.and_(abs(x) < SAFE_SIZE, abs(x).compare(">", 1 / SAFE_SIZE))
+
+
+def _is_extreme(x: Double) -> ir.Value:
+    return x.builder.not_(x.builder.or_(_is_safe(x), x.compare("==", 0)))
+
+
+def _is_spoilt(name: str, result: Pair, operands: Sequence[Pair]) -> ir.Value:
+    """Whether the range of doubles may have cost a result some bits. It cannot harm a sum."""
+    if name in SIMPLE and name != "mul":
+        return _MASK(None)
+    builder = result.high.builder
+    has_zero = functools.reduce(builder.or_, [x.high.compare("==", 0) for x in operands])
+    spoilt = builder.select(has_zero, _is_extreme(result.high), builder.not_(_is_safe(result.high)))
+    # The remainder of a quotient or a root can underflow though the result does not.
+    return functools.reduce(builder.or_, [_is_extreme(x.high) for x in operands if name != "mul"], spoilt)
+
+
+class _Writer:
+    """Writes the interpreter: a loop over packs of columns, around a loop over the instructions."""
+
+    def __init__(self, kind: Kind, name: str) -> None:
+        self.module, self.kind, self.limbs = ir.Module(), kind, limbs_of(kind)
+        kernel = ir.Function(self.module, _KERNEL, name)
+        self.inputs, self.outputs, self.block, count, self.stride = kernel.args
+        self.builder = builder = ir.IRBuilder(kernel.append_basic_block())
+        self.registers = builder.gep(self.block, [self._header(REGISTERS)])
+        with cgutils.for_range_slice(builder, INDEX(0), count, INDEX(LANES)) as (self.column, _):
+            spoilt = self._run()
+            if kind == DOUBLE_DOUBLE:
+                self._rescue(spoilt, count)
+        builder.ret_void()
+
+    def _header(self, word: int) -> ir.Value:
+        builder = self.builder
+        return builder.load(builder.bitcast(builder.gep(self.block, [INDEX(word)]), INDEX.as_pointer()))
+
+    def _run(self) -> ir.Value:
+        """Go through the instructions once. Returns the lanes whose results are not to be trusted."""
+        builder = self.builder
+        first = builder.bitcast(builder.gep(self.block, [INDEX(HEADER)]), _FIELD.as_pointer())
+        before, fetch, done = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(fetch)
+        builder.position_at_end(fetch)
+        self.instruction, spoilt = builder.phi(first.type), builder.phi(_MASK)
+        self.instruction.add_incoming(first, before)
+        spoilt.add_incoming(_MASK(None), before)
+        following = builder.gep(self.instruction, [INDEX(FIELDS)])
+        switch = builder.switch(builder.load(self.instruction), done)
+        operations = IN_DOUBLES if self.kind == FLOAT64 else IN_LIMBS
+        for name in (*_TRANSFERS, *operations):
+            builder.position_at_end(builder.append_basic_block())
+            switch.add_case(_FIELD(OPCODES[name]), builder.block)
+            if name in operations:
+                slots = [self._register(k) for k in range(1, 2 + _ARITY.get(name, 1))]
+                flags = builder.call(self._routine(name, operations[name], len(slots)), slots)
+            elif name.startswith("input"):
+                flags = _is_extreme(self._input(int(name[-1])))
+            else:
+                flags = _MASK(None)
+                self._output(int(name[-1]))
+            spoilt.add_incoming(builder.or_(spoilt, flags), builder.block)
+            self.instruction.add_incoming(following, builder.block)
+            builder.branch(fetch)
+        builder.position_at_end(done)
+        return spoilt
+
+    def _rescue(self, spoilt: ir.Value, count: ir.Value) -> None:
+        """Have another kernel, if one is named, do these columns again. The padding does not count."""
+        builder, needed = self.builder, cgutils.false_bit
+        for lane in range(LANES):
+            is_used = builder.icmp_signed("<", builder.add(self.column, INDEX(lane)), count)
+            needed = builder.or_(needed, builder.and_(is_used, builder.extract_element(spoilt, _FIELD(lane))))
+        rescue = self._header(RESCUE)
+        with builder.if_then(builder.and_(needed, builder.icmp_signed("!=", rescue, INDEX(0)))):
+            # Only kernels on float64 arrays have a rescue.
+            arrays = [builder.gep(array, [self.column]) for array in (self.inputs, self.outputs)]
+            block = builder.gep(self.block, [self._header(RESCUE_BLOCK)])
+            builder.call(
+                builder.inttoptr(rescue, _KERNEL.as_pointer()), [*arrays, block, INDEX(1), self.stride]
+            )
+
+    def _field(self, k: int) -> ir.Value:
+        return self.builder.sext(self.builder.load(self.builder.gep(self.instruction, [INDEX(k)])), INDEX)
+
+    def _register(self, k: int) -> ir.Value:
+        return self.builder.bitcast(self.builder.gep(self.registers, [self._field(k)]), SLOT)
+
+    def _number(self, builder: ir.IRBuilder, slot: ir.Value) -> Any:
+        if isinstance(self.kind, Radix):
+            return Wide(builder, slot, self.kind)
+        return Packs(builder, self.limbs).number([x.value for x in read(builder, slot, self.limbs)])
+
+    def _routine(self, name: str, meaning: Callable[..., Any], slots: int) -> ir.Function:
+        routine = ir.Function(self.module, ir.FunctionType(_MASK, [SLOT] * slots), f"flowlab.{name}")
+        routine.linkage = "internal"
+        builder = ir.IRBuilder(routine.append_basic_block())
+        operands = [self._number(builder, slot) for slot in routine.args[1:]]
+        if name in SIMPLE:
+            routine.attributes.add("alwaysinline")
+            operands = [x.loaded() if isinstance(x, Wide) else x for x in operands]
+        result = meaning(*operands)
+        write(builder, routine.args[0], result.limbs)
+        builder.ret(_is_spoilt(name, result, operands) if isinstance(result, Pair) else _MASK(None))
+        return routine
+
+    def _places(self, array: ir.Value, row: ir.Value, limbs: int) -> tuple[Packs, list[ir.Value]]:
+        builder, rows = self.builder, 1 if limbs else self.limbs
+        packs, first = Packs(builder, limbs or 1), builder.mul(row, INDEX(rows))
+        return packs, [
+            packs.address(array, self.stride, builder.add(first, INDEX(k)), self.column) for k in range(rows)
+        ]
+
+    def _input(self, limbs: int) -> Double:
+        """Load a register, and return its first limb."""
+        packs, places = self._places(self.inputs, self._field(2), limbs)
+        values, target = [limb for place in places for limb in packs.load(place)], self._register(1)
+        if limbs and isinstance(self.kind, Radix):
+            high, *low = (self._number(self.builder, target).like(Double(self.builder, x)) for x in values)
+            values = sum(low, high).limbs
+        write(self.builder, target, [*values, PACK(None)][: self.limbs])
+        return Double(self.builder, values[0])
+
+    def _output(self, limbs: int) -> None:
+        packs, places = self._places(self.outputs, self._field(1), limbs)
+        number = self._number(self.builder, self._register(2))
+        values = [*(number.to_pair() if limbs and isinstance(number, Wide) else number).limbs, PACK(None)]
+        for k, place in enumerate(places):
+            packs.store(place, values[k : k + packs.limbs])

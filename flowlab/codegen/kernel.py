@@ -1,0 +1,92 @@
+"""The calling convention of a kernel, which evaluates a function at many points.
+
+    void kernel(number *inputs, number *outputs, number *parameters, int64 count, int64 stride)
+
+Inputs and outputs have one row a variable, `stride` numbers apart, and one column a point. Beyond
+double-double the arrays hold mpfr objects, and a kernel is a Python function of (inputs, outputs, count).
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from flowlab.arithmetic.formats import Arithmetic
+from flowlab.arithmetic.multiprecision import round_up
+
+KERNEL_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
+
+# A function of an array that has one column a point.
+OnColumns = Callable[[np.ndarray], np.ndarray]
+
+# A multiple of the SIMD width of every kernel.
+_PADDING = 16
+
+
+@dataclass
+class Kernel:
+    """`parameters` may also be its working memory, so each thread needs a kernel of its own."""
+
+    # An address, or a Python function if the arithmetic is not compiled.
+    entry: Any
+    parameters: np.ndarray
+    arithmetic: Arithmetic
+    outputs: int
+    keep_alive: Any = None
+    # True if Python evaluates the operations, and not machine code.
+    is_interpreted: bool = False
+    # An exception cannot pass through compiled code, so it waits here.
+    failures: list[BaseException] = field(default_factory=list)
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """The outputs at each column of `points`."""
+        count, zeros = points.shape[1], self.arithmetic.zeros
+        stride = round_up(count or 1, _PADDING) if self.arithmetic.is_compiled else count
+        inputs, outputs = zeros(len(points), stride), zeros(self.outputs, stride)
+        inputs[:, :count] = points
+        if self.arithmetic.is_compiled:
+            KERNEL_TYPE(self.entry)(
+                *(x.ctypes.data for x in (inputs, outputs, self.parameters)), count, stride
+            )
+        else:
+            self.entry(inputs, outputs, count)
+        if self.failures:
+            raise self.failures.pop()
+        return outputs[:, :count]
+
+    def at_rows(self, *parts: np.ndarray) -> np.ndarray:
+        """The same with one row a point. The inputs are the columns of `parts`, side by side."""
+        return self(np.vstack([part.T for part in parts])).T
+
+    @staticmethod
+    def of_python(evaluate: OnColumns, arithmetic: Arithmetic, inputs: int, outputs: int) -> Kernel:
+        """A kernel that calls back into Python."""
+
+        def on_arrays(given: np.ndarray, found: np.ndarray, count: int) -> None:
+            if count:
+                found[:, :count] = evaluate(given[:, :count])
+
+        kernel = Kernel(on_arrays, arithmetic.zeros(1), arithmetic, outputs, is_interpreted=True)
+        failures, number_size = kernel.failures, kernel.parameters.itemsize
+
+        def view(address: int, height: int, stride: int) -> np.ndarray:
+            memory = (ctypes.c_char * (height * stride * number_size)).from_address(address)
+            return np.frombuffer(memoryview(memory), arithmetic.dtype).reshape(height, stride)
+
+        def callback(given: int, found: int, parameters: int, count: int, stride: int) -> None:
+            results = view(found, outputs, stride)
+            results[:] = np.nan
+            try:
+                if not failures:
+                    on_arrays(view(given, inputs, stride), results, count)
+            except BaseException as failure:
+                failures.append(failure)
+
+        if arithmetic.is_compiled:
+            kernel.keep_alive = KERNEL_TYPE(callback)
+            kernel.entry = ctypes.cast(kernel.keep_alive, ctypes.c_void_p).value
+        return kernel

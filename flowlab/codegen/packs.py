@@ -1,0 +1,82 @@
+"""Moving packs of lanes between memory and registers, and the matrix product that is built on that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from flowlab.arithmetic.formats import LANES
+from flowlab.codegen.reals import Double, Pair
+
+INDEX = ir.IntType(64)
+PACK = ir.VectorType(ir.DoubleType(), LANES)
+ADDRESS = ir.DoubleType().as_pointer()
+_LANE = ir.IntType(32)
+
+
+class Packs:
+    """Reads and writes numbers of one or two limbs. In registers each limb is a vector of lanes."""
+
+    def __init__(self, builder: ir.IRBuilder, limbs: int) -> None:
+        self.builder, self.limbs = builder, limbs
+        self.block = ir.VectorType(ir.DoubleType(), limbs * LANES).as_pointer()
+
+    def number(self, limbs: Sequence[ir.Value]) -> Any:
+        if self.limbs == 1:
+            return Double(self.builder, limbs[0], ("contract",))
+        return Pair(*(Double(self.builder, limb) for limb in limbs))
+
+    def address(self, base: ir.Value, stride: ir.Value, row: ir.Value, column: ir.Value) -> ir.Value:
+        builder = self.builder
+        position = builder.mul(builder.add(builder.mul(stride, row), column), INDEX(self.limbs))
+        return builder.gep(builder.bitcast(base, ADDRESS), [position])
+
+    def load(self, address: ir.Value) -> list[ir.Value]:
+        block = self.builder.load(self.builder.bitcast(address, self.block), align=8)
+        interleaved = range(self.limbs * LANES)
+        return [self._shuffle(block, block, interleaved[limb :: self.limbs]) for limb in range(self.limbs)]
+
+    def store(self, address: ir.Value, limbs: Sequence[ir.Value]) -> None:
+        order = [limb * LANES + lane for lane in range(LANES) for limb in range(self.limbs)]
+        block = self._shuffle(limbs[0], limbs[-1], order)
+        self.builder.store(block, self.builder.bitcast(address, self.block), align=8)
+
+    def broadcast(self, address: ir.Value) -> list[ir.Value]:
+        """The one number at `address`, in every lane."""
+        builder, blank = self.builder, ir.Constant(PACK, ir.Undefined)
+        scalars = [builder.load(builder.gep(address, [INDEX(limb)])) for limb in range(self.limbs)]
+        return [
+            self._shuffle(builder.insert_element(blank, x, _LANE(0)), blank, [0] * LANES) for x in scalars
+        ]
+
+    def _shuffle(self, first: ir.Value, second: ir.Value, order: Sequence[int]) -> ir.Value:
+        mask = ir.Constant(ir.VectorType(_LANE, len(order)), list(order))
+        return self.builder.shuffle_vector(first, second, mask)
+
+
+def write_product(
+    builder: ir.IRBuilder, limbs: int, weights: Any, X: Any, out: Any, terms: ir.Value, columns: ir.Value
+) -> None:
+    """out = X @ weights on numba arrays with padded rows. LLVM would not vectorise loops this short."""
+    packs = Packs(builder, limbs)
+
+    def entry(array: Any, row: ir.Value, column: ir.Value) -> ir.Value:
+        return packs.address(array.data, builder.extract_value(array.shape, 1), row, column)
+
+    totals = [cgutils.alloca_once(builder, PACK) for _ in range(limbs)]
+    with (
+        cgutils.for_range(builder, builder.extract_value(X.shape, 0)) as row,
+        cgutils.for_range_slice(builder, INDEX(0), columns, INDEX(LANES)) as (column, _),
+    ):
+        for total in totals:
+            builder.store(ir.Constant(PACK, None), total)
+        with cgutils.for_range(builder, terms) as term:
+            factor = packs.number(packs.broadcast(entry(X, row.index, term.index)))
+            product = factor * packs.number(packs.load(entry(weights, term.index, column)))
+            updated = packs.number([builder.load(total) for total in totals]) + product
+            for total, limb in zip(totals, updated.limbs, strict=True):
+                builder.store(limb, total)
+        packs.store(entry(out, row.index, column), [builder.load(total) for total in totals])

@@ -1,0 +1,218 @@
+"""float64 and double-double numbers whose operators write LLVM instructions.
+
+Each holds a scalar or a vector of lanes. The stepper and the traced fields both get their double-double
+arithmetic from here. Its algorithms are those of Joldes, Muller and Popescu, ACM TOMS 44 (2017).
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from llvmlite import ir
+
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64
+
+
+class Operators:
+    """The operators that follow from +, *, / and negation."""
+
+    def __sub__(self: Any, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self: Any, other: Any) -> Any:
+        return -self + other
+
+    def __radd__(self: Any, other: Any) -> Any:
+        return self + other
+
+    def __rmul__(self: Any, other: Any) -> Any:
+        return self * other
+
+    def __rtruediv__(self: Any, other: Any) -> Any:
+        return self.like(other) / self
+
+
+@dataclass(frozen=True, eq=False)
+class Double(Operators):
+    builder: ir.IRBuilder
+    value: ir.Value
+    # ("contract",) lets a·b + c fuse. The error-free sums of a `Pair` must never do so.
+    flags: tuple[str, ...] = ()
+
+    BITS: ClassVar = FLOAT64.bits
+
+    def like(self, number: Any) -> Double:
+        if isinstance(number, Double):
+            return number
+        kind = self.value.type
+        is_vector = isinstance(kind, ir.VectorType)
+        return self._with(ir.Constant(kind, [float(number)] * kind.count if is_vector else float(number)))
+
+    def _with(self, value: ir.Value) -> Double:
+        return Double(self.builder, value, self.flags)
+
+    @property
+    def high(self) -> Double:
+        return self
+
+    @property
+    def limbs(self) -> tuple[ir.Value, ...]:
+        return (self.value,)
+
+    def __add__(self, other: Any) -> Double:
+        return self._with(self.builder.fadd(self.value, self.like(other).value, flags=self.flags))
+
+    def __mul__(self, other: Any) -> Double:
+        return self._with(self.builder.fmul(self.value, self.like(other).value, flags=self.flags))
+
+    def __truediv__(self, other: Any) -> Double:
+        return self._with(self.builder.fdiv(self.value, self.like(other).value))
+
+    def __neg__(self) -> Double:
+        return self._with(self.builder.fneg(self.value))
+
+    def __abs__(self) -> Double:
+        return self.intrinsic("fabs")
+
+    def __lt__(self, other: Any) -> ir.Value:
+        return self.compare("<", other)
+
+    def compare(self, relation: str, other: Any) -> ir.Value:
+        return self.builder.fcmp_ordered(relation, self.value, self.like(other).value)
+
+    def is_finite(self) -> ir.Value:
+        return abs(self) < math.inf
+
+    def is_ordinary(self) -> ir.Value:
+        """Neither zero, infinite nor NaN."""
+        return self.builder.and_(self.is_finite(), self.compare("!=", 0))
+
+    def binade(self) -> Double:
+        """⌊log₂|x|⌋ in each lane, and −1023 below the normal numbers."""
+        bits = self._bits(abs(self))
+        field = self.builder.lshr(bits, bits.type(52))
+        return self._with(self.builder.sitofp(field, self.value.type)) - 1023
+
+    def scaled(self, power: Double) -> Double:
+        """x · 2^power in each lane, for a whole power. Two factors reach further than one could."""
+        power = power.where(power < 2044, 2044)
+        power = power.where(-power < 2044, -2044)
+        half = (power * 0.5).intrinsic("floor")
+        for part in (half, power - half):
+            bits = self._bits(part + (2**52 + 1023))
+            self *= self._with(self.builder.bitcast(self.builder.shl(bits, bits.type(52)), self.value.type))
+        return self
+
+    def _bits(self, x: Double) -> ir.Value:
+        return self.builder.bitcast(x.value, ir.VectorType(ir.IntType(64), x.value.type.count))
+
+    def where(self, condition: ir.Value, otherwise: Any) -> Double:
+        return self._with(self.builder.select(condition, self.value, self.like(otherwise).value))
+
+    def sqrt(self) -> Double:
+        return self.intrinsic("sqrt")
+
+    def intrinsic(self, name: str, *others: Double) -> Double:
+        kind = self.value.type
+        suffix = f"v{kind.count}f64" if isinstance(kind, ir.VectorType) else "f64"
+        return self._with(self._call(f"llvm.{name}.{suffix}", [self.value, *(x.value for x in others)]))
+
+    def libm(self, name: str, *others: Double) -> Double:
+        """A function of the C library, lane by lane."""
+        result = self.value
+        for lane in map(ir.IntType(32), range(result.type.count)):
+            arguments = [self.builder.extract_element(x.value, lane) for x in (self, *others)]
+            result = self.builder.insert_element(result, self._call(name, arguments), lane)
+        return self._with(result)
+
+    def _call(self, name: str, arguments: list[ir.Value]) -> ir.Value:
+        module, kind = self.builder.module, arguments[0].type
+        if name not in module.globals:
+            ir.Function(module, ir.FunctionType(kind, [kind] * len(arguments)), name)
+        return self.builder.call(module.globals[name], arguments)
+
+
+@dataclass(frozen=True, eq=False)
+class Pair(Operators):
+    """The unevaluated sum high + low."""
+
+    high: Double
+    low: Double
+
+    BITS: ClassVar = DOUBLE_DOUBLE.bits
+
+    def like(self, number: Any) -> Pair:
+        if isinstance(number, Pair):
+            return number
+        if isinstance(number, Double):
+            return Pair(number, number.like(0))
+        packed = DOUBLE_DOUBLE.pack([number])[0]
+        return Pair(self.high.like(packed.real), self.high.like(packed.imag))
+
+    @property
+    def limbs(self) -> tuple[ir.Value, ...]:
+        return self.high.value, self.low.value
+
+    @property
+    def leading(self) -> Double:
+        """A double with the same sign, which is zero, infinite or NaN just if the number is."""
+        return self.high
+
+    def log2(self) -> Double:
+        """To the accuracy of a double."""
+        return self.high.libm("log2")
+
+    def scaled(self, power: Double) -> Pair:
+        return Pair(self.high.scaled(power), self.low.scaled(power))
+
+    @classmethod
+    def _sum(cls, a: Double, b: Double) -> Self:
+        total = a + b
+        b_part = total - a
+        return cls(total, (a - (total - b_part)) + (b - b_part))
+
+    @classmethod
+    def _ordered_sum(cls, large: Double, small: Double) -> Self:
+        total = large + small
+        return cls(total, small - (total - large))
+
+    def __add__(self, other: Any) -> Pair:
+        other = self.like(other)
+        highs, lows = self._sum(self.high, other.high), self._sum(self.low, other.low)
+        partial = self._ordered_sum(highs.high, highs.low + lows.high)
+        return self._ordered_sum(partial.high, partial.low + lows.low)
+
+    def __mul__(self, other: Any) -> Pair:
+        other = self.like(other)
+        product = self.high * other.high
+        error = self.high.intrinsic("fma", other.high, -product)
+        cross = self.low.intrinsic("fma", other.high, self.high * other.low)
+        return self._ordered_sum(product, error + cross)
+
+    def __truediv__(self, other: Any) -> Pair:
+        other = self.like(other)
+        quotient = self.high / other.high
+        remainder = (-quotient).intrinsic("fma", other.high, self.high) + self.low
+        return self._ordered_sum(quotient, (-quotient).intrinsic("fma", other.low, remainder) / other.high)
+
+    def __neg__(self) -> Pair:
+        return Pair(-self.high, -self.low)
+
+    def __abs__(self) -> Pair:
+        return (-self).where(self.high < 0, self)
+
+    def __lt__(self, other: Any) -> ir.Value:
+        other = self.like(other)
+        tie = self.high.compare("==", other.high)
+        return self.high.builder.select(tie, self.low < other.low, self.high < other.high)
+
+    def where(self, condition: ir.Value, otherwise: Any) -> Pair:
+        otherwise = self.like(otherwise)
+        return Pair(self.high.where(condition, otherwise.high), self.low.where(condition, otherwise.low))
+
+    def sqrt(self) -> Pair:
+        root = self.high.sqrt()
+        remainder = (-root).intrinsic("fma", root, self.high) + self.low
+        return self.where(self.high.compare("==", 0), self._ordered_sum(root, remainder / (root + root)))

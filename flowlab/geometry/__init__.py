@@ -1,0 +1,1 @@
+"""Changes of chart, and a loss and a metric in any chart."""

@@ -1,0 +1,105 @@
+"""A model's formulas, apart from its numbers, and the same quantities in any chart."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flowlab.arithmetic.matrices import symmetric
+from flowlab.codegen.user_functions import call_traced, remembered
+from flowlab.geometry import atlas
+from flowlab.tracing.derivatives import jacobian, symbols
+from flowlab.tracing.program import Formula
+from flowlab_charts import Chart
+
+
+class Landscape:
+    """Formulas of the weights x and of parameters p. Models that differ only in p share machine code."""
+
+    parameters = 0
+
+    def loss(self, x: np.ndarray, p: np.ndarray) -> Any:
+        raise NotImplementedError
+
+    def fisher(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def gradient(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return jacobian(lambda point: self.loss(point, p), x)
+
+    def hessian(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return symmetric(jacobian(lambda point: self.gradient(point, p), x))
+
+    def loss_in(self, chart: Chart, y: np.ndarray, p: np.ndarray) -> Any:
+        return self.loss(atlas.carry(chart, None, y), p)
+
+
+@dataclass(frozen=True, eq=False)
+class UsersLandscape(Landscape):
+    loss_function: Callable[[Any], Any]
+    metric_function: Callable[[Any], Any]
+    _is_users = True
+
+    def loss(self, x: np.ndarray, p: np.ndarray) -> Any:
+        return call_traced(self.loss_function, "the model's loss", (), x)[()]
+
+    def fisher(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return call_traced(self.metric_function, "the model's metric", (len(x), len(x)), x)
+
+
+@dataclass(frozen=True, eq=False)
+class Local:
+    """The loss and its derivatives at the point y of a chart, taken in that chart."""
+
+    landscape: Landscape
+    chart: Chart
+    y: np.ndarray
+    p: np.ndarray
+
+    def moved(self, y: np.ndarray) -> Local:
+        return Local(self.landscape, self.chart, y, self.p)
+
+    @functools.cached_property
+    def _weights(self) -> np.ndarray:
+        return atlas.carry(self.chart, None, self.y)
+
+    @functools.cached_property
+    def jacobian(self) -> np.ndarray:
+        return atlas.weights_by(self.chart, self.y)
+
+    @property
+    def _is_weights(self) -> bool:
+        return not atlas.lineage(self.chart)
+
+    @property
+    def loss(self) -> Any:
+        return self.landscape.loss_in(self.chart, self.y, self.p)
+
+    @property
+    def gradient(self) -> np.ndarray:
+        gradient = self.landscape.gradient(self._weights, self.p)
+        return gradient if self._is_weights else gradient @ self.jacobian
+
+    @property
+    def fisher(self) -> np.ndarray:
+        G = self.landscape.fisher(self._weights, self.p)
+        return symbols(
+            self.y[0].tape, symmetric(G if self._is_weights else self.jacobian.T @ G @ self.jacobian)
+        )
+
+    @property
+    def hessian(self) -> np.ndarray:
+        if self._is_weights:
+            return symbols(self.y[0].tape, self.landscape.hessian(self.y, self.p))
+        return symmetric(jacobian(lambda y: self.moved(y).gradient, self.y))
+
+
+@remembered
+def quantity(landscape: Landscape, name: str, chart: Chart) -> Formula:
+    """One of `Local`'s quantities as a function of the chart's coordinates."""
+    size = len(chart.coordinates)
+    return Formula(lambda y, p: getattr(Local(landscape, chart, y, p), name), size, landscape.parameters)

@@ -1,0 +1,145 @@
+"""`out=`: a file that grows with a run, and from which the same call goes on."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+import warnings
+from typing import Any
+
+import h5py
+
+from flowlab.base.errors import FlowWarning, InputError
+from flowlab.base.files import writable
+from flowlab.io import runs
+from flowlab.io.arrays import get_json, member, put_json
+from flowlab.io.container import described_problem, reading, text, writing
+from flowlab.io.dense import read_path, write_path
+from flowlab.io.description import describe
+from flowlab.io.fingerprint import fingerprint
+from flowlab.io.subspace import span_of
+from flowlab.io.user_parts import Own
+from flowlab.ivp.trajectory import Trajectory
+from flowlab.problems.problem import Problem
+from flowlab.results.record import Rows
+from flowlab.solver.ends import Ending, Reason
+from flowlab.solver.solution import Path
+from flowlab.solver.system import Tolerance
+
+# Seconds of work between two checkpoints. It grows so that writing takes at most this share of the time.
+INTERVAL, SHARE = 10.0, 0.1
+
+_UNFINISHED = Ending(
+    Reason.WORK_LIMIT,
+    "the run was unfinished when this checkpoint was written, and its accuracy is unchecked. "
+    "Make the same call, with the same out=, to go on.",
+)
+
+
+class Checkpoints:
+    """The solver's `Journal`, kept in a file. `result` is the run, if the file holds it finished."""
+
+    def __init__(self, problem: Problem, out: str | os.PathLike[str]) -> None:
+        # The user's function may change the working directory.
+        self.problem, self.target, self.own = problem, writable(out).absolute(), Own()
+        self.described, self.fingerprint = describe(problem, self.own), fingerprint(problem)
+        self.result: Trajectory | None = None
+        self.paths: dict[Tolerance, Path] = {}
+        # An empty file, as from mkstemp, has nothing to lose.
+        if self.target.exists() and self.target.stat().st_size:
+            self._open()
+        self.is_stale, self.due = False, time.monotonic() + INTERVAL
+
+    def recall(self, tolerance: Tolerance) -> Path | None:
+        return _snapshot(self.paths[tolerance]) if tolerance in self.paths else None
+
+    def keep(self, tolerance: Tolerance, path: Path) -> None:
+        self.paths[tolerance], self.is_stale = _snapshot(path), True
+        if time.monotonic() >= self.due:
+            self.flush()
+
+    def finish(self, run: Trajectory) -> None:
+        try:
+            with writing(self.target, "trajectory", self.described) as file:
+                runs.write(file, run, self.own, self.fingerprint)
+        except OSError as error:
+            vars(error)["run"] = run
+            error.add_note("The run is finished. It is this error's .run, and can be saved elsewhere.")
+            raise
+
+    def flush(self) -> None:
+        """Write what has been computed. If the disk is full, the run is worth more than its checkpoint."""
+        began = time.monotonic()
+        try:
+            if self.is_stale:
+                self._write(self.paths)
+            self.is_stale = False
+        except (OSError, InputError) as error:
+            warnings.warn(f"a checkpoint could not be written: {error}", FlowWarning, stacklevel=2)
+        now = time.monotonic()
+        self.due = now + max(INTERVAL, (now - began) / SHARE)
+
+    def _write(self, paths: dict[Tolerance, Path]) -> None:
+        """The run that has come furthest is the one that the file shows."""
+        shown = max(paths, key=lambda key: (paths[key].pieces[0].direction * paths[key].t, -key.rtol))
+        whole = paths[shown]
+        with whole.precision():
+            partial = dataclasses.replace(whole, ending=_UNFINISHED, t=whole.last()[1], terminus=None)
+        with writing(self.target, "trajectory", self.described) as file:
+            runs.write(
+                file, Trajectory._of(Rows(self.problem, partial), None, False), self.own, self.fingerprint
+            )
+            group = file.create_group("checkpoint")
+            listed = [{**vars(key), "is_shown": key == shown and whole.ending is None} for key in paths]
+            put_json(group, "tolerances", listed)
+            for number, (entry, path) in enumerate(zip(listed, paths.values(), strict=True)):
+                if not entry["is_shown"]:
+                    write_path(group.create_group(str(number)), path, self.own)
+
+    def _open(self) -> None:
+        try:
+            with reading(self.target) as file:
+                objection = self._take(file)
+        except InputError as error:
+            raise InputError(f"{error}. Give out= another name, or delete the file") from None
+        if objection:
+            raise InputError(f"{self.target} holds {objection}. Give out= another name, or delete the file")
+
+    def _take(self, file: h5py.File) -> str | None:
+        """Read the file, or say why it will not do."""
+        if (kind := text(file, "kind")) != "trajectory":
+            return f"a {kind!r:.20}, and no trajectory"
+        if difference := first_difference(described_problem(file), self.described):
+            return f"a different problem: {difference}"
+        run = runs.read_with(file, self.own)
+        if text(file, "fingerprint") != self.fingerprint:
+            return "a different problem: one of your functions, or a number that it uses, is not the same"
+        if run.is_finished:
+            self.result = run
+        elif "checkpoint" in list(file) and span_of(run._problem) == span_of(self.problem):
+            group = member(file, "checkpoint")
+            for number, entry in enumerate(get_json(group, "tolerances")):
+                is_shown, entry["atol"] = entry.pop("is_shown"), entry["atol"] and tuple(entry["atol"])
+                self.paths[Tolerance(**entry)] = (
+                    dataclasses.replace(run._path, ending=None)
+                    if is_shown
+                    else read_path(member(group, str(number)), self.problem, self.own)
+                )
+        return None
+
+
+def _snapshot(path: Path) -> Path:
+    """The solver changes a path's lists, but never a piece once it is in them."""
+    return dataclasses.replace(path, pieces=list(path.pieces), marks=list(path.marks))
+
+
+def first_difference(stored: Any, asked: Any, name: str = "problem") -> str | None:
+    """Where two descriptions part, in words."""
+    if stored == asked or name == "teacher_name":
+        return None
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        found = (first_difference(stored.get(key), asked.get(key), key) for key in asked | stored)
+        inner = next(filter(None, found), None)
+        return inner and (inner if name == "problem" else f"{name}.{inner}")
+    return f"{name} is {stored!r:.60} there and {asked!r:.60} here"

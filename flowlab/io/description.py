@@ -1,0 +1,96 @@
+"""A whole problem as JSON: enough to run it again, but for the user's own functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowlab.flows.events import Event, LossBelow, loss_below
+from flowlab.io import parts
+from flowlab.io.parts import Json, describe_numbers, restore_numbers, typed
+from flowlab.io.user_parts import Own, is_users, title
+from flowlab.problems.accuracy import Accuracy
+from flowlab.problems.placeholders import Absent
+from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
+
+_ACCURACY = "digits", "rtol", "atol", "dense", "floor", "max_steps"
+
+
+def describe(problem: Problem, own: Own | None = None) -> Json:
+    """The user's own parts are put into `own`."""
+    own = own or Own()
+    if isinstance(problem, OdeProblem):
+        own.f, own.args = problem.f, problem.args
+        described = {
+            "type": "ode",
+            "f": title(problem.f),
+            "args": len(problem.args),
+            **{name: describe_numbers(getattr(problem, name)) for name in ("t_span", "y0", "t_eval")},
+        }
+    else:
+        own.model = problem.model if is_users(problem.model) else None
+        own.flow = problem.flow if is_users(problem.flow) else None
+        described = {
+            "type": "flow",
+            "model": parts.describe_model(problem.model),
+            "flow": parts.describe_flow(problem.flow, own),
+            "start": parts.describe_point(problem.start, own),
+            "t_end": describe_numbers([problem.t_end])[0],
+            "chart": problem.chart and parts.describe_chart(problem.chart, own),
+            "through": problem.through,
+        }
+    events = [_describe_event(event, index, own) for index, event in enumerate(problem.events)]
+    accuracy = {name: getattr(problem.accuracy, name) for name in _ACCURACY}
+    listed = {name: list(value) if isinstance(value, tuple) else value for name, value in accuracy.items()}
+    return {**described, "events": events, "accuracy": listed}
+
+
+def restore(described: Json, own: Own | None = None) -> Problem:
+    """A user's part that is not in `own` gets a stand-in."""
+    own = own or Own()
+    listed = typed(described["events"], list)
+    events: Any = tuple(_restore_event(event, index, own) for index, event in enumerate(listed))
+    accuracy = [described["accuracy"][name] for name in _ACCURACY]
+    if described["type"] == "ode":
+        (first, last), y0 = restore_numbers(described["t_span"], 2), restore_numbers(described["y0"])
+        times = None if described["t_eval"] is None else restore_numbers(described["t_eval"])
+        if not 0 <= typed(described["args"], int) < 10**6 or not y0:
+            raise ValueError("the equation has no state, or an absurd number of arguments")
+        args = (Absent("args"),) * described["args"] if own.args is None else own.args
+        f = own.f or Absent(typed(described["f"], str))
+        return OdeProblem(f, (first, last), y0, args, times, events, Accuracy.read(len(y0), *accuracy))
+    if described["type"] != "flow":
+        raise ValueError(f"the problem's type is {described['type']!r:.40}; expected 'flow' or 'ode'")
+    model = parts.restore_model(described["model"], own)
+    start = parts.restore_point(described["start"], model, own)
+    return FlowProblem(
+        model,
+        parts.restore_flow(described["flow"], own),
+        start,
+        restore_numbers([described["t_end"]])[0],
+        None if described["chart"] is None else parts.restore_chart(described["chart"], own),
+        typed(described["through"], bool),
+        events,
+        Accuracy.read(len(start), *accuracy),
+    )
+
+
+def _describe_event(event: Event | LossBelow, index: int, own: Own) -> Json:
+    if isinstance(event, LossBelow):
+        value = describe_numbers([event.value])[0]
+        return {"type": "loss_below", "value": value, "of": event.of, "stop": event.stop}
+    own.events[index] = event.g
+    chart = parts.describe_choice(event.chart, own)
+    return {
+        "type": "user",
+        "name": title(event.g),
+        "chart": chart,
+        "direction": event.direction,
+        "stop": event.stop,
+    }
+
+
+def _restore_event(described: Json, index: int, own: Own) -> Event | LossBelow:
+    if described["type"] == "loss_below":
+        return loss_below(described["value"], described["of"], described["stop"])
+    g = own.events.get(index) or Absent(typed(described["name"], str))
+    return Event(g, parts.restore_choice(described["chart"], own), described["direction"], described["stop"])

@@ -1,0 +1,1 @@
+"""Initial value problems as users pose them: `integrate`, `solve`, `Trajectory` and the SciPy method."""

@@ -1,0 +1,149 @@
+"""The plain and natural fields of a large perceptron, in its weights.
+
+Matrices are formed and factored in float64. Only products of a matrix with a vector are traced, which cost
+no more than the gradient. In a wider arithmetic they give residuals, and these mend what LAPACK found.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import gmpy2
+import numpy as np
+from scipy.linalg import lapack
+
+from flowlab.arithmetic.formats import FLOAT64, Arithmetic
+from flowlab.arithmetic.multiprecision import rounded, vector
+from flowlab.codegen.functions import Function, Pointwise, Traced
+from flowlab.codegen.kernel import Kernel, OnColumns
+from flowlab.codegen.user_functions import remembered
+from flowlab.perceptron.erf.objective import ErfLandscape
+from flowlab.solver.radau.lapack import floats, widened
+from flowlab.tracing.derivatives import linearize
+from flowlab.tracing.program import Formula
+
+# Beyond this many operations NumPy is as quick as traced code, in float64 and in wider arithmetics.
+_TRACED_FLOATS, _TRACED_WIDE = 40_000, 400_000
+# The largest condition number of G, scaled to a unit diagonal, at which its float64 factors are of use.
+MOST_CONDITION = 1e14
+
+
+def product(landscape: ErfLandscape, matrix: str, y: np.ndarray, p: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """G x or H x, of symbols."""
+    if matrix == "hessian":
+        return linearize(lambda moved: landscape.gradient(moved, p), y)[1](x)
+    return linearize(lambda moved: landscape.pull(y, p, *landscape.student(moved)), y)[1](x)
+
+
+class OfWeights(Function):
+    def __init__(self, landscape: ErfLandscape, parameters: Sequence[Any]) -> None:
+        self.landscape, self.parameters, self.n = landscape, parameters, landscape.shape.size
+        self.inputs, self.outputs = 1 + self.n, self.n
+        self.p, self.cost = FLOAT64.pack(parameters), 4 + self.n**2 // 400
+
+
+class PlainField(OfWeights):
+    is_symmetric = True
+
+    def jacobian(self, point: np.ndarray) -> np.ndarray:
+        return -self.landscape.hessian(point[1:], self.p)
+
+    def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
+        p = vector(map(rounded, self.parameters))
+        return lambda point: -self.landscape.gradient(vector(point[1:]), p)
+
+    def kernel(
+        self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
+    ) -> Kernel:
+        is_float = max(state, inner) == FLOAT64
+        if self.landscape.operations <= (_TRACED_FLOATS if is_float else _TRACED_WIDE):
+            return Traced(_descent(self.landscape), self.parameters).kernel(state, inner, dither=dither)
+        if not is_float:
+            return super().kernel(state, inner)
+        p = FLOAT64.pack(self.parameters, dither)
+        return self.python_kernel(
+            lambda X: -np.array([self.landscape.gradient(y, p) for y in X[1:].T]).T, state
+        )
+
+
+class Factors:
+    """Cholesky's factors of G + λI, scaled to a unit diagonal."""
+
+    def __init__(self, G: np.ndarray, damping: float) -> None:
+        self.scale = 1 / np.sqrt(G.diagonal() + damping)
+        G *= self.scale * self.scale[:, None]
+        np.fill_diagonal(G, 1)
+        norm = lapack.dlange("1", G.T)
+        self.factor, failed = lapack.dpotrf(G.T, overwrite_a=True, clean=False)
+        is_sound = not failed and np.isfinite(norm)
+        self.condition = 1 / max(lapack.dpocon(self.factor, norm)[0], 1e-30) if is_sound else 1e30
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        return (lapack.dpotrs(self.factor, (right.T * self.scale).T)[0].T * self.scale).T
+
+
+class NaturalField(OfWeights):
+    """Its last parameter is the damping. Where G is too ill-conditioned, it is NaN."""
+
+    @functools.cached_property
+    def _residual(self) -> Traced:
+        return Traced(_residual(self.landscape), self.parameters)
+
+    def factors(self, y: np.ndarray) -> Factors:
+        return Factors(self.landscape.fisher(y, self.p), self.p[-1])
+
+    def _refined(self, points: np.ndarray, residual: OnColumns, state: Arithmetic, bits: int) -> np.ndarray:
+        factors = [self.factors(y) for y in floats(points[1:]).T]
+        if not (worst := max(each.condition for each in factors)) < 30 * MOST_CONDITION:
+            return widened(np.full(points[1:].shape, np.nan), state)
+        x = change = state.zeros(*points[1:].shape)
+        # Each round gains the bits of a float, less those of the condition number.
+        for _ in range(math.ceil(bits / (55 - math.log2(worst)))):
+            x, rest = np.split(residual(np.vstack([points, x, change])), 2)
+            solved = [each.solve(column) for each, column in zip(factors, floats(rest).T, strict=True)]
+            change = widened(np.array(solved).T, state)
+        return (
+            x + change if state.dtype is not complex else residual(np.vstack([points, x, change]))[: self.n]
+        )
+
+    def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
+        residual, bits = self._residual.in_mpfr(), gmpy2.get_context().precision
+        state = Arithmetic(max(bits, 128))
+        return lambda point: self._refined(
+            vector(point)[:, None], lambda X: vector(residual(X[:, 0]))[:, None], state, bits
+        )[:, 0]
+
+    def kernel(
+        self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
+    ) -> Kernel:
+        residual, bits = self._residual.kernel(state, inner, dither=dither), state.bits
+        return self.python_kernel(
+            lambda X: self._refined(X, residual, state, 1 if inner == FLOAT64 else bits), state
+        )
+
+    def jacobian(self, point: np.ndarray) -> np.ndarray:
+        """(G + λI)⁻¹ times the residual's derivative at a fixed velocity."""
+        n, factors = self.n, self.factors(point[1:])
+        x = -factors.solve(self.landscape.gradient(point[1:], self.p))
+        seeds = np.vstack([np.tile(np.r_[point, x, 0 * x][:, None], n), np.eye(3 * n, n)])
+        return factors.solve(self._residual.kernel(FLOAT64, FLOAT64, tangent=True)(seeds)[n:])
+
+
+@remembered
+def _descent(landscape: ErfLandscape) -> Formula:
+    return Formula(lambda x, p: -landscape.gradient(x[1:], p), 1 + landscape.shape.size, landscape.parameters)
+
+
+@remembered
+def _residual(landscape: ErfLandscape) -> Formula:
+    """From the point, a velocity and a change of it: their sum x, and −∇L − (G + λI)x."""
+
+    def both(inputs: np.ndarray, p: np.ndarray) -> list[Any]:
+        y, x, change = np.split(inputs[1:], 3)
+        x = x + change
+        return [*x, *-(landscape.gradient(y, p) + product(landscape, "fisher", y, p, x) + x * p[-1])]
+
+    return Formula(both, 1 + 3 * landscape.shape.size, landscape.parameters + 1)

@@ -1,0 +1,1 @@
+"""All that holds only for erf units on Gaussian inputs."""

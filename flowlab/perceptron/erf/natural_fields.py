@@ -1,0 +1,140 @@
+"""The natural flow of two units on a scalar input, as a flow of their measure.
+
+In function space ḟ = Pf₀ − f, where P projects on the tangent space. Pf₀ is a combination ν of values and
+derivatives at the two nodes, and the measure's first four moments relax towards those of ν. Three ways of
+finding ν cover the whole space: one near the plateau, one near a step unit, and one for the rest.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from flowlab.arithmetic.formats import FLOAT64, Arithmetic
+from flowlab.arithmetic.matrices import solve, symmetric
+from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
+from flowlab.codegen.user_functions import remembered
+from flowlab.flows.state import Layout, State
+from flowlab.perceptron.erf import measure, series
+from flowlab.perceptron.erf.measure import against, kappa, parts
+from flowlab.perceptron.erf.plateau import BestUnit
+from flowlab.tracing.program import Formula
+from flowlab_charts import Edge, Nodes, Step
+
+
+def _teacher(state: State) -> measure.Measure:
+    return measure.of_teacher(*state.layout.landscape.teacher(state.model))  # type: ignore[attr-defined]
+
+
+def _shifted(moments: Any, by: Any) -> list[Any]:
+    """The moments of x + by, from those of x."""
+    return [sum(math.comb(k, j) * moments[j] * by ** (k - j) for j in range(k + 1)) for k in range(4)]
+
+
+def _moments_velocity(y: np.ndarray, nu: list[Any], mass_rate: Any) -> list[Any]:
+    """From the moments of ν about the centre."""
+    spread, skew, _, mass = y
+    skew_rate = (nu[3] - skew * nu[2] - 3 * spread * nu[1]) / (mass * spread)
+    return [(nu[2] - spread * nu[0]) / mass, skew_rate, nu[1] / mass, mass_rate]
+
+
+@remembered
+def general(layout: Layout) -> Formula:
+    """In `Moments` or `Nodes`, for real and complex nodes alike. It cancels as 1/D² where they meet."""
+
+    def velocity(state: State) -> list[Any]:
+        m, D, A, B = state.in_chart(Nodes())
+        (inner, outer), bits = measure.node_pairs(m, D), m.tape.bits
+        k, (value, slope) = kappa(outer * inner, bits), against(_teacher(state), inner, bits)
+        cross = parts(k.slope * outer)
+        gram = symmetric(np.block([[parts(k.value), cross], [cross.T, parts(k.mixed)]]))
+        c = solve(gram, np.array([value.a, value.b, slope.a, slope.b]), pivot=False)
+        nu = [c[0], c[1] + c[2], D * c[0] + 2 * c[3], D * (c[1] + 3 * c[2])]
+        if not isinstance(layout.chart, Nodes):
+            return _moments_velocity(state.y, _shifted(nu, state.y[1] / 2), nu[0] - A)
+        second, third, determinant = 2 * c[3], 2 * D * c[2], 2 * (B * B - A * A * D)
+        m_rate = (B * second - A * third) / determinant
+        return [m_rate, 2 * (B * third - A * D * second) / determinant, nu[0] - A, nu[1] - B - A * m_rate]
+
+    return layout.formula(velocity)
+
+
+def terms_for(arithmetic: Arithmetic) -> int:
+    return 14 if arithmetic == FLOAT64 else 24
+
+
+def radius(p: float, terms: int, rtol: float) -> float:
+    """Nodes within this distance of p leave the truncated series an error below the tolerance."""
+    return (1 - p) * min(1 / 8, (rtol / 1e5) ** (1 / (terms - 4)))
+
+
+@remembered
+def coefficients(best: BestUnit, terms: int) -> list[Any]:
+    with precision(LEDGER_BITS):
+        k, t = series.in_nodes(best, terms)
+    return [*t[2:], *k[np.triu_indices(terms)]]
+
+
+@remembered
+def near_plateau(layout: Layout, terms: int) -> Formula:
+    """In `Moments`, with the origin at the plateau. Its own parameters are `coefficients`. Nothing cancels.
+
+    With x the distance from the plateau's node, and q the polynomial of the student's nodes, the tangent
+    space is spanned by the maps from a power series in x to the four coefficients of it modulo q².
+    """
+
+    def velocity(state: State) -> list[Any]:
+        spread, skew, shift, gain = state.offset
+        plateau_mass = state.origin[3]
+        total, product = 2 * shift + skew, shift * (shift + skew) - spread
+        fourth = np.array([-product * product, 2 * total * product, -total * total - 2 * product, 2 * total])
+        columns = list(np.eye(4, dtype=object))
+        while len(columns) < terms:
+            columns.append(np.array([0, *columns[-1][:3]]) + fourth * columns[-1][3])
+        H = np.column_stack(columns)
+
+        k = np.zeros((terms, terms), dtype=object)
+        k[np.triu_indices(terms)] = state.own[terms - 2 :]
+        # A product of two columns is as small as one whose index is their sum, less three.
+        k = np.where(np.add.outer(range(terms), range(terms)) < terms + 3, symmetric(k), 0)
+        weighted = H @ k
+        # The plateau's own unit is nearly the first basis function. Only what it lacks of that is projected.
+        right = H[:, 2:] @ state.own[: terms - 2] - weighted[:, 4:] @ H[0, 4:] * plateau_mass
+        nu = solve(symmetric(weighted @ H.T), right, pivot=False)
+        return _moments_velocity(state.y, _shifted([nu[0] + plateau_mass, *nu[1:]], -shift), nu[0] - gain)
+
+    return layout.formula(velocity, terms - 2 + terms * (terms + 1) // 2)
+
+
+@remembered
+def near_step(layout: Layout) -> Formula:
+    """In `Edge` or `Step`. Scaling the derivative at the outer node by C² = 1 − P² keeps all finite."""
+    edge = Edge(layout.chart) if isinstance(layout.chart, Step) else layout.chart
+    assert isinstance(edge, Edge)
+
+    def velocity(state: State) -> np.ndarray:
+        b, sharpness, p, a = point = state.in_chart(edge)
+        (P, C), bits = edge.outer_node(point), b.tape.bits
+        own, cross, outer = kappa(p * p, bits), kappa(p * P, bits), kappa(P * P, bits, C).value
+        at_p, at_P = (against(_teacher(state), node, bits) for node in (p, P))
+        E = 1 - C * outer
+        # The unknowns weigh the value and the derivative at p, the value at P, and C² times its derivative.
+        rows = [
+            [own.value, p * own.slope, cross.value, C * C * p * cross.slope],
+            [p * own.slope, own.mixed, P * cross.slope, C * C * cross.mixed],
+            [cross.value, P * cross.slope, outer, C * E / (2 * P)],
+            [4 * C * p * cross.slope, 4 * C * cross.mixed, 2 * E / P, 1 - C * C * E / (P * P)],
+        ]
+        a_goal, pull, b_goal, B = solve(
+            np.array(rows), np.array([*at_p, at_P[0], 4 * C * at_P[1]]), pivot=False
+        )
+        regular = at_P[1] - a_goal * p * cross.slope - pull * cross.mixed
+        # The poles 1/b of the two terms of this derivative cancel, by the last row.
+        sharpening = 4 - b * np.exp(sharpness / 2) * (
+            8 * P * regular + 4 * outer * b_goal + 2 * C * E * B / P
+        )
+        return state.velocity_from(edge, [b_goal - b, sharpening, pull / a, a_goal - a])
+
+    return layout.formula(velocity)

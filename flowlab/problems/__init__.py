@@ -1,0 +1,1 @@
+"""A problem's data, and its formulation for the solver."""

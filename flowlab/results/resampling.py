@@ -1,0 +1,67 @@
+"""The curve between the steps in a chart whose maps will be absent: its values at Chebyshev points."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Iterator
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.arithmetic.multiprecision import NAN, vector
+from flowlab.solver.solution import Path, Piece
+
+
+def node_count(path: Path) -> int:
+    """Twice the steps' own degree leaves room for what a change of chart adds."""
+    return 2 * max(piece.coefficients.shape[2] for piece in path.pieces) + 3
+
+
+def _nodes(count: int) -> np.ndarray:
+    """From 0 to 1."""
+    return vector((1 - gmpy2.cos(gmpy2.const_pi() * k / (count - 1))) / 2 for k in range(count))
+
+
+def _top(piece: Piece, step: int) -> mpfr:
+    return mpfr(piece.stop if step == piece.steps - 1 else 1)
+
+
+def samples(path: Path) -> Iterator[tuple[Piece, mpfr, np.ndarray]]:
+    """The piece, the time and the coordinates at each node of each step."""
+    nodes = _nodes(node_count(path))
+    for piece in path.pieces:
+        for step in range(piece.steps):
+            curve = piece.curve(step)
+            yield from ((piece, *piece.split(curve(theta))) for theta in nodes * _top(piece, step))
+
+
+def locate(path: Path, times: list[mpfr]) -> Iterator[tuple[int, mpfr]]:
+    """The step, counted through all pieces, and the part of it that has passed at each time."""
+    direction, before = path.pieces[0].direction, [0, *itertools.accumulate(p.steps for p in path.pieces)]
+    starts = [direction * piece.row(0)[0] for piece in path.pieces]
+    for t in times:
+        index = max(bisect.bisect_right(starts, direction * t) - 1, 0)
+        piece = path.pieces[index]
+        if piece.steps == 0:
+            yield before[index] - 1, mpfr(1)
+        else:
+            step = piece.locate(t)
+            yield before[index] + step, piece.fraction(step, piece.curve(step), t) / _top(piece, step)
+
+
+def interpolate(values: np.ndarray, x: mpfr, tolerance: float) -> np.ndarray | None:
+    """The polynomial through one step's values, or None if its last terms are not negligible."""
+    is_nan = np.array(values != values, dtype=bool)
+    if is_nan.all():
+        return vector([NAN] * values.shape[1])
+    nodes, weights = _nodes(len(values)), vector(mpfr((-1) ** k) for k in range(len(values)))
+    weights[[0, -1]] /= 2
+    tail = np.maximum(abs(weights @ values), abs(weights * (2 * nodes - 1) @ values)) / len(values)
+    if is_nan.any() or np.any(tail > tolerance * abs(values).max(axis=0)):
+        return None
+    if x in nodes:
+        return values[list(nodes).index(x)]
+    weights /= x - nodes
+    return weights @ values / weights.sum()

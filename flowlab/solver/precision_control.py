@@ -1,0 +1,62 @@
+"""Which arithmetic holds the state, and which one computes the field."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
+from flowlab.arithmetic.multiprecision import precision, to_float
+from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.stepper import Stepper, stepper_for
+from flowlab.solver.rounding import bits_needed
+
+# An audit makes room for steps this many times as long as the present ones.
+_HEADROOM = 8
+
+
+@functools.lru_cache(maxsize=64)
+def narrowest(bits: float, floats_only: bool) -> Arithmetic:
+    """The cheapest arithmetic for a tolerance that needs `bits`."""
+    if bits <= DOUBLE_DOUBLE.bits or floats_only:
+        return min(Arithmetic.holding(bits), DOUBLE_DOUBLE)
+    # The defect of a step with many stages magnifies rounding errors.
+    return Arithmetic.holding(bits + 20)
+
+
+def audited(stepper: Stepper, point: list[mpfr], t_end: mpfr, least: Arithmetic) -> Stepper:
+    """The stepper, or one in another arithmetic if the rounding errors at `point` need or allow that."""
+    regime, span = stepper.regime, float(t_end - point[0])
+    scale = stepper.allowed_errors(to_float(point[1:]))
+    step = _HEADROOM * float(stepper.dials[at.STEP]) or _first_step(stepper, point, scale)
+    h = math.copysign(max(step if regime.clocked else min(step, abs(span)), 1e-300), span)
+    # Newton's iteration has to reach its own goal, which lies below the tolerance.
+    scale *= stepper.dials[at.NEWTON_TOL]
+    for_state, for_field = bits_needed(regime.field, point, scale, h, stepper.inner, stepper.jacobian())
+    state = max(least, _resized(stepper.state, for_state))
+    inner = max(state, _resized(stepper.inner, for_field))
+    if (state, inner) == (stepper.state, stepper.inner):
+        return stepper
+    following = stepper_for(regime, stepper.tolerance, state, inner)
+    following.dials[at.STEP], following.bounds[at.PEAK] = stepper.dials[at.STEP], stepper.bounds[at.PEAK]
+    following.counts[at.CAUTIONS] = stepper.counts[at.CAUTIONS]
+    return following
+
+
+def _first_step(stepper: Stepper, point: list[mpfr], scale: np.ndarray) -> float:
+    """The time in which some variable changes by a tenth of its size."""
+    with precision(640):
+        speeds = abs(stepper.regime.field(point)) / scale.astype(object) * stepper.tolerance.rtol
+    fastest = max(filter(gmpy2.is_finite, speeds), default=0)
+    return min(float(0.1 / fastest) if fastest else math.inf, stepper.regime.first_step, 1e100)
+
+
+def _resized(arithmetic: Arithmetic, needed: float) -> Arithmetic:
+    """Wider with bits to spare, and narrower only by a margin, so that the choice does not flutter."""
+    if needed > arithmetic.bits:
+        return Arithmetic.holding(needed + 8)
+    return min(arithmetic, Arithmetic.holding(needed + 12 + needed / 8))

@@ -1,0 +1,79 @@
+"""How many bits a field needs, measured by evaluating it at several precisions.
+
+Rounding error above the tolerance does not show as a wrong answer, but as ever shorter steps.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.arithmetic.formats import Arithmetic
+from flowlab.arithmetic.matrices import identity, solve
+from flowlab.arithmetic.multiprecision import precision, round_up, to_float, vector
+from flowlab.base.limits import MAX_BITS
+from flowlab.codegen.functions import Function
+
+# Rounding errors are kept this many bits below what is allowed.
+_MARGIN = 3
+# Up to this size, the Jacobian is computed here and at full precision.
+_SMALL = 12
+
+
+def bits_needed(
+    field: Function, point: Sequence[mpfr], scale: np.ndarray, h: float, floor: Arithmetic, J: np.ndarray
+) -> tuple[float, float]:
+    """The bits for the state, and for the inside of the field, on steps of length h.
+
+    `scale` is the error allowed in each variable. `J` is the stepper's last Jacobian, or zero.
+    """
+    bits = round_up(floor.bits + 32, 64)
+    while True:
+        values = [_evaluate(field, point, width) for width in (bits + 128, bits, bits + 5)]
+        with precision(bits + 128):
+            noise = np.column_stack([(values[1] - values[0]), (values[2] - values[0]) * 32])
+            # Rounding errors are proportional to the unit roundoff only while they are small.
+            is_linear = np.max(abs(noise).T / scale) <= 1e-6 * max(np.max(abs(values[0]) / scale), 1 / abs(h))
+        if is_linear and all(map(gmpy2.is_finite, noise.flat)):
+            break
+        if bits >= MAX_BITS or (bits >= 1024 and not all(map(gmpy2.is_finite, values[0]))):
+            return 0, 0
+        bits *= 2
+
+    with precision(bits + 128):
+        n, state = len(scale), vector(point[1:])
+        # Rounding changes the time, and each variable, by its own size times the unit roundoff.
+        signs = np.array([[1, (-1) ** k] for k in range(n)])
+        later = point[0] + gmpy2.copy_sign(point[0], mpfr(h)) * gmpy2.exp2(-bits)
+        differences = np.column_stack([noise, field([later, *state]) - values[0]]) * gmpy2.exp2(bits)
+        sources = np.column_stack([differences, signs * state[:, None] * (4 / mpfr(h))])
+        effects = _after_one_step(field, point, sources, scale, h, J)
+        for_state, for_field = np.max(abs(effects[:, 2:])), np.max(abs(effects[:, :2]))
+        return _bits(for_state), _bits(for_field)
+
+
+def _evaluate(field: Function, point: Sequence[mpfr], bits: int) -> np.ndarray:
+    with precision(bits):
+        return field(point)
+
+
+def _after_one_step(
+    field: Function, point: Sequence[mpfr], sources: np.ndarray, scale: np.ndarray, h: float, J: np.ndarray
+) -> np.ndarray:
+    """What errors of the field leave in the state, in units of `scale`. Stiff modes forget them."""
+    n, scaled = len(scale), sources / scale[:, None]
+    if n > _SMALL or field.jacobian is not None:
+        matrix = np.eye(n) * 4 / h - J * scale / scale[:, None]
+        return np.linalg.lstsq(np.nan_to_num(matrix), np.nan_to_num(to_float(scaled)))[0]
+    tangent = field.in_mpfr(tangent=True)
+    exact = np.array([tangent([*point, *map(mpfr, row)]) for row in identity(n)], dtype=object).T
+    exact[~np.isfinite(to_float(exact))] = mpfr(0)
+    return solve(identity(n) * (4 / mpfr(h)) - exact * scale / scale[:, None], scaled)
+
+
+def _bits(amplification: mpfr) -> float:
+    return min(float(gmpy2.log2(amplification)) + _MARGIN, MAX_BITS) if 0 < amplification < math.inf else 0

@@ -1,0 +1,110 @@
+"""The making of a sweep's file: at its full size, with every start pending.
+
+After that only the bytes of rows change, and none of HDF5's own structures. So the file can be read at any
+moment, a crash cannot break it, and the disk cannot fill up halfway.
+"""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from flowlab.io.arrays import dimension
+from flowlab.io.container import creating
+from flowlab.io.description import describe
+from flowlab.io.fingerprint import fingerprint
+from flowlab.io.parts import Json
+from flowlab.models.points import Points
+from flowlab.sweeps.outcomes import REASONS, column_types
+from flowlab.sweeps.plan import Plan
+from flowlab.sweeps.rows import BOOKKEEPING, MESSAGE, place_of
+from flowlab.sweeps.stored_starts import StoredStarts
+
+# Distinct messages for which a file keeps room while starts are pending.
+SPARE_MESSAGES = 256
+_BLOCK = 2**18
+
+
+class Design:
+    """Everything about a file that is fixed before any start has run."""
+
+    def __init__(self, plan: Plan, starts: Points) -> None:
+        self.plan, self.count, self.starts = plan, len(starts), StoredStarts(starts)
+        self.described: Json = describe(plan.template)
+        self.described |= {"starts": self.starts.described, "charts": list(plan.charts)}
+        self.fingerprint = fingerprint(plan.template)
+
+    def create(self, path: Path, messages: int) -> None:
+        # HDF5 does not recover from a full disk, so it writes to memory, and leaves the rows out.
+        image = _Sparse()
+        with creating(image, "sweep", self.described) as file:
+            blanks = self._lay_out(file, max(messages, 1))
+        with path.open("wb") as handle:
+            for offset, piece in image.pieces:
+                handle.seek(offset)
+                handle.write(piece)
+            for offset, size, blank in blanks:
+                handle.seek(offset)
+                for first in range(0, size, _BLOCK):
+                    handle.write(np.full(min(_BLOCK, size - first), blank).tobytes())
+            handle.truncate(image.size)
+
+    def _lay_out(self, file: h5py.File, messages: int) -> list[tuple[int, int, np.ndarray]]:
+        """Returns the offset, the size and the blank value of each dataset that is yet to be filled."""
+        file.attrs["fingerprint"] = self.fingerprint
+        self.starts.write(file)
+        start, blanks = dimension(file, "start", self.count), []
+
+        def reserve(name: str, kind: np.dtype, blank: Any, *scales: h5py.Dataset) -> h5py.Dataset:
+            layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+            dataset = file.create_dataset(place_of(name), tuple(map(len, scales)), kind, dcpl=layout)
+            for axis, scale in enumerate(scales):
+                dataset.dims[axis].attach_scale(scale)
+            blanks.append((dataset.id.get_offset() or 0, dataset.size, np.array(blank, kind)))
+            return dataset
+
+        for name, (kind, row, blank) in (column_types(self.plan) | BOOKKEEPING).items():
+            if name.startswith("charts/"):
+                columns = [str(x) for x in self.plan.charts[name.removeprefix("charts/")].coordinates]
+                axis = dimension(file, place_of(name).removeprefix("charts/") + "_coordinate", columns)
+                reserve(name, kind, blank, start, axis).attrs["columns"] = columns
+            else:
+                reserve(name, kind, blank, start, *(dimension(file, "event", length) for length in row))
+        reserve("messages", MESSAGE, b"", dimension(file, "message_slot", messages))
+        codes = np.arange(len(REASONS), dtype="u1")
+        file["reason"].attrs.update(flag_values=codes, flag_meanings=" ".join(REASONS))
+        return blanks
+
+
+class _Sparse(io.BytesIO):
+    """A file in memory, in which what has not been written takes no room."""
+
+    def __init__(self) -> None:
+        self.pieces: list[tuple[int, bytes]] = []
+        self.size = 0
+
+    def write(self, data: Any) -> int:
+        self.pieces.append((self.tell(), piece := bytes(data)))
+        self.size = max(self.size, self.seek(len(piece), io.SEEK_CUR))
+        return len(piece)
+
+    def readinto(self, buffer: Any) -> int:
+        target, first = np.frombuffer(buffer, np.uint8), self.tell()
+        target[:] = 0
+        for offset, piece in self.pieces:
+            part = piece[max(first - offset, 0) : max(first + len(target) - offset, 0)]
+            target[max(offset - first, 0) :][: len(part)] = np.frombuffer(part, np.uint8)
+        self.seek(len(target), io.SEEK_CUR)
+        return len(target)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return super().seek(self.size + offset) if whence == io.SEEK_END else super().seek(offset, whence)
+
+    def truncate(self, size: Any = None) -> int:
+        self.size = size
+        return size

@@ -1,0 +1,100 @@
+"""The regimes of a sweep's course and the ways between them, found once for all its starts."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.user_functions import remembered
+from flowlab.flows.events import LossBelow
+from flowlab.flows.flow import MetricFlow, Natural, Plain
+from flowlab.flows.state import Layout
+from flowlab.problems.problem import FlowProblem
+from flowlab.solver.batch.stepper import LaneStepper
+from flowlab.solver.ends import Ending
+from flowlab.solver.solution import Mark
+from flowlab.solver.system import Entry, Regime, Tolerance
+from flowlab.systems.smooth import SmoothCourse
+from flowlab.tracing.program import Formula
+from flowlab_charts import Chart, Overlap, Weights
+
+# Beyond this the lanes' matrices leave the cache, and a run's own arithmetic outweighs Python's anyway.
+_MOST_UNKNOWNS = 24
+
+
+def suits_lanes(problem: FlowProblem) -> bool:
+    """Whether the field is smooth, and the charts are the same for every start."""
+    charts = problem.start._chart, problem.promised, problem.chart_named(problem.flow.defined_in)
+    return (
+        isinstance(problem.flow, Plain | Natural | MetricFlow)
+        and not problem._is_natural
+        and all(isinstance(chart, Weights | Overlap) for chart in charts)
+        and len(problem.start) <= _MOST_UNKNOWNS
+    )
+
+
+class Network:
+    """A regime is known by its place in `steppers`. Every start enters the first."""
+
+    def __init__(self, problem: FlowProblem, tolerance: Tolerance) -> None:
+        # The level of a loss event may depend on the start, so the lanes subtract it themselves.
+        events = tuple(
+            dataclasses.replace(event, value=0, of=None) if isinstance(event, LossBelow) else event
+            for event in problem.events
+        )
+        self.problem, self.tolerance = problem, tolerance
+        self.course = SmoothCourse(dataclasses.replace(problem, events=events))
+        self.steppers: list[LaneStepper] = []
+        self._points: list[np.ndarray] = []
+        self._turns: dict[tuple[int, int], int | None] = {}
+        self._lock = threading.Lock()
+        with precision(LEDGER_BITS):
+            self._place(self.course.begin(Tolerance(tolerance.rtol)))
+
+    def following(self, place: int, watch: int) -> int | None:
+        """The regime that comes after a watch has stopped this one, or None if that is an end."""
+        with self._lock, precision(LEDGER_BITS):
+            if (place, watch) not in self._turns:
+                regime = self.steppers[place].regime
+                mark = Mark(regime.watches[watch].name, mpfr(0), regime.frame, self._points[place], -1)
+                entry = self.course.turn(regime, mark, self.tolerance)
+                self._turns[place, watch] = None if isinstance(entry, Ending) else self._place(entry)
+            return self._turns[place, watch]
+
+    def _place(self, entry: Entry) -> int:
+        frames = [stepper.regime.frame for stepper in self.steppers]
+        if entry[0].frame in frames:
+            return frames.index(entry[0].frame)
+        self.steppers.append(LaneStepper(entry[0], self.tolerance))
+        self._points.append(entry[1])
+        return len(frames)
+
+    def coordinates(self, source: Chart, origin: Any, target: Chart, less: Any = None) -> Traced:
+        """The coordinates in `target` less some constants, as a function of the time and a state."""
+        own: Sequence[Any] = [0] * len(source.coordinates) if less is None else less
+        return self.course.traced(_coordinates(Layout(self.course.landscape, source), target), origin, *own)
+
+    def passage(self, source: Chart, origin: Any, regime: Regime) -> Traced:
+        return self.coordinates(source, origin, regime.frame.chart, regime.origin)
+
+    def loss(self, regime: Regime, less: Any = 0) -> Traced:
+        return self.course.traced(
+            _loss(Layout(self.course.landscape, regime.frame.chart)), regime.origin, less
+        )
+
+
+@remembered
+def _coordinates(layout: Layout, target: Chart) -> Formula:
+    return layout.formula(lambda state: state.in_chart(target) - state.own, len(target.coordinates))
+
+
+@remembered
+def _loss(layout: Layout) -> Formula:
+    return layout.formula(lambda state: state.local(layout.chart).loss - state.own[0], 1)

@@ -1,0 +1,104 @@
+"""How each start of a sweep ended: a map for a grid, dots for scattered starts, and curves for a line."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from flowlab.plots.style import END_COLOURS, is_wide, literal, panels
+from flowlab.sweeps.grids import given_coordinates
+
+if TYPE_CHECKING:
+    from flowlab.sweeps.result import Sweep
+
+_MOST_EVENTS = 3
+
+# A coordinate's name, and its value at each start in the shape of the grid.
+Varied = tuple[str, np.ndarray]
+
+
+def plot_sweep(sweep: Sweep) -> Figure:
+    """The ends, their times, the events' times and the last loss, against the coordinates that vary."""
+    reasons, quantities = list(sweep.counts), _quantities(sweep)
+    colours = [END_COLOURS[reason] for reason in reasons]
+    codes = sum(code * (sweep.reason == reason) for code, reason in enumerate(reasons))
+    by_reason: Any = {"cmap": ListedColormap(colours), "norm": Normalize(-0.5, len(reasons) - 0.5)}
+    varied, title = _varied(sweep), f"{sweep.flow} on {sweep.model}, from {len(sweep):,} starts"
+
+    if len(varied) == 1:
+        figure, grid = panels(len(quantities), title, columns=1, sharex=True)
+        for axes, (label, values) in zip(grid, quantities.items(), strict=True):
+            axes.scatter(varied[0][1].ravel(), values, 14, codes, rasterized=len(sweep) > 5000, **by_reason)
+            axes.set(ylabel=label, yscale=_scale(values), xscale=_scale(varied[0][1]))
+        grid[-1].set_xlabel(varied[0][0])
+    else:
+        count = 1 + len(quantities)
+        figure, grid = panels(count, title, columns=2 if count == 4 else 3, size=(4.2, 3.4))
+        _map(grid[0], varied, np.asarray(codes), by_reason)
+        grid[0].set_title("how it ends", fontsize="medium")
+        for axes, (label, values) in zip(grid[1:], quantities.items(), strict=True):
+            norm = LogNorm() if _scale(values) == "log" else Normalize()
+            figure.colorbar(_map(axes, varied, values, {"cmap": "cividis", "norm": norm}), ax=axes)
+            axes.set_title(label, fontsize="medium")
+    keys = [Patch(color=END_COLOURS[reason], label=f"{reason} ({n:,})") for reason, n in sweep.counts.items()]
+    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def _quantities(sweep: Sweep) -> dict[str, np.ndarray]:
+    """The times that differ between starts and from each other, and the loss."""
+    found = {"time of the end": sweep.t} if len(np.unique(sweep.t[np.isfinite(sweep.t)])) > 1 else {}
+    for index, times in enumerate(sweep.event_times.T[:_MOST_EVENTS]):
+        if (np.isfinite(times) & ~np.isclose(times, sweep.t, atol=0)).any():
+            found[f"time of event {index}"] = times
+    return found | {"loss at the end": sweep.loss}
+
+
+def _varied(sweep: Sweep) -> list[Varied]:
+    """One or two coordinates that tell the starts apart. Two that span a grid come first."""
+    varied = [
+        (literal(name), np.squeeze(values))
+        for name, values in given_coordinates(sweep.starts).items()
+        if np.fmin.reduce(values, None) < np.fmax.reduce(values, None)
+    ]
+    along = [next((pair for pair in varied if _runs_along(pair[1], axis)), None) for axis in (0, 1)]
+    if along[0] and along[1]:
+        return [pair for pair in varied if pair is along[0] or pair is along[1]]
+    return varied[:2] or [("start", np.arange(len(sweep), dtype=float))]
+
+
+def _runs_along(values: np.ndarray, axis: int) -> bool:
+    return values.ndim == 2 and bool((values == values.take([0], 1 - axis)).all())
+
+
+def _scale(values: np.ndarray) -> str:
+    known = values[np.isfinite(values)]
+    return "log" if (known > 0).all() and is_wide(known) else "linear"
+
+
+def _map(axes: Axes, varied: list[Varied], values: np.ndarray, style: dict[str, Any]) -> Any:
+    (across, x), (up, y) = varied
+    axes.set(xlabel=across, ylabel=up, xscale=_scale(x), yscale=_scale(y))
+    values = values.reshape(x.shape)
+    if _runs_along(x, 0) and _runs_along(y, 1):
+        x, y, values = x.T, y.T, values.T
+    if not (_runs_along(x, 1) and _runs_along(y, 0)):
+        return axes.scatter(
+            x, y, np.clip(8000 / x.size, 1, 30), values, linewidths=0, rasterized=True, **style
+        )
+    (x, columns), (y, rows) = np.unique(x[0], return_index=True), np.unique(y[:, 0], return_index=True)
+    edges = _edges(x, axes.get_xscale()), _edges(y, axes.get_yscale())
+    return axes.pcolormesh(*edges, values[np.ix_(rows, columns)], rasterized=True, **style)
+
+
+def _edges(centres: np.ndarray, scale: str) -> np.ndarray:
+    """Halfway between the centres, as the axis draws them."""
+    if scale == "log":
+        return np.exp(_edges(np.log(centres), "linear"))
+    padded = np.pad(centres, 1, "reflect", reflect_type="odd")
+    return (padded[:-1] + padded[1:]) / 2
