@@ -53,9 +53,9 @@ def measure(settings: list[Setting]) -> list[Result]:
         except (TypeError, ValueError, RuntimeError):
             error = math.nan
         results.append(Result(setting.solver, setting.rtol, error, math.inf, setting.factor != 1))
-    for turn in range(ROUNDS):
+    for transition in range(ROUNDS):
         for setting, result in zip(settings, results, strict=True):
-            if result.error < 0.1 and (turn == 0 or result.seconds < 0.3 * setting.factor):
+            if result.error < 0.1 and (transition == 0 or result.seconds < 0.3 * setting.factor):
                 first = timed(setting)
                 best = min([first, *(timed(setting) for _ in range(int(SECONDS_A_ROUND / first)))])
                 result.seconds = min(result.seconds, best * setting.factor)

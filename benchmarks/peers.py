@@ -23,7 +23,7 @@ from flowlab.arithmetic.multiprecision import precision, rounded
 from flowlab.codegen.functions import Traced
 from flowlab.tracing.code import EXPRESSIONS
 from flowlab.tracing.derivatives import jacobian
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 
 # A peer that needs more steps than this has stalled.
 MOST_STEPS = 20_000
@@ -36,9 +36,9 @@ Solver = Callable[[Any, float, float, float], Any]
 class Field:
     traced: Traced
 
-    def source(self, formula: Formula, result: str) -> tuple[str, list[Fraction]]:
+    def source(self, program: Program, result: str) -> tuple[str, list[Fraction]]:
         """Python statements that read t, y and the constants c, and assign to `result`."""
-        recording, extra = formula.trace(53)
+        recording, extra = program.trace(53)
         constants, lines = [], []
         for k, (operation, *operands) in enumerate(recording.code.nodes):
             if operation == "input":
@@ -60,26 +60,26 @@ class Field:
         lines += [f" {result.format(row)} = x{k}" for row, k in enumerate(recording.code.outputs)]
         return "\n".join(lines), constants
 
-    def function(self, header: str, lib: Any, number: Callable, formula: Formula | None = None) -> Callable:
+    def function(self, header: str, lib: Any, number: Callable, program: Program | None = None) -> Callable:
         n = self.traced.outputs
         body, constants = self.source(
-            formula or self.traced.formula, "out[{}]" if formula is None else "flat[{}]"
+            program or self.traced.program, "out[{}]" if program is None else "flat[{}]"
         )
         scope = {"lib": lib, "np": np, "n": n} | {f"c{k}": number(c) for k, c in enumerate(constants)}
         exec(header.replace("BODY", body), scope)
         return scope["f"]
 
     @functools.cached_property
-    def derivative(self) -> Formula:
-        own = self.traced.formula
-        return Formula(
+    def derivative(self) -> Program:
+        own = self.traced.program
+        return Program(
             lambda x, p: jacobian(lambda y: own.function(np.array([x[0], *y]), p), x[1:]),
             own.inputs,
             own.parameters,
         )
 
-    def compiled(self, header: str, formula: Formula | None = None) -> Callable:
-        return numba.njit(error_model="numpy")(self.function(header, math, float, formula))
+    def compiled(self, header: str, program: Program | None = None) -> Callable:
+        return numba.njit(error_model="numpy")(self.function(header, math, float, program))
 
     @functools.cached_property
     def returning(self) -> tuple[Callable, Callable]:

@@ -18,7 +18,7 @@ from flowlab.arithmetic.multiprecision import precision
 from flowlab.codegen.functions import Traced
 from flowlab.geometry import atlas
 from flowlab.solver.system import Tolerance
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 
 REFERENCE = Path(__file__).parents[1] / "data/reference"
 OWN_FIELD = "numbalsoda on flowlab's field"
@@ -32,8 +32,8 @@ class Workload:
 
 
 def in_weights(model: fl.Perceptron, flow: str, start: fl.Point) -> tuple[peers.Field, list[mpq]]:
-    course = fl.integrate(model, flow, start, 1e-9, rtol=1e-3, chart="weights")._problem.direct_course()
-    field = course.bare_field(course.problem.chart, None)
+    system = fl.integrate(model, flow, start, 1e-9, rtol=1e-3, chart="weights")._problem.direct_system()
+    field = system.bare_field(system.problem.chart, None)
     return peers.Field(field), [rational(x) for x in start.in_chart("weights", 60)]
 
 
@@ -73,15 +73,13 @@ def near_overlap(name: str) -> Iterator[Setting]:
 
     # What the chart alone is worth: the regime that flowlab starts in, under the fastest peer.
     with precision(1024):
-        regime, y = (
-            fl.integrate(model, flow, start, 1e-9, rtol=1e-3)._problem.course().begin(Tolerance(1e-12))
-        )
-        state, solver = np.array(y - regime.origin, dtype=float), peers.numba_lsoda(peers.Field(regime.field))
+        mode, y = fl.integrate(model, flow, start, 1e-9, rtol=1e-3)._problem.system().begin(Tolerance(1e-12))
+        state, solver = np.array(y - mode.origin, dtype=float), peers.numba_lsoda(peers.Field(mode.field))
 
     def off_in_chart(end: np.ndarray) -> float:
         with precision(1024):
-            y = np.array([mpfr(x) for x in end.tolist()]) + regime.origin
-            return off(atlas.convert(regime.frame.chart, model.overlap_chart(), y)[0])
+            y = np.array([mpfr(x) for x in end.tolist()]) + mode.origin
+            return off(atlas.convert(mode.frame.chart, model.overlap_chart(), y)[0])
 
     for rtol in tolerances(4, 15):
         yield Setting(
@@ -126,7 +124,7 @@ def published(name: str, scales: tuple[float, ...]) -> Iterator[Setting]:
     y0, truth = (np.array(problem[key], dtype=float) for key in ("y0", "y_end"))
     t_end, field = (
         float(problem["t_end"]),
-        peers.Field(Traced(Formula(lambda x, p: of_components(*x[1:]), 1 + len(y0), 0))),
+        peers.Field(Traced(Program(lambda x, p: of_components(*x[1:]), 1 + len(y0), 0))),
     )
 
     def f(t: Any, y: Any) -> Any:

@@ -7,13 +7,13 @@ from flowlab.arithmetic.formats import LANES
 from flowlab.arithmetic.multiprecision import precision, round_up, to_mpmath
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.kernel import KERNEL_TYPE
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 
 REFERENCE_BITS = 2400
 
 
 def traced(function, inputs, parameters=()):
-    return Traced(Formula(function, inputs, len(parameters)), parameters)
+    return Traced(Program(function, inputs, len(parameters)), parameters)
 
 
 def evaluate(function, points, state, inner=None, **options):

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from flowlab.analysis.conditioning import conditions
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision, to_float
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float
 from flowlab.base.errors import AccuracyError, InputError
 from flowlab.ivp.calls import attempt
 from flowlab.ivp.trajectory import Trajectory
@@ -72,20 +72,20 @@ class ChartRun:
             return np.empty(0), np.empty(0)
         if bool(self._given._flow_problem.reduction) != bool(self.run._flow_problem.reduction):
             return _across_spans(self._given, self.run)
-        given, own = self._given._path, self.run._path
-        with max(given, own, key=lambda path: path.pieces[0].arithmetic).precision():
-            shared = dataclasses.replace(given, pieces=[*given.pieces])
+        given, own = self._given._solution, self.run._solution
+        with max(given, own, key=lambda solution: solution.segments[0].arithmetic).precision():
+            shared = dataclasses.replace(given, segments=[*given.segments])
             if not _end_together(self._given, self.run):
                 shared.trim(own.last()[1])
                 shared.ending = Ending(Reason.WORK_LIMIT)
-            times, errors = _errors(self._given._problem.course(), own, shared)
+            times, errors = _errors(self._given._problem.system(), own, shared)
         is_step = np.isin(to_float(times), self._given.t)
         return to_float(times)[is_step], errors[is_step]
 
     def _outcome(self) -> str:
         if self.run is None or self.failure:
             return "cannot start" if self.run is None else "digits not kept"
-        is_beyond = self.run._path.ending is not None and self.run._path.ending.is_beyond
+        is_beyond = self.run._solution.ending is not None and self.run._solution.ending.is_beyond
         return (
             f"short of {self.reason}" if is_beyond and self.reason != Reason.LEFT_CHART else f"{self.reason}"
         )
@@ -97,10 +97,10 @@ class ChartRun:
 def follow(problem: FlowProblem, chart: Chart) -> tuple[Trajectory | None, str | None]:
     """The run in that chart, if it can start, and what went wrong, if anything did."""
     try:
-        with precision(LEDGER_BITS):
+        with precision(MASTER_BITS):
             branch = problem.start._entered(chart)[0]
         accuracy = problem.accuracy
-        if branch != problem.promised:
+        if branch != problem.error_chart:
             # A size given for each coordinate means nothing in another chart.
             floor, atol = (x if x and len(set(x)) == 1 else None for x in (accuracy.floor, accuracy.atol))
             accuracy = dataclasses.replace(accuracy, floor=floor, atol=atol)
@@ -117,17 +117,24 @@ def follow(problem: FlowProblem, chart: Chart) -> tuple[Trajectory | None, str |
 def _across_spans(given: Trajectory, own: Trajectory) -> tuple[np.ndarray, np.ndarray]:
     """The deviations where only one run kept to a span of the inputs, so that their steps share no chart."""
     problem, is_covered = given._flow_problem, given.t <= own.t[-1]
-    ours = given.exact.in_chart(problem.promised)[is_covered]
-    differences = to_float(ours - own.exact.at(given.exact.t[is_covered], problem.promised))
-    sizes = _sizes(abs(to_float(ours)), problem.direct_course().sizes(problem.promised), None)[0]
+    ours = given.exact.in_chart(problem.error_chart)[is_covered]
+    differences = to_float(ours - own.exact.at(given.exact.t[is_covered], problem.error_chart))
+    sizes = _sizes(abs(to_float(ours)), problem.direct_system().sizes(problem.error_chart), None)[0]
     errors = np.max(abs(differences) / sizes, axis=1)
     return given.t[is_covered][~np.isnan(errors)], errors[~np.isnan(errors)]
 
 
 def _end_together(a: Trajectory, b: Trajectory) -> bool:
-    return a._path.reason == b._path.reason and not (a._path.falls_short or b._path.falls_short)
+    return a._solution.reason == b._solution.reason and not (
+        a._solution.falls_short or b._solution.falls_short
+    )
 
 
 def widest_arithmetic(run: Trajectory) -> str:
-    path = run._path
-    return str(max(path.guard or path.pieces[0].arithmetic, *(piece.arithmetic for piece in path.pieces)))
+    solution = run._solution
+    return str(
+        max(
+            solution.field_arithmetic or solution.segments[0].arithmetic,
+            *(segment.arithmetic for segment in solution.segments),
+        )
+    )

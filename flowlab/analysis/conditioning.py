@@ -36,7 +36,7 @@ def conditions(run: Trajectory, chart: Chart) -> np.ndarray:
     rows = sampled_rows(run)
     found = np.full(len(rows), math.nan)
     for place in np.flatnonzero(run.is_network[rows]):
-        with run._path.precision():
+        with run._solution.precision():
             frame, _, y = run._rows.rows[rows[place]]
             point = run._flow_problem.point(frame, y)
         try:
@@ -49,7 +49,7 @@ def conditions(run: Trajectory, chart: Chart) -> np.ndarray:
 
 def _condition(given: Point, chart: Chart) -> list[mpfr]:
     model, (branch, point) = given.model, atlas.enter(given._chart, chart, given._values())
-    matrix = Traced(quantity(model._landscape, "fisher", branch), model._parameters)([*point]).reshape(
+    matrix = Traced(quantity(model._objective, "fisher", branch), model._parameters)([*point]).reshape(
         len(point), -1
     )
     if not all(map(gmpy2.is_finite, matrix.flat)):

@@ -81,9 +81,9 @@ def long_floats(values: Any) -> tuple[float, ...]:
     return ()
 
 
-def warn_if_rounded(suspects: Iterable[float], digits: float) -> None:
+def warn_if_rounded(rounded_inputs: Iterable[float], digits: float) -> None:
     """Warn that a float such as 8/3 stands for its 17 printed digits, if more than that are asked for."""
-    if digits > FLOAT_DIGITS and (suspect := next(iter(suspects), None)) is not None:
+    if digits > FLOAT_DIGITS and (suspect := next(iter(rounded_inputs), None)) is not None:
         warnings.warn(
             f"the float {suspect!r} is taken as exactly that decimal, to all {digits:.0f} digits; "
             "if it stands for another number, give that as a Fraction, a string or an mpmath number",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision, round_up, rounded, vector
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, round_up, rounded, vector
 
 # Compiled code works on this many columns at a time, so the rows of its arrays are padded to a multiple.
 LANES = 4
@@ -69,7 +69,7 @@ class Arithmetic:
         """
         if self.bits == _FLOAT_BITS and not dither:
             return np.array([x if type(x) in _PLAIN else _nearest_float(x) for x in values], dtype=float)
-        with precision(max(LEDGER_BITS, self.bits + 64)):
+        with precision(max(MASTER_BITS, self.bits + 64)):
             wide = [rounded(value) for value in values]
             if dither:
                 wide = [x if x == mpfr(x, self.bits) else x + x * self._nudge(x) for x in wide]

@@ -18,7 +18,7 @@ from flowlab.base.limits import MAX_BITS
 
 # Starts, times and changes of chart are kept at this width. It holds the most digits that may be
 # asked for, with room for the cancellation, of order u³, in the moments of the nearest start.
-LEDGER_BITS = 1024
+MASTER_BITS = 1024
 
 NAN = mpfr("nan")
 
@@ -74,10 +74,10 @@ def settle(compute: Callable[[], Any], digits: int, guard: int = 0) -> np.ndarra
             agrees = np.array(abs(current - previous) < abs(current) * gmpy2.exp2(-wanted), dtype=bool)
             infinite = np.array((current == previous) & (abs(current) == math.inf), dtype=bool)
             undefined = np.array((current != current) & (previous != previous), dtype=bool)
-        if np.all(agrees) or (bits >= LEDGER_BITS and np.all(agrees | vanishes | infinite | undefined)):
+        if np.all(agrees) or (bits >= MASTER_BITS and np.all(agrees | vanishes | infinite | undefined)):
             return np.where(vanishes & ~agrees, mpfr(0), current)
         only_zeros_are_left = np.all(agrees | np.array(current == 0, dtype=bool))
-        previous, bits = current, max(2 * bits, LEDGER_BITS if only_zeros_are_left else 0)
+        previous, bits = current, max(2 * bits, MASTER_BITS if only_zeros_are_left else 0)
     raise AccuracyError(f"the result did not settle to {digits} digits in {bits}-bit arithmetic")
 
 

@@ -59,7 +59,7 @@ def event_name(problem: Problem, index: int) -> str:
 def trajectory(run: Any, chart: str | None) -> Facts:
     problem, digits, end = run._problem, digits_of(run._problem), run.exact.end
     is_flow = isinstance(problem, FlowProblem)
-    shown = run._chart(problem.promised if is_flow and chart is None else chart)
+    shown = run._chart(problem.error_chart if is_flow and chart is None else chart)
     names = [*map(str, shown.coordinates)] if shown else [f"y{k}" for k in range(run._rows.width)]
     rows = run.exact.in_chart(shown)
 
@@ -114,7 +114,7 @@ def comparison(compared: Any, _: None) -> Facts:
 
 def sweep(swept: Any, chart: str | None) -> Facts:
     problem, ends = swept._plan.template, {}
-    shown = problem.promised if chart is None else problem.chart_named(chart)
+    shown = problem.error_chart if chart is None else problem.chart_named(chart)
     for reason, count in swept.counts.items():
         own = swept.reason == reason
         ends[reason] = {"count": count, "t": _spread(swept.t[own]), "loss": _spread(swept.loss[own])}

@@ -104,14 +104,14 @@ def comparison(compared: Any, facts: Facts) -> str:
             f" Far from the given run: {', '.join(strays)}. A chart controls only its own coordinates,"
             " and may lose one that is a small difference of them, such as u."
         )
-    if short := [entry.name for entry in entries if entry.run and entry.run._path.terminus]:
+    if short := [entry.name for entry in entries if entry.run and entry.run._solution.end_point]:
         verdict += (
             f" Singular where the flow ends or passes an end: {', '.join(short)}."
             " Those stop a little before it, and take its time from a run that may change charts."
         )
     legend = (
         "The deviation is the largest difference from the given run, relative to each coordinate in "
-        f"{run._problem.promised.name}. The condition's range is over the given curve."
+        f"{run._problem.error_chart.name}. The condition's range is over the given curve."
     )
     if run.digits:
         legend += " Steps and calls include the runs that check the digits."

@@ -115,8 +115,14 @@ class Digits:
         """Pass the excess of each column to the one before it, all at once."""
         like, base = self.exponent.like, self._base
         carries = [x.intrinsic("fma", like(1 / base), like(_ROUNDER)) - _ROUNDER for x in columns[1:]]
-        kept = [carry.intrinsic("fma", like(-base), x) for carry, x in zip(carries, columns[1:], strict=True)]
-        return [*(x + carry for x, carry in zip([columns[0], *kept], carries, strict=False)), kept[-1]]
+        kept = [
+            transition.intrinsic("fma", like(-base), x)
+            for transition, x in zip(carries, columns[1:], strict=True)
+        ]
+        return [
+            *(x + transition for x, transition in zip([columns[0], *kept], carries, strict=False)),
+            kept[-1],
+        ]
 
     def _normalised(self, exponent: Double, digits: list[Double], reach: int, rough: Double) -> Digits:
         """Drop up to `reach` leading zeros. `rough` is the result if that is infinite or NaN."""

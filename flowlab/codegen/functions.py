@@ -16,7 +16,7 @@ from flowlab.arithmetic.multiprecision import NAN, precision, rounded, vector
 from flowlab.base.errors import InputError
 from flowlab.codegen.kernel import Kernel, OnColumns
 from flowlab.tracing.eager import Eager
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 
 Pointwise = Callable[[Any], Any]
 
@@ -65,10 +65,10 @@ class Function(ABC):
 class Traced(Function):
     """A formula with values for its parameters."""
 
-    def __init__(self, formula: Formula, parameters: Sequence[Any] = ()) -> None:
-        self.formula, self.parameters = formula, parameters
-        self.inputs = formula.inputs
-        self.outputs = formula.outputs
+    def __init__(self, program: Program, parameters: Sequence[Any] = ()) -> None:
+        self.program, self.parameters = program, parameters
+        self.inputs = program.inputs
+        self.outputs = program.outputs
         self._at_precision: dict[int, Pointwise] = {}
 
     def __call__(self, inputs: Sequence[Any]) -> np.ndarray:
@@ -78,7 +78,7 @@ class Traced(Function):
         return vector(self._at_precision[bits](inputs))
 
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
-        trace, constants = self.formula.trace(max(gmpy2.get_context().precision, 128))
+        trace, constants = self.program.trace(max(gmpy2.get_context().precision, 128))
         values = [*self.parameters, *constants]
         parameters = list(dither.pack(values, dither=True) if dither else map(rounded, values))
         return (trace.tangent if tangent else trace.code).in_mpfr(parameters)
@@ -87,10 +87,10 @@ class Traced(Function):
         self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
         inner = state if inner.bits <= state.bits else inner
-        trace, constants = self.formula.trace(inner.bits)
+        trace, constants = self.program.trace(inner.bits)
         code = trace.tangent if tangent else trace.code
         if found := _native().native_kernel(code, state, inner, [*self.parameters, *constants], dither):
-            return Kernel(*found, state, self.outputs)
+            return Kernel(found[0], found[1], state, self.outputs)
         return super().kernel(state, inner, tangent, dither)
 
 

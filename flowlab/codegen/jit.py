@@ -43,7 +43,7 @@ _LOWERING = {Path(__file__).with_name(name) for name in ("jit.py", "packs.py", "
 _shared_sources: set[Path] = set()
 
 
-def shared(function: Function) -> Function:
+def jitable(function: Function) -> Function:
     """Mark a function that is called both from Python and from compiled code."""
     _shared_sources.add(Path(inspect.getfile(function)))
     return register_jitable(**_OPTIONS)(function)

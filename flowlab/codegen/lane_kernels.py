@@ -25,7 +25,7 @@ _PACK = ir.VectorType(ir.DoubleType(), 8)
 
 
 def lane_kernel(function: Traced, dither: bool = False) -> Kernel:
-    trace, constants = function.formula.trace(FLOAT64.bits)
+    trace, constants = function.program.trace(FLOAT64.bits)
     if len(trace.code.nodes) > _MOST_NODES:
         return function.kernel(FLOAT64, FLOAT64, dither=dither)
     parameters = FLOAT64.pack([*function.parameters, *constants], dither)

@@ -14,7 +14,7 @@ from flowlab.arithmetic.multiprecision import precision, vector
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Function, Opaque, Pointwise, Traced
 from flowlab.tracing.eager import Eager
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 
 Result = TypeVar("Result")
 
@@ -23,13 +23,13 @@ def name_of(function: Any) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def remembered(build: Callable[..., Result]) -> Callable[..., Result]:
+def cached(build: Callable[..., Result]) -> Callable[..., Result]:
     """Cache `build`, unless an argument holds a user's function: what that refers to may have changed."""
-    cached = functools.lru_cache(maxsize=256)(build)
+    memoised = functools.lru_cache(maxsize=256)(build)
 
     @functools.wraps(build)
     def call(*parts: Any) -> Result:
-        return (build if any(getattr(part, "_is_users", False) for part in parts) else cached)(*parts)
+        return (build if any(getattr(part, "_is_users", False) for part in parts) else memoised)(*parts)
 
     return call
 
@@ -70,7 +70,7 @@ def lift(
 
     # A function can fail on a stand-in for a number in any way at all. On floats its errors are its own.
     try:
-        return Traced(Formula(lambda x, _: checked(x), len(point), 0))
+        return Traced(Program(lambda x, _: checked(x), len(point), 0))
     except Exception:
         pass
     try:
@@ -113,18 +113,18 @@ def stack(parts: Sequence[Function]) -> Function | None:
     if len(traced) < len(parts):
         return _Stacked(parts)
     return Traced(
-        _stacked(*(part.formula for part in traced)), [p for part in traced for p in part.parameters]
+        _stacked(*(part.program for part in traced)), [p for part in traced for p in part.parameters]
     )
 
 
 @functools.lru_cache(maxsize=64)
-def _stacked(*formulas: Formula) -> Formula:
-    ends = np.cumsum([formula.parameters for formula in formulas])
+def _stacked(*programs: Program) -> Program:
+    ends = np.cumsum([program.parameters for program in programs])
 
     def together(x: np.ndarray, p: np.ndarray) -> list[Any]:
-        shares = zip(formulas, np.split(p, ends[:-1]), strict=True)
+        shares = zip(programs, np.split(p, ends[:-1]), strict=True)
         return [
-            y for formula, share in shares for y in np.ravel(np.array(formula.function(x, share), object))
+            y for program, share in shares for y in np.ravel(np.array(program.function(x, share), object))
         ]
 
-    return Formula(together, formulas[0].inputs, int(ends[-1]))
+    return Program(together, programs[0].inputs, int(ends[-1]))

@@ -15,14 +15,14 @@ import numpy as np
 from gmpy2 import mpq
 
 from flowlab.arithmetic.matrices import identity, symmetric
-from flowlab.tracing.derivatives import frozen, symbols, variation
+from flowlab.tracing.derivatives import stop_gradient, symbols, variation
 
 
 class Eigensystem:
     """`values` ascend and `basis` has their vectors as columns. Both are frozen: they have no derivative."""
 
     def __init__(self, matrix: np.ndarray) -> None:
-        self.values, self.basis = _diagonalise(frozen(matrix))
+        self.values, self.basis = _diagonalise(stop_gradient(matrix))
         # The first-order change of the matrix, in that basis.
         self.change = symmetric(self.basis.T @ variation(matrix) @ self.basis)
 

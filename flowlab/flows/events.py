@@ -9,7 +9,7 @@ from typing import Any
 from flowlab.arithmetic.checks import choice, flag, not_negative, whole
 from flowlab.arithmetic.exact import Number
 from flowlab.base.errors import InputError
-from flowlab.solver.system import Role, Watch
+from flowlab.solver.system import EventSpec, Role
 from flowlab_charts import Chart
 
 
@@ -30,8 +30,8 @@ class Event:
             raise InputError(f"the event's function is {self.g!r}; expected a function g(t, y)")
         vars(self).update(direction=whole(self.direction, "direction", -1, 1), stop=flag(self.stop, "stop"))
 
-    def _watch(self, index: int) -> Watch:
-        return Watch(Role.MARK, index, self.direction, self.stop)
+    def _watch(self, index: int) -> EventSpec:
+        return EventSpec(Role.EVENT, index, self.direction, self.stop)
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class LossBelow:
     of: str | None
     stop: bool
 
-    def _watch(self, index: int) -> Watch:
-        return Watch(Role.MARK, index, -1, self.stop, is_level=True)
+    def _watch(self, index: int) -> EventSpec:
+        return EventSpec(Role.EVENT, index, -1, self.stop, is_level=True)
 
 
 def loss_below(value: Any, of: str | None = None, stop: bool = True) -> LossBelow:

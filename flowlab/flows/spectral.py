@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.codegen.user_functions import remembered
+from flowlab.codegen.user_functions import cached
 from flowlab.flows.eigen import Eigensystem
 from flowlab.flows.state import Layout, State
 from flowlab.tracing.derivatives import linearize
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 from flowlab_charts import Chart
 
 _HALF = mpq(1, 2)
@@ -26,7 +26,7 @@ class Spectral:
     """What the code depends on. Its own parameters are λ, rcond, a slack, the signs and the flags."""
 
     matrix: str
-    home: Chart
+    defined_in: Chart
     has_cutoff: bool
     # The eigenvalue that slides along the cutoff, if one does. Its flag is 0.
     sliding: int | None = None
@@ -39,7 +39,7 @@ class Spectral:
 
 class _Modes:
     def __init__(self, rule: Spectral, state: State) -> None:
-        self.rule, self.local = rule, state.local(rule.home)
+        self.rule, self.local = rule, state.local(rule.defined_in)
         self.damping, self.rcond, self.slack = state.own[:3]
         self.signs, self.kept = np.split(state.own[3:], 2)
         self.matrix, self.matrix_change = linearize(
@@ -81,23 +81,23 @@ class _Modes:
         return without + extra * share, share
 
 
-@remembered
-def field(layout: Layout, rule: Spectral) -> Formula:
+@cached
+def field(layout: Layout, rule: Spectral) -> Program:
     """If clocked, it is by the length of the curve (ξ, t), which stays smooth at an infinite speed."""
 
     def velocity(state: State) -> Any:
         modes = _Modes(rule, state)
         own = modes.held_velocity() if rule.sliding is None else modes.slide(rule.sliding)[0]
-        if not layout.clocked:
-            return state.velocity_from(rule.home, own)
+        if not layout.reparametrised:
+            return state.velocity_from(rule.defined_in, own)
         clock = np.prod([size.if_less(0, -1, 1) for size in modes.sizes]) / np.sqrt(1 + own @ own)
-        return [*state.velocity_from(rule.home, own * clock), clock]
+        return [*state.velocity_from(rule.defined_in, own * clock), clock]
 
-    return layout.formula(velocity, 3 + 2 * len(layout.chart.coordinates))
+    return layout.program(velocity, 3 + 2 * len(layout.chart.coordinates))
 
 
-@remembered
-def margins(layout: Layout, rule: Spectral) -> Formula:
+@cached
+def margins(layout: Layout, rule: Spectral) -> Program:
     n = len(layout.chart.coordinates)
 
     def values(state: State) -> list[Any]:
@@ -110,9 +110,11 @@ def margins(layout: Layout, rule: Spectral) -> Formula:
             found[f"cutoff {k}"] = (2 * modes.kept[k] - 1) * (modes.sizes[k] - cutoff)
         return [found[name] for name in rule.margins(n)]
 
-    return layout.formula(values, 3 + 2 * n)
+    return layout.program(values, 3 + 2 * n)
 
 
-@remembered
-def eigenvalues(layout: Layout, rule: Spectral) -> Formula:
-    return layout.formula(lambda state: Eigensystem(getattr(state.local(rule.home), rule.matrix)).values)
+@cached
+def eigenvalues(layout: Layout, rule: Spectral) -> Program:
+    return layout.program(
+        lambda state: Eigensystem(getattr(state.local(rule.defined_in), rule.matrix)).values
+    )

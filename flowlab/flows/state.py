@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.codegen.user_functions import remembered
+from flowlab.codegen.user_functions import cached
 from flowlab.geometry import atlas
-from flowlab.geometry.objective import Landscape, Local
-from flowlab.tracing.program import Formula
+from flowlab.geometry.objective import Local, Objective
+from flowlab.tracing.program import Program
 from flowlab_charts import Chart
 
 
@@ -19,23 +19,23 @@ from flowlab_charts import Chart
 class Layout:
     """What a formula's inputs are. Its parameters are the model's, then the origin, and then its own."""
 
-    landscape: Landscape
+    objective: Objective
     chart: Chart
-    clocked: bool = False
+    reparametrised: bool = False
 
     @property
     def _is_users(self) -> bool:
-        return getattr(self.landscape, "_is_users", False)
+        return getattr(self.objective, "_is_users", False)
 
-    def formula(self, function: Callable[[State], Any], own: int = 0) -> Formula:
-        n, k = len(self.chart.coordinates), self.landscape.parameters
+    def program(self, function: Callable[[State], Any], own: int = 0) -> Program:
+        n, k = len(self.chart.coordinates), self.objective.parameters
 
         def of_inputs(x: np.ndarray, p: np.ndarray) -> Any:
             offset, origin = x[1 : n + 1], p[k : k + n]
-            t = x[-1] if self.clocked else x[0]
+            t = x[-1] if self.reparametrised else x[0]
             return function(State(self, t, origin, offset, origin + offset, p[:k], p[k + n :]))
 
-        return Formula(of_inputs, 1 + n + self.clocked, k + n + own)
+        return Program(of_inputs, 1 + n + self.reparametrised, k + n + own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,25 +49,25 @@ class State:
     own: np.ndarray
 
     def in_chart(self, chart: Chart | None) -> np.ndarray:
-        return atlas.carry(self.layout.chart, chart, self.y)
+        return atlas.transition(self.layout.chart, chart, self.y)
 
     def local(self, chart: Chart) -> Local:
-        return Local(self.layout.landscape, chart, self.in_chart(chart), self.model)
+        return Local(self.layout.objective, chart, self.in_chart(chart), self.model)
 
     def velocity_from(self, chart: Chart | None, velocity: Any) -> np.ndarray:
-        return atlas.carry_velocity(chart, self.layout.chart, self.y, np.array(velocity, dtype=object))
+        return atlas.pushforward(chart, self.layout.chart, self.y, np.array(velocity, dtype=object))
 
 
-@remembered
-def smooth_field(layout: Layout, rule: Any, home: Chart) -> Formula:
-    """The field of a flow that is defined in the chart `home`. Its own parameters are the flow's."""
+@cached
+def smooth_field(layout: Layout, rule: Any, defined_in: Chart) -> Program:
+    """The field of a flow that is defined in the chart `defined_in`. Its own parameters are the flow's."""
 
     def field(state: State) -> np.ndarray:
-        return state.velocity_from(home, rule._velocity(state.local(home), *state.own))
+        return state.velocity_from(defined_in, rule._velocity(state.local(defined_in), *state.own))
 
-    return layout.formula(field, len(rule._options))
+    return layout.program(field, len(rule._options))
 
 
-@remembered
-def at_rest(layout: Layout) -> Formula:
-    return layout.formula(lambda state: [*0 * state.y, *[1] * layout.clocked])
+@cached
+def at_rest(layout: Layout) -> Program:
+    return layout.program(lambda state: [*0 * state.y, *[1] * layout.reparametrised])

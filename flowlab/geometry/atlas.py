@@ -1,6 +1,6 @@
 """Going from one chart to another, by the shortest way through their tree.
 
-`carry` and its kin work on symbols, inside a trace. `convert` and `enter` work on mpfr numbers.
+`transition` and its kin work on symbols, inside a trace. `convert` and `enter` work on mpfr numbers.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from flowlab.codegen.functions import Traced
 from flowlab.codegen.user_functions import call_traced
 from flowlab.tracing.derivatives import jacobian, linearize, symbols
 from flowlab.tracing.eager import Eager
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 from flowlab_charts import Chart, Moments, Overlap, Weights
 from flowlab_charts.chart import Builtin
 
@@ -49,24 +49,24 @@ def _mapped(chart: Chart, y: np.ndarray, is_up: bool) -> np.ndarray:
     return symbols(y[0].tape, call_traced(function, what, y.shape, y))
 
 
-def carry(source: Chart | None, target: Chart | None, y: np.ndarray) -> np.ndarray:
+def transition(source: Chart | None, target: Chart | None, y: np.ndarray) -> np.ndarray:
     up, down = _route(source, target)
     for chart in up + down:
         y = _mapped(chart, y, chart in up)
     return y
 
 
-def carry_velocity(source: Chart | None, target: Chart, y: np.ndarray, velocity: np.ndarray) -> np.ndarray:
+def pushforward(source: Chart | None, target: Chart, y: np.ndarray, velocity: np.ndarray) -> np.ndarray:
     """A velocity in `source` as one in `target`, at the point y of `target`."""
     up, down = _route(source, target)
     for chart in up + down:
-        point = carry(target, chart, y)
+        point = transition(target, chart, y)
         if isinstance(chart, Overlap):
             velocity = chart.pull(point, velocity) if chart in up else chart.push(point, velocity)
         elif (matrix := (chart._parent_by_self if chart in up else chart._self_by_parent)(point)) is not None:
             velocity = np.array(matrix, dtype=object).reshape(len(y), len(y)) @ velocity
         else:
-            at = point if chart in up else carry(target, chart.parent, y)
+            at = point if chart in up else transition(target, chart.parent, y)
             velocity = linearize(functools.partial(_mapped, chart, is_up=chart in up), at)[1](velocity)
     return velocity
 
@@ -75,13 +75,13 @@ def weights_by(chart: Chart, y: np.ndarray) -> np.ndarray:
     """∂weights/∂y."""
     given = chart.jacobian(y)
     if given is None:
-        return jacobian(lambda point: carry(chart, None, point), y)
+        return jacobian(lambda point: transition(chart, None, point), y)
     return np.array(given, dtype=object).reshape(len(y), len(y))
 
 
 @functools.lru_cache(maxsize=256)
-def _transition(source: Chart, target: Chart | None) -> Traced:
-    return Traced(Formula(lambda y, _: carry(source, target, y), len(source.coordinates), 0))
+def transition_map(source: Chart, target: Chart | None) -> Traced:
+    return Traced(Program(lambda y, _: transition(source, target, y), len(source.coordinates), 0))
 
 
 def convert(source: Chart, target: Chart | None, y: np.ndarray) -> np.ndarray:
@@ -94,7 +94,7 @@ def convert(source: Chart, target: Chart | None, y: np.ndarray) -> np.ndarray:
         converted = up[0]._to_parent(y) if up else y
         converted = down[0]._from_parent(converted) if down else converted
     else:
-        converted = _transition(source, target)([*y])
+        converted = transition_map(source, target)([*y])
     is_inside = all(map(gmpy2.is_finite, converted))
     if is_inside and target is not None and not isinstance(target, Builtin):
         is_inside = contains(target, converted)

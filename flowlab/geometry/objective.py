@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from flowlab.arithmetic.matrices import symmetric
-from flowlab.codegen.user_functions import call_traced, remembered
+from flowlab.codegen.user_functions import cached, call_traced
 from flowlab.geometry import atlas
 from flowlab.tracing.derivatives import jacobian, symbols
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 from flowlab_charts import Chart
 
 
-class Landscape:
+class Objective:
     """Formulas of the weights x and of parameters p. Models that differ only in p share machine code."""
 
     parameters = 0
@@ -35,11 +35,11 @@ class Landscape:
         return symmetric(jacobian(lambda point: self.gradient(point, p), x))
 
     def loss_in(self, chart: Chart, y: np.ndarray, p: np.ndarray) -> Any:
-        return self.loss(atlas.carry(chart, None, y), p)
+        return self.loss(atlas.transition(chart, None, y), p)
 
 
 @dataclass(frozen=True, eq=False)
-class UsersLandscape(Landscape):
+class UserObjective(Objective):
     loss_function: Callable[[Any], Any]
     metric_function: Callable[[Any], Any]
     _is_users = True
@@ -55,17 +55,17 @@ class UsersLandscape(Landscape):
 class Local:
     """The loss and its derivatives at the point y of a chart, taken in that chart."""
 
-    landscape: Landscape
+    objective: Objective
     chart: Chart
     y: np.ndarray
     p: np.ndarray
 
     def moved(self, y: np.ndarray) -> Local:
-        return Local(self.landscape, self.chart, y, self.p)
+        return Local(self.objective, self.chart, y, self.p)
 
     @functools.cached_property
     def _weights(self) -> np.ndarray:
-        return atlas.carry(self.chart, None, self.y)
+        return atlas.transition(self.chart, None, self.y)
 
     @functools.cached_property
     def jacobian(self) -> np.ndarray:
@@ -77,16 +77,16 @@ class Local:
 
     @property
     def loss(self) -> Any:
-        return self.landscape.loss_in(self.chart, self.y, self.p)
+        return self.objective.loss_in(self.chart, self.y, self.p)
 
     @property
     def gradient(self) -> np.ndarray:
-        gradient = self.landscape.gradient(self._weights, self.p)
+        gradient = self.objective.gradient(self._weights, self.p)
         return gradient if self._is_weights else gradient @ self.jacobian
 
     @property
     def fisher(self) -> np.ndarray:
-        G = self.landscape.fisher(self._weights, self.p)
+        G = self.objective.fisher(self._weights, self.p)
         return symbols(
             self.y[0].tape, symmetric(G if self._is_weights else self.jacobian.T @ G @ self.jacobian)
         )
@@ -94,12 +94,12 @@ class Local:
     @property
     def hessian(self) -> np.ndarray:
         if self._is_weights:
-            return symbols(self.y[0].tape, self.landscape.hessian(self.y, self.p))
+            return symbols(self.y[0].tape, self.objective.hessian(self.y, self.p))
         return symmetric(jacobian(lambda y: self.moved(y).gradient, self.y))
 
 
-@remembered
-def quantity(landscape: Landscape, name: str, chart: Chart) -> Formula:
+@cached
+def quantity(objective: Objective, name: str, chart: Chart) -> Program:
     """One of `Local`'s quantities as a function of the chart's coordinates."""
     size = len(chart.coordinates)
-    return Formula(lambda y, p: getattr(Local(landscape, chart, y, p), name), size, landscape.parameters)
+    return Program(lambda y, p: getattr(Local(objective, chart, y, p), name), size, objective.parameters)

@@ -15,16 +15,16 @@ from flowlab.base.files import writable
 from flowlab.io import runs
 from flowlab.io.arrays import get_json, member, put_json
 from flowlab.io.container import described_problem, reading, text, writing
-from flowlab.io.dense import read_path, write_path
+from flowlab.io.dense import read_solution, write_solution
 from flowlab.io.description import describe
 from flowlab.io.fingerprint import fingerprint
 from flowlab.io.subspace import span_of
-from flowlab.io.user_parts import Own
+from flowlab.io.user_parts import UserParts
 from flowlab.ivp.trajectory import Trajectory
 from flowlab.problems.problem import Problem
 from flowlab.results.record import Rows
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.solution import Path
+from flowlab.solver.solution import DenseSolution
 from flowlab.solver.system import Tolerance
 
 # Seconds of work between two checkpoints. It grows so that writing takes at most this share of the time.
@@ -38,24 +38,24 @@ _UNFINISHED = Ending(
 
 
 class Checkpoints:
-    """The solver's `Journal`, kept in a file. `result` is the run, if the file holds it finished."""
+    """The solver's `CheckpointStore`, kept in a file. `result` is the run, if the file holds it finished."""
 
     def __init__(self, problem: Problem, out: str | os.PathLike[str]) -> None:
         # The user's function may change the working directory.
-        self.problem, self.target, self.own = problem, writable(out).absolute(), Own()
+        self.problem, self.target, self.own = problem, writable(out).absolute(), UserParts()
         self.described, self.fingerprint = describe(problem, self.own), fingerprint(problem)
         self.result: Trajectory | None = None
-        self.paths: dict[Tolerance, Path] = {}
+        self.solutions: dict[Tolerance, DenseSolution] = {}
         # An empty file, as from mkstemp, has nothing to lose.
         if self.target.exists() and self.target.stat().st_size:
             self._open()
         self.is_stale, self.due = False, time.monotonic() + INTERVAL
 
-    def recall(self, tolerance: Tolerance) -> Path | None:
-        return _snapshot(self.paths[tolerance]) if tolerance in self.paths else None
+    def load(self, tolerance: Tolerance) -> DenseSolution | None:
+        return _snapshot(self.solutions[tolerance]) if tolerance in self.solutions else None
 
-    def keep(self, tolerance: Tolerance, path: Path) -> None:
-        self.paths[tolerance], self.is_stale = _snapshot(path), True
+    def keep(self, tolerance: Tolerance, solution: DenseSolution) -> None:
+        self.solutions[tolerance], self.is_stale = _snapshot(solution), True
         if time.monotonic() >= self.due:
             self.flush()
 
@@ -73,29 +73,31 @@ class Checkpoints:
         began = time.monotonic()
         try:
             if self.is_stale:
-                self._write(self.paths)
+                self._write(self.solutions)
             self.is_stale = False
         except (OSError, InputError) as error:
             warnings.warn(f"a checkpoint could not be written: {error}", FlowWarning, stacklevel=2)
         now = time.monotonic()
         self.due = now + max(INTERVAL, (now - began) / SHARE)
 
-    def _write(self, paths: dict[Tolerance, Path]) -> None:
+    def _write(self, solutions: dict[Tolerance, DenseSolution]) -> None:
         """The run that has come furthest is the one that the file shows."""
-        shown = max(paths, key=lambda key: (paths[key].pieces[0].direction * paths[key].t, -key.rtol))
-        whole = paths[shown]
+        shown = max(
+            solutions, key=lambda key: (solutions[key].segments[0].direction * solutions[key].t, -key.rtol)
+        )
+        whole = solutions[shown]
         with whole.precision():
-            partial = dataclasses.replace(whole, ending=_UNFINISHED, t=whole.last()[1], terminus=None)
+            partial = dataclasses.replace(whole, ending=_UNFINISHED, t=whole.last()[1], end_point=None)
         with writing(self.target, "trajectory", self.described) as file:
             runs.write(
                 file, Trajectory._of(Rows(self.problem, partial), None, False), self.own, self.fingerprint
             )
             group = file.create_group("checkpoint")
-            listed = [{**vars(key), "is_shown": key == shown and whole.ending is None} for key in paths]
+            listed = [{**vars(key), "is_shown": key == shown and whole.ending is None} for key in solutions]
             put_json(group, "tolerances", listed)
-            for number, (entry, path) in enumerate(zip(listed, paths.values(), strict=True)):
+            for number, (entry, solution) in enumerate(zip(listed, solutions.values(), strict=True)):
                 if not entry["is_shown"]:
-                    write_path(group.create_group(str(number)), path, self.own)
+                    write_solution(group.create_group(str(number)), solution, self.own)
 
     def _open(self) -> None:
         try:
@@ -121,17 +123,17 @@ class Checkpoints:
             group = member(file, "checkpoint")
             for number, entry in enumerate(get_json(group, "tolerances")):
                 is_shown, entry["atol"] = entry.pop("is_shown"), entry["atol"] and tuple(entry["atol"])
-                self.paths[Tolerance(**entry)] = (
-                    dataclasses.replace(run._path, ending=None)
+                self.solutions[Tolerance(**entry)] = (
+                    dataclasses.replace(run._solution, ending=None)
                     if is_shown
-                    else read_path(member(group, str(number)), self.problem, self.own)
+                    else read_solution(member(group, str(number)), self.problem, self.own)
                 )
         return None
 
 
-def _snapshot(path: Path) -> Path:
+def _snapshot(solution: DenseSolution) -> DenseSolution:
     """The solver changes a path's lists, but never a piece once it is in them."""
-    return dataclasses.replace(path, pieces=list(path.pieces), marks=list(path.marks))
+    return dataclasses.replace(solution, segments=list(solution.segments), events=list(solution.events))
 
 
 def first_difference(stored: Any, asked: Any, name: str = "problem") -> str | None:

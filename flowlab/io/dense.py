@@ -12,65 +12,67 @@ from gmpy2 import mpfr
 from flowlab.arithmetic.checks import whole
 from flowlab.arithmetic.decimals import from_decimals, to_decimals
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import LEDGER_BITS
+from flowlab.arithmetic.multiprecision import MASTER_BITS
 from flowlab.base.limits import MAX_BITS, MAX_STEPS
 from flowlab.io.arrays import dimension, get, get_json, member, put, put_json
 from flowlab.io.container import integer
 from flowlab.io.parts import Json, describe_chart, restore_chart, sign, typed
-from flowlab.io.user_parts import Own
+from flowlab.io.user_parts import UserParts
 from flowlab.problems.problem import OdeProblem, Problem
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.solution import Mark, Path, Piece, Work
+from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment, Work
 from flowlab.systems.flow import Frame
 
 MOST_BITS = 4 * MAX_BITS
 WORK = "steps", "rejected", "calls", "jacobians", "factorisations"
 
 
-def write_path(group: h5py.Group, path: Path, own: Own) -> None:
+def write_solution(group: h5py.Group, solution: DenseSolution, own: UserParts) -> None:
     """Pieces of one arithmetic and one shape share a block of arrays, and the index says which is where."""
-    marks = [*path.marks, *filter(None, [path.terminus])]
-    loose = [x for p in path.pieces for x in (p.t0, p.stop, *(() if p.origin is None else p.origin))]
-    bits = max(LEDGER_BITS, _precision([path.t, *loose, *(x for mark in marks for x in (mark.t, *mark.y))]))
+    events = [*solution.events, *filter(None, [solution.end_point])]
+    loose = [x for p in solution.segments for x in (p.t0, p.stop, *(() if p.origin is None else p.origin))]
+    bits = max(
+        MASTER_BITS, _precision([solution.t, *loose, *(x for event in events for x in (event.t, *event.y))])
+    )
     frames: dict[Any, int] = {}
-    blocks: dict[tuple[Any, ...], list[Piece]] = {}
+    blocks: dict[tuple[Any, ...], list[Segment]] = {}
 
     def shown(values: Any) -> Any:
         return None if values is None else to_decimals(values, bits).astype(str).tolist()
 
-    def describe_piece(piece: Piece) -> Json:
-        key = piece.arithmetic, piece.coefficients.shape[1:]
-        blocks.setdefault(key, []).append(piece)
+    def describe_piece(segment: Segment) -> Json:
+        key = segment.arithmetic, segment.coefficients.shape[1:]
+        blocks.setdefault(key, []).append(segment)
         return {
             "block": list(blocks).index(key),
-            "steps": piece.steps,
-            "frame": frames.setdefault(piece.frame, len(frames)),
-            "clocked": bool(piece.clocked),
-            "direction": piece.direction,
-            **{name: shown(getattr(piece, name)) for name in ("t0", "stop", "origin")},
+            "steps": segment.steps,
+            "frame": frames.setdefault(segment.frame, len(frames)),
+            "clocked": bool(segment.reparametrised),
+            "direction": segment.direction,
+            **{name: shown(getattr(segment, name)) for name in ("t0", "stop", "origin")},
         }
 
-    def describe_mark(mark: Mark) -> Json:
-        frame = frames.setdefault(mark.frame, len(frames))
-        place = {"t": shown(mark.t), "frame": frame, "y": shown(mark.y)}
-        return {"name": mark.name, "direction": int(mark.direction), **place}
+    def describe_mark(event: LocatedEvent) -> Json:
+        frame = frames.setdefault(event.frame, len(frames))
+        place = {"t": shown(event.t), "frame": frame, "y": shown(event.y)}
+        return {"name": event.name, "direction": int(event.direction), **place}
 
     index = {
         "bits": bits,
-        "pieces": [*map(describe_piece, path.pieces)],
-        "marks": [*map(describe_mark, path.marks)],
-        "terminus": path.terminus and describe_mark(path.terminus),
+        "pieces": [*map(describe_piece, solution.segments)],
+        "marks": [*map(describe_mark, solution.events)],
+        "terminus": solution.end_point and describe_mark(solution.end_point),
         "frames": [
-            f and {"chart": describe_chart(f.chart, own), "mode": [*map(int, f.mode)]} for f in frames
+            f and {"chart": describe_chart(f.chart, own), "mode": [*map(int, f.discrete)]} for f in frames
         ],
-        "t": shown(path.t),
-        "ending": path.ending and _describe_ending(path.ending),
-        "work": {name: int(getattr(path.work, name)) for name in WORK},
-        "guard_bits": path.guard and path.guard.bits,
+        "t": shown(solution.t),
+        "ending": solution.ending and _describe_ending(solution.ending),
+        "work": {name: int(getattr(solution.work, name)) for name in WORK},
+        "guard_bits": solution.field_arithmetic and solution.field_arithmetic.bits,
     }
     put_json(group, "index", index)
-    for number, pieces in enumerate(blocks.values()):
-        _write_block(group.create_group(str(number)), pieces)
+    for number, segments in enumerate(blocks.values()):
+        _write_block(group.create_group(str(number)), segments)
 
 
 def _describe_ending(ending: Ending) -> Json:
@@ -83,9 +85,9 @@ def _precision(values: Any) -> int:
     return max((x.precision for x in values if isinstance(x, mpfr)), default=FLOAT64.bits)
 
 
-def _write_block(group: h5py.Group, pieces: list[Piece]) -> None:
-    arithmetic = pieces[0].arithmetic
-    sigma, y, coefficients = (np.concatenate([getattr(p, name) for p in pieces]) for name in _ARRAYS)
+def _write_block(group: h5py.Group, segments: list[Segment]) -> None:
+    arithmetic = segments[0].arithmetic
+    sigma, y, coefficients = (np.concatenate([getattr(p, name) for p in segments]) for name in _ARRAYS)
     lengths = {
         "row": len(y),
         "step": len(coefficients),
@@ -110,7 +112,7 @@ def _write_block(group: h5py.Group, pieces: list[Piece]) -> None:
 _ARRAYS = "sigma", "y", "coefficients"
 
 
-def read_path(group: h5py.Group, problem: Problem, own: Own) -> Path:
+def read_solution(group: h5py.Group, problem: Problem, own: UserParts) -> DenseSolution:
     index, is_ode = get_json(group, "index"), isinstance(problem, OdeProblem)
     size = len(problem.y0 if isinstance(problem, OdeProblem) else problem.inner.start)
     bits = whole(index["bits"], "bits", FLOAT64.bits, MOST_BITS)
@@ -122,53 +124,57 @@ def read_path(group: h5py.Group, problem: Problem, own: Own) -> Path:
             raise ValueError(f"the index has numbers of shape {strings.shape}; expected {shape}")
         return from_decimals(strings, bits)
 
-    def mark(described: Json) -> Mark:
+    def event(described: Json) -> LocatedEvent:
         name = described["name"]
         name = Reason(name) if isinstance(name, str) else whole(name, "an event", 0, len(problem.events) - 1)
         t, frame, y = numbers(described["t"]), frames[described["frame"]], numbers(described["y"], size)
-        return Mark(name, t, frame, y, typed(described["direction"], int))
+        return LocatedEvent(name, t, frame, y, typed(described["direction"], int))
 
     blocks: dict[int, list[Json]] = {}
-    for piece in index["pieces"]:
-        blocks.setdefault(typed(piece["block"], int), []).append(piece)
+    for segment in index["pieces"]:
+        blocks.setdefault(typed(segment["block"], int), []).append(segment)
     arrays = {n: iter(_read_block(member(group, str(n)), listed, size)) for n, listed in blocks.items()}
-    pieces = []
-    for piece in index["pieces"]:
-        arithmetic, sigma, y, coefficients = next(arrays[piece["block"]])
-        origin = None if piece["origin"] is None else numbers(piece["origin"], size)
-        where = frames[piece["frame"]], origin, piece["clocked"], arithmetic, numbers(piece["t0"])
-        pieces.append(Piece(*where, sign(piece["direction"]), sigma, y, coefficients, numbers(piece["stop"])))
-    if not pieces or not all(piece.stop == 1 or (piece.steps and piece.stop > 0) for piece in pieces):
+    segments = []
+    for segment in index["pieces"]:
+        arithmetic, sigma, y, coefficients = next(arrays[segment["block"]])
+        origin = None if segment["origin"] is None else numbers(segment["origin"], size)
+        where = frames[segment["frame"]], origin, segment["clocked"], arithmetic, numbers(segment["t0"])
+        segments.append(
+            Segment(*where, sign(segment["direction"]), sigma, y, coefficients, numbers(segment["stop"]))
+        )
+    if not segments or not all(
+        segment.stop == 1 or (segment.steps and segment.stop > 0) for segment in segments
+    ):
         raise ValueError(f"{group.name} has no steps, or a step that stops before it starts")
     guard = index["guard_bits"]
-    path = Path(
-        pieces,
-        [*map(mark, typed(index["marks"], list))],
+    solution = DenseSolution(
+        segments,
+        [*map(event, typed(index["marks"], list))],
         Work(**{name: typed(index["work"][name], int) for name in WORK}),
         None if guard is None else Arithmetic(whole(guard, "guard_bits", FLOAT64.bits, MOST_BITS)),
         None if index["ending"] is None else _ending(index["ending"]),
         numbers(index["t"]),
-        None if index["terminus"] is None else mark(index["terminus"]),
+        None if index["terminus"] is None else event(index["terminus"]),
     )
-    _check_times(path, problem.t_span if isinstance(problem, OdeProblem) else (0, problem.t_end))
-    return path
+    _check_times(solution, problem.t_span if isinstance(problem, OdeProblem) else (0, problem.t_end))
+    return solution
 
 
-def _check_times(path: Path, span: Any) -> None:
+def _check_times(solution: DenseSolution, span: Any) -> None:
     """The pieces must lead from the problem's start towards its end."""
-    with path.precision():
+    with solution.precision():
         (first, last), direction = map(mpfr, span), 1 if span[1] >= span[0] else -1
-        times = [*(piece.t0 for piece in path.pieces), path.t]
+        times = [*(segment.t0 for segment in solution.segments), solution.t]
         is_at_start = abs(times[0] - first) <= abs(first) * 2.0**-100
         is_forward = all(
-            p.direction == direction and (p.t0 - first) * direction >= 0 for p in path.pieces[1:]
+            p.direction == direction and (p.t0 - first) * direction >= 0 for p in solution.segments[1:]
         )
-        is_ended = path.reason is not Reason.REACHED or abs(path.t - last) <= abs(last) * 2.0**-100
+        is_ended = solution.reason is not Reason.REACHED or abs(solution.t - last) <= abs(last) * 2.0**-100
     if not (is_at_start and is_forward and is_ended and all(map(gmpy2.is_finite, times))):
         raise ValueError("the times of the steps do not agree with those of the problem")
 
 
-def _frame(described: Json, size: int, own: Own) -> Frame:
+def _frame(described: Json, size: int, own: UserParts) -> Frame:
     chart = restore_chart(described["chart"], own)
     if len(chart.coordinates) != size:
         raise ValueError(
@@ -185,12 +191,12 @@ def _ending(described: Json) -> Ending:
     return ending
 
 
-def _read_block(group: h5py.Group, pieces: list[Json], size: int) -> list[Any]:
+def _read_block(group: h5py.Group, segments: list[Json], size: int) -> list[Any]:
     """The arithmetic and the three arrays of each piece."""
     arithmetic = Arithmetic(integer(group, "bits", FLOAT64.bits, MOST_BITS))
-    (width,) = {size + typed(piece["clocked"], bool) for piece in pieces}
-    steps = np.cumsum([whole(piece["steps"], "steps", 0, MAX_STEPS) for piece in pieces])
-    rows = steps + np.arange(1, len(pieces) + 1)
+    (width,) = {size + typed(segment["clocked"], bool) for segment in segments}
+    steps = np.cumsum([whole(segment["steps"], "steps", 0, MAX_STEPS) for segment in segments])
+    rows = steps + np.arange(1, len(segments) + 1)
 
     def read(name: str, ends: np.ndarray, *rest: Any) -> list[np.ndarray]:
         shape = [int(ends[-1]), *rest]

@@ -7,17 +7,17 @@ from typing import Any
 from flowlab.flows.events import Event, LossBelow, loss_below
 from flowlab.io import parts
 from flowlab.io.parts import Json, describe_numbers, restore_numbers, typed
-from flowlab.io.user_parts import Own, is_users, title
+from flowlab.io.user_parts import UserParts, is_users, title
 from flowlab.problems.accuracy import Accuracy
-from flowlab.problems.placeholders import Absent
+from flowlab.problems.placeholders import Placeholder
 from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
 
 _ACCURACY = "digits", "rtol", "atol", "dense", "floor", "max_steps"
 
 
-def describe(problem: Problem, own: Own | None = None) -> Json:
+def describe(problem: Problem, own: UserParts | None = None) -> Json:
     """The user's own parts are put into `own`."""
-    own = own or Own()
+    own = own or UserParts()
     if isinstance(problem, OdeProblem):
         own.f, own.args = problem.f, problem.args
         described = {
@@ -44,9 +44,9 @@ def describe(problem: Problem, own: Own | None = None) -> Json:
     return {**described, "events": events, "accuracy": listed}
 
 
-def restore(described: Json, own: Own | None = None) -> Problem:
+def restore(described: Json, own: UserParts | None = None) -> Problem:
     """A user's part that is not in `own` gets a stand-in."""
-    own = own or Own()
+    own = own or UserParts()
     listed = typed(described["events"], list)
     events: Any = tuple(_restore_event(event, index, own) for index, event in enumerate(listed))
     accuracy = [described["accuracy"][name] for name in _ACCURACY]
@@ -55,8 +55,8 @@ def restore(described: Json, own: Own | None = None) -> Problem:
         times = None if described["t_eval"] is None else restore_numbers(described["t_eval"])
         if not 0 <= typed(described["args"], int) < 10**6 or not y0:
             raise ValueError("the equation has no state, or an absurd number of arguments")
-        args = (Absent("args"),) * described["args"] if own.args is None else own.args
-        f = own.f or Absent(typed(described["f"], str))
+        args = (Placeholder("args"),) * described["args"] if own.args is None else own.args
+        f = own.f or Placeholder(typed(described["f"], str))
         return OdeProblem(f, (first, last), y0, args, times, events, Accuracy.read(len(y0), *accuracy))
     if described["type"] != "flow":
         raise ValueError(f"the problem's type is {described['type']!r:.40}; expected 'flow' or 'ode'")
@@ -74,7 +74,7 @@ def restore(described: Json, own: Own | None = None) -> Problem:
     )
 
 
-def _describe_event(event: Event | LossBelow, index: int, own: Own) -> Json:
+def _describe_event(event: Event | LossBelow, index: int, own: UserParts) -> Json:
     if isinstance(event, LossBelow):
         value = describe_numbers([event.value])[0]
         return {"type": "loss_below", "value": value, "of": event.of, "stop": event.stop}
@@ -89,8 +89,8 @@ def _describe_event(event: Event | LossBelow, index: int, own: Own) -> Json:
     }
 
 
-def _restore_event(described: Json, index: int, own: Own) -> Event | LossBelow:
+def _restore_event(described: Json, index: int, own: UserParts) -> Event | LossBelow:
     if described["type"] == "loss_below":
         return loss_below(described["value"], described["of"], described["stop"])
-    g = own.events.get(index) or Absent(typed(described["name"], str))
+    g = own.events.get(index) or Placeholder(typed(described["name"], str))
     return Event(g, parts.restore_choice(described["chart"], own), described["direction"], described["stop"])

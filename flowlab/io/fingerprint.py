@@ -59,7 +59,7 @@ def _behaviour(function: Callable[[Any, Any], Any], outputs: int, probes: list[l
     lifted = lift(function, "a function", probes[0], outputs)
     if not isinstance(lifted, Traced):
         return [_values(lifted, probe) for probe in probes]
-    trace, constants = lifted.formula.trace(_BITS)
+    trace, constants = lifted.program.trace(_BITS)
     return trace.code.nodes, trace.code.outputs, [format(rounded(x), "a") for x in constants]
 
 

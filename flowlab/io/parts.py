@@ -12,11 +12,11 @@ from flowlab.arithmetic.exact import plainest, rational
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_INPUTS, MAX_UNITS
 from flowlab.flows.flow import FLOWS, Flow, MetricFlow
-from flowlab.io.user_parts import Own, is_users, title
+from flowlab.io.user_parts import UserParts, is_users, title
 from flowlab.models.model import Model
 from flowlab.models.points import Point
 from flowlab.perceptron.model import TEACHERS, Perceptron
-from flowlab.problems.placeholders import Absent, AbsentChart, AbsentModel
+from flowlab.problems.placeholders import Placeholder, PlaceholderChart, PlaceholderModel
 from flowlab_charts import Blowdown, Chart, Edge, Moments, Nodes, Overlap, Shape, Step, Weights
 
 Json = dict[str, Any]
@@ -57,10 +57,10 @@ def describe_model(model: Model) -> Json:
     }
 
 
-def restore_model(described: Json, own: Own) -> Model:
+def restore_model(described: Json, own: UserParts) -> Model:
     if _type(described, "user", "perceptron") == "user":
         names = described["coordinates"] and _names(described["coordinates"])
-        return own.model or AbsentModel(typed(described["name"], str), names)
+        return own.model or PlaceholderModel(typed(described["name"], str), names)
     teacher = [(typed(unit["v"], str), _names(unit["w"])) for unit in described["teacher"]]
     model = Perceptron(teacher, typed(described["units"], int), described["fixed_outputs"])
     if (name := described["teacher_name"]) in TEACHERS and model._teacher == Perceptron(name)._teacher:
@@ -68,7 +68,7 @@ def restore_model(described: Json, own: Own) -> Model:
     return own.model or model
 
 
-def describe_chart(chart: Chart, own: Own) -> Json:
+def describe_chart(chart: Chart, own: UserParts) -> Json:
     """A built-in chart is written with its branch. A user's is numbered, since names may repeat."""
     described: Json = {"type": chart.name}
     if is_users(chart):
@@ -92,14 +92,14 @@ def describe_chart(chart: Chart, own: Own) -> Json:
     return described
 
 
-def restore_chart(described: Json, own: Own, *types: str) -> Chart:
+def restore_chart(described: Json, own: UserParts, *types: str) -> Chart:
     def parent(name: str) -> Any:
         return restore_chart(described["parent"], own, name)
 
     known = "user", "weights", "overlap", "blowdown", "moments", "nodes", "step", "edge"
     match _type(described, *(types or known)):
         case "user":
-            absent = AbsentChart(typed(described["name"], str), _names(described["coordinates"]))
+            absent = PlaceholderChart(typed(described["name"], str), _names(described["coordinates"]))
             return own.charts.setdefault(typed(described["number"], int), absent)
         case "weights":
             return Weights(_names(described["coordinates"]))
@@ -138,20 +138,20 @@ def _type(described: Json, *known: str) -> str:
     return described["type"]
 
 
-def describe_choice(chart: str | Chart, own: Own) -> Any:
+def describe_choice(chart: str | Chart, own: UserParts) -> Any:
     """A chart, or just its name."""
     return chart if isinstance(chart, str) else describe_chart(chart, own)
 
 
-def restore_choice(described: Any, own: Own) -> str | Chart:
+def restore_choice(described: Any, own: UserParts) -> str | Chart:
     return described if isinstance(described, str) else restore_chart(described, own)
 
 
-def describe_point(point: Point, own: Own) -> Json:
+def describe_point(point: Point, own: UserParts) -> Json:
     return {"chart": describe_chart(point._chart, own), "coordinates": describe_numbers(point._coordinates)}
 
 
-def restore_point(described: Json, model: Model, own: Own) -> Point:
+def restore_point(described: Json, model: Model, own: UserParts) -> Point:
     chart, given = restore_chart(described["chart"], own), typed(described["coordinates"], list)
     if not 0 < len(given) == len(chart.coordinates) == len(model.coordinates or given):
         raise InputError(f"the start has {len(given)} coordinates, which do not fit its chart and {model}")
@@ -160,7 +160,7 @@ def restore_point(described: Json, model: Model, own: Own) -> Point:
     return Point(model, chart, [None if x is None else rational(typed(x, str)) for x in given])
 
 
-def describe_flow(flow: Flow, own: Own) -> Json:
+def describe_flow(flow: Flow, own: UserParts) -> Json:
     defined_in = describe_choice(flow.defined_in, own)
     if is_users(flow):
         metric = title(getattr(flow, "metric", flow))
@@ -169,10 +169,10 @@ def describe_flow(flow: Flow, own: Own) -> Json:
     return {"type": flow.name, **options, "defined_in": defined_in}
 
 
-def restore_flow(described: Json, own: Own) -> Flow:
+def restore_flow(described: Json, own: UserParts) -> Flow:
     defined_in = restore_choice(described["defined_in"], own)
     if _type(described, "user", *FLOWS) == "user":
-        metric = Absent(typed(described["metric"], str))
+        metric = Placeholder(typed(described["metric"], str))
         return own.flow or MetricFlow(metric, typed(described["name"], str), defined_in=defined_in)
     kind = type(FLOWS[described["type"]])
     return kind(**{option: typed(described[option], str) for option in kind._options}, defined_in=defined_in)

@@ -14,12 +14,12 @@ from flowlab.arithmetic.checks import FLOAT_DIGITS
 from flowlab.base.errors import FlowWarning
 from flowlab.io.arrays import dimension, get, member, put
 from flowlab.io.container import described_problem, integer, real, text, writing
-from flowlab.io.dense import MOST_BITS, WORK, read_path, write_path
+from flowlab.io.dense import MOST_BITS, WORK, read_solution, write_solution
 from flowlab.io.description import describe, restore
 from flowlab.io.fingerprint import fingerprint
 from flowlab.io.parts import typed
 from flowlab.io.subspace import read_span, write_span
-from flowlab.io.user_parts import Own, is_users
+from flowlab.io.user_parts import UserParts, is_users
 from flowlab.ivp.trajectory import Trajectory
 from flowlab.problems.placeholders import given_charts
 from flowlab.problems.problem import FlowProblem
@@ -30,7 +30,7 @@ _LARGE_TABLE = 500_000
 
 
 def save(run: Trajectory, path: str | os.PathLike[str]) -> None:
-    own = Own()
+    own = UserParts()
     with writing(path, "trajectory", describe(run._problem, own)) as file:
         write(file, run, own, fingerprint(run._problem))
 
@@ -48,8 +48,8 @@ def _layout(problem: Any) -> dict[str, Column]:
     return {"t": "t", "loss": "loss", "excess_loss": "excess_loss", **charts}
 
 
-def write(file: h5py.File, run: Trajectory, own: Own, of_functions: str) -> None:
-    rows, path = run._rows, run._path
+def write(file: h5py.File, run: Trajectory, own: UserParts, of_functions: str) -> None:
+    rows, path = run._rows, run._solution
     assert path.ending is not None
     file.attrs.update(
         fingerprint=of_functions,
@@ -75,7 +75,7 @@ def write(file: h5py.File, run: Trajectory, own: Own, of_functions: str) -> None
             put(exact, _exact_place(place), rows.decimals(column), axes)
         if _is_resampled(rows, column):
             _write_between(file.require_group("between"), place, rows.resampled(column), axes[-1])
-    write_path(file.create_group("dense"), path, own)
+    write_solution(file.create_group("dense"), path, own)
     write_span(file["dense"], run._problem)
 
 
@@ -107,26 +107,26 @@ def _needs_decimals(rows: Rows, column: Column) -> bool:
 
 def _is_resampled(rows: Rows, column: Any) -> bool:
     """Whether `at` would need a user's chart to get from the steps to this table's chart."""
-    if isinstance(column, str | None) or not any(piece.steps for piece in rows.path.pieces):
+    if isinstance(column, str | None) or not any(segment.steps for segment in rows.solution.segments):
         return False
     if not (is_users(column) or isinstance(column, Weights)):
         return False
-    charts = {piece.frame.chart for piece in rows.path.pieces}
+    charts = {segment.frame.chart for segment in rows.solution.segments}
     return any(chart != column and (is_users(chart) or is_users(column)) for chart in charts)
 
 
 def read(file: h5py.File) -> Trajectory:
-    run = read_with(file, Own())
+    run = read_with(file, UserParts())
     if not run.is_finished:
         warnings.warn(run.end.message, FlowWarning, stacklevel=3)
     return run
 
 
-def read_with(file: h5py.File, own: Own) -> Trajectory:
+def read_with(file: h5py.File, own: UserParts) -> Trajectory:
     """The run, with those of the user's functions that are in `own`."""
     problem = restore(described_problem(file), own)
     read_span(member(file, "dense"), problem)
-    path = read_path(member(file, "dense"), problem, own)
+    path = read_solution(member(file, "dense"), problem, own)
     if path.ending is None or text(file, "end_reason") != path.reason:
         raise ValueError("the attribute 'end_reason' does not agree with /dense")
     rows, exact = Rows(problem, path), member(file, "exact")
@@ -134,7 +134,7 @@ def read_with(file: h5py.File, own: Own) -> Trajectory:
     tables, in_decimals = (typed(json.loads(text(node, "tables")), list) for node in (file, exact))
     for place in tables + in_decimals:
         member(file, typed(place, str), h5py.Dataset)
-    count, steps = len(get(file, "t", [None])), sum(piece.steps for piece in path.pieces)
+    count, steps = len(get(file, "t", [None])), sum(segment.steps for segment in path.segments)
     for place, column in _layout(problem).items():
         # A user's chart may have no map from the weights, and a later flowlab may know more charts.
         if place not in tables and not isinstance(column, str | Weights | None):

@@ -10,7 +10,7 @@ from flowlab.codegen.user_functions import name_of
 from flowlab.flows.flow import AbsHessian, Flow, Natural, Pinv, Plain
 from flowlab.models.model import Model
 from flowlab.perceptron.model import Perceptron
-from flowlab.problems.placeholders import Absent
+from flowlab.problems.placeholders import Placeholder
 from flowlab_charts import Blowdown, Chart, Edge, Moments, Nodes, Overlap, Step, Weights
 
 _CHARTS = Weights, Overlap, Blowdown, Moments, Nodes, Step, Edge
@@ -22,11 +22,11 @@ def is_users(part: Model | Flow | Chart) -> bool:
 
 
 def title(function: Any) -> str:
-    return function.name if isinstance(function, Absent) else str(name_of(function))
+    return function.name if isinstance(function, Placeholder) else str(name_of(function))
 
 
 @dataclass
-class Own:
+class UserParts:
     """The user's parts of one problem. Describing it collects them, and restoring it uses those present."""
 
     f: Callable[..., Any] | None = None

@@ -22,7 +22,7 @@ from flowlab.problems.placeholders import require_present
 from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
 from flowlab.problems.rounded_inputs import floats_in
 from flowlab.solver.ends import Reason
-from flowlab.solver.global_error import Journal, confirm, follow_with
+from flowlab.solver.global_error import CheckpointStore, integrate_checked, integrate_resumably
 from flowlab_charts import Chart
 
 
@@ -146,19 +146,19 @@ def run(problem: Problem, out: str | os.PathLike[str] | None = None, given: Any 
     if (digits := accuracy.digits or -math.log10(accuracy.rtol or 1)) > FLOAT_DIGITS:
         warn_if_rounded(long_floats([given, floats_in(problem)]), digits)
     trajectory = attempt(problem) if out is None else _attempt_into(out, problem)
-    if trajectory._path.reason in (Reason.NOT_FINITE, Reason.WORK_LIMIT):
+    if trajectory._solution.reason in (Reason.NOT_FINITE, Reason.WORK_LIMIT):
         warnings.warn(trajectory.end.message, FlowWarning, stacklevel=3)
     return trajectory
 
 
-def attempt(problem: Problem, journal: Journal | None = None) -> Trajectory:
+def attempt(problem: Problem, store: CheckpointStore | None = None) -> Trajectory:
     """The same as `run`, without its warnings."""
     require_present(problem)
-    course, digits = problem.course(), problem.accuracy.digits
+    system, digits = problem.system(), problem.accuracy.digits
     if digits is None:
-        return Trajectory(problem, follow_with(journal, course, problem.accuracy.tolerance), None)
-    verdict = confirm(course, digits, journal)
-    trajectory = Trajectory(problem, verdict.path, verdict.error)
+        return Trajectory(problem, integrate_resumably(store, system, problem.accuracy.tolerance), None)
+    verdict = integrate_checked(system, digits, store)
+    trajectory = Trajectory(problem, verdict.solution, verdict.error)
     if not verdict.holds:
         raise _shortfall(trajectory, f"The limit is {verdict.disagreement}.")
     return trajectory

@@ -11,25 +11,25 @@ import h5py
 from flowlab.io import runs
 from flowlab.io.container import creating
 from flowlab.io.description import describe, restore
-from flowlab.io.user_parts import Own
+from flowlab.io.user_parts import UserParts
 from flowlab.ivp.trajectory import Trajectory
-from flowlab.solver.solution import Path
+from flowlab.solver.solution import DenseSolution
 
 
 def reduced(run: Trajectory) -> tuple[Any, ...]:
     """If pickle cannot name one of the user's functions, as with a lambda, the run goes as its file."""
-    own, rows = Own(), run._rows
+    own, rows = UserParts(), run._rows
     described = describe(run._problem, own)
     # A run that was loaded goes as its file too, since that says in which span its steps lie.
     if rows.stored or not _can_pickle(own):
         image = io.BytesIO()
         with creating(image, "trajectory", described) as file:
             runs.write(file, run, own, "")
-        return _from_image, (image.getvalue(), own if _can_pickle(own) else Own())
-    return _from_parts, (described, own, rows.path, run.error)
+        return _from_image, (image.getvalue(), own if _can_pickle(own) else UserParts())
+    return _from_parts, (described, own, rows.solution, run.error)
 
 
-def _can_pickle(own: Own) -> bool:
+def _can_pickle(own: UserParts) -> bool:
     try:
         pickle.dumps(own)
     except (pickle.PicklingError, AttributeError, TypeError):
@@ -37,10 +37,10 @@ def _can_pickle(own: Own) -> bool:
     return True
 
 
-def _from_image(image: bytes, own: Own) -> Trajectory:
+def _from_image(image: bytes, own: UserParts) -> Trajectory:
     with h5py.File(io.BytesIO(image), "r") as file:
         return runs.read_with(file, own)
 
 
-def _from_parts(described: Any, own: Own, path: Path, error: float | None) -> Trajectory:
-    return Trajectory(restore(described, own), path, error)
+def _from_parts(described: Any, own: UserParts, solution: DenseSolution, error: float | None) -> Trajectory:
+    return Trajectory(restore(described, own), solution, error)

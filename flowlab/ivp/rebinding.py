@@ -8,20 +8,20 @@ from flowlab.base.errors import InputError
 from flowlab.flows.events import Event, as_events
 from flowlab.flows.flow import Flow
 from flowlab.io.description import describe, restore
-from flowlab.io.user_parts import Own
+from flowlab.io.user_parts import UserParts
 from flowlab.ivp.calls import as_arguments
 from flowlab.models.model import Model
-from flowlab.problems.placeholders import AbsentChart
+from flowlab.problems.placeholders import PlaceholderChart
 from flowlab.problems.problem import Problem
 from flowlab_charts import Chart
 
 
-def supplied(problem: Problem, **given: Any) -> Problem:
+def rebound(problem: Problem, **given: Any) -> Problem:
     """The problem with `f`, `args`, `model`, `flow`, `chart` or `events`, as the first call had them."""
     given = {keyword: value for keyword, value in given.items() if value is not None}
     if not given:
         return problem
-    own = Own()
+    own = UserParts()
     described = describe(problem, own)
     places: dict[str, Any] = {"f": own.f, "args": own.args, "model": own.model, "flow": own.flow}
     places |= {"chart": own.charts, "events": own.events}
@@ -60,7 +60,7 @@ def _is_like(given: Any, stand_in: Any) -> bool:
     return (given.name, *(given.coordinates or ())) == (stand_in.name, *(stand_in.coordinates or ()))
 
 
-def _supply_events(own: Own, given: Any) -> list[Event]:
+def _supply_events(own: UserParts, given: Any) -> list[Event]:
     """Only the functions are taken. What else the events were is in the file."""
     events = [event for event in as_events(given) if isinstance(event, Event)]
     if len(events) != len(own.events):
@@ -69,11 +69,11 @@ def _supply_events(own: Own, given: Any) -> list[Event]:
     return events
 
 
-def _supply_chart(own: Own, chart: Any) -> bool:
+def _supply_chart(own: UserParts, chart: Any) -> bool:
     if not isinstance(chart, Chart) or chart in own.charts.values():
         return isinstance(chart, Chart)
     for number, known in own.charts.items():
-        if isinstance(known, AbsentChart) and known.stands_for(chart):
+        if isinstance(known, PlaceholderChart) and known.stands_for(chart):
             own.charts[number] = chart
             return True
     return False

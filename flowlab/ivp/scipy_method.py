@@ -19,7 +19,7 @@ from flowlab.codegen.user_functions import lift
 from flowlab.problems.accuracy import Accuracy
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper
-from flowlab.solver.system import Regime, Sizes, Tolerance
+from flowlab.solver.system import ErrorScale, Mode, Tolerance
 
 # How often one step may report trouble before the method gives up.
 _PATIENCE = 200
@@ -58,9 +58,9 @@ class Radau(OdeSolver):
         tolerance = Tolerance(max(accuracy.tolerance.rtol, 1e-17), accuracy.atol, dense=True)
         single = (lambda t, y: fun(t, y[:, None])) if vectorized else fun
         field = lift(single, "fun", [mpfr(float(x)) for x in (t0, *self.y)], self.n)
-        regime = Regime(field, Sizes([0.0] * self.n), first_step=min(abs(t_bound - t0) / 16, 1e100))
+        mode = Mode(field, ErrorScale([0.0] * self.n), first_step=min(abs(t_bound - t0) / 16, 1e100))
         self._arithmetic = min(Arithmetic.holding(tolerance.bits), DOUBLE_DOUBLE)
-        self._stepper = Stepper(regime, tolerance, self._arithmetic, self._arithmetic)
+        self._stepper = Stepper(mode, tolerance, self._arithmetic, self._arithmetic)
         self._stepper.dials[[at.MAX_STEP, at.STEP]] = max_step, first_step or 0
         self._state = self.y.astype(self._arithmetic.dtype)
 

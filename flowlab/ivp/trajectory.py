@@ -21,7 +21,7 @@ from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
 from flowlab.results.readout import Readout
 from flowlab.results.record import Column, Rows
 from flowlab.solver.ends import Reason
-from flowlab.solver.solution import Path, Work
+from flowlab.solver.solution import DenseSolution, Work
 from flowlab_charts import Chart
 
 if TYPE_CHECKING:
@@ -35,13 +35,13 @@ class Trajectory(Readout):
     `is_finished` is false only for a checkpoint that was loaded. Its array attributes are read-only.
     """
 
-    def __init__(self, problem: Problem, path: Path, error: float | None) -> None:
-        super().__init__(Rows(problem, path))
+    def __init__(self, problem: Problem, solution: DenseSolution, error: float | None) -> None:
+        super().__init__(Rows(problem, solution))
         self.error, self.is_finished = error, True
 
     @staticmethod
     def _of(rows: Rows, error: float | None, is_finished: bool) -> Trajectory:
-        run = Trajectory(rows.problem, rows.path, error)
+        run = Trajectory(rows.problem, rows.solution, error)
         run._rows, run.is_finished = rows, is_finished
         return run
 
@@ -57,7 +57,7 @@ class Trajectory(Readout):
 
     @property
     def work(self) -> Work:
-        return self._path.work
+        return self._solution.work
 
     @property
     def digits(self) -> int | None:
@@ -87,7 +87,9 @@ class Trajectory(Readout):
 
         problem, later = self._problem, exact(t_end, "t_end")
         first, last = (0, problem.t_end) if isinstance(problem, FlowProblem) else problem.t_span
-        if (later - last) * (last - first) < 0 or (later == last and self._path.reason != Reason.WORK_LIMIT):
+        if (later - last) * (last - first) < 0 or (
+            later == last and self._solution.reason != Reason.WORK_LIMIT
+        ):
             raise InputError(f"t_end is {t_end!r}; expected a time beyond {float(last):g}")
         if isinstance(problem, OdeProblem):
             times = problem.t_eval and (*problem.t_eval, *[later] * (later not in problem.t_eval))
@@ -131,17 +133,20 @@ class Trajectory(Readout):
 
     def __repr__(self) -> str:
         what = f"{self.flow} on {self.model}" if isinstance(self._problem, FlowProblem) else "an ODE"
-        steps, state = sum(self._path.counts()) - 1, self._path.reason if self.is_finished else "unfinished"
-        return f"<Trajectory of {what}: {steps} steps, {state} at t = {float(self._path.t):.10g}>"
+        steps, state = (
+            sum(self._solution.counts()) - 1,
+            self._solution.reason if self.is_finished else "unfinished",
+        )
+        return f"<Trajectory of {what}: {steps} steps, {state} at t = {float(self._solution.t):.10g}>"
 
 
 def _again(problem: Problem, max_steps: Any = None, out: Any = None, **own: Any) -> Trajectory:
     from flowlab.ivp.calls import run
-    from flowlab.ivp.rebinding import supplied
+    from flowlab.ivp.rebinding import rebound
 
     if max_steps is not None:
         accuracy = dataclasses.replace(
             problem.accuracy, max_steps=whole(max_steps, "max_steps", 1, MAX_STEPS)
         )
         problem = dataclasses.replace(problem, accuracy=accuracy)
-    return run(supplied(problem, **own), out)
+    return run(rebound(problem, **own), out)

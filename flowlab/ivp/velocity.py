@@ -8,7 +8,7 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.checks import checked_digits, warn_if_rounded
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision, to_digits
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_digits
 from flowlab.base.errors import InputError
 from flowlab.flows.flow import Flow
 from flowlab.geometry import atlas
@@ -28,8 +28,8 @@ def velocity(
         raise InputError(f"chart is {chart!r}; expected a chart, or the name of one")
     if digits is not None:
         warn_if_rounded((*model._rounded_floats, *given.start._rounded_floats), checked_digits(digits))
-    with precision(LEDGER_BITS):
-        field = problem.direct_course().bare_field(
+    with precision(MASTER_BITS):
+        field = problem.direct_system().bare_field(
             branch, atlas.convert(start._chart, branch, start._values())
         )
 

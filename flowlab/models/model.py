@@ -10,12 +10,12 @@ import numpy as np
 from flowlab.arithmetic.checks import checked_digits, choice, exact, long_floats, warn_if_rounded
 from flowlab.arithmetic.eigenvalues import eigenvalues
 from flowlab.arithmetic.exact import Irrational
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision, to_digits
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_digits
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_UNKNOWNS
 from flowlab.codegen.functions import Traced
 from flowlab.geometry import atlas
-from flowlab.geometry.objective import Landscape, Local, UsersLandscape, quantity
+from flowlab.geometry.objective import Local, Objective, UserObjective, quantity
 from flowlab.models.points import Point, Points
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.tape import Symbol
@@ -121,7 +121,7 @@ class Model:
         target = self._chart(chart or weights, weights)
         p = [1 / (2 * symbol.like(1).arctan()) if isinstance(p, Irrational) else p for p in self._parameters]
         return getattr(
-            Local(self._landscape, target, atlas.carry(None, target, x), symbols(symbol.tape, p)), name
+            Local(self._objective, target, atlas.transition(None, target, x), symbols(symbol.tape, p)), name
         )
 
     def _located(self, point: Any, chart: Any, digits: int | None) -> tuple[Point, Chart]:
@@ -137,11 +137,11 @@ class Model:
 
     def _function(self, name: str, chart: Chart) -> Callable[[Any], Any]:
         """A quantity's entries from the coordinates, at the current precision."""
-        return Traced(quantity(self._landscape, name, chart), self._parameters)
+        return Traced(quantity(self._objective, name, chart), self._parameters)
 
     @property
-    def _landscape(self) -> Landscape:
-        return UsersLandscape(self._own_loss, self.metric)
+    def _objective(self) -> Objective:
+        return UserObjective(self._own_loss, self.metric)
 
     def _charts(self, like: Chart) -> dict[str, Chart]:
         """The charts that have names, for a point or a run that was given in `like`."""
@@ -170,7 +170,7 @@ class Model:
         return point
 
     def _check(self, point: Point) -> None:
-        with precision(LEDGER_BITS):
+        with precision(MASTER_BITS):
             if not atlas.contains(point._chart, point._values()):
                 raise InputError(f"{point} lies outside the domain of its chart; expected a point within it")
 
@@ -182,7 +182,7 @@ class Model:
             raise InputError(f"received {len(point)} points; expected one (fl.sweep takes many)")
         if point.model is self or point.model == self:
             return point
-        with precision(LEDGER_BITS):
+        with precision(MASTER_BITS):
             return self.point("weights", atlas.convert(point._chart, None, point._values()))
 
     def _is_singular(self, point: Point) -> bool:

@@ -11,7 +11,7 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision, rounded, to_digits, vector
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, rounded, to_digits, vector
 from flowlab.base.errors import InputError
 from flowlab.geometry import atlas
 from flowlab_charts import Chart, Overlap, Weights
@@ -68,7 +68,7 @@ class Point:
             return chart
         if isinstance(chart, Weights) and isinstance(self._chart, Overlap):
             return chart
-        with precision(LEDGER_BITS):
+        with precision(MASTER_BITS):
             return self._entered(chart)[0]
 
     def _entered(self, chart: Chart) -> tuple[Chart, np.ndarray]:

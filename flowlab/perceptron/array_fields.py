@@ -19,11 +19,11 @@ from flowlab.arithmetic.formats import FLOAT64, Arithmetic
 from flowlab.arithmetic.multiprecision import rounded, vector
 from flowlab.codegen.functions import Function, Pointwise, Traced
 from flowlab.codegen.kernel import Kernel, OnColumns
-from flowlab.codegen.user_functions import remembered
-from flowlab.perceptron.erf.objective import ErfLandscape
+from flowlab.codegen.user_functions import cached
+from flowlab.perceptron.erf.objective import ErfObjective
 from flowlab.solver.radau.lapack import floats, widened
 from flowlab.tracing.derivatives import linearize
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 
 # Beyond this many operations NumPy is as quick as traced code, in float64 and in wider arithmetics.
 _TRACED_FLOATS, _TRACED_WIDE = 40_000, 400_000
@@ -31,16 +31,16 @@ _TRACED_FLOATS, _TRACED_WIDE = 40_000, 400_000
 MOST_CONDITION = 1e14
 
 
-def product(landscape: ErfLandscape, matrix: str, y: np.ndarray, p: np.ndarray, x: np.ndarray) -> np.ndarray:
+def product(objective: ErfObjective, matrix: str, y: np.ndarray, p: np.ndarray, x: np.ndarray) -> np.ndarray:
     """G x or H x, of symbols."""
     if matrix == "hessian":
-        return linearize(lambda moved: landscape.gradient(moved, p), y)[1](x)
-    return linearize(lambda moved: landscape.pull(y, p, *landscape.student(moved)), y)[1](x)
+        return linearize(lambda moved: objective.gradient(moved, p), y)[1](x)
+    return linearize(lambda moved: objective.pull(y, p, *objective.student(moved)), y)[1](x)
 
 
 class OfWeights(Function):
-    def __init__(self, landscape: ErfLandscape, parameters: Sequence[Any]) -> None:
-        self.landscape, self.parameters, self.n = landscape, parameters, landscape.shape.size
+    def __init__(self, objective: ErfObjective, parameters: Sequence[Any]) -> None:
+        self.objective, self.parameters, self.n = objective, parameters, objective.shape.size
         self.inputs, self.outputs = 1 + self.n, self.n
         self.p, self.cost = FLOAT64.pack(parameters), 4 + self.n**2 // 400
 
@@ -49,23 +49,23 @@ class PlainField(OfWeights):
     is_symmetric = True
 
     def jacobian(self, point: np.ndarray) -> np.ndarray:
-        return -self.landscape.hessian(point[1:], self.p)
+        return -self.objective.hessian(point[1:], self.p)
 
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
         p = vector(map(rounded, self.parameters))
-        return lambda point: -self.landscape.gradient(vector(point[1:]), p)
+        return lambda point: -self.objective.gradient(vector(point[1:]), p)
 
     def kernel(
         self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
         is_float = max(state, inner) == FLOAT64
-        if self.landscape.operations <= (_TRACED_FLOATS if is_float else _TRACED_WIDE):
-            return Traced(_descent(self.landscape), self.parameters).kernel(state, inner, dither=dither)
+        if self.objective.operations <= (_TRACED_FLOATS if is_float else _TRACED_WIDE):
+            return Traced(_descent(self.objective), self.parameters).kernel(state, inner, dither=dither)
         if not is_float:
             return super().kernel(state, inner)
         p = FLOAT64.pack(self.parameters, dither)
         return self.python_kernel(
-            lambda X: -np.array([self.landscape.gradient(y, p) for y in X[1:].T]).T, state
+            lambda X: -np.array([self.objective.gradient(y, p) for y in X[1:].T]).T, state
         )
 
 
@@ -90,10 +90,10 @@ class NaturalField(OfWeights):
 
     @functools.cached_property
     def _residual(self) -> Traced:
-        return Traced(_residual(self.landscape), self.parameters)
+        return Traced(_residual(self.objective), self.parameters)
 
     def factors(self, y: np.ndarray) -> Factors:
-        return Factors(self.landscape.fisher(y, self.p), self.p[-1])
+        return Factors(self.objective.fisher(y, self.p), self.p[-1])
 
     def _refined(self, points: np.ndarray, residual: OnColumns, state: Arithmetic, bits: int) -> np.ndarray:
         factors = [self.factors(y) for y in floats(points[1:]).T]
@@ -127,23 +127,23 @@ class NaturalField(OfWeights):
     def jacobian(self, point: np.ndarray) -> np.ndarray:
         """(G + λI)⁻¹ times the residual's derivative at a fixed velocity."""
         n, factors = self.n, self.factors(point[1:])
-        x = -factors.solve(self.landscape.gradient(point[1:], self.p))
+        x = -factors.solve(self.objective.gradient(point[1:], self.p))
         seeds = np.vstack([np.tile(np.r_[point, x, 0 * x][:, None], n), np.eye(3 * n, n)])
         return factors.solve(self._residual.kernel(FLOAT64, FLOAT64, tangent=True)(seeds)[n:])
 
 
-@remembered
-def _descent(landscape: ErfLandscape) -> Formula:
-    return Formula(lambda x, p: -landscape.gradient(x[1:], p), 1 + landscape.shape.size, landscape.parameters)
+@cached
+def _descent(objective: ErfObjective) -> Program:
+    return Program(lambda x, p: -objective.gradient(x[1:], p), 1 + objective.shape.size, objective.parameters)
 
 
-@remembered
-def _residual(landscape: ErfLandscape) -> Formula:
+@cached
+def _residual(objective: ErfObjective) -> Program:
     """From the point, a velocity and a change of it: their sum x, and −∇L − (G + λI)x."""
 
     def both(inputs: np.ndarray, p: np.ndarray) -> list[Any]:
         y, x, change = np.split(inputs[1:], 3)
         x = x + change
-        return [*x, *-(landscape.gradient(y, p) + product(landscape, "fisher", y, p, x) + x * p[-1])]
+        return [*x, *-(objective.gradient(y, p) + product(objective, "fisher", y, p, x) + x * p[-1])]
 
-    return Formula(both, 1 + 3 * landscape.shape.size, landscape.parameters + 1)
+    return Program(both, 1 + 3 * objective.shape.size, objective.parameters + 1)

@@ -9,7 +9,7 @@ import numpy as np
 from flowlab.arithmetic.matrices import symmetric
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_EXACT_ORDER, MAX_FLOAT_ORDER
-from flowlab.perceptron.erf.objective import ErfLandscape
+from flowlab.perceptron.erf.objective import ErfObjective
 from flowlab_charts import Chart, Overlap
 
 
@@ -20,12 +20,12 @@ def check_order(order: int, digits: int | None, what: str) -> None:
         )
 
 
-def evaluate(landscape: ErfLandscape, name: str, chart: Chart, y: np.ndarray, p: np.ndarray) -> Any:
+def evaluate(objective: ErfObjective, name: str, chart: Chart, y: np.ndarray, p: np.ndarray) -> Any:
     """In the weights or in an overlap chart. The result is flat."""
     if name == "jacobian":
         return (chart.jacobian(y) + 0 * y[0]).ravel()
     x = chart.to_weights(y)
-    found = getattr(landscape, name)(x, p)
+    found = getattr(objective, name)(x, p)
     if name == "loss" or not isinstance(chart, Overlap):
         return np.ravel(found)
     J = chart.jacobian(y)
@@ -36,7 +36,7 @@ def evaluate(landscape: ErfLandscape, name: str, chart: Chart, y: np.ndarray, p:
         # The weights are linear in z, and in all the other coordinates together.
         z = chart.shape.inputs
         bend = _times(
-            landscape.gradient(x, p), chart.jacobian(y + (np.arange(len(y)) == z).astype(object)) - J
+            objective.gradient(x, p), chart.jacobian(y + (np.arange(len(y)) == z).astype(object)) - J
         )
         found[z] += bend
         found[:, z] += bend

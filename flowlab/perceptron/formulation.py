@@ -75,7 +75,7 @@ def uses_arrays(problem: FlowProblem) -> bool:
     if not _is_built_in(problem) or size <= _SMALL[name]:
         return False
     on_arrays, traced = MAX_WEIGHTS[name]
-    if not all(isinstance(chart, Weights) for chart in (problem.chart or Weights(), problem.home)):
+    if not all(isinstance(chart, Weights) for chart in (problem.chart or Weights(), problem.defined_in)):
         limit, case = traced, " in a chart other than the weights"
     elif name in ("pinv", "absh") and digits(problem.accuracy) > MAX_LAPACK_DIGITS:
         limit, case = traced, f" beyond {MAX_LAPACK_DIGITS} digits, or rtol=1e-{MAX_LAPACK_DIGITS + 3}"

@@ -27,7 +27,7 @@ from flowlab.geometry import atlas
 from flowlab.models.model import Model, holds_symbols
 from flowlab.models.points import Point, Points
 from flowlab.perceptron import direct
-from flowlab.perceptron.erf.objective import ErfLandscape
+from flowlab.perceptron.erf.objective import ErfObjective
 from flowlab.perceptron.erf.plateau import BestUnit, Plateau, Teacher, best_unit
 from flowlab_charts import Blowdown, Chart, Moments, Overlap, Shape, Step, Weights
 
@@ -175,14 +175,14 @@ class Perceptron(Model):
             return None
 
     @functools.cached_property
-    def _landscape(self) -> ErfLandscape:
-        return ErfLandscape(self._shape, len(self._teacher))
+    def _objective(self) -> ErfObjective:
+        return ErfObjective(self._shape, len(self._teacher))
 
     def _function(self, name: str, chart: Chart) -> Callable[[np.ndarray], Any]:
         if self._shape.size <= TRACED_POINTS or not isinstance(chart, Weights | Overlap):
             return super()._function(name, chart)
         return lambda y: direct.evaluate(
-            self._landscape, name, chart, y, vector(map(rounded, self._parameters))
+            self._objective, name, chart, y, vector(map(rounded, self._parameters))
         )
 
     def _evaluate(self, name: str, point: Any, chart: Any, digits: int | None, axes: int) -> Any:

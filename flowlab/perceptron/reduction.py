@@ -15,7 +15,7 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision, to_float, vector
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float, vector
 from flowlab.geometry import atlas
 from flowlab.models.points import Point
 from flowlab.perceptron.erf.plateau import BestUnit, merged
@@ -105,7 +105,7 @@ class Reduction:
 
         @functools.cache
         def column(index: int) -> np.ndarray:
-            with precision(LEDGER_BITS):
+            with precision(MASTER_BITS):
                 return self.span.column(index)
 
         def component(row: np.ndarray, index: int) -> Any:
@@ -195,7 +195,7 @@ class SpannedPoint(Point):
 
     @functools.cached_property
     def _coordinates(self) -> tuple[mpq, ...]:  # type: ignore[override]
-        with precision(LEDGER_BITS):
+        with precision(MASTER_BITS):
             return tuple(map(mpq, self._reduction.embed(self._chart, self._small._values())))
 
     def __len__(self) -> int:

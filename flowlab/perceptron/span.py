@@ -15,11 +15,11 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision, to_float, vector
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float, vector
 
 # A vector whose part across the earlier ones is this many bits below its length adds no dimension.
-_DEPENDENT = LEDGER_BITS - 64
-_BITS = 4 * LEDGER_BITS
+_DEPENDENT = MASTER_BITS - 64
+_BITS = 4 * MASTER_BITS
 
 
 class Span:
@@ -87,7 +87,7 @@ def _dot(a: Sequence[int], b: Sequence[int]) -> int:
 
 def _flushed(rows: np.ndarray) -> np.ndarray:
     """Without the entries that are only the rounding errors of zeros, at the ledger's width or more."""
-    if rows.size and gmpy2.get_context().precision >= LEDGER_BITS:
+    if rows.size and gmpy2.get_context().precision >= MASTER_BITS:
         sizes = abs(rows)
         rows[sizes < sizes.max(axis=-1, keepdims=True) * gmpy2.exp2(-_DEPENDENT)] = mpfr(0)
     return rows

@@ -18,13 +18,13 @@ from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.arithmetic.multiprecision import to_float, vector
 from flowlab.codegen.functions import Pointwise, Traced
 from flowlab.codegen.kernel import Kernel, OnColumns
-from flowlab.codegen.user_functions import remembered
+from flowlab.codegen.user_functions import cached
 from flowlab.flows.spectral import Spectral
 from flowlab.flows.state import Layout
 from flowlab.perceptron.array_fields import OfWeights, product
-from flowlab.perceptron.erf.objective import ErfLandscape
+from flowlab.perceptron.erf.objective import ErfObjective
 from flowlab.solver.radau.lapack import floats
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 
 # An eigenvalue is small if, with the damping, it is below this part of the largest.
 _SMALL = 1e-2
@@ -38,10 +38,10 @@ class SpectralFunction(OfWeights):
     def __init__(
         self, name: str, layout: Layout, rule: Spectral, parameters: Sequence[Any], own: Sequence[Any]
     ) -> None:
-        assert isinstance(layout.landscape, ErfLandscape)
-        super().__init__(layout.landscape, parameters)
-        self.name, self.rule, self.clocked = name, rule, layout.clocked
-        self.inputs += self.clocked
+        assert isinstance(layout.objective, ErfObjective)
+        super().__init__(layout.objective, parameters)
+        self.name, self.rule, self.reparametrised = name, rule, layout.reparametrised
+        self.inputs += self.reparametrised
         self.outputs = len(rule.margins(self.n)) if name == "margins" else self.inputs - 1
         numbers = FLOAT64.pack(own or [0] * 3)
         self.damping, self.rcond, self.slack = numbers[:3]
@@ -49,11 +49,11 @@ class SpectralFunction(OfWeights):
 
     @functools.cached_property
     def residuals(self) -> OnColumns:
-        traced = Traced(_residual(self.landscape, self.rule.matrix), self.parameters)
+        traced = Traced(_residual(self.objective, self.rule.matrix), self.parameters)
         return traced.kernel(FLOAT64, DOUBLE_DOUBLE)
 
     def matrix(self, y: np.ndarray) -> np.ndarray:
-        return getattr(self.landscape, self.rule.matrix)(y, self.p)
+        return getattr(self.objective, self.rule.matrix)(y, self.p)
 
     def _in_floats(self, point: np.ndarray) -> np.ndarray:
         y = point[1 : 1 + self.n]
@@ -67,9 +67,9 @@ class SpectralFunction(OfWeights):
         if np.isfinite(matrix := self.matrix(y)).all():
             modes = _Modes(self, y, matrix)
             J[: self.n, : self.n] = (
-                -(modes.basis * modes.psi) @ modes.basis.T @ self.landscape.hessian(y, self.p)
+                -(modes.basis * modes.psi) @ modes.basis.T @ self.objective.hessian(y, self.p)
             )
-            J *= modes.field()[-1] if self.clocked else 1
+            J *= modes.field()[-1] if self.reparametrised else 1
         return J
 
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
@@ -93,7 +93,7 @@ class _Modes:
     def __init__(self, of: SpectralFunction, y: np.ndarray, matrix: np.ndarray) -> None:
         self.of, self.y = of, y
         self.values, self.basis, _ = lapack.dsyevd(matrix.T, overwrite_a=True)
-        self.shares = of.landscape.gradient(y, of.p) @ self.basis
+        self.shares = of.objective.gradient(y, of.p) @ self.basis
         small = np.flatnonzero(abs(self.values) + of.damping < _SMALL * abs(self.values).max())
         # What is left of the matrix in that basis, besides its diagonal.
         self.rest = np.zeros_like(matrix)
@@ -144,7 +144,7 @@ class _Modes:
     def field(self) -> np.ndarray:
         sliding = self.of.rule.sliding
         velocity = self._velocity(self.of.kept) if sliding is None else self._slide(sliding)[0]
-        if not self.of.clocked:
+        if not self.of.reparametrised:
             return velocity
         return np.append(velocity, 1) * (np.prod(np.sign(self.sizes)) / np.sqrt(1 + velocity @ velocity))
 
@@ -160,12 +160,12 @@ class _Modes:
         return np.concatenate(parts)
 
 
-@remembered
-def _residual(landscape: ErfLandscape, matrix: str) -> Formula:
+@cached
+def _residual(objective: ErfObjective, matrix: str) -> Program:
     """From the point, a vector q and a number μ: the matrix times q less μq, and q·∇L."""
 
     def both(inputs: np.ndarray, p: np.ndarray) -> list[Any]:
         y, q = np.split(inputs[1:-1], 2)
-        return [*(product(landscape, matrix, y, p, q) - q * inputs[-1]), q @ landscape.gradient(y, p)]
+        return [*(product(objective, matrix, y, p, q) - q * inputs[-1]), q @ objective.gradient(y, p)]
 
-    return Formula(both, 2 + 2 * landscape.shape.size, landscape.parameters)
+    return Program(both, 2 + 2 * objective.shape.size, objective.parameters)

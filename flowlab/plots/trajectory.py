@@ -36,9 +36,9 @@ Panel = tuple[str, list[str], np.ndarray]
 def plot_trajectory(run: Trajectory, chart: str | Chart | None = None) -> Figure:
     """By default the coordinates are those in which the digits were promised: `overlap`, for a perceptron."""
     problem = run._problem
-    shown = run._chart(chart or problem.promised if isinstance(problem, FlowProblem) else chart)
-    with run._path.precision():
-        steps = to_float([t for _, t, _ in run._path.rows()])
+    shown = run._chart(chart or problem.error_chart if isinstance(problem, FlowProblem) else chart)
+    with run._solution.precision():
+        steps = to_float([t for _, t, _ in run._solution.rows()])
     passages = [passage.t for passage in run.passages]
     is_log = wants_log_time(steps, passages)
     view = _at(run, _subdivided(np.union1d(steps, passages), run._rows.width, is_log))
@@ -88,8 +88,8 @@ def _at(run: Trajectory, times: np.ndarray) -> Rows:
         # Without the user's own functions, a loaded flow has no loss between its steps.
         if isinstance(run._problem, FlowProblem):
             return run._rows
-    rows = Rows(run._problem, run._path)
-    with run._path.precision():
+    rows = Rows(run._problem, run._solution)
+    with run._solution.precision():
         first, last = rows.span()
         rows.rows = rows.at([last if t >= float(last) else max(mpfr(t), first) for t in times.tolist()])
     return rows

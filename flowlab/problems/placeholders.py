@@ -15,24 +15,24 @@ from flowlab_charts import Chart
 
 
 @dataclass(frozen=True)
-class Absent:
+class Placeholder:
     name: str
 
     def __call__(self, *_: Any) -> Any:
         raise InputError(f"{self.name!r} is your own, and a file holds only its name")
 
 
-class AbsentModel(Model):
+class PlaceholderModel(Model):
     def __init__(self, name: str, coordinates: Sequence[str] | None) -> None:
-        super().__init__(Absent(name), Absent(name), coordinates=coordinates, name=name)
+        super().__init__(Placeholder(name), Placeholder(name), coordinates=coordinates, name=name)
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
 
 
-class AbsentChart(Chart):
+class PlaceholderChart(Chart):
     def __init__(self, name: str, coordinates: Sequence[str]) -> None:
-        super().__init__(name, coordinates, Absent(name), Absent(name))
+        super().__init__(name, coordinates, Placeholder(name), Placeholder(name))
 
     def stands_for(self, chart: Any) -> bool:
         return isinstance(chart, Chart) and (self.name, *self.coordinates) == (chart.name, *chart.coordinates)
@@ -41,7 +41,7 @@ class AbsentChart(Chart):
 def is_cut_off(source: Chart, target: Chart | None) -> bool:
     """Whether the way between two charts leads through one that is absent."""
     return source != target and any(
-        isinstance(chart, AbsentChart) for chart in atlas.lineage(source) + atlas.lineage(target)
+        isinstance(chart, PlaceholderChart) for chart in atlas.lineage(source) + atlas.lineage(target)
     )
 
 
@@ -65,7 +65,7 @@ def require_present(problem: Problem) -> None:
     functions += [("events", event.g) for event in problem.events if isinstance(event, Event)]
     missing: dict[str, list[str]] = {}
     for keyword, function in functions:
-        if isinstance(function, Absent):
+        if isinstance(function, Placeholder):
             missing.setdefault(keyword, []).append(repr(function.name))
     if missing:
         listed = ", ".join(

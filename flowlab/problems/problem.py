@@ -11,7 +11,7 @@ import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.arithmetic.formats import FLOAT64
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision, to_float
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_UNKNOWNS
 from flowlab.flows.events import Event, LossBelow
@@ -20,16 +20,16 @@ from flowlab.geometry import atlas
 from flowlab.models.model import Model
 from flowlab.models.points import Point
 from flowlab.perceptron import formulation
-from flowlab.perceptron.erf.fixed_chart import PilotedCourse
-from flowlab.perceptron.erf.measure_system import MeasureCourse, regular_chart
+from flowlab.perceptron.erf.fixed_chart import FixedChartSystem
+from flowlab.perceptron.erf.measure_system import MeasureSystem, regular_chart
 from flowlab.perceptron.model import Perceptron, check_nearness
 from flowlab.perceptron.reduction import Reduction
 from flowlab.problems.accuracy import Accuracy
-from flowlab.solver.system import Course
+from flowlab.solver.system import HybridSystem
 from flowlab.systems.flow import Frame
-from flowlab.systems.ode import OdeCourse
-from flowlab.systems.smooth import SmoothCourse
-from flowlab.systems.switching import SwitchingCourse
+from flowlab.systems.ode import OdeSystem
+from flowlab.systems.smooth import SmoothSystem
+from flowlab.systems.switching import SwitchingSystem
 from flowlab_charts import Chart, Overlap, Shape, Weights
 
 
@@ -45,23 +45,23 @@ class FlowProblem:
     events: tuple[Event | LossBelow, ...]
     accuracy: Accuracy
 
-    def course(self) -> Course:
+    def system(self) -> HybridSystem:
         """That of the inner problem."""
         if self.reduction:
-            return self.inner.course()
+            return self.inner.system()
         if self._is_natural and self.model._shape == Shape():
-            return MeasureCourse(self) if self.chart is None else PilotedCourse(self)
-        return self.direct_course()
+            return MeasureSystem(self) if self.chart is None else FixedChartSystem(self)
+        return self.direct_system()
 
-    def direct_course(self) -> SmoothCourse:
+    def direct_system(self) -> SmoothSystem:
         """One that follows the flow's own formula."""
         is_switching = isinstance(self.flow, AbsHessian | Pinv)
         if not self.uses_arrays:
-            return SwitchingCourse(self) if is_switching else SmoothCourse(self)
+            return SwitchingSystem(self) if is_switching else SmoothSystem(self)
         # Imported late, because SciPy's LAPACK is slow to load.
-        from flowlab.perceptron.array_systems import LargeCourse, LargeSwitchingCourse
+        from flowlab.perceptron.array_systems import ArraySwitchingSystem, ArraySystem
 
-        return LargeSwitchingCourse(self) if is_switching else LargeCourse(self)
+        return ArraySwitchingSystem(self) if is_switching else ArraySystem(self)
 
     @functools.cached_property
     def reduction(self) -> Reduction | None:
@@ -95,13 +95,13 @@ class FlowProblem:
         inner = self.inner
         if not inner.uses_arrays and len(inner.start) > MAX_UNKNOWNS:
             raise InputError(f"the model has {len(inner.start)} weights; expected at most {MAX_UNKNOWNS}")
-        with precision(LEDGER_BITS):
+        with precision(MASTER_BITS):
             if self._is_natural and inner.model._is_singular(inner.start):
                 raise InputError(
                     f"{self.start} lies on the singular set, where the undamped natural flow is not defined; "
                     "expected a start off it, or a damping"
                 )
-            if isinstance(chart := inner.promised, Overlap) and inner.start._chart != chart:
+            if isinstance(chart := inner.error_chart, Overlap) and inner.start._chart != chart:
                 check_nearness(
                     chart.split(atlas.convert(inner.start._chart, chart, inner.start._values()))[0]
                 )
@@ -118,7 +118,7 @@ class FlowProblem:
         return self.model._chart(chart, self.start._chart)
 
     @functools.cached_property
-    def home(self) -> Chart:
+    def defined_in(self) -> Chart:
         """The branch of the chart that the flow is defined in."""
         chart = self.chart_named(self.flow.defined_in)
         if self._is_natural or not atlas.lineage(chart):
@@ -126,12 +126,12 @@ class FlowProblem:
         return self.start._branch(chart)
 
     @functools.cached_property
-    def promised(self) -> Chart:
+    def error_chart(self) -> Chart:
         """The chart in which the digits are promised."""
         if self.reduction:
-            return self.reduction.outside(self.inner.promised)
+            return self.reduction.outside(self.inner.error_chart)
         charts = {} if self.uses_arrays else self.model._charts(self.start._chart)
-        return self.chart or charts.get("overlap") or self.home
+        return self.chart or charts.get("overlap") or self.defined_in
 
     def loss(self, chart: Chart, y: np.ndarray) -> mpfr:
         """At a point of a frame."""
@@ -176,8 +176,8 @@ class OdeProblem:
     events: tuple[Event, ...]
     accuracy: Accuracy
 
-    def course(self) -> Course:
-        return OdeCourse(self)
+    def system(self) -> HybridSystem:
+        return OdeSystem(self)
 
 
 Problem = FlowProblem | OdeProblem

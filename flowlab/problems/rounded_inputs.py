@@ -9,7 +9,7 @@ from flowlab.arithmetic.formats import FLOAT64
 from flowlab.flows.events import Event
 from flowlab.perceptron.model import Perceptron
 from flowlab.problems.problem import OdeProblem, Problem
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 
 
 def floats_in(problem: Problem) -> list[Any]:
@@ -27,6 +27,6 @@ def floats_in(problem: Problem) -> list[Any]:
 
 def _constants(function: Callable[..., Any], size: int, args: Any) -> list[Any]:
     try:
-        return Formula(lambda x, _: function(x[0], x[1:].copy(), *args), size + 1, 0).trace(FLOAT64.bits)[1]
+        return Program(lambda x, _: function(x[0], x[1:].copy(), *args), size + 1, 0).trace(FLOAT64.bits)[1]
     except Exception:  # It cannot be traced, and the run itself will see to that.
         return []

@@ -13,7 +13,7 @@ from flowlab.arithmetic.checks import exact
 from flowlab.arithmetic.multiprecision import to_float, to_mpmath
 from flowlab.base.errors import InputError
 from flowlab.models.points import Point
-from flowlab.problems.placeholders import AbsentChart, given_charts, is_cut_off
+from flowlab.problems.placeholders import PlaceholderChart, given_charts, is_cut_off
 from flowlab.problems.problem import FlowProblem
 from flowlab.results.record import Column, Rows, named_charts, read_only
 from flowlab.solver.ends import Reason
@@ -72,7 +72,7 @@ class Readout:
     """A run's numbers as mpmath's, with all their digits. `Trajectory` gives the same names as float64."""
 
     def __init__(self, rows: Rows) -> None:
-        self._rows, self._problem, self._path = rows, rows.problem, rows.path
+        self._rows, self._problem, self._solution = rows, rows.problem, rows.solution
         self._columns: dict[Column, np.ndarray] = {}
 
     def _out(self, values: Any) -> Any:
@@ -95,7 +95,7 @@ class Readout:
             if isinstance(chart, str):
                 named = named_charts(self._problem).get(chart.strip().lower())
             else:
-                absent = (c for c in given_charts(self._problem) if isinstance(c, AbsentChart))
+                absent = (c for c in given_charts(self._problem) if isinstance(c, PlaceholderChart))
                 named = next((c for c in absent if c.stands_for(chart)), None)
             return named or self._problem.chart_named(chart)
         if chart is not None:
@@ -118,7 +118,7 @@ class Readout:
     def at(self, t: Any, chart: str | Chart | None = None) -> np.ndarray:
         """The state at any time or times within the run, by default in the weights."""
         given, target = t if isinstance(t, np.ndarray) else np.array(t, dtype=object), self._chart(chart)
-        with self._path.precision():
+        with self._solution.precision():
             first, last = self._rows.span()
             times = [mpfr(exact(time, "t")) for time in given.flat]
             for time in times:
@@ -150,7 +150,7 @@ class Readout:
         return ~np.isnan(self._rows.floats(self._flow_problem.chart_named("weights"))[:, 0])
 
     def _point(self, frame: Any, t: mpfr, y: np.ndarray) -> Any:
-        with self._path.precision():
+        with self._solution.precision():
             if isinstance(self._problem, FlowProblem):
                 return self._placed(self._problem.point(frame, y), t)
             return read_only(self._out(y))
@@ -160,14 +160,22 @@ class Readout:
 
     @functools.cached_property
     def end(self) -> End:
-        path = self._path
-        assert path.ending is not None
-        with path.precision():
-            piece, t, y = path.last()
-        place = (path.terminus.frame, path.t, path.terminus.y) if path.terminus else (piece.frame, t, y)
+        solution = self._solution
+        assert solution.ending is not None
+        with solution.precision():
+            segment, t, y = solution.last()
+        place = (
+            (solution.end_point.frame, solution.t, solution.end_point.y)
+            if solution.end_point
+            else (segment.frame, t, y)
+        )
         point = self._point(*place)
         return End(
-            path.reason, self._out(path.t), point, path.ending.message(to_float(path.t)), path.ending.exponent
+            solution.reason,
+            self._out(solution.t),
+            point,
+            solution.ending.message(to_float(solution.t)),
+            solution.ending.exponent,
         )
 
     @property
@@ -177,13 +185,13 @@ class Readout:
 
     @functools.cached_property
     def _events(self) -> list[Occurrence]:
-        marks = (mark for mark in self._path.marks if isinstance(mark.name, int))
+        events = (event for event in self._solution.events if isinstance(event.name, int))
         return [
             Occurrence(int(m.name), self._out(m.t), self._point(m.frame, m.t, m.y), m.direction)
-            for m in marks
+            for m in events
         ]
 
     @property
     def passages(self) -> list[Passage]:
-        marks = (m for m in self._path.marks if isinstance(m.name, str) and m.t != self._path.t)
-        return [Passage(Reason(str(m.name)), self._out(m.t), self._point(m.frame, m.t, m.y)) for m in marks]
+        events = (m for m in self._solution.events if isinstance(m.name, str) and m.t != self._solution.t)
+        return [Passage(Reason(str(m.name)), self._out(m.t), self._point(m.frame, m.t, m.y)) for m in events]

@@ -19,7 +19,7 @@ from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
 from flowlab.results import resampling
 from flowlab.results.losses import losses
 from flowlab.solver.ends import SINGULAR, Reason
-from flowlab.solver.solution import Path
+from flowlab.solver.solution import DenseSolution
 from flowlab_charts import Chart, Overlap, Weights
 
 # The frame, the time and the coordinates.
@@ -49,10 +49,10 @@ def read_only(array: Any) -> Any:
 class Rows:
     """The rows are at the steps, or at `t_eval`. `bits` is the width of the exact values that users get."""
 
-    def __init__(self, problem: Problem, path: Path) -> None:
-        self.problem, self.path = problem, path
+    def __init__(self, problem: Problem, solution: DenseSolution) -> None:
+        self.problem, self.solution = problem, solution
         asked = bits_for((problem.accuracy.digits or 0) + 10)
-        self.bits = max(asked, *(piece.arithmetic.bits + 16 for piece in path.pieces))
+        self.bits = max(asked, *(segment.arithmetic.bits + 16 for segment in solution.segments))
         self.stored: dict[Column, Stored] = {}
         # For a loaded run, what `resampled` gave.
         self.between: dict[Column, np.ndarray] = {}
@@ -91,7 +91,7 @@ class Rows:
         if (stored := self._stored_decimals(column)) is not None:
             return from_decimals(stored, self.bits)
         if column not in self._values:
-            with self.path.precision():
+            with self.solution.precision():
                 self._values[column] = self._compute(column)
         return self._values[column]
 
@@ -99,11 +99,11 @@ class Rows:
         """Decimals by step, node and coordinate, from which `at` can do without the chart's maps."""
         if chart in self.between:
             return self.between[chart]
-        with self.path.precision():
+        with self.solution.precision():
             table = self.in_chart(
-                chart, [(piece.frame, t, y) for piece, t, y in resampling.samples(self.path)]
+                chart, [(segment.frame, t, y) for segment, t, y in resampling.samples(self.solution)]
             )
-        return to_decimals(table, self.bits).reshape(-1, resampling.node_count(self.path), self.width)
+        return to_decimals(table, self.bits).reshape(-1, resampling.node_count(self.solution), self.width)
 
     def _compute(self, column: Column) -> np.ndarray:
         if not isinstance(column, str):
@@ -125,22 +125,22 @@ class Rows:
 
     def _as_logged(self, column: Column) -> np.ndarray | None:
         """The floats that the solver wrote, if they are the ones wanted but for their origin."""
-        pieces = self.path.pieces
+        segments = self.solution.segments
         if isinstance(column, str) or self._chosen_times is not None:
             return None
         if isinstance(column, Weights | Overlap) and (problem := self._flow_problem).embeds_floats:
             assert problem.reduction is not None
-            within = Rows(problem.inner, self.path).floats(problem.reduction.inside(column))
+            within = Rows(problem.inner, self.solution).floats(problem.reduction.inside(column))
             return problem.reduction.embed(column, within)
         if any(
-            p.arithmetic != FLOAT64 or p.stop != 1 or (column and p.frame.chart != column) for p in pieces
+            p.arithmetic != FLOAT64 or p.stop != 1 or (column and p.frame.chart != column) for p in segments
         ):
             return None
         return np.vstack(
             [
-                piece.y[span.start : span.stop, : self.width]
-                + (0 if piece.origin is None else to_float(piece.origin))
-                for piece, span in zip(pieces, self.path.spans(), strict=True)
+                segment.y[span.start : span.stop, : self.width]
+                + (0 if segment.origin is None else to_float(segment.origin))
+                for segment, span in zip(segments, self.solution.spans(), strict=True)
             ]
         )
 
@@ -153,33 +153,33 @@ class Rows:
     def _chosen_times(self) -> list[mpfr] | None:
         if not isinstance(self.problem, OdeProblem) or self.problem.t_eval is None:
             return None
-        with self.path.precision():
+        with self.solution.precision():
             first, last = self.span()
             return [t for t in map(mpfr, self.problem.t_eval) if first <= t <= last]
 
     @functools.cached_property
     def rows(self) -> list[Row]:
         if self._chosen_times is None:
-            return [(piece.frame, t, y) for piece, t, y in self.path.rows()]
+            return [(segment.frame, t, y) for segment, t, y in self.solution.rows()]
         return self.at(self._chosen_times)
 
     # The methods below need the path's precision.
 
     def span(self) -> list[mpfr]:
-        last = self.path.t if self.path.reason is Reason.REACHED else self.path.last()[1]
-        return sorted([self.path.pieces[0].row(0)[0], last])
+        last = self.solution.t if self.solution.reason is Reason.REACHED else self.solution.last()[1]
+        return sorted([self.solution.segments[0].row(0)[0], last])
 
     def at(self, times: list[mpfr]) -> list[Row]:
-        return [(piece.frame, t, y) for t, (piece, y) in zip(times, self.path.at(times), strict=True)]
+        return [(segment.frame, t, y) for t, (segment, y) in zip(times, self.solution.at(times), strict=True)]
 
     def in_chart(self, chart: Chart | None, rows: list[Row]) -> np.ndarray:
         table = np.empty((len(rows), self.width), dtype=object)
-        is_singular = self.path.reason in SINGULAR and not self.path.falls_short
+        is_singular = self.solution.reason in SINGULAR and not self.solution.falls_short
         is_singular &= chart is not None and not atlas.is_measure(chart)
         for row, (frame, t, y) in zip(table, rows, strict=True):
             row[:] = y if chart is None else self._convert(frame.chart, chart, t, y)
             # The end is a rounding error away from the infinite weights that it stands for.
-            if is_singular and abs(t - self.path.t) <= t * 2.0**-900:
+            if is_singular and abs(t - self.solution.t) <= t * 2.0**-900:
                 row[:] = NAN
         return table
 
@@ -190,7 +190,7 @@ class Rows:
         held = target if target in self.between else weights
         found = None
         if held in self.between and (held == target or not is_cut_off(held, target)):
-            ((step, x),) = resampling.locate(self.path, [t])
+            ((step, x),) = resampling.locate(self.solution, [t])
             accuracy, values = self.problem.accuracy, from_decimals(self.between[held][step], self.bits)
             found = resampling.interpolate(values, x, (accuracy.rtol or 10.0 ** -(accuracy.digits or 0)) / 10)
         if found is None:

@@ -11,12 +11,12 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.multiprecision import NAN, vector
-from flowlab.solver.solution import Path, Piece
+from flowlab.solver.solution import DenseSolution, Segment
 
 
-def node_count(path: Path) -> int:
+def node_count(solution: DenseSolution) -> int:
     """Twice the steps' own degree leaves room for what a change of chart adds."""
-    return 2 * max(piece.coefficients.shape[2] for piece in path.pieces) + 3
+    return 2 * max(segment.coefficients.shape[2] for segment in solution.segments) + 3
 
 
 def _nodes(count: int) -> np.ndarray:
@@ -24,31 +24,34 @@ def _nodes(count: int) -> np.ndarray:
     return vector((1 - gmpy2.cos(gmpy2.const_pi() * k / (count - 1))) / 2 for k in range(count))
 
 
-def _top(piece: Piece, step: int) -> mpfr:
-    return mpfr(piece.stop if step == piece.steps - 1 else 1)
+def _top(segment: Segment, step: int) -> mpfr:
+    return mpfr(segment.stop if step == segment.steps - 1 else 1)
 
 
-def samples(path: Path) -> Iterator[tuple[Piece, mpfr, np.ndarray]]:
+def samples(solution: DenseSolution) -> Iterator[tuple[Segment, mpfr, np.ndarray]]:
     """The piece, the time and the coordinates at each node of each step."""
-    nodes = _nodes(node_count(path))
-    for piece in path.pieces:
-        for step in range(piece.steps):
-            curve = piece.curve(step)
-            yield from ((piece, *piece.split(curve(theta))) for theta in nodes * _top(piece, step))
+    nodes = _nodes(node_count(solution))
+    for segment in solution.segments:
+        for step in range(segment.steps):
+            curve = segment.curve(step)
+            yield from ((segment, *segment.split(curve(theta))) for theta in nodes * _top(segment, step))
 
 
-def locate(path: Path, times: list[mpfr]) -> Iterator[tuple[int, mpfr]]:
+def locate(solution: DenseSolution, times: list[mpfr]) -> Iterator[tuple[int, mpfr]]:
     """The step, counted through all pieces, and the part of it that has passed at each time."""
-    direction, before = path.pieces[0].direction, [0, *itertools.accumulate(p.steps for p in path.pieces)]
-    starts = [direction * piece.row(0)[0] for piece in path.pieces]
+    direction, before = (
+        solution.segments[0].direction,
+        [0, *itertools.accumulate(p.steps for p in solution.segments)],
+    )
+    starts = [direction * segment.row(0)[0] for segment in solution.segments]
     for t in times:
         index = max(bisect.bisect_right(starts, direction * t) - 1, 0)
-        piece = path.pieces[index]
-        if piece.steps == 0:
+        segment = solution.segments[index]
+        if segment.steps == 0:
             yield before[index] - 1, mpfr(1)
         else:
-            step = piece.locate(t)
-            yield before[index] + step, piece.fraction(step, piece.curve(step), t) / _top(piece, step)
+            step = segment.locate(t)
+            yield before[index] + step, segment.fraction(step, segment.curve(step), t) / _top(segment, step)
 
 
 def interpolate(values: np.ndarray, x: mpfr, tolerance: float) -> np.ndarray | None:

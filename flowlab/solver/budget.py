@@ -9,7 +9,7 @@ from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.singularity import diagnose
-from flowlab.solver.solution import Path
+from flowlab.solver.solution import DenseSolution
 
 # A run has stalled if this many steps together get nowhere.
 _WINDOW = 1500
@@ -18,15 +18,15 @@ _TURN_COST = 1000
 _MOST_INSTANT_LEGS = 40
 
 
-class Allowance:
-    def __init__(self, path: Path, t0: mpfr, rtol: float, max_steps: int | None) -> None:
-        self.path, self.t0, self.rtol, self.max_steps = path, t0, rtol, max_steps
+class WorkBudget:
+    def __init__(self, solution: DenseSolution, t0: mpfr, rtol: float, max_steps: int | None) -> None:
+        self.solution, self.t0, self.rtol, self.max_steps = solution, t0, rtol, max_steps
         self.slow_calls = self.instant_legs = 0.0
-        self.window = path.work, path.t
+        self.window = solution.work, solution.t
 
     @property
     def steps_left(self) -> int:
-        return (self.max_steps or DEFAULT_STEPS) - self.path.work.steps
+        return (self.max_steps or DEFAULT_STEPS) - self.solution.work.steps
 
     @property
     def shortest_step(self) -> float:
@@ -35,7 +35,7 @@ class Allowance:
 
     @property
     def _elapsed(self) -> mpfr:
-        return abs(self.path.t - self.t0)
+        return abs(self.solution.t - self.t0)
 
     def spend(self, slow_calls: float) -> None:
         self.slow_calls += slow_calls
@@ -47,17 +47,19 @@ class Allowance:
     def after_leg(self, entered: mpfr) -> Ending | None:
         """Switches that crowd towards one instant leave no rule for what follows it."""
         self.spend(_TURN_COST)
-        is_instant = abs(self.path.t - entered) <= self.rtol * self._elapsed
+        is_instant = abs(self.solution.t - entered) <= self.rtol * self._elapsed
         self.instant_legs = (self.instant_legs + 1) * is_instant
         return Ending(Reason.NOT_UNIQUE) if self.instant_legs > _MOST_INSTANT_LEGS else self.exhausted()
 
     def stalled(self, stepper: Stepper, status: int) -> Ending | None:
-        path, (earlier, then) = self.path, self.window
+        solution, (earlier, then) = self.solution, self.window
         is_stalled = status == at.SHORT and stepper.dials[at.STEP] < stepper.dials[at.MIN_STEP]
-        steps, rejected = path.work.steps - earlier.steps, path.work.rejected - earlier.rejected
+        steps, rejected = solution.work.steps - earlier.steps, solution.work.rejected - earlier.rejected
         if steps + rejected >= _WINDOW:
             # Many failures are a sign of chatter at a jump, where the steps scale with the tolerance.
             nowhere = self.rtol if 4 * rejected > steps else min(self.rtol, 1e-11)
-            is_stalled |= abs(path.t - then) <= nowhere * self._elapsed
-            self.window = path.work, path.t
-        return diagnose(path, self.rtol, stepper.counts[at.FAULT] == at.NOT_FINITE) if is_stalled else None
+            is_stalled |= abs(solution.t - then) <= nowhere * self._elapsed
+            self.window = solution.work, solution.t
+        return (
+            diagnose(solution, self.rtol, stepper.counts[at.FAULT] == at.NOT_FINITE) if is_stalled else None
+        )

@@ -12,10 +12,10 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.checks import FLOAT_DIGITS
 from flowlab.arithmetic.multiprecision import to_float
-from flowlab.solver.driver import follow
+from flowlab.solver.driver import integrate
 from flowlab.solver.ends import Reason
-from flowlab.solver.solution import Path, Work
-from flowlab.solver.system import Course, Sizes, Tolerance
+from flowlab.solver.solution import DenseSolution, Work
+from flowlab.solver.system import ErrorScale, HybridSystem, Tolerance
 
 # The rougher tolerance lies this many digits beyond those asked for, and the finer one this many more.
 _ROUGH, _FINER = 0.7, 1.5
@@ -27,65 +27,73 @@ _MOST_CALLS = 100_000
 NEAR = 0.01
 
 
-class Journal(Protocol):
+class CheckpointStore(Protocol):
     """Where runs are kept as they grow, so that a later call can go on with them."""
 
-    def recall(self, tolerance: Tolerance) -> Path | None: ...
+    def load(self, tolerance: Tolerance) -> DenseSolution | None: ...
 
-    def keep(self, tolerance: Tolerance, path: Path) -> None: ...
+    def keep(self, tolerance: Tolerance, solution: DenseSolution) -> None: ...
 
 
 @dataclass(frozen=True)
-class Verdict:
-    path: Path
+class ErrorEstimate:
+    solution: DenseSolution
     # The largest difference between the two runs, in the measure of the promise.
     error: float
     holds: bool
     disagreement: str = ""
 
 
-def follow_with(journal: Journal | None, course: Course, tolerance: Tolerance) -> Path:
-    if journal is None:
-        return follow(course, tolerance)
-    path = journal.recall(tolerance)
-    if path is None or path.ending is None:
-        path = follow(course, tolerance, path, lambda growing: journal.keep(tolerance, growing))
-        journal.keep(tolerance, path)
-    return path
+def integrate_resumably(
+    store: CheckpointStore | None, system: HybridSystem, tolerance: Tolerance
+) -> DenseSolution:
+    if store is None:
+        return integrate(system, tolerance)
+    solution = store.load(tolerance)
+    if solution is None or solution.ending is None:
+        solution = integrate(system, tolerance, solution, lambda growing: store.keep(tolerance, growing))
+        store.keep(tolerance, solution)
+    return solution
 
 
-def confirm(course: Course, digits: int, journal: Journal | None = None) -> Verdict:
+def integrate_checked(
+    system: HybridSystem, digits: int, store: CheckpointStore | None = None
+) -> ErrorEstimate:
     """The finer of two runs that agree to `digits`, or the best that could be had."""
     goal, working, work = 10.0**-digits, digits + _ROUGH, Work()
-    highest = FLOAT_DIGITS + 0.5 if course.floats_only else digits + _MOST_EXTRA_DIGITS
+    highest = FLOAT_DIGITS + 0.5 if system.floats_only else digits + _MOST_EXTRA_DIGITS
     verdicts = []
     for attempt in range(_ATTEMPTS):
         working = min(working, highest)
         rough, fine = (
-            follow_with(journal, course, Tolerance(10.0 ** -(working + extra), None, True, True, not extra))
+            integrate_resumably(
+                store, system, Tolerance(10.0 ** -(working + extra), None, True, True, not extra)
+            )
             for extra in (0, _FINER)
         )
         work += rough.work + fine.work
         with fine.precision(), np.errstate(all="ignore"):
-            error, disagreement = _difference(course, rough, fine, goal)
-        if course.floats_only and digits > FLOAT_DIGITS:
+            error, disagreement = _difference(system, rough, fine, goal)
+        if system.floats_only and digits > FLOAT_DIGITS:
             error, disagreement = max(error, 10.0**-FLOAT_DIGITS), "the function, which computes in float64"
-        verdicts.append(Verdict(fine, error, error <= goal, disagreement))
+        verdicts.append(ErrorEstimate(fine, error, error <= goal, disagreement))
         is_costly = (
-            attempt > 0 and fine.work.calls > _MOST_CALLS and not fine.pieces[-1].arithmetic.is_compiled
+            attempt > 0 and fine.work.calls > _MOST_CALLS and not fine.segments[-1].arithmetic.is_compiled
         )
         if error <= goal or working >= highest or is_costly or fine.reason is Reason.WORK_LIMIT:
             break
         # Once two runs have parted altogether, their difference no longer says how much is missing.
         working += math.log10(error / goal) + 1 if error < 1e-2 else max(digits, 6) * (1 + attempt)
     best = min(reversed(verdicts), key=lambda verdict: verdict.error)
-    best.path.work = work
+    best.solution.work = work
     return best
 
 
-def _difference(course: Course, rough: Path, fine: Path, goal: float) -> tuple[float, str]:
+def _difference(
+    system: HybridSystem, rough: DenseSolution, fine: DenseSolution, goal: float
+) -> tuple[float, str]:
     """The largest relative difference, and where it is. Rows that a singularity spoils leave `fine`."""
-    t0 = mpfr(course.t0)
+    t0 = mpfr(system.t0)
 
     def time_error(a: mpfr, b: mpfr) -> float:
         return float(abs(a - b) / max(abs(b), abs(b - t0))) if a != b else 0.0
@@ -96,7 +104,7 @@ def _difference(course: Course, rough: Path, fine: Path, goal: float) -> tuple[f
         if abs(rough.t - t0) < abs(fine.t - t0):
             fine.trim(rough.t)
             fine.t, fine.ending = fine.last()[1], rough.ending
-            fine.marks = [mark for mark in fine.marks if abs(mark.t - t0) <= abs(fine.t - t0)]
+            fine.events = [event for event in fine.events if abs(event.t - t0) <= abs(fine.t - t0)]
     elif rough.reason != fine.reason and {rough.reason, fine.reason} != {Reason.EVENT, Reason.REACHED}:
         return math.inf, f"the end, which was {rough.reason} in one run and {fine.reason} in the other"
     else:
@@ -104,14 +112,17 @@ def _difference(course: Course, rough: Path, fine: Path, goal: float) -> tuple[f
 
     # Whether a mark at the very end falls just before or after it is beyond the digits asked for.
     last = abs(fine.t - t0) * (1 - mpfr(goal))
-    for name in {mark.name for mark in rough.marks + fine.marks}:
-        met = ([m.t for m in path.marks if m.name == name and abs(m.t - t0) < last] for path in (rough, fine))
+    for name in {event.name for event in rough.events + fine.events}:
+        met = (
+            [m.t for m in solution.events if m.name == name and abs(m.t - t0) < last]
+            for solution in (rough, fine)
+        )
         for a, b in itertools.zip_longest(*met):
             if a is None or b is None:
                 return math.inf, f"an event or passage at t = {float(a or b):.6g} that only one run met"
             differences.append((time_error(a, b), f"the time of the event or passage at t = {float(b):.6g}"))
 
-    times, errors = _errors(course, rough, fine)
+    times, errors = _errors(system, rough, fine)
     if fine.falls_short and not is_cut_short:
         spoilt = next((k for k, error in enumerate(errors) if error > goal), len(errors))
         if spoilt < len(errors) and abs(fine.t - times[spoilt]) < NEAR * abs(fine.t - t0):
@@ -121,42 +132,44 @@ def _difference(course: Course, rough: Path, fine: Path, goal: float) -> tuple[f
     return max(*differences, (float(errors[worst]), f"the state at t = {float(times[worst]):.6g}"))
 
 
-def _errors(course: Course, rough: Path, fine: Path) -> tuple[list[mpfr], np.ndarray]:
+def _errors(system: HybridSystem, rough: DenseSolution, fine: DenseSolution) -> tuple[list[mpfr], np.ndarray]:
     """The difference of the states at each step of `fine`, and in the middle of each."""
-    t0 = mpfr(course.t0)
-    corners = [mark.t for mark in fine.marks if isinstance(mark.name, str)]
+    t0 = mpfr(system.t0)
+    corners = [event.t for event in fine.events if isinstance(event.name, str)]
     all_times, all_errors, peak = [], [], None
-    for piece in fine.pieces:
-        points = [piece.row(0)]
-        for step in range(piece.steps):
-            middle = mpfr(piece.stop if step == piece.steps - 1 else 1) / 2
-            points += [piece.split(piece.curve(step)(middle)), piece.row(step + 1)]
+    for segment in fine.segments:
+        points = [segment.row(0)]
+        for step in range(segment.steps):
+            middle = mpfr(segment.stop if step == segment.steps - 1 else 1) / 2
+            points += [segment.split(segment.curve(step)(middle)), segment.row(step + 1)]
         times, rows = [t for t, _ in points], np.array([y for _, y in points])
         others = rough.at(times)
-        if piece is fine.pieces[-1] and fine.reason == rough.reason and not fine.falls_short:
+        if segment is fine.segments[-1] and fine.reason == rough.reason and not fine.falls_short:
             others[-1] = rough.last()[::2]
         is_near = np.array(
             [any(abs(t - corner) < NEAR * abs(corner - t0) for corner in corners) for t in times]
         )
 
         errors = np.full(len(times), np.nan)
-        for view in course.views(piece.frame):
+        for view in system.error_measures(segment.frame):
             wanted = np.isnan(errors) & ~(is_near & view.is_fragile)
             if wanted.any():
-                ours = np.array([view(piece.frame, y) for y in rows])
+                ours = np.array([view(segment.frame, y) for y in rows])
                 theirs = np.array([view(other.frame, y) for other, y in others])
                 sizes, peak = _sizes(abs(to_float(ours)), view.sizes, peak)
                 errors[wanted] = np.max(abs(to_float(ours - theirs)) / sizes, axis=1)[wanted]
-        if piece.clocked:
+        if segment.reparametrised:
             # Where the clock stands still the speed is infinite, and the state is no smooth function of t.
             errors[0] = 0
-            errors[-1] *= piece.stop == 1 or piece is fine.pieces[-1]
+            errors[-1] *= segment.stop == 1 or segment is fine.segments[-1]
         all_times += times
         all_errors.append(np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
     return all_times, np.concatenate(all_errors)
 
 
-def _sizes(values: np.ndarray, rule: Sizes, peak: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+def _sizes(
+    values: np.ndarray, rule: ErrorScale, peak: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
     """What each coordinate's error is relative to. Near a zero it is the size over the adjacent steps."""
     padded = np.pad(values, ((2, 2), (0, 0)), mode="edge")
     before, after = np.fmax(padded[:-4], padded[1:-3]), np.fmax(padded[3:-1], padded[4:])

@@ -30,18 +30,18 @@ def narrowest(bits: float, floats_only: bool) -> Arithmetic:
 
 def audited(stepper: Stepper, point: list[mpfr], t_end: mpfr, least: Arithmetic) -> Stepper:
     """The stepper, or one in another arithmetic if the rounding errors at `point` need or allow that."""
-    regime, span = stepper.regime, float(t_end - point[0])
+    mode, span = stepper.mode, float(t_end - point[0])
     scale = stepper.allowed_errors(to_float(point[1:]))
     step = _HEADROOM * float(stepper.dials[at.STEP]) or _first_step(stepper, point, scale)
-    h = math.copysign(max(step if regime.clocked else min(step, abs(span)), 1e-300), span)
+    h = math.copysign(max(step if mode.reparametrised else min(step, abs(span)), 1e-300), span)
     # Newton's iteration has to reach its own goal, which lies below the tolerance.
     scale *= stepper.dials[at.NEWTON_TOL]
-    for_state, for_field = bits_needed(regime.field, point, scale, h, stepper.inner, stepper.jacobian())
+    for_state, for_field = bits_needed(mode.field, point, scale, h, stepper.inner, stepper.jacobian())
     state = max(least, _resized(stepper.state, for_state))
     inner = max(state, _resized(stepper.inner, for_field))
     if (state, inner) == (stepper.state, stepper.inner):
         return stepper
-    following = stepper_for(regime, stepper.tolerance, state, inner)
+    following = stepper_for(mode, stepper.tolerance, state, inner)
     following.dials[at.STEP], following.bounds[at.PEAK] = stepper.dials[at.STEP], stepper.bounds[at.PEAK]
     following.counts[at.CAUTIONS] = stepper.counts[at.CAUTIONS]
     return following
@@ -50,9 +50,9 @@ def audited(stepper: Stepper, point: list[mpfr], t_end: mpfr, least: Arithmetic)
 def _first_step(stepper: Stepper, point: list[mpfr], scale: np.ndarray) -> float:
     """The time in which some variable changes by a tenth of its size."""
     with precision(640):
-        speeds = abs(stepper.regime.field(point)) / scale.astype(object) * stepper.tolerance.rtol
+        speeds = abs(stepper.mode.field(point)) / scale.astype(object) * stepper.tolerance.rtol
     fastest = max(filter(gmpy2.is_finite, speeds), default=0)
-    return min(float(0.1 / fastest) if fastest else math.inf, stepper.regime.first_step, 1e100)
+    return min(float(0.1 / fastest) if fastest else math.inf, stepper.mode.first_step, 1e100)
 
 
 def _resized(arithmetic: Arithmetic, needed: float) -> Arithmetic:

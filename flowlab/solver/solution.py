@@ -14,7 +14,7 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.formats import Arithmetic
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision, vector
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, vector
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.roots import refine
 
@@ -34,7 +34,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Mark:
+class LocatedEvent:
     """A zero of a watch, with the coordinates there. `direction` is the sign that the watch goes on with."""
 
     name: int | str
@@ -45,7 +45,7 @@ class Mark:
 
 
 @dataclass(eq=False)
-class Piece:
+class Segment:
     """Consecutive steps in one frame and one arithmetic. Its methods work at the current precision.
 
     On step k the state is y[k] + θ Σ coefficients[k, :, j] Tⱼ(2θ − 1), for θ from 0 to 1, and the time
@@ -54,7 +54,7 @@ class Piece:
 
     frame: Any
     origin: Sequence[Any] | None
-    clocked: bool
+    reparametrised: bool
     arithmetic: Arithmetic
     t0: mpfr
     direction: int
@@ -92,7 +92,7 @@ class Piece:
 
     def split(self, point: Sequence[mpfr]) -> tuple[mpfr, np.ndarray]:
         """The time and the coordinates at a point of a curve."""
-        t, state = (point[-1], point[1:-1]) if self.clocked else (point[0], point[1:])
+        t, state = (point[-1], point[1:-1]) if self.reparametrised else (point[0], point[1:])
         return t, vector(state) if self.origin is None else vector(state) + self.origin
 
     def row(self, index: int) -> tuple[mpfr, np.ndarray]:
@@ -105,7 +105,7 @@ class Piece:
     @functools.cached_property
     def starts(self) -> list[mpfr]:
         """When each step starts, multiplied by the direction so that the list ascends."""
-        if self.clocked:
+        if self.reparametrised:
             return list(self.direction * self.arithmetic.unpack(self.y[:-1, -1]))
         return list(self.direction * self.t0 + self.arithmetic.unpack(self.sigma[:-1]))
 
@@ -114,19 +114,19 @@ class Piece:
 
     def fraction(self, step: int, curve: Callable[[Any], list[mpfr]], t: mpfr) -> Any:
         """The θ at which a step reaches the time t."""
-        if not self.clocked:
+        if not self.reparametrised:
             return (t - curve(0)[0]) / (curve(1)[0] - curve(0)[0])
         top = mpfr(self.stop if step == self.steps - 1 else 1)
         if (t - curve(top)[-1]) * self.direction >= 0:
             return top
         return refine(lambda theta: curve(theta)[-1] - t, mpfr(0), top, self.arithmetic.bits + 16)
 
-    def detached(self) -> Piece:
+    def detached(self) -> Segment:
         """With arrays of its own, in place of views of a log that has room to spare."""
         self.sigma, self.y, self.coefficients = self.sigma.copy(), self.y.copy(), self.coefficients.copy()
         return self
 
-    def first(self, steps: int) -> Piece:
+    def first(self, steps: int) -> Segment:
         rows = slice(steps + 1)
         return dataclasses.replace(
             self, sigma=self.sigma[rows], y=self.y[rows], coefficients=self.coefficients[:steps], stop=1
@@ -134,21 +134,21 @@ class Piece:
 
 
 @dataclass(eq=False)
-class Path:
-    pieces: list[Piece] = field(default_factory=list)
-    marks: list[Mark] = field(default_factory=list)
+class DenseSolution:
+    segments: list[Segment] = field(default_factory=list)
+    events: list[LocatedEvent] = field(default_factory=list)
     work: Work = field(default_factory=Work)
     # The widest arithmetic in which the field was computed.
-    guard: Arithmetic | None = None
+    field_arithmetic: Arithmetic | None = None
     # Until the run is over, the ending is None and `t` is how far it has come.
     ending: Ending | None = None
     t: Any = None
     # The point of an end that lies beyond the last row, if it is known.
-    terminus: Mark | None = None
+    end_point: LocatedEvent | None = None
 
     def precision(self) -> Any:
         """A context in which nothing that is stored loses a digit."""
-        return precision(max([LEDGER_BITS, *(piece.arithmetic.bits + 64 for piece in self.pieces)]))
+        return precision(max([MASTER_BITS, *(segment.arithmetic.bits + 64 for segment in self.segments)]))
 
     @property
     def reason(self) -> Reason:
@@ -167,57 +167,60 @@ class Path:
         Where a clock stands still, the state goes as the root of the time, so a row there would have half
         its digits. It is left out.
         """
-        are_cut = [False, *(piece.stop != 1 for piece in self.pieces)]
+        are_cut = [False, *(segment.stop != 1 for segment in self.segments)]
         return [
-            range(piece.clocked and is_cut and piece.steps > 0, piece.steps + (piece is self.pieces[-1]))
-            for piece, is_cut in zip(self.pieces, are_cut, strict=False)
+            range(
+                segment.reparametrised and is_cut and segment.steps > 0,
+                segment.steps + (segment is self.segments[-1]),
+            )
+            for segment, is_cut in zip(self.segments, are_cut, strict=False)
         ]
 
     def counts(self) -> list[int]:
         return [len(span) for span in self.spans()]
 
-    def rows(self) -> list[tuple[Piece, mpfr, np.ndarray]]:
-        pairs = zip(self.pieces, self.spans(), strict=True)
-        return [(piece, *piece.row(index)) for piece, span in pairs for index in span]
+    def rows(self) -> list[tuple[Segment, mpfr, np.ndarray]]:
+        pairs = zip(self.segments, self.spans(), strict=True)
+        return [(segment, *segment.row(index)) for segment, span in pairs for index in span]
 
-    def last(self) -> tuple[Piece, mpfr, np.ndarray]:
-        piece = self.pieces[-1]
-        return piece, *piece.row(piece.steps)
+    def last(self) -> tuple[Segment, mpfr, np.ndarray]:
+        segment = self.segments[-1]
+        return segment, *segment.row(segment.steps)
 
-    def at(self, times: Sequence[mpfr]) -> list[tuple[Piece, np.ndarray]]:
+    def at(self, times: Sequence[mpfr]) -> list[tuple[Segment, np.ndarray]]:
         """The piece and the coordinates at each time."""
-        direction = self.pieces[0].direction
-        starts = [direction * piece.row(0)[0] for piece in self.pieces]
-        curve_of = functools.lru_cache(maxsize=4)(Piece.curve)
+        direction = self.segments[0].direction
+        starts = [direction * segment.row(0)[0] for segment in self.segments]
+        curve_of = functools.lru_cache(maxsize=4)(Segment.curve)
         found = []
         for t in times:
-            piece = self.pieces[max(bisect.bisect_right(starts, direction * t) - 1, 0)]
-            if piece.steps == 0:
-                found.append((piece, piece.row(0)[1]))
+            segment = self.segments[max(bisect.bisect_right(starts, direction * t) - 1, 0)]
+            if segment.steps == 0:
+                found.append((segment, segment.row(0)[1]))
                 continue
-            step = piece.locate(t)
-            curve = curve_of(piece, step)
-            found.append((piece, piece.split(curve(piece.fraction(step, curve, t)))[1]))
+            step = segment.locate(t)
+            curve = curve_of(segment, step)
+            found.append((segment, segment.split(curve(segment.fraction(step, curve, t)))[1]))
         return found
 
-    def append(self, piece: Piece) -> None:
+    def append(self, segment: Segment) -> None:
         """A piece without steps is only kept while there is no other."""
-        if self.pieces and not self.pieces[0].steps:
-            self.pieces.clear()
-        if piece.steps or not self.pieces:
-            self.pieces.append(piece)
+        if self.segments and not self.segments[0].steps:
+            self.segments.clear()
+        if segment.steps or not self.segments:
+            self.segments.append(segment)
 
-    def without_last_step(self) -> Path:
-        shorter = self.pieces[-1].first(self.pieces[-1].steps - 1)
+    def without_last_step(self) -> DenseSolution:
+        shorter = self.segments[-1].first(self.segments[-1].steps - 1)
         t = shorter.row(shorter.steps)[0]
-        marks = [mark for mark in self.marks if (mark.t - t) * shorter.direction <= 0]
-        return Path([*self.pieces[:-1], shorter], marks, self.work, self.guard, t=t)
+        events = [event for event in self.events if (event.t - t) * shorter.direction <= 0]
+        return DenseSolution([*self.segments[:-1], shorter], events, self.work, self.field_arithmetic, t=t)
 
     def trim(self, t: mpfr) -> None:
         """Drop the rows after the time t."""
-        direction = self.pieces[0].direction
-        while len(self.pieces) > 1 and (self.pieces[-1].row(0)[0] - t) * direction >= 0:
-            self.pieces.pop()
-        piece, end, _ = self.last()
+        direction = self.segments[0].direction
+        while len(self.segments) > 1 and (self.segments[-1].row(0)[0] - t) * direction >= 0:
+            self.segments.pop()
+        segment, end, _ = self.last()
         if (end - t) * direction > 0:
-            self.pieces[-1] = piece.first(piece.locate(t))
+            self.segments[-1] = segment.first(segment.locate(t))

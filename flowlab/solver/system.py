@@ -21,7 +21,7 @@ from flowlab.codegen.functions import Function
 from flowlab.solver.ends import Ending
 
 if TYPE_CHECKING:
-    from flowlab.solver.solution import Mark, Path, Piece
+    from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,15 @@ class Tolerance:
 
 class Role(Enum):
     # Its zeros are located and listed.
-    MARK = auto()
+    EVENT = auto()
     # It is positive while the regime is valid, and its zero is located.
-    MARGIN = auto()
+    GUARD = auto()
     # Where a step ends with it negative, another regime would do better.
     HINT = auto()
 
 
 @dataclass(frozen=True)
-class Watch:
+class EventSpec:
     role: Role
     # An event's index, or a word that the course understands.
     name: int | str
@@ -63,7 +63,7 @@ class Watch:
 
 
 @dataclass(frozen=True)
-class Sizes:
+class ErrorScale:
     """How large each variable counts as, when errors are measured.
 
     It is its own size, but at least `floor`, `memory` times its peak so far, and `follows` times the
@@ -77,24 +77,24 @@ class Sizes:
 
 
 @dataclass(frozen=True)
-class Regime:
+class Mode:
     """The functions take the time and the state, which is the coordinates less `origin`."""
 
     field: Function
-    sizes: Sizes
-    watch: Function | None = None
-    watches: tuple[Watch, ...] = ()
+    sizes: ErrorScale
+    event_function: Function | None = None
+    event_specs: tuple[EventSpec, ...] = ()
     origin: tuple[Any, ...] | None = None
     # What the coordinates are. It is stored with the steps, and the solver does not look inside.
     frame: Any = None
     # If so, the field is a derivative by another parameter, and the time is its last variable.
-    clocked: bool = False
+    reparametrised: bool = False
     # If so, its rounding errors are known to be harmless, and are only measured on signs of trouble.
-    trusted: bool = False
+    is_well_conditioned: bool = False
     # Bits that the watches lose by cancellation.
-    watch_guard: float = 0.0
+    event_guard_bits: float = 0.0
     # The margins that have just been crossed, and so start at zero.
-    fresh: tuple[int | str, ...] = ()
+    just_crossed: tuple[int | str, ...] = ()
     first_step: float = math.inf
     steppers: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, compare=False, repr=False)
 
@@ -103,10 +103,10 @@ class Regime:
 TIME_LEFT = "time left"
 
 # A regime, and the coordinates at which it is entered.
-Entry = tuple[Regime, np.ndarray]
+Entry = tuple[Mode, np.ndarray]
 
 
-class Course(ABC):
+class HybridSystem(ABC):
     t0: mpq
     t_end: mpq
     # None stands for the default limits on work.
@@ -119,28 +119,28 @@ class Course(ABC):
     @abstractmethod
     def begin(self, tolerance: Tolerance) -> Entry: ...
 
-    def turn(self, regime: Regime, mark: Mark, tolerance: Tolerance) -> Entry | Ending:
+    def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
         """What follows where a margin, a hint, or a mark that is no event has stopped the regime."""
         raise NotImplementedError
 
-    def resume(self, piece: Piece, y: np.ndarray, tolerance: Tolerance) -> Entry:
-        """The regime that `piece` was in, entered at the coordinates y."""
+    def resume(self, segment: Segment, y: np.ndarray, tolerance: Tolerance) -> Entry:
+        """The regime that `segment` was in, entered at the coordinates y."""
         return self.begin(tolerance)[0], y
 
-    def explain(self, path: Path) -> Ending:
+    def explain(self, solution: DenseSolution) -> Ending:
         """The ending of a path, in the course's own words."""
-        assert path.ending is not None
-        return path.ending
+        assert solution.ending is not None
+        return solution.ending
 
     @abstractmethod
-    def views(self, frame: Any) -> Sequence[View]:
+    def error_measures(self, frame: Any) -> Sequence[ErrorMeasure]:
         """The coordinates of the promise within `frame`. At each point, the first that reach it count."""
 
 
-class View(ABC):
+class ErrorMeasure(ABC):
     """Coordinates in which two runs are compared."""
 
-    sizes: Sizes
+    sizes: ErrorScale
     # If so, these coordinates are singular at ends and passages, and do not count near them.
     is_fragile = False
 

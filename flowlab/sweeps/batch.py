@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.codegen.functions import Traced
 from flowlab.models.points import Points
 from flowlab.solver.batch import layout as lane
@@ -18,13 +18,13 @@ from flowlab.solver.global_error import _FINER, _ROUGH
 from flowlab.solver.system import Tolerance
 from flowlab.sweeps.eligibility import admit
 from flowlab.sweeps.ensemble import Ensemble
-from flowlab.sweeps.mode_graph import Network, suits_lanes
+from flowlab.sweeps.mode_graph import ModeGraph, suits_lanes
 from flowlab.sweeps.outcomes import EVENT, REACHED, Deferred, Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab_charts import Chart
 
 
-def networks_for(plan: Plan) -> list[Network]:
+def mode_graphs(plan: Plan) -> list[ModeGraph]:
     """One for each pass that the starts need, the finest first. There are none if the lanes cannot serve."""
     problem, accuracy = plan.template, plan.template.accuracy
     if accuracy.digits is None:
@@ -35,30 +35,30 @@ def networks_for(plan: Plan) -> list[Network]:
     if not suits_lanes(problem) or Arithmetic.holding(tolerances[0].bits) != FLOAT64:
         return []
     try:
-        with precision(LEDGER_BITS):
-            first = problem.course().begin(tolerances[0])[0] if problem.events else None
+        with precision(MASTER_BITS):
+            first = problem.system().begin(tolerances[0])[0] if problem.events else None
     except Exception:
         # A user's function fails on the stand-in. Singly, it shows for which of the real starts it does.
         return []
-    if first is not None and not isinstance(first.watch, Traced):
+    if first is not None and not isinstance(first.event_function, Traced):
         return []
-    return [Network(problem, tolerance) for tolerance in tolerances]
+    return [ModeGraph(problem, tolerance) for tolerance in tolerances]
 
 
 @np.errstate(all="ignore")
-def run_together(plan: Plan, networks: list[Network], starts: Points, indices: np.ndarray) -> Outcomes:
+def run_batch(plan: Plan, graphs: list[ModeGraph], starts: Points, indices: np.ndarray) -> Outcomes:
     """The outcomes of those `starts` that the lanes could finish."""
-    y, is_admitted = admit(networks[0], starts)
-    fine = Ensemble(networks[0], y[is_admitted])
+    y, is_admitted = admit(graphs[0], starts)
+    fine = Ensemble(graphs[0], y[is_admitted])
     runs, steps, error = fine.runs, fine.runs.steps, np.full(len(fine.is_done), np.nan)
     is_kept = fine.is_done
     if (digits := plan.template.accuracy.digits) is not None:
-        rough = Ensemble(networks[1], dithered(y[is_admitted]))
+        rough = Ensemble(graphs[1], dithered(y[is_admitted]))
         steps, error = steps + rough.runs.steps, _difference(rough, fine)
         is_kept = is_kept & rough.is_done & (error <= 10.0**-digits)
 
     model = plan.template.model
-    with precision(LEDGER_BITS):
+    with precision(MASTER_BITS):
         plateau = model._plateau_loss() if model._best_if_any else None
     columns: dict[str, Callable[[], np.ndarray]] = {
         "reason": lambda: np.where(runs.outcome == lane.REACHED, REACHED, EVENT).astype(np.uint8),
@@ -76,22 +76,22 @@ def run_together(plan: Plan, networks: list[Network], starts: Points, indices: n
 
 
 def _in_chart(ensemble: Ensemble, chart: Chart) -> np.ndarray:
-    network = ensemble.network
+    graph = ensemble.graph
     rows = ensemble.evaluate(
-        lambda regime, t, y: _settled(network.coordinates(regime.frame.chart, regime.origin, chart), t, y)
+        lambda mode, t, y: _settled(graph.coordinates(mode.frame.chart, mode.origin, chart), t, y)
     )
     rows[~np.isfinite(largest(abs(rows)))] = np.nan
     return rows
 
 
 def _loss(ensemble: Ensemble, less: Any) -> np.ndarray:
-    return ensemble.evaluate(lambda regime, t, y: _settled(ensemble.network.loss(regime, less), t, y))[:, 0]
+    return ensemble.evaluate(lambda mode, t, y: _settled(ensemble.graph.loss(mode, less), t, y))[:, 0]
 
 
 def _settled(function: Traced, t: np.ndarray, y: np.ndarray) -> np.ndarray:
     """With more and more guard digits, until the arithmetic before had the first digits right."""
     values, rows = unguarded(function, t, y), np.arange(len(t))
-    for inner in (DOUBLE_DOUBLE, Arithmetic(256), Arithmetic(576), Arithmetic(LEDGER_BITS)):
+    for inner in (DOUBLE_DOUBLE, Arithmetic(256), Arithmetic(576), Arithmetic(MASTER_BITS)):
         if len(rows):
             finer = function.kernel(FLOAT64, inner).at_rows(t[rows], y[rows])
             is_open = ~(largest(abs(values[rows] / finer - 1)) < 1e-3)
@@ -102,8 +102,8 @@ def _settled(function: Traced, t: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _difference(rough: Ensemble, fine: Ensemble) -> np.ndarray:
     """Between the ends and the times of the events of two passes, in the measure of `digits`."""
     problem = fine.problem
-    sizes = fine.network.course.sizes(problem.promised)
-    ours, theirs = _in_chart(fine, problem.promised), _in_chart(rough, problem.promised)
+    sizes = fine.graph.system.sizes(problem.error_chart)
+    ours, theirs = _in_chart(fine, problem.error_chart), _in_chart(rough, problem.error_chart)
     lead = largest(abs(ours) * sizes.leads)[:, None]
     size = np.maximum(np.maximum(abs(ours), lead * sizes.follows), np.maximum(sizes.floor, 1e-305))
     a, b = (np.column_stack([runs.t, runs.fired]) for runs in (fine.runs, rough.runs))

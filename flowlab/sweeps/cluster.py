@@ -12,11 +12,11 @@ import numpy as np
 
 from flowlab.base.errors import InputError
 from flowlab.models.points import Points
-from flowlab.sweeps.batch import networks_for, run_together
+from flowlab.sweeps.batch import mode_graphs, run_batch
 from flowlab.sweeps.local import block_size, pieces, unfinished
 from flowlab.sweeps.outcomes import FAILED, Outcomes
 from flowlab.sweeps.plan import Plan
-from flowlab.sweeps.serial import run_singly
+from flowlab.sweeps.serial import run_serially
 from flowlab.sweeps.starts import selected
 
 # The most starts that one task runs singly.
@@ -57,11 +57,11 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
 
     def singly(indices: np.ndarray) -> list[Any]:
         size = min(_BATCH, math.ceil(len(indices) / (4 * window)))
-        return [(run_singly, batch) for batch in pieces(indices, size)]
+        return [(run_serially, batch) for batch in pieces(indices, size)]
 
     window, arrivals = 2 * threads(), as_completed(loop=client.loop)
     running: dict[Any, np.ndarray] = {}
-    if networks_for(plan):
+    if mode_graphs(plan):
         blocks = pieces(indices, block_size(plan, len(indices), window))
         waiting = collections.deque((_run_block, block) for block in blocks)
     else:
@@ -79,7 +79,7 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
                 part = future.result()
             except KilledWorker:
                 if len(block) > 1:
-                    waiting += [(run_singly, one) for one in pieces(block, 1)]
+                    waiting += [(run_serially, one) for one in pieces(block, 1)]
                     continue
                 part = Outcomes.blank(plan, block)
                 part.columns["reason"][:] = FAILED
@@ -91,4 +91,4 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
 
 
 def _run_block(plan: Plan, starts: Points, indices: np.ndarray) -> Outcomes:
-    return run_together(plan, networks_for(plan), starts, indices).computed()
+    return run_batch(plan, mode_graphs(plan), starts, indices).computed()

@@ -7,28 +7,28 @@ from typing import Any
 import numpy as np
 
 from flowlab.arithmetic.checks import exact
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_EXPONENT, MIN_OVERLAP_EXPONENT
 from flowlab.models.points import Points
 from flowlab.solver.batch.stepper import QUIET, guarded, jacobian_of, largest, unguarded
-from flowlab.sweeps.mode_graph import Network
+from flowlab.sweeps.mode_graph import ModeGraph
 from flowlab_charts import Overlap
 
 _ROUNDING = 2.0**-53
 
 
-def admit(network: Network, starts: Points) -> tuple[np.ndarray, np.ndarray]:
+def admit(graph: ModeGraph, starts: Points) -> tuple[np.ndarray, np.ndarray]:
     """The states in the first regime, and which of them the lanes may take."""
-    chart, stepper, t = starts._chart, network.steppers[0], np.zeros(len(starts))
+    chart, stepper, t = starts._chart, graph.steppers[0], np.zeros(len(starts))
     # A coordinate that is left to the plateau is an offset of zero from there.
     given = np.array([t if column is None else as_floats(column).ravel() for column in starts._columns]).T
     origin = None
     if any(column is None for column in starts._columns):
-        with precision(LEDGER_BITS):
+        with precision(MASTER_BITS):
             plateau = starts.model._plateau_in(chart)
         origin = [x if column is None else 0 for x, column in zip(plateau, starts._columns, strict=True)]
-    entering = network.passage(chart, origin, stepper.regime)
+    entering = graph.passage(chart, origin, stepper.mode)
     y, n = np.ascontiguousarray(guarded(entering, t, given)), given.shape[1]
 
     # A float stands for its decimal, and a difference of weights may tell the two apart.
@@ -36,10 +36,10 @@ def admit(network: Network, starts: Points) -> tuple[np.ndarray, np.ndarray]:
     blur = sum(slopes[:, k::n] * abs(given[:, k, None]) for k in range(n)) * _ROUNDING
     is_fit = largest(blur / stepper.allowed_errors(y)) < QUIET
     is_fit &= ~largest((given != 0) & ~(abs(np.log10(abs(given))) < MAX_EXPONENT - 1))
-    for overlap in {chart, network.problem.promised}:
+    for overlap in {chart, graph.problem.error_chart}:
         if isinstance(overlap, Overlap):
-            coordinates = guarded(network.coordinates(chart, origin, overlap), t, given)
-            is_fit &= _is_ordinary(overlap, coordinates, network.tolerance.rtol)
+            coordinates = guarded(graph.coordinates(chart, origin, overlap), t, given)
+            is_fit &= _is_ordinary(overlap, coordinates, graph.tolerance.rtol)
     return y, is_fit
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from flowlab.arithmetic.exact import rational
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.flows.events import LossBelow
 from flowlab.solver.batch.layout import GAVE_UP, REACHED, Runs
 from flowlab.solver.batch.stepper import guarded, unguarded
-from flowlab.solver.system import Regime, Role
-from flowlab.sweeps.mode_graph import Network
+from flowlab.solver.system import Mode, Role
+from flowlab.sweeps.mode_graph import ModeGraph
 
 # A run that needs more steps or more changes of regime than this is in some trouble, and runs singly.
 _MOST_STEPS, _MOST_LEGS = 5000, 24
@@ -21,8 +21,8 @@ _MOST_STEPS, _MOST_LEGS = 5000, 24
 class Ensemble:
     """The runs from the states y. Afterwards, those that `is_done` marks stand at their ends."""
 
-    def __init__(self, network: Network, y: np.ndarray) -> None:
-        self.network, self.problem, count = network, network.problem, len(y)
+    def __init__(self, graph: ModeGraph, y: np.ndarray) -> None:
+        self.graph, self.problem, count = graph, graph.problem, len(y)
         self.t_end, events = float(self.problem.t_end), len(self.problem.events)
         t, step = np.zeros((2, count))
         steps, outcome, self.places = np.zeros((3, count), int)
@@ -35,21 +35,21 @@ class Ensemble:
             arriving: dict[int, list[np.ndarray]] = {}
             for place, rows in waiting.items():
                 self._leg(place, rows)
-                for following, moved in self._turn(place, rows):
+                for following, moved in self._transition(place, rows):
                     arriving.setdefault(following, []).append(moved)
             waiting = {place: np.concatenate(parts) for place, parts in arriving.items()}
         if self._loss_events:
             # Rounding errors may have hidden that the loss fell below a level.
-            loss = self.evaluate(lambda regime, t, y: guarded(network.loss(regime), t, y))
+            loss = self.evaluate(lambda mode, t, y: guarded(graph.loss(mode), t, y))
             is_missed = np.isnan(fired) & (loss < levels * (1 - 2.0**-50))
             self.is_done &= ~(is_missed[:, self._loss_events].any(axis=1))
 
-    def evaluate(self, function: Callable[[Regime, np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+    def evaluate(self, function: Callable[[Mode, np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         """A function of the regime, the times and the states, for every run."""
         places = np.flatnonzero(np.bincount(self.places, minlength=1)).tolist() or [0]
         groups = [np.flatnonzero(self.places == place) for place in places]
         parts = [
-            function(self.network.steppers[place].regime, self.runs.t[rows], self.runs.y[rows])
+            function(self.graph.steppers[place].mode, self.runs.t[rows], self.runs.y[rows])
             for place, rows in zip(places, groups, strict=True)
         ]
         values = np.empty((len(self.places), *parts[0].shape[1:]))
@@ -64,10 +64,10 @@ class Ensemble:
         """Set the loss events' levels, fire those that start below theirs, and list the runs that go on."""
         runs, goes_on = self.runs, np.ones(len(self.places), bool)
         if self._loss_events:
-            loss = guarded(self.network.loss(self.network.steppers[0].regime), runs.t, runs.y)[:, 0]
+            loss = guarded(self.graph.loss(self.graph.steppers[0].mode), runs.t, runs.y)[:, 0]
         for index, event in enumerate(self.problem.events):
             if isinstance(event, LossBelow):
-                with precision(LEDGER_BITS):
+                with precision(MASTER_BITS):
                     unit = self.problem.model._plateau_loss() if event.of == "plateau" else 1
                     level = float(unit * rational(event.value)) * (loss if event.of == "start" else 1)
                 runs.levels[:, index] = level
@@ -80,14 +80,14 @@ class Ensemble:
 
     def _leg(self, place: int, rows: np.ndarray) -> None:
         """Take runs through a regime, and set their outcomes."""
-        runs, stepper = self.runs, self.network.steppers[place]
-        regime, t, y = stepper.regime, runs.t[rows], runs.y[rows]
-        is_audited = not regime.trusted
+        runs, stepper = self.runs, self.graph.steppers[place]
+        mode, t, y = stepper.mode, runs.t[rows], runs.y[rows]
+        is_audited = not mode.is_well_conditioned
 
         # Where the regime does not suit, it is left without a step.
         outcome, values = np.full(len(rows), REACHED), unguarded(stepper.watch, t, y)
-        for index, watch in enumerate(regime.watches):
-            if watch.role is not Role.MARK:
+        for index, watch in enumerate(mode.event_specs):
+            if watch.role is not Role.EVENT:
                 outcome[values[:, index] < 0] = index
         scale = np.minimum(stepper.time_scale(t, y), self.t_end)
         if (t == 0).any():
@@ -104,17 +104,17 @@ class Ensemble:
         if is_audited:
             runs.outcome[rows[stepper.is_noisy(runs.t[rows], runs.y[rows], runs.step[rows])]] = GAVE_UP
 
-    def _turn(self, place: int, rows: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    def _transition(self, place: int, rows: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """Mark the runs that have ended, and move the others to their next regimes."""
-        runs, network, turns = self.runs, self.network, []
-        regime, outcome, events = network.steppers[place].regime, runs.outcome[rows], runs.fired.shape[1]
+        runs, graph, turns = self.runs, self.graph, []
+        mode, outcome, events = graph.steppers[place].mode, runs.outcome[rows], runs.fired.shape[1]
         self.is_done[rows] = (outcome != GAVE_UP) & (outcome < events)
-        for watch in range(events, len(regime.watches)):
+        for watch in range(events, len(mode.event_specs)):
             moved = rows[outcome == watch]
-            if len(moved) and (following := network.following(place, watch)) is not None:
-                entered = network.steppers[following].regime
-                if entered.frame.chart != regime.frame.chart:
-                    passage = network.passage(regime.frame.chart, regime.origin, entered)
+            if len(moved) and (following := graph.following(place, watch)) is not None:
+                entered = graph.steppers[following].mode
+                if entered.frame.chart != mode.frame.chart:
+                    passage = graph.passage(mode.frame.chart, mode.origin, entered)
                     runs.y[moved] = guarded(passage, runs.t[moved], runs.y[moved])
                 self.places[moved] = following
                 turns.append((following, moved))

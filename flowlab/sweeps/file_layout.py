@@ -29,7 +29,7 @@ SPARE_MESSAGES = 256
 _BLOCK = 2**18
 
 
-class Design:
+class FileLayout:
     """Everything about a file that is fixed before any start has run."""
 
     def __init__(self, plan: Plan, starts: Points) -> None:

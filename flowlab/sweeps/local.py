@@ -11,10 +11,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from flowlab.models.points import Points
-from flowlab.sweeps.batch import networks_for, run_together
+from flowlab.sweeps.batch import mode_graphs, run_batch
 from flowlab.sweeps.outcomes import Outcomes
 from flowlab.sweeps.plan import Plan
-from flowlab.sweeps.serial import run_singly
+from flowlab.sweeps.serial import run_serially
 from flowlab.sweeps.starts import selected
 
 # Starting other processes takes about this long, so less work than this stays in this one.
@@ -29,13 +29,13 @@ def run_locally(
     plan: Plan, starts: Points, indices: np.ndarray, workers: int, is_eager: bool
 ) -> Generator[Outcomes]:
     """The outcomes of the starts at `indices`, in no fixed order. If eager, no column is left for later."""
-    networks = networks_for(plan)
-    if not networks:
+    graphs = mode_graphs(plan)
+    if not graphs:
         yield from _in_processes(plan, starts, indices, workers)
         return
 
     def run(block: np.ndarray) -> tuple[Outcomes, np.ndarray]:
-        part = run_together(plan, networks, selected(starts, block), block)
+        part = run_batch(plan, graphs, selected(starts, block), block)
         return part.computed() if is_eager else part, unfinished(block, part)
 
     blocks, left = collections.deque(pieces(indices, block_size(plan, len(indices), workers))), [indices[:0]]
@@ -69,7 +69,7 @@ def _in_processes(plan: Plan, starts: Points, indices: np.ndarray, workers: int)
     spent = 0.0
     for done, job in enumerate(jobs):
         began = time.perf_counter()
-        yield run_singly(*job)
+        yield run_serially(*job)
         # The first start also compiles, once for all the processes, and says little about the others.
         spent += (time.perf_counter() - began) * (done > 0)
         left = len(indices) - done - 1
@@ -77,4 +77,4 @@ def _in_processes(plan: Plan, starts: Points, indices: np.ndarray, workers: int)
             from joblib import Parallel, delayed
 
             pool = Parallel(min(workers, left), return_as="generator_unordered")
-            yield from pool(delayed(run_singly)(*job) for job in jobs)
+            yield from pool(delayed(run_serially)(*job) for job in jobs)

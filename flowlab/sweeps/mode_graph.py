@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.user_functions import remembered
+from flowlab.codegen.user_functions import cached
 from flowlab.flows.events import LossBelow
 from flowlab.flows.flow import MetricFlow, Natural, Plain
 from flowlab.flows.state import Layout
 from flowlab.problems.problem import FlowProblem
 from flowlab.solver.batch.stepper import LaneStepper
 from flowlab.solver.ends import Ending
-from flowlab.solver.solution import Mark
-from flowlab.solver.system import Entry, Regime, Tolerance
-from flowlab.systems.smooth import SmoothCourse
-from flowlab.tracing.program import Formula
+from flowlab.solver.solution import LocatedEvent
+from flowlab.solver.system import Entry, Mode, Tolerance
+from flowlab.systems.smooth import SmoothSystem
+from flowlab.tracing.program import Program
 from flowlab_charts import Chart, Overlap, Weights
 
 # Beyond this the lanes' matrices leave the cache, and a run's own arithmetic outweighs Python's anyway.
@@ -31,7 +31,7 @@ _MOST_UNKNOWNS = 24
 
 def suits_lanes(problem: FlowProblem) -> bool:
     """Whether the field is smooth, and the charts are the same for every start."""
-    charts = problem.start._chart, problem.promised, problem.chart_named(problem.flow.defined_in)
+    charts = problem.start._chart, problem.error_chart, problem.chart_named(problem.flow.defined_in)
     return (
         isinstance(problem.flow, Plain | Natural | MetricFlow)
         and not problem._is_natural
@@ -40,7 +40,7 @@ def suits_lanes(problem: FlowProblem) -> bool:
     )
 
 
-class Network:
+class ModeGraph:
     """A regime is known by its place in `steppers`. Every start enters the first."""
 
     def __init__(self, problem: FlowProblem, tolerance: Tolerance) -> None:
@@ -50,26 +50,28 @@ class Network:
             for event in problem.events
         )
         self.problem, self.tolerance = problem, tolerance
-        self.course = SmoothCourse(dataclasses.replace(problem, events=events))
+        self.system = SmoothSystem(dataclasses.replace(problem, events=events))
         self.steppers: list[LaneStepper] = []
         self._points: list[np.ndarray] = []
         self._turns: dict[tuple[int, int], int | None] = {}
         self._lock = threading.Lock()
-        with precision(LEDGER_BITS):
-            self._place(self.course.begin(Tolerance(tolerance.rtol)))
+        with precision(MASTER_BITS):
+            self._place(self.system.begin(Tolerance(tolerance.rtol)))
 
     def following(self, place: int, watch: int) -> int | None:
         """The regime that comes after a watch has stopped this one, or None if that is an end."""
-        with self._lock, precision(LEDGER_BITS):
+        with self._lock, precision(MASTER_BITS):
             if (place, watch) not in self._turns:
-                regime = self.steppers[place].regime
-                mark = Mark(regime.watches[watch].name, mpfr(0), regime.frame, self._points[place], -1)
-                entry = self.course.turn(regime, mark, self.tolerance)
+                mode = self.steppers[place].mode
+                mark = LocatedEvent(
+                    mode.event_specs[watch].name, mpfr(0), mode.frame, self._points[place], -1
+                )
+                entry = self.system.transition(mode, mark, self.tolerance)
                 self._turns[place, watch] = None if isinstance(entry, Ending) else self._place(entry)
             return self._turns[place, watch]
 
     def _place(self, entry: Entry) -> int:
-        frames = [stepper.regime.frame for stepper in self.steppers]
+        frames = [stepper.mode.frame for stepper in self.steppers]
         if entry[0].frame in frames:
             return frames.index(entry[0].frame)
         self.steppers.append(LaneStepper(entry[0], self.tolerance))
@@ -79,22 +81,20 @@ class Network:
     def coordinates(self, source: Chart, origin: Any, target: Chart, less: Any = None) -> Traced:
         """The coordinates in `target` less some constants, as a function of the time and a state."""
         own: Sequence[Any] = [0] * len(source.coordinates) if less is None else less
-        return self.course.traced(_coordinates(Layout(self.course.landscape, source), target), origin, *own)
+        return self.system.traced(_coordinates(Layout(self.system.objective, source), target), origin, *own)
 
-    def passage(self, source: Chart, origin: Any, regime: Regime) -> Traced:
-        return self.coordinates(source, origin, regime.frame.chart, regime.origin)
+    def passage(self, source: Chart, origin: Any, mode: Mode) -> Traced:
+        return self.coordinates(source, origin, mode.frame.chart, mode.origin)
 
-    def loss(self, regime: Regime, less: Any = 0) -> Traced:
-        return self.course.traced(
-            _loss(Layout(self.course.landscape, regime.frame.chart)), regime.origin, less
-        )
+    def loss(self, mode: Mode, less: Any = 0) -> Traced:
+        return self.system.traced(_loss(Layout(self.system.objective, mode.frame.chart)), mode.origin, less)
 
 
-@remembered
-def _coordinates(layout: Layout, target: Chart) -> Formula:
-    return layout.formula(lambda state: state.in_chart(target) - state.own, len(target.coordinates))
+@cached
+def _coordinates(layout: Layout, target: Chart) -> Program:
+    return layout.program(lambda state: state.in_chart(target) - state.own, len(target.coordinates))
 
 
-@remembered
-def _loss(layout: Layout) -> Formula:
-    return layout.formula(lambda state: state.local(layout.chart).loss - state.own[0], 1)
+@cached
+def _loss(layout: Layout) -> Program:
+    return layout.program(lambda state: state.local(layout.chart).loss - state.own[0], 1)

@@ -8,7 +8,7 @@ from typing import Any
 
 from gmpy2 import mpq
 
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.ivp.calls import flow_problem
 from flowlab.models.model import Model
 from flowlab.models.points import Point
@@ -35,7 +35,7 @@ class Plan:
 
     def problem(self, start: Point) -> FlowProblem:
         chart = self.template.chart
-        with precision(LEDGER_BITS):
+        with precision(MASTER_BITS):
             branch = None if chart is None else start._entered(chart)[0]
         problem = dataclasses.replace(self.template, start=start, chart=branch)
         problem.check()

@@ -17,7 +17,7 @@ from flowlab.sweeps.plan import Plan
 from flowlab_charts import Chart
 
 
-def run_singly(plan: Plan, starts: Points, indices: np.ndarray) -> Outcomes:
+def run_serially(plan: Plan, starts: Points, indices: np.ndarray) -> Outcomes:
     """The outcomes of `starts`, which have these `indices` in their sweep."""
     outcomes = Outcomes.blank(plan, indices)
     for row, index in enumerate(indices.tolist()):
@@ -33,16 +33,18 @@ def run_singly(plan: Plan, starts: Points, indices: np.ndarray) -> Outcomes:
 
 
 def _summary(plan: Plan, run: Trajectory) -> dict[str, Any]:
-    path, problem, model = run._path, run._flow_problem, run.model
-    with path.precision():
-        piece, t, y = path.last()
-        frame, y = (path.terminus.frame, path.terminus.y) if path.terminus else (piece.frame, y)
+    solution, problem, model = run._solution, run._flow_problem, run.model
+    with solution.precision():
+        segment, t, y = solution.last()
+        frame, y = (
+            (solution.end_point.frame, solution.end_point.y) if solution.end_point else (segment.frame, y)
+        )
         loss = problem.loss(frame.chart, y)
-        firings = {mark.name: mark.t for mark in reversed(path.marks)}
-        end = [(frame, path.t if path.terminus else t, y)]
+        firings = {event.name: event.t for event in reversed(solution.events)}
+        end = [(frame, solution.t if solution.end_point else t, y)]
         return {
-            "reason": REASONS.index(path.reason),
-            "t": to_float(path.t),
+            "reason": REASONS.index(solution.reason),
+            "t": to_float(solution.t),
             "loss": to_float(loss),
             "excess_loss": to_float(loss - (model._plateau_loss() if model._best_if_any else NAN)),
             "error": np.nan if run.error is None else run.error,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STARTS
 from flowlab.geometry import atlas
@@ -59,7 +59,7 @@ def _weights(item: Any) -> np.ndarray:
         return np.array([_weights(point) for point in item]).reshape(*item.shape, -1)
     if not isinstance(item, Point):
         return np.array(item, dtype=object)
-    with precision(LEDGER_BITS):
+    with precision(MASTER_BITS):
         return atlas.convert(item._chart, None, item._values())
 
 

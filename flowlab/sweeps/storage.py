@@ -16,7 +16,7 @@ from flowlab.io.container import described_problem
 from flowlab.io.description import restore
 from flowlab.io.parts import typed
 from flowlab.problems.problem import FlowProblem
-from flowlab.sweeps.file_layout import SPARE_MESSAGES, Design
+from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
 from flowlab.sweeps.outcomes import PENDING, REASONS, Outcomes, column_types
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.result import Sweep
@@ -25,10 +25,10 @@ from flowlab.sweeps.stored_starts import read_starts
 
 
 def save(sweep: Sweep, path: str | os.PathLike[str]) -> None:
-    design, messages = Design(sweep._plan, sweep.starts), len(set(sweep.failures.values()))
+    file_layout, messages = FileLayout(sweep._plan, sweep.starts), len(set(sweep.failures.values()))
     columns = {name: sweep._columns[name] for name in column_types(sweep._plan)}
     with replacing(writable(path)) as draft:
-        design.create(draft, messages + SPARE_MESSAGES * ("pending" in sweep.counts))
+        file_layout.create(draft, messages + SPARE_MESSAGES * ("pending" in sweep.counts))
         with RowWriter(draft, sweep._plan, len(sweep)) as writer:
             writer.put(Outcomes(np.arange(len(sweep)), columns, sweep.failures))
 

@@ -12,7 +12,7 @@ from flowlab.flows.flow import AbsHessian, Pinv
 from flowlab.geometry import atlas
 from flowlab.perceptron.model import Perceptron
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.solution import Path
+from flowlab.solver.solution import DenseSolution
 from flowlab_charts import Shape
 
 if TYPE_CHECKING:
@@ -31,17 +31,17 @@ _DETAILS = {
 }
 
 
-def recognise(problem: FlowProblem, path: Path) -> Ending:
-    assert path.ending is not None
-    piece, last, _ = path.last()
-    gap = max(path.t - last, path.t * 1e-14)
-    ratio = float(min(1e4, 0.01 * path.t / gap))
+def recognise(problem: FlowProblem, solution: DenseSolution) -> Ending:
+    assert solution.ending is not None
+    segment, last, _ = solution.last()
+    gap = max(solution.t - last, solution.t * 1e-14)
+    ratio = float(min(1e4, 0.01 * solution.t / gap))
     if ratio < 3:
-        return path.ending
-    found = path.at([path.t - gap * factor for factor in (1, 2, ratio, 2 * ratio)])
-    near, near_before, far, far_before = (atlas.convert(piece.frame.chart, None, y) for piece, y in found)
+        return solution.ending
+    found = solution.at([solution.t - gap * factor for factor in (1, 2, ratio, 2 * ratio)])
+    near, near_before, far, far_before = (atlas.convert(segment.frame.chart, None, y) for segment, y in found)
     if not np.isfinite(to_float([near, far])).all():
-        return path.ending
+        return solution.ending
 
     def power(close: np.ndarray, distant: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -51,13 +51,13 @@ def recognise(problem: FlowProblem, path: Path) -> Ending:
     if is_regular and isinstance(problem.flow, AbsHessian | Pinv) and problem.chart is None:
         return Ending(Reason.NOT_UNIQUE, is_beyond=True)
     if is_regular:
-        is_charted = atlas.lineage(piece.frame.chart) or atlas.lineage(problem.home)
-        return Ending(Reason.LEFT_CHART, is_beyond=True) if is_charted else path.ending
+        is_charted = atlas.lineage(segment.frame.chart) or atlas.lineage(problem.defined_in)
+        return Ending(Reason.LEFT_CHART, is_beyond=True) if is_charted else solution.ending
     if isinstance(problem.model, Perceptron) and (
         reason := _unit_end(problem.model._shape, near, far, power)
     ):
-        return dataclasses.replace(path.ending, reason=reason, detail=_DETAILS[reason], is_beyond=True)
-    return path.ending
+        return dataclasses.replace(solution.ending, reason=reason, detail=_DETAILS[reason], is_beyond=True)
+    return solution.ending
 
 
 def _unit_end(shape: Shape, near: np.ndarray, far: np.ndarray, power: object) -> Reason | None:

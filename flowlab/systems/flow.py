@@ -13,37 +13,47 @@ from gmpy2 import mpfr, mpq
 from flowlab.arithmetic.exact import rational
 from flowlab.arithmetic.multiprecision import NAN, smallness, vector
 from flowlab.codegen.functions import Function, Traced
-from flowlab.codegen.user_functions import Composed, lift, remembered, stack
+from flowlab.codegen.user_functions import Composed, cached, lift, stack
 from flowlab.flows.events import LossBelow
 from flowlab.flows.flow import MetricFlow
 from flowlab.flows.state import Layout, State
 from flowlab.geometry import atlas
 from flowlab.perceptron.model import Perceptron
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.solution import Path
-from flowlab.solver.system import TIME_LEFT, Course, Entry, Regime, Role, Sizes, Tolerance, View, Watch
+from flowlab.solver.solution import DenseSolution
+from flowlab.solver.system import (
+    TIME_LEFT,
+    Entry,
+    ErrorMeasure,
+    ErrorScale,
+    EventSpec,
+    HybridSystem,
+    Mode,
+    Role,
+    Tolerance,
+)
 from flowlab.systems.ends import recognise
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 from flowlab_charts import Blowdown, Chart, Overlap
 from flowlab_charts.chart import Builtin
 
 if TYPE_CHECKING:
     from flowlab.problems.problem import FlowProblem
 
-Watched = tuple[Function, Sequence[Watch]]
+Watched = tuple[Function, Sequence[EventSpec]]
 
 
 class Frame(NamedTuple):
     """The chart that a piece is in, and the whole numbers that say which field was followed there."""
 
     chart: Chart
-    mode: tuple[int, ...] = ()
+    discrete: tuple[int, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
-class ChartView(View):
+class ChartMeasure(ErrorMeasure):
     chart: Chart
-    sizes: Sizes
+    sizes: ErrorScale
     is_fragile: bool = False
     # If so, the run may leave this chart.
     is_optional: bool = False
@@ -59,91 +69,104 @@ class ChartView(View):
 
 
 @functools.lru_cache(maxsize=128)
-def _shelf(*key: Any) -> list[Regime]:
+def _shelf(*key: Any) -> list[Mode]:
     return []
 
 
-def shared_by_starts(enter: Callable[..., Entry]) -> Callable[..., Entry]:
+def cached_mode(enter: Callable[..., Entry]) -> Callable[..., Entry]:
     """Build a regime once for all runs that differ only in their start and their end time."""
 
     @functools.wraps(enter)
-    def entering(course: FlowCourse, chart: Chart, y: np.ndarray, mode: Any, tolerance: Tolerance) -> Entry:
-        problem = course.problem
+    def entering(
+        system: FlowSystem, chart: Chart, y: np.ndarray, discrete: Any, tolerance: Tolerance
+    ) -> Entry:
+        problem = system.problem
         if (
             problem.events
             or not isinstance(problem.model, Perceptron)
             or isinstance(problem.flow, MetricFlow)
         ):
-            return enter(course, chart, y, mode, tolerance)
-        charts = chart, problem.chart, problem.promised, problem.home
+            return enter(system, chart, y, discrete, tolerance)
+        charts = chart, problem.chart, problem.error_chart, problem.defined_in
         shelf = _shelf(
-            type(course),
+            type(system),
             problem.model,
             problem.flow,
             *charts,
             problem.through,
             problem.accuracy.floor,
-            mode,
+            discrete,
             tolerance.rtol,
         )
         if not shelf:
-            shelf.append(enter(course, chart, y, mode, tolerance)[0])
+            shelf.append(enter(system, chart, y, discrete, tolerance)[0])
         return shelf[0], y
 
     return entering
 
 
-class FlowCourse(Course):
+class FlowSystem(HybridSystem):
     def __init__(self, problem: FlowProblem) -> None:
         self.problem, self.model, self.start = problem, problem.model, problem.start
         self.t0, self.t_end, self.max_steps = mpq(0), problem.t_end, problem.accuracy.max_steps
-        self.landscape = self.model._landscape
+        self.objective = self.model._objective
 
-    def traced(self, formula: Formula, origin: Any, *own: Any) -> Traced:
+    def traced(self, program: Program, origin: Any, *own: Any) -> Traced:
         origin = [0] * len(self.start) if origin is None else origin
-        return Traced(formula, [*self.model._parameters, *origin, *own])
+        return Traced(program, [*self.model._parameters, *origin, *own])
 
-    def sizes(self, chart: Chart, is_centred: bool = False) -> Sizes:
+    def sizes(self, chart: Chart, is_centred: bool = False) -> ErrorScale:
         """In the overlap chart u counts as one vector. Measured from the plateau, s and r are sized by it."""
-        floor = self.problem.accuracy.floor if chart == self.problem.promised else None
+        floor = self.problem.accuracy.floor if chart == self.problem.error_chart else None
         if not isinstance(chart, Overlap):
-            return Sizes(floor or chart._floors())
+            return ErrorScale(floor or chart._floors())
         n, rest = chart.shape.inputs, np.zeros(chart.shape.size - 2 * chart.shape.size // chart.shape.units)
         leads = chart.join(np.ones(n), 0, np.zeros(n), 0, rest).astype(float)
         follows = chart.join(np.ones(n), 0, np.full(n, is_centred), is_centred, rest).astype(float)
         floors = np.array(floor or chart._floors())
-        return Sizes(np.where(follows > leads, min(floors[0], 1), floors), leads, follows)
+        return ErrorScale(np.where(follows > leads, min(floors[0], 1), floors), leads, follows)
 
-    def views(self, frame: Frame) -> Sequence[View]:
-        promised = self.problem.promised
-        first = ChartView(promised, self.sizes(promised), is_optional=self.problem.chart is None)
-        return [first, ChartView(frame.chart, self.sizes(frame.chart))]
+    def error_measures(self, frame: Frame) -> Sequence[ErrorMeasure]:
+        error_chart = self.problem.error_chart
+        first = ChartMeasure(error_chart, self.sizes(error_chart), is_optional=self.problem.chart is None)
+        return [first, ChartMeasure(frame.chart, self.sizes(frame.chart))]
 
     def entry(
         self,
         layout: Layout,
-        mode: tuple[int, ...],
+        discrete: tuple[int, ...],
         y: np.ndarray,
         origin: Any,
         field: Function,
-        sizes: Sizes,
+        sizes: ErrorScale,
         watched: Sequence[Watched],
         **options: Any,
     ) -> Entry:
         """A regime with the given watches, the user's events, and those that its chart and its clock need."""
         events = [self._event(layout, origin, y, index) for index in range(len(self.problem.events))]
         watched = [*events, *watched, *self._domain(layout, origin, y)]
-        if layout.clocked:
+        if layout.reparametrised:
             watched.append(
-                (self.traced(_time_left(layout), origin, self.t_end), [Watch(Role.MARK, TIME_LEFT)])
+                (self.traced(_time_left(layout), origin, self.t_end), [EventSpec(Role.EVENT, TIME_LEFT)])
             )
             leads, follows = (np.append(np.broadcast_to(x, len(y)), 0) for x in (sizes.leads, sizes.follows))
-            sizes = Sizes([*sizes.floor, 0.0], leads, follows)
+            sizes = ErrorScale([*sizes.floor, 0.0], leads, follows)
         watch = stack([function for function, _ in watched])
-        watches = tuple(watch for _, listed in watched for watch in listed)
-        frame, guard = Frame(layout.chart, mode), max((cost for _, cost in self._levels.values()), default=0)
-        return Regime(
-            field, sizes, watch, watches, origin, frame, layout.clocked, watch_guard=guard, **options
+        event_specs = tuple(watch for _, listed in watched for watch in listed)
+        frame, guard = (
+            Frame(layout.chart, discrete),
+            max((cost for _, cost in self._levels.values()), default=0),
+        )
+        return Mode(
+            field,
+            sizes,
+            watch,
+            event_specs,
+            origin,
+            frame,
+            layout.reparametrised,
+            event_guard_bits=guard,
+            **options,
         ), y
 
     @functools.cached_property
@@ -171,14 +194,14 @@ class FlowCourse(Course):
         """A user's function of the time and of the coordinates in `chart`, as one of the state."""
         lifted = lift(g, what, [mpfr(0), *atlas.convert(layout.chart, chart, y)], 1)
         if isinstance(lifted, Traced):
-            return self.traced(layout.formula(lambda state: g(state.t, state.in_chart(chart).copy())), origin)
+            return self.traced(layout.program(lambda state: g(state.t, state.in_chart(chart).copy())), origin)
         self.floats_only |= lifted.floats_only
         return Composed(lifted, self.traced(_time_and_point(layout, chart), origin))
 
     def _domain(self, layout: Layout, origin: Any, y: np.ndarray) -> list[Watched]:
         """Watches for the edges of the charts in use, where the field itself may not show them."""
         watched: list[Watched] = []
-        for chart in {layout.chart, self.problem.home}:
+        for chart in {layout.chart, self.problem.defined_in}:
             if isinstance(chart, Blowdown):
                 watched.append((self.traced(_first_coordinate(layout, chart), origin), [_LEAVES]))
             elif (
@@ -192,35 +215,35 @@ class FlowCourse(Course):
                 watched.append((self._of_point(layout, origin, y, chart, side, "contains"), [_LEAVES]))
         return watched
 
-    def explain(self, path: Path) -> Ending:
-        assert path.ending is not None
-        path.marks = [mark for mark in path.marks if mark.name != _LEAVES.name]
-        if path.reason not in (Reason.BLOW_UP, Reason.NOT_FINITE) or path.t == 0:
-            return path.ending
-        return recognise(self.problem, path)
+    def explain(self, solution: DenseSolution) -> Ending:
+        assert solution.ending is not None
+        solution.events = [event for event in solution.events if event.name != _LEAVES.name]
+        if solution.reason not in (Reason.BLOW_UP, Reason.NOT_FINITE) or solution.t == 0:
+            return solution.ending
+        return recognise(self.problem, solution)
 
 
-_LEAVES = Watch(Role.MARK, Reason.LEFT_CHART)
+_LEAVES = EventSpec(Role.EVENT, Reason.LEFT_CHART)
 
 
-@remembered
-def _loss_above(layout: Layout) -> Formula:
-    return layout.formula(lambda state: state.local(layout.chart).loss - state.own[0], 1)
+@cached
+def _loss_above(layout: Layout) -> Program:
+    return layout.program(lambda state: state.local(layout.chart).loss - state.own[0], 1)
 
 
-@remembered
-def _time_left(layout: Layout) -> Formula:
-    return layout.formula(lambda state: state.own[0] - state.t, 1)
+@cached
+def _time_left(layout: Layout) -> Program:
+    return layout.program(lambda state: state.own[0] - state.t, 1)
 
 
-@remembered
-def _first_coordinate(layout: Layout, chart: Chart) -> Formula:
-    return layout.formula(lambda state: state.in_chart(chart)[0])
+@cached
+def _first_coordinate(layout: Layout, chart: Chart) -> Program:
+    return layout.program(lambda state: state.in_chart(chart)[0])
 
 
-@remembered
-def _time_and_point(layout: Layout, chart: Chart) -> Formula:
+@cached
+def _time_and_point(layout: Layout, chart: Chart) -> Program:
     def point(state: State) -> np.ndarray:
         return vector([state.t, *state.in_chart(chart)])
 
-    return layout.formula(point)
+    return layout.program(point)

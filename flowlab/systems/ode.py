@@ -14,7 +14,7 @@ from flowlab.arithmetic.formats import FLOAT64
 from flowlab.arithmetic.multiprecision import precision, vector
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.user_functions import lift, stack
-from flowlab.solver.system import Course, Entry, Regime, Sizes, Tolerance, View
+from flowlab.solver.system import Entry, ErrorMeasure, ErrorScale, HybridSystem, Mode, Tolerance
 
 if TYPE_CHECKING:
     from flowlab.problems.problem import OdeProblem
@@ -24,20 +24,20 @@ _MEMORY = 1e-30
 
 
 @dataclass(frozen=True)
-class _Itself(View):
-    sizes: Sizes
+class _Itself(ErrorMeasure):
+    sizes: ErrorScale
 
     def __call__(self, frame: Any, y: np.ndarray) -> np.ndarray:
         return y
 
 
 @functools.lru_cache(maxsize=32, typed=True)
-def _shelf(*trace: Any) -> dict[str, Regime]:
+def _shelf(*trace: Any) -> dict[str, Mode]:
     """A function is traced anew for each run. Where code and constants are the same, the rest is reused."""
     return {}
 
 
-class OdeCourse(Course):
+class OdeSystem(HybridSystem):
     def __init__(self, problem: OdeProblem) -> None:
         self.y0, (self.t0, self.t_end), self.max_steps = (
             problem.y0,
@@ -55,17 +55,17 @@ class OdeCourse(Course):
         self.floats_only = any(function.floats_only for function in (field, *events))
         # A component that starts at zero has no size of its own yet.
         seed = _MEMORY * (float(max(map(abs, self.y0))) or 1)
-        sizes = Sizes(problem.accuracy.floor or (_MEMORY * seed,) * len(self.y0))
-        sizes = sizes if problem.accuracy.floor else Sizes(sizes.floor, memory=_MEMORY)
-        watches = tuple(event._watch(index) for index, event in enumerate(problem.events))
-        self.regime = Regime(field, sizes, stack(events), watches, trusted=True)
+        sizes = ErrorScale(problem.accuracy.floor or (_MEMORY * seed,) * len(self.y0))
+        sizes = sizes if problem.accuracy.floor else ErrorScale(sizes.floor, memory=_MEMORY)
+        event_specs = tuple(event._watch(index) for index, event in enumerate(problem.events))
+        self.mode = Mode(field, sizes, stack(events), event_specs, is_well_conditioned=True)
         if isinstance(field, Traced) and not events:
-            recording, constants = field.formula.trace(FLOAT64.bits)
+            recording, constants = field.program.trace(FLOAT64.bits)
             shelf = _shelf(recording, sizes, *constants)
-            self.regime = shelf.setdefault("regime", self.regime)
+            self.mode = shelf.setdefault("regime", self.mode)
 
     def begin(self, tolerance: Tolerance) -> Entry:
-        return self.regime, vector(map(mpfr, self.y0))
+        return self.mode, vector(map(mpfr, self.y0))
 
-    def views(self, frame: Any) -> Sequence[View]:
-        return [_Itself(self.regime.sizes)]
+    def error_measures(self, frame: Any) -> Sequence[ErrorMeasure]:
+        return [_Itself(self.mode.sizes)]

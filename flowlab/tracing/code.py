@@ -118,7 +118,7 @@ def _replay(
         operation, operands = node[0], [values[k] for k in _operands(node)]
         if operation in LEAVES:
             values[position] = inputs[node[1]] if operation == "input" else tape.record(node)
-        elif operation == "copy" or (operation == "frozen" and not for_derivative):
+        elif operation == "copy" or (operation == "stop_gradient" and not for_derivative):
             values[position] = operands[0]
         elif operation == "variation" and not for_derivative:
             values[position] = tape.symbol(0)

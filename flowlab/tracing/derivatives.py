@@ -9,7 +9,7 @@ import numpy as np
 
 from flowlab.tracing.tape import LEAVES, ZERO, Symbol, Tape
 
-Formula = Callable[[np.ndarray], Any]
+ArrayFunction = Callable[[np.ndarray], Any]
 
 
 def _erf_slope(x: Symbol) -> Symbol:
@@ -35,14 +35,14 @@ _RULES: dict[str, Callable[..., Symbol]] = {
     "atan": lambda y, a, da: da / (1 + a * a),
     "erf": lambda y, a, da: da * _erf_slope(a),
     "if_less": lambda y, a, b, c, d, da, db, dc, dd: a.if_less(b, dc, dd),
-    "frozen": lambda y, a, da: y.like(0),
+    "stop_gradient": lambda y, a, da: y.like(0),
     "variation": lambda y, a, da: da,
 }
 
 
-def frozen(x: np.ndarray) -> np.ndarray:
+def stop_gradient(x: np.ndarray) -> np.ndarray:
     """The same values, with no derivative."""
-    return np.frompyfunc(lambda symbol: symbol.apply("frozen"), 1, 1)(x)
+    return np.frompyfunc(lambda symbol: symbol.apply("stop_gradient"), 1, 1)(x)
 
 
 def variation(x: np.ndarray) -> np.ndarray:
@@ -56,13 +56,13 @@ def symbols(tape: Tape, values: Any) -> np.ndarray:
     return np.fromiter(map(tape.symbol, array.flat), dtype=object).reshape(array.shape)
 
 
-def linearize(formula: Formula, x: np.ndarray) -> tuple[np.ndarray, Formula]:
+def linearize(function: ArrayFunction, x: np.ndarray) -> tuple[np.ndarray, ArrayFunction]:
     """formula(x), and the map from a change of x to the change of that. x may be any symbols."""
     tape = x[0].tape
     first = len(tape.nodes)
-    # Fresh copies make the arguments independent of each other, and of what `formula` closes over.
+    # Fresh copies make the arguments independent of each other, and of what `function` closes over.
     arguments = [tape.record(("copy", symbol.position, len(tape.nodes))) for symbol in x]
-    y = symbols(tape, formula(np.fromiter(arguments, dtype=object)))
+    y = symbols(tape, function(np.fromiter(arguments, dtype=object)))
     last = len(tape.nodes)
 
     def change(dx: np.ndarray) -> np.ndarray:
@@ -80,7 +80,7 @@ def linearize(formula: Formula, x: np.ndarray) -> tuple[np.ndarray, Formula]:
     return y, change
 
 
-def jacobian(formula: Formula, x: np.ndarray) -> np.ndarray:
+def jacobian(function: ArrayFunction, x: np.ndarray) -> np.ndarray:
     """The derivatives of formula(x), with one more axis, the last, for x."""
-    _, change = linearize(formula, x)
+    _, change = linearize(function, x)
     return np.stack([change(direction) for direction in np.eye(len(x), dtype=object)], axis=-1)

@@ -14,7 +14,7 @@ from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.tape import Tape
 
 
-class Formula:
+class Program:
     """A Python function of (inputs, parameters), traced."""
 
     def __init__(

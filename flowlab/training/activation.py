@@ -8,7 +8,7 @@ import math
 import numpy as np
 from scipy.special import erf, eval_hermitenorm
 
-from flowlab.codegen.jit import shared
+from flowlab.codegen.jit import jitable
 
 # With these, φ is right to a rounding error and its slope to 1e-15. Past REACH both are constant in float64.
 DENSITY, REACH, TERMS = 32, 9, 8
@@ -24,7 +24,7 @@ def taylor_table() -> np.ndarray:
     return np.column_stack([erf(a / math.sqrt(2)), *higher])
 
 
-@shared
+@jitable
 def activation(table: np.ndarray, a: float) -> tuple[float, float]:
     # NaN takes the second branch, so the index is always within the table.
     size = abs(a) if abs(a) < REACH else float(REACH)

@@ -13,7 +13,7 @@ from flowlab.base import progress
 from flowlab.codegen.jit import compiled
 from flowlab.training import columns, loop, schedules
 from flowlab.training.activation import taylor_table
-from flowlab.training.configuration import REASONS, Lesson, Record
+from flowlab.training.configuration import REASONS, Configuration, Record
 
 # A chain has diverged once a weight is this many times the largest of the start's, the teacher's and 1.
 DIVERGENCE = 1e6
@@ -25,29 +25,40 @@ _SHORTEST, _LONGEST, _OPERATIONS = 2**10, 2**15, 2**24
 class _Worker:
     """One thread's working memory."""
 
-    def __init__(self, lesson: Lesson, record: Record, halt: threading.Event) -> None:
-        self.lesson, self.record, self.halt = lesson, record, halt
-        model, gain, self.size = lesson.model, lesson.gain, lesson.starts.shape[1]
+    def __init__(self, configuration: Configuration, record: Record, halt: threading.Event) -> None:
+        self.configuration, self.record, self.halt = configuration, record, halt
+        model, gain, self.size = configuration.model, configuration.gain, configuration.starts.shape[1]
         size, teacher = self.size, columns.teacher(model)
-        rule = {"sgd": loop.SGD, "natural": loop.NATURAL, "adaptive": loop.ADAPTIVE + lesson.first_order}
-        power = {"sgd": 1, "adaptive": 2, "natural": 3}[lesson.rule]
+        rule = {
+            "sgd": loop.SGD,
+            "natural": loop.NATURAL,
+            "adaptive": loop.ADAPTIVE + configuration.first_order,
+        }
+        power = {"sgd": 1, "adaptive": 2, "natural": 3}[configuration.rule]
         self.longest = int(np.clip(_OPERATIONS // (size**power + len(teacher)), 1, _LONGEST))
-        self.common = rule[lesson.rule], (model.units, len(model.teacher), model.inputs, size)
+        self.common = rule[configuration.rule], (model.units, len(model.teacher), model.inputs, size)
         self.teacher, self.largest = teacher, max(1.0, abs(teacher).max())
-        self.constants = lesson.noise, lesson.damping, getattr(gain, "alpha", 0.0), getattr(gain, "beta", 0.0)
-        self.examples = np.empty((self.longest, model.inputs + (lesson.noise > 0)))
+        self.constants = (
+            configuration.noise,
+            configuration.damping,
+            getattr(gain, "alpha", 0.0),
+            getattr(gain, "beta", 0.0),
+        )
+        self.examples = np.empty((self.longest, model.inputs + (configuration.noise > 0)))
         self.vectors = np.zeros((3, model.units * (model.inputs + 1)))
         self.matrix = np.zeros((size, size) if power > 1 else (0, 0))
-        self.loss = None if lesson.stop_below is None else columns.loss_of(model)
+        self.loss = None if configuration.stop_below is None else columns.loss_of(model)
         self.fisher = 0, np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0))
-        if lesson.rule == "natural":
+        if configuration.rule == "natural":
             self.kernel = kernel = columns.traced(model, "fisher").kernel(FLOAT64, FLOAT64)
             self.fisher = kernel.entry, kernel.parameters, np.ones((size, LANES)), np.zeros((size**2, LANES))
 
     def run(self, chain: int) -> None:
-        lesson, record, size = self.lesson, self.record, self.size
-        rng = np.random.Generator(np.random.SFC64(np.random.SeedSequence(lesson.seed, spawn_key=[chain])))
-        network = columns.networks(lesson.model, lesson.starts[chain, None])[0]
+        configuration, record, size = self.configuration, self.record, self.size
+        rng = np.random.Generator(
+            np.random.SFC64(np.random.SeedSequence(configuration.seed, spawn_key=[chain]))
+        )
+        network = columns.networks(configuration.model, configuration.starts[chain, None])[0]
         bound = DIVERGENCE * max(self.largest, abs(network).max())
         state = np.concatenate([network, record.last_state[chain, size:], [0]])
         kept = np.array([*range(size), loop.TIME, loop.GAIN])
@@ -56,14 +67,14 @@ class _Worker:
         # With a stop, the blocks grow, so that little is computed past it.
         length = min(self.longest, _LONGEST if self.loss is None else _SHORTEST)
         while reason == "interrupted" and not self.halt.is_set():
-            first, length = done, min(length, lesson.steps - done)
+            first, length = done, min(length, configuration.steps - done)
             rows = slice(*record.step.searchsorted([first, first + length], side="right"))
             checks = self._checks(first, first + length)
             marks = np.unique(np.concatenate([record.step[rows], checks, [first + length]]))
             examples = rng.standard_normal(out=self.examples[:length])
             before = state.copy(), matrix if self.loss is None else matrix.copy()
             done, status, marked = self._advance(state, matrix, bound, first, examples, marks)
-            if status or done == lesson.steps:
+            if status or done == configuration.steps:
                 reason = REASONS[status]
             checks = checks[checks <= done - (status == loop.DIVERGED)]
             if (found := self._first_below(marked[marks.searchsorted(checks)])) is not None:
@@ -80,14 +91,14 @@ class _Worker:
         """The steps after `done` at which the loss is looked at."""
         if self.loss is None:
             return np.zeros(0, int)
-        every = self.lesson.check_every
+        every = self.configuration.check_every
         checks = np.arange(done - done % every + every, last + 1, every)
-        return np.append(checks, last) if last == self.lesson.steps else checks
+        return np.append(checks, last) if last == self.configuration.steps else checks
 
     def _first_below(self, states: np.ndarray) -> int | None:
         if self.loss is None:
             return None
-        below = np.flatnonzero(self.loss(states[:, : self.size]) < self.lesson.stop_below)
+        below = np.flatnonzero(self.loss(states[:, : self.size]) < self.configuration.stop_below)
         return int(below[0]) if len(below) else None
 
     def _advance(
@@ -99,7 +110,7 @@ class _Worker:
         examples: np.ndarray,
         marks: np.ndarray,
     ) -> tuple[int, int, np.ndarray]:
-        gain, rate, count = self.lesson.gain, self.lesson.rate, len(examples)
+        gain, rate, count = self.configuration.gain, self.configuration.rate, len(examples)
         is_adaptive = isinstance(gain, schedules.AdaptiveGain)
         gains = np.zeros(0) if is_adaptive else schedules.values(gain, "gain", done, count)  # type: ignore[arg-type]
         rates = np.zeros(0) if rate is None else schedules.values(rate, "rate", done, count, below=1)
@@ -114,10 +125,10 @@ class _Worker:
         self._advance(np.zeros(0), self.matrix, 0.0, 0, self.examples[:0], np.zeros(0, int))
 
 
-def fill(lesson: Lesson, record: Record, threads: int | None) -> None:
+def fill(configuration: Configuration, record: Record, threads: int | None) -> None:
     """Run every chain. If that is interrupted, `record` holds what was done."""
-    count, halt = len(lesson.starts), threading.Event()
-    workers = [_Worker(lesson, record, halt) for _ in range(min(count, threads or joblib.cpu_count()))]
+    count, halt = len(configuration.starts), threading.Event()
+    workers = [_Worker(configuration, record, halt) for _ in range(min(count, threads or joblib.cpu_count()))]
     workers[0].compile()
     waiting, lock = iter(range(count)), threading.Lock()
 
@@ -137,6 +148,6 @@ def fill(lesson: Lesson, record: Record, threads: int | None) -> None:
                 for future in finished:
                     future.result()
                 is_running = record.reasons == REASONS.index("interrupted")
-                report(np.where(is_running, record.last_step / lesson.steps, 1).sum())
+                report(np.where(is_running, record.last_step / configuration.steps, 1).sum())
         finally:
             halt.set()

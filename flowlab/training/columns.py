@@ -26,7 +26,7 @@ def weights_chart(model: Perceptron) -> Weights:
 
 
 def traced(model: Perceptron, name: str) -> Traced:
-    return Traced(quantity(model._landscape, name, weights_chart(model)), model._parameters)
+    return Traced(quantity(model._objective, name, weights_chart(model)), model._parameters)
 
 
 def networks(model: Perceptron, weights: np.ndarray) -> np.ndarray:
@@ -42,9 +42,9 @@ def teacher(model: Perceptron) -> np.ndarray:
 
 def loss_of(model: Perceptron, inner: Arithmetic = FLOAT64) -> OnRows:
     """The loss of each row of weights. A small model's is computed in the arithmetic `inner`."""
-    landscape, parameters = model._landscape, FLOAT64.pack(model._parameters)
-    if (model.units + landscape.teachers) ** 2 * model.inputs > _TRACED_PRODUCTS:
-        return lambda weights: np.array([landscape.loss(row, parameters) for row in weights]).clip(0)
+    objective, parameters = model._objective, FLOAT64.pack(model._parameters)
+    if (model.units + objective.teachers) ** 2 * model.inputs > _TRACED_PRODUCTS:
+        return lambda weights: np.array([objective.loss(row, parameters) for row in weights]).clip(0)
     evaluate = traced(model, "loss").kernel(FLOAT64, inner).at_rows
     return lambda weights: evaluate(weights)[:, 0].clip(0)
 
@@ -58,5 +58,5 @@ def in_chart(model: Perceptron, chart: Chart, weights: np.ndarray) -> np.ndarray
         with precision(128):
             rows = [to_float(atlas.convert(source, chart, row)) for row in FLOAT64.unpack(weights)]
         return np.reshape(rows, weights.shape)
-    table = atlas._transition(source, chart).kernel(FLOAT64, DOUBLE_DOUBLE).at_rows(weights)
+    table = atlas.transition_map(source, chart).kernel(FLOAT64, DOUBLE_DOUBLE).at_rows(weights)
     return np.where(np.isfinite(table).all(axis=1, keepdims=True), table, np.nan)

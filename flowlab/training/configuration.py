@@ -17,7 +17,7 @@ REASONS = ("reached", "diverged", "singular", "indefinite", "event", "interrupte
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class Configuration:
     """In one that was read from a file, `gain` and `rate` are as `settings` gives them."""
 
     model: Perceptron
@@ -73,12 +73,14 @@ class Record:
     last_inverse: np.ndarray | None
 
     @staticmethod
-    def blank(lesson: Lesson, step: np.ndarray) -> Record:
+    def blank(configuration: Configuration, step: np.ndarray) -> Record:
         """As it is before the first step."""
-        (chains, size), gain = lesson.starts.shape, getattr(lesson.gain, "start", np.nan)
+        (chains, size), gain = configuration.starts.shape, getattr(configuration.gain, "start", np.nan)
         states = np.full((len(step), chains, size + 2), np.nan)
-        states[0] = np.column_stack([lesson.starts, np.zeros(chains), np.full(chains, gain)])
-        inverse = None if lesson.inverse is None else np.repeat(lesson.inverse[None], chains, axis=0)
+        states[0] = np.column_stack([configuration.starts, np.zeros(chains), np.full(chains, gain)])
+        inverse = (
+            None if configuration.inverse is None else np.repeat(configuration.inverse[None], chains, axis=0)
+        )
         reasons = np.full(chains, REASONS.index("interrupted"))
         return Record(
             step, states, np.arange(chains), reasons, np.zeros(chains, int), states[0].copy(), inverse

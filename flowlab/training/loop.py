@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from flowlab.codegen.jit import evaluate, shared
+from flowlab.codegen.jit import evaluate, jitable
 from flowlab.training.activation import activation
 from flowlab.training.preconditioners import damp_inverse, solve_damped, track_inverse
 
@@ -19,7 +19,7 @@ RUNNING, DIVERGED, SINGULAR, INDEFINITE = range(4)
 TIME, GAIN, CARRY = -3, -2, -1
 
 
-@shared
+@jitable
 def output(
     table: np.ndarray, network: np.ndarray, units: int, inputs: int, x: np.ndarray, gradient: np.ndarray
 ) -> float:
@@ -40,7 +40,7 @@ def output(
     return total
 
 
-@shared
+@jitable
 def advance(
     rule: int,
     sizes: tuple[int, int, int, int],

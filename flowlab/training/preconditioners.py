@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from flowlab.codegen.jit import shared
+from flowlab.codegen.jit import jitable
 
 # A pivot that is a smaller share of its diagonal entry than this has less than two digits left.
 _LOST = 1e-14
 
 
-@shared
+@jitable
 def solve_damped(
     fisher: np.ndarray, damping: float, factor: np.ndarray, g: np.ndarray, h: np.ndarray
 ) -> bool:
@@ -37,7 +37,7 @@ def solve_damped(
     return True
 
 
-@shared
+@jitable
 def track_inverse(inverse: np.ndarray, rate: float, first_order: bool, g: np.ndarray, h: np.ndarray) -> bool:
     """h = Pg, and then P follows G ← (1 − ε)G + εggᵀ. False if P would cease to be positive definite."""
     for i in range(len(h)):
@@ -56,7 +56,7 @@ def track_inverse(inverse: np.ndarray, rate: float, first_order: bool, g: np.nda
     return True
 
 
-@shared
+@jitable
 def damp_inverse(inverse: np.ndarray, amount: float, k: int, column: np.ndarray) -> None:
     """P follows the addition of `amount` to the k-th diagonal entry of G."""
     for i in range(len(column)):
@@ -64,7 +64,7 @@ def damp_inverse(inverse: np.ndarray, amount: float, k: int, column: np.ndarray)
     _remove(inverse, amount / (1 + amount * column[k]), column, 1.0)
 
 
-@shared
+@jitable
 def _remove(inverse: np.ndarray, share: float, h: np.ndarray, growth: float) -> None:
     # h[i] * h[j] comes first, to keep P exactly symmetric: any asymmetry would grow at every step.
     for i in range(len(h)):

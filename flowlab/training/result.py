@@ -13,7 +13,7 @@ import numpy as np
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.perceptron.model import Perceptron
 from flowlab.training import columns
-from flowlab.training.configuration import REASONS, Lesson, Record
+from flowlab.training.configuration import REASONS, Configuration, Record
 from flowlab_charts import Chart
 
 if TYPE_CHECKING:
@@ -57,11 +57,11 @@ class Training:
     A chain's entries are NaN after its end. `run[k]` is one chain, whose last row is its end.
     """
 
-    def __init__(self, lesson: Lesson, record: Record, is_many: bool) -> None:
-        self._lesson, self._record, self._is_many = lesson, record, is_many
-        self.model: Perceptron = lesson.model
-        self.rule, self.steps, self.seed = lesson.rule, lesson.steps, lesson.seed
-        self.chains = len(lesson.starts) if is_many else None
+    def __init__(self, configuration: Configuration, record: Record, is_many: bool) -> None:
+        self._configuration, self._record, self._is_many = configuration, record, is_many
+        self.model: Perceptron = configuration.model
+        self.rule, self.steps, self.seed = configuration.rule, configuration.steps, configuration.seed
+        self.chains = len(configuration.starts) if is_many else None
         self.step = record.step
         self._states = record.states if is_many else record.states[:, 0]
 
@@ -108,7 +108,7 @@ class Training:
         return tuple(self._chart(chart).coordinates)
 
     def _chart(self, chart: str | Chart | None) -> Chart:
-        return self.model._chart("weights" if chart is None else chart, self._lesson.chart)
+        return self.model._chart("weights" if chart is None else chart, self._configuration.chart)
 
     @functools.cached_property
     def end(self) -> End:
@@ -128,18 +128,18 @@ class Training:
         return End(parts[0], parts[1], parts[2], parts[3], last[own, :-2], inverse, message)
 
     def __len__(self) -> int:
-        return len(self._lesson.starts)
+        return len(self._configuration.starts)
 
     def __getitem__(self, chain: int) -> Training:
         k = range(len(self))[chain.__index__()]
-        lesson = dataclasses.replace(self._lesson, starts=self._lesson.starts[k : k + 1])
-        return Training(lesson, self._record.of_chain(k), is_many=False)
+        configuration = dataclasses.replace(self._configuration, starts=self._configuration.starts[k : k + 1])
+        return Training(configuration, self._record.of_chain(k), is_many=False)
 
     def summary(self) -> dict[str, Any]:
         """What was run and how it ended, in a form that JSON can carry."""
         ends = Counter(np.ravel(self.end.reason).tolist())
         what = {"kind": "training", "model": repr(self.model), "rule": self.rule, "chains": len(self)}
-        return what | self._lesson.settings() | {"ends": dict(ends), "message": self.end.message}
+        return what | self._configuration.settings() | {"ends": dict(ends), "message": self.end.message}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an HDF5 file. If that fails, what was there before stays whole."""

@@ -17,7 +17,7 @@ from flowlab.flows.events import LossBelow, as_events
 from flowlab.models.points import Point, Points
 from flowlab.perceptron.model import Perceptron
 from flowlab.training import columns, schedules
-from flowlab.training.configuration import RULES, Lesson, Record
+from flowlab.training.configuration import RULES, Configuration, Record
 from flowlab.training.result import FAILURES, Training
 
 # Unless told otherwise a run has this many rows after its start, or as many as fit in this many numbers.
@@ -82,7 +82,7 @@ def train(
     if not np.isfinite(weights).all():
         raise InputError(f"the start {points} has no finite weights; expected a real network")
 
-    lesson = Lesson(
+    configuration = Configuration(
         model,
         rule,
         weights,
@@ -99,22 +99,28 @@ def train(
         whole(check_every, "check_every", 1, MAX_TRAINING_STEPS),
     )
     threads = None if workers is None else whole(workers, "workers", 1, MAX_WORKERS)
-    return _run(lesson, Record.blank(lesson, step), is_many or chains is not None, threads, path)
+    return _run(
+        configuration, Record.blank(configuration, step), is_many or chains is not None, threads, path
+    )
 
 
 def _run(
-    lesson: Lesson, record: Record, is_many: bool, threads: int | None, path: os.PathLike[str] | None
+    configuration: Configuration,
+    record: Record,
+    is_many: bool,
+    threads: int | None,
+    path: os.PathLike[str] | None,
 ) -> Training:
     from flowlab.training.chains import fill
 
     def finish() -> Training:
-        run = Training(lesson, record if is_many else record.of_chain(0), is_many)
+        run = Training(configuration, record if is_many else record.of_chain(0), is_many)
         if path is not None:
             run.save(path)
         return run
 
     try:
-        fill(lesson, record, threads)
+        fill(configuration, record, threads)
     except KeyboardInterrupt:
         if record.last_step.any():
             finish()

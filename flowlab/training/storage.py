@@ -13,20 +13,20 @@ from flowlab.base.errors import FlowWarning
 from flowlab.io.arrays import dimension, get, put
 from flowlab.io.container import described_problem, writing
 from flowlab.io.parts import describe_chart, describe_model, restore_chart, restore_model, typed
-from flowlab.io.user_parts import Own
+from flowlab.io.user_parts import UserParts
 from flowlab.perceptron.model import Perceptron
-from flowlab.training.configuration import REASONS, RULES, Lesson, Record
+from flowlab.training.configuration import REASONS, RULES, Configuration, Record
 from flowlab.training.result import Training
 
 
 def save(run: Training, path: str | os.PathLike[str]) -> None:
-    lesson, record, names = run._lesson, run._record, list(run.coordinates())
+    configuration, record, names = run._configuration, run._record, list(run.coordinates())
     problem = {
         "model": describe_model(run.model),
         "rule": run.rule,
-        "chart": describe_chart(lesson.chart, Own()),
+        "chart": describe_chart(configuration.chart, UserParts()),
         "many": run.chains is not None,
-        "settings": lesson.settings(),
+        "settings": configuration.settings(),
     }
     reasons = np.array(REASONS)[record.reasons]
     with writing(path, "training", problem) as file:
@@ -42,15 +42,15 @@ def save(run: Training, path: str | os.PathLike[str]) -> None:
         ).items():
             put(file, f"end/{name}", values, [chain])
         put(file, "end/weights", record.last_state[:, :-2], [chain, weight])
-        if lesson.inverse is not None:
+        if configuration.inverse is not None:
             column = dimension(file, "weights_column", names)
-            put(file, "first_inverse", lesson.inverse, [weight, column])
+            put(file, "first_inverse", configuration.inverse, [weight, column])
             put(file, "end/inverse", record.last_inverse, [chain, weight, column])
 
 
 def read(file: h5py.File) -> Training:
     problem = described_problem(file)
-    model, rule = restore_model(problem["model"], Own()), choice(problem["rule"], "rule", RULES)
+    model, rule = restore_model(problem["model"], UserParts()), choice(problem["rule"], "rule", RULES)
     if not isinstance(model, Perceptron):
         raise ValueError("its model is no perceptron")
     step, numbers = get(file, "step", [None], "i"), get(file, "chain", [None], "i")
@@ -73,16 +73,16 @@ def read(file: h5py.File) -> Training:
         states("end/weights", "end/", chains),
         get(file, "end/inverse", [chains, size, size]) if rule == "adaptive" else None,
     )
-    lesson = Lesson(
+    configuration = Configuration(
         model,
         rule,
         record.states[0, :, :-2],
-        restore_chart(problem["chart"], Own()),
+        restore_chart(problem["chart"], UserParts()),
         inverse=get(file, "first_inverse", [size, size]) if rule == "adaptive" else None,
         **problem["settings"],
     )
-    typed(lesson.steps, int)
-    run = Training(lesson, record, is_many)
+    typed(configuration.steps, int)
+    run = Training(configuration, record, is_many)
     for name in ("loss", "excess_loss"):
         vars(run)[name] = get(file, name, [rows, chains]).reshape(run.t.shape)
     vars(run)["_last_loss"] = get(file, "end/loss", [chains])

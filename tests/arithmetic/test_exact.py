@@ -75,8 +75,8 @@ def test_whole_numbers():
 
 
 def test_a_rounded_float_is_suspect_only_if_more_digits_are_wanted():
-    suspects = long_floats([0.1, (np.array([8 / 3, np.inf]), "1/3")])
-    assert suspects == (8 / 3,)
-    warn_if_rounded(suspects, 15)
+    rounded_inputs = long_floats([0.1, (np.array([8 / 3, np.inf]), "1/3")])
+    assert rounded_inputs == (8 / 3,)
+    warn_if_rounded(rounded_inputs, 15)
     with pytest.warns(FlowWarning, match="2.666"):
-        warn_if_rounded(suspects, 20)
+        warn_if_rounded(rounded_inputs, 20)

@@ -113,9 +113,9 @@ def test_solving_is_exact_in_rationals():
 
 @pytest.mark.parametrize("D", [-1.0, 0.25])
 def test_a_quadratic_number_holds_a_mean_and_a_divided_difference(D):
-    def formula(x, sqrt):
+    def program(x, sqrt):
         return (3 - x) * x / (x * x + 1) + 2 / sqrt(x + 1) - x / 5
 
-    found, root = formula(Quadratic(2.0, 1.0, D), Quadratic.sqrt), cmath.sqrt(D)
-    upper, lower = formula(2 + root, cmath.sqrt), formula(2 - root, cmath.sqrt)
+    found, root = program(Quadratic(2.0, 1.0, D), Quadratic.sqrt), cmath.sqrt(D)
+    upper, lower = program(2 + root, cmath.sqrt), program(2 - root, cmath.sqrt)
     assert (found.a, found.b) == pytest.approx(((upper + lower) / 2, (upper - lower) / (2 * root)), rel=1e-14)

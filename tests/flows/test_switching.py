@@ -76,11 +76,11 @@ def test_the_jacobians_are_exact(flow):
     from flowlab.arithmetic.multiprecision import precision
     from flowlab.solver.system import Tolerance
 
-    course = fl.integrate(POS, flow, POS.near_overlap(0.3, 0.3), 1e-3, rtol=1e-3)._problem.course()
+    system = fl.integrate(POS, flow, POS.near_overlap(0.3, 0.3), 1e-3, rtol=1e-3)._problem.system()
     with precision(400):
-        regime, y = course.begin(Tolerance(1e-10))
-        point = np.array([mpfr(0), *(y - regime.origin), *[mpfr(0)] * regime.clocked])
+        mode, y = system.begin(Tolerance(1e-10))
+        point = np.array([mpfr(0), *(y - mode.origin), *[mpfr(0)] * mode.reparametrised])
         direction, h = np.array([mpfr(k) / 7 for k in range(len(point))]), mpfr("1e-40")
-        difference = (regime.field(point + h * direction) - regime.field(point - h * direction)) / (2 * h)
-        tangent = regime.field.in_mpfr(tangent=True)([*point, *direction[1:]])
+        difference = (mode.field(point + h * direction) - mode.field(point - h * direction)) / (2 * h)
+        tangent = mode.field.in_mpfr(tangent=True)([*point, *direction[1:]])
         assert max(abs(tangent / difference - 1)) < 1e-50

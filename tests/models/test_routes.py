@@ -90,11 +90,11 @@ def test_large_run_follows_the_models_own_derivatives(flow):
     from scipy.integrate import solve_ivp
 
     model, start = near_teacher(4, 8)
-    landscape, p = model._landscape, np.array([2 / np.pi, *model._parameters[1:]], dtype=float)
+    objective, p = model._objective, np.array([2 / np.pi, *model._parameters[1:]], dtype=float)
 
     def velocity(t, y):
-        metric = landscape.fisher(y, p) if flow == "natural" else np.eye(len(y))
-        return -np.linalg.solve(metric, landscape.gradient(y, p))
+        metric = objective.fisher(y, p) if flow == "natural" else np.eye(len(y))
+        return -np.linalg.solve(metric, objective.gradient(y, p))
 
     run = fl.integrate(model, flow, start, 5, digits=9)
     assert run._problem.uses_arrays

@@ -13,9 +13,9 @@ from flowlab.codegen.functions import Traced
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.radau.tableau import tableau
-from flowlab.solver.solution import Piece
-from flowlab.solver.system import Regime, Sizes, Tolerance
-from flowlab.tracing.program import Formula
+from flowlab.solver.solution import Segment
+from flowlab.solver.system import ErrorScale, Mode, Tolerance
+from flowlab.tracing.program import Program
 
 
 def test_three_stages_have_their_closed_form():
@@ -26,7 +26,7 @@ def test_three_stages_have_their_closed_form():
         assert max(abs(inverse(method.slopes)[-1] - weights)) < 1e-75
 
 
-@pytest.mark.parametrize("stages", [1, 5, 13, 31])
+@pytest.event.parametrize("stages", [1, 5, 13, 31])
 def test_the_quadrature_has_order_2s_minus_1_and_no_more(stages):
     with precision(400):
         method = tableau(stages, 256)
@@ -37,18 +37,18 @@ def test_the_quadrature_has_order_2s_minus_1_and_no_more(stages):
 
 def fixed_steps(stages, steps):
     """The errors at the end, and inside the first step, for y′ = 1 + y² from y(0) = 0."""
-    wide, field = Arithmetic(320), Traced(Formula(lambda x, p: [1 + x[1] ** 2], 2, 0))
-    stepper = Stepper(Regime(field, Sizes([1.0])), Tolerance(0.1), wide, wide, ladder=(stages,))
+    wide, field = Arithmetic(320), Traced(Program(lambda x, p: [1 + x[1] ** 2], 2, 0))
+    stepper = Stepper(Mode(field, ErrorScale([1.0])), Tolerance(0.1), wide, wide, ladder=(stages,))
     stepper.dials[[at.STEP, at.MAX_STEP, at.NEWTON_TOL]] = 0.25 / steps, 0.25 / steps, 10.0 ** (-8 * stages)
     with precision(320):
         stepper.open_log(wide.pack([1]), steps, 0, 0.25, 0.25, 1)
         assert stepper.advance() == at.DONE and stepper.counts[at.REJECTED] == 0
-        curve = Piece(None, None, False, wide, mpfr(0), 1, *stepper.log).curve
+        curve = Segment(None, None, False, wide, mpfr(0), 1, *stepper.log).curve
         points = curve(steps - 1)(1), curve(0)(mpfr(0.37))
         return [float(abs(y - gmpy2.tan(t + gmpy2.const_pi() / 4))) for t, y in points]
 
 
-@pytest.mark.parametrize("stages", [3, 5, 7])
+@pytest.event.parametrize("stages", [3, 5, 7])
 def test_fitted_orders(stages):
     steps = np.array([64, 128, 256])
     at_end, between = -np.polyfit(np.log(steps), np.log([fixed_steps(stages, k) for k in steps]), 1)[0]
@@ -56,8 +56,8 @@ def test_fitted_orders(stages):
     assert between == pytest.approx(stages + 1, abs=0.1)
 
 
-@pytest.mark.parametrize("end", [6, -6])
-@pytest.mark.parametrize(("rtol", "most_steps"), [(1e-4, 30), (1e-9, 60), (1e-20, 80), (1e-40, 100)])
+@pytest.event.parametrize("end", [6, -6])
+@pytest.event.parametrize(("rtol", "most_steps"), [(1e-4, 30), (1e-9, 60), (1e-20, 80), (1e-40, 100)])
 def test_errors_in_units_of_the_tolerance(end, rtol, most_steps):
     run = fl.solve(lambda t, y: y * np.cos(t), (0, end), [1], rtol=rtol, dense=True)
     times = np.linspace(0, end, 49)

@@ -14,7 +14,7 @@ BOWL = fl.Model(loss=lambda x: (x[0] ** 2 + 1000 * x[1] ** 2) / 2, metric=lambda
 @pytest.fixture
 def singly(monkeypatch):
     """The indices of the starts that did not end in the lanes."""
-    seen, run = [], local.run_singly
+    seen, run = [], local.run_serially
 
     def noting(plan, starts, indices):
         seen.extend(indices.tolist())

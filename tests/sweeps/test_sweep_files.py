@@ -38,7 +38,7 @@ def assert_same(a, b, where=...):
 @pytest.fixture
 def computed(monkeypatch):
     """The starts that have gone into the lanes, in blocks of 128."""
-    seen, run = [], local.run_together
+    seen, run = [], local.run_batch
     monkeypatch.setattr(local, "_LARGEST_BLOCK", 0)
     monkeypatch.setattr(local, "run_together", lambda *given: seen.extend(given[-1].tolist()) or run(*given))
     return seen

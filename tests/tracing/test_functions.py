@@ -9,7 +9,7 @@ from evaluation import bits_right, evaluate, traced
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Opaque
-from flowlab.tracing.derivatives import frozen, jacobian, variation
+from flowlab.tracing.derivatives import jacobian, stop_gradient, variation
 from flowlab.tracing.scalar import NeedsFloats
 from flowlab.tracing.tape import Untraceable
 
@@ -79,7 +79,7 @@ def test_the_tangent_of_a_gradient_is_a_hessian():
 
 
 def test_frozen_has_only_the_value_and_variation_only_the_slope():
-    function = traced(lambda x, p: [*frozen(x[1:] ** 2), *variation(x[1:] ** 2)], 2)
+    function = traced(lambda x, p: [*stop_gradient(x[1:] ** 2), *variation(x[1:] ** 2)], 2)
     assert evaluate(function, [(0, 3)], FLOAT64)[1].tolist() == [[9, 0]]
     assert evaluate(function, [(0, 3, 1)], FLOAT64, tangent=True)[1].tolist() == [[0, 6]]
 

@@ -184,10 +184,14 @@ def test_a_read_only_installation_caches_elsewhere(tmp_path):
         shutil.copytree(source, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
     # Permissions do not stop root, but a file in the folder's place does.
     (tmp_path / "flowlab/training/__pycache__").touch()
-    home = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home")) | {"NUMBA_CACHE_DIR": ""}
+    defined_in = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home")) | {"NUMBA_CACHE_DIR": ""}
     script = "import flowlab as fl; print(fl.train(fl.Perceptron('in'), 'sgd', [1] * 4, gain=0.1, steps=9))"
     done = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | home, capture_output=True, timeout=300
+        [sys.executable, "-c", script],
+        cwd=tmp_path,
+        env=os.environ | defined_in,
+        capture_output=True,
+        timeout=300,
     )
     assert b"took all 9 steps" in done.stdout, done.stderr
     assert list((tmp_path / "home").rglob("loop.advance*"))

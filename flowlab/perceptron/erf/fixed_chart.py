@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.perceptron.erf.measure_system import MeasureCourse
-from flowlab.solver.driver import follow
+from flowlab.perceptron.erf.measure_system import MeasureSystem
+from flowlab.solver.driver import integrate
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.solution import Mark, Path, Piece
-from flowlab.solver.system import Course, Entry, Regime, Tolerance, View
-from flowlab.systems.smooth import SmoothCourse
+from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
+from flowlab.solver.system import Entry, ErrorMeasure, HybridSystem, Mode, Tolerance
+from flowlab.systems.smooth import SmoothSystem
 from flowlab_charts import Moments, Step
 
 if TYPE_CHECKING:
@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 _SHORT_BY = mpq(1, 1000)
 
 
-class PilotedCourse(Course):
+class FixedChartSystem(HybridSystem):
     def __init__(self, problem: FlowProblem) -> None:
         self.problem = problem
-        self.inner = (MeasureCourse if isinstance(problem.chart, Moments | Step) else SmoothCourse)(problem)
+        self.inner = (MeasureSystem if isinstance(problem.chart, Moments | Step) else SmoothSystem)(problem)
         self.t0, self.t_end, self.max_steps = self.inner.t0, self.inner.t_end, self.inner.max_steps
-        self.barrier: Mark | None = None
+        self.barrier: LocatedEvent | None = None
         self.has_looked = False
 
     def prepare(self, tolerance: Tolerance) -> None:
@@ -41,24 +41,26 @@ class PilotedCourse(Course):
             return
         self.has_looked = True
         accuracy = dataclasses.replace(problem.accuracy, floor=None)
-        through = problem.through and isinstance(self.inner, MeasureCourse)
-        pilot = MeasureCourse(dataclasses.replace(problem, chart=None, accuracy=accuracy, through=through))
-        marks = follow(pilot, dataclasses.replace(tolerance, rtol=min(tolerance.rtol, 1e-8), atol=None)).marks
+        through = problem.through and isinstance(self.inner, MeasureSystem)
+        pilot = MeasureSystem(dataclasses.replace(problem, chart=None, accuracy=accuracy, through=through))
+        events = integrate(
+            pilot, dataclasses.replace(tolerance, rtol=min(tolerance.rtol, 1e-8), atol=None)
+        ).events
 
-        def is_barrier(mark: Mark) -> bool:
-            if isinstance(chart, Step) and mark.name == Reason.STEP_UNIT:
-                return mark.frame.chart.parent.end != chart.end
-            passable = isinstance(chart, Moments) and mark.name == Reason.DERIVATIVE_UNIT
-            passable |= isinstance(chart, Moments | Step) and mark.name == Reason.LINEAR_UNIT
-            return isinstance(mark.name, Reason) and not passable
+        def is_barrier(event: LocatedEvent) -> bool:
+            if isinstance(chart, Step) and event.name == Reason.STEP_UNIT:
+                return event.frame.chart.parent.end != chart.end
+            passable = isinstance(chart, Moments) and event.name == Reason.DERIVATIVE_UNIT
+            passable |= isinstance(chart, Moments | Step) and event.name == Reason.LINEAR_UNIT
+            return isinstance(event.name, Reason) and not passable
 
-        self.barrier = next(filter(is_barrier, marks), None)
+        self.barrier = next(filter(is_barrier, events), None)
         self.t_end = problem.t_end if self.barrier is None else mpq(self.barrier.t) * (1 - _SHORT_BY)
 
-    def explain(self, path: Path) -> Ending:
-        if self.barrier is None or path.reason is not Reason.REACHED:
-            return self.inner.explain(path)
-        path.t, path.terminus = self.barrier.t, self.barrier
+    def explain(self, solution: DenseSolution) -> Ending:
+        if self.barrier is None or solution.reason is not Reason.REACHED:
+            return self.inner.explain(solution)
+        solution.t, solution.end_point = self.barrier.t, self.barrier
         if self.problem.through:
             detail = f"the flow passes a {self.barrier.name}, where its chart is singular. Use chart='auto'."
             return Ending(Reason.LEFT_CHART, detail, is_beyond=True)
@@ -67,11 +69,11 @@ class PilotedCourse(Course):
     def begin(self, tolerance: Tolerance) -> Entry:
         return self.inner.begin(tolerance)
 
-    def turn(self, regime: Regime, mark: Mark, tolerance: Tolerance) -> Entry | Ending:
-        return self.inner.turn(regime, mark, tolerance)
+    def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
+        return self.inner.transition(mode, event, tolerance)
 
-    def resume(self, piece: Piece, y: np.ndarray, tolerance: Tolerance) -> Entry:
-        return self.inner.resume(piece, y, tolerance)
+    def resume(self, segment: Segment, y: np.ndarray, tolerance: Tolerance) -> Entry:
+        return self.inner.resume(segment, y, tolerance)
 
-    def views(self, frame: Any) -> Sequence[View]:
-        return self.inner.views(frame)
+    def error_measures(self, frame: Any) -> Sequence[ErrorMeasure]:
+        return self.inner.error_measures(frame)

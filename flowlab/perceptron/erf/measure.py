@@ -77,11 +77,11 @@ def loss(chart: Chart, y: np.ndarray, teacher: Measure) -> Any:
     own = sum(mass * against(teacher, node, bits)[0] for node, mass in teacher)
     if isinstance(chart, Step | Edge):
         edge = chart if isinstance(chart, Edge) else Edge(chart)
-        b, _, p, a = point = atlas.carry(chart, edge, y)
+        b, _, p, a = point = atlas.transition(chart, edge, y)
         P, room = edge.outer_node(point)
         norm = a * against([(p, a), (P, 2 * b)], p, bits)[0] + b * b * kappa(P * P, bits, room).value
         return (norm + own) / 2 - a * against(teacher, p, bits)[0] - b * against(teacher, P, bits)[0]
-    m, D, A, B = atlas.carry(chart, Nodes(), y)
+    m, D, A, B = atlas.transition(chart, Nodes(), y)
     (inner, outer), masses = node_pairs(m, D), np.array([A, B])
     cross = against(teacher, inner, bits)[0]
     return (masses @ parts(kappa(outer * inner, bits).value) @ masses + own) / 2 - A * cross.a - B * cross.b

@@ -11,16 +11,16 @@ from gmpy2 import mpfr
 from flowlab.arithmetic.formats import Arithmetic
 from flowlab.arithmetic.multiprecision import precision, vector
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.user_functions import remembered
+from flowlab.codegen.user_functions import cached
 from flowlab.flows.state import Layout, State, at_rest
 from flowlab.geometry import atlas
 from flowlab.perceptron.erf import natural_fields as fields
 from flowlab.perceptron.erf.series import node_and_mass
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.solution import Mark, Path, Piece
-from flowlab.solver.system import Entry, Regime, Role, Sizes, Tolerance, View, Watch
-from flowlab.systems.flow import ChartView, FlowCourse, Frame, Watched, shared_by_starts
-from flowlab.tracing.program import Formula
+from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
+from flowlab.solver.system import Entry, ErrorMeasure, ErrorScale, EventSpec, Mode, Role, Tolerance
+from flowlab.systems.flow import ChartMeasure, FlowSystem, Frame, Watched, cached_mode
+from flowlab.tracing.program import Program
 from flowlab_charts import Chart, Edge, Moments, Nodes, Step
 
 _GENERAL, _NEAR, _AT_REST = (0,), (1,), (2,)
@@ -33,7 +33,7 @@ def regular_chart(chart: Chart) -> Chart:
     return chart.parent if isinstance(chart, Edge | Nodes) else chart
 
 
-class MeasureCourse(FlowCourse):
+class MeasureSystem(FlowSystem):
     def begin(self, tolerance: Tolerance) -> Entry:
         chart, y = self.start._entered(self.problem.chart or Moments())
         if tolerance.checked and self.problem.loss(chart, y) < 2.0**-980:
@@ -41,57 +41,60 @@ class MeasureCourse(FlowCourse):
         if isinstance(chart, Step):
             return self._enter(chart, y, _GENERAL, tolerance)
         general = self._enter(chart, y, _GENERAL, tolerance)[0]
-        assert general.watch is not None
+        assert general.event_function is not None
         with precision(256):
-            values = general.watch([mpfr(0), *(y if general.origin is None else y - general.origin)])
-        passed = {watch.name for watch, value in zip(general.watches, values, strict=True) if value < 0}
+            values = general.event_function([mpfr(0), *(y if general.origin is None else y - general.origin)])
+        passed = {watch.name for watch, value in zip(general.event_specs, values, strict=True) if value < 0}
         if "near" in passed:
             return self._enter(chart, y, _NEAR, tolerance)
         name = next((name for name in ("edge", "nodes") if name in passed), None)
         return (general, y) if name is None else self._switch(name, chart, y, tolerance)
 
-    def resume(self, piece: Piece, y: np.ndarray, tolerance: Tolerance) -> Entry:
-        return self._enter(piece.frame.chart, y, piece.frame.mode, tolerance)
+    def resume(self, segment: Segment, y: np.ndarray, tolerance: Tolerance) -> Entry:
+        return self._enter(segment.frame.chart, y, segment.frame.discrete, tolerance)
 
-    def turn(self, regime: Regime, mark: Mark, tolerance: Tolerance) -> Entry | Ending:
-        if isinstance(mark.name, Reason):
-            return Ending(mark.name)
-        return self._switch(str(mark.name), regime.frame.chart, mark.y, tolerance)
+    def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
+        if isinstance(event.name, Reason):
+            return Ending(event.name)
+        return self._switch(str(event.name), mode.frame.chart, event.y, tolerance)
 
-    def views(self, frame: Frame) -> Sequence[View]:
-        promised, own = self.problem.promised, regular_chart(frame.chart)
-        return [ChartView(promised, self.sizes(promised), True, True), ChartView(own, self.sizes(own))]
+    def error_measures(self, frame: Frame) -> Sequence[ErrorMeasure]:
+        error_chart, own = self.problem.error_chart, regular_chart(frame.chart)
+        return [
+            ChartMeasure(error_chart, self.sizes(error_chart), True, True),
+            ChartMeasure(own, self.sizes(own)),
+        ]
 
-    def explain(self, path: Path) -> Ending:
-        assert path.ending is not None
-        if path.reason is Reason.BLOW_UP and isinstance(path.pieces[-1].frame.chart, Moments):
+    def explain(self, solution: DenseSolution) -> Ending:
+        assert solution.ending is not None
+        if solution.reason is Reason.BLOW_UP and isinstance(solution.segments[-1].frame.chart, Moments):
             # The skew goes as the logarithm of the spread, and may be too slow to reach a step unit.
-            (_, earlier), (_, _, last) = path.at([path.t * (1 - 1e-3)])[0], path.last()
+            (_, earlier), (_, _, last) = solution.at([solution.t * (1 - 1e-3)])[0], solution.last()
             if abs(last[0]) < 0.1 * abs(earlier[0]) and abs(last[1]) < 4:
                 return Ending(Reason.DEAD_UNIT, is_beyond=True)
-        return path.ending
+        return solution.ending
 
     def _switch(self, name: str, chart: Chart, y: np.ndarray, tolerance: Tolerance) -> Entry:
         target = {"edge": Edge(), "nodes": Nodes()}.get(name, Moments())
-        mode = {"near": _NEAR, "settled": _AT_REST}.get(name, _GENERAL)
+        discrete = {"near": _NEAR, "settled": _AT_REST}.get(name, _GENERAL)
         if name == "moments" and isinstance(chart, Edge):
             # The moments may be singular just here, and so may the edge be at the other node.
             moments = atlas.enter(chart, target, y)
             target = Nodes() if abs(moments[1][1]) > 4 else target
-        return self._enter(*atlas.enter(chart, target, y), mode, tolerance)
+        return self._enter(*atlas.enter(chart, target, y), discrete, tolerance)
 
-    @shared_by_starts
-    def _enter(self, chart: Chart, y: np.ndarray, mode: tuple[int, ...], tolerance: Tolerance) -> Entry:
-        layout, origin = Layout(self.landscape, chart), self._origin(chart)
+    @cached_mode
+    def _enter(self, chart: Chart, y: np.ndarray, discrete: tuple[int, ...], tolerance: Tolerance) -> Entry:
+        layout, origin = Layout(self.objective, chart), self._origin(chart)
         # The spread is followed to its own digits however small it gets, since the skew is divided by it.
-        sizes = Sizes(
+        sizes = ErrorScale(
             [1e-290, *chart._floors()[1:]] if isinstance(chart, Moments | Edge) else chart._floors()
         )
         if origin is not None:
-            sizes = Sizes([1e-290, sizes.floor[1], 1e-290, 1e-290], (1, 0, 0, 0), (0, 0, 1, 1))
-        if mode == _AT_REST:
-            return self.entry(layout, mode, y, origin, self.traced(at_rest(layout), origin), sizes, [])
-        if mode == _NEAR:
+            sizes = ErrorScale([1e-290, sizes.floor[1], 1e-290, 1e-290], (1, 0, 0, 0), (0, 0, 1, 1))
+        if discrete == _AT_REST:
+            return self.entry(layout, discrete, y, origin, self.traced(at_rest(layout), origin), sizes, [])
+        if discrete == _NEAR:
             terms = fields.terms_for(Arithmetic.holding(tolerance.bits))
             table = fields.coefficients(self.model._best_if_any, terms)
             field = self.traced(fields.near_plateau(layout, terms), origin, *table)
@@ -99,16 +102,16 @@ class MeasureCourse(FlowCourse):
             field = self.traced(
                 (fields.near_step if isinstance(chart, Edge | Step) else fields.general)(layout), origin
             )
-        watched = [self._ends(layout, origin), self._switches(layout, mode, origin, tolerance)]
+        watched = [self._ends(layout, origin), self._switches(layout, discrete, origin, tolerance)]
         return self.entry(
             layout,
-            mode,
+            discrete,
             y,
             origin,
             field,
             sizes,
             [pair for pair in watched if pair[1]],
-            trusted=mode == _NEAR,
+            is_well_conditioned=discrete == _NEAR,
         )
 
     def _origin(self, chart: Chart) -> np.ndarray | None:
@@ -121,34 +124,37 @@ class MeasureCourse(FlowCourse):
         """The zeros of the three coordinates that `_boundaries` gives."""
         is_edge, stops = isinstance(layout.chart, Edge | Step), not self.problem.through
         first = (
-            Watch(Role.MARK, Reason.STEP_UNIT, stops=stops) if is_edge else Watch(Role.MARK, Reason.DEAD_UNIT)
+            EventSpec(Role.EVENT, Reason.STEP_UNIT, stops=stops)
+            if is_edge
+            else EventSpec(Role.EVENT, Reason.DEAD_UNIT)
         )
         others = (
-            Watch(Role.MARK, reason, stops=stops) for reason in (Reason.DERIVATIVE_UNIT, Reason.LINEAR_UNIT)
+            EventSpec(Role.EVENT, reason, stops=stops)
+            for reason in (Reason.DERIVATIVE_UNIT, Reason.LINEAR_UNIT)
         )
         return self.traced(_boundaries(layout), origin), [first, *others]
 
     def _switches(
-        self, layout: Layout, mode: tuple[int, ...], origin: Any, tolerance: Tolerance
-    ) -> tuple[Traced, list[Watch]]:
+        self, layout: Layout, discrete: tuple[int, ...], origin: Any, tolerance: Tolerance
+    ) -> tuple[Traced, list[EventSpec]]:
         chart, arithmetic, best = layout.chart, Arithmetic.holding(tolerance.bits), self.model._best_if_any
         roles: dict[str, Role] = {}
         radius = 0.0
         has_series = origin is not None and isinstance(chart, Moments)
         if has_series and arithmetic.is_compiled:
             radius = fields.radius(float(origin[2]), fields.terms_for(arithmetic), tolerance.rtol)
-            roles |= {"far": Role.MARGIN} if mode == _NEAR else {"near": Role.HINT}
+            roles |= {"far": Role.GUARD} if discrete == _NEAR else {"near": Role.HINT}
         if has_series and best.is_teacher:
             roles["settled"] = Role.HINT
-        if self.problem.chart is None and mode != _NEAR:
-            roles |= {} if isinstance(chart, Edge) else {"edge": Role.MARGIN}
+        if self.problem.chart is None and discrete != _NEAR:
+            roles |= {} if isinstance(chart, Edge) else {"edge": Role.GUARD}
             roles |= {"nodes" if isinstance(chart, Moments) else "moments": Role.HINT}
         function = self.traced(_criteria(layout, tuple(roles)), origin, radius, _SETTLED)
-        return function, [Watch(role, name) for name, role in roles.items()]
+        return function, [EventSpec(role, name) for name, role in roles.items()]
 
 
-@remembered
-def _boundaries(layout: Layout) -> Formula:
+@cached
+def _boundaries(layout: Layout) -> Program:
     """What vanishes with a mass, where the nodes meet, and where a node is 0."""
 
     def values(state: State) -> list[Any]:
@@ -159,11 +165,11 @@ def _boundaries(layout: Layout) -> Formula:
         m, D, A, B = state.in_chart(Nodes())
         return [A * A * D - B * B if isinstance(layout.chart, Nodes) else state.y[0], D, m * m - D]
 
-    return layout.formula(values)
+    return layout.program(values)
 
 
-@remembered
-def _criteria(layout: Layout, names: tuple[str, ...]) -> Formula:
+@cached
+def _criteria(layout: Layout, names: tuple[str, ...]) -> Program:
     """Each is negative where the regime of its name would do better."""
 
     def values(state: State) -> list[Any]:
@@ -184,4 +190,4 @@ def _criteria(layout: Layout, names: tuple[str, ...]) -> Formula:
         }
         return [found[name] for name in names]
 
-    return layout.formula(values, 2)
+    return layout.program(values, 2)

@@ -14,18 +14,18 @@ import numpy as np
 
 from flowlab.arithmetic.formats import FLOAT64, Arithmetic
 from flowlab.arithmetic.matrices import solve, symmetric
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
-from flowlab.codegen.user_functions import remembered
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
+from flowlab.codegen.user_functions import cached
 from flowlab.flows.state import Layout, State
 from flowlab.perceptron.erf import measure, series
 from flowlab.perceptron.erf.measure import against, kappa, parts
 from flowlab.perceptron.erf.plateau import BestUnit
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 from flowlab_charts import Edge, Nodes, Step
 
 
 def _teacher(state: State) -> measure.Measure:
-    return measure.of_teacher(*state.layout.landscape.teacher(state.model))  # type: ignore[attr-defined]
+    return measure.of_teacher(*state.layout.objective.teacher(state.model))  # type: ignore[attr-defined]
 
 
 def _shifted(moments: Any, by: Any) -> list[Any]:
@@ -40,8 +40,8 @@ def _moments_velocity(y: np.ndarray, nu: list[Any], mass_rate: Any) -> list[Any]
     return [(nu[2] - spread * nu[0]) / mass, skew_rate, nu[1] / mass, mass_rate]
 
 
-@remembered
-def general(layout: Layout) -> Formula:
+@cached
+def general(layout: Layout) -> Program:
     """In `Moments` or `Nodes`, for real and complex nodes alike. It cancels as 1/D² where they meet."""
 
     def velocity(state: State) -> list[Any]:
@@ -58,7 +58,7 @@ def general(layout: Layout) -> Formula:
         m_rate = (B * second - A * third) / determinant
         return [m_rate, 2 * (B * third - A * D * second) / determinant, nu[0] - A, nu[1] - B - A * m_rate]
 
-    return layout.formula(velocity)
+    return layout.program(velocity)
 
 
 def terms_for(arithmetic: Arithmetic) -> int:
@@ -70,15 +70,15 @@ def radius(p: float, terms: int, rtol: float) -> float:
     return (1 - p) * min(1 / 8, (rtol / 1e5) ** (1 / (terms - 4)))
 
 
-@remembered
+@cached
 def coefficients(best: BestUnit, terms: int) -> list[Any]:
-    with precision(LEDGER_BITS):
+    with precision(MASTER_BITS):
         k, t = series.in_nodes(best, terms)
     return [*t[2:], *k[np.triu_indices(terms)]]
 
 
-@remembered
-def near_plateau(layout: Layout, terms: int) -> Formula:
+@cached
+def near_plateau(layout: Layout, terms: int) -> Program:
     """In `Moments`, with the origin at the plateau. Its own parameters are `coefficients`. Nothing cancels.
 
     With x the distance from the plateau's node, and q the polynomial of the student's nodes, the tangent
@@ -105,11 +105,11 @@ def near_plateau(layout: Layout, terms: int) -> Formula:
         nu = solve(symmetric(weighted @ H.T), right, pivot=False)
         return _moments_velocity(state.y, _shifted([nu[0] + plateau_mass, *nu[1:]], -shift), nu[0] - gain)
 
-    return layout.formula(velocity, terms - 2 + terms * (terms + 1) // 2)
+    return layout.program(velocity, terms - 2 + terms * (terms + 1) // 2)
 
 
-@remembered
-def near_step(layout: Layout) -> Formula:
+@cached
+def near_step(layout: Layout) -> Program:
     """In `Edge` or `Step`. Scaling the derivative at the outer node by C² = 1 − P² keeps all finite."""
     edge = Edge(layout.chart) if isinstance(layout.chart, Step) else layout.chart
     assert isinstance(edge, Edge)
@@ -137,4 +137,4 @@ def near_step(layout: Layout) -> Formula:
         )
         return state.velocity_from(edge, [b_goal - b, sharpening, pull / a, a_goal - a])
 
-    return layout.formula(velocity)
+    return layout.program(velocity)

@@ -16,7 +16,7 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.matrices import symmetric
 from flowlab.geometry import atlas
-from flowlab.geometry.objective import Landscape
+from flowlab.geometry.objective import Objective
 from flowlab.perceptron.erf import measure
 from flowlab_charts import Chart, Shape
 
@@ -77,7 +77,7 @@ class Correlations:
 
 
 @dataclass(frozen=True)
-class ErfLandscape(Landscape):
+class ErfObjective(Objective):
     """The parameters are 2/π, the teacher's w and the teacher's v."""
 
     shape: Shape

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from flowlab.arithmetic.formats import FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import LEDGER_BITS, precision
-from flowlab.codegen.user_functions import remembered
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
+from flowlab.codegen.user_functions import cached
 from flowlab.flows.state import Layout, State
 from flowlab.perceptron.erf import series
 from flowlab.perceptron.erf.plateau import BestUnit
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 
 
 def terms_for(arithmetic: Arithmetic) -> int:
@@ -29,9 +29,9 @@ def radius(s: float, terms: int, rtol: float) -> float:
     return math.sqrt(s * s + 0.5) * min(1 / 8, (rtol / 1000) ** (1 / (terms - 3)))
 
 
-@remembered
+@cached
 def coefficients(best: BestUnit, terms: int) -> list[Any]:
-    with precision(LEDGER_BITS):
+    with precision(MASTER_BITS):
         k, t = series.in_weights(best, terms)
     return [*t[2:], *(k[a, b] for a, b in _entries(terms))]
 
@@ -46,8 +46,8 @@ def distances(state: State) -> tuple[Any, Any]:
     return shift + u * ((z - 1) / 2), shift + u * ((z + 1) / 2)
 
 
-@remembered
-def field(layout: Layout, terms: int) -> Formula:
+@cached
+def field(layout: Layout, terms: int) -> Program:
     """In the overlap chart, with the origin at the plateau. Its own parameters are `coefficients`."""
 
     def velocity(state: State) -> np.ndarray:
@@ -69,4 +69,4 @@ def field(layout: Layout, terms: int) -> Formula:
             value, slope = value * d + coefficient, slope * d + value
         return state.velocity_from(None, [*(-v * slope), *-value])
 
-    return layout.formula(velocity, terms - 2 + len(_entries(terms)))
+    return layout.program(velocity, terms - 2 + len(_entries(terms)))

@@ -17,7 +17,7 @@ from gmpy2 import mpfr, mpq
 from flowlab.arithmetic.exact import TWO_OVER_PI
 from flowlab.arithmetic.matrices import identity, solve
 from flowlab.arithmetic.multiprecision import (
-    LEDGER_BITS,
+    MASTER_BITS,
     precision,
     round_up,
     rounded,
@@ -28,7 +28,7 @@ from flowlab.arithmetic.multiprecision import (
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_EXACT_ORDER
 from flowlab.perceptron.direct import check_order
-from flowlab.perceptron.erf.objective import ErfLandscape
+from flowlab.perceptron.erf.objective import ErfObjective
 from flowlab.perceptron.span import Span
 from flowlab_charts import Shape
 
@@ -114,7 +114,7 @@ class BestUnit:
 
         if digits is not None or n <= MAX_EXACT_ORDER // 4:
             return to_digits(exactly, digits)
-        with precision(LEDGER_BITS):
+        with precision(MASTER_BITS):
             within, across = map(to_float, parts())
         return span.floats.T @ within @ span.floats + np.eye(n) * across
 
@@ -123,7 +123,7 @@ class BestUnit:
         w = np.full((len(self.teacher), len(x) - 1), mpfr(0), dtype=object)
         w[:, : self.span.dimension] = self.span.coordinates
         p = vector(map(rounded, [TWO_OVER_PI, *w.flat, *(v for v, _ in self.teacher)]))
-        return getattr(ErfLandscape(Shape(1, len(x) - 1), len(w)), name)(x, p)
+        return getattr(ErfObjective(Shape(1, len(x) - 1), len(w)), name)(x, p)
 
     def _polish(self) -> tuple[np.ndarray, np.ndarray]:
         known = self._polished[max(self._polished)][0] if self._polished else self._rough.tolist()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from flowlab.codegen.jit import shared
+from flowlab.codegen.jit import jitable
 from flowlab.codegen.lanes import WIDTH, call, count, lanes, where
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.collocation import (
@@ -41,7 +41,7 @@ def advance(rules: Rules, bank: Bank, probe: Probe, runs: Runs, waiting: Any) ->
         _conclude(rules, bank)
 
 
-@shared
+@jitable
 def _load(rules: Rules, bank: Bank, runs: Runs, k: int, run: int) -> None:
     """Give lane k a run. A constant stands in for the step before its first."""
     state = bank.registers[:, k]
@@ -56,7 +56,7 @@ def _load(rules: Rules, bank: Bank, runs: Runs, k: int, run: int) -> None:
         bank.levels[i, k], bank.armed[i, k] = runs.levels[run, i], math.isnan(runs.fired[run, i])
 
 
-@shared
+@jitable
 def _release(rules: Rules, bank: Bank, probe: Probe, runs: Runs, k: int) -> None:
     """Attend to lane k. It is left idle, unless its run goes on."""
     state, run = bank.registers[:, k], int(bank.registers[lane.RUN, k])
@@ -74,7 +74,7 @@ def _release(rules: Rules, bank: Bank, probe: Probe, runs: Runs, k: int) -> None
     state[lane.PHASE] = lane.IDLE
 
 
-@shared
+@jitable
 def _prepare(rules: Rules, bank: Bank) -> None:
     """Begin a step in the lanes that are ready. The others get the same factors again."""
     state, y, Z, anchor = lanes(bank.registers), lanes(bank.y), lanes(bank.Z), lanes(bank.anchor)
@@ -102,7 +102,7 @@ def _prepare(rules: Rules, bank: Bank) -> None:
     state[lane.ROUND] = where(is_ready, 0.0, state[lane.ROUND])
 
 
-@shared
+@jitable
 def _conclude(rules: Rules, bank: Bank) -> None:
     """Accept or reject the steps that have come out of Newton's iteration, and choose the next."""
     state, s = lanes(bank.registers), bank.Z.shape[1]
@@ -135,7 +135,7 @@ def _conclude(rules: Rules, bank: Bank) -> None:
     state[lane.STEPS] += where(is_accepted, 1.0, 0.0)
 
 
-@shared
+@jitable
 def _record(rules: Rules, bank: Bank, is_accepted: Any) -> None:
     y, before, Z, S, last = lanes(bank.y), lanes(bank.before), lanes(bank.Z), lanes(bank.S), lanes(bank.last)
     n, s = Z.shape

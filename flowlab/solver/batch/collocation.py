@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from flowlab.codegen.jit import shared
+from flowlab.codegen.jit import jitable
 from flowlab.codegen.lanes import WIDTH, call, count, everywhere, lanes, where
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.layout import Bank, Rules
@@ -14,7 +14,7 @@ from flowlab.solver.radau.collocation import set_states
 from flowlab.solver.radau.linear import solve_complex, solve_real
 
 
-@shared
+@jitable
 def mix(weights: Any, X: Any, out: Any, terms: int, columns: int) -> None:
     """out[:, :columns] = X[:, :terms] @ weights[:terms, :columns]."""
     last = len(X) - 1
@@ -29,7 +29,7 @@ def mix(weights: Any, X: Any, out: Any, terms: int, columns: int) -> None:
             out[i0, j], out[i1, j], out[i2, j], out[i3, j] = a, b, c, d
 
 
-@shared
+@jitable
 def norm(X: Any, first: int, last: int, weights: Any) -> Any:
     """The largest entry of some columns, in units of the error allowed. NaN counts as infinite."""
     largest = total = everywhere(0.0)
@@ -40,7 +40,7 @@ def norm(X: Any, first: int, last: int, weights: Any) -> Any:
     return where(total < math.inf, largest, math.inf)
 
 
-@shared
+@jitable
 def weigh(y: Any, Z: Any, column: int, rtol: float, bounds: Any, weights: Any) -> None:
     lead = 0.0
     for i in range(len(y)):
@@ -51,13 +51,13 @@ def weigh(y: Any, Z: Any, column: int, rtol: float, bounds: Any, weights: Any) -
         weights[i] = 1.0 / max(bounds[at.ATOL, i] + rtol * size, 1e-305)
 
 
-@shared
+@jitable
 def set_times(X: Any, t: Any, h: Any, fractions: Any, columns: int) -> None:
     for j in range(columns):
         X[0, j] = t + h * fractions[j]
 
 
-@shared
+@jitable
 def predict(bank: Bank, is_ready: Any, ratio: Any, nodes: Any) -> None:
     """Continue the last step's polynomial, cut at its smallest term, in the lanes that begin a step."""
     last, Z, S, extrapolation = lanes(bank.last), lanes(bank.Z), lanes(bank.S), lanes(bank.extrapolation)
@@ -82,7 +82,7 @@ def predict(bank: Bank, is_ready: Any, ratio: Any, nodes: Any) -> None:
             Z[i, j] = where(is_ready, S[i, j], Z[i, j])
 
 
-@shared
+@jitable
 def factorise(J: Any, eigenvalues: Any, rate: Any, factors: Any) -> Any:
     """Factor the systems γ·rate − J, and return the sign of the real one's determinant.
 
@@ -109,7 +109,7 @@ def factorise(J: Any, eigenvalues: Any, rate: Any, factors: Any) -> Any:
     return sign
 
 
-@shared
+@jitable
 def _eliminate_complex(re: Any, im: Any, k: int) -> None:
     inverse = 1.0 / (re[k, k] * re[k, k] + im[k, k] * im[k, k])
     re[k, k], im[k, k] = a, b = re[k, k] * inverse, -im[k, k] * inverse
@@ -120,7 +120,7 @@ def _eliminate_complex(re: Any, im: Any, k: int) -> None:
             im[i, j] -= p * im[k, j] + q * re[k, j]
 
 
-@shared
+@jitable
 def iterate(rules: Rules, bank: Bank) -> None:
     """Newton's iteration, until most lanes are out of it. The rest go on in the next cycle."""
     Z, X, F, R, S = lanes(bank.Z), lanes(bank.X), lanes(bank.F), lanes(bank.R), lanes(bank.S)
@@ -153,7 +153,7 @@ def iterate(rules: Rules, bank: Bank) -> None:
         is_active = state[lane.PHASE] == lane.ITERATING
 
 
-@shared
+@jitable
 def _judge(state: Any, is_active: Any, change: Any, goal: float, rounds: int) -> None:
     """Whether a round that changed the stages by `change` ends the iteration."""
     done, latest = state[lane.ROUND], change / state[lane.CHANGE]
@@ -169,7 +169,7 @@ def _judge(state: Any, is_active: Any, change: Any, goal: float, rounds: int) ->
     state[lane.ROUND], state[lane.CHANGE] = done + 1.0, change
 
 
-@shared
+@jitable
 def estimate_error(rules: Rules, bank: Bank) -> Any:
     X, F, R, S, state = lanes(bank.X), lanes(bank.F), lanes(bank.R), lanes(bank.S), lanes(bank.registers)
     (n, s), probes, per_time = lanes(bank.Z).shape, 2 if rules.dials[at.DENSE] else 1, 1.0 / state[lane.STEP]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.codegen.jit import shared
+from flowlab.codegen.jit import jitable
 from flowlab.codegen.lanes import WIDTH, call, count, lanes, where
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.collocation import mix, set_times
@@ -19,7 +19,7 @@ from flowlab.solver.radau.collocation import set_states
 _ZOOMS, _CORRECTIONS = 3, 4
 
 
-@shared
+@jitable
 def survey(rules: Rules, bank: Bank, is_accurate: Any) -> tuple[Any, Any]:
     """The lanes in which a watch changes sign or a hint is negative, and those in which one cannot tell."""
     X, y, state = lanes(bank.X), lanes(bank.y), lanes(bank.registers)
@@ -54,7 +54,7 @@ def survey(rules: Rules, bank: Bank, is_accurate: Any) -> tuple[Any, Any]:
     return is_flagged, is_unclear
 
 
-@shared
+@jitable
 def attend(rules: Rules, bank: Bank, probe: Probe, runs: Runs, k: int) -> bool:
     """Time the events in the step that lane k has taken. If a watch stops its run, finish that and say so."""
     state, s, run = bank.registers[:, k], bank.Z.shape[1], int(bank.registers[lane.RUN, k])
@@ -86,7 +86,7 @@ def attend(rules: Rules, bank: Bank, probe: Probe, runs: Runs, k: int) -> bool:
     return True
 
 
-@shared
+@jitable
 def _place(bank: Bank, probe: Probe, k: int) -> None:
     """The time and the state of lane k's last step, at the probe's fractions of it."""
     theta, X, begun = lanes(probe.theta)[0], lanes(probe.X), bank.registers[lane.BEGUN, k]
@@ -100,7 +100,7 @@ def _place(bank: Bank, probe: Probe, k: int) -> None:
         X[1 + i, 0] = bank.before[i, k] + total
 
 
-@shared
+@jitable
 def _zero(rules: Rules, bank: Bank, probe: Probe, k: int, i: int, is_event: bool) -> float:
     """The fraction of lane k's step at which watch i vanishes, or NaN if float64 cannot place it."""
     level, values = bank.levels[i, k], probe.values[i, 0]

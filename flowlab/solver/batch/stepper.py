@@ -16,9 +16,9 @@ from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.advance import advance
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper
-from flowlab.solver.system import Regime, Role, Tolerance
+from flowlab.solver.system import Mode, Role, Tolerance
 from flowlab.tracing.derivatives import jacobian
-from flowlab.tracing.program import Formula
+from flowlab.tracing.program import Program
 
 # Rounding errors count as harmless below this share of the error allowed.
 QUIET = 2.0**-4
@@ -40,15 +40,15 @@ def ladder_for(tolerance: Tolerance) -> tuple[int, int]:
 
 def jacobian_of(function: Traced) -> Traced:
     """All the derivatives by the state at once, so that they share the function's own work."""
-    return Traced(_jacobian(function.formula), function.parameters)
+    return Traced(_jacobian(function.program), function.parameters)
 
 
 @functools.lru_cache(maxsize=64)
-def _jacobian(formula: Formula) -> Formula:
+def _jacobian(program: Program) -> Program:
     def matrix(x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return jacobian(lambda y: formula.function(vector([x[0], *y]), p), x[1:])
+        return jacobian(lambda y: program.function(vector([x[0], *y]), p), x[1:])
 
-    return Formula(matrix, formula.inputs, formula.parameters)
+    return Program(matrix, program.inputs, program.parameters)
 
 
 def guarded(function: Traced, t: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -63,23 +63,23 @@ def unguarded(function: Traced, t: np.ndarray, y: np.ndarray, dither: bool = Fal
 class LaneStepper:
     """Its regime is traced, and has no clock of its own. Several threads may use it at once."""
 
-    def __init__(self, regime: Regime, tolerance: Tolerance) -> None:
-        field, watch = regime.field, regime.watch or regime.field
-        assert isinstance(field, Traced) and isinstance(watch, Traced) and not regime.clocked
+    def __init__(self, mode: Mode, tolerance: Tolerance) -> None:
+        field, watch = mode.field, mode.event_function or mode.field
+        assert isinstance(field, Traced) and isinstance(watch, Traced) and not mode.reparametrised
         self.field, self.jacobian, self.watch = field, jacobian_of(field), watch
-        self.regime, self.tolerance = regime, tolerance
-        self.single = Stepper(regime, tolerance, FLOAT64, FLOAT64, ladder_for(tolerance))
+        self.mode, self.tolerance = mode, tolerance
+        self.single = Stepper(mode, tolerance, FLOAT64, FLOAT64, ladder_for(tolerance))
 
     def advance(self, runs: lane.Runs, waiting: np.ndarray, t_end: float, most_steps: int) -> None:
         """Take the runs listed in `waiting` as far as the regime goes, and set their outcomes."""
-        n, single, watches = self.field.outputs, self.single, self.regime.watches
+        n, single, event_specs = self.field.outputs, self.single, self.mode.event_specs
         kernels = [
             lane_kernel(self.field, self.tolerance.dither),
             *map(lane_kernel, (self.jacobian, self.watch)),
         ]
         kernels.append(self.watch.kernel(FLOAT64, DOUBLE_DOUBLE) if runs.fired.size else kernels[-1])
         field, jacobian, watch, exact_watch = ((kernel.entry, kernel.parameters) for kernel in kernels)
-        probe = lane.Probe(aligned(1), aligned(1 + n, 1), aligned(len(watches), 1))
+        probe = lane.Probe(aligned(1), aligned(1 + n, 1), aligned(len(event_specs), 1))
         for s, table, steps in zip(*single.method, (min(_FIRST_STEPS, most_steps), most_steps), strict=True):
             rules = lane.Rules(
                 field,
@@ -87,8 +87,8 @@ class LaneStepper:
                 watch,
                 exact_watch,
                 kinds=single.equation.kinds,
-                directions=np.array([-1 if w.role is Role.MARGIN else w.direction for w in watches], int),
-                stops=np.array([w.stops for w in watches], bool),
+                directions=np.array([-1 if w.role is Role.GUARD else w.direction for w in event_specs], int),
+                stops=np.array([w.stops for w in event_specs], bool),
                 table=table,
                 dials=single.dials,
                 bounds=single.bounds,
@@ -101,7 +101,7 @@ class LaneStepper:
             rows = waiting[runs.steps[waiting] < steps]
             if len(rows):
                 compiled_for_lanes(advance, *_BORROWED)(
-                    rules, _bank(n, int(s), len(watches)), probe, runs, rows
+                    rules, _bank(n, int(s), len(event_specs)), probe, runs, rows
                 )
             waiting = waiting[runs.outcome[waiting] == lane.PAUSED]
         runs.outcome[waiting] = lane.GAVE_UP
@@ -147,12 +147,17 @@ def largest(rows: np.ndarray) -> np.ndarray:
     return functools.reduce(np.maximum, rows.T)
 
 
-def _bank(n: int, s: int, watches: int) -> lane.Bank:
+def _bank(n: int, s: int, event_specs: int) -> lane.Bank:
     # A kernel's inputs and outputs have rows of one length.
     shapes = {"registers": [lane.REGISTERS], "X": [1 + n, s + 1], "F": [n, s + 1], "hull": [1, s + 1]}
     shapes |= {"y": [n], "weights": [n], "before": [n], "anchor": [1 + n, 1], "J": [n * n, 1]}
     shapes |= {"Z": [n, s], "R": [n, s], "S": [n, s], "last": [n, s], "extrapolation": [s, s]}
-    shapes |= {"factors": [s, n, n], "levels": [watches], "armed": [watches], "watched": [watches, s + 1]}
+    shapes |= {
+        "factors": [s, n, n],
+        "levels": [event_specs],
+        "armed": [event_specs],
+        "watched": [event_specs, s + 1],
+    }
     bank = lane.Bank(**{name: aligned(*shape) for name, shape in shapes.items()})
     bank.armed[:] = 1
     return bank

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from flowlab.codegen.jit import combine, evaluate, nearest_float, numbers, shared
+from flowlab.codegen.jit import combine, evaluate, jitable, nearest_float, numbers
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.collocation import (
     estimate_error,
@@ -71,7 +71,7 @@ def advance(
     return at.FULL
 
 
-@shared
+@jitable
 def _begin(equation: Equation, y: Any, control: Control, stages: Stages) -> None:
     """Choose a first step, and let Euler's line stand in for the step before it."""
     clock, dials = numbers(control.clock), control.dials
@@ -91,7 +91,7 @@ def _begin(equation: Equation, y: Any, control: Control, stages: Stages) -> None
     dials[at.RATE], dials[at.GROWTH] = 1.0, MOST_GROWTH
 
 
-@shared
+@jitable
 def _attempt(
     equation: Equation,
     table: Any,
@@ -136,7 +136,7 @@ def _attempt(
     return (at.NO_FAULT if error <= 1.0 else at.INACCURATE if error < math.inf else at.NOT_FINITE), error
 
 
-@shared
+@jitable
 def _reject(fault: int, error: float, s: int, step: float, control: Control) -> None:
     dials, counts = control.dials, control.counts
     factor = min(growth(error, s), 0.8) if fault == at.INACCURATE else 0.5
@@ -148,7 +148,7 @@ def _reject(fault: int, error: float, s: int, step: float, control: Control) -> 
     counts[at.REJECTED] += 1
 
 
-@shared
+@jitable
 def _record(table: Any, s: int, y: Any, control: Control, stages: Stages, log: Log) -> None:
     row, bounds = control.counts[at.ROW], control.bounds
     Z, last = numbers(stages.Z), numbers(stages.last)
@@ -163,7 +163,7 @@ def _record(table: Any, s: int, y: Any, control: Control, stages: Stages, log: L
     control.counts[at.DEGREE] = s
 
 
-@shared
+@jitable
 def _plan(method: Method, error: float, h: Any, control: Control, stages: Stages) -> None:
     """Set the next step and order, after one that was accepted."""
     clock, dials, counts = numbers(control.clock), control.dials, control.counts

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.codegen.jit import combine, evaluate, nearest_float, numbers, shared
+from flowlab.codegen.jit import combine, evaluate, jitable, nearest_float, numbers
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.control import norm, weigh
 from flowlab.solver.radau.layout import Control, Equation, Linear, Stages
 from flowlab.solver.radau.linear import solve_complex, solve_real
 
 
-@shared
+@jitable
 def predict(stages: Stages, degree: int, ratio: Any, nodes: Any, s: int, scale: np.ndarray) -> None:
     """Continue the last step's polynomial over a step `ratio` times as long.
 
@@ -40,7 +40,7 @@ def predict(stages: Stages, degree: int, ratio: Any, nodes: Any, s: int, scale: 
     combine(weights, last, numbers(stages.Z), terms, s)
 
 
-@shared
+@jitable
 def set_times(X: Any, clock: Any, sigma: Any, h: Any, fractions: Any, count: int) -> None:
     """The times at fractions of the step. Rounding must not carry one past the end of the span."""
     for j in range(count):
@@ -48,14 +48,14 @@ def set_times(X: Any, clock: Any, sigma: Any, h: Any, fractions: Any, count: int
         X[0, j] = clock[at.LIMIT] if nearest_float((t - clock[at.LIMIT]) * h) > 0 else t
 
 
-@shared
+@jitable
 def set_states(X: Any, y: Any, Z: Any, count: int) -> None:
     for i in range(len(y)):
         for j in range(count):
             X[1 + i, j] = y[i] + Z[i, j]
 
 
-@shared
+@jitable
 def update_jacobian(equation: Equation, linear: Linear, X: Any, column: int) -> None:
     """The Jacobian at one stage. An entry that is not finite is left out of Newton's matrix."""
     seeds, J = numbers(linear.seeds), numbers(linear.J)
@@ -70,7 +70,7 @@ def update_jacobian(equation: Equation, linear: Linear, X: Any, column: int) -> 
                 J[i, j] = seeds[n + 1, 0] * 0.0
 
 
-@shared
+@jitable
 def iterate(
     equation: Equation, table: Any, s: int, y: Any, h: Any, control: Control, stages: Stages, linear: Linear
 ) -> tuple[int, float]:
@@ -129,7 +129,7 @@ def iterate(
     return at.DIVERGED, rate
 
 
-@shared
+@jitable
 def estimate_error(
     equation: Equation,
     table: Any,
@@ -170,7 +170,7 @@ def estimate_error(
     return norm(R, 0, probes, control.bounds[at.SCALE])
 
 
-@shared
+@jitable
 def may_cross(
     equation: Equation, table: Any, s: int, y: Any, sigma: Any, h: Any, control: Control, stages: Stages
 ) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.codegen.jit import nearest_float, shared
+from flowlab.codegen.jit import jitable, nearest_float
 from flowlab.solver.radau.layout import ATOL, FOLLOWS, LEADS, MEMORY, PEAK, SCALE
 
 SAFETY = 0.85
@@ -16,7 +16,7 @@ MOST_GROWTH = 8.0
 TARGET_RATE = 0.15
 
 
-@shared
+@jitable
 def weigh(y: Any, Z: Any, column: int, rtol: float, bounds: np.ndarray) -> None:
     """The error allowed in each variable on the step from y to y + Z[:, column].
 
@@ -32,7 +32,7 @@ def weigh(y: Any, Z: Any, column: int, rtol: float, bounds: np.ndarray) -> None:
         bounds[SCALE, i] = max(bounds[ATOL, i] + rtol * size, 1e-305)
 
 
-@shared
+@jitable
 def norm(X: Any, first: int, last: int, scale: np.ndarray) -> float:
     """The largest entry of some columns, in units of the error allowed. NaN counts as infinite."""
     largest = 0.0
@@ -47,7 +47,7 @@ def norm(X: Any, first: int, last: int, scale: np.ndarray) -> float:
     return largest
 
 
-@shared
+@jitable
 def first_step(y: Any, F: Any, rtol: float, bounds: np.ndarray) -> float:
     """A hundredth of the time in which the fastest variable would change by its own size."""
     shortest = math.inf
@@ -58,19 +58,19 @@ def first_step(y: Any, F: Any, rtol: float, bounds: np.ndarray) -> float:
     return 0.01 * shortest
 
 
-@shared
+@jitable
 def growth(error: float, s: int) -> float:
     """The factor on the step that would bring the error estimate, of order s + 1, just under 1."""
     return SAFETY * max(error, 1e-200) ** (-1.0 / (s + 1))
 
 
-@shared
+@jitable
 def _cost(s: int) -> float:
     # Field calls grow as s, and the linear maps of the stages as s².
     return 2.0 + s * (1.0 + s / 10.0)
 
 
-@shared
+@jitable
 def choose_order(
     ladder: np.ndarray, rung: int, error: float, decay: float, limit: float
 ) -> tuple[int, float]:

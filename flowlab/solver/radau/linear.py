@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.codegen.jit import nearest_float, shared
+from flowlab.codegen.jit import jitable, nearest_float
 
 
-@shared
+@jitable
 def factorise(
     J: np.ndarray, eigenvalues: np.ndarray, s: int, rate: Any, scale: np.ndarray, factors: Any, pivots: Any
 ) -> bool:
@@ -31,7 +31,7 @@ def factorise(
     return _factor_real(factors[0], pivots[0], scale) != (n % 2 == 1 and nearest_float(rate) < 0)
 
 
-@shared
+@jitable
 def _bring_up_pivot(re: Any, im: Any, is_complex: bool, order: Any, scale: np.ndarray, k: int) -> bool:
     best, largest = k, -1.0
     for i in range(k, len(scale)):
@@ -47,7 +47,7 @@ def _bring_up_pivot(re: Any, im: Any, is_complex: bool, order: Any, scale: np.nd
     return best != k
 
 
-@shared
+@jitable
 def _factor_real(A: Any, order: Any, scale: np.ndarray) -> bool:
     n, is_negative = len(scale), False
     for i in range(n):
@@ -64,7 +64,7 @@ def _factor_real(A: Any, order: Any, scale: np.ndarray) -> bool:
     return is_negative
 
 
-@shared
+@jitable
 def _factor_complex(re: Any, im: Any, order: Any, scale: np.ndarray) -> None:
     n = len(scale)
     for i in range(n):
@@ -84,7 +84,7 @@ def _factor_complex(re: Any, im: Any, order: Any, scale: np.ndarray) -> None:
                     im[i, j] -= p * im[k, j] + q * re[k, j]
 
 
-@shared
+@jitable
 def solve_real(A: Any, order: Any, right: Any, x: Any, column: int) -> None:
     n = len(order)
     for i in range(n):
@@ -99,7 +99,7 @@ def solve_real(A: Any, order: Any, right: Any, x: Any, column: int) -> None:
         x[i, column] = total * A[i, i]
 
 
-@shared
+@jitable
 def solve_complex(re: Any, im: Any, order: Any, right: Any, x: Any, k: int) -> None:
     """The real parts of the vectors are in column k, and the imaginary parts in the next."""
     n = len(order)

@@ -18,14 +18,14 @@ from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.advance import advance
 from flowlab.solver.radau.control import weigh
 from flowlab.solver.radau.tableau import tableau
-from flowlab.solver.system import Regime, Role, Tolerance
+from flowlab.solver.system import Mode, Role, Tolerance
 
 # How often a checked run shortens a step for an unstable mode, before it takes the mode to be at rest.
 CAUTIONS = 300
 # Beyond this many stages, the modal basis is too ill-conditioned for LAPACK's float64.
 _DELEGATED_STAGES = 19
 
-_KINDS = {Role.MARK: at.SIGNED, Role.MARGIN: at.POSITIVE, Role.HINT: at.HINT}
+_KINDS = {Role.EVENT: at.SIGNED, Role.GUARD: at.POSITIVE, Role.HINT: at.HINT}
 
 
 def ladder_for(arithmetic: Arithmetic, rtol: float, unknowns: int) -> tuple[int, ...]:
@@ -69,15 +69,15 @@ class Stepper:
 
     def __init__(
         self,
-        regime: Regime,
+        mode: Mode,
         tolerance: Tolerance,
         state: Arithmetic,
         inner: Arithmetic,
         ladder: tuple[int, ...] | None = None,
     ) -> None:
-        self.regime, self.tolerance, self.state, self.inner = regime, tolerance, state, inner
-        n = regime.field.outputs
-        is_delegated = regime.field.jacobian is not None
+        self.mode, self.tolerance, self.state, self.inner = mode, tolerance, state, inner
+        n = mode.field.outputs
+        is_delegated = mode.field.jacobian is not None
         ladder = ladder or ladder_for(state, tolerance.rtol, n)
         ladder = tuple(s for s in ladder if s <= _DELEGATED_STAGES or not is_delegated) or (
             _DELEGATED_STAGES,
@@ -85,19 +85,19 @@ class Stepper:
         self.method = method(ladder, state)
         self.width = self.method.tables.shape[-1]
         self._advance = compiled(advance, state)
-        self.equation = self._equation(regime, tolerance.dither)
-        self.control = self._control(regime, tolerance, ladder)
+        self.equation = self._equation(mode, tolerance.dither)
+        self.control = self._control(mode, tolerance, ladder)
         self.clock, self.dials, self.counts, self.bounds = self.control
 
         zeros, width = state.zeros, self.width
         Z, F, R, S, last = zeros(5, n, width)
-        watched = zeros(2, len(regime.watches), width)
+        watched = zeros(2, len(mode.event_specs), width)
         self.stages = at.Stages(Z, zeros(1 + n, width), F, R, S, last, zeros(width, width), watched)
         self.delegate, entry = None, self.equation.field
         if is_delegated:
             from flowlab.solver.radau.lapack import Delegate
 
-            self.delegate = Delegate(regime.field, state, self.method, self.control, self.stages)
+            self.delegate = Delegate(mode.field, state, self.method, self.control, self.stages)
             self.kernels += (self.delegate.kernel,)
             entry, n = self.delegate.kernel.entry, 1
         padded = round_up(n, LANES)
@@ -114,15 +114,17 @@ class Stepper:
         self.dials[:], self.counts[:] = self._fresh
         self.bounds[at.PEAK] = self.stages.Z[:] = self.linear.J[:] = 0
 
-    def _equation(self, regime: Regime, dither: bool) -> at.Equation:
+    def _equation(self, mode: Mode, dither: bool) -> at.Equation:
         state, inner = self.state, self.inner
-        field = regime.field.kernel(state, inner, dither=dither)
-        tangent = field if regime.field.jacobian else regime.field.kernel(state, inner, tangent=True)
+        field = mode.field.kernel(state, inner, dither=dither)
+        tangent = field if mode.field.jacobian else mode.field.kernel(state, inner, tangent=True)
         watch = field
-        if regime.watch is not None:
-            watch = regime.watch.kernel(state, max(inner, Arithmetic.holding(regime.watch_guard + 36)))
+        if mode.event_function is not None:
+            watch = mode.event_function.kernel(
+                state, max(inner, Arithmetic.holding(mode.event_guard_bits + 36))
+            )
         self.kernels: tuple[Kernel, ...] = field, tangent, watch
-        kinds = np.array([_KINDS[w.role] for w in regime.watches], dtype=int)
+        kinds = np.array([_KINDS[w.role] for w in mode.event_specs], dtype=int)
         return at.Equation(
             field.entry,
             field.parameters,
@@ -133,13 +135,13 @@ class Stepper:
             kinds,
         )
 
-    def _control(self, regime: Regime, tolerance: Tolerance, ladder: tuple[int, ...]) -> at.Control:
-        rtol, sizes = tolerance.rtol, regime.sizes
+    def _control(self, mode: Mode, tolerance: Tolerance, ladder: tuple[int, ...]) -> at.Control:
+        rtol, sizes = tolerance.rtol, mode.sizes
         bounds = np.zeros((at.SCALE + 1, len(sizes.floor)))
         bounds[at.ATOL] = sizes.floor
         bounds[at.ATOL] *= rtol
         if tolerance.atol is not None:
-            bounds[at.ATOL, : len(bounds[0]) - regime.clocked] = tolerance.atol
+            bounds[at.ATOL, : len(bounds[0]) - mode.reparametrised] = tolerance.atol
         bounds[at.LEADS], bounds[at.FOLLOWS], bounds[at.MEMORY] = sizes.leads, sizes.follows, sizes.memory
 
         dials = np.zeros(at.DIALS)
@@ -147,7 +149,7 @@ class Stepper:
         # Between steps the error is near the tolerance. At their ends it is mostly what Newton leaves.
         goal = 0.01 if tolerance.dense else min(0.03, math.sqrt(rtol))
         dials[at.NEWTON_TOL] = max(goal, 2.0 ** (4 - min(self.state.bits, 1000)) / rtol)
-        dials[at.MAX_STEP], dials[at.FIRST_STEP] = math.inf, regime.first_step
+        dials[at.MAX_STEP], dials[at.FIRST_STEP] = math.inf, mode.first_step
         dials[at.RESOLUTION] = 2.0**-30
 
         counts = np.zeros(at.COUNTS, int)
@@ -191,15 +193,15 @@ class Stepper:
         return status
 
 
-def stepper_for(regime: Regime, tolerance: Tolerance, state: Arithmetic, inner: Arithmetic) -> Stepper:
+def stepper_for(mode: Mode, tolerance: Tolerance, state: Arithmetic, inner: Arithmetic) -> Stepper:
     """A fresh stepper. Setting one up can take longer than a run, so a regime keeps its last few."""
     key = tolerance, state.bits, inner.bits, threading.get_ident()
-    if stepper := regime.steppers.get(key):
+    if stepper := mode.steppers.get(key):
         stepper.reset()
         return stepper
-    stepper = Stepper(regime, tolerance, state, inner)
+    stepper = Stepper(mode, tolerance, state, inner)
     if not (stepper.is_interpreted or stepper.delegate):
-        if len(regime.steppers) > 8:
-            regime.steppers.clear()
-        regime.steppers[key] = stepper
+        if len(mode.steppers) > 8:
+            mode.steppers.clear()
+        mode.steppers[key] = stepper
     return stepper
