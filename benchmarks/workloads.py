@@ -17,6 +17,7 @@ from flowlab.arithmetic.exact import rational
 from flowlab.arithmetic.multiprecision import precision
 from flowlab.codegen.functions import Traced
 from flowlab.geometry import atlas
+from flowlab.results.readout import record_of
 from flowlab.solver.system import Tolerance
 from flowlab.tracing.program import Program
 
@@ -32,8 +33,8 @@ class Workload:
 
 
 def in_weights(model: fl.Perceptron, flow: str, start: fl.Point) -> tuple[peers.Field, list[mpq]]:
-    system = fl.integrate(model, flow, start, 1e-9, rtol=1e-3, chart="weights")._problem.direct_system()
-    field = system.bare_field(system.problem.chart, None)
+    formulation = record_of(fl.integrate(model, flow, start, 1e-9, rtol=1e-3, chart="weights")).formulation
+    field = formulation.system(formulation.direct_system_class()).bare_field(formulation.problem.chart, None)
     return peers.Field(field), [rational(x) for x in start.in_chart("weights", 60)]
 
 
@@ -73,7 +74,8 @@ def near_overlap(name: str) -> Iterator[Setting]:
 
     # What the chart alone is worth: the regime that flowlab starts in, under the fastest peer.
     with precision(1024):
-        mode, y = fl.integrate(model, flow, start, 1e-9, rtol=1e-3)._problem.system().begin(Tolerance(1e-12))
+        ivp = record_of(fl.integrate(model, flow, start, 1e-9, rtol=1e-3)).formulation.ivp()
+        mode, y = ivp.system.begin(ivp, Tolerance(1e-12))
         state, solver = np.array(y - mode.origin, dtype=float), peers.numba_lsoda(peers.Field(mode.field))
 
     def off_in_chart(end: np.ndarray) -> float:

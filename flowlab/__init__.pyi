@@ -10,13 +10,13 @@ from .flows.flow import MetricFlow as MetricFlow
 from .flows.flow import Natural as Natural
 from .flows.flow import Pinv as Pinv
 from .flows.flow import Plain as Plain
-from .geometry.atlas import Chart as Chart
-from .io import load as load
+from .geometry.user_chart import Chart as Chart
 from .ivp.calls import integrate as integrate
 from .ivp.calls import solve as solve
 from .ivp.scipy_method import Radau as Radau
 from .ivp.trajectory import Trajectory as Trajectory
 from .ivp.velocity import velocity as velocity
+from .loading import load as load
 from .models.model import Model as Model
 from .models.points import Point as Point
 from .perceptron.model import Perceptron as Perceptron

@@ -11,6 +11,8 @@ error is (η²σ² + q²)/(2η − 3η²), where q is the walk's step.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -49,7 +51,9 @@ def compute(out: kit.Output) -> None:
     for alpha in ALPHAS:
         fl.solve(averaged, (0, T_END), FIRST, args=(alpha,), digits=10).save(out.path(f"averaged_{alpha}"))
 
-    def train(name: str, gain: object, noise: float = 0) -> None:
+    def train(
+        name: str, gain: float | Callable[[np.ndarray], np.ndarray] | fl.AdaptiveGain, noise: float = 0
+    ) -> None:
         steps, chains = out.choose(quick=(20_000, 30), full=(200_000, 100))
         seed, rows = int(out.rng(name).integers(2**63)), np.geomspace(1, steps, 100)
         run = fl.train(

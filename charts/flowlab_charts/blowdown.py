@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from flowlab_charts.chart import DISTANCE_FLOOR, Builtin, Chart, side
+from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart, side
 from flowlab_charts.overlap import Overlap
 
 
 @dataclass(frozen=True)
-class Blowdown(Builtin):
+class Blowdown(AtlasChart):
     sign_of_u: int = 1
     name = "blowdown"
     coordinates = ("delta", "gamma", "s", "r")
@@ -26,29 +26,32 @@ class Blowdown(Builtin):
         delta, gamma, _, r = y
         return (delta != 0) & (gamma * gamma + delta**3 > 0) & (r != 0)
 
-    def _floors(self) -> Any:
+    def boundary(self, y: Any) -> Any:
+        return y[0]
+
+    def floors(self) -> Any:
         return [DISTANCE_FLOOR**2, DISTANCE_FLOOR**3, 1.0, 1.0]
 
-    def _through(self, parent: Chart | None, x: Any) -> Chart:
+    def branch(self, parent: Any, x: Any) -> AtlasChart:
         return Blowdown(side(x[0]))
 
-    def _from_parent(self, x: Any) -> Any:
+    def from_parent(self, x: Any) -> Any:
         u, z, s, r = x
         delta = (1 - z) * (1 + z) * u * u
         return [delta, delta * z * u, s, r]
 
-    def _to_parent(self, y: Any) -> Any:
+    def to_parent(self, y: Any) -> Any:
         delta, gamma, s, r = y
         c = gamma / delta
         u = self.sign_of_u * np.sqrt(c * c + delta)
         return [u, c / u, s, r]
 
-    def _self_by_parent(self, y: Any) -> Any:
-        delta, (u, z, _, _) = y[0], self._to_parent(y)
+    def self_by_parent(self, y: Any) -> Any:
+        delta, (u, z, _, _) = y[0], self.to_parent(y)
         return _beside_identity([[2 * delta / u, -2 * z * u * u], [3 * z * delta, (1 - 3 * z * z) * u**3]])
 
-    def _parent_by_self(self, y: Any) -> Any:
-        delta, (u, z, _, _) = y[0], self._to_parent(y)
+    def parent_by_self(self, y: Any) -> Any:
+        delta, (u, z, _, _) = y[0], self.to_parent(y)
         rows = [[(1 - 3 * z * z) * u / (2 * delta), z / delta], [-3 * z / (2 * u * u), 1 / u**3]]
         return _beside_identity(rows)
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-Map = Callable[[Any], Any]
+Map = Callable[[np.ndarray], Any]
 
 # A coordinate that measures the distance from the singular set keeps its digits down to this size.
 DISTANCE_FLOOR = 1e-50
@@ -53,56 +54,122 @@ class Chart:
     def inverse_jacobian(self, y: Any) -> Any:
         return None
 
-    def _to_parent(self, y: Any) -> Any:
-        return self.to_weights(y)
-
-    def _from_parent(self, x: Any) -> Any:
-        return self.from_weights(x)
-
-    def _parent_by_self(self, y: Any) -> Any:
-        return self.jacobian(y)
-
-    def _self_by_parent(self, y: Any) -> Any:
-        return self.inverse_jacobian(y)
-
-    def _through(self, parent: Chart | None, x: Any) -> Chart:
-        """The branch of this chart that holds the point x of `parent`."""
-        return self
-
-    def _floors(self) -> Sequence[float]:
-        return [1.0] * len(self.coordinates)
-
     def __repr__(self) -> str:
         return f"Chart({self.name!r}, {tuple(self.coordinates)})"
 
 
-class Builtin(Chart):
-    """A chart that is a frozen dataclass, whose fields say which branch it is."""
+class AtlasChart(Chart):
+    """A chart as the rest of flowlab sees it. A built-in one is a dataclass, whose fields name its branch."""
+
+    parent: AtlasChart | None = None
+    is_weights = is_user = False
+    # It has one branch, and its maps use only +, −, × and ÷.
+    is_rational = False
+    # It also has points that no weights stand for.
+    extends_weights = False
+    # It defines `distortion`, by which a run may move between it and the weights.
+    is_optional = False
+
+    def to_parent(self, y: Any) -> Any:
+        raise NotImplementedError
+
+    def from_parent(self, x: Any) -> Any:
+        raise NotImplementedError
+
+    def parent_by_self(self, y: Any) -> Any:
+        """The Jacobian of `to_parent`, or None if it is to be derived."""
+        return None
+
+    def self_by_parent(self, y: Any) -> Any:
+        return None
+
+    def pull(self, y: Any, dy: Any) -> Any:
+        """The change of the parent's coordinates that goes with dy, or None if it is to be derived."""
+        return _times(self.parent_by_self(y), dy)
+
+    def push(self, y: Any, dx: Any) -> Any:
+        """The inverse of `pull`."""
+        return _times(self.self_by_parent(y), dx)
+
+    def branch(self, parent: Any, x: Any) -> AtlasChart:
+        """The branch of this chart that holds the point x of `parent`."""
+        return self
+
+    def has_coordinates_of(self, other: AtlasChart) -> bool:
+        """Whether the two differ at most in their branch."""
+        return self == other or (type(self) is type(other) and not (self.is_rational or self.is_user))
+
+    @property
+    def shown_as(self) -> AtlasChart:
+        """The chart in which users get a point that was integrated in this one."""
+        return self
+
+    def floors(self) -> Sequence[float]:
+        """The size of each coordinate below which its error counts as absolute."""
+        return [1.0] * len(self.coordinates)
+
+    def error_scale(self, floors: Sequence[float], is_centred: bool) -> tuple[Any, ...]:
+        """The fields of the solver's `ErrorScale`. If centred, the state is an offset from the plateau."""
+        return (floors,)
+
+    def boundary(self, y: Any) -> Any:
+        """What changes sign at the edge of the domain, or None if the field itself shows the edge."""
+        return None
+
+    def distortion(self, weights: Any, y: Any) -> Any:
+        """How much worse conditioned these coordinates are than the weights."""
+        raise NotImplementedError
+
+    def can_start(self, y: Any) -> bool:
+        """Whether a run that may choose its chart can take its first step from y."""
+        return True
+
+    def degenerates(self, y: Any) -> bool:
+        """Whether y is so near a singularity of the chart that errors should be measured in another."""
+        return False
+
+    def are_regular(self, rows: np.ndarray, resolution: float) -> Any:
+        """Which float64 points keep clear of the singular sets, and magnify errors less than `resolution`."""
+        return True
 
     def to_weights(self, y: Any) -> Any:
-        x = self._to_parent(y)
+        x = self.to_parent(y)
         return np.array(x) if self.parent is None else self.parent.to_weights(x)
 
     def from_weights(self, weights: Any) -> Any:
-        return np.array(
-            self._from_parent(weights if self.parent is None else self.parent.from_weights(weights))
-        )
+        return np.array(self.from_parent(self.parent.from_weights(weights) if self.parent else weights))
 
     def jacobian(self, y: Any) -> Any:
-        own = self._parent_by_self(y)
-        return own if own is None or self.parent is None else self.parent.jacobian(self._to_parent(y)) @ own
+        own = self.parent_by_self(y)
+        return own if own is None or self.parent is None else self.parent.jacobian(self.to_parent(y)) @ own
 
     def inverse_jacobian(self, y: Any) -> Any:
-        own = self._self_by_parent(y)
+        own = self.self_by_parent(y)
         if own is None or self.parent is None:
             return own
-        return own @ self.parent.inverse_jacobian(self._to_parent(y))
+        return own @ self.parent.inverse_jacobian(self.to_parent(y))
 
-    def _parent_by_self(self, y: Any) -> Any:
-        return None
 
-    def _self_by_parent(self, y: Any) -> Any:
-        return None
+@dataclass(frozen=True)
+class Weights(AtlasChart):
+    coordinates: tuple[str, ...]
+    name = "weights"
+    is_weights = is_rational = True
+
+    def to_parent(self, y: Any) -> Any:
+        return y
+
+    def parent_by_self(self, y: Any) -> Any:
+        return np.eye(len(y), dtype=object)
+
+    def from_parent(self, x: Any) -> Any:
+        return x
+
+    self_by_parent = parent_by_self
+
+
+def _times(matrix: Any, x: Any) -> Any:
+    return None if matrix is None else np.array(matrix, dtype=object).reshape(len(x), len(x)) @ x
 
 
 def side(x: Any) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab_charts.chart import DISTANCE_FLOOR, Builtin, Chart, side
+from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart, side
 
 
 def as_measure(w: Any, v: Any) -> tuple[Any, Any]:
@@ -20,7 +20,7 @@ def as_measure(w: Any, v: Any) -> tuple[Any, Any]:
 
 
 @dataclass(frozen=True)
-class Moments(Builtin):
+class Moments(AtlasChart):
     """The measure's spread Δ (its variance), skew c (its third central moment over Δ), centre S and mass A.
 
     The pᵢ − S are the roots of y² − cy − Δ. The fields hold what the measure forgets.
@@ -31,22 +31,23 @@ class Moments(Builtin):
     signs: tuple[int, int] = (1, 1)
     name = "moments"
     coordinates = ("spread", "skew", "centre", "mass")
+    extends_weights = True
 
     def contains(self, y: Any) -> Any:
-        m, D, _, _ = Nodes(self)._from_parent(y)
+        m, D, _, _ = Nodes(self).from_parent(y)
         # Both nodes lie in the unit disc, where the function has a finite norm.
         return (y[3] != 0) & (abs(m * m - D) <= 1) & (2 * abs(m) <= 1 + m * m - D)
 
-    def _floors(self) -> Any:
+    def floors(self) -> Any:
         return [DISTANCE_FLOOR**2, DISTANCE_FLOOR, 1.0, 1.0]
 
-    def _through(self, parent: Chart | None, x: Any) -> Chart:
+    def branch(self, parent: Any, x: Any) -> AtlasChart:
         return Moments(side(abs(x[1]) - abs(x[0])), (side(x[0]), side(x[1])))
 
-    def _from_parent(self, x: Any) -> Any:
+    def from_parent(self, x: Any) -> Any:
         return moments_of(*as_measure(x[0], x[2]), *as_measure(x[1], x[3]))
 
-    def _to_parent(self, y: Any) -> Any:
+    def to_parent(self, y: Any) -> Any:
         spread, skew, centre, mass = y
         gap = self.order * np.sqrt(skew * skew + 4 * spread)
         w, v = [], []
@@ -64,23 +65,28 @@ def moments_of(p1: Any, a1: Any, p2: Any, a2: Any) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Nodes(Builtin):
+class Nodes(AtlasChart):
     """The nodes are m ± √D, and the measure has mass A and first moment B about m. Regular where A = 0."""
 
     parent: Moments = Moments()
     name = "nodes"
     coordinates = ("m", "D", "A", "B")
+    extends_weights = True
 
-    def _through(self, parent: Any, x: Any) -> Chart:
+    @property
+    def shown_as(self) -> AtlasChart:
+        return self.parent
+
+    def branch(self, parent: Any, x: Any) -> AtlasChart:
         return Nodes(parent)
 
-    def _floors(self) -> Any:
+    def floors(self) -> Any:
         return [1.0, 1e-4, 1.0, 1e-4]
 
-    def _from_parent(self, x: Any) -> Any:
+    def from_parent(self, x: Any) -> Any:
         spread, skew, centre, mass = x
         return [centre + skew / 2, spread + skew * skew / 4, mass, -mass * skew / 2]
 
-    def _to_parent(self, y: Any) -> Any:
+    def to_parent(self, y: Any) -> Any:
         m, D, A, B = y
         return [D - (B / A) ** 2, -2 * B / A, m + B / A, A]

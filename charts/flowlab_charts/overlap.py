@@ -6,20 +6,25 @@ The other units' weights follow. The distance u keeps its full relative accuracy
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from flowlab_charts.chart import DISTANCE_FLOOR, Builtin
-from flowlab_charts.weights import Shape
+from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
+from flowlab_charts.shape import Shape
+
+# A start has u = 0, or |u| ≥ 10^-MIN_EXPONENT.
+MIN_EXPONENT = 30
 
 
 @dataclass(frozen=True)
-class Overlap(Builtin):
+class Overlap(AtlasChart):
     shape: Shape = Shape()  # noqa: RUF009
     pair: tuple[int, int] = (0, 1)
     name = "overlap"
+    is_rational = is_optional = True
 
     @functools.cached_property
     def coordinates(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -45,23 +50,49 @@ class Overlap(Builtin):
     def contains(self, y: Any) -> Any:
         return self.split(y)[3] != 0
 
-    def _floors(self) -> Any:
+    def floors(self) -> Any:
         n = self.shape.inputs
         return [DISTANCE_FLOOR] * n + [1.0] * (self.shape.size - n)
 
-    def _to_parent(self, y: Any) -> Any:
+    def error_scale(self, floors: Sequence[float], is_centred: bool) -> tuple[Any, ...]:
+        """u counts as one vector. The offsets of s and r from the plateau are measured against it."""
+        n, rest = self.shape.inputs, np.zeros(self.shape.size - 2 * self.shape.size // self.shape.units)
+        leads = self.join(np.ones(n), 0, np.zeros(n), 0, rest).astype(float)
+        follows = self.join(np.ones(n), 0, np.full(n, is_centred), is_centred, rest).astype(float)
+        return np.where(follows > leads, min(floors[0], 1), floors), leads, follows
+
+    def distortion(self, weights: Any, y: Any) -> Any:
+        """It is large where r nears 0 at a finite u, and where one unit dwarfs the other."""
+        w, (u, z, _, _, _) = self.shape.split(weights)[0], self.split(y)
+        smaller = np.minimum(*(1 + w[unit] @ w[unit] for unit in self.pair))
+        return (u @ u) * (1 + z * z * (u @ u) / (1 + u @ u)) / smaller
+
+    def can_start(self, y: Any) -> bool:
+        u, z = self.split(y)[:2]
+        return abs(z) * max(abs(u)) < 1e6
+
+    def degenerates(self, y: Any) -> bool:
+        u, z = self.split(y)[:2]
+        return abs(z) * min(u @ u, 1) > 1e6
+
+    def are_regular(self, rows: np.ndarray, resolution: float) -> Any:
+        named = dict(zip(self.coordinates, abs(rows).T, strict=True))
+        u = functools.reduce(np.maximum, abs(rows.T[: self.shape.inputs]))
+        is_resolved = (1 + u) * (1 + named.get("z", 0)) < resolution
+        return is_resolved & (u > 2 * 10.0**-MIN_EXPONENT) & (named.get("r", 1) > 0)
+
+    def to_parent(self, y: Any) -> Any:
         u, z, s, r, rest = self.split(y)
         return self._weights(
             s + u * ((z - 1) / 2), s + u * ((z + 1) / 2), r * (1 + z) / 2, r * (1 - z) / 2, rest
         )
 
-    def _from_parent(self, x: Any) -> Any:
+    def from_parent(self, x: Any) -> Any:
         w1, w2, v1, v2, rest = self._units(x)
         r = v1 + v2
         return self.join(w2 - w1, (v1 - v2) / r, (w1 * v1 + w2 * v2) / r, r, rest)
 
     def pull(self, y: Any, dy: Any) -> np.ndarray:
-        """The change of the weights that goes with the change dy."""
         (u, z, _, r, _), (du, dz, ds, dr, rest) = self.split(y), self.split(dy)
         dz, dr = self.shape.if_free(dz, dr) or (0, 0)
         shift = ds + u * dz / 2 if self.shape.fixed_outputs is None else ds
@@ -69,16 +100,15 @@ class Overlap(Builtin):
         return self._weights(shift + du * ((z - 1) / 2), shift + du * ((z + 1) / 2), dv1, dv2, rest)
 
     def push(self, y: Any, dx: Any) -> np.ndarray:
-        """The change of y that goes with the change dx of the weights."""
         (u, z, _, r, _), (dw1, dw2, dv1, dv2, rest) = self.split(y), self._units(dx)
         dz = (dv1 * (1 - z) - dv2 * (1 + z)) / r if self.shape.fixed_outputs is None else 0
         ds = (dw1 * (1 + z) + dw2 * (1 - z) - u * dz) / 2
         return self.join(dw2 - dw1, dz, ds, dv1 + dv2, rest)
 
-    def _parent_by_self(self, y: Any) -> Any:
+    def parent_by_self(self, y: Any) -> Any:
         return np.column_stack([self.pull(y, dy) for dy in np.eye(len(y), dtype=object) + 0 * y[0]])
 
-    def _self_by_parent(self, y: Any) -> Any:
+    def self_by_parent(self, y: Any) -> Any:
         return np.column_stack([self.push(y, dx) for dx in np.eye(len(y), dtype=object) + 0 * y[0]])
 
     def _units(self, x: Any) -> tuple[np.ndarray, np.ndarray, Any, Any, np.ndarray]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab_charts.chart import DISTANCE_FLOOR, Builtin, Chart, side
+from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart, side
 from flowlab_charts.moments import Moments, moments_of
 
 
@@ -21,7 +21,7 @@ def _outer_node(end: int, small: Any, log: Any) -> tuple[Any, Any]:
 
 
 @dataclass(frozen=True)
-class Step(Builtin):
+class Step(AtlasChart):
     """The moments, with ln((1 − P²)/Δ⁴) in place of the skew. P is the node that is larger in size."""
 
     parent: Moments = Moments()  # noqa: RUF009
@@ -29,45 +29,51 @@ class Step(Builtin):
     end: int = 1
     name = "step"
     coordinates = ("spread", "sharpness", "centre", "mass")
+    extends_weights = True
 
     def contains(self, y: Any) -> Any:
         return (y[3] != 0) & (y[0] ** 4 * np.exp(y[1]) < 1)
 
-    def _floors(self) -> Any:
+    def floors(self) -> Any:
         return [DISTANCE_FLOOR**2, 1.0, 1.0, 1.0]
 
-    def _through(self, parent: Any, x: Any) -> Chart:
+    def branch(self, parent: Any, x: Any) -> AtlasChart:
         return Step(parent, side(x[2] + x[1] / 2))
 
-    def _from_parent(self, x: Any) -> Any:
+    def from_parent(self, x: Any) -> Any:
         spread, skew, centre, mass = x
         size = abs(centre + skew / 2) + np.sqrt(spread + skew * skew / 4)
         return [spread, np.log((1 - size) * (1 + size) / spread**4), centre, mass]
 
-    def _to_parent(self, y: Any) -> Any:
+    def to_parent(self, y: Any) -> Any:
         spread, sharpness, centre, mass = y
         offset = _outer_node(self.end, spread, sharpness)[0] - centre
         return [spread, offset - spread / offset, centre, mass]
 
 
 @dataclass(frozen=True)
-class Edge(Builtin):
+class Edge(AtlasChart):
     """The measure a[p] + b[P], with ln((1 − P²)/b⁴) in place of P. It is regular where a + b = 0 too."""
 
     parent: Step = Step()
     name = "edge"
     coordinates = ("b", "sharpness", "p", "a")
+    extends_weights = True
+
+    @property
+    def shown_as(self) -> AtlasChart:
+        return self.parent
 
     def outer_node(self, y: Any) -> tuple[Any, Any]:
         return _outer_node(self.parent.end, y[0], y[1])
 
-    def _floors(self) -> Any:
+    def floors(self) -> Any:
         return [DISTANCE_FLOOR**2, 1.0, 1.0, DISTANCE_FLOOR]
 
-    def _through(self, parent: Any, x: Any) -> Chart:
+    def branch(self, parent: Any, x: Any) -> AtlasChart:
         return Edge(parent)
 
-    def _from_parent(self, x: Any) -> Any:
+    def from_parent(self, x: Any) -> Any:
         spread, sharpness, centre, mass = x
         offset = _outer_node(self.parent.end, spread, sharpness)[0] - centre
         ratio = mass / (offset * offset + spread)
@@ -78,7 +84,7 @@ class Edge(Builtin):
             ratio * offset**2,
         ]
 
-    def _to_parent(self, y: Any) -> Any:
+    def to_parent(self, y: Any) -> Any:
         b, sharpness, p, a = y
         P = self.outer_node(y)[0]
         spread, _, centre, mass = moments_of(p, a, P, b)

@@ -11,19 +11,23 @@ import numpy as np
 from flowlab.analysis.conditioning import conditions
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float
 from flowlab.base.errors import AccuracyError, InputError
-from flowlab.ivp.calls import attempt
-from flowlab.ivp.trajectory import Trajectory
+from flowlab.ivp.trajectory import Trajectory, attempt
+from flowlab.problems.formulation import formulate, formulate_flow
 from flowlab.problems.problem import FlowProblem
+from flowlab.results.readout import flow_record_of, record_of
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.global_error import _errors, _sizes
+from flowlab.solver.global_error import reference_sizes, state_errors
 from flowlab.solver.solution import Work
-from flowlab_charts import Chart
+from flowlab.systems.smooth import SmoothSystem
+from flowlab_charts.chart import AtlasChart
 
 
 class ChartRun:
     """How one chart fared. `run` is None if it could not start, and `failure` is None if all went well."""
 
-    def __init__(self, given: Trajectory, chart: Chart, run: Trajectory | None, failure: str | None) -> None:
+    def __init__(
+        self, given: Trajectory, chart: AtlasChart, run: Trajectory | None, failure: str | None
+    ) -> None:
         self._given, self._chart = given, chart
         self.name, self.run, self.failure = chart.name, run, failure
 
@@ -70,42 +74,35 @@ class ChartRun:
         """The times of the given run's steps that this one covers, and the difference at each."""
         if self.run is None:
             return np.empty(0), np.empty(0)
-        if bool(self._given._flow_problem.reduction) != bool(self.run._flow_problem.reduction):
+        first, second = flow_record_of(self._given), flow_record_of(self.run)
+        if any(first.formulation.subspace) != any(second.formulation.subspace):
             return _across_spans(self._given, self.run)
-        given, own = self._given._solution, self.run._solution
+        given, own = first.solution, second.solution
         with max(given, own, key=lambda solution: solution.segments[0].arithmetic).precision():
             shared = dataclasses.replace(given, segments=[*given.segments])
             if not _end_together(self._given, self.run):
                 shared.trim(own.last()[1])
                 shared.ending = Ending(Reason.WORK_LIMIT)
-            times, errors = _errors(self._given._problem.system(), own, shared)
+            times, errors = state_errors(first.formulation.integrated.ivp(), own, shared)
         is_step = np.isin(to_float(times), self._given.t)
         return to_float(times)[is_step], errors[is_step]
 
-    def _outcome(self) -> str:
-        if self.run is None or self.failure:
-            return "cannot start" if self.run is None else "digits not kept"
-        is_beyond = self.run._solution.ending is not None and self.run._solution.ending.is_beyond
-        return (
-            f"short of {self.reason}" if is_beyond and self.reason != Reason.LEFT_CHART else f"{self.reason}"
-        )
-
     def __repr__(self) -> str:
-        return f"<ChartRun in {self.name!r}: {self._outcome()}, to t = {self.t:.10g}>"
+        return f"<ChartRun in {self.name!r}: {outcome(self)}, to t = {self.t:.10g}>"
 
 
-def follow(problem: FlowProblem, chart: Chart) -> tuple[Trajectory | None, str | None]:
+def follow(problem: FlowProblem, chart: AtlasChart) -> tuple[Trajectory | None, str | None]:
     """The run in that chart, if it can start, and what went wrong, if anything did."""
     try:
         with precision(MASTER_BITS):
-            branch = problem.start._entered(chart)[0]
+            branch = problem.start.enter(chart)[0]
         accuracy = problem.accuracy
-        if branch != problem.error_chart:
+        if branch != formulate_flow(problem.definition, problem).error_chart:
             # A size given for each coordinate means nothing in another chart.
             floor, atol = (x if x and len(set(x)) == 1 else None for x in (accuracy.floor, accuracy.atol))
             accuracy = dataclasses.replace(accuracy, floor=floor, atol=atol)
         problem = dataclasses.replace(problem, chart=branch, accuracy=accuracy)
-        problem.check()
+        formulate(problem).check()
     except InputError as error:
         return None, str(error)
     try:
@@ -116,25 +113,33 @@ def follow(problem: FlowProblem, chart: Chart) -> tuple[Trajectory | None, str |
 
 def _across_spans(given: Trajectory, own: Trajectory) -> tuple[np.ndarray, np.ndarray]:
     """The deviations where only one run kept to a span of the inputs, so that their steps share no chart."""
-    problem, is_covered = given._flow_problem, given.t <= own.t[-1]
-    ours = given.exact.in_chart(problem.error_chart)[is_covered]
-    differences = to_float(ours - own.exact.at(given.exact.t[is_covered], problem.error_chart))
-    sizes = _sizes(abs(to_float(ours)), problem.direct_system().sizes(problem.error_chart), None)[0]
+    formulation, is_covered = flow_record_of(given).formulation, given.t <= own.t[-1]
+    chart = formulation.error_chart
+    ours = given.exact.in_chart(chart)[is_covered]
+    differences = to_float(ours - own.exact.at(given.exact.t[is_covered], chart))
+    sizes = reference_sizes(abs(to_float(ours)), formulation.system(SmoothSystem).sizes(chart), None)[0]
     errors = np.max(abs(differences) / sizes, axis=1)
     return given.t[is_covered][~np.isnan(errors)], errors[~np.isnan(errors)]
 
 
-def _end_together(a: Trajectory, b: Trajectory) -> bool:
-    return a._solution.reason == b._solution.reason and not (
-        a._solution.falls_short or b._solution.falls_short
-    )
+def _end_together(*runs: Trajectory) -> bool:
+    a, b = (record_of(run).solution for run in runs)
+    return a.reason == b.reason and not (a.falls_short or b.falls_short)
+
+
+def outcome(entry: ChartRun) -> str:
+    if entry.run is None or entry.failure:
+        return "cannot start" if entry.run is None else "digits not kept"
+    ending = record_of(entry.run).solution.ending
+    is_short = ending is not None and ending.is_beyond and entry.reason != Reason.LEFT_CHART
+    return "short of " * is_short + f"{entry.reason}"
+
+
+def deviations(entry: ChartRun) -> tuple[np.ndarray, np.ndarray]:
+    return entry._deviations
 
 
 def widest_arithmetic(run: Trajectory) -> str:
-    solution = run._solution
-    return str(
-        max(
-            solution.field_arithmetic or solution.segments[0].arithmetic,
-            *(segment.arithmetic for segment in solution.segments),
-        )
-    )
+    solution = record_of(run).solution
+    states = [segment.arithmetic for segment in solution.segments]
+    return str(max(solution.field_arithmetic or states[0], *states))

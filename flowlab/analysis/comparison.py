@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowlab.analysis.chart_run import ChartRun, follow, widest_arithmetic
+from flowlab.analysis.chart_run import ChartRun, follow, outcome, widest_arithmetic
 from flowlab.analysis.conditioning import sampled_rows
 from flowlab.arithmetic.checks import whole
 from flowlab.base import progress
@@ -16,10 +16,10 @@ from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STEPS
 from flowlab.base.text import table
 from flowlab.ivp.trajectory import Trajectory
-from flowlab.problems.placeholders import require_present
 from flowlab.problems.problem import FlowProblem
-from flowlab.results.record import named_charts
-from flowlab_charts import Chart
+from flowlab.problems.user_code import require_present
+from flowlab.results.readout import record_of
+from flowlab_charts.chart import AtlasChart, Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,7 +64,7 @@ class Comparison(Mapping[str, ChartRun]):
             ["(given)", run.end.reason, f"{run.t[-1]:.7g}", "", *_cost(run), ""],
         ]
         for entry in entries:
-            row = [entry.name, entry._outcome()]
+            row = [entry.name, outcome(entry)]
             if entry.run:
                 known = entry.condition[~np.isnan(entry.condition)]
                 span = f"{known.min():.0e} to {known.max():.0e}" if len(known) else ""
@@ -74,16 +74,20 @@ class Comparison(Mapping[str, ChartRun]):
         return "\n".join([table(rows, right=(3, 4, 5)), *failures])
 
 
-def compare(run: Trajectory, charts: Any = None, *, max_steps: int | None = None) -> Comparison:
+def compare(
+    run: Trajectory,
+    charts: str | Chart | Collection[str | Chart] | None = None,
+    *,
+    max_steps: int | None = None,
+) -> Comparison:
     """Integrate the run's problem again in each chart, to the same accuracy.
 
     `charts` lists names or `Chart` objects, by default all that apply. Each may take `max_steps` steps, by
     default 500 and 20 times those of `run`. A chart that cannot hold the start or keep the digits says so
     in its `failure`.
     """
-    if not isinstance(run, Trajectory) or not isinstance(run._problem, FlowProblem):
+    if not isinstance(run, Trajectory) or not isinstance(problem := record_of(run).problem, FlowProblem):
         raise InputError(f"run is {run!r:.200}; expected a trajectory from fl.integrate, since it has charts")
-    problem = run._problem
     require_present(problem)
     steps = min(_STEP_FACTOR * len(run.t) + _SPARE_STEPS, MAX_STEPS) if max_steps is None else max_steps
     accuracy = dataclasses.replace(problem.accuracy, max_steps=whole(steps, "max_steps", 1, MAX_STEPS))
@@ -96,9 +100,9 @@ def compare(run: Trajectory, charts: Any = None, *, max_steps: int | None = None
     return Comparison(run, entries)
 
 
-def _chosen(problem: FlowProblem, charts: Any) -> list[Chart]:
+def _chosen(problem: FlowProblem, charts: Any) -> list[AtlasChart]:
     if charts is None:
-        charts = sorted(named_charts(problem).values(), key=lambda chart: chart.name != "weights")
+        charts = sorted(problem.named_charts.values(), key=lambda chart: chart.name != "weights")
     listed = charts if isinstance(charts, list | tuple | set | dict | np.ndarray) else [charts]
     chosen = [problem.chart_named(chart) for chart in listed]
     names = [chart.name.lower() for chart in chosen]

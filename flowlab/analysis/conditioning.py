@@ -16,8 +16,9 @@ from flowlab.codegen.functions import Traced
 from flowlab.geometry import atlas
 from flowlab.geometry.objective import quantity
 from flowlab.ivp.trajectory import Trajectory
-from flowlab.models.points import Point
-from flowlab_charts import Chart
+from flowlab.models.points import Location
+from flowlab.results.readout import flow_record_of
+from flowlab_charts.chart import AtlasChart
 
 _MOST_ROWS, _OPERATIONS = 1000, 3 * 10**6
 _DIGITS = 3
@@ -31,14 +32,14 @@ def sampled_rows(run: Trajectory) -> np.ndarray:
     return np.linspace(0, len(run.t) - 1, count).round().astype(int)
 
 
-def conditions(run: Trajectory, chart: Chart) -> np.ndarray:
+def conditions(run: Trajectory, chart: AtlasChart) -> np.ndarray:
     """The largest eigenvalue over the smallest, at each sampled row that is a real network."""
-    rows = sampled_rows(run)
+    rows, record = sampled_rows(run), flow_record_of(run)
     found = np.full(len(rows), math.nan)
     for place in np.flatnonzero(run.is_network[rows]):
-        with run._solution.precision():
-            frame, _, y = run._rows.rows[rows[place]]
-            point = run._flow_problem.point(frame, y)
+        with record.solution.precision():
+            frame, _, y = record.rows[rows[place]]
+            point = record.location(frame, y)
         try:
             found[place] = settle(functools.partial(_condition, point, chart), _DIGITS)[0]
         except AccuracyError:
@@ -47,9 +48,9 @@ def conditions(run: Trajectory, chart: Chart) -> np.ndarray:
     return found
 
 
-def _condition(given: Point, chart: Chart) -> list[mpfr]:
-    model, (branch, point) = given.model, atlas.enter(given._chart, chart, given._values())
-    matrix = Traced(quantity(model._objective, "fisher", branch), model._parameters)([*point]).reshape(
+def _condition(given: Location, chart: AtlasChart) -> list[mpfr]:
+    model, (branch, point) = given.definition, atlas.enter(given.chart, chart, given.values())
+    matrix = Traced(quantity(model.objective, "fisher", branch), model.parameters)([*point]).reshape(
         len(point), -1
     )
     if not all(map(gmpy2.is_finite, matrix.flat)):

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from flowlab.analysis.chart_run import deviations, outcome
 from flowlab.plots.style import COLOURS, literal, panels, scale_time, wants_log_time
 
 if TYPE_CHECKING:
@@ -35,12 +36,12 @@ def plot_comparison(comparison: Comparison) -> Figure:
     ):
         style: Any = {"color": colour, "linestyle": dashes}
         lines += _curve(condition, comparison.t, entry.condition, style)
-        _curve(deviation, *entry._deviations, style)
+        _curve(deviation, *deviations(entry), style)
         if entry.run:
             reach.barh(row, max(entry.t - first, 0), 0.35, first, color=colour)
             cost.barh(row, entry.work.calls, 0.35, color=colour)
             _caption(cost, row, f"{entry.work.steps:,} steps, {entry.arithmetic}")
-        _caption(reach, row, entry._outcome() + (f", t = {entry.t:.6g}" if entry.run else ""))
+        _caption(reach, row, outcome(entry) + (f", t = {entry.t:.6g}" if entry.run else ""))
 
     names = [literal(entry.name) for entry in entries]
     for axes in (reach, cost):

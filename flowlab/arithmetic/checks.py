@@ -158,3 +158,22 @@ def check_size(name: str, entries: int) -> None:
 
 def generator(seed: Seed) -> np.random.Generator:
     return seed if isinstance(seed, np.random.Generator) else np.random.default_rng(count("seed", seed, 0))
+
+
+def chosen_times(t_eval: Any, first: Any, last: Any) -> tuple[mpq, ...] | None:
+    if t_eval is None:
+        return None
+    times, low, high = exact_vector(t_eval, "t_eval"), min(first, last), max(first, last)
+    # np.linspace ends at the float that is nearest to an exact end, which may lie beyond it.
+    if not float(low) <= float(min(times)) <= float(max(times)) <= float(high):
+        raise InputError(
+            f"t_eval runs from {float(min(times))!r} to {float(max(times))!r}; "
+            f"expected times within t_span, from {float(low)!r} to {float(high)!r}"
+        )
+    return tuple(min(max(t, low), high) for t in times)
+
+
+def as_arguments(args: Any) -> tuple[Any, ...]:
+    if args is not None and not isinstance(args, tuple | list) and getattr(args, "ndim", 0) == 0:
+        raise InputError(f"args is {args!r}; expected a tuple, such as args=({args!r},)")
+    return () if args is None else tuple(args)

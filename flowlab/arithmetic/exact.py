@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.base.limits import MAX_EXPONENT
+
+# What users may give for a number, and for several. Decimals and mpmath's numbers support `float`.
+Real = SupportsFloat | str
+Reals = Real | Sequence[Any] | np.ndarray
 
 Number = int | float | Fraction
 
@@ -22,9 +26,6 @@ class Irrational:
     """A constant that is computed anew at each precision."""
 
     compute: Callable[[], mpfr]
-
-
-TWO_OVER_PI = Irrational(lambda: 2 / gmpy2.const_pi())
 
 
 def rational(value: Any) -> mpq:

@@ -1,11 +1,6 @@
 """What flowlab raises and warns."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from flowlab.ivp.trajectory import Trajectory
+from typing import Any
 
 
 class InputError(ValueError):
@@ -15,10 +10,10 @@ class InputError(ValueError):
 class AccuracyError(ArithmeticError):
     """The digits asked for could not be confirmed.
 
-    `run` is the best trajectory found, if there is one, and `digits` is how far it can be trusted.
+    `run` is the best `Trajectory` found, if there is one, and `digits` is how far it can be trusted.
     """
 
-    def __init__(self, message: str, run: Trajectory | None = None, digits: float = 0.0) -> None:
+    def __init__(self, message: str, run: Any = None, digits: float = 0.0) -> None:
         super().__init__(message)
         self.run = run
         self.digits = digits

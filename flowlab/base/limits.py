@@ -3,9 +3,6 @@
 MIN_DIGITS = 3
 MAX_DIGITS = 100
 
-# The nearest start to the overlap set, other than on it.
-MIN_OVERLAP_EXPONENT = 30
-
 # Numbers given lie between 10^-MAX_EXPONENT and 10^MAX_EXPONENT in size, or are zero.
 MAX_EXPONENT = 300
 

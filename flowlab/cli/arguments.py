@@ -15,7 +15,7 @@ from flowlab.arithmetic.checks import exact, whole
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STARTS
 from flowlab.flows.events import loss_below
-from flowlab.flows.flow import Flow, as_flow
+from flowlab.flows.flow import Flow, as_flow, options_of
 from flowlab.perceptron.model import Perceptron
 
 _ITEM = r"[^\s,\[\]]+"
@@ -60,7 +60,7 @@ def _units(text: str, name: str) -> list[Any]:
 def flow(given: Namespace) -> Flow:
     named = as_flow(given.flow)
     options = {key: vars(given)[key] for key in ("damping", "rcond") if vars(given)[key] is not None}
-    for key in options.keys() - set(named._options):
+    for key in options.keys() - options_of(named).keys():
         raise InputError(
             f"--{key} is {options[key]!r}; expected none, since the flow {named.name} has no {key}"
         )
@@ -100,7 +100,8 @@ def starts(given: Namespace, model: Perceptron) -> Any:
             f"the grid has the shape {lengths}; expected at most {MAX_STARTS} starts and {_MOST_AXES} axes"
         )
 
-    later_axes, arrays = reversed(range(len(lengths))), {}
+    later_axes = reversed(range(len(lengths)))
+    arrays: dict[str, Any] = {}
     for name, listed in parts.items():
         values = [
             np.array([x for item in items for x in _values(item, f"--{name}")], object) for items in listed

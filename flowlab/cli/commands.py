@@ -14,9 +14,10 @@ from flowlab.base.errors import InputError
 from flowlab.base.files import replacing, writable
 from flowlab.base.text import table
 from flowlab.cli import arguments, csv_output, json_output, text_output
+from flowlab.perceptron.model import network_of
 from flowlab.problems.problem import FlowProblem
+from flowlab.results.readout import record_of
 from flowlab.solver.ends import SINGULAR, Reason
-from flowlab_charts import Shape
 
 Report = tuple[dict[str, Any], str]
 
@@ -58,7 +59,7 @@ def compare(given: Namespace) -> Report:
 
 
 def _has_charts(result: Any) -> bool:
-    return isinstance(result, fl.Trajectory) and isinstance(result._problem, FlowProblem)
+    return isinstance(result, fl.Trajectory) and isinstance(record_of(result).problem, FlowProblem)
 
 
 def _check_paths(given: Namespace) -> None:
@@ -106,7 +107,7 @@ def _next_steps(given: Namespace, result: Any) -> list[tuple[str, str]]:
     """Why to go on, and a command that does it."""
     steps = []
     is_passable = given.command == "run" and result.end.reason in SINGULAR - {Reason.DEAD_UNIT}
-    if is_passable and result.model._shape == Shape() and not given.through:
+    if is_passable and network_of(result.model).is_scalar_pair and not given.through:
         words = ["flowlab", *_without(given.words, "--chart", *(f"--{option}" for option in _OUTPUTS))]
         steps.append(("continue analytically past this end", [*words, "--through"]))
     if given.out and not given.plot:

@@ -11,6 +11,7 @@ from typing import Any
 
 from flowlab.base.files import replacing
 from flowlab.cli.json_output import Facts, digits_of, number
+from flowlab.results.readout import record_of
 from flowlab.sweeps.grids import given_coordinates
 
 Rows = Iterator[Iterable[Any]]
@@ -34,7 +35,7 @@ def _long(x: float | str | None) -> float | Decimal | None:
 
 def trajectory(run: Any, facts: Facts) -> Rows:
     """With all the digits that were asked for."""
-    names, digits = ["t", *["loss", "excess_loss"] * bool(facts["chart"])], digits_of(run._problem)
+    names, digits = ["t", *["loss", "excess_loss"] * bool(facts["chart"])], digits_of(record_of(run).problem)
     yield [*names, *facts["coordinates"]]
     columns = [*(getattr(run.exact, name) for name in names), *run.exact.in_chart(facts["chart"]).T]
     for row in zip(*columns, strict=True):

@@ -11,7 +11,11 @@ import numpy as np
 from flowlab.arithmetic.checks import FLOAT_DIGITS
 from flowlab.arithmetic.exact import plainest
 from flowlab.flows.events import LossBelow
+from flowlab.models.points import location_of
 from flowlab.problems.problem import FlowProblem, Problem
+from flowlab.results.readout import record_of
+from flowlab.sweeps.result import plan_of
+from flowlab.training.result import chart_of
 
 Facts = dict[str, Any]
 
@@ -40,7 +44,7 @@ def _problem(problem: Problem) -> Facts:
     if not isinstance(problem, FlowProblem):
         return {"t_span": [str(plainest(t)) for t in problem.t_span], **accuracy}
     return {
-        "model": repr(problem.model),
+        "model": repr(problem.definition.model),
         "flow": repr(problem.flow),
         "t_end": float(t) if isinstance(t := plainest(problem.t_end), int | float) else str(t),
         "through": problem.through,
@@ -57,10 +61,11 @@ def event_name(problem: Problem, index: int) -> str:
 
 
 def trajectory(run: Any, chart: str | None) -> Facts:
-    problem, digits, end = run._problem, digits_of(run._problem), run.exact.end
+    record, end = record_of(run), run.exact.end
+    problem, digits = record.problem, digits_of(record.problem)
     is_flow = isinstance(problem, FlowProblem)
-    shown = run._chart(problem.error_chart if is_flow and chart is None else chart)
-    names = [*map(str, shown.coordinates)] if shown else [f"y{k}" for k in range(run._rows.width)]
+    shown = record.chart(record.error_chart if chart is None else chart)
+    names = [*map(str, shown.coordinates)] if shown else [f"y{k}" for k in range(problem.size)]
     rows = run.exact.in_chart(shown)
 
     def point(names: Any, values: Any) -> Facts:
@@ -68,8 +73,8 @@ def trajectory(run: Any, chart: str | None) -> Facts:
 
     last: Facts = {"reason": str(end.reason), "t": number(end.t, digits), "message": end.message}
     if is_flow:
-        values = end.point.in_chart(end.point._chart, min(max(digits + SPARE_DIGITS, 17), 100))
-        last |= {"chart": end.point.chart, "point": point(end.point._chart.coordinates, values)}
+        values = end.point.in_chart(location_of(end.point).chart, min(max(digits + SPARE_DIGITS, 17), 100))
+        last |= {"chart": end.point.chart, "point": point(location_of(end.point).chart.coordinates, values)}
     ends = {"first": 0, "last": -1} if len(rows) else {}
     losses = ("loss", "excess_loss") if is_flow else ()
     return {
@@ -95,7 +100,7 @@ def trajectory(run: Any, chart: str | None) -> Facts:
 def comparison(compared: Any, _: None) -> Facts:
     run, charts = compared.run, {}
     for name, entry in compared.items():
-        known, digits = entry.condition[~np.isnan(entry.condition)], digits_of(run._problem)
+        known, digits = entry.condition[~np.isnan(entry.condition)], digits_of(record_of(run).problem)
         least, most = (known.min(), known.max()) if len(known) else (None, None)
         charts[name] = {
             "complete": entry.is_complete,
@@ -113,8 +118,8 @@ def comparison(compared: Any, _: None) -> Facts:
 
 
 def sweep(swept: Any, chart: str | None) -> Facts:
-    problem, ends = swept._plan.template, {}
-    shown = problem.error_chart if chart is None else problem.chart_named(chart)
+    problem, ends = plan_of(swept).template, {}
+    shown = plan_of(swept).formulation.error_chart if chart is None else problem.chart_named(chart)
     for reason, count in swept.counts.items():
         own = swept.reason == reason
         ends[reason] = {"count": count, "t": _spread(swept.t[own]), "loss": _spread(swept.loss[own])}
@@ -134,7 +139,7 @@ def sweep(swept: Any, chart: str | None) -> Facts:
 
 
 def training(run: Any, chart: str | None) -> Facts:
-    shown = {"chart": run._chart(chart).name, "coordinates": list(run.coordinates(chart))}
+    shown = {"chart": chart_of(run, chart).name, "coordinates": list(run.coordinates(chart))}
     return run.summary() | shown | {"rows": len(run.step), "loss": _spread(np.ravel(run.end.loss))}
 
 

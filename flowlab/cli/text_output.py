@@ -10,6 +10,8 @@ import numpy as np
 
 from flowlab.base.text import printable, table
 from flowlab.cli.json_output import Facts, digits_of, event_name
+from flowlab.results.readout import flow_record_of, record_of
+from flowlab.sweeps.result import plan_of
 
 _MOST_ROWS, _MOST_COLUMNS = 9, 6
 # A chart has strayed if it deviates by this many times the accuracy asked for.
@@ -45,14 +47,14 @@ def _accuracy(facts: Facts) -> str:
 
 
 def trajectory(run: Any, facts: Facts) -> str:
-    digits, end, work = digits_of(run._problem), facts["end"], run.work
+    digits, end, work = digits_of(record_of(run).problem), facts["end"], run.work
 
     def long(x: Any) -> str:
         with mpmath.workdps(digits + 10):
             return "-" if x is None else mpmath.nstr(mpmath.mpf(x), digits, min_fixed=-4)
 
     marks = [(p["t"], f"passes {p['reason']}") for p in facts["passages"]]
-    marks += [(event["t"], event_name(run._problem, event["index"])) for event in facts["events"]]
+    marks += [(event["t"], event_name(record_of(run).problem, event["index"])) for event in facts["events"]]
     lines = [
         ["on the way", f"{what} at t = {long(t)}"] for t, what in sorted(marks, key=lambda m: float(m[0]))
     ]
@@ -90,7 +92,7 @@ def _rows(run: Any, facts: Facts) -> str:
 
 def comparison(compared: Any, facts: Facts) -> str:
     run, entries = compared.run, compared.values()
-    allowed = min(_STRAYS * 10.0 ** -digits_of(run._problem), 0.1)
+    allowed = min(_STRAYS * 10.0 ** -digits_of(record_of(run).problem), 0.1)
     strays = [entry.name for entry in entries if entry.deviation > allowed]
     complete = [entry for entry in entries if entry.is_complete and entry.name not in strays]
     if complete:
@@ -104,14 +106,14 @@ def comparison(compared: Any, facts: Facts) -> str:
             f" Far from the given run: {', '.join(strays)}. A chart controls only its own coordinates,"
             " and may lose one that is a small difference of them, such as u."
         )
-    if short := [entry.name for entry in entries if entry.run and entry.run._solution.end_point]:
+    if short := [entry.name for entry in entries if entry.run and record_of(entry.run).solution.end_point]:
         verdict += (
             f" Singular where the flow ends or passes an end: {', '.join(short)}."
             " Those stop a little before it, and take its time from a run that may change charts."
         )
     legend = (
         "The deviation is the largest difference from the given run, relative to each coordinate in "
-        f"{run._problem.error_chart.name}. The condition's range is over the given curve."
+        f"{flow_record_of(run).error_chart.name}. The condition's range is over the given curve."
     )
     if run.digits:
         legend += " Steps and calls include the runs that check the digits."
@@ -128,7 +130,7 @@ def sweep(swept: Any, facts: Facts) -> str:
     lines = [["starts", " x ".join(map(str, facts["shape"]))]]
     for index, event in enumerate(facts["events"]):
         when = f", at t = {span(event['t'])}" * bool(event["count"])
-        lines.append([event_name(swept._plan.template, index), f"{event['count']:,} starts{when}"])
+        lines.append([event_name(plan_of(swept).template, index), f"{event['count']:,} starts{when}"])
     lines.append(["accuracy", _accuracy(facts)])
     lines += [[f"start {index}", message] for index, message in list(facts["failures"].items())[:3]]
     advice = "The sweep is unfinished. The same command goes on with it." * ("pending" in facts["counts"])

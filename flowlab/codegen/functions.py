@@ -16,7 +16,7 @@ from flowlab.arithmetic.multiprecision import NAN, precision, rounded, vector
 from flowlab.base.errors import InputError
 from flowlab.codegen.kernel import Kernel, OnColumns
 from flowlab.tracing.eager import Eager
-from flowlab.tracing.program import Program
+from flowlab.tracing.program import Program, Variable
 
 Pointwise = Callable[[Any], Any]
 
@@ -63,13 +63,27 @@ class Function(ABC):
 
 
 class Traced(Function):
-    """A formula with values for its parameters."""
+    """A program with values for its parameters. Two are equal if both of these are."""
 
     def __init__(self, program: Program, parameters: Sequence[Any] = ()) -> None:
         self.program, self.parameters = program, parameters
         self.inputs = program.inputs
         self.outputs = program.outputs
         self._at_precision: dict[int, Pointwise] = {}
+
+    @functools.cached_property
+    def _key(self) -> tuple[Any, ...]:
+        # The float 0.1 means 1/10, and an mpf that equals it does not.
+        return self.program, *self.parameters, *map(type, self.parameters)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Traced) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def jacobian_by(self, variable: Variable) -> Traced:
+        return Traced(self.program.jacobian(variable), self.parameters)
 
     def __call__(self, inputs: Sequence[Any]) -> np.ndarray:
         bits = gmpy2.get_context().precision
@@ -89,13 +103,13 @@ class Traced(Function):
         inner = state if inner.bits <= state.bits else inner
         trace, constants = self.program.trace(inner.bits)
         code = trace.tangent if tangent else trace.code
-        if found := _native().native_kernel(code, state, inner, [*self.parameters, *constants], dither):
+        if found := _compiler().native_kernel(code, state, inner, [*self.parameters, *constants], dither):
             return Kernel(found[0], found[1], state, self.outputs)
         return super().kernel(state, inner, tangent, dither)
 
 
 @functools.cache
-def _native() -> ModuleType:
+def _compiler() -> ModuleType:
     """Imported late, because LLVM is slow to load and much can be done without it."""
     from flowlab.codegen import compiler
 

@@ -1,16 +1,17 @@
-"""Conditions that a run looks out for."""
+"""The events that users give."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from flowlab.arithmetic.checks import choice, flag, not_negative, whole
-from flowlab.arithmetic.exact import Number
+from flowlab.arithmetic.exact import Number, Real
 from flowlab.base.errors import InputError
+from flowlab.codegen.user_functions import UserFunction
 from flowlab.solver.system import EventSpec, Role
-from flowlab_charts import Chart
+from flowlab_charts.chart import AtlasChart, Chart
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Event:
     With `direction` 1 only rises count, and with -1 only falls. With `stop`, the first ends the run.
     """
 
-    g: Callable[[Any, Any], Any]
+    g: Callable[..., Any]
     chart: str | Chart = "weights"
     direction: int = 0
     stop: bool = True
@@ -30,9 +31,6 @@ class Event:
             raise InputError(f"the event's function is {self.g!r}; expected a function g(t, y)")
         vars(self).update(direction=whole(self.direction, "direction", -1, 1), stop=flag(self.stop, "stop"))
 
-    def _watch(self, index: int) -> EventSpec:
-        return EventSpec(Role.EVENT, index, self.direction, self.stop)
-
 
 @dataclass(frozen=True)
 class LossBelow:
@@ -40,17 +38,20 @@ class LossBelow:
     of: str | None
     stop: bool
 
-    def _watch(self, index: int) -> EventSpec:
-        return EventSpec(Role.EVENT, index, -1, self.stop, is_level=True)
+    def spec(self, index: int) -> EventSpec:
+        return EventSpec(Role.EVENT, index, -1, stops=self.stop, is_level=True)
 
 
-def loss_below(value: Any, of: str | None = None, stop: bool = True) -> LossBelow:
+def loss_below(value: Real, of: str | None = None, stop: bool = True) -> LossBelow:
     """The event that the loss falls below `value`, or starts below it.
 
     With of="plateau" or of="start", `value` is a fraction of the loss there.
     """
     unit = None if of is None else choice(of, "of", ("plateau", "start"))
     return LossBelow(not_negative(value, "the loss"), unit, flag(stop, "stop"))
+
+
+Events = Event | LossBelow | Callable[..., Any] | Sequence[Event | LossBelow | Callable[..., Any]] | None
 
 
 def as_events(events: Any) -> tuple[Event | LossBelow, ...]:
@@ -62,3 +63,24 @@ def as_events(events: Any) -> tuple[Event | LossBelow, ...]:
         else Event(event, direction=getattr(event, "direction", 0), stop=getattr(event, "terminal", False))
         for event in listed
     )
+
+
+@dataclass(frozen=True)
+class UserEvent:
+    """An `Event` as a problem holds it."""
+
+    g: UserFunction
+    chart: str | AtlasChart
+    direction: int
+    stop: bool
+
+    @staticmethod
+    def of(
+        event: Event, index: int, size: int, chart: str | AtlasChart, args: tuple[Any, ...] = ()
+    ) -> UserEvent:
+        return UserEvent(
+            UserFunction(event.g, f"event {index}", size, (), args), chart, event.direction, event.stop
+        )
+
+    def spec(self, index: int) -> EventSpec:
+        return EventSpec(Role.EVENT, index, self.direction, stops=self.stop)

@@ -1,6 +1,6 @@
 """The flows that act on eigenvalues: ξ̇ = −Σ ψᵢ qᵢ qᵢᵀ∇L, with ψᵢ = keptᵢ / (signᵢ μᵢ + λ).
 
-The signs and the flags are held fixed, so the field is smooth, and margins say where they stop being right.
+The signs and the flags are held fixed, so the field is smooth, and guards say where they stop being right.
 """
 
 from __future__ import annotations
@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.codegen.user_functions import cached
 from flowlab.flows.eigen import Eigensystem
 from flowlab.flows.state import Layout, State
+from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
-from flowlab_charts import Chart
+from flowlab_charts.chart import AtlasChart
 
 _HALF = mpq(1, 2)
 
@@ -26,12 +26,16 @@ class Spectral:
     """What the code depends on. Its own parameters are λ, rcond, a slack, the signs and the flags."""
 
     matrix: str
-    defined_in: Chart
+    defined_in: AtlasChart
     has_cutoff: bool
     # The eigenvalue that slides along the cutoff, if one does. Its flag is 0.
     sliding: int | None = None
 
-    def margins(self, n: int) -> list[str]:
+    @property
+    def is_user(self) -> bool:
+        return self.defined_in.is_user
+
+    def guards(self, n: int) -> list[str]:
         signs = [f"sign {k}" for k in range(n) if self.matrix == "hessian"]
         cutoffs = [f"cutoff {k}" for k in range(n) if self.has_cutoff and k != self.sliding]
         return signs + cutoffs + ["dropped", "kept"] * (self.sliding is not None)
@@ -83,7 +87,7 @@ class _Modes:
 
 @cached
 def field(layout: Layout, rule: Spectral) -> Program:
-    """If clocked, it is by the length of the curve (ξ, t), which stays smooth at an infinite speed."""
+    """If reparametrised, it is by the length of the curve (ξ, t), which stays smooth at an infinite speed."""
 
     def velocity(state: State) -> Any:
         modes = _Modes(rule, state)
@@ -97,7 +101,7 @@ def field(layout: Layout, rule: Spectral) -> Program:
 
 
 @cached
-def margins(layout: Layout, rule: Spectral) -> Program:
+def guards(layout: Layout, rule: Spectral) -> Program:
     n = len(layout.chart.coordinates)
 
     def values(state: State) -> list[Any]:
@@ -108,7 +112,7 @@ def margins(layout: Layout, rule: Spectral) -> Program:
         for k in range(n):
             found[f"sign {k}"] = modes.signs[k] * modes.eigen.live_values[k] + modes.slack
             found[f"cutoff {k}"] = (2 * modes.kept[k] - 1) * (modes.sizes[k] - cutoff)
-        return [found[name] for name in rule.margins(n)]
+        return [found[name] for name in rule.guards(n)]
 
     return layout.program(values, 3 + 2 * n)
 

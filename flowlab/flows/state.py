@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from flowlab.codegen.user_functions import cached
+from flowlab.flows.flow import Rule
 from flowlab.geometry import atlas
 from flowlab.geometry.objective import Local, Objective
+from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
-from flowlab_charts import Chart
+from flowlab_charts.chart import AtlasChart
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What a formula's inputs are. Its parameters are the model's, then the origin, and then its own."""
+    """What a program's inputs are. Its parameters are the model's, then the origin, and then its own."""
 
     objective: Objective
-    chart: Chart
+    chart: AtlasChart
     reparametrised: bool = False
 
     @property
-    def _is_users(self) -> bool:
-        return getattr(self.objective, "_is_users", False)
+    def is_user(self) -> bool:
+        return self.objective.is_user or self.chart.is_user
 
     def program(self, function: Callable[[State], Any], own: int = 0) -> Program:
         n, k = len(self.chart.coordinates), self.objective.parameters
@@ -40,6 +42,8 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class State:
+    """Symbols for the time, the coordinates y = origin + offset, and the parameters."""
+
     layout: Layout
     t: Any
     origin: np.ndarray
@@ -48,24 +52,48 @@ class State:
     model: np.ndarray
     own: np.ndarray
 
-    def in_chart(self, chart: Chart | None) -> np.ndarray:
+    def in_chart(self, chart: AtlasChart | None) -> np.ndarray:
         return atlas.transition(self.layout.chart, chart, self.y)
 
-    def local(self, chart: Chart) -> Local:
+    def local(self, chart: AtlasChart) -> Local:
         return Local(self.layout.objective, chart, self.in_chart(chart), self.model)
 
-    def velocity_from(self, chart: Chart | None, velocity: Any) -> np.ndarray:
+    def velocity_from(self, chart: AtlasChart | None, velocity: Any) -> np.ndarray:
         return atlas.pushforward(chart, self.layout.chart, self.y, np.array(velocity, dtype=object))
 
 
+# A program of a layout, with the values of its own parameters.
+Term = tuple[Program, Sequence[Any]]
+
+
+class SpecialField(ABC):
+    """A model's own form of a flow's field, which does not cancel, and holds in a part of one chart."""
+
+    @abstractmethod
+    def field(self) -> Term: ...
+
+    @abstractmethod
+    def guard(self) -> Term:
+        """Positive where the field holds."""
+
+    @abstractmethod
+    def hint(self) -> Term:
+        """Negative where it should take over from the general field. That lies well within the guard."""
+
+    @abstractmethod
+    def suits(self, y: np.ndarray) -> bool:
+        """Whether a run from these coordinates should start with it."""
+
+
 @cached
-def smooth_field(layout: Layout, rule: Any, defined_in: Chart) -> Program:
-    """The field of a flow that is defined in the chart `defined_in`. Its own parameters are the flow's."""
+def smooth_field(layout: Layout, rule: Rule, defined_in: AtlasChart, options: int) -> Program:
+    """The field of a flow that is defined in the chart `defined_in`. Its own parameters are the flow's options."""
 
     def field(state: State) -> np.ndarray:
-        return state.velocity_from(defined_in, rule._velocity(state.local(defined_in), *state.own))
+        assert rule.velocity is not None
+        return state.velocity_from(defined_in, rule.velocity(state.local(defined_in), *state.own))
 
-    return layout.program(field, len(rule._options))
+    return layout.program(field, options)
 
 
 @cached

@@ -1,9 +1,7 @@
-"""Going from one chart to another, by the shortest way through their tree.
+"""Going from one chart to another, by the shortest way through their tree. None stands for the weights.
 
-`transition` and its kin work on symbols, inside a trace. `convert` and `enter` work on mpfr numbers.
+`transition` and `pushforward` work on symbols, inside a trace. `convert` and `enter` work on mpfr numbers.
 """
-
-from __future__ import annotations
 
 import functools
 from typing import Any
@@ -13,65 +11,63 @@ import numpy as np
 
 from flowlab.arithmetic.multiprecision import NAN, vector
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.user_functions import call_traced
+from flowlab.geometry.user_chart import UserChart
 from flowlab.tracing.derivatives import jacobian, linearize, symbols
 from flowlab.tracing.eager import Eager
 from flowlab.tracing.program import Program
-from flowlab_charts import Chart, Moments, Overlap, Weights
-from flowlab_charts.chart import Builtin
+from flowlab_charts.chart import AtlasChart
 
 
-def lineage(chart: Chart | None) -> list[Chart]:
+def lineage(chart: AtlasChart | None) -> list[AtlasChart]:
     """The chart and its ancestors below the weights, oldest first."""
-    return [] if chart is None or isinstance(chart, Weights) else [*lineage(chart.parent), chart]
+    return [] if chart is None or chart.is_weights else [*lineage(chart.parent), chart]
 
 
-def is_measure(chart: Chart) -> bool:
-    """Whether it reaches past the real networks."""
-    return any(isinstance(ancestor, Moments) for ancestor in lineage(chart))
+def user_charts(*charts: AtlasChart | None) -> list[UserChart]:
+    """Those among the charts and their ancestors."""
+    return [own for chart in charts for own in lineage(chart) if isinstance(own, UserChart)]
 
 
-def _route(source: Chart | None, target: Chart | None) -> tuple[list[Chart], list[Chart]]:
-    """The charts to leave for their parents, and then those to enter. Branches of one chart are one."""
+def is_cut_off(source: AtlasChart, target: AtlasChart | None) -> bool:
+    """Whether the way between two charts leads through one of which a file held only the name."""
+    return source != target and any(chart.is_placeholder for chart in user_charts(source, target))
+
+
+def _route(source: AtlasChart | None, target: AtlasChart | None) -> tuple[list[AtlasChart], list[AtlasChart]]:
+    """The charts to leave for their parents, and then those to enter."""
     up, down = lineage(source), lineage(target)
-    while up and down and _is_same(up[0], down[0]):
+    while up and down and up[0].has_coordinates_of(down[0]):
         up, down = up[1:], down[1:]
     return up[::-1], down
 
 
-def _is_same(a: Chart, b: Chart) -> bool:
-    return a == b or (isinstance(a, Builtin) and type(a) is type(b) and not isinstance(a, Overlap))
+def _mapped(chart: AtlasChart, y: np.ndarray, is_up: bool) -> np.ndarray:
+    return symbols(y[0].tape, chart.to_parent(y) if is_up else chart.from_parent(y))
 
 
-def _mapped(chart: Chart, y: np.ndarray, is_up: bool) -> np.ndarray:
-    function = chart._to_parent if is_up else chart._from_parent
-    what = f"{'to' if is_up else 'from'}_weights of the chart {chart.name!r}"
-    return symbols(y[0].tape, call_traced(function, what, y.shape, y))
-
-
-def transition(source: Chart | None, target: Chart | None, y: np.ndarray) -> np.ndarray:
+def transition(source: AtlasChart | None, target: AtlasChart | None, y: np.ndarray) -> np.ndarray:
     up, down = _route(source, target)
     for chart in up + down:
         y = _mapped(chart, y, chart in up)
     return y
 
 
-def pushforward(source: Chart | None, target: Chart, y: np.ndarray, velocity: np.ndarray) -> np.ndarray:
+def pushforward(
+    source: AtlasChart | None, target: AtlasChart, y: np.ndarray, velocity: np.ndarray
+) -> np.ndarray:
     """A velocity in `source` as one in `target`, at the point y of `target`."""
     up, down = _route(source, target)
     for chart in up + down:
         point = transition(target, chart, y)
-        if isinstance(chart, Overlap):
-            velocity = chart.pull(point, velocity) if chart in up else chart.push(point, velocity)
-        elif (matrix := (chart._parent_by_self if chart in up else chart._self_by_parent)(point)) is not None:
-            velocity = np.array(matrix, dtype=object).reshape(len(y), len(y)) @ velocity
-        else:
+        mapped = chart.pull(point, velocity) if chart in up else chart.push(point, velocity)
+        if mapped is None:
             at = point if chart in up else transition(target, chart.parent, y)
-            velocity = linearize(functools.partial(_mapped, chart, is_up=chart in up), at)[1](velocity)
+            mapped = linearize(functools.partial(_mapped, chart, is_up=chart in up), at)[1](velocity)
+        velocity = mapped
     return velocity
 
 
-def weights_by(chart: Chart, y: np.ndarray) -> np.ndarray:
+def weights_by(chart: AtlasChart, y: np.ndarray) -> np.ndarray:
     """∂weights/∂y."""
     given = chart.jacobian(y)
     if given is None:
@@ -79,37 +75,43 @@ def weights_by(chart: Chart, y: np.ndarray) -> np.ndarray:
     return np.array(given, dtype=object).reshape(len(y), len(y))
 
 
-@functools.lru_cache(maxsize=256)
-def transition_map(source: Chart, target: Chart | None) -> Traced:
-    return Traced(Program(lambda y, _: transition(source, target, y), len(source.coordinates), 0))
+_BUILT_IN_MAPS: dict[tuple[AtlasChart, AtlasChart | None], Traced] = {}
 
 
-def convert(source: Chart, target: Chart | None, y: np.ndarray) -> np.ndarray:
+def transition_map(source: AtlasChart, target: AtlasChart | None) -> Traced:
+    maps = next((chart.transition_maps for chart in user_charts(target, source)), _BUILT_IN_MAPS)
+    if (source, target) not in maps:
+        program = Program(lambda y, _: transition(source, target, y), len(source.coordinates), 0)
+        maps[source, target] = Traced(program)
+    return maps[source, target]
+
+
+def convert(source: AtlasChart, target: AtlasChart | None, y: np.ndarray) -> np.ndarray:
     """The point y in `target`, or NaN if that does not reach it."""
-    if _route(source, target) == ([], []):
-        return y
     up, down = _route(source, target)
-    if len(y) > 8 and all(isinstance(chart, Overlap) for chart in up + down):
-        # Its maps are rational, so a large model need not be traced.
-        converted = up[0]._to_parent(y) if up else y
-        converted = down[0]._from_parent(converted) if down else converted
+    if not (up or down):
+        return y
+    if len(y) > 8 and all(chart.is_rational for chart in up + down):
+        # Such maps work on mpfr numbers as they are, so a large model need not be traced.
+        converted = up[0].to_parent(y) if up else y
+        converted = down[0].from_parent(converted) if down else converted
     else:
         converted = transition_map(source, target)([*y])
-    is_inside = all(map(gmpy2.is_finite, converted))
-    if is_inside and target is not None and not isinstance(target, Builtin):
-        is_inside = contains(target, converted)
+    is_inside = (
+        contains(target, converted) if target and target.is_user else all(map(gmpy2.is_finite, converted))
+    )
     return converted if is_inside else vector([NAN] * len(y))
 
 
-def contains(chart: Chart, y: np.ndarray) -> bool:
+def contains(chart: AtlasChart, y: np.ndarray) -> bool:
     return all(map(gmpy2.is_finite, y)) and bool(np.all(chart.contains(vector(map(Eager, y)))))
 
 
-def enter(source: Chart, target: Chart, y: np.ndarray) -> tuple[Chart, np.ndarray]:
+def enter(source: AtlasChart, target: AtlasChart, y: np.ndarray) -> tuple[AtlasChart, np.ndarray]:
     """The branch of `target` that holds the point, and its coordinates there."""
     own, down = lineage(source), _route(source, target)[1]
     shared = len(lineage(target)) - len(down)
     branch: Any = own[shared - 1] if shared else None
     for chart in down:
-        branch = chart._through(branch, convert(source, branch, y))
+        branch = chart.branch(branch, convert(source, branch, y))
     return branch or target, convert(source, branch or target, y)

@@ -10,17 +10,23 @@ from typing import Any
 import numpy as np
 
 from flowlab.arithmetic.matrices import symmetric
-from flowlab.codegen.user_functions import cached, call_traced
+from flowlab.codegen.user_functions import UserFunction
 from flowlab.geometry import atlas
+from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import jacobian, symbols
 from flowlab.tracing.program import Program
-from flowlab_charts import Chart
+from flowlab_charts.chart import AtlasChart
 
 
 class Objective:
     """Formulas of the weights x and of parameters p. Models that differ only in p share machine code."""
 
     parameters = 0
+    is_user = False
+
+    def functions(self, size: int) -> list[UserFunction]:
+        """The user's functions that it is made of."""
+        return []
 
     def loss(self, x: np.ndarray, p: np.ndarray) -> Any:
         raise NotImplementedError
@@ -34,21 +40,27 @@ class Objective:
     def hessian(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         return symmetric(jacobian(lambda point: self.gradient(point, p), x))
 
-    def loss_in(self, chart: Chart, y: np.ndarray, p: np.ndarray) -> Any:
+    def loss_in(self, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
         return self.loss(atlas.transition(chart, None, y), p)
 
 
-@dataclass(frozen=True, eq=False)
 class UserObjective(Objective):
-    loss_function: Callable[[Any], Any]
-    metric_function: Callable[[Any], Any]
-    _is_users = True
+    is_user = True
+
+    def __init__(self, loss: Callable[[np.ndarray], Any], metric: Callable[[np.ndarray], Any]) -> None:
+        self._given = loss, metric
+        self._by_size: dict[int, list[UserFunction]] = {}
+
+    def functions(self, size: int) -> list[UserFunction]:
+        loss = UserFunction(self._given[0], "the model's loss", size, ())
+        metric = UserFunction(self._given[1], "the model's metric", size, (size, size))
+        return self._by_size.setdefault(size, [loss, metric])
 
     def loss(self, x: np.ndarray, p: np.ndarray) -> Any:
-        return call_traced(self.loss_function, "the model's loss", (), x)[()]
+        return self.functions(len(x))[0].inline(x)[()]
 
     def fisher(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return call_traced(self.metric_function, "the model's metric", (len(x), len(x)), x)
+        return self.functions(len(x))[1].inline(x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +68,7 @@ class Local:
     """The loss and its derivatives at the point y of a chart, taken in that chart."""
 
     objective: Objective
-    chart: Chart
+    chart: AtlasChart
     y: np.ndarray
     p: np.ndarray
 
@@ -72,34 +84,30 @@ class Local:
         return atlas.weights_by(self.chart, self.y)
 
     @property
-    def _is_weights(self) -> bool:
-        return not atlas.lineage(self.chart)
-
-    @property
     def loss(self) -> Any:
         return self.objective.loss_in(self.chart, self.y, self.p)
 
     @property
     def gradient(self) -> np.ndarray:
         gradient = self.objective.gradient(self._weights, self.p)
-        return gradient if self._is_weights else gradient @ self.jacobian
+        return gradient if self.chart.is_weights else gradient @ self.jacobian
 
     @property
     def fisher(self) -> np.ndarray:
         G = self.objective.fisher(self._weights, self.p)
         return symbols(
-            self.y[0].tape, symmetric(G if self._is_weights else self.jacobian.T @ G @ self.jacobian)
+            self.y[0].tape, symmetric(G if self.chart.is_weights else self.jacobian.T @ G @ self.jacobian)
         )
 
     @property
     def hessian(self) -> np.ndarray:
-        if self._is_weights:
+        if self.chart.is_weights:
             return symbols(self.y[0].tape, self.objective.hessian(self.y, self.p))
         return symmetric(jacobian(lambda y: self.moved(y).gradient, self.y))
 
 
 @cached
-def quantity(objective: Objective, name: str, chart: Chart) -> Program:
+def quantity(objective: Objective, name: str, chart: AtlasChart) -> Program:
     """One of `Local`'s quantities as a function of the chart's coordinates."""
     size = len(chart.coordinates)
     return Program(lambda y, p: getattr(Local(objective, chart, y, p), name), size, objective.parameters)

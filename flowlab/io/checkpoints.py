@@ -17,12 +17,12 @@ from flowlab.io.arrays import get_json, member, put_json
 from flowlab.io.container import described_problem, reading, text, writing
 from flowlab.io.dense import read_solution, write_solution
 from flowlab.io.description import describe
-from flowlab.io.fingerprint import fingerprint
-from flowlab.io.subspace import span_of
+from flowlab.io.fingerprint import fingerprint, matches
 from flowlab.io.user_parts import UserParts
-from flowlab.ivp.trajectory import Trajectory
-from flowlab.problems.problem import Problem
-from flowlab.results.record import Rows
+from flowlab.problems.formulation import Formulation
+from flowlab.problems.user_code import trace_functions
+from flowlab.results.flow_record import record_for
+from flowlab.results.record import Record
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution
 from flowlab.solver.system import Tolerance
@@ -40,11 +40,12 @@ _UNFINISHED = Ending(
 class Checkpoints:
     """The solver's `CheckpointStore`, kept in a file. `result` is the run, if the file holds it finished."""
 
-    def __init__(self, problem: Problem, out: str | os.PathLike[str]) -> None:
+    def __init__(self, formulation: Formulation, out: str | os.PathLike[str]) -> None:
+        self.formulation, problem = formulation, formulation.problem
         # The user's function may change the working directory.
         self.problem, self.target, self.own = problem, writable(out).absolute(), UserParts()
         self.described, self.fingerprint = describe(problem, self.own), fingerprint(problem)
-        self.result: Trajectory | None = None
+        self.result: Record | None = None
         self.solutions: dict[Tolerance, DenseSolution] = {}
         # An empty file, as from mkstemp, has nothing to lose.
         if self.target.exists() and self.target.stat().st_size:
@@ -59,14 +60,9 @@ class Checkpoints:
         if time.monotonic() >= self.due:
             self.flush()
 
-    def finish(self, run: Trajectory) -> None:
-        try:
-            with writing(self.target, "trajectory", self.described) as file:
-                runs.write(file, run, self.own, self.fingerprint)
-        except OSError as error:
-            vars(error)["run"] = run
-            error.add_note("The run is finished. It is this error's .run, and can be saved elsewhere.")
-            raise
+    def finish(self, record: Record) -> None:
+        with writing(self.target, "trajectory", self.described) as file:
+            runs.write(file, record, self.own, self.fingerprint)
 
     def flush(self) -> None:
         """Write what has been computed. If the disk is full, the run is worth more than its checkpoint."""
@@ -90,7 +86,7 @@ class Checkpoints:
             partial = dataclasses.replace(whole, ending=_UNFINISHED, t=whole.last()[1], end_point=None)
         with writing(self.target, "trajectory", self.described) as file:
             runs.write(
-                file, Trajectory._of(Rows(self.problem, partial), None, False), self.own, self.fingerprint
+                file, record_for(self.formulation, partial, is_finished=False), self.own, self.fingerprint
             )
             group = file.create_group("checkpoint")
             listed = [{**vars(key), "is_shown": key == shown and whole.ending is None} for key in solutions]
@@ -114,25 +110,28 @@ class Checkpoints:
             return f"a {kind!r:.20}, and no trajectory"
         if difference := first_difference(described_problem(file), self.described):
             return f"a different problem: {difference}"
-        run = runs.read_with(file, self.own)
-        if text(file, "fingerprint") != self.fingerprint:
+        run = runs.read(file, self.own)
+        if not matches(text(file, "fingerprint"), self.problem):
             return "a different problem: one of your functions, or a number that it uses, is not the same"
         if run.is_finished:
             self.result = run
-        elif "checkpoint" in list(file) and span_of(run._problem) == span_of(self.problem):
+            trace_functions(run.problem)
+        elif "checkpoint" in list(file) and run.formulation.subspace == self.formulation.subspace:
             group = member(file, "checkpoint")
             for number, entry in enumerate(get_json(group, "tolerances")):
                 is_shown, entry["atol"] = entry.pop("is_shown"), entry["atol"] and tuple(entry["atol"])
                 self.solutions[Tolerance(**entry)] = (
-                    dataclasses.replace(run._solution, ending=None)
+                    dataclasses.replace(run.solution, ending=None)
                     if is_shown
-                    else read_solution(member(group, str(number)), self.problem, self.own)
+                    else read_solution(
+                        member(group, str(number)), self.formulation.integrated.problem, self.own
+                    )
                 )
         return None
 
 
 def _snapshot(solution: DenseSolution) -> DenseSolution:
-    """The solver changes a path's lists, but never a piece once it is in them."""
+    """The solver changes a solution's lists, but never a segment once it is in them."""
     return dataclasses.replace(solution, segments=list(solution.segments), events=list(solution.events))
 
 

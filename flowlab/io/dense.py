@@ -12,11 +12,12 @@ from gmpy2 import mpfr
 from flowlab.arithmetic.checks import whole
 from flowlab.arithmetic.decimals import from_decimals, to_decimals
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.arithmetic.json_values import Json, sign, typed
 from flowlab.arithmetic.multiprecision import MASTER_BITS
 from flowlab.base.limits import MAX_BITS, MAX_STEPS
 from flowlab.io.arrays import dimension, get, get_json, member, put, put_json
 from flowlab.io.container import integer
-from flowlab.io.parts import Json, describe_chart, restore_chart, sign, typed
+from flowlab.io.parts import describe_chart, restore_chart
 from flowlab.io.user_parts import UserParts
 from flowlab.problems.problem import OdeProblem, Problem
 from flowlab.solver.ends import Ending, Reason
@@ -113,10 +114,10 @@ _ARRAYS = "sigma", "y", "coefficients"
 
 
 def read_solution(group: h5py.Group, problem: Problem, own: UserParts) -> DenseSolution:
-    index, is_ode = get_json(group, "index"), isinstance(problem, OdeProblem)
-    size = len(problem.y0 if isinstance(problem, OdeProblem) else problem.inner.start)
+    """`problem` is the one that was integrated."""
+    index, size = get_json(group, "index"), problem.size
     bits = whole(index["bits"], "bits", FLOAT64.bits, MOST_BITS)
-    frames = {k: None if is_ode else _frame(frame, size, own) for k, frame in enumerate(index["frames"])}
+    frames = {k: _frame(frame, problem, own) for k, frame in enumerate(index["frames"])}
 
     def numbers(described: Any, *shape: int) -> Any:
         strings = np.array(described, dtype=bytes)
@@ -156,7 +157,7 @@ def read_solution(group: h5py.Group, problem: Problem, own: UserParts) -> DenseS
         numbers(index["t"]),
         None if index["terminus"] is None else event(index["terminus"]),
     )
-    _check_times(solution, problem.t_span if isinstance(problem, OdeProblem) else (0, problem.t_end))
+    _check_times(solution, problem.t_span)
     return solution
 
 
@@ -174,8 +175,10 @@ def _check_times(solution: DenseSolution, span: Any) -> None:
         raise ValueError("the times of the steps do not agree with those of the problem")
 
 
-def _frame(described: Json, size: int, own: UserParts) -> Frame:
-    chart = restore_chart(described["chart"], own)
+def _frame(described: Json, problem: Problem, own: UserParts) -> Frame | None:
+    if isinstance(problem, OdeProblem):
+        return None
+    chart, size = problem.held(restore_chart(described["chart"], own)), problem.size
     if len(chart.coordinates) != size:
         raise ValueError(
             f"the chart {chart.name!r} has {len(chart.coordinates)} coordinates; expected {size}"
@@ -187,7 +190,7 @@ def _ending(described: Json) -> Ending:
     exponent = None if described["exponent"] is None else float(described["exponent"])
     detail, is_beyond = typed(described["detail"], str), typed(described["is_beyond"], bool)
     ending = Ending(Reason(described["reason"]), detail, exponent, is_beyond)
-    ending.message(0.0)  # It fails if the exponent is needed and missing.
+    ending.message(0.0, {})  # It fails if the exponent is needed and missing.
     return ending
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowlab.flows.events import Event, LossBelow, loss_below
+from flowlab.arithmetic.json_values import Json, describe_numbers, restore_numbers, typed
+from flowlab.codegen.user_functions import Placeholder, name_of
+from flowlab.flows.events import Event, LossBelow, UserEvent, loss_below
 from flowlab.io import parts
-from flowlab.io.parts import Json, describe_numbers, restore_numbers, typed
-from flowlab.io.user_parts import UserParts, is_users, title
+from flowlab.io.user_parts import UserParts
 from flowlab.problems.accuracy import Accuracy
-from flowlab.problems.placeholders import Placeholder
 from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
 
 _ACCURACY = "digits", "rtol", "atol", "dense", "floor", "max_steps"
@@ -19,21 +19,19 @@ def describe(problem: Problem, own: UserParts | None = None) -> Json:
     """The user's own parts are put into `own`."""
     own = own or UserParts()
     if isinstance(problem, OdeProblem):
-        own.f, own.args = problem.f, problem.args
+        own.f, own.args = problem.f.function, problem.f.args
         described = {
             "type": "ode",
-            "f": title(problem.f),
-            "args": len(problem.args),
+            "f": name_of(own.f),
+            "args": len(own.args or ()),
             **{name: describe_numbers(getattr(problem, name)) for name in ("t_span", "y0", "t_eval")},
         }
     else:
-        own.model = problem.model if is_users(problem.model) else None
-        own.flow = problem.flow if is_users(problem.flow) else None
         described = {
             "type": "flow",
-            "model": parts.describe_model(problem.model),
+            "model": parts.describe_model(problem.definition.model, own),
             "flow": parts.describe_flow(problem.flow, own),
-            "start": parts.describe_point(problem.start, own),
+            "start": parts.describe_location(problem.start, own),
             "t_end": describe_numbers([problem.t_end])[0],
             "chart": problem.chart and parts.describe_chart(problem.chart, own),
             "through": problem.through,
@@ -45,11 +43,11 @@ def describe(problem: Problem, own: UserParts | None = None) -> Json:
 
 
 def restore(described: Json, own: UserParts | None = None) -> Problem:
-    """A user's part that is not in `own` gets a stand-in."""
+    """A user's part that is not in `own` gets a placeholder."""
     own = own or UserParts()
     listed = typed(described["events"], list)
     events: Any = tuple(_restore_event(event, index, own) for index, event in enumerate(listed))
-    accuracy = [described["accuracy"][name] for name in _ACCURACY]
+    accuracy = {name: described["accuracy"][name] for name in _ACCURACY}
     if described["type"] == "ode":
         (first, last), y0 = restore_numbers(described["t_span"], 2), restore_numbers(described["y0"])
         times = None if described["t_eval"] is None else restore_numbers(described["t_eval"])
@@ -57,32 +55,39 @@ def restore(described: Json, own: UserParts | None = None) -> Problem:
             raise ValueError("the equation has no state, or an absurd number of arguments")
         args = (Placeholder("args"),) * described["args"] if own.args is None else own.args
         f = own.f or Placeholder(typed(described["f"], str))
-        return OdeProblem(f, (first, last), y0, args, times, events, Accuracy.read(len(y0), *accuracy))
+        return OdeProblem.of(
+            f,
+            (first, last),
+            y0,
+            args=args,
+            t_eval=times,
+            events=events,
+            accuracy=Accuracy.read(len(y0), **accuracy),
+        )
     if described["type"] != "flow":
         raise ValueError(f"the problem's type is {described['type']!r:.40}; expected 'flow' or 'ode'")
     model = parts.restore_model(described["model"], own)
-    start = parts.restore_point(described["start"], model, own)
-    return FlowProblem(
-        model,
+    start = parts.restore_location(described["start"], model, own)
+    return FlowProblem.of(
         parts.restore_flow(described["flow"], own),
         start,
         restore_numbers([described["t_end"]])[0],
-        None if described["chart"] is None else parts.restore_chart(described["chart"], own),
-        typed(described["through"], bool),
-        events,
-        Accuracy.read(len(start), *accuracy),
+        chart=None if described["chart"] is None else parts.restore_chart(described["chart"], own),
+        through=typed(described["through"], bool),
+        events=events,
+        accuracy=Accuracy.read(len(start), **accuracy),
     )
 
 
-def _describe_event(event: Event | LossBelow, index: int, own: UserParts) -> Json:
+def _describe_event(event: UserEvent | LossBelow, index: int, own: UserParts) -> Json:
     if isinstance(event, LossBelow):
         value = describe_numbers([event.value])[0]
         return {"type": "loss_below", "value": value, "of": event.of, "stop": event.stop}
-    own.events[index] = event.g
-    chart = parts.describe_choice(event.chart, own)
+    own.events[index] = event.g.function
+    chart = parts.describe_chart(event.chart, own)
     return {
         "type": "user",
-        "name": title(event.g),
+        "name": name_of(event.g.function),
         "chart": chart,
         "direction": event.direction,
         "stop": event.stop,

@@ -1,38 +1,51 @@
-"""Telling a user's functions from others of the same name, without storing them."""
+"""Telling a user's functions from others of the same name, without storing them.
 
-from __future__ import annotations
+One that can be traced is known by its operations and parameters, and any other by some of its values.
+"""
 
 import hashlib
 import random
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.arithmetic.multiprecision import precision, rounded
 from flowlab.codegen.functions import Function, Traced
-from flowlab.codegen.user_functions import lift
-from flowlab.flows.events import Event
-from flowlab.io.user_parts import is_users
-from flowlab.perceptron.model import Perceptron
-from flowlab.problems.placeholders import given_charts
+from flowlab.codegen.user_functions import UserFunction
+from flowlab.flows.flow import is_built_in, options_of
 from flowlab.problems.problem import OdeProblem, Problem
 
 _BITS, _PROBES = 512, 64
 
 
 def fingerprint(problem: Problem) -> str:
-    """A hash of what the user's functions do, or "" if there are none.
+    """A hash of what the user's functions do, or "" if there are none."""
+    return _digest(problem, (own for _, own in problem.user_functions))
 
-    One that can be traced is known by its operations and constants, and any other by some of its values.
-    """
-    found = []
+
+def matches(stored: str, problem: Problem) -> bool:
+    """Also if `stored` is from a release that traced `args` as constants. Call it before the run."""
+
+    def with_constants(own: UserFunction) -> UserFunction:
+        return UserFunction(own.apply, own.what, own.size, own.shape, ())
+
+    functions = (with_constants(own) for _, own in problem.user_functions)
+    return stored == fingerprint(problem) or stored == _digest(problem, functions)
+
+
+def _digest(problem: Problem, functions: Iterable[UserFunction]) -> str:
+    listed, found = list(functions), []
+    if not (isinstance(problem, OdeProblem) or is_built_in(problem.flow) or problem.rule.is_user):
+        total = sum(options_of(problem.flow).values())
+        place = sum(key != "chart" for key, _ in problem.user_functions)
+        listed.insert(place, UserFunction(lambda _: total, "the options", problem.size, ()))
     with precision(_BITS), warnings.catch_warnings(action="ignore"):
-        for function, outputs in _functions(problem):
+        probes = _probes(problem) if listed else []
+        for own in listed:
             try:
-                found.append(_behaviour(function, outputs, _probes(problem)))
+                found.append(_behaviour(own.for_solver(probes[0]), probes))
             except Exception as error:  # A part that the run never calls need not work.
                 found.append(type(error).__name__)
     return hashlib.sha256(repr(found).encode()).hexdigest() if found else ""
@@ -43,7 +56,7 @@ def _probes(problem: Problem) -> list[list[mpfr]]:
     if isinstance(problem, OdeProblem):
         (first, last), start = problem.t_span, problem.y0
     else:
-        first, last, start = 0, problem.t_end, tuple(x or 1 for x in problem.start._coordinates)
+        first, last, start = 0, problem.t_end, tuple(x or 1 for x in problem.start.coordinates)
     draw, size = random.Random(0).random, max(map(abs, start)) or 1
     reaches = [0, *(mpq(10 * k**3, _PROBES**3) for k in range(1, _PROBES))]
     return [
@@ -55,12 +68,11 @@ def _probes(problem: Problem) -> list[list[mpfr]]:
     ]
 
 
-def _behaviour(function: Callable[[Any, Any], Any], outputs: int, probes: list[list[mpfr]]) -> Any:
-    lifted = lift(function, "a function", probes[0], outputs)
-    if not isinstance(lifted, Traced):
-        return [_values(lifted, probe) for probe in probes]
-    trace, constants = lifted.program.trace(_BITS)
-    return trace.code.nodes, trace.code.outputs, [format(rounded(x), "a") for x in constants]
+def _behaviour(function: Function, probes: list[list[mpfr]]) -> Any:
+    if not isinstance(function, Traced):
+        return [_values(function, probe) for probe in probes]
+    code = function.program.trace(_BITS)[0].code
+    return code.nodes, code.outputs, [format(rounded(x), "a") for x in function.parameters]
 
 
 def _values(function: Function, probe: list[mpfr]) -> list[str] | None:
@@ -68,32 +80,3 @@ def _values(function: Function, probe: list[mpfr]) -> list[str] | None:
         return [format(mpfr(x), "a") for x in function(probe)]
     except Exception:  # A probe may lie where the run never goes.
         return None
-
-
-def _functions(problem: Problem) -> Iterator[tuple[Callable[[Any, Any], Any], int]]:
-    """Each as a function of (t, y), with the number of its results."""
-
-    def with_args(function: Any, args: Sequence[Any]) -> Callable[[Any, Any], Any]:
-        return lambda t, y: function(t, y, *args)
-
-    def timeless(function: Any) -> Callable[[Any, Any], Any]:
-        return lambda _, y: function(y)
-
-    args = problem.args if isinstance(problem, OdeProblem) else ()
-    yield from ((with_args(event.g, args), 1) for event in problem.events if isinstance(event, Event))
-    if isinstance(problem, OdeProblem):
-        yield with_args(problem.f, args), len(problem.y0)
-        return
-    model, flow, n = problem.model, problem.flow, len(problem.start)
-    if not isinstance(model, Perceptron):
-        yield from ((timeless(model._own_loss), 1), (timeless(model.metric), n * n))
-    if is_users(flow):
-        yield (
-            (timeless(flow.metric), n * n)
-            if hasattr(flow, "metric")
-            else (lambda *_: sum(flow._parameters), 1)
-        )
-    for chart in filter(is_users, dict.fromkeys(given_charts(problem))):
-        yield from ((timeless(chart.to_weights), n), (timeless(chart.from_weights), n))
-        yield from ((timeless(chart.jacobian), n * n), (timeless(chart.inverse_jacobian), n * n))
-        yield timeless(lambda y, chart=chart: np.where(chart.contains(y), 1, -1)), 1

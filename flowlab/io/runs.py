@@ -4,35 +4,33 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
 from typing import Any
 from urllib.parse import quote
 
 import h5py
 
 from flowlab.arithmetic.checks import FLOAT_DIGITS
-from flowlab.base.errors import FlowWarning
+from flowlab.arithmetic.json_values import typed
+from flowlab.base.errors import InputError
 from flowlab.io.arrays import dimension, get, member, put
 from flowlab.io.container import described_problem, integer, real, text, writing
 from flowlab.io.dense import MOST_BITS, WORK, read_solution, write_solution
 from flowlab.io.description import describe, restore
 from flowlab.io.fingerprint import fingerprint
-from flowlab.io.parts import typed
-from flowlab.io.subspace import read_span, write_span
-from flowlab.io.user_parts import UserParts, is_users
-from flowlab.ivp.trajectory import Trajectory
-from flowlab.problems.placeholders import given_charts
-from flowlab.problems.problem import FlowProblem
-from flowlab.results.record import Column, Rows, Stored, named_charts
-from flowlab_charts import Chart, Weights
+from flowlab.io.subspace import read_formulation, write_subspace
+from flowlab.io.user_parts import UserParts
+from flowlab.problems.problem import FlowProblem, Problem
+from flowlab.results.flow_record import FlowRecord, record_for
+from flowlab.results.record import Column, Record, Stored
+from flowlab_charts.chart import AtlasChart, Weights
 
 _LARGE_TABLE = 500_000
 
 
-def save(run: Trajectory, path: str | os.PathLike[str]) -> None:
+def save(record: Record, path: str | os.PathLike[str]) -> None:
     own = UserParts()
-    with writing(path, "trajectory", describe(run._problem, own)) as file:
-        write(file, run, own, fingerprint(run._problem))
+    with writing(path, "trajectory", describe(record.problem, own)) as file:
+        write(file, record, own, fingerprint(record.problem))
 
 
 def link_name(name: str) -> str:
@@ -40,43 +38,57 @@ def link_name(name: str) -> str:
     return quote(name, safe="", errors="replace").replace(".", "%2E") or "%"
 
 
-def _layout(problem: Any) -> dict[str, Column]:
+def _layout(problem: Problem) -> dict[str, Column]:
     """Where each of a run's arrays lies."""
     if not isinstance(problem, FlowProblem):
         return {"t": "t", "y": None}
-    charts = {f"charts/{link_name(name)}": chart for name, chart in named_charts(problem).items()}
+    charts = {f"charts/{link_name(name)}": chart for name, chart in problem.named_charts.items()}
     return {"t": "t", "loss": "loss", "excess_loss": "excess_loss", **charts}
 
 
-def write(file: h5py.File, run: Trajectory, own: UserParts, of_functions: str) -> None:
-    rows, path = run._rows, run._solution
-    assert path.ending is not None
+def write(file: h5py.File, record: Record, own: UserParts, of_functions: str) -> None:
+    solution = record.solution
     file.attrs.update(
         fingerprint=of_functions,
-        finished=int(run.is_finished),
-        end_reason=str(path.reason),
-        end_t=float(path.t),
-        end_message=path.ending.message(float(path.t)),
-        **({} if run.error is None else {"error": float(run.error)}),
-        **{name: getattr(run.work, name) for name in WORK},
+        finished=int(record.is_finished),
+        end_reason=str(solution.reason),
+        end_t=float(solution.t),
+        end_message=record.message,
+        **({} if record.error is None else {"error": float(record.error)}),
+        **{name: getattr(solution.work, name) for name in WORK},
     )
-    layout = {place: column for place, column in _layout(run._problem).items() if rows.has(column)}
-    exact, time = file.create_group("exact"), dimension(file, "t", rows.floats("t"))
-    in_decimals = [place for place, column in layout.items() if _needs_decimals(rows, column)]
+    layout = {place: column for place, column in _layout(record.problem).items() if _is_known(record, column)}
+    exact, time = file.create_group("exact"), dimension(file, "t", record.floats("t"))
+    in_decimals = [place for place, column in layout.items() if _needs_decimals(record, column)]
     file.attrs["tables"] = json.dumps(list(layout))
-    exact.attrs.update(bits=rows.bits, tables=json.dumps(in_decimals))
+    exact.attrs.update(bits=record.bits, tables=json.dumps(in_decimals))
     for place, column in layout.items():
-        axes = [time, *_column_axis(file, place, column, rows.width)]
+        axes = [time, *_column_axis(file, place, column, record.problem.size)]
         if column != "t":
-            put(file, place, rows.floats(column), axes)
-        if isinstance(column, Chart):
+            put(file, place, record.floats(column), axes)
+        if isinstance(column, AtlasChart):
             file[place].attrs["columns"] = [str(name) for name in column.coordinates]
         if place in in_decimals:
-            put(exact, _exact_place(place), rows.decimals(column), axes)
-        if _is_resampled(rows, column):
-            _write_between(file.require_group("between"), place, rows.resampled(column), axes[-1])
-    write_solution(file.create_group("dense"), path, own)
-    write_span(file["dense"], run._problem)
+            put(exact, _exact_place(place), record.decimals(column), axes)
+        if (
+            isinstance(record, FlowRecord)
+            and isinstance(column, AtlasChart)
+            and _is_resampled(record, column)
+        ):
+            _write_between(file.require_group("between"), place, record.resampled(column), axes[-1])
+    write_solution(file.create_group("dense"), solution, own)
+    write_subspace(file["dense"], record.formulation)
+
+
+def _is_known(record: Record, column: Column) -> bool:
+    """A user's chart may lack the map that leads to it."""
+    try:
+        record.floats(column)
+    except InputError:
+        if not isinstance(column, AtlasChart) or column.is_weights:
+            raise
+        return False
+    return True
 
 
 def _exact_place(place: str) -> str:
@@ -85,7 +97,7 @@ def _exact_place(place: str) -> str:
 
 
 def _column_axis(file: h5py.File, place: str, column: Column, width: int) -> list[h5py.Dataset]:
-    if isinstance(column, Chart):
+    if isinstance(column, AtlasChart):
         names = [str(name) for name in column.coordinates]
         return [dimension(file, f"{place.removeprefix('charts/')}_coordinate", names)]
     return [dimension(file, "component", range(width))] if column is None else []
@@ -97,57 +109,49 @@ def _write_between(group: h5py.Group, place: str, values: Any, coordinate: h5py.
     put(group, place.removeprefix("charts/"), values, [*axes, coordinate])
 
 
-def _needs_decimals(rows: Rows, column: Column) -> bool:
+def _needs_decimals(record: Record, column: Column) -> bool:
     """A large table does without, if float64 holds all that was asked for and the steps can give the rest."""
-    accuracy = rows.problem.accuracy
-    is_large = not isinstance(column, str) and rows.floats(column).size > _LARGE_TABLE
-    is_precise = (accuracy.rtol or 10.0 ** -(accuracy.digits or 0)) < 10.0**-FLOAT_DIGITS
-    return not is_large or is_precise or any(map(is_users, given_charts(rows.problem)))
+    is_large = not isinstance(column, str) and record.floats(column).size > _LARGE_TABLE
+    is_precise = record.problem.accuracy.goal < 10.0**-FLOAT_DIGITS
+    return not is_large or is_precise or any(chart.is_user for chart in record.problem.given_charts)
 
 
-def _is_resampled(rows: Rows, column: Any) -> bool:
+def _is_resampled(record: Record, column: Any) -> bool:
     """Whether `at` would need a user's chart to get from the steps to this table's chart."""
-    if isinstance(column, str | None) or not any(segment.steps for segment in rows.solution.segments):
+    if isinstance(column, str | None) or not any(segment.steps for segment in record.solution.segments):
         return False
-    if not (is_users(column) or isinstance(column, Weights)):
+    if not (column.is_user or column.is_weights):
         return False
-    charts = {segment.frame.chart for segment in rows.solution.segments}
-    return any(chart != column and (is_users(chart) or is_users(column)) for chart in charts)
+    charts = {segment.frame.chart for segment in record.solution.segments}
+    return any(chart != column and (chart.is_user or column.is_user) for chart in charts)
 
 
-def read(file: h5py.File) -> Trajectory:
-    run = read_with(file, UserParts())
-    if not run.is_finished:
-        warnings.warn(run.end.message, FlowWarning, stacklevel=3)
-    return run
-
-
-def read_with(file: h5py.File, own: UserParts) -> Trajectory:
-    """The run, with those of the user's functions that are in `own`."""
-    problem = restore(described_problem(file), own)
-    read_span(member(file, "dense"), problem)
-    path = read_solution(member(file, "dense"), problem, own)
-    if path.ending is None or text(file, "end_reason") != path.reason:
+def read(file: h5py.File, own: UserParts) -> Record:
+    """With those of the user's functions that are in `own`."""
+    problem, dense = restore(described_problem(file), own), member(file, "dense")
+    formulation = read_formulation(dense, problem)
+    solution = read_solution(dense, formulation.integrated.problem, own)
+    if solution.ending is None or text(file, "end_reason") != solution.reason:
         raise ValueError("the attribute 'end_reason' does not agree with /dense")
-    rows, exact = Rows(problem, path), member(file, "exact")
-    rows.bits = integer(exact, "bits", 2, MOST_BITS)
+    record, exact = record_for(formulation, solution), member(file, "exact")
+    record.bits = integer(exact, "bits", 2, MOST_BITS)
     tables, in_decimals = (typed(json.loads(text(node, "tables")), list) for node in (file, exact))
     for place in tables + in_decimals:
         member(file, typed(place, str), h5py.Dataset)
-    count, steps = len(get(file, "t", [None])), sum(segment.steps for segment in path.segments)
+    count, steps = len(get(file, "t", [None])), sum(segment.steps for segment in solution.segments)
     for place, column in _layout(problem).items():
         # A user's chart may have no map from the weights, and a later flowlab may know more charts.
         if place not in tables and not isinstance(column, str | Weights | None):
             continue
-        shape = [count] if isinstance(column, str) else [count, rows.width]
+        shape = [count] if isinstance(column, str) else [count, record.problem.size]
         has_decimals = place in in_decimals or isinstance(column, str)
         decimals = get(exact, _exact_place(place), shape, "S") if has_decimals else None
-        rows.stored[column] = Stored(get(file, place, shape), decimals)
-        if _is_resampled(rows, column):
-            between = get(file, place.replace("charts/", "between/"), [steps, None, rows.width], "S")
+        record.stored[column] = Stored(get(file, place, shape), decimals)
+        if _is_resampled(record, column):
+            between = get(file, place.replace("charts/", "between/"), [steps, None, record.problem.size], "S")
             if between.shape[1] < 3:
                 raise ValueError(f"/between has {between.shape[1]} nodes; expected at least 3")
-            rows.between[column] = between
-    is_finished = bool(integer(file, "finished", 0, 1))
-    is_checked = is_finished and problem.accuracy.digits is not None
-    return Trajectory._of(rows, real(file, "error") if is_checked else None, is_finished)
+            record.between[column] = between
+    record.is_finished = bool(integer(file, "finished", 0, 1))
+    record.error = real(file, "error") if record.is_finished and problem.accuracy.digits else None
+    return record

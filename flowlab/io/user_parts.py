@@ -6,23 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowlab.codegen.user_functions import name_of
-from flowlab.flows.flow import AbsHessian, Flow, Natural, Pinv, Plain
+from flowlab.flows.flow import Flow
 from flowlab.models.model import Model
-from flowlab.perceptron.model import Perceptron
-from flowlab.problems.placeholders import Placeholder
-from flowlab_charts import Blowdown, Chart, Edge, Moments, Nodes, Overlap, Step, Weights
-
-_CHARTS = Weights, Overlap, Blowdown, Moments, Nodes, Step, Edge
-_BUILT_IN = {Perceptron, Plain, Natural, Pinv, AbsHessian, *_CHARTS}
-
-
-def is_users(part: Model | Flow | Chart) -> bool:
-    return type(part) not in _BUILT_IN
-
-
-def title(function: Any) -> str:
-    return function.name if isinstance(function, Placeholder) else str(name_of(function))
+from flowlab_charts.chart import Chart
 
 
 @dataclass

@@ -1,45 +1,41 @@
-"""From a user's call to a trajectory."""
+"""`integrate` and `solve`: from a user's arguments to a problem."""
 
 from __future__ import annotations
 
-import math
 import os
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from gmpy2 import mpq
+import numpy as np
 
-from flowlab.arithmetic.checks import FLOAT_DIGITS, exact, exact_vector, flag, long_floats, warn_if_rounded
-from flowlab.base.errors import AccuracyError, FlowWarning, InputError
+from flowlab.arithmetic.checks import as_arguments, chosen_times, exact, exact_vector, flag
+from flowlab.arithmetic.exact import Real, Reals
+from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_UNKNOWNS
-from flowlab.flows.events import Event, as_events
+from flowlab.flows.events import Event, Events, as_events
 from flowlab.flows.flow import Flow, as_flow
-from flowlab.ivp.trajectory import Trajectory
-from flowlab.models.model import Model
+from flowlab.ivp.trajectory import Trajectory, run
+from flowlab.models.model import Model, definition_of
+from flowlab.models.points import Location, PointLike
 from flowlab.problems.accuracy import Accuracy
-from flowlab.problems.placeholders import require_present
-from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
-from flowlab.problems.rounded_inputs import floats_in
-from flowlab.solver.ends import Reason
-from flowlab.solver.global_error import CheckpointStore, integrate_checked, integrate_resumably
-from flowlab_charts import Chart
+from flowlab.problems.problem import FlowProblem, OdeProblem
+from flowlab_charts.chart import Chart
 
 
 def integrate(
     model: Model,
     flow: str | Flow,
-    start: Any,
-    t_end: Any,
+    start: PointLike,
+    t_end: Real,
     *,
     digits: int | None = None,
-    rtol: Any = None,
-    atol: Any = None,
+    rtol: Real | None = None,
+    atol: Reals | None = None,
     chart: str | Chart = "auto",
     through: bool = False,
-    events: Any = (),
+    events: Events = (),
     dense: bool = False,
-    floor: Any = None,
+    floor: Reals | None = None,
     max_steps: int | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Trajectory:
@@ -51,48 +47,51 @@ def integrate(
     analytically where it leaves weight space. Below its `floor`, a coordinate's error counts as absolute.
     With `out`, the run is written to that file as it grows, and the same call goes on from there.
     """
-    options = digits, rtol, atol, dense, floor, max_steps
-    problem = flow_problem(model, flow, start, t_end, chart, through, events, *options)
-    return run(problem, out, t_end)
+    location = definition_of(model).locate(start)
+    accuracy = Accuracy.read(
+        len(location), digits=digits, rtol=rtol, atol=atol, dense=dense, floor=floor, max_steps=max_steps
+    )
+    return run(
+        flow_problem(flow, location, t_end, accuracy, chart=chart, through=through, events=events), out, t_end
+    )
 
 
 def flow_problem(
-    model: Model, flow: Any, start: Any, t_end: Any, chart: Any, through: Any, events: Any, *accuracy: Any
+    flow: str | Flow,
+    start: Location,
+    t_end: Real,
+    accuracy: Accuracy,
+    *,
+    chart: str | Chart = "auto",
+    through: bool = False,
+    events: Events = (),
 ) -> FlowProblem:
-    if not isinstance(model, Model):
-        raise InputError(f"model is {model!r}; expected a model, such as fl.Perceptron('pos')")
-    point, end, named = model._as_point(start), exact(t_end, "t_end"), None
-    if end <= 0:
+    if (end := exact(t_end, "t_end")) <= 0:
         raise InputError(f"t_end is {t_end!r}; expected a positive time")
-    if not (isinstance(chart, str) and chart.strip().lower() == "auto"):
-        named = point._branch(model._chart(chart, point._chart))
-    problem = FlowProblem(
-        model,
-        as_flow(flow),
-        point,
-        end,
-        named,
-        flag(through, "through"),
-        as_events(events),
-        Accuracy.read(len(point), *accuracy),
+    named = None if is_auto(chart) else start.branch(start.definition.chart(chart, start.chart))
+    through, listed = flag(through, "through"), as_events(events)
+    return FlowProblem.of(
+        as_flow(flow), start, end, chart=named, through=through, events=listed, accuracy=accuracy
     )
-    problem.check()
-    return problem
+
+
+def is_auto(chart: str | Chart) -> bool:
+    return isinstance(chart, str) and chart.strip().lower() == "auto"
 
 
 def solve(
     f: Callable[..., Any],
-    t_span: Any,
-    y0: Any,
+    t_span: Reals,
+    y0: Reals,
     *,
     digits: int | None = None,
-    rtol: Any = None,
-    atol: Any = None,
-    t_eval: Any = None,
-    events: Any = (),
-    args: Any = (),
+    rtol: Real | None = None,
+    atol: Reals | None = None,
+    t_eval: Reals | None = None,
+    events: Events = (),
+    args: Sequence[Any] | np.ndarray | None = (),
     dense: bool = False,
-    floor: Any = None,
+    floor: Reals | None = None,
     max_steps: int | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Trajectory:
@@ -103,93 +102,19 @@ def solve(
     """
     if not callable(f):
         raise InputError(f"f is {f!r}; expected a function f(t, y)")
-    (first, last), start, listed = (
-        exact_vector(t_span, "t_span", 2),
-        exact_vector(y0, "y0"),
-        as_events(events),
-    )
+    (first, last), start = exact_vector(t_span, "t_span", 2), exact_vector(y0, "y0")
+    listed = as_events(events)
     if len(start) > MAX_UNKNOWNS:
         raise InputError(f"y0 has length {len(start)}; expected at most {MAX_UNKNOWNS}")
     own = tuple(event for event in listed if isinstance(event, Event))
     if len(own) < len(listed):
         raise InputError("an event is loss_below, but an equation has no loss; expected fl.Event")
     times = chosen_times(t_eval, first, last)
-    accuracy = Accuracy.read(len(start), digits, rtol, atol, dense or times is not None, floor, max_steps)
-    return run(
-        OdeProblem(f, (first, last), start, as_arguments(args), times, own, accuracy), out, [t_span, y0]
+    dense = dense or times is not None
+    accuracy = Accuracy.read(
+        len(start), digits=digits, rtol=rtol, atol=atol, dense=dense, floor=floor, max_steps=max_steps
     )
-
-
-def chosen_times(t_eval: Any, first: Any, last: Any) -> tuple[mpq, ...] | None:
-    if t_eval is None:
-        return None
-    times, low, high = exact_vector(t_eval, "t_eval"), min(first, last), max(first, last)
-    # np.linspace ends at the float that is nearest to an exact end, which may lie beyond it.
-    if not float(low) <= float(min(times)) <= float(max(times)) <= float(high):
-        raise InputError(
-            f"t_eval runs from {float(min(times))!r} to {float(max(times))!r}; "
-            f"expected times within t_span, from {float(low)!r} to {float(high)!r}"
-        )
-    return tuple(min(max(t, low), high) for t in times)
-
-
-def as_arguments(args: Any) -> tuple[Any, ...]:
-    if args is not None and not isinstance(args, tuple | list) and getattr(args, "ndim", 0) == 0:
-        raise InputError(f"args is {args!r}; expected a tuple, such as args=({args!r},)")
-    return () if args is None else tuple(args)
-
-
-def run(problem: Problem, out: str | os.PathLike[str] | None = None, given: Any = ()) -> Trajectory:
-    """`given` holds the numbers, as the user wrote them, that the problem has only as rationals."""
-    require_present(problem)
-    accuracy = problem.accuracy
-    if (digits := accuracy.digits or -math.log10(accuracy.rtol or 1)) > FLOAT_DIGITS:
-        warn_if_rounded(long_floats([given, floats_in(problem)]), digits)
-    trajectory = attempt(problem) if out is None else _attempt_into(out, problem)
-    if trajectory._solution.reason in (Reason.NOT_FINITE, Reason.WORK_LIMIT):
-        warnings.warn(trajectory.end.message, FlowWarning, stacklevel=3)
-    return trajectory
-
-
-def attempt(problem: Problem, store: CheckpointStore | None = None) -> Trajectory:
-    """The same as `run`, without its warnings."""
-    require_present(problem)
-    system, digits = problem.system(), problem.accuracy.digits
-    if digits is None:
-        return Trajectory(problem, integrate_resumably(store, system, problem.accuracy.tolerance), None)
-    verdict = integrate_checked(system, digits, store)
-    trajectory = Trajectory(problem, verdict.solution, verdict.error)
-    if not verdict.holds:
-        raise _shortfall(trajectory, f"The limit is {verdict.disagreement}.")
-    return trajectory
-
-
-def _attempt_into(out: str | os.PathLike[str], problem: Problem) -> Trajectory:
-    from flowlab.io.checkpoints import Checkpoints
-
-    file = Checkpoints(problem, out)
-    if (earlier := file.result) is not None:
-        if earlier.digits and not (earlier.error or 0) <= 10.0**-earlier.digits:
-            raise _shortfall(earlier, f"That run is in {file.target}.")
-        return earlier
-    try:
-        trajectory = attempt(problem, file)
-        file.finish(trajectory)
-    except AccuracyError as error:
-        if error.run is not None:
-            file.finish(error.run)
-        raise
-    except (KeyboardInterrupt, SystemExit):
-        file.flush()
-        raise
-    return trajectory
-
-
-def _shortfall(best: Trajectory, cause: str) -> AccuracyError:
-    reached = max(0.0, -math.log10(best.error or 1))
-    return AccuracyError(
-        f"{best.digits} digits were asked for, but only {reached:.1f} could be confirmed. {cause} "
-        "Ask for fewer digits or a shorter time, or raise floor. The best run is this error's .run",
-        best,
-        reached,
+    problem = OdeProblem.of(
+        f, (first, last), start, args=as_arguments(args), t_eval=times, events=own, accuracy=accuracy
     )
+    return run(problem, out, [t_span, y0])

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gmpy2 import mpfr
+from gmpy2 import mpfr, mpq
 from numpy.polynomial import chebyshev
 from scipy.integrate import DenseOutput, OdeSolver
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
 from flowlab.arithmetic.multiprecision import precision
 from flowlab.base.errors import InputError
-from flowlab.codegen.user_functions import lift
+from flowlab.codegen.user_functions import UserFunction
 from flowlab.problems.accuracy import Accuracy
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper
-from flowlab.solver.system import ErrorScale, Mode, Tolerance
+from flowlab.solver.system import InitialValueProblem, Tolerance
+from flowlab.systems.ode import OdeSystem
 
 # How often one step may report trouble before the method gives up.
 _PATIENCE = 200
@@ -54,11 +56,16 @@ class Radau(OdeSolver):
                 raise InputError(f"{name} is {step!r}; expected a positive number")
         if self.n == 0:
             return
-        accuracy = Accuracy.read(self.n, None, np.min(rtol), atol, True, None, None)
-        tolerance = Tolerance(max(accuracy.tolerance.rtol, 1e-17), accuracy.atol, dense=True)
+        accuracy = Accuracy.read(self.n, rtol=np.min(rtol), atol=atol, floor=0)
+        tolerance = Tolerance(max(accuracy.goal, 1e-17), accuracy.atol, dense=True)
         single = (lambda t, y: fun(t, y[:, None])) if vectorized else fun
-        field = lift(single, "fun", [mpfr(float(x)) for x in (t0, *self.y)], self.n)
-        mode = Mode(field, ErrorScale([0.0] * self.n), first_step=min(abs(t_bound - t0) / 16, 1e100))
+        start = [mpfr(float(x)) for x in (t0, *self.y)]
+        field = UserFunction(single, "fun", self.n, (self.n,), ()).for_solver(start)
+        system = OdeSystem.of((field,), (), accuracy.floor)
+        mode = system.begin(InitialValueProblem(system, mpq(start[0]), mpq(start[0]), start[1:]), tolerance)[
+            0
+        ]
+        mode = dataclasses.replace(mode, first_step=min(abs(t_bound - t0) / 16, 1e100))
         self._arithmetic = min(Arithmetic.holding(tolerance.bits), DOUBLE_DOUBLE)
         self._stepper = Stepper(mode, tolerance, self._arithmetic, self._arithmetic)
         self._stepper.dials[[at.MAX_STEP, at.STEP]] = max_step, first_step or 0

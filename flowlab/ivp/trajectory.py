@@ -1,28 +1,44 @@
-"""The result of a run."""
+"""Running a problem, and the result that users get."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import os
+import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.checks import checked_digits, exact, whole
+from flowlab.arithmetic.checks import (
+    FLOAT_DIGITS,
+    checked_digits,
+    chosen_times,
+    exact,
+    long_floats,
+    warn_if_rounded,
+    whole,
+)
+from flowlab.arithmetic.exact import Real, Reals
 from flowlab.arithmetic.multiprecision import to_float
-from flowlab.base.errors import InputError
+from flowlab.base.errors import AccuracyError, FlowWarning, InputError
 from flowlab.base.limits import MAX_STEPS
 from flowlab.flows.flow import Flow
 from flowlab.models.model import Model
 from flowlab.models.points import Point
+from flowlab.problems.formulation import Formulation, formulate
 from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
-from flowlab.results.readout import Readout
-from flowlab.results.record import Column, Rows
+from flowlab.problems.user_code import require_present, trace_functions
+from flowlab.results.flow_record import record_for
+from flowlab.results.readout import Readout, flow_record_of, record_of
+from flowlab.results.record import Column, Record
 from flowlab.solver.ends import Reason
-from flowlab.solver.solution import DenseSolution, Work
-from flowlab_charts import Chart
+from flowlab.solver.global_error import CheckpointStore, integrate_checked, integrate_resumably
+from flowlab.solver.solution import Work
+from flowlab_charts.chart import Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,25 +51,19 @@ class Trajectory(Readout):
     `is_finished` is false only for a checkpoint that was loaded. Its array attributes are read-only.
     """
 
-    def __init__(self, problem: Problem, solution: DenseSolution, error: float | None) -> None:
-        super().__init__(Rows(problem, solution))
-        self.error, self.is_finished = error, True
-
-    @staticmethod
-    def _of(rows: Rows, error: float | None, is_finished: bool) -> Trajectory:
-        run = Trajectory(rows.problem, rows.solution, error)
-        run._rows, run.is_finished = rows, is_finished
-        return run
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        self.error, self.is_finished = record.error, record.is_finished
 
     def _column(self, column: Column) -> np.ndarray:
-        return self._rows.floats(column)
+        return self._record.floats(column)
 
     def _out(self, values: Any) -> Any:
         return to_float(values)
 
     @functools.cached_property
     def exact(self) -> Readout:
-        return Readout(self._rows)
+        return Readout(self._record)
 
     @property
     def work(self) -> Work:
@@ -62,31 +72,29 @@ class Trajectory(Readout):
     @property
     def digits(self) -> int | None:
         """The digits that were asked for, or None for a run with `rtol`."""
-        return self._problem.accuracy.digits
+        return self._record.problem.accuracy.digits
 
     @property
     def model(self) -> Model:
-        return self._flow_problem.model
+        return flow_record_of(self).problem.definition.model
 
     @property
     def flow(self) -> Flow:
-        return self._flow_problem.flow
+        return flow_record_of(self).problem.flow
 
     @property
     def start(self) -> Point:
-        return self._placed(self._flow_problem.start, mpfr(0))
+        return self._placed(flow_record_of(self).problem.start, mpfr(0))
 
-    def extend(self, t_end: Any, *, t_eval: Any = None, **options: Any) -> Trajectory:
+    def extend(self, t_end: Real, *, t_eval: Reals | None = None, **options: Any) -> Trajectory:
         """The same problem to a later end. It is run from its start, so that the digits hold throughout.
 
         A run that had `t_eval` gains a row at the new end, unless new times are given. The options are
         `max_steps`, `out`, and those of your own functions that a loaded run lacks: `f`, `args`, `model`,
         `flow`, `chart` and `events`.
         """
-        from flowlab.ivp.calls import chosen_times
-
-        problem, later = self._problem, exact(t_end, "t_end")
-        first, last = (0, problem.t_end) if isinstance(problem, FlowProblem) else problem.t_span
+        problem, later = self._record.problem, exact(t_end, "t_end")
+        first, last = problem.t_span
         if (later - last) * (last - first) < 0 or (
             later == last and self._solution.reason != Reason.WORK_LIMIT
         ):
@@ -100,20 +108,22 @@ class Trajectory(Readout):
             problem = dataclasses.replace(problem, t_end=later)
         else:
             raise InputError("t_eval is only for a run of fl.solve; for a flow, use run.at(times)")
-        return _again(problem, **options)
+        out = options.pop("out", None)
+        return run(_changed(problem, **options), out)
 
     def refine(self, digits: int, **options: Any) -> Trajectory:
         """The same problem to other digits. The options are those of `extend`."""
         accuracy = dataclasses.replace(
-            self._problem.accuracy, digits=checked_digits(digits), rtol=None, atol=None
+            self._record.problem.accuracy, digits=checked_digits(digits), rtol=None, atol=None
         )
-        return _again(dataclasses.replace(self._problem, accuracy=accuracy), **options)
+        problem, out = dataclasses.replace(self._record.problem, accuracy=accuracy), options.pop("out", None)
+        return run(_changed(problem, **options), out)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an HDF5 file. If that fails, what was there before stays whole."""
-        from flowlab.io import save
+        from flowlab.io.runs import save
 
-        save(self, path)
+        save(self._record, path)
 
     def plot(self, chart: str | Chart | None = None) -> Figure:
         from flowlab.plots.trajectory import plot_trajectory
@@ -121,18 +131,18 @@ class Trajectory(Readout):
         return plot_trajectory(self, chart)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from flowlab.ivp.pickling import reduced
+        from flowlab.io.pickling import reduced
 
-        return reduced(self)
+        return _unpickled, reduced(self._record)
 
     def __copy__(self, _: Any = None) -> Trajectory:
         """Nothing in it changes, so a copy may share its tables and its functions."""
-        return Trajectory._of(self._rows, self.error, self.is_finished)
+        return Trajectory(self._record)
 
     __deepcopy__ = __copy__
 
     def __repr__(self) -> str:
-        what = f"{self.flow} on {self.model}" if isinstance(self._problem, FlowProblem) else "an ODE"
+        what = f"{self.flow} on {self.model}" if isinstance(self._record.problem, FlowProblem) else "an ODE"
         steps, state = (
             sum(self._solution.counts()) - 1,
             self._solution.reason if self.is_finished else "unfinished",
@@ -140,13 +150,85 @@ class Trajectory(Readout):
         return f"<Trajectory of {what}: {steps} steps, {state} at t = {float(self._solution.t):.10g}>"
 
 
-def _again(problem: Problem, max_steps: Any = None, out: Any = None, **own: Any) -> Trajectory:
-    from flowlab.ivp.calls import run
-    from flowlab.ivp.rebinding import rebound
+def _unpickled(restore: Callable[..., Record], arguments: tuple[Any, ...]) -> Trajectory:
+    return Trajectory(restore(*arguments))
+
+
+def _changed(problem: Problem, max_steps: int | None = None, **own: Any) -> Problem:
+    from flowlab.io.rebinding import rebound
 
     if max_steps is not None:
         accuracy = dataclasses.replace(
             problem.accuracy, max_steps=whole(max_steps, "max_steps", 1, MAX_STEPS)
         )
         problem = dataclasses.replace(problem, accuracy=accuracy)
-    return run(rebound(problem, **own), out)
+    return rebound(problem, **own)
+
+
+def run(problem: Problem, out: str | os.PathLike[str] | None = None, given: Any = ()) -> Trajectory:
+    """`attempt` with warnings. `given` holds numbers as the user wrote them, for the warning about floats."""
+    formulation, numbers = _prepared(problem)
+    if (digits := problem.accuracy.digits or -math.log10(problem.accuracy.goal)) > FLOAT_DIGITS:
+        warn_if_rounded(long_floats([given, problem.rounded_floats, numbers]), digits)
+    trajectory = _compute(formulation) if out is None else _compute_into(out, formulation)
+    if record_of(trajectory).solution.reason in (Reason.NOT_FINITE, Reason.WORK_LIMIT):
+        warnings.warn(trajectory.end.message, FlowWarning, stacklevel=3)
+    return trajectory
+
+
+def attempt(problem: Problem) -> Trajectory:
+    return _compute(_prepared(problem)[0])
+
+
+def _prepared(problem: Problem) -> tuple[Formulation, list[Any]]:
+    require_present(problem)
+    formulation = formulate(problem)
+    formulation.check()
+    return formulation, trace_functions(problem)
+
+
+def _compute(formulation: Formulation, store: CheckpointStore | None = None) -> Trajectory:
+    ivp, accuracy = formulation.integrated.ivp(), formulation.problem.accuracy
+    if accuracy.digits is None:
+        return Trajectory(record_for(formulation, integrate_resumably(store, ivp, accuracy.tolerance)))
+    estimate = integrate_checked(ivp, accuracy.digits, store)
+    trajectory = Trajectory(record_for(formulation, estimate.solution, error=estimate.error))
+    return _confirmed(trajectory, f"The limit is {estimate.disagreement}.")
+
+
+def _compute_into(out: str | os.PathLike[str], formulation: Formulation) -> Trajectory:
+    from flowlab.io.checkpoints import Checkpoints
+
+    def finish(trajectory: Trajectory) -> None:
+        try:
+            file.finish(record_of(trajectory))
+        except OSError as error:
+            vars(error)["run"] = trajectory
+            error.add_note("The run is finished. It is this error's .run, and can be saved elsewhere.")
+            raise
+
+    file = Checkpoints(formulation, out)
+    if file.result is not None:
+        return _confirmed(Trajectory(file.result), f"That run is in {file.target}.")
+    try:
+        finish(trajectory := _compute(formulation, file))
+    except AccuracyError as error:
+        if error.run is not None:
+            finish(error.run)
+        raise
+    except (KeyboardInterrupt, SystemExit):
+        file.flush()
+        raise
+    return trajectory
+
+
+def _confirmed(best: Trajectory, cause: str) -> Trajectory:
+    if not best.digits or (best.error or 0) <= 10.0**-best.digits:
+        return best
+    reached = max(0.0, -math.log10(best.error or 1))
+    raise AccuracyError(
+        f"{best.digits} digits were asked for, but only {reached:.1f} could be confirmed. {cause} "
+        "Ask for fewer digits or a shorter time, or raise floor. The best run is this error's .run",
+        best,
+        reached,
+    )

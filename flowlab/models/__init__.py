@@ -1,1 +1,1 @@
-"""Models: a loss, its gradient and Hessian, and a metric."""
+"""What a model is to its users, and what it offers to the rest of flowlab."""

@@ -11,45 +11,36 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
+from flowlab.arithmetic.exact import Reals
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, rounded, to_digits, vector
 from flowlab.base.errors import InputError
 from flowlab.geometry import atlas
-from flowlab_charts import Chart, Overlap, Weights
+from flowlab_charts.chart import AtlasChart, Chart
 
 if TYPE_CHECKING:
+    from flowlab.models.definition import Definition
     from flowlab.models.model import Model
 
 
-class Point:
-    """A point of a model. `chart` names the chart that it was given in, and it acts as an array in that."""
-
-    def __init__(
-        self,
-        model: Model,
-        chart: Chart,
-        coordinates: Sequence[mpq | None],
-        rounded_floats: Sequence[float] = (),
-    ) -> None:
-        self.model = model
-        # None stands for the plateau's value, which is computed at whatever precision is in use.
-        self._chart, self._coordinates, self._rounded_floats = (
-            chart,
-            tuple(coordinates),
-            tuple(rounded_floats),
-        )
+class Location:
+    """What a `Point` holds. A coordinate that is None is the plateau's, at whatever precision is in use."""
 
     _rounded: tuple[int, Any] = 0, None
 
-    @property
-    def chart(self) -> str:
-        return self._chart.name
+    def __init__(
+        self,
+        definition: Definition,
+        chart: AtlasChart,
+        coordinates: Sequence[mpq | None],
+        rounded_floats: Sequence[float] = (),
+    ) -> None:
+        self.definition, self.chart = definition, chart
+        self.coordinates, self.rounded_floats = tuple(coordinates), tuple(rounded_floats)
 
-    def in_chart(self, chart: str | Chart = "weights", digits: int | None = None) -> np.ndarray:
-        """The coordinates in a chart, or NaN if it does not reach the point."""
-        target = self.model._chart(chart, self._chart)
-        return to_digits(lambda: atlas.convert(self._chart, target, self._values()), digits)
+    def __len__(self) -> int:
+        return len(self.chart.coordinates)
 
-    def _values(self) -> np.ndarray:
+    def values(self) -> np.ndarray:
         """The coordinates in its own chart, at the current precision."""
         bits = gmpy2.get_context().precision
         if self._rounded[0] != bits:
@@ -57,32 +48,59 @@ class Point:
         return self._rounded[1].copy()
 
     def _round(self) -> np.ndarray:
-        if None not in self._coordinates:
-            return vector(map(mpfr, self._coordinates))
-        pairs = zip(self._coordinates, self.model._plateau_in(self._chart), strict=True)
+        if None not in self.coordinates:
+            return vector(map(mpfr, self.coordinates))
+        pairs = zip(self.coordinates, self.definition.plateau_in(self.chart), strict=True)
         return vector(rounded(default if given is None else given) for given, default in pairs)
 
-    def _branch(self, chart: Chart) -> Chart:
+    def in_chart(self, chart: AtlasChart | None) -> np.ndarray:
+        return atlas.convert(self.chart, chart, self.values())
+
+    def branch(self, chart: AtlasChart) -> AtlasChart:
         """The branch of `chart` that holds the point."""
-        if chart == self._chart:
-            return chart
-        if isinstance(chart, Weights) and isinstance(self._chart, Overlap):
+        if chart == self.chart or (chart.is_weights and self.chart.is_rational):
             return chart
         with precision(MASTER_BITS):
-            return self._entered(chart)[0]
+            return self.enter(chart)[0]
 
-    def _entered(self, chart: Chart) -> tuple[Chart, np.ndarray]:
+    def enter(self, chart: AtlasChart) -> tuple[AtlasChart, np.ndarray]:
         """The branch of `chart` that holds the point, and the coordinates there."""
-        branch, y = atlas.enter(self._chart, chart, self._values())
-        if not all(map(gmpy2.is_finite, y)) or not (branch == self._chart or atlas.contains(branch, y)):
+        branch, y = atlas.enter(self.chart, chart, self.values())
+        if not all(map(gmpy2.is_finite, y)) or not (branch == self.chart or atlas.contains(branch, y)):
             raise InputError(f"{self} lies outside the chart {chart.name!r}; expected a point within it")
         return branch, y
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array(to_digits(self._values, None), dtype=dtype)
+    def __repr__(self) -> str:
+        values = to_digits(self.values, None)
+        pairs = [f"{name}={x:.6g}" for name, x in zip(self.chart.coordinates, values, strict=True)]
+        shown = pairs if len(pairs) <= 16 else [*pairs[:6], "...", *pairs[-2:]]
+        return f"Point({self.chart.name}: {', '.join(shown)})"
+
+
+class Point:
+    """A point of a model. `chart` names the chart that it was given in, and it acts as an array in that."""
+
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        self.model: Model = location.definition.model
+
+    @property
+    def chart(self) -> str:
+        return self._location.chart.name
+
+    def in_chart(self, chart: str | Chart = "weights", digits: int | None = None) -> np.ndarray:
+        """The coordinates in a chart, or NaN if it does not reach the point."""
+        target = self._target(chart)
+        return to_digits(lambda: self._location.in_chart(target), digits)
+
+    def _target(self, chart: str | Chart) -> AtlasChart:
+        return self._location.definition.chart(chart, self._location.chart)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(to_digits(self._location.values, None), dtype=dtype)
 
     def __len__(self) -> int:
-        return len(self._coordinates)
+        return len(self._location)
 
     def __iter__(self) -> Iterator[float]:
         return iter(np.array(self))
@@ -97,34 +115,48 @@ class Point:
         return hash(self._key())
 
     def _key(self) -> tuple[Any, ...]:
-        return self.model, self._chart, self._coordinates
+        return self.model, self._location.chart, self._location.coordinates
 
     def __repr__(self) -> str:
-        pairs = [f"{name}={x:.6g}" for name, x in zip(self._chart.coordinates, self, strict=True)]
-        shown = pairs if len(pairs) <= 16 else [*pairs[:6], "...", *pairs[-2:]]
-        return f"Point({self.chart}: {', '.join(shown)})"
+        return repr(self._location)
+
+
+# A point, or a list of weights.
+PointLike = Point | Reals
+
+
+def location_of(point: Point) -> Location:
+    return point._location
 
 
 @dataclass(frozen=True, eq=False)
 class Points(Sequence[Point]):
     """Many starts in one chart, in a flat sequence. `shape` is that of the arrays that they came from."""
 
-    model: Model
-    _chart: Chart
+    definition: Definition
+    given_in: AtlasChart
     # One array of `shape` for each coordinate, holding the numbers as they were given.
-    _columns: tuple[np.ndarray | None, ...]
+    columns: tuple[np.ndarray | None, ...]
     shape: tuple[int, ...]
+
+    @property
+    def model(self) -> Model:
+        return self.definition.model
 
     def __len__(self) -> int:
         return math.prod(self.shape)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            columns = tuple(None if column is None else column.flat[index] for column in self._columns)
-            return Points(self.model, self._chart, columns, (len(range(len(self))[index]),))
+            return self.selected(np.arange(*index.indices(len(self))))
         index = range(len(self))[index]
-        given = [None if column is None else column.flat[index] for column in self._columns]
-        return self.model._point(self._chart, given)
+        given = [None if column is None else column.flat[index] for column in self.columns]
+        return Point(self.definition.location(self.given_in, given))
+
+    def selected(self, indices: np.ndarray) -> Points:
+        """Those at these flat positions."""
+        columns = tuple(None if column is None else column.flat[indices] for column in self.columns)
+        return Points(self.definition, self.given_in, columns, indices.shape)
 
     def __repr__(self) -> str:
-        return f"Points({len(self)} in {self._chart.name})"
+        return f"Points({len(self)} in {self.given_in.name})"

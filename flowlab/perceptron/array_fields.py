@@ -19,9 +19,9 @@ from flowlab.arithmetic.formats import FLOAT64, Arithmetic
 from flowlab.arithmetic.multiprecision import rounded, vector
 from flowlab.codegen.functions import Function, Pointwise, Traced
 from flowlab.codegen.kernel import Kernel, OnColumns
-from flowlab.codegen.user_functions import cached
 from flowlab.perceptron.erf.objective import ErfObjective
 from flowlab.solver.radau.lapack import floats, widened
+from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
 

@@ -10,7 +10,8 @@ from flowlab.arithmetic.matrices import symmetric
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_EXACT_ORDER, MAX_FLOAT_ORDER
 from flowlab.perceptron.erf.objective import ErfObjective
-from flowlab_charts import Chart, Overlap
+from flowlab_charts import Overlap
+from flowlab_charts.chart import AtlasChart
 
 
 def check_order(order: int, digits: int | None, what: str) -> None:
@@ -20,7 +21,7 @@ def check_order(order: int, digits: int | None, what: str) -> None:
         )
 
 
-def evaluate(objective: ErfObjective, name: str, chart: Chart, y: np.ndarray, p: np.ndarray) -> Any:
+def evaluate(objective: ErfObjective, name: str, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
     """In the weights or in an overlap chart. The result is flat."""
     if name == "jacobian":
         return (chart.jacobian(y) + 0 * y[0]).ravel()

@@ -1,93 +1,200 @@
-"""How a perceptron's flow is computed, according to its size: within a span, traced, or on arrays."""
+"""Which system integrates a perceptron's flow, and in which space."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
+import numpy as np
+
+from flowlab.arithmetic.formats import FLOAT64
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_LAPACK_DIGITS, MAX_WEIGHTS
-from flowlab.flows.events import Event
-from flowlab.flows.flow import FLOWS
-from flowlab.perceptron.model import Perceptron
+from flowlab.flows.events import UserEvent
+from flowlab.flows.flow import NATURAL, is_built_in, options_of
+from flowlab.geometry import atlas
+from flowlab.models.points import Location
+from flowlab.perceptron.erf.fixed_chart import FixedChartSystem
+from flowlab.perceptron.erf.measure_system import MeasureSystem
+from flowlab.perceptron.network import Network, check_nearness
 from flowlab.perceptron.reduction import Reduction, reduce
 from flowlab.problems.accuracy import Accuracy
-from flowlab_charts import Chart, Overlap, Weights
-
-if TYPE_CHECKING:
-    from flowlab.problems.problem import FlowProblem
+from flowlab.problems.formulation import FlowFormulation, formulate_flow
+from flowlab.problems.problem import FlowProblem
+from flowlab.systems.flow import FlowSystem
+from flowlab.systems.smooth import SmoothSystem
+from flowlab_charts import Overlap
+from flowlab_charts.chart import AtlasChart
 
 # Up to this many weights, the whole field is traced.
 _SMALL = {"plain": 30, "natural": 30, "pinv": 10, "absh": 10}
 
 
-def digits(accuracy: Accuracy) -> int:
-    """Those that were asked for, or those for which a check would use this tolerance."""
-    return accuracy.digits or round(-math.log10(accuracy.rtol or 1)) - 3
+@formulate_flow.register(Network)
+def _formulate(network: Network, problem: FlowProblem) -> FlowFormulation:
+    reduction = reduction_of(problem) if network.shape.inputs > 1 else None
+    return ReducedFormulation(problem, reduction) if reduction else NetworkFormulation(problem)
 
 
-def _is_built_in(problem: FlowProblem) -> bool:
-    return isinstance(problem.model, Perceptron) and type(problem.flow) is type(FLOWS.get(problem.flow.name))
+class NetworkFormulation(FlowFormulation):
+    definition: Network
+
+    def __init__(self, problem: FlowProblem) -> None:
+        super().__init__(problem)
+        self.is_natural = problem.rule == NATURAL and not options_of(problem.flow)["damping"]
+
+    def system_class(self) -> type[FlowSystem]:
+        if self.is_natural and self.definition.is_scalar_pair:
+            return MeasureSystem if self.problem.chart is None else FixedChartSystem
+        return self.direct_system_class()
+
+    def direct_system_class(self) -> type[SmoothSystem]:
+        if not self.uses_arrays:
+            return super().direct_system_class()
+        # Imported late, because SciPy's LAPACK is slow to load.
+        from flowlab.perceptron.array_systems import ArraySwitchingSystem, ArraySystem
+
+        return ArraySwitchingSystem if self.problem.rule.spectrum_of else ArraySystem
+
+    @property
+    def is_regular(self) -> bool:
+        return super().is_regular and not self.is_natural
+
+    def check(self) -> None:
+        if self.problem.through and self.is_natural and not self.definition.is_scalar_pair:
+            model = self.definition.model
+            raise InputError(f"through=True does not apply to {model}; it needs two units and a scalar input")
+        inner: Any = self.integrated
+        _ = inner.uses_arrays  # It refuses a network that is too large.
+        super().check()
+        with precision(MASTER_BITS):
+            if self.is_natural and inner.definition.is_singular(inner.start):
+                raise InputError(
+                    f"{self.start} lies on the singular set, where the undamped natural flow is not defined; "
+                    "expected a start off it, or a damping"
+                )
+            if isinstance(chart := inner.error_chart, Overlap) and inner.start.chart != chart:
+                check_nearness(chart.split(inner.start.in_chart(chart))[0])
+
+    @functools.cached_property
+    def defined_in(self) -> AtlasChart:
+        # The undamped natural flow is the same in every chart.
+        self.problem.chart_named(self.problem.defined_in)
+        return self.problem.chart_named("weights") if self.is_natural else super().defined_in
+
+    @functools.cached_property
+    def error_chart(self) -> AtlasChart:
+        return (self.problem.chart or self.defined_in) if self.uses_arrays else super().error_chart
+
+    @functools.cached_property
+    def uses_arrays(self) -> bool:
+        """Whether the field is too large to trace. Raises an `InputError` if arrays cannot do it either."""
+        problem, name, size = self.problem, self.problem.flow.name, self.problem.size
+        if not is_built_in(problem.flow) or size <= _SMALL[name]:
+            return False
+        on_arrays, traced = MAX_WEIGHTS[name]
+        if not ((problem.chart or self.defined_in).is_weights and self.defined_in.is_weights):
+            limit, case = traced, " in a chart other than the weights"
+        elif problem.rule.spectrum_of and _digits(problem.accuracy) > MAX_LAPACK_DIGITS:
+            limit, case = traced, f" beyond {MAX_LAPACK_DIGITS} digits, or rtol=1e-{MAX_LAPACK_DIGITS + 3}"
+        else:
+            limit, case = on_arrays, ""
+        if size > limit:
+            raise InputError(
+                f"the run has {size} unknowns, counted within the span of the weights where it keeps to one; "
+                f"expected at most {limit} for the {name} flow{case}"
+            )
+        # Only the overlap chart keeps the digits of a small u.
+        if isinstance(chart := self.start.chart, Overlap) and problem.chart is None and size <= traced:
+            return not (case or max(abs(chart.split(self.start.coordinates)[0])) < 1e-3)
+        return not case
+
+    def in_subspace(self, dimension: int, spare: int) -> FlowFormulation:
+        reduction = reduce(self.start, spare) if dimension else None
+        return ReducedFormulation(self.problem, reduction) if reduction else NetworkFormulation(self.problem)
+
+
+class ReducedFormulation(NetworkFormulation):
+    """The run keeps to the span of the teacher's weights and the start's, and is integrated there."""
+
+    def __init__(self, problem: FlowProblem, reduction: Reduction) -> None:
+        super().__init__(problem)
+        self.reduction = reduction
+        self.subspace = reduction.span.dimension, reduction.inputs - reduction.span.dimension
+        # The way back from the span is long, so it is gone in float64 if that has all the digits.
+        self._embeds_floats = problem.size > 100 and _digits(problem.accuracy) <= 12
+
+    @functools.cached_property
+    def integrated(self) -> FlowFormulation:
+        problem, reduction, old = self.problem, self.reduction, self.problem.accuracy
+        size = len(reduction.location)
+
+        def inside(chart: str | AtlasChart) -> AtlasChart:
+            return reduction.inside(problem.chart_named(chart))
+
+        def restricted(event: UserEvent) -> UserEvent:
+            function = reduction.of_small(event.g.function, inside(event.chart))
+            g = dataclasses.replace(event.g, function=function, size=size)
+            return dataclasses.replace(event, g=g, chart=inside(event.chart))
+
+        within = dataclasses.replace(
+            problem,
+            defined_in=inside(problem.defined_in),
+            start=reduction.location,
+            chart=problem.chart and inside(problem.chart),
+            events=tuple(
+                restricted(event) if isinstance(event, UserEvent) else event for event in problem.events
+            ),
+            accuracy=dataclasses.replace(
+                old, atol=old.atol and old.atol[:size], floor=old.floor and old.floor[:size]
+            ),
+        )
+        return NetworkFormulation(within)
+
+    @functools.cached_property
+    def error_chart(self) -> AtlasChart:
+        return self.reduction.outside(self.integrated.error_chart)
+
+    def basis(self) -> np.ndarray:
+        return self.reduction.span.floats
+
+    def convert(self, source: AtlasChart, chart: AtlasChart, y: np.ndarray) -> np.ndarray:
+        own = chart if chart.is_rational else self.problem.chart_named("weights")
+        small = atlas.convert(source, self.reduction.inside(own), y)
+        long = (
+            FLOAT64.unpack(self.embed(own, to_float(small)))
+            if self._embeds_floats
+            else self.embed(own, small)
+        )
+        return atlas.convert(own, chart, long)
+
+    def embed(self, chart: AtlasChart, velocity: np.ndarray) -> np.ndarray:
+        return self.reduction.embed(chart, velocity)
+
+    def embed_location(self, location: Location) -> Location:
+        return self.reduction.embed_location(location)
+
+    def embed_table(self, chart: AtlasChart, table: Callable[[AtlasChart], np.ndarray]) -> np.ndarray | None:
+        is_quick = self._embeds_floats and chart.is_rational
+        return self.embed(chart, table(self.reduction.inside(chart))) if is_quick else None
 
 
 def reduction_of(problem: FlowProblem) -> Reduction | None:
     """None if there is nothing to gain, or if some part of the problem tells the inputs apart."""
-    if not _is_built_in(problem) or problem.model._shape.inputs == 1:
-        return None
-    named = [problem.flow.defined_in, *(event.chart for event in problem.events if isinstance(event, Event))]
-    charts = [problem.chart or Weights(), *map(problem.chart_named, named)]
+    named = [problem.chart or "weights", problem.defined_in, *(event.chart for event in problem.user_events)]
     is_uniform = all(len(set(sizes or ())) < 2 for sizes in (problem.accuracy.atol, problem.accuracy.floor))
-    if not (is_uniform and all(isinstance(chart, Weights | Overlap) for chart in charts)):
+    if not (
+        is_built_in(problem.flow) and is_uniform and all(problem.chart_named(c).is_rational for c in named)
+    ):
         return None
     # The largest eigenvalue sets the cutoff, and may belong to a direction across the span.
-    return reduce(problem.start, spare=int(bool(getattr(problem.flow, "rcond", 0))))
+    return reduce(problem.start, spare=int(bool(options_of(problem.flow).get("rcond"))))
 
 
-def within(problem: FlowProblem, reduction: Reduction) -> FlowProblem:
-    def inside(chart: str | Chart) -> Chart:
-        return reduction.inside(problem.chart_named(chart))
-
-    events = [
-        dataclasses.replace(e, g=reduction.of_small(e.g, inside(e.chart)), chart=inside(e.chart))
-        if isinstance(e, Event)
-        else e
-        for e in problem.events
-    ]
-    old, size = problem.accuracy, len(reduction.point)
-    accuracy = dataclasses.replace(
-        old, atol=old.atol and old.atol[:size], floor=old.floor and old.floor[:size]
-    )
-    return dataclasses.replace(
-        problem,
-        model=reduction.model,
-        flow=dataclasses.replace(problem.flow, defined_in=inside(problem.flow.defined_in)),
-        start=reduction.point,
-        chart=problem.chart and inside(problem.chart),
-        events=tuple(events),
-        accuracy=accuracy,
-    )
-
-
-def uses_arrays(problem: FlowProblem) -> bool:
-    """Raises an `InputError` if neither that nor tracing can do it."""
-    name, size = problem.flow.name, len(problem.start)
-    if not _is_built_in(problem) or size <= _SMALL[name]:
-        return False
-    on_arrays, traced = MAX_WEIGHTS[name]
-    if not all(isinstance(chart, Weights) for chart in (problem.chart or Weights(), problem.defined_in)):
-        limit, case = traced, " in a chart other than the weights"
-    elif name in ("pinv", "absh") and digits(problem.accuracy) > MAX_LAPACK_DIGITS:
-        limit, case = traced, f" beyond {MAX_LAPACK_DIGITS} digits, or rtol=1e-{MAX_LAPACK_DIGITS + 3}"
-    else:
-        limit, case = on_arrays, ""
-    if size > limit:
-        raise InputError(
-            f"the run has {size} unknowns, counted within the span of the weights where it keeps to one; "
-            f"expected at most {limit} for the {name} flow{case}"
-        )
-    # Only the overlap chart keeps the digits of a small u.
-    is_near = isinstance(problem.start._chart, Overlap) and problem.chart is None and size <= traced
-    if is_near and isinstance(chart := problem.start._chart, Overlap):
-        is_near = max(abs(chart.split(problem.start._coordinates)[0])) < 1e-3
-    return not (case or is_near)
+def _digits(accuracy: Accuracy) -> int:
+    """Those that were asked for, or those for which a check would use this tolerance."""
+    return accuracy.digits or round(-math.log10(accuracy.rtol or 1)) - 3

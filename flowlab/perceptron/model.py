@@ -1,15 +1,14 @@
-"""The erf perceptron: a student network that learns a teacher of the same kind."""
+"""The perceptron as users see it: a student network that learns a teacher of the same kind."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import gmpy2
 import numpy as np
 from gmpy2 import mpq
 
+import flowlab.perceptron.formulation  # noqa: F401  It registers how the perceptron's flows are formulated.
 from flowlab.arithmetic.checks import (
     checked_digits,
     choice,
@@ -19,23 +18,23 @@ from flowlab.arithmetic.checks import (
     warn_if_rounded,
     whole,
 )
-from flowlab.arithmetic.exact import TWO_OVER_PI, plainest
-from flowlab.arithmetic.multiprecision import rounded, to_digits, vector
+from flowlab.arithmetic.exact import Reals, plainest
+from flowlab.arithmetic.multiprecision import to_digits
 from flowlab.base.errors import InputError
-from flowlab.base.limits import MAX_INPUTS, MAX_UNITS, MIN_OVERLAP_EXPONENT
-from flowlab.geometry import atlas
-from flowlab.models.model import Model, holds_symbols
-from flowlab.models.points import Point, Points
-from flowlab.perceptron import direct
-from flowlab.perceptron.erf.objective import ErfObjective
-from flowlab.perceptron.erf.plateau import BestUnit, Plateau, Teacher, best_unit
-from flowlab_charts import Blowdown, Chart, Moments, Overlap, Shape, Step, Weights
+from flowlab.base.limits import MAX_INPUTS, MAX_UNITS
+from flowlab.models.model import Model
+from flowlab.models.points import Location, Point, Points, location_of
+from flowlab.perceptron import large
+from flowlab.perceptron.erf.plateau import Plateau, Teacher
+from flowlab.perceptron.network import TRACED_POINTS, Network
+from flowlab.perceptron.reduction import held_within
+from flowlab_charts import Overlap, Shape
+from flowlab_charts.chart import AtlasChart, Chart
+
+# Each as (v, w).
+Units = Sequence[Sequence[Any]] | np.ndarray
 
 TEACHERS = {"in": [(1, 1)], "pos": [(10, "0.4"), (5, 4)], "neg": [(10, "0.3"), (-10, 1)]}
-_SCALAR_CHARTS: dict[str, Chart] = {"blowdown": Blowdown(), "moments": Moments(), "step": Step()}
-# Up to this many weights, the functions of a point are traced. Beyond, they act on arrays.
-TRACED_POINTS = 8
-_NEAREST = mpq(1, 10**MIN_OVERLAP_EXPONENT)
 
 
 class Perceptron(Model):
@@ -46,60 +45,69 @@ class Perceptron(Model):
     """
 
     name = "perceptron"
-    _teacher_name: str | None = None
 
-    def __init__(self, teacher: Any, units: int | None = None, fixed_outputs: Any = None) -> None:
-        self._teacher_name = choice(teacher, "teacher", TEACHERS) if isinstance(teacher, str) else None
-        read = _read_teacher(TEACHERS[self._teacher_name] if self._teacher_name else teacher)
-        self._rounded_floats = long_floats([teacher, fixed_outputs])
+    def __init__(
+        self, teacher: str | Units, units: int | None = None, fixed_outputs: Reals | None = None
+    ) -> None:
+        name = choice(teacher, "teacher", TEACHERS) if isinstance(teacher, str) else None
+        read = _read_teacher(TEACHERS[name] if name else teacher)
         count = None if units is None else whole(units, "units", 1, MAX_UNITS)
         outputs = None if fixed_outputs is None else exact_vector(fixed_outputs, "fixed_outputs", count)
         count = whole(len(outputs), "units", 1, MAX_UNITS) if outputs else count or 2
-        self._define(read, Shape(count, len(read[0][1]), outputs))
+        network = Network(read, Shape(count, len(read[0][1]), outputs), _wrapped)
+        network.model, network.teacher_name = self._holding(network), name
+        network.rounded_floats = long_floats([teacher, fixed_outputs])
 
-    def _define(self, teacher: Teacher, shape: Shape) -> None:
-        self._teacher, self._shape, self.units, self.inputs = teacher, shape, shape.units, shape.inputs
-        self.coordinates = shape.names(range(self.units))
-        v, w = zip(*teacher, strict=True)
-        self._parameters = (TWO_OVER_PI, *(x for row in w for x in row), *v)
-        self._hash = hash((v, w[0][:4], shape))
+    def _holding(self, network: Network) -> Perceptron:
+        self._network, self.units, self.inputs = network, network.shape.units, network.shape.inputs
+        self.coordinates = network.shape.names(range(self.units))
+        return self
+
+    def _define(self) -> Network:
+        return self._network
 
     @property
     def teacher(self) -> list[tuple[Any, Any]]:
         """The teacher's units, as (v, w)."""
-        return [(plainest(v), [*map(plainest, w)] if w[1:] else plainest(w[0])) for v, w in self._teacher]
+        return [
+            (plainest(v), [*map(plainest, w)] if w[1:] else plainest(w[0])) for v, w in self._network.teacher
+        ]
 
     @property
     def fixed_outputs(self) -> list[Any] | None:
-        outputs = self._shape.fixed_outputs
+        outputs = self._network.shape.fixed_outputs
         return None if outputs is None else [*map(plainest, outputs)]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Perceptron) and (self._teacher, self._shape) == (
-            other._teacher,
-            other._shape,
-        )
+        return isinstance(other, Perceptron) and self._network == other._network
 
     def __hash__(self) -> int:
-        return self._hash
+        return hash(self._network)
 
     def __repr__(self) -> str:
-        teacher = self._teacher_name or self.teacher
+        teacher = self._network.teacher_name or self.teacher
         shown = repr(teacher) if self.inputs <= 4 else f"<{len(teacher)} units on {self.inputs} inputs>"
         if self.fixed_outputs:
             return f"Perceptron({shown}, fixed_outputs={self.fixed_outputs})"
         return f"Perceptron({shown})" if self.units == 2 else f"Perceptron({shown}, units={self.units})"
 
-    def plateau(self, digits: int | None = None, guess: Any = None) -> Plateau:
+    def plateau(self, digits: int | None = None, guess: Reals | None = None) -> Plateau:
         """The best single unit, or the local optimum that is reached from s = `guess`."""
         if digits is not None:
-            warn_if_rounded(self._rounded_floats, checked_digits(digits))
-        best = self._best(None if guess is None else exact_vector(guess, "guess", self.inputs))
+            warn_if_rounded(self._network.rounded_floats, checked_digits(digits))
+        best = self._network.best(None if guess is None else exact_vector(guess, "guess", self.inputs))
         *s, r, loss = to_digits(lambda: [*best.unit()[0], best.unit()[1], best.loss()], digits)
         return Plateau(np.array(s) if s[1:] else s[0], r, loss, lambda: best.curvature(digits))
 
     def near_overlap(
-        self, u: Any, z: Any = None, s: Any = None, r: Any = None, *, pair: Any = (0, 1), others: Any = ()
+        self,
+        u: Reals,
+        z: Reals | None = None,
+        s: Reals | None = None,
+        r: Reals | None = None,
+        *,
+        pair: Sequence[int] = (0, 1),
+        others: Units = (),
     ) -> Any:
         """The point with these overlap coordinates, or many if arrays are given. z defaults to 0.
 
@@ -107,7 +115,7 @@ class Perceptron(Model):
         The units `pair` are the ones that overlap, and `others` lists the rest as (v, w), or as w if their
         outputs are fixed.
         """
-        chart, shape = self.overlap_chart(pair), self._shape
+        chart, shape = self.overlap_chart(pair), self._network.shape
         if shape.fixed_outputs is not None and not (z is None and r is None):
             raise InputError(f"z is {z!r} and r is {r!r}; expected neither, since the outputs are fixed")
         columns = [
@@ -123,26 +131,22 @@ class Perceptron(Model):
         except ValueError:
             raise InputError(f"u, z, s and r have the shapes {shapes}; expected them to broadcast") from None
         if any(column is None for column in columns):
-            self._best()
+            self._network.best()
         if together == ():
-            return self._point(chart, [column if column is None else column[()] for column in columns])
+            return Point(self._network.location(chart, [x if x is None else x[()] for x in columns]))
         spread = (column if column is None else np.broadcast_to(column, together) for column in columns)
-        return Points(self, chart, tuple(spread), together)
+        return Points(self._network, chart, tuple(spread), together)
 
-    def overlap_chart(self, pair: Any = (0, 1)) -> Chart:
+    def overlap_chart(self, pair: Sequence[int] = (0, 1)) -> Overlap:
         """The overlap chart of two units, which are counted from 0."""
         if self.units < 2:
             raise InputError("the chart 'overlap' does not apply to a single unit")
         i, j = (
             whole(unit, "a unit of the pair", 0, self.units - 1) for unit in exact_vector(pair, "pair", 2)
         )
-        if i == j or not self._has_overlap(i, j):
+        if i == j or not self._network.has_overlap(i, j):
             raise InputError(f"pair is {pair!r}; expected two different units whose outputs do not cancel")
-        return Overlap(self._shape, (i, j))
-
-    def _has_overlap(self, i: int, j: int) -> bool:
-        outputs = self._shape.fixed_outputs
-        return self.units > 1 and (outputs is None or outputs[i] + outputs[j] != 0)
+        return Overlap(self._network.shape, (i, j))
 
     def _columns(self, value: Any, name: str) -> list[np.ndarray]:
         array = _array(value)
@@ -153,7 +157,7 @@ class Perceptron(Model):
         return [array[..., k] for k in range(self.inputs)]
 
     def _others(self, others: Any) -> Sequence[mpq]:
-        is_fixed = self._shape.fixed_outputs is not None
+        is_fixed = self._network.shape.fixed_outputs is not None
         if not isinstance(others, list | tuple | np.ndarray):
             raise InputError(f"others is {others!r}; expected a list of {self.units - 2} units")
         units = (
@@ -161,93 +165,37 @@ class Perceptron(Model):
         )
         if len(units) != self.units - 2 or any(len(w) != self.inputs for _, w in units):
             raise InputError(f"others is {others!r}; expected {self.units - 2} units on {self.inputs} inputs")
-        return [*(x for _, w in units for x in w), *self._shape.if_free(*(v for v, _ in units))]
+        return [*(x for _, w in units for x in w), *self._network.shape.if_free(*(v for v, _ in units))]
 
-    def _best(self, guess: tuple[mpq, ...] | None = None) -> BestUnit:
-        outputs = self._shape.fixed_outputs
-        return best_unit(self._teacher, outputs and sum(outputs), guess)
+    def _quantity(
+        self, name: str, location: Location, chart: AtlasChart, digits: int | None, axes: int
+    ) -> Any:
+        if self._network.shape.size <= TRACED_POINTS:
+            return super()._quantity(name, location, chart, digits, axes)
+        return large.evaluate(name, location, chart, digits, axes)
 
-    @functools.cached_property
-    def _best_if_any(self) -> BestUnit | None:
-        try:
-            return self._best()
-        except InputError:
-            return None
-
-    @functools.cached_property
-    def _objective(self) -> ErfObjective:
-        return ErfObjective(self._shape, len(self._teacher))
-
-    def _function(self, name: str, chart: Chart) -> Callable[[np.ndarray], Any]:
-        if self._shape.size <= TRACED_POINTS or not isinstance(chart, Weights | Overlap):
-            return super()._function(name, chart)
-        return lambda y: direct.evaluate(
-            self._objective, name, chart, y, vector(map(rounded, self._parameters))
-        )
-
-    def _evaluate(self, name: str, point: Any, chart: Any, digits: int | None, axes: int) -> Any:
+    def _evaluate(
+        self, name: str, point: Any, chart: str | Chart | None, digits: int | None, axes: int
+    ) -> Any:
         # A point of a run that kept to a span has its loss there.
-        small = getattr(point, "_small", point)
-        if name == "loss" and isinstance(small, Point) and getattr(small.model, "_large", None) == self:
-            return small.model.loss(small, digits)
-        if self._shape.size <= TRACED_POINTS or holds_symbols(point):
-            return super()._evaluate(name, point, chart, digits, axes)
-        from flowlab.perceptron import large
+        if (
+            name == "loss"
+            and isinstance(point, Point)
+            and (small := held_within(location_of(point), self._network))
+        ):
+            return small.definition.model.loss(Point(small), digits)
+        return super()._evaluate(name, point, chart, digits, axes)
 
-        return large.evaluate(self, name, *self._located(point, chart, digits), digits, axes)
-
-    def _spectrum(self, of: str, point: Point, chart: Chart, digits: int | None) -> np.ndarray:
-        from flowlab.perceptron import large
-
-        return large.spectrum(self, of, point, chart, digits)
-
-    def _plateau_in(self, chart: Any) -> Sequence[Any]:
-        s, r = (self._best_if_any or self._best()).unit()
-        return chart.join(0 * s, 0, s, r, [0] * (self._shape.size - 2 * self._shape.size // self.units))
-
-    def _plateau_loss(self) -> Any:
-        return self._best().loss()
-
-    def _charts(self, like: Chart) -> dict[str, Chart]:
-        charts: dict[str, Chart] = {
-            like.name.lower(): like,
-            "weights": Weights(tuple(self.coordinates or ())),
-        }
-        if not isinstance(like, Overlap) and self._has_overlap(0, 1):
-            charts["overlap"] = Overlap(self._shape)
-        return charts | _SCALAR_CHARTS if self._shape == Shape() else charts
-
-    def _chart(self, chart: str | Chart, like: Chart) -> Chart:
-        if isinstance(chart, str) and chart.lower() in _SCALAR_CHARTS and self._shape != Shape():
-            raise InputError(
-                f"the chart {chart!r} does not apply to {self}; it needs two free units and a scalar input"
-            )
-        return super()._chart(chart, like)
-
-    def _check(self, point: Point) -> None:
-        if not isinstance(point._chart, Overlap):
-            return None if isinstance(point._chart, Weights) else super()._check(point)
-        u, _, _, r, _ = point._chart.split(point._coordinates)
-        if r == 0:
-            raise InputError("r is 0, where z and s are not defined; expected r = v1 + v2 to be non-zero")
-        check_nearness(u)
-
-    def _is_singular(self, point: Point) -> bool:
-        """Whether the point lies on R: two units are one, or a unit does nothing."""
-        w, v = self._shape.split(atlas.convert(point._chart, None, point._values()))
-        if not all(map(gmpy2.is_finite, w.flat)):
-            return False
-        distinct = {min(tuple(row), tuple(-row)) for row in w}
-        has_idle = self._shape.fixed_outputs is None and not all(row.any() for row in w)
-        return len(distinct) < self.units or not all(v) or has_idle
+    def _spectrum(self, of: str, location: Location, chart: AtlasChart, digits: int | None) -> np.ndarray:
+        return large.spectrum(of, location, chart, digits)
 
 
-def check_nearness(u: np.ndarray) -> None:
-    # The margin is for a u that was found as a difference of weights.
-    if 0 < max(abs(u)) < _NEAREST * mpq(999, 1000):
-        raise InputError(
-            f"|u| is {float(max(abs(u))):.3g}; expected 0, or at least 1e-{MIN_OVERLAP_EXPONENT}"
-        )
+def _wrapped(network: Network) -> Perceptron:
+    return Perceptron.__new__(Perceptron)._holding(network)
+
+
+def network_of(model: Perceptron) -> Network:
+    return model._network
 
 
 def _array(value: Any) -> np.ndarray:

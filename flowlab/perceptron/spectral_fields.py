@@ -7,6 +7,7 @@ by residuals in double-double, so that the velocity keeps its digits up to a con
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,12 +19,12 @@ from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.arithmetic.multiprecision import to_float, vector
 from flowlab.codegen.functions import Pointwise, Traced
 from flowlab.codegen.kernel import Kernel, OnColumns
-from flowlab.codegen.user_functions import cached
 from flowlab.flows.spectral import Spectral
 from flowlab.flows.state import Layout
 from flowlab.perceptron.array_fields import OfWeights, product
 from flowlab.perceptron.erf.objective import ErfObjective
 from flowlab.solver.radau.lapack import floats
+from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 
 # An eigenvalue is small if, with the damping, it is below this part of the largest.
@@ -31,7 +32,7 @@ _SMALL = 1e-2
 
 
 class SpectralFunction(OfWeights):
-    """The "field", the "margins" or the "eigenvalues", with the parameters that `Spectral` names."""
+    """The "field", the "guards" or the "eigenvalues", with the parameters that `Spectral` names."""
 
     floats_only = True
 
@@ -42,15 +43,17 @@ class SpectralFunction(OfWeights):
         super().__init__(layout.objective, parameters)
         self.name, self.rule, self.reparametrised = name, rule, layout.reparametrised
         self.inputs += self.reparametrised
-        self.outputs = len(rule.margins(self.n)) if name == "margins" else self.inputs - 1
+        self.outputs = len(rule.guards(self.n)) if name == "guards" else self.inputs - 1
         numbers = FLOAT64.pack(own or [0] * 3)
         self.damping, self.rcond, self.slack = numbers[:3]
         self.signs, self.kept = np.split(numbers[3:], 2)
+        self._kernels: dict[int, OnColumns] = {}
 
-    @functools.cached_property
-    def residuals(self) -> OnColumns:
-        traced = Traced(_residual(self.objective, self.rule.matrix), self.parameters)
-        return traced.kernel(FLOAT64, DOUBLE_DOUBLE)
+    def residuals(self, points: np.ndarray) -> np.ndarray:
+        if (thread := threading.get_ident()) not in self._kernels:
+            traced = Traced(_residual(self.objective, self.rule.matrix), self.parameters)
+            self._kernels[thread] = traced.kernel(FLOAT64, DOUBLE_DOUBLE)
+        return self._kernels[thread](points)
 
     def matrix(self, y: np.ndarray) -> np.ndarray:
         return getattr(self.objective, self.rule.matrix)(y, self.p)
@@ -148,7 +151,7 @@ class _Modes:
             return velocity
         return np.append(velocity, 1) * (np.prod(np.sign(self.sizes)) / np.sqrt(1 + velocity @ velocity))
 
-    def margins(self) -> np.ndarray:
+    def guards(self) -> np.ndarray:
         of, sliding = self.of, self.of.rule.sliding
         parts = [of.signs * self.values + of.slack] * (of.rule.matrix == "hessian")
         if of.rule.has_cutoff:

@@ -15,15 +15,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
 from flowlab.arithmetic.multiprecision import to_float
-from flowlab.base.errors import InputError
-from flowlab.ivp.trajectory import Trajectory
 from flowlab.plots.style import COLOURS, END_COLOURS, is_wide, literal, panels, scale_time, wants_log_time
-from flowlab.problems.placeholders import require_present
 from flowlab.problems.problem import FlowProblem
-from flowlab.results.record import Rows
+from flowlab.problems.user_code import missing_functions
+from flowlab.results.flow_record import FlowRecord, record_for
+from flowlab.results.readout import Readout, record_of
+from flowlab.results.record import Record
 from flowlab.solver.ends import Reason
-from flowlab_charts import Chart
-from flowlab_charts.chart import DISTANCE_FLOOR
+from flowlab_charts.chart import DISTANCE_FLOOR, Chart
 
 # Steps of high order are long, so they are subdivided to about this many points, or fewer for a large model.
 _POINTS, _OPERATIONS = 1200, 400_000
@@ -33,26 +32,26 @@ _MOST_PANELS = 6
 Panel = tuple[str, list[str], np.ndarray]
 
 
-def plot_trajectory(run: Trajectory, chart: str | Chart | None = None) -> Figure:
-    """By default the coordinates are those in which the digits were promised: `overlap`, for a perceptron."""
-    problem = run._problem
-    shown = run._chart(chart or problem.error_chart if isinstance(problem, FlowProblem) else chart)
-    with run._solution.precision():
-        steps = to_float([t for _, t, _ in run._solution.rows()])
+def plot_trajectory(run: Readout, chart: str | Chart | None = None) -> Figure:
+    """By default the coordinates are those in which the run has its digits."""
+    record = record_of(run)
+    shown = record.chart(chart or record.error_chart)
+    with record.solution.precision():
+        steps = to_float([t for _, t, _ in record.solution.rows()])
     passages = [passage.t for passage in run.passages]
     is_log = wants_log_time(steps, passages)
-    view = _at(run, _subdivided(np.union1d(steps, passages), run._rows.width, is_log))
+    view = _at(record, _subdivided(np.union1d(steps, passages), record.problem.size, is_log))
     t, y = to_float(view.values("t")), to_float(view.values(shown))
 
-    if shown is None:
-        title, listed = "y′ = f(t, y)", _grouped([f"y[{k}]" for k in range(y.shape[1])], y)
+    if shown is None or not isinstance(problem := record.problem, FlowProblem):
+        title, listed = "y′ = f(t, y)", grouped([f"y[{k}]" for k in range(y.shape[1])], y)
     else:
         # Below its floor, a distance from the singular set has no digits.
-        floors = np.array(shown._floors())
+        floors = np.array(shown.floors())
         is_unresolved = (abs(y) < floors) & (floors < 1) & (y != 0)
         y[is_unresolved] = np.nan
-        title = f"{run.flow} on {run.model}, in the chart {shown.name}"
-        listed = _losses(view, is_unresolved[:, 0]) + _grouped([*map(str, shown.coordinates)], y)
+        title = f"{problem.flow} on {problem.definition.model}, in the chart {shown.name}"
+        listed = _losses(view, is_unresolved[:, 0]) + grouped([*map(str, shown.coordinates)], y)
 
     figure, grid = panels(len(listed), title, columns=1 if len(listed) <= 3 else 2, sharex=True)
     scale_time(grid[0], is_log)
@@ -80,22 +79,19 @@ def _subdivided(edges: np.ndarray, size: int, is_log: bool) -> np.ndarray:
     return np.concatenate([edges[:1], inner, edges[-1:]])
 
 
-def _at(run: Trajectory, times: np.ndarray) -> Rows:
+def _at(record: Record, times: np.ndarray) -> Record:
     """The run with its rows at these times. One that is the last, as a float, is taken to be the last."""
-    try:
-        require_present(run._problem)
-    except InputError:
-        # Without the user's own functions, a loaded flow has no loss between its steps.
-        if isinstance(run._problem, FlowProblem):
-            return run._rows
-    rows = Rows(run._problem, run._solution)
-    with run._solution.precision():
-        first, last = rows.span()
-        rows.rows = rows.at([last if t >= float(last) else max(mpfr(t), first) for t in times.tolist()])
-    return rows
+    # Without the user's own functions, a loaded flow has no loss between its steps.
+    if isinstance(record, FlowRecord) and missing_functions(record.problem):
+        return record
+    view = record_for(record.formulation, record.solution)
+    with record.solution.precision():
+        first, last = view.span()
+        view.rows = view.at([last if t >= float(last) else max(mpfr(t), first) for t in times.tolist()])
+    return view
 
 
-def _losses(view: Rows, is_unresolved: np.ndarray) -> list[Panel]:
+def _losses(view: Record, is_unresolved: np.ndarray) -> list[Panel]:
     loss, excess = (to_float(view.values(name))[:, None] for name in ("loss", "excess_loss"))
     if np.isnan(excess).all() or np.array_equal(loss, excess):
         return [("loss $L$", [""], loss)]
@@ -103,7 +99,7 @@ def _losses(view: Rows, is_unresolved: np.ndarray) -> list[Panel]:
     return [("loss $L$", [""], loss), ("$L - L_1$", [""], excess)]
 
 
-def _grouped(names: list[str], y: np.ndarray) -> list[Panel]:
+def grouped(names: list[str], y: np.ndarray) -> list[Panel]:
     """A panel for each coordinate if they are few, and otherwise for each family, such as the w or the v."""
     families = defaultdict(list)
     for index, name in enumerate(names):
@@ -142,14 +138,14 @@ def _is_nearly_constant(values: np.ndarray) -> bool:
     return len(known) > 0 and bool(np.ptp(known) < 1e-7 * abs(known).max())
 
 
-def _gaps(run: Trajectory) -> list[tuple[float, float]]:
+def _gaps(run: Readout) -> list[tuple[float, float]]:
     """The stretches that are no real network. Each begins at a passage."""
     edges = np.array([*(passage.t for passage in run.passages), run.t[-1]])
     is_network = np.isfinite(run.at(np.minimum((edges[:-1] + edges[1:]) / 2, edges[-1]))[:, 0])
     return [span for span, is_real in zip(itertools.pairwise(edges), is_network, strict=True) if not is_real]
 
 
-def _mark(axes: Axes, run: Trajectory, gaps: list[tuple[float, float]]) -> dict[str, Any]:
+def _mark(axes: Axes, run: Readout, gaps: list[tuple[float, float]]) -> dict[str, Any]:
     """Draws the marks, and gives one artist for each entry of their legend."""
     times: dict[tuple[str, str, Any], list[float]] = defaultdict(list)
     for passage in run.passages:

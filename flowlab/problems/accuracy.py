@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from flowlab.arithmetic.checks import checked_digits, exact_vector, flag, whole
+from flowlab.arithmetic.exact import Real, Reals
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_DIGITS, MAX_STEPS
 from flowlab.solver.system import Tolerance
@@ -17,7 +17,7 @@ _DEFAULT_RTOL = 1e-3
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Either `digits`, a checked promise, or `rtol` and `atol` for one unchecked run."""
+    """Either `digits`, a bound on the global error, or `rtol` and `atol` for one unchecked run."""
 
     digits: int | None = DEFAULT_DIGITS
     rtol: float | None = None
@@ -28,28 +28,41 @@ class Accuracy:
 
     @staticmethod
     def read(
-        size: int, digits: Any, rtol: Any, atol: Any, dense: Any, floor: Any, max_steps: Any
+        size: int,
+        *,
+        digits: int | None = None,
+        rtol: Real | None = None,
+        atol: Reals | None = None,
+        dense: bool = False,
+        floor: Reals | None = None,
+        max_steps: int | None = None,
     ) -> Accuracy:
         """From a user's arguments, for a problem with `size` coordinates."""
+        relative = None
         if rtol is None and atol is None:
             digits = checked_digits(DEFAULT_DIGITS if digits is None else digits)
         elif digits is not None:
             raise InputError(f"digits is {digits!r}, and a tolerance is given too; expected one or the other")
         else:
-            (rtol,) = _sizes(_DEFAULT_RTOL if rtol is None else rtol, "rtol", 1) or ()
-            if not 10.0**-MAX_DIGITS <= rtol <= 0.1:
-                raise InputError(f"rtol is {rtol!r}; expected a number from 1e-{MAX_DIGITS} to 0.1")
+            (relative,) = _sizes(_DEFAULT_RTOL if rtol is None else rtol, "rtol", 1) or ()
+            if not 10.0**-MAX_DIGITS <= relative <= 0.1:
+                raise InputError(f"rtol is {relative!r}; expected a number from 1e-{MAX_DIGITS} to 0.1")
         steps = None if max_steps is None else whole(max_steps, "max_steps", 1, MAX_STEPS)
-        atol, floor = _sizes(atol, "atol", size), _sizes(floor, "floor", size)
-        return Accuracy(digits, rtol, atol, flag(dense, "dense"), floor, steps)
+        absolute, floors = _sizes(atol, "atol", size), _sizes(floor, "floor", size)
+        return Accuracy(digits, relative, absolute, flag(dense, "dense"), floors, steps)
 
     @property
     def tolerance(self) -> Tolerance:
         assert self.rtol is not None
-        return Tolerance(self.rtol, self.atol, self.dense)
+        return Tolerance(self.rtol, self.atol, dense=self.dense)
+
+    @property
+    def goal(self) -> float:
+        """The relative error that was asked for, in either way."""
+        return self.rtol or 10.0 ** -(self.digits or 0)
 
 
-def _sizes(given: Any, name: str, size: int) -> tuple[float, ...] | None:
+def _sizes(given: Reals | None, name: str, size: int) -> tuple[float, ...] | None:
     if given is None:
         return None
     values = tuple(map(float, exact_vector(given, name)))

@@ -1,183 +1,162 @@
-"""Everything that determines a run, checked and held exactly: enough to make it again."""
+"""Everything that determines a run, checked and held exactly: enough to make it again.
+
+A problem holds the traces of the user's functions, so it does not change with what they refer to.
+"""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from gmpy2 import mpfr, mpq
+from gmpy2 import mpq
 
-from flowlab.arithmetic.formats import FLOAT64
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float
-from flowlab.base.errors import InputError
-from flowlab.base.limits import MAX_UNKNOWNS
-from flowlab.flows.events import Event, LossBelow
-from flowlab.flows.flow import AbsHessian, Flow, Natural, Pinv
+from flowlab.codegen.user_functions import UserFunction
+from flowlab.flows.events import Event, LossBelow, UserEvent
+from flowlab.flows.flow import Flow, Rule, rounded_floats_of, rule_of
 from flowlab.geometry import atlas
-from flowlab.models.model import Model
-from flowlab.models.points import Point
-from flowlab.perceptron import formulation
-from flowlab.perceptron.erf.fixed_chart import FixedChartSystem
-from flowlab.perceptron.erf.measure_system import MeasureSystem, regular_chart
-from flowlab.perceptron.model import Perceptron, check_nearness
-from flowlab.perceptron.reduction import Reduction
+from flowlab.geometry.user_chart import in_atlas
+from flowlab.models.definition import Definition
+from flowlab.models.points import Location
 from flowlab.problems.accuracy import Accuracy
-from flowlab.solver.system import HybridSystem
-from flowlab.systems.flow import Frame
-from flowlab.systems.ode import OdeSystem
-from flowlab.systems.smooth import SmoothSystem
-from flowlab.systems.switching import SwitchingSystem
-from flowlab_charts import Chart, Overlap, Shape, Weights
+from flowlab_charts.chart import AtlasChart, Chart
+
+# The user's functions, each with the keyword by which `extend` and `refine` take it.
+UserFunctions = list[tuple[str, UserFunction]]
 
 
 @dataclass(frozen=True, eq=False)
 class FlowProblem:
-    model: Model
     flow: Flow
-    start: Point
+    rule: Rule
+    defined_in: str | AtlasChart
+    start: Location
     t_end: mpq
     # None lets the run choose.
-    chart: Chart | None
+    chart: AtlasChart | None
     through: bool
-    events: tuple[Event | LossBelow, ...]
+    events: tuple[UserEvent | LossBelow, ...]
     accuracy: Accuracy
+    t_eval = None
 
-    def system(self) -> HybridSystem:
-        """That of the inner problem."""
-        if self.reduction:
-            return self.inner.system()
-        if self._is_natural and self.model._shape == Shape():
-            return MeasureSystem(self) if self.chart is None else FixedChartSystem(self)
-        return self.direct_system()
+    @staticmethod
+    def of(
+        flow: Flow,
+        start: Location,
+        t_end: mpq,
+        *,
+        chart: AtlasChart | None,
+        through: bool,
+        events: Sequence[Event | LossBelow],
+        accuracy: Accuracy,
+    ) -> FlowProblem:
+        # A user's chart is traced once, however often it is named.
+        charts, size = {start.chart: start.chart}, len(start)
 
-    def direct_system(self) -> SmoothSystem:
-        """One that follows the flow's own formula."""
-        is_switching = isinstance(self.flow, AbsHessian | Pinv)
-        if not self.uses_arrays:
-            return SwitchingSystem(self) if is_switching else SmoothSystem(self)
-        # Imported late, because SciPy's LAPACK is slow to load.
-        from flowlab.perceptron.array_systems import ArraySwitchingSystem, ArraySystem
+        def held(given: Any) -> Any:
+            return charts.setdefault(own := in_atlas(given), own) if isinstance(given, Chart) else given
 
-        return ArraySwitchingSystem(self) if is_switching else ArraySystem(self)
-
-    @functools.cached_property
-    def reduction(self) -> Reduction | None:
-        return formulation.reduction_of(self)
-
-    @functools.cached_property
-    def _within(self) -> FlowProblem:
-        assert self.reduction is not None
-        inner = formulation.within(self, self.reduction)
-        vars(inner)["reduction"] = None
-        return inner
-
-    @property
-    def inner(self) -> FlowProblem:
-        """The problem that is integrated: this one, or the same within the span that it keeps to."""
-        return self._within if self.reduction else self
-
-    @functools.cached_property
-    def uses_arrays(self) -> bool:
-        return formulation.uses_arrays(self)
-
-    def check(self) -> None:
-        """Refuse what cannot be run."""
-        for event in self.events:
-            if isinstance(event, Event):
-                self.chart_named(event.chart)
-        if self.through and self._is_natural and self.model._shape != Shape():
-            raise InputError(
-                f"through=True does not apply to {self.model}; it needs two units and a scalar input"
-            )
-        inner = self.inner
-        if not inner.uses_arrays and len(inner.start) > MAX_UNKNOWNS:
-            raise InputError(f"the model has {len(inner.start)} weights; expected at most {MAX_UNKNOWNS}")
-        with precision(MASTER_BITS):
-            if self._is_natural and inner.model._is_singular(inner.start):
-                raise InputError(
-                    f"{self.start} lies on the singular set, where the undamped natural flow is not defined; "
-                    "expected a start off it, or a damping"
-                )
-            if isinstance(chart := inner.error_chart, Overlap) and inner.start._chart != chart:
-                check_nearness(
-                    chart.split(atlas.convert(inner.start._chart, chart, inner.start._values()))[0]
-                )
-
-    @property
-    def _is_natural(self) -> bool:
-        return isinstance(self.model, Perceptron) and isinstance(self.flow, Natural) and not self.flow.damping
-
-    def chart_named(self, chart: str | Chart) -> Chart:
-        """A name may also be that of a user's chart which the problem holds."""
-        for own in (self.chart, self.flow.defined_in):
-            if isinstance(own, Chart) and isinstance(chart, str) and own.name.lower() == chart.lower():
-                return own
-        return self.model._chart(chart, self.start._chart)
-
-    @functools.cached_property
-    def defined_in(self) -> Chart:
-        """The branch of the chart that the flow is defined in."""
-        chart = self.chart_named(self.flow.defined_in)
-        if self._is_natural or not atlas.lineage(chart):
-            return self.chart_named("weights")
-        return self.start._branch(chart)
-
-    @functools.cached_property
-    def error_chart(self) -> Chart:
-        """The chart in which the digits are promised."""
-        if self.reduction:
-            return self.reduction.outside(self.inner.error_chart)
-        charts = {} if self.uses_arrays else self.model._charts(self.start._chart)
-        return self.chart or charts.get("overlap") or self.defined_in
-
-    def loss(self, chart: Chart, y: np.ndarray) -> mpfr:
-        """At a point of a frame."""
-        if chart not in self._losses:
-            self._losses[chart] = self.inner.model._function("loss", chart)
-        return self._losses[chart](y)[0]
-
-    @functools.cached_property
-    def _losses(self) -> dict[Chart, Any]:
-        return {}
-
-    def convert(self, source: Chart, chart: Chart, y: np.ndarray) -> np.ndarray:
-        """A point of a frame, in one of this problem's charts."""
-        if self.reduction is None:
-            return atlas.convert(source, chart, y)
-        own = chart if isinstance(chart, Weights | Overlap) else self.chart_named("weights")
-        small = atlas.convert(source, self.reduction.inside(own), y)
-        if self.embeds_floats:
-            return atlas.convert(own, chart, FLOAT64.unpack(self.reduction.embed(own, to_float(small))))
-        return atlas.convert(own, chart, self.reduction.embed(own, small))
-
-    @property
-    def embeds_floats(self) -> bool:
-        """Whether the way back from the span is long, and float64 has all the digits that were asked for."""
-        return (
-            self.reduction is not None and len(self.start) > 100 and formulation.digits(self.accuracy) <= 12
+        own = tuple(
+            UserEvent.of(e, k, size, held(e.chart)) if isinstance(e, Event) else e
+            for k, e in enumerate(events)
+        )
+        return FlowProblem(
+            flow,
+            rule_of(flow, size),
+            held(flow.defined_in),
+            start,
+            t_end,
+            held(chart),
+            through,
+            own,
+            accuracy,
         )
 
-    def point(self, frame: Frame, y: np.ndarray) -> Point:
-        chart = regular_chart(frame.chart)
-        point = Point(self.inner.model, chart, [mpq(x) for x in atlas.convert(frame.chart, chart, y)])
-        return point if self.reduction is None else self.reduction.embed_point(point)
+    @property
+    def definition(self) -> Definition:
+        return self.start.definition
+
+    @property
+    def t_span(self) -> tuple[mpq, mpq]:
+        return mpq(0), self.t_end
+
+    @property
+    def size(self) -> int:
+        return len(self.start)
+
+    @property
+    def user_events(self) -> list[UserEvent]:
+        return [event for event in self.events if isinstance(event, UserEvent)]
+
+    @property
+    def given_charts(self) -> list[AtlasChart]:
+        """Those that it holds as objects, and not just by name."""
+        given = self.chart, self.defined_in, self.start.chart, *(event.chart for event in self.user_events)
+        return [chart for chart in given if isinstance(chart, AtlasChart)]
+
+    @property
+    def named_charts(self) -> dict[str, AtlasChart]:
+        own = {chart.name.lower(): chart for chart in reversed(self.given_charts)}
+        return self.definition.charts(self.start.chart) | own
+
+    def chart_named(self, chart: str | Chart) -> AtlasChart:
+        for own in (self.chart, self.defined_in):
+            if isinstance(own, AtlasChart) and isinstance(chart, str) and own.name.lower() == chart.lower():
+                return own
+        return self.held(self.definition.chart(chart, self.start.chart))
+
+    def held(self, chart: AtlasChart) -> AtlasChart:
+        """The problem's own trace of a user's chart, if it has one."""
+        return next((own for own in self.given_charts if own == chart), chart) if chart.is_user else chart
+
+    @property
+    def user_functions(self) -> UserFunctions:
+        charts = dict.fromkeys(atlas.user_charts(*self.given_charts))
+        return [
+            *(("events", event.g) for event in self.user_events),
+            *(("model", function) for function in self.definition.objective.functions(self.size)),
+            *(("flow", function) for function in self.rule.user_functions),
+            *(("chart", function) for chart in charts for function in chart.functions.values()),
+        ]
+
+    @property
+    def rounded_floats(self) -> tuple[float, ...]:
+        return *self.definition.rounded_floats, *self.start.rounded_floats, *rounded_floats_of(self.flow)
 
 
 @dataclass(frozen=True, eq=False)
 class OdeProblem:
-    f: Callable[..., Any]
+    f: UserFunction
     t_span: tuple[mpq, mpq]
     y0: tuple[mpq, ...]
-    args: tuple[Any, ...]
     t_eval: tuple[mpq, ...] | None
-    events: tuple[Event, ...]
+    events: tuple[UserEvent, ...]
     accuracy: Accuracy
+    given_charts = rounded_floats = ()
 
-    def system(self) -> HybridSystem:
-        return OdeSystem(self)
+    @staticmethod
+    def of(
+        f: Callable[..., Any],
+        t_span: tuple[mpq, mpq],
+        y0: tuple[mpq, ...],
+        *,
+        args: tuple[Any, ...] = (),
+        t_eval: tuple[mpq, ...] | None = None,
+        events: Sequence[Event] = (),
+        accuracy: Accuracy,
+    ) -> OdeProblem:
+        own = tuple(
+            UserEvent.of(event, index, len(y0), "weights", args) for index, event in enumerate(events)
+        )
+        return OdeProblem(UserFunction(f, "f", len(y0), (len(y0),), args), t_span, y0, t_eval, own, accuracy)
+
+    @property
+    def size(self) -> int:
+        return len(self.y0)
+
+    @property
+    def user_functions(self) -> UserFunctions:
+        return [*(("events", event.g) for event in self.events), ("f", self.f)]
 
 
 Problem = FlowProblem | OdeProblem

@@ -10,32 +10,33 @@ from flowlab.arithmetic.formats import Arithmetic
 from flowlab.arithmetic.multiprecision import precision, vector
 from flowlab.arithmetic.radix import MOST_BITS
 from flowlab.codegen.functions import Traced
-from flowlab.problems.problem import FlowProblem
-from flowlab_charts import Chart
+from flowlab.models.definition import Definition
+from flowlab_charts.chart import AtlasChart
 
 # Machine code takes a second or two to prepare, and is then ten times as quick as gmpy2 at full width.
 _LONG, _BATCH = 2000, 1024
 
 
 @np.errstate(invalid="ignore")
-def losses(problem: FlowProblem, chart: Chart, points: np.ndarray, level: mpfr, bits: int) -> np.ndarray:
+def losses(
+    definition: Definition, chart: AtlasChart, points: np.ndarray, level: mpfr, bits: int
+) -> np.ndarray:
     """The loss at each point, such that it and its difference from `level` are right to `bits`."""
     found, is_settled = np.empty(len(points), dtype=object), np.zeros(len(points), dtype=bool)
     widths = [Arithmetic.holding(bits + guard) for guard in (96, 160)]
-    loss = problem.inner.model._function("loss", chart)
+    loss = definition.function("loss", chart)
     if not isinstance(loss, Traced):
-        # A large perceptron's loss is a plain sum of terms, so what may cancel in it has a bound.
+        # A large model's loss is a plain sum of terms, so what may cancel in it has a bound.
         with precision(widths[1].bits):
             found = vector(loss(+y)[0] for y in points)
-        teacher = sum(abs(v) * (1 + sum(map(abs, w))) for v, w in problem.inner.model._teacher)  # type: ignore[attr-defined]
-        is_settled = _size(found, level) > (1 + teacher + abs(points).sum(axis=1)) ** 6 * mpfr(2) ** -150
+        is_settled = _size(found, level) > definition.cancellation_in_loss(points) * mpfr(2) ** -150
     elif len(points) >= _LONG and widths[1].bits <= MOST_BITS:
         rough, found = (_in_batches(loss, points, width) for width in widths)
         size = _size(found, level)
         # What cancels altogether at both widths agrees too, so the size itself must be within reach.
         is_settled = (abs(rough - found) < size * mpfr(2) ** -bits) & (size > mpfr(2) ** -widths[0].bits)
     for row in np.flatnonzero(~is_settled):
-        found[row] = problem.loss(chart, points[row])
+        found[row] = loss(points[row])[0]
     return found
 
 

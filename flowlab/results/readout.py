@@ -10,14 +10,15 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.checks import exact
+from flowlab.arithmetic.exact import Reals
 from flowlab.arithmetic.multiprecision import to_float, to_mpmath
 from flowlab.base.errors import InputError
-from flowlab.models.points import Point
-from flowlab.problems.placeholders import PlaceholderChart, given_charts, is_cut_off
-from flowlab.problems.problem import FlowProblem
-from flowlab.results.record import Column, Rows, named_charts, read_only
+from flowlab.geometry import atlas
+from flowlab.models.points import Location, Point
+from flowlab.results.flow_record import FlowRecord
+from flowlab.results.record import Column, Record, read_only
 from flowlab.solver.ends import Reason
-from flowlab_charts import Chart
+from flowlab_charts.chart import AtlasChart, Chart
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,54 +54,37 @@ class Passage:
     point: Any
 
 
-class _PointOfFile(Point):
-    """A point on a loaded curve, which has its coordinates even in a chart whose maps are absent."""
+class _PointOfRun(Point):
+    """It takes a user's chart as the run did, and from the run's file if the chart's maps are absent."""
 
-    def __init__(self, point: Point, curve: Readout, t: mpfr) -> None:
-        vars(self).update(vars(point))
-        self._curve, self._t = curve, t
+    def __init__(self, location: Location, record: FlowRecord, t: mpfr) -> None:
+        super().__init__(location)
+        self._record, self._t = record, t
+
+    def _target(self, chart: str | Chart) -> AtlasChart:
+        return self._record.chart(chart)
 
     def in_chart(self, chart: str | Chart = "weights", digits: int | None = None) -> np.ndarray:
-        target = self._curve._chart(chart)
-        if target is None or not is_cut_off(self._chart, target):
-            return super().in_chart(target or chart, digits)
-        values = self._curve.at(self._t, target)
+        if not (self._record.between and atlas.is_cut_off(self._location.chart, self._target(chart))):
+            return super().in_chart(chart, digits)
+        values = Readout(self._record).at(self._t, chart)
         return to_float(values) if digits is None else values
 
 
 class Readout:
     """A run's numbers as mpmath's, with all their digits. `Trajectory` gives the same names as float64."""
 
-    def __init__(self, rows: Rows) -> None:
-        self._rows, self._problem, self._solution = rows, rows.problem, rows.solution
+    def __init__(self, record: Record) -> None:
+        self._record, self._solution = record, record.solution
         self._columns: dict[Column, np.ndarray] = {}
 
     def _out(self, values: Any) -> Any:
-        return to_mpmath(values, self._rows.bits)
+        return to_mpmath(values, self._record.bits)
 
     def _column(self, column: Column) -> np.ndarray:
         if column not in self._columns:
-            self._columns[column] = read_only(self._out(self._rows.values(column)))
+            self._columns[column] = read_only(self._out(self._record.values(column)))
         return self._columns[column]
-
-    @property
-    def _flow_problem(self) -> FlowProblem:
-        if not isinstance(self._problem, FlowProblem):
-            raise AttributeError("this run came from fl.solve, so it has no model, flow or loss; see run.y")
-        return self._problem
-
-    def _chart(self, chart: str | Chart | None) -> Chart | None:
-        if isinstance(self._problem, FlowProblem):
-            chart = "weights" if chart is None else chart
-            if isinstance(chart, str):
-                named = named_charts(self._problem).get(chart.strip().lower())
-            else:
-                absent = (c for c in given_charts(self._problem) if isinstance(c, PlaceholderChart))
-                named = next((c for c in absent if c.stands_for(chart)), None)
-            return named or self._problem.chart_named(chart)
-        if chart is not None:
-            raise InputError(f"chart is {chart!r}; expected none, since this run came from fl.solve")
-        return None
 
     @property
     def t(self) -> np.ndarray:
@@ -109,17 +93,20 @@ class Readout:
     @property
     def y(self) -> np.ndarray:
         """The state, one row a time. For a flow it is the weights."""
-        return self._column(self._chart(None))
+        return self._column(self._record.chart(None))
 
     def in_chart(self, chart: str | Chart | None = None) -> np.ndarray:
         """One row a time, with NaN where the chart does not reach."""
-        return self._column(self._chart(chart)).copy()
+        return self._column(self._record.chart(chart)).copy()
 
-    def at(self, t: Any, chart: str | Chart | None = None) -> np.ndarray:
+    def at(self, t: Reals, chart: str | Chart | None = None) -> np.ndarray:
         """The state at any time or times within the run, by default in the weights."""
-        given, target = t if isinstance(t, np.ndarray) else np.array(t, dtype=object), self._chart(chart)
+        given, target = (
+            t if isinstance(t, np.ndarray) else np.array(t, dtype=object),
+            self._record.chart(chart),
+        )
         with self._solution.precision():
-            first, last = self._rows.span()
+            first, last = self._record.span()
             times = [mpfr(exact(time, "t")) for time in given.flat]
             for time in times:
                 # A time that was read back as a float may lie a rounding error outside.
@@ -127,12 +114,12 @@ class Readout:
                     raise InputError(
                         f"t is {float(time)!r}; expected a time from {float(first)!r} to {float(last)!r}"
                     )
-            rows = self._rows.at([min(max(time, first), last) for time in times])
-            table = self._rows.in_chart(target, rows)
+            rows = self._record.at([min(max(time, first), last) for time in times])
+            table = self._record.in_chart(target, rows)
             return self._out(table.reshape(*given.shape, table.shape[-1]))
 
     def _of_flow(self, column: Column) -> np.ndarray:
-        _ = self._flow_problem  # raises for a run of fl.solve
+        flow_record_of(self)
         return self._column(column)
 
     @property
@@ -147,36 +134,29 @@ class Readout:
     @property
     def is_network(self) -> np.ndarray:
         """Which rows are real networks. After `through=True`, some may not be."""
-        return ~np.isnan(self._rows.floats(self._flow_problem.chart_named("weights"))[:, 0])
+        return ~np.isnan(self._record.floats(flow_record_of(self).chart("weights"))[:, 0])
 
     def _point(self, frame: Any, t: mpfr, y: np.ndarray) -> Any:
         with self._solution.precision():
-            if isinstance(self._problem, FlowProblem):
-                return self._placed(self._problem.point(frame, y), t)
+            if isinstance(self._record, FlowRecord):
+                return self._placed(self._record.location(frame, y), t)
             return read_only(self._out(y))
 
-    def _placed(self, point: Point, t: mpfr) -> Point:
-        return _PointOfFile(point, Readout(self._rows), t) if self._rows.between else point
+    def _placed(self, location: Location, t: mpfr) -> Point:
+        record = flow_record_of(self)
+        return (
+            _PointOfRun(location, record, t)
+            if atlas.user_charts(*record.problem.given_charts)
+            else Point(location)
+        )
 
     @functools.cached_property
     def end(self) -> End:
-        solution = self._solution
+        record, solution = self._record, self._solution
         assert solution.ending is not None
         with solution.precision():
-            segment, t, y = solution.last()
-        place = (
-            (solution.end_point.frame, solution.t, solution.end_point.y)
-            if solution.end_point
-            else (segment.frame, t, y)
-        )
-        point = self._point(*place)
-        return End(
-            solution.reason,
-            self._out(solution.t),
-            point,
-            solution.ending.message(to_float(solution.t)),
-            solution.ending.exponent,
-        )
+            point = self._point(*record.end())
+        return End(solution.reason, self._out(solution.t), point, record.message, solution.ending.exponent)
 
     @property
     def events(self) -> list[Occurrence]:
@@ -195,3 +175,13 @@ class Readout:
     def passages(self) -> list[Passage]:
         events = (m for m in self._solution.events if isinstance(m.name, str) and m.t != self._solution.t)
         return [Passage(Reason(str(m.name)), self._out(m.t), self._point(m.frame, m.t, m.y)) for m in events]
+
+
+def record_of(run: Readout) -> Record:
+    return run._record
+
+
+def flow_record_of(run: Readout) -> FlowRecord:
+    if not isinstance(record := record_of(run), FlowRecord):
+        raise AttributeError("this run came from fl.solve, so it has no model, flow or loss; see run.y")
+    return record

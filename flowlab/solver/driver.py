@@ -17,56 +17,56 @@ from flowlab.solver.events import crossings
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper, stepper_for
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment, Work
-from flowlab.solver.system import TIME_LEFT, Entry, HybridSystem, Mode, Role, Tolerance
+from flowlab.solver.system import TIME_LEFT, Entry, InitialValueProblem, Mode, Role, Tolerance
 
 # The most numbers that one piece may hold for each of its stages.
 _PIECE_SIZE = 10**6
 
 
 def integrate(
-    system: HybridSystem,
+    ivp: InitialValueProblem,
     tolerance: Tolerance,
     solution: DenseSolution | None = None,
     keep: Callable[[DenseSolution], None] | None = None,
 ) -> DenseSolution:
-    """Follow a course to its end, or go on with an unfinished `solution`. `keep` sees the path as it grows."""
+    """Follow a course to its end, or go on with an unfinished `solution`."""
     bits = max(MASTER_BITS, int(tolerance.bits) + 256)
     with precision(bits), np.errstate(all="ignore"), progress.Bar("integrating", 1) as report:
-        system.prepare(tolerance)
-        driver = _Driver(system, tolerance, solution or DenseSolution(t=mpfr(system.t0)), keep, report)
+        system, ivp = ivp.system, ivp.system.prepare(ivp, tolerance)
+        driver = _Driver(ivp, tolerance, solution or DenseSolution(t=mpfr(ivp.t0)), keep, report)
         solution = driver.solution
         if solution.segments:
             segment, _, y = solution.last()
-            entry: Entry | Ending = system.resume(segment, y, tolerance)
+            entry: Entry | Ending = system.resume(ivp, segment, y, tolerance)
         else:
-            entry = driver.start(*system.begin(tolerance))
+            entry = driver.start(*system.begin(ivp, tolerance))
         while not isinstance(entry, Ending):
             entry = driver.leg(*entry)
         solution.ending = entry
-        solution.ending = system.explain(solution)
+        solution.ending = system.explain(ivp, solution, entry)
     return solution
 
 
 class _Driver:
     def __init__(
         self,
-        system: HybridSystem,
+        ivp: InitialValueProblem,
         tolerance: Tolerance,
         solution: DenseSolution,
         keep: Any,
         report: Callable[[float], None],
     ) -> None:
         self.system, self.tolerance, self.solution, self.keep, self.report = (
-            system,
+            ivp.system,
             tolerance,
             solution,
             keep,
             report,
         )
-        self.t0, self.t_end = mpfr(system.t0), mpfr(system.t_end)
+        self.t0, self.t_end = mpfr(ivp.t0), mpfr(ivp.t_end)
         self.direction = 1 if self.t_end >= self.t0 else -1
-        self.narrowest = precision_control.narrowest(tolerance.bits, system.floats_only)
-        self.budget = WorkBudget(solution, self.t0, tolerance.rtol, system.max_steps)
+        self.narrowest = precision_control.narrowest(tolerance.bits, ivp.system.floats_only)
+        self.budget = WorkBudget(solution, self.t0, tolerance.rtol, ivp.max_steps)
 
     def start(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
         """List the levels that have been passed already."""

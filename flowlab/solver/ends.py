@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -36,43 +37,27 @@ class Ending:
     # If so, the steps could not reach the end, and the last row precedes it.
     is_beyond: bool = False
 
-    def message(self, t: float) -> str:
-        return f"At t = {t:.10g} {self.detail or _SENTENCES[self.reason].format(exponent=self.exponent)}"
+    def message(self, t: float, sentences: Mapping[Reason, str]) -> str:
+        """`sentences` are the model's, for the ends that only it has."""
+        sentence = sentences.get(self.reason) or _SENTENCES.get(self.reason, f"the run met a {self.reason}.")
+        return f"At t = {t:.10g} {self.detail or sentence.format(exponent=self.exponent)}"
 
-
-_GO_ON = "To continue analytically, pass through=True (--through); or damp the flow (--damping)."
 
 _SENTENCES = {
     Reason.REACHED: "the run reached its end time.",
     Reason.EVENT: "an event stopped the run. To go past it, give it stop=False.",
-    Reason.STEP_UNIT: (
-        "one unit became a step: its w ran to infinity as its v went to zero. "
-        f"The flow has left weight space, though the function stays finite. {_GO_ON}"
-    ),
-    Reason.DERIVATIVE_UNIT: (
-        "two units merged into a unit and its derivative: u went to zero as v1 and v2 ran to opposite "
-        f"infinities. The flow has left weight space, though the function stays finite. {_GO_ON}"
-    ),
-    Reason.LINEAR_UNIT: (
-        "one unit became linear: its w went to zero as its v ran to infinity. "
-        f"The flow has left weight space, though the function stays finite. {_GO_ON}"
-    ),
-    Reason.DEAD_UNIT: (
-        "one unit died: its v went to zero at a finite w, where the Fisher matrix is singular and the "
-        "flow is not defined. Damp the flow to go on."
-    ),
     Reason.LEFT_CHART: "the run left the domain of its chart. Try another, or chart='auto'.",
-    Reason.NOT_UNIQUE: "more than one curve goes on, so the run stopped. Move the start, or damp the flow.",
+    Reason.NOT_UNIQUE: "the solution is not unique beyond this point. Move the start, or damp the flow.",
     Reason.BLOW_UP: (
         "the solution is singular: its fastest coordinate goes as |t* - t|^{exponent:.4g}. "
         "End the run earlier, or change to variables that stay smooth there."
     ),
     Reason.NOT_FINITE: (
         "the equation gave NaN or overflowed, however short the step. "
-        "The path so far is kept. Check the function's domain just beyond this point."
+        "The solution so far is kept. Check the function's domain just beyond this point."
     ),
     Reason.WORK_LIMIT: (
-        "the run used up its allowance of work. The path so far is kept. "
-        "Raise max_steps, or ask for less accuracy."
+        "the run reached max_steps, or the limit on calls of a field in Python. "
+        "The solution so far is kept. Raise max_steps, or ask for less accuracy."
     ),
 }

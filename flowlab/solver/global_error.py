@@ -1,4 +1,4 @@
-"""The promise of `digits`: two runs at different tolerances, tightened until they agree."""
+"""The global error estimate behind `digits`: two runs at different tolerances, tightened until they agree."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from flowlab.arithmetic.multiprecision import to_float
 from flowlab.solver.driver import integrate
 from flowlab.solver.ends import Reason
 from flowlab.solver.solution import DenseSolution, Work
-from flowlab.solver.system import ErrorScale, HybridSystem, Tolerance
+from flowlab.solver.system import ErrorScale, InitialValueProblem, Tolerance
 
-# The rougher tolerance lies this many digits beyond those asked for, and the finer one this many more.
-_ROUGH, _FINER = 0.7, 1.5
+# The coarse tolerance lies this many digits beyond those asked for, and the finer one this many more.
+COARSE, _FINER = 0.7, 1.5
 _ATTEMPTS = 6
 _MOST_EXTRA_DIGITS = 130
 # A repeated attempt that took more calls than this in multiprecision is the last.
@@ -38,45 +38,48 @@ class CheckpointStore(Protocol):
 @dataclass(frozen=True)
 class ErrorEstimate:
     solution: DenseSolution
-    # The largest difference between the two runs, in the measure of the promise.
+    # The largest difference between the two runs, relative to the size of each coordinate.
     error: float
     holds: bool
     disagreement: str = ""
 
 
+def tolerance_pair(digits: float) -> tuple[Tolerance, Tolerance]:
+    """For the coarse run, whose local error has these digits, and for the fine one."""
+    return (
+        Tolerance(10.0**-digits, dense=True, checked=True, dither=True),
+        Tolerance(10.0 ** -(digits + _FINER), dense=True, checked=True),
+    )
+
+
 def integrate_resumably(
-    store: CheckpointStore | None, system: HybridSystem, tolerance: Tolerance
+    store: CheckpointStore | None, ivp: InitialValueProblem, tolerance: Tolerance
 ) -> DenseSolution:
     if store is None:
-        return integrate(system, tolerance)
+        return integrate(ivp, tolerance)
     solution = store.load(tolerance)
     if solution is None or solution.ending is None:
-        solution = integrate(system, tolerance, solution, lambda growing: store.keep(tolerance, growing))
+        solution = integrate(ivp, tolerance, solution, lambda growing: store.keep(tolerance, growing))
         store.keep(tolerance, solution)
     return solution
 
 
 def integrate_checked(
-    system: HybridSystem, digits: int, store: CheckpointStore | None = None
+    ivp: InitialValueProblem, digits: int, store: CheckpointStore | None = None
 ) -> ErrorEstimate:
     """The finer of two runs that agree to `digits`, or the best that could be had."""
-    goal, working, work = 10.0**-digits, digits + _ROUGH, Work()
-    highest = FLOAT_DIGITS + 0.5 if system.floats_only else digits + _MOST_EXTRA_DIGITS
-    verdicts = []
+    goal, working, work = 10.0**-digits, digits + COARSE, Work()
+    highest = FLOAT_DIGITS + 0.5 if ivp.system.floats_only else digits + _MOST_EXTRA_DIGITS
+    estimates = []
     for attempt in range(_ATTEMPTS):
         working = min(working, highest)
-        rough, fine = (
-            integrate_resumably(
-                store, system, Tolerance(10.0 ** -(working + extra), None, True, True, not extra)
-            )
-            for extra in (0, _FINER)
-        )
-        work += rough.work + fine.work
+        coarse, fine = (integrate_resumably(store, ivp, each) for each in tolerance_pair(working))
+        work += coarse.work + fine.work
         with fine.precision(), np.errstate(all="ignore"):
-            error, disagreement = _difference(system, rough, fine, goal)
-        if system.floats_only and digits > FLOAT_DIGITS:
+            error, disagreement = _difference(ivp, coarse, fine, goal)
+        if ivp.system.floats_only and digits > FLOAT_DIGITS:
             error, disagreement = max(error, 10.0**-FLOAT_DIGITS), "the function, which computes in float64"
-        verdicts.append(ErrorEstimate(fine, error, error <= goal, disagreement))
+        estimates.append(ErrorEstimate(fine, error, error <= goal, disagreement))
         is_costly = (
             attempt > 0 and fine.work.calls > _MOST_CALLS and not fine.segments[-1].arithmetic.is_compiled
         )
@@ -84,45 +87,48 @@ def integrate_checked(
             break
         # Once two runs have parted altogether, their difference no longer says how much is missing.
         working += math.log10(error / goal) + 1 if error < 1e-2 else max(digits, 6) * (1 + attempt)
-    best = min(reversed(verdicts), key=lambda verdict: verdict.error)
+    best = min(reversed(estimates), key=lambda estimate: estimate.error)
     best.solution.work = work
     return best
 
 
 def _difference(
-    system: HybridSystem, rough: DenseSolution, fine: DenseSolution, goal: float
+    ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float
 ) -> tuple[float, str]:
-    """The largest relative difference, and where it is. Rows that a singularity spoils leave `fine`."""
-    t0 = mpfr(system.t0)
+    """The largest relative difference, and where it is.
+
+    Modifies `fine`: it drops the last steps before a singularity if they miss the goal.
+    """
+    t0 = mpfr(ivp.t0)
 
     def time_error(a: mpfr, b: mpfr) -> float:
         return float(abs(a - b) / max(abs(b), abs(b - t0))) if a != b else 0.0
 
-    is_cut_short = Reason.WORK_LIMIT in (rough.reason, fine.reason)
+    is_cut_short = Reason.WORK_LIMIT in (coarse.reason, fine.reason)
     differences = [(0.0, "")]
     if is_cut_short:
-        if abs(rough.t - t0) < abs(fine.t - t0):
-            fine.trim(rough.t)
-            fine.t, fine.ending = fine.last()[1], rough.ending
+        if abs(coarse.t - t0) < abs(fine.t - t0):
+            fine.trim(coarse.t)
+            fine.t, fine.ending = fine.last()[1], coarse.ending
             fine.events = [event for event in fine.events if abs(event.t - t0) <= abs(fine.t - t0)]
-    elif rough.reason != fine.reason and {rough.reason, fine.reason} != {Reason.EVENT, Reason.REACHED}:
-        return math.inf, f"the end, which was {rough.reason} in one run and {fine.reason} in the other"
+    elif coarse.reason != fine.reason and {coarse.reason, fine.reason} != {Reason.EVENT, Reason.REACHED}:
+        return math.inf, f"the end, which was {coarse.reason} in one run and {fine.reason} in the other"
     else:
-        differences.append((time_error(rough.t, fine.t), "the time of the end"))
+        differences.append((time_error(coarse.t, fine.t), "the time of the end"))
 
-    # Whether a mark at the very end falls just before or after it is beyond the digits asked for.
+    # Whether an event at the very end falls just before or after it is beyond the digits asked for.
     last = abs(fine.t - t0) * (1 - mpfr(goal))
-    for name in {event.name for event in rough.events + fine.events}:
+    for name in {event.name for event in coarse.events + fine.events}:
         met = (
             [m.t for m in solution.events if m.name == name and abs(m.t - t0) < last]
-            for solution in (rough, fine)
+            for solution in (coarse, fine)
         )
         for a, b in itertools.zip_longest(*met):
             if a is None or b is None:
                 return math.inf, f"an event or passage at t = {float(a or b):.6g} that only one run met"
             differences.append((time_error(a, b), f"the time of the event or passage at t = {float(b):.6g}"))
 
-    times, errors = _errors(system, rough, fine)
+    times, errors = state_errors(ivp, coarse, fine)
     if fine.falls_short and not is_cut_short:
         spoilt = next((k for k, error in enumerate(errors) if error > goal), len(errors))
         if spoilt < len(errors) and abs(fine.t - times[spoilt]) < NEAR * abs(fine.t - t0):
@@ -132,9 +138,11 @@ def _difference(
     return max(*differences, (float(errors[worst]), f"the state at t = {float(times[worst]):.6g}"))
 
 
-def _errors(system: HybridSystem, rough: DenseSolution, fine: DenseSolution) -> tuple[list[mpfr], np.ndarray]:
+def state_errors(
+    ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution
+) -> tuple[list[mpfr], np.ndarray]:
     """The difference of the states at each step of `fine`, and in the middle of each."""
-    t0 = mpfr(system.t0)
+    t0 = mpfr(ivp.t0)
     corners = [event.t for event in fine.events if isinstance(event.name, str)]
     all_times, all_errors, peak = [], [], None
     for segment in fine.segments:
@@ -143,23 +151,23 @@ def _errors(system: HybridSystem, rough: DenseSolution, fine: DenseSolution) -> 
             middle = mpfr(segment.stop if step == segment.steps - 1 else 1) / 2
             points += [segment.split(segment.curve(step)(middle)), segment.row(step + 1)]
         times, rows = [t for t, _ in points], np.array([y for _, y in points])
-        others = rough.at(times)
-        if segment is fine.segments[-1] and fine.reason == rough.reason and not fine.falls_short:
-            others[-1] = rough.last()[::2]
+        others = coarse.at(times)
+        if segment is fine.segments[-1] and fine.reason == coarse.reason and not fine.falls_short:
+            others[-1] = coarse.last()[::2]
         is_near = np.array(
             [any(abs(t - corner) < NEAR * abs(corner - t0) for corner in corners) for t in times]
         )
 
         errors = np.full(len(times), np.nan)
-        for view in system.error_measures(segment.frame):
-            wanted = np.isnan(errors) & ~(is_near & view.is_fragile)
+        for measure in ivp.system.error_measures(ivp, segment.frame):
+            wanted = np.isnan(errors) & ~(is_near & measure.is_fragile)
             if wanted.any():
-                ours = np.array([view(segment.frame, y) for y in rows])
-                theirs = np.array([view(other.frame, y) for other, y in others])
-                sizes, peak = _sizes(abs(to_float(ours)), view.sizes, peak)
+                ours = np.array([measure(segment.frame, y) for y in rows])
+                theirs = np.array([measure(other.frame, y) for other, y in others])
+                sizes, peak = reference_sizes(abs(to_float(ours)), measure.sizes, peak)
                 errors[wanted] = np.max(abs(to_float(ours - theirs)) / sizes, axis=1)[wanted]
         if segment.reparametrised:
-            # Where the clock stands still the speed is infinite, and the state is no smooth function of t.
+            # Where dt/dσ vanishes the speed is infinite, and the state is no smooth function of t.
             errors[0] = 0
             errors[-1] *= segment.stop == 1 or segment is fine.segments[-1]
         all_times += times
@@ -167,7 +175,7 @@ def _errors(system: HybridSystem, rough: DenseSolution, fine: DenseSolution) -> 
     return all_times, np.concatenate(all_errors)
 
 
-def _sizes(
+def reference_sizes(
     values: np.ndarray, rule: ErrorScale, peak: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """What each coordinate's error is relative to. Near a zero it is the size over the adjacent steps."""

@@ -53,7 +53,7 @@ class Segment:
     """
 
     frame: Any
-    origin: Sequence[Any] | None
+    origin: np.ndarray | None
     reparametrised: bool
     arithmetic: Arithmetic
     t0: mpfr

@@ -1,7 +1,7 @@
-"""What the solver is told about a problem.
+"""What the solver is told: an initial value problem for a hybrid system.
 
-A course is a chain of regimes. Within one, the field is smooth and the coordinates are fixed. The solver
-follows a regime until one of its watches stops it, and then asks the course what comes next.
+A hybrid system has modes. In each, the field is smooth and the coordinates are fixed. The solver integrates
+a mode until one of its event functions stops it, and then asks the system for the transition.
 """
 
 from __future__ import annotations
@@ -9,30 +9,36 @@ from __future__ import annotations
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from gmpy2 import mpq
 
+from flowlab.arithmetic.formats import Arithmetic
 from flowlab.codegen.functions import Function
 from flowlab.solver.ends import Ending
+from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 
-if TYPE_CHECKING:
-    from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
+Structure = TypeVar("Structure", bound=Hashable)
+Parameters = TypeVar("Parameters")
+
+# The most systems that are kept, and the most modes or steppers that one of them keeps.
+_MOST_KEPT = 64
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The local control of one run."""
+    """The local error control of one run."""
 
     rtol: float
     # Without `atol`, the absolute tolerance is rtol times each coordinate's floor.
     atol: tuple[float, ...] | None = None
+    _: KW_ONLY
     dense: bool = False
-    # A run that is part of a check of `digits` takes more care. The rougher one is also dithered.
+    # The two runs of a global error estimate take more care. The coarse one rounds its inputs differently.
     checked: bool = False
     dither: bool = False
 
@@ -41,20 +47,26 @@ class Tolerance:
         """The precision at which rounding the state stays well below the tolerance."""
         return 9.5 - math.log2(self.rtol)
 
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic.holding(self.bits)
+
 
 class Role(Enum):
     # Its zeros are located and listed.
     EVENT = auto()
-    # It is positive while the regime is valid, and its zero is located.
+    # It is positive while the mode is valid, and its zero is located.
     GUARD = auto()
-    # Where a step ends with it negative, another regime would do better.
+    # Where a step ends with it negative, another mode would do better.
     HINT = auto()
 
 
 @dataclass(frozen=True)
 class EventSpec:
+    """What the solver does with one output of a mode's event function."""
+
     role: Role
-    # An event's index, or a word that the course understands.
+    # The index of a user's event, or a word that the system understands.
     name: int | str
     direction: int = 0
     stops: bool = True
@@ -84,57 +96,107 @@ class Mode:
     sizes: ErrorScale
     event_function: Function | None = None
     event_specs: tuple[EventSpec, ...] = ()
-    origin: tuple[Any, ...] | None = None
+    _: KW_ONLY
+    origin: np.ndarray | None = None
     # What the coordinates are. It is stored with the steps, and the solver does not look inside.
     frame: Any = None
     # If so, the field is a derivative by another parameter, and the time is its last variable.
     reparametrised: bool = False
     # If so, its rounding errors are known to be harmless, and are only measured on signs of trouble.
     is_well_conditioned: bool = False
-    # Bits that the watches lose by cancellation.
+    # Bits that the event function loses by cancellation.
     event_guard_bits: float = 0.0
-    # The margins that have just been crossed, and so start at zero.
+    # The guards that have just been crossed, and so start at zero.
     just_crossed: tuple[int | str, ...] = ()
     first_step: float = math.inf
     steppers: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, compare=False, repr=False)
 
 
-# A clocked regime has a mark of this name, which vanishes at the end time.
+# A reparametrised mode has an event of this name, which vanishes at the end time.
 TIME_LEFT = "time left"
 
-# A regime, and the coordinates at which it is entered.
+# A mode, and the coordinates at which it is entered.
 Entry = tuple[Mode, np.ndarray]
 
 
-class HybridSystem(ABC):
+@dataclass(frozen=True, eq=False)
+class InitialValueProblem:
+    system: HybridSystem
     t0: mpq
     t_end: mpq
+    # In the form that the system's `begin` takes.
+    start: Any
     # None stands for the default limits on work.
     max_steps: int | None = None
+    # A singularity that is known to lie just beyond `t_end`.
+    singularity: LocatedEvent | None = None
+
+
+class HybridSystem(ABC, Generic[Structure, Parameters]):
+    """It is built once, and run from any start. `structure` decides its code, and `parameters` are data."""
+
+    # True if some function computes only in float64, so that no wider arithmetic would help.
     floats_only = False
 
-    def prepare(self, tolerance: Tolerance) -> None:  # noqa: B027
+    def __init__(self, structure: Structure, parameters: Parameters) -> None:
+        self.structure, self.parameters = structure, parameters
+        self.steppers: dict[Hashable, Any] = {}
+        self._modes: dict[Hashable, Mode] = {}
+
+    @classmethod
+    def built(cls, structure: Structure, parameters: Parameters) -> Self:
+        """The system of an earlier call with this structure, if there was one, with these parameters."""
+        system = kept(_systems, (cls, structure), lambda: cls(structure, parameters))
+        if system.parameters != parameters:
+            system = _systems[cls, structure] = system.with_parameters(parameters)
+        return system
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        """It traces and compiles nothing, and takes over the steppers."""
+        system = type(self)(self.structure, parameters)
+        system.steppers = self.steppers
+        return system
+
+    def mode(self, key: Hashable, build: Callable[[], Mode]) -> Mode:
+        """The mode that `key` stands for, which is built when it is first entered."""
+        return kept(self._modes, key, build)
+
+    def prepare(self, ivp: InitialValueProblem, tolerance: Tolerance) -> InitialValueProblem:
         """Called before each run. It may move the end time."""
+        return ivp
 
     @abstractmethod
-    def begin(self, tolerance: Tolerance) -> Entry: ...
+    def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry: ...
 
     def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
-        """What follows where a margin, a hint, or a mark that is no event has stopped the regime."""
+        """What follows where the mode was stopped by anything but a user's event."""
         raise NotImplementedError
 
-    def resume(self, segment: Segment, y: np.ndarray, tolerance: Tolerance) -> Entry:
-        """The regime that `segment` was in, entered at the coordinates y."""
-        return self.begin(tolerance)[0], y
+    def resume(
+        self, ivp: InitialValueProblem, segment: Segment, y: np.ndarray, tolerance: Tolerance
+    ) -> Entry:
+        """The mode that `segment` was in, entered at the coordinates y."""
+        return self.begin(ivp, tolerance)[0], y
 
-    def explain(self, solution: DenseSolution) -> Ending:
-        """The ending of a path, in the course's own words."""
-        assert solution.ending is not None
-        return solution.ending
+    def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
+        """The solver's ending, or a more exact one that the system knows."""
+        return ending
 
     @abstractmethod
-    def error_measures(self, frame: Any) -> Sequence[ErrorMeasure]:
-        """The coordinates of the promise within `frame`. At each point, the first that reach it count."""
+    def error_measures(self, ivp: InitialValueProblem, frame: Any) -> Sequence[ErrorMeasure]:
+        """For the global error of steps in `frame`. At each point, the first that reaches it counts."""
+
+
+_systems: dict[Hashable, Any] = {}
+
+
+def kept(cache: dict[Hashable, Any], key: Hashable, build: Callable[[], Any]) -> Any:
+    """cache[key], built if it is missing. A cache that is full starts again."""
+    if (found := cache.get(key)) is None:
+        if len(cache) >= _MOST_KEPT:
+            cache.clear()
+        found = cache[key] = build()
+    return found
 
 
 class ErrorMeasure(ABC):
@@ -146,4 +208,4 @@ class ErrorMeasure(ABC):
 
     @abstractmethod
     def __call__(self, frame: Any, y: np.ndarray) -> np.ndarray:
-        """The point y of `frame`, in this view. NaN where it does not reach."""
+        """The point y of `frame`, in these coordinates. NaN where it does not reach."""

@@ -14,33 +14,29 @@ from flowlab.codegen.functions import Traced
 from flowlab.models.points import Points
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.stepper import dithered, largest, unguarded
-from flowlab.solver.global_error import _FINER, _ROUGH
-from flowlab.solver.system import Tolerance
+from flowlab.solver.global_error import COARSE, tolerance_pair
 from flowlab.sweeps.eligibility import admit
 from flowlab.sweeps.ensemble import Ensemble
 from flowlab.sweeps.mode_graph import ModeGraph, suits_lanes
 from flowlab.sweeps.outcomes import EVENT, REACHED, Deferred, Outcomes
 from flowlab.sweeps.plan import Plan
-from flowlab_charts import Chart
+from flowlab.systems.smooth import SmoothSystem
+from flowlab_charts.chart import AtlasChart
 
 
 def mode_graphs(plan: Plan) -> list[ModeGraph]:
     """One for each pass that the starts need, the finest first. There are none if the lanes cannot serve."""
     problem, accuracy = plan.template, plan.template.accuracy
-    if accuracy.digits is None:
-        tolerances = [accuracy.tolerance]
-    else:
-        rough = accuracy.digits + _ROUGH
-        tolerances = [Tolerance(10.0 ** -(rough + more), None, True, True, not more) for more in (_FINER, 0)]
-    if not suits_lanes(problem) or Arithmetic.holding(tolerances[0].bits) != FLOAT64:
+    is_checked, formulation = accuracy.digits is not None, plan.formulation
+    tolerances = tolerance_pair((accuracy.digits or 0) + COARSE)[::-1] if is_checked else [accuracy.tolerance]
+    if not suits_lanes(formulation) or tolerances[0].arithmetic != FLOAT64:
         return []
     try:
-        with precision(MASTER_BITS):
-            first = problem.system().begin(tolerances[0])[0] if problem.events else None
+        events = formulation.system(SmoothSystem).structure.events
     except Exception:
         # A user's function fails on the stand-in. Singly, it shows for which of the real starts it does.
         return []
-    if first is not None and not isinstance(first.event_function, Traced):
+    if not all(isinstance(event.function, Traced | None) for event in events):
         return []
     return [ModeGraph(problem, tolerance) for tolerance in tolerances]
 
@@ -57,9 +53,9 @@ def run_batch(plan: Plan, graphs: list[ModeGraph], starts: Points, indices: np.n
         steps, error = steps + rough.runs.steps, _difference(rough, fine)
         is_kept = is_kept & rough.is_done & (error <= 10.0**-digits)
 
-    model = plan.template.model
+    model = plan.template.definition
     with precision(MASTER_BITS):
-        plateau = model._plateau_loss() if model._best_if_any else None
+        plateau = model.plateau_loss() if model.has_plateau else None
     columns: dict[str, Callable[[], np.ndarray]] = {
         "reason": lambda: np.where(runs.outcome == lane.REACHED, REACHED, EVENT).astype(np.uint8),
         "t": lambda: runs.t,
@@ -75,7 +71,7 @@ def run_batch(plan: Plan, graphs: list[ModeGraph], starts: Points, indices: np.n
     return Outcomes(indices[is_admitted][is_kept], Deferred(columns, is_kept))
 
 
-def _in_chart(ensemble: Ensemble, chart: Chart) -> np.ndarray:
+def _in_chart(ensemble: Ensemble, chart: AtlasChart) -> np.ndarray:
     graph = ensemble.graph
     rows = ensemble.evaluate(
         lambda mode, t, y: _settled(graph.coordinates(mode.frame.chart, mode.origin, chart), t, y)
@@ -101,9 +97,9 @@ def _settled(function: Traced, t: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _difference(rough: Ensemble, fine: Ensemble) -> np.ndarray:
     """Between the ends and the times of the events of two passes, in the measure of `digits`."""
-    problem = fine.problem
-    sizes = fine.graph.system.sizes(problem.error_chart)
-    ours, theirs = _in_chart(fine, problem.error_chart), _in_chart(rough, problem.error_chart)
+    chart = fine.graph.system.structure.error_chart
+    sizes = fine.graph.system.sizes(chart)
+    ours, theirs = _in_chart(fine, chart), _in_chart(rough, chart)
     lead = largest(abs(ours) * sizes.leads)[:, None]
     size = np.maximum(np.maximum(abs(ours), lead * sizes.follows), np.maximum(sizes.floor, 1e-305))
     a, b = (np.column_stack([runs.t, runs.fired]) for runs in (fine.runs, rough.runs))

@@ -17,7 +17,6 @@ from flowlab.sweeps.local import block_size, pieces, unfinished
 from flowlab.sweeps.outcomes import FAILED, Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.serial import run_serially
-from flowlab.sweeps.starts import selected
 
 # The most starts that one task runs singly.
 _BATCH = 16
@@ -71,7 +70,7 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
             # Few tasks are under way at a time, so that a sweep of any size fits the scheduler.
             while waiting and len(running) < window:
                 work, block = waiting.popleft()
-                future = client.submit(work, plan, selected(starts, block), block, pure=False)
+                future = client.submit(work, plan, starts.selected(block), block, pure=False)
                 running[future] = block
                 arrivals.add(future)
             block, window = running.pop(future := next(arrivals)), 2 * threads()

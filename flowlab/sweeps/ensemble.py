@@ -68,7 +68,7 @@ class Ensemble:
         for index, event in enumerate(self.problem.events):
             if isinstance(event, LossBelow):
                 with precision(MASTER_BITS):
-                    unit = self.problem.model._plateau_loss() if event.of == "plateau" else 1
+                    unit = self.problem.definition.plateau_loss() if event.of == "plateau" else 1
                     level = float(unit * rational(event.value)) * (loss if event.of == "start" else 1)
                 runs.levels[:, index] = level
                 goes_on &= abs(loss - level) > 2.0**-40 * abs(level) + 1e-24

@@ -13,11 +13,11 @@ from typing import Any
 import h5py
 import numpy as np
 
+from flowlab.arithmetic.json_values import Json
 from flowlab.io.arrays import dimension
 from flowlab.io.container import creating
 from flowlab.io.description import describe
 from flowlab.io.fingerprint import fingerprint
-from flowlab.io.parts import Json
 from flowlab.models.points import Points
 from flowlab.sweeps.outcomes import REASONS, column_types
 from flowlab.sweeps.plan import Plan

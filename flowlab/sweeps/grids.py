@@ -13,7 +13,7 @@ from flowlab.models.points import Points
 
 def given_coordinates(starts: Points) -> dict[str, np.ndarray]:
     """By name, in the shape of the grid. Those that were left to the plateau are not among them."""
-    pairs = zip(starts._chart.coordinates, starts._columns, strict=True)
+    pairs = zip(starts.given_in.coordinates, starts.columns, strict=True)
     return {str(name): _floats(column) for name, column in pairs if column is not None}
 
 

@@ -15,7 +15,6 @@ from flowlab.sweeps.batch import mode_graphs, run_batch
 from flowlab.sweeps.outcomes import Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.serial import run_serially
-from flowlab.sweeps.starts import selected
 
 # Starting other processes takes about this long, so less work than this stays in this one.
 _STARTUP_SECONDS = 3.0
@@ -35,7 +34,7 @@ def run_locally(
         return
 
     def run(block: np.ndarray) -> tuple[Outcomes, np.ndarray]:
-        part = run_batch(plan, graphs, selected(starts, block), block)
+        part = run_batch(plan, graphs, starts.selected(block), block)
         return part.computed() if is_eager else part, unfinished(block, part)
 
     blocks, left = collections.deque(pieces(indices, block_size(plan, len(indices), workers))), [indices[:0]]
@@ -65,7 +64,7 @@ def unfinished(block: np.ndarray, part: Outcomes) -> np.ndarray:
 
 
 def _in_processes(plan: Plan, starts: Points, indices: np.ndarray, workers: int) -> Generator[Outcomes]:
-    jobs = ((plan, selected(starts, one), one) for one in indices[:, None])
+    jobs = ((plan, starts.selected(one), one) for one in indices[:, None])
     spent = 0.0
     for done, job in enumerate(jobs):
         began = time.perf_counter()

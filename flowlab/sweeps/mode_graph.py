@@ -12,31 +12,32 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.user_functions import cached
 from flowlab.flows.events import LossBelow
-from flowlab.flows.flow import MetricFlow, Natural, Plain
 from flowlab.flows.state import Layout
+from flowlab.problems.formulation import FlowFormulation, formulate_flow
 from flowlab.problems.problem import FlowProblem
 from flowlab.solver.batch.stepper import LaneStepper
 from flowlab.solver.ends import Ending
 from flowlab.solver.solution import LocatedEvent
-from flowlab.solver.system import Entry, Mode, Tolerance
+from flowlab.solver.system import Entry, InitialValueProblem, Mode, Tolerance
+from flowlab.systems.flow import loss_above
 from flowlab.systems.smooth import SmoothSystem
+from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
-from flowlab_charts import Chart, Overlap, Weights
+from flowlab_charts.chart import AtlasChart
 
 # Beyond this the lanes' matrices leave the cache, and a run's own arithmetic outweighs Python's anyway.
 _MOST_UNKNOWNS = 24
 
 
-def suits_lanes(problem: FlowProblem) -> bool:
+def suits_lanes(formulation: FlowFormulation) -> bool:
     """Whether the field is smooth, and the charts are the same for every start."""
-    charts = problem.start._chart, problem.error_chart, problem.chart_named(problem.flow.defined_in)
+    problem = formulation.problem
+    charts = problem.start.chart, formulation.error_chart, problem.chart_named(problem.defined_in)
     return (
-        isinstance(problem.flow, Plain | Natural | MetricFlow)
-        and not problem._is_natural
-        and all(isinstance(chart, Weights | Overlap) for chart in charts)
-        and len(problem.start) <= _MOST_UNKNOWNS
+        formulation.is_regular
+        and all(chart.is_rational for chart in charts)
+        and problem.size <= _MOST_UNKNOWNS
     )
 
 
@@ -50,13 +51,16 @@ class ModeGraph:
             for event in problem.events
         )
         self.problem, self.tolerance = problem, tolerance
-        self.system = SmoothSystem(dataclasses.replace(problem, events=events))
+        self.system = formulate_flow(problem.definition, dataclasses.replace(problem, events=events)).system(
+            SmoothSystem
+        )
+        ivp = InitialValueProblem(self.system, *problem.t_span, problem.start)
         self.steppers: list[LaneStepper] = []
         self._points: list[np.ndarray] = []
         self._turns: dict[tuple[int, int], int | None] = {}
         self._lock = threading.Lock()
         with precision(MASTER_BITS):
-            self._place(self.system.begin(Tolerance(tolerance.rtol)))
+            self._place(self.system.begin(ivp, Tolerance(tolerance.rtol)))
 
     def following(self, place: int, watch: int) -> int | None:
         """The regime that comes after a watch has stopped this one, or None if that is an end."""
@@ -78,23 +82,20 @@ class ModeGraph:
         self._points.append(entry[1])
         return len(frames)
 
-    def coordinates(self, source: Chart, origin: Any, target: Chart, less: Any = None) -> Traced:
+    def coordinates(self, source: AtlasChart, origin: Any, target: AtlasChart, less: Any = None) -> Traced:
         """The coordinates in `target` less some constants, as a function of the time and a state."""
         own: Sequence[Any] = [0] * len(source.coordinates) if less is None else less
-        return self.system.traced(_coordinates(Layout(self.system.objective, source), target), origin, *own)
+        return self.system.traced(_coordinates(Layout(self.system.objective, source), target), origin, own)
 
-    def passage(self, source: Chart, origin: Any, mode: Mode) -> Traced:
+    def passage(self, source: AtlasChart, origin: Any, mode: Mode) -> Traced:
         return self.coordinates(source, origin, mode.frame.chart, mode.origin)
 
     def loss(self, mode: Mode, less: Any = 0) -> Traced:
-        return self.system.traced(_loss(Layout(self.system.objective, mode.frame.chart)), mode.origin, less)
+        return self.system.traced(
+            loss_above(Layout(self.system.objective, mode.frame.chart)), mode.origin, [less]
+        )
 
 
 @cached
-def _coordinates(layout: Layout, target: Chart) -> Program:
+def _coordinates(layout: Layout, target: AtlasChart) -> Program:
     return layout.program(lambda state: state.in_chart(target) - state.own, len(target.coordinates))
-
-
-@cached
-def _loss(layout: Layout) -> Program:
-    return layout.program(lambda state: state.local(layout.chart).loss - state.own[0], 1)

@@ -14,14 +14,13 @@ import numpy as np
 from flowlab.arithmetic.multiprecision import precision, rounded, to_float, vector
 from flowlab.flows.flow import Flow
 from flowlab.geometry import atlas
-from flowlab.ivp.calls import run
-from flowlab.ivp.trajectory import Trajectory
+from flowlab.ivp.trajectory import Trajectory, run
 from flowlab.models.model import Model
 from flowlab.models.points import Points
 from flowlab.results.record import read_only
 from flowlab.sweeps.outcomes import REASONS
 from flowlab.sweeps.plan import Plan
-from flowlab_charts import Chart
+from flowlab_charts.chart import Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,7 +54,7 @@ class Sweep:
 
     @property
     def model(self) -> Model:
-        return self._plan.template.model
+        return self._plan.template.definition.model
 
     @property
     def flow(self) -> Flow:
@@ -129,7 +128,7 @@ class Sweep:
         """Write an HDF5 file. If that fails, what was there before stays whole."""
         from flowlab.sweeps.storage import save
 
-        save(self, path)
+        save(self, self._plan, self._columns, path)
 
     def plot(self) -> Figure:
         from flowlab.sweeps.plots import plot_sweep
@@ -139,3 +138,7 @@ class Sweep:
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {reason}" for reason, count in self.counts.items())
         return f"<Sweep of {self.flow} on {self.model}: {counts}>"
+
+
+def plan_of(sweep: Sweep) -> Plan:
+    return sweep._plan

@@ -9,6 +9,7 @@ from flowlab.base.errors import InputError
 from flowlab.base.files import replacing, writable
 from flowlab.io.checkpoints import first_difference
 from flowlab.io.container import described_problem, reading, text
+from flowlab.io.fingerprint import matches
 from flowlab.models.points import Points
 from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
 from flowlab.sweeps.plan import Plan
@@ -37,6 +38,6 @@ def _objection(file: Any, file_layout: FileLayout) -> str | None:
         return f"a {kind!r:.20}, and no sweep"
     if difference := first_difference(described_problem(file), file_layout.described):
         return f"a different sweep: {'other starts' if difference.startswith('starts') else difference}"
-    if text(file, "fingerprint") != file_layout.fingerprint:
+    if not matches(text(file, "fingerprint"), file_layout.plan.template):
         return "a different sweep: one of your functions, or a number that it uses, is not the same"
     return None

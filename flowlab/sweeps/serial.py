@@ -8,13 +8,14 @@ import numpy as np
 
 from flowlab.arithmetic.multiprecision import NAN, to_float
 from flowlab.base.errors import AccuracyError, InputError
-from flowlab.ivp.calls import attempt
-from flowlab.ivp.trajectory import Trajectory
+from flowlab.ivp.trajectory import attempt
 from flowlab.models.points import Points
+from flowlab.results.flow_record import FlowRecord
+from flowlab.results.readout import flow_record_of
 from flowlab.results.record import Row
 from flowlab.sweeps.outcomes import FAILED, REASONS, Outcomes
 from flowlab.sweeps.plan import Plan
-from flowlab_charts import Chart
+from flowlab_charts.chart import AtlasChart
 
 
 def run_serially(plan: Plan, starts: Points, indices: np.ndarray) -> Outcomes:
@@ -22,7 +23,7 @@ def run_serially(plan: Plan, starts: Points, indices: np.ndarray) -> Outcomes:
     outcomes = Outcomes.blank(plan, indices)
     for row, index in enumerate(indices.tolist()):
         try:
-            summary = _summary(plan, attempt(plan.problem(starts[row])))
+            summary = _summary(plan, flow_record_of(attempt(plan.problem(starts[row]))))
         except Exception as error:
             is_ours = isinstance(error, InputError | AccuracyError)
             outcomes.failures[index] = str(error) if is_ours else f"{type(error).__name__}: {error}"
@@ -32,31 +33,27 @@ def run_serially(plan: Plan, starts: Points, indices: np.ndarray) -> Outcomes:
     return outcomes
 
 
-def _summary(plan: Plan, run: Trajectory) -> dict[str, Any]:
-    solution, problem, model = run._solution, run._flow_problem, run.model
+def _summary(plan: Plan, record: FlowRecord) -> dict[str, Any]:
+    solution, problem = record.solution, record.problem
     with solution.precision():
-        segment, t, y = solution.last()
-        frame, y = (
-            (solution.end_point.frame, solution.end_point.y) if solution.end_point else (segment.frame, y)
-        )
-        loss = problem.loss(frame.chart, y)
+        end = record.end()
+        loss = record.loss(end[0], end[2])
         firings = {event.name: event.t for event in reversed(solution.events)}
-        end = [(frame, solution.t if solution.end_point else t, y)]
         return {
             "reason": REASONS.index(solution.reason),
             "t": to_float(solution.t),
             "loss": to_float(loss),
-            "excess_loss": to_float(loss - (model._plateau_loss() if model._best_if_any else NAN)),
-            "error": np.nan if run.error is None else run.error,
-            "steps": run.work.steps,
+            "excess_loss": to_float(loss - record.plateau_loss()),
+            "error": np.nan if record.error is None else record.error,
+            "steps": solution.work.steps,
             "event_times": to_float([firings.get(index, NAN) for index in range(len(problem.events))]),
-            **{f"charts/{name}": _in_chart(run, chart, end) for name, chart in plan.charts.items()},
+            **{f"charts/{name}": _in_chart(record, chart, end) for name, chart in plan.charts.items()},
         }
 
 
-def _in_chart(run: Trajectory, chart: Chart, end: list[Row]) -> Any:
+def _in_chart(record: FlowRecord, chart: AtlasChart, end: Row) -> Any:
     try:
-        return to_float(run._rows.in_chart(chart, end)[0])
+        return to_float(record.in_chart(chart, [end])[0])
     except InputError:
         # A user's chart may lack the map that leads to it.
         return np.nan

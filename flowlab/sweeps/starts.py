@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,17 +11,17 @@ import numpy as np
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STARTS
-from flowlab.geometry import atlas
-from flowlab.models.model import Model
-from flowlab.models.points import Point, Points
+from flowlab.models.model import Model, definition_of
+from flowlab.models.points import Point, Points, location_of
 
 
 def as_starts(model: Model, given: Any) -> Points:
     """Only their form is checked here. A bad number fails its own start, and no other."""
+    definition = definition_of(model)
     if isinstance(given, np.ndarray) and given.ndim > 1:
         starts = model.point("weights", given)
     elif isinstance(given, Points) and given.model == model:
-        starts = given
+        starts = dataclasses.replace(given, definition=definition)
     elif isinstance(given, Iterable) and not isinstance(given, str):
         starts = _gathered(model, [given] if isinstance(given, Point) else list(given))
     else:
@@ -33,16 +34,12 @@ def as_starts(model: Model, given: Any) -> Points:
 def _gathered(model: Model, items: list[Any]) -> Points:
     if not items:
         raise InputError("starts is empty; expected at least one")
-    forms = {
-        (item.model, item._chart, tuple(x is None for x in item._coordinates))
-        if isinstance(item, Point)
-        else None
-        for item in items
-    }
-    if len(forms) == 1 and None not in forms and items[0].model == model:
-        columns = zip(*(item._coordinates for item in items), strict=True)
+    held = [location_of(item) for item in items if isinstance(item, Point) and item.model == model]
+    forms = {(location.chart, *(x is None for x in location.coordinates)) for location in held}
+    if len(held) == len(items) and len(forms) == 1:
+        columns = zip(*(location.coordinates for location in held), strict=True)
         arrays = tuple(None if column[0] is None else np.array(column, dtype=object) for column in columns)
-        return Points(model, items[0]._chart, arrays, (len(items),))
+        return Points(definition_of(model), held[0].chart, arrays, (len(items),))
 
     rows = [_weights(item) for item in items]
     if all(row.ndim == 0 for row in rows):
@@ -60,10 +57,4 @@ def _weights(item: Any) -> np.ndarray:
     if not isinstance(item, Point):
         return np.array(item, dtype=object)
     with precision(MASTER_BITS):
-        return atlas.convert(item._chart, None, item._values())
-
-
-def selected(starts: Points, indices: np.ndarray) -> Points:
-    """The starts at these flat positions."""
-    columns = tuple(None if column is None else column.flat[indices] for column in starts._columns)
-    return Points(starts.model, starts._chart, columns, indices.shape)
+        return location_of(item).in_chart(None)

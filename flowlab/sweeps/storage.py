@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import os
 import warnings
+from collections.abc import Mapping
 
 import h5py
 import numpy as np
 
+from flowlab.arithmetic.json_values import typed
 from flowlab.base.errors import FlowWarning
 from flowlab.base.files import replacing, writable
 from flowlab.io.arrays import get
 from flowlab.io.container import described_problem
 from flowlab.io.description import restore
-from flowlab.io.parts import typed
 from flowlab.problems.problem import FlowProblem
 from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
 from flowlab.sweeps.outcomes import PENDING, REASONS, Outcomes, column_types
@@ -24,12 +25,12 @@ from flowlab.sweeps.rows import BOOKKEEPING, RowWriter, checksums, failures_of, 
 from flowlab.sweeps.stored_starts import read_starts
 
 
-def save(sweep: Sweep, path: str | os.PathLike[str]) -> None:
-    file_layout, messages = FileLayout(sweep._plan, sweep.starts), len(set(sweep.failures.values()))
-    columns = {name: sweep._columns[name] for name in column_types(sweep._plan)}
+def save(sweep: Sweep, plan: Plan, given: Mapping[str, np.ndarray], path: str | os.PathLike[str]) -> None:
+    file_layout, messages = FileLayout(plan, sweep.starts), len(set(sweep.failures.values()))
+    columns = {name: given[name] for name in column_types(plan)}
     with replacing(writable(path)) as draft:
         file_layout.create(draft, messages + SPARE_MESSAGES * ("pending" in sweep.counts))
-        with RowWriter(draft, sweep._plan, len(sweep)) as writer:
+        with RowWriter(draft, plan, len(sweep)) as writer:
             writer.put(Outcomes(np.arange(len(sweep)), columns, sweep.failures))
 
 

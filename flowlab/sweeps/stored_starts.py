@@ -9,9 +9,9 @@ import h5py
 import numpy as np
 
 from flowlab.arithmetic.checks import exact
+from flowlab.arithmetic.json_values import Json, describe_numbers, typed
 from flowlab.base.errors import InputError
 from flowlab.io.arrays import dimension, get, member, put
-from flowlab.io.parts import Json, describe_numbers, typed
 from flowlab.io.runs import link_name
 from flowlab.models.points import Points
 from flowlab.sweeps.plan import Plan
@@ -21,10 +21,10 @@ class StoredStarts:
     """`described` has the shape, the axes along which each coordinate varies, and a hash of the values."""
 
     def __init__(self, starts: Points) -> None:
-        axes = [None if column is None else _varying(column) for column in starts._columns]
+        axes = [None if column is None else _varying(column) for column in starts.columns]
         self.arrays = {
             name: _plain(column[tuple(slice(None) if k in varying else 0 for k in range(column.ndim))])
-            for name, column, varying in zip(_names(starts._chart), starts._columns, axes, strict=True)
+            for name, column, varying in zip(_names(starts.given_in), starts.columns, axes, strict=True)
             if column is not None and varying is not None
         }
         self.axes = [varying for varying in axes if varying is not None]
@@ -42,7 +42,7 @@ class StoredStarts:
 
 
 def read_starts(file: h5py.File, plan: Plan, described: Json) -> Points:
-    chart, shape = plan.template.start._chart, tuple(typed(n, int) for n in described["shape"])
+    chart, shape = plan.template.start.chart, tuple(typed(n, int) for n in described["shape"])
     columns: list[np.ndarray | None] = []
     arrays = []
     for name, axes in zip(_names(chart), described["axes"], strict=True):
@@ -56,7 +56,7 @@ def read_starts(file: h5py.File, plan: Plan, described: Json) -> Points:
         columns.append(np.broadcast_to(spread.astype(object) if is_text else spread, shape))
     if _digest(arrays) != described["sha256"]:
         raise ValueError("/starts does not match its checksum")
-    return Points(plan.template.model, chart, tuple(columns), shape)
+    return Points(plan.template.definition, chart, tuple(columns), shape)
 
 
 def _names(chart: Any) -> list[str]:

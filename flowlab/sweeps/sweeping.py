@@ -5,43 +5,46 @@ from __future__ import annotations
 import contextlib
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import joblib
 import numpy as np
 
 from flowlab.arithmetic.checks import whole
+from flowlab.arithmetic.exact import Real, Reals
 from flowlab.base import progress
 from flowlab.base.errors import FlowWarning, InputError
 from flowlab.base.limits import MAX_WORKERS
+from flowlab.flows.events import Events
 from flowlab.flows.flow import Flow
 from flowlab.models.model import Model
-from flowlab.models.points import Points
-from flowlab.problems.placeholders import require_present
+from flowlab.models.points import PointLike, Points
+from flowlab.problems.accuracy import Accuracy
+from flowlab.problems.user_code import require_present, trace_functions
 from flowlab.sweeps.cluster import connected, run_on_cluster
 from flowlab.sweeps.local import run_locally
 from flowlab.sweeps.outcomes import Outcomes, joined
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.result import Sweep
 from flowlab.sweeps.starts import as_starts
-from flowlab_charts import Chart
+from flowlab_charts.chart import Chart
 
 
 def sweep(
     model: Model,
     flow: str | Flow,
-    starts: Any,
-    t_end: Any,
+    starts: Iterable[PointLike] | np.ndarray,
+    t_end: Real,
     *,
     digits: int | None = None,
-    rtol: Any = None,
-    atol: Any = None,
+    rtol: Real | None = None,
+    atol: Reals | None = None,
     chart: str | Chart = "auto",
     through: bool = False,
-    events: Any = (),
+    events: Events = (),
     dense: bool = False,
-    floor: Any = None,
+    floor: Reals | None = None,
     max_steps: int | None = None,
     workers: int | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -53,16 +56,18 @@ def sweep(
     fails does not stop the others. They run on all cores, or on `workers` of them, or on a Dask `client`.
     With `out`, results go to that file as they come, and the same call goes on with an unfinished one.
     """
-    if not isinstance(model, Model):
-        raise InputError(f"model is {model!r}; expected a model, such as fl.Perceptron('pos')")
     points = as_starts(model, starts)
-    options = through, events, digits, rtol, atol, dense, floor, max_steps
-    plan = Plan.read(model, flow, points._chart, t_end, chart, *options)
+    size = len(points.columns)
+    accuracy = Accuracy.read(
+        size, digits=digits, rtol=rtol, atol=atol, dense=dense, floor=floor, max_steps=max_steps
+    )
+    plan = Plan.read(flow, points, t_end, accuracy, chart, through=through, events=events)
     cores = joblib.cpu_count() if workers is None else whole(workers, "workers", 1, MAX_WORKERS)
 
     if workers is not None and client is not None:
         raise InputError(f"workers is {workers!r}, and a client is given too; expected one or the other")
     require_present(plan.template)
+    trace_functions(plan.template)
 
     with contextlib.ExitStack() as stack:
         if client is not None:

@@ -1,1 +1,1 @@
-"""Courses: which field the solver follows, in which chart, and what it does where that stops being right."""
+"""Hybrid systems: which field is integrated, in which chart, and what follows where it stops being right."""

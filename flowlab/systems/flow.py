@@ -1,26 +1,24 @@
-"""What the courses of all flows share: events, the coordinates of the promise, and the names of ends."""
+"""What the hybrid systems of all flows share: events, the measure of the global error, and the ends."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.exact import rational
-from flowlab.arithmetic.multiprecision import NAN, smallness, vector
+from flowlab.arithmetic.multiprecision import NAN
+from flowlab.codegen.composition import Composed, stack
 from flowlab.codegen.functions import Function, Traced
-from flowlab.codegen.user_functions import Composed, cached, lift, stack
-from flowlab.flows.events import LossBelow
-from flowlab.flows.flow import MetricFlow
-from flowlab.flows.state import Layout, State
+from flowlab.flows.flow import Rule
+from flowlab.flows.state import Layout, at_rest
 from flowlab.geometry import atlas
-from flowlab.perceptron.model import Perceptron
-from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.solution import DenseSolution
+from flowlab.geometry.objective import Objective
+from flowlab.models.definition import Definition
+from flowlab.solver.ends import Reason
 from flowlab.solver.system import (
     TIME_LEFT,
     Entry,
@@ -28,31 +26,65 @@ from flowlab.solver.system import (
     ErrorScale,
     EventSpec,
     HybridSystem,
+    InitialValueProblem,
     Mode,
     Role,
     Tolerance,
 )
-from flowlab.systems.ends import recognise
+from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
-from flowlab_charts import Blowdown, Chart, Overlap
-from flowlab_charts.chart import Builtin
+from flowlab_charts.chart import AtlasChart
 
-if TYPE_CHECKING:
-    from flowlab.problems.problem import FlowProblem
+# A function, and what the solver does with each of its outputs.
+EventGroup = tuple[Function, Sequence[EventSpec]]
 
-Watched = tuple[Function, Sequence[EventSpec]]
+LEAVES_CHART = EventSpec(Role.EVENT, Reason.LEFT_CHART)
+# The discrete states of a smooth flow. Files hold these numbers.
+GENERAL, SPECIAL, AT_REST = (0,), (1,), (2,)
 
 
 class Frame(NamedTuple):
-    """The chart that a piece is in, and the whole numbers that say which field was followed there."""
+    """The chart that a segment is in, and the discrete state that says which field was followed there."""
 
-    chart: Chart
+    chart: AtlasChart
     discrete: tuple[int, ...] = ()
 
 
-@dataclasses.dataclass(frozen=True)
+class FlowEvent(NamedTuple):
+    """The zeros of a function of the time and the coordinates in `chart`, or else of the loss less a level."""
+
+    spec: EventSpec
+    function: Function | None = None
+    chart: AtlasChart | None = None
+
+
+class FlowStructure(NamedTuple):
+    objective: Objective
+    rule: Rule
+    # None lets the run choose.
+    chart: AtlasChart | None
+    weights: AtlasChart
+    defined_in: AtlasChart
+    # The chart in which the global error is measured, and the user's floors for it.
+    error_chart: AtlasChart
+    floor: tuple[float, ...] | None
+    through: bool
+    events: tuple[FlowEvent, ...]
+    boundaries: tuple[FlowEvent, ...]
+
+
+class FlowParameters(NamedTuple):
+    definition: Definition
+    options: tuple[mpq, ...]
+    # By the index of each loss event: its level, and the bits that cancel in telling the loss from that.
+    levels: dict[int, tuple[mpfr, int]]
+    # Only for a flow that may be reparametrised in time.
+    t_end: mpq | None
+
+
+@dataclass(frozen=True)
 class ChartMeasure(ErrorMeasure):
-    chart: Chart
+    chart: AtlasChart
     sizes: ErrorScale
     is_fragile: bool = False
     # If so, the run may leave this chart.
@@ -60,174 +92,94 @@ class ChartMeasure(ErrorMeasure):
 
     def __call__(self, frame: Frame, y: np.ndarray) -> np.ndarray:
         converted = atlas.convert(frame.chart, self.chart, y)
-        if self.is_optional and isinstance(self.chart, Overlap):
-            u, z = self.chart.split(converted)[:2]
-            # Here r has all but vanished at a finite u, which is the overlap chart's own singularity.
-            if abs(z) * min(u @ u, 1) > 1e6:
-                return converted * NAN
-        return converted
+        return converted * NAN if self.is_optional and self.chart.degenerates(converted) else converted
 
 
-@functools.lru_cache(maxsize=128)
-def _shelf(*key: Any) -> list[Mode]:
-    return []
+class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
+    """Its start is a `Location`. A subclass says which mode comes when, and builds it in `build`."""
 
+    def __init__(self, structure: FlowStructure, parameters: FlowParameters) -> None:
+        super().__init__(structure, parameters)
+        self.definition, self.objective = parameters.definition, structure.objective
+        functions = [event.function for event in structure.events + structure.boundaries if event.function]
+        self.floats_only |= any(function.floats_only for function in functions)
 
-def cached_mode(enter: Callable[..., Entry]) -> Callable[..., Entry]:
-    """Build a regime once for all runs that differ only in their start and their end time."""
+    def enter(self, frame: Frame, y: np.ndarray, tolerance: Tolerance) -> Entry:
+        return self.mode((frame, tolerance.rtol), functools.partial(self.build, frame, tolerance)), y
 
-    @functools.wraps(enter)
-    def entering(
-        system: FlowSystem, chart: Chart, y: np.ndarray, discrete: Any, tolerance: Tolerance
-    ) -> Entry:
-        problem = system.problem
-        if (
-            problem.events
-            or not isinstance(problem.model, Perceptron)
-            or isinstance(problem.flow, MetricFlow)
-        ):
-            return enter(system, chart, y, discrete, tolerance)
-        charts = chart, problem.chart, problem.error_chart, problem.defined_in
-        shelf = _shelf(
-            type(system),
-            problem.model,
-            problem.flow,
-            *charts,
-            problem.through,
-            problem.accuracy.floor,
-            discrete,
-            tolerance.rtol,
-        )
-        if not shelf:
-            shelf.append(enter(system, chart, y, discrete, tolerance)[0])
-        return shelf[0], y
+    def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
+        raise NotImplementedError
 
-    return entering
+    def resume(self, ivp: InitialValueProblem, segment: Any, y: np.ndarray, tolerance: Tolerance) -> Entry:
+        return self.enter(segment.frame, y, tolerance)
 
+    def traced(self, program: Program, origin: np.ndarray | None, own: Sequence[Any] = ()) -> Traced:
+        """A program of a `Layout`, with values for all its parameters."""
+        zeros = [0] * len(self.structure.weights.coordinates)
+        return Traced(program, [*self.definition.parameters, *(zeros if origin is None else origin), *own])
 
-class FlowSystem(HybridSystem):
-    def __init__(self, problem: FlowProblem) -> None:
-        self.problem, self.model, self.start = problem, problem.model, problem.start
-        self.t0, self.t_end, self.max_steps = mpq(0), problem.t_end, problem.accuracy.max_steps
-        self.objective = self.model._objective
+    def sizes(self, chart: AtlasChart, is_centred: bool = False) -> ErrorScale:
+        floor = self.structure.floor if chart == self.structure.error_chart else None
+        return ErrorScale(*chart.error_scale(floor or chart.floors(), is_centred))
 
-    def traced(self, program: Program, origin: Any, *own: Any) -> Traced:
-        origin = [0] * len(self.start) if origin is None else origin
-        return Traced(program, [*self.model._parameters, *origin, *own])
-
-    def sizes(self, chart: Chart, is_centred: bool = False) -> ErrorScale:
-        """In the overlap chart u counts as one vector. Measured from the plateau, s and r are sized by it."""
-        floor = self.problem.accuracy.floor if chart == self.problem.error_chart else None
-        if not isinstance(chart, Overlap):
-            return ErrorScale(floor or chart._floors())
-        n, rest = chart.shape.inputs, np.zeros(chart.shape.size - 2 * chart.shape.size // chart.shape.units)
-        leads = chart.join(np.ones(n), 0, np.zeros(n), 0, rest).astype(float)
-        follows = chart.join(np.ones(n), 0, np.full(n, is_centred), is_centred, rest).astype(float)
-        floors = np.array(floor or chart._floors())
-        return ErrorScale(np.where(follows > leads, min(floors[0], 1), floors), leads, follows)
-
-    def error_measures(self, frame: Frame) -> Sequence[ErrorMeasure]:
-        error_chart = self.problem.error_chart
-        first = ChartMeasure(error_chart, self.sizes(error_chart), is_optional=self.problem.chart is None)
+    def error_measures(self, ivp: InitialValueProblem, frame: Frame) -> Sequence[ErrorMeasure]:
+        chart = self.structure.error_chart
+        first = ChartMeasure(chart, self.sizes(chart), is_optional=self.structure.chart is None)
         return [first, ChartMeasure(frame.chart, self.sizes(frame.chart))]
 
-    def entry(
+    def assemble(
         self,
-        layout: Layout,
-        discrete: tuple[int, ...],
-        y: np.ndarray,
-        origin: Any,
+        frame: Frame,
+        origin: np.ndarray | None,
         field: Function,
         sizes: ErrorScale,
-        watched: Sequence[Watched],
-        **options: Any,
-    ) -> Entry:
-        """A regime with the given watches, the user's events, and those that its chart and its clock need."""
-        events = [self._event(layout, origin, y, index) for index in range(len(self.problem.events))]
-        watched = [*events, *watched, *self._domain(layout, origin, y)]
-        if layout.reparametrised:
-            watched.append(
-                (self.traced(_time_left(layout), origin, self.t_end), [EventSpec(Role.EVENT, TIME_LEFT)])
+        groups: Sequence[EventGroup] = (),
+        *,
+        reparametrised: bool = False,
+        is_well_conditioned: bool = False,
+    ) -> Mode:
+        """A mode with these event functions, the user's, and those for the edges of charts and of time."""
+        layout, structure = Layout(self.objective, frame.chart, reparametrised), self.structure
+        group = functools.partial(self._event_group, layout, origin)
+        groups = [*map(group, structure.events), *groups, *map(group, structure.boundaries)]
+        if reparametrised:
+            time_left = self.traced(_time_left(layout), origin, [self.parameters.t_end])
+            groups.append((time_left, [EventSpec(Role.EVENT, TIME_LEFT)]))
+            leads, follows = (
+                np.append(np.broadcast_to(x, len(sizes.floor)), 0) for x in (sizes.leads, sizes.follows)
             )
-            leads, follows = (np.append(np.broadcast_to(x, len(y)), 0) for x in (sizes.leads, sizes.follows))
             sizes = ErrorScale([*sizes.floor, 0.0], leads, follows)
-        watch = stack([function for function, _ in watched])
-        event_specs = tuple(watch for _, listed in watched for watch in listed)
-        frame, guard = (
-            Frame(layout.chart, discrete),
-            max((cost for _, cost in self._levels.values()), default=0),
-        )
         return Mode(
             field,
             sizes,
-            watch,
-            event_specs,
-            origin,
-            frame,
-            layout.reparametrised,
-            event_guard_bits=guard,
-            **options,
-        ), y
+            stack([function for function, _ in groups]),
+            tuple(spec for _, specs in groups for spec in specs),
+            origin=origin,
+            frame=frame,
+            reparametrised=reparametrised,
+            is_well_conditioned=is_well_conditioned,
+            event_guard_bits=max((bits for _, bits in self.parameters.levels.values()), default=0),
+        )
 
-    @functools.cached_property
-    def _levels(self) -> dict[int, tuple[mpfr, int]]:
-        """The loss at which each loss event fires, and the bits that cancel in telling the loss from it."""
-        levels = {}
-        for index, event in enumerate(self.problem.events):
-            if isinstance(event, LossBelow):
-                first = self.problem.loss(self.start._chart, self.start._values())
-                unit = self.model._plateau_loss() if event.of == "plateau" else first if event.of else mpfr(1)
-                level = unit * rational(event.value)
-                levels[index] = level, smallness([level, level - first]) + 6
-        return levels
+    def mode_at_rest(self, chart: AtlasChart, origin: np.ndarray | None, sizes: ErrorScale) -> Mode:
+        return self.assemble(
+            Frame(chart, AT_REST), origin, self.traced(at_rest(Layout(self.objective, chart)), origin), sizes
+        )
 
-    def _event(self, layout: Layout, origin: Any, y: np.ndarray, index: int) -> Watched:
-        event = self.problem.events[index]
-        if isinstance(event, LossBelow):
-            return self.traced(_loss_above(layout), origin, self._levels[index][0]), [event._watch(index)]
-        chart = self.problem.chart_named(event.chart)
-        return self._of_point(layout, origin, y, chart, event.g, f"event {index}"), [event._watch(index)]
-
-    def _of_point(
-        self, layout: Layout, origin: Any, y: np.ndarray, chart: Chart, g: Any, what: str
-    ) -> Function:
-        """A user's function of the time and of the coordinates in `chart`, as one of the state."""
-        lifted = lift(g, what, [mpfr(0), *atlas.convert(layout.chart, chart, y)], 1)
-        if isinstance(lifted, Traced):
-            return self.traced(layout.program(lambda state: g(state.t, state.in_chart(chart).copy())), origin)
-        self.floats_only |= lifted.floats_only
-        return Composed(lifted, self.traced(_time_and_point(layout, chart), origin))
-
-    def _domain(self, layout: Layout, origin: Any, y: np.ndarray) -> list[Watched]:
-        """Watches for the edges of the charts in use, where the field itself may not show them."""
-        watched: list[Watched] = []
-        for chart in {layout.chart, self.problem.defined_in}:
-            if isinstance(chart, Blowdown):
-                watched.append((self.traced(_first_coordinate(layout, chart), origin), [_LEAVES]))
-            elif (
-                not isinstance(chart, Builtin)
-                and getattr(chart.contains, "__func__", None) is not Chart.contains
-            ):
-
-                def side(t: Any, point: np.ndarray, chart: Chart = chart) -> Any:
-                    return np.where(chart.contains(point), 1, -1)
-
-                watched.append((self._of_point(layout, origin, y, chart, side, "contains"), [_LEAVES]))
-        return watched
-
-    def explain(self, solution: DenseSolution) -> Ending:
-        assert solution.ending is not None
-        solution.events = [event for event in solution.events if event.name != _LEAVES.name]
-        if solution.reason not in (Reason.BLOW_UP, Reason.NOT_FINITE) or solution.t == 0:
-            return solution.ending
-        return recognise(self.problem, solution)
-
-
-_LEAVES = EventSpec(Role.EVENT, Reason.LEFT_CHART)
+    def _event_group(self, layout: Layout, origin: np.ndarray | None, event: FlowEvent) -> EventGroup:
+        spec, function, chart = event
+        if function is None:
+            level = self.parameters.levels[int(spec.name)][0]
+            return self.traced(loss_above(layout), origin, [level]), [spec]
+        if isinstance(function, Traced):
+            return self.traced(_of_point(layout, chart, function.program), origin, function.parameters), [
+                spec
+            ]
+        return Composed(function, self.traced(_of_point(layout, chart, None), origin)), [spec]
 
 
 @cached
-def _loss_above(layout: Layout) -> Program:
+def loss_above(layout: Layout) -> Program:
     return layout.program(lambda state: state.local(layout.chart).loss - state.own[0], 1)
 
 
@@ -237,13 +189,9 @@ def _time_left(layout: Layout) -> Program:
 
 
 @cached
-def _first_coordinate(layout: Layout, chart: Chart) -> Program:
-    return layout.program(lambda state: state.in_chart(chart)[0])
-
-
-@cached
-def _time_and_point(layout: Layout, chart: Chart) -> Program:
-    def point(state: State) -> np.ndarray:
-        return vector([state.t, *state.in_chart(chart)])
-
-    return layout.program(point)
+def _of_point(layout: Layout, chart: AtlasChart, outer: Program | None) -> Program:
+    """The time and the coordinates in `chart`, or a program of them."""
+    apply: Callable[..., Any] = outer.inline if outer else lambda x, _: x
+    return layout.program(
+        lambda state: apply([state.t, *state.in_chart(chart)], state.own), outer.parameters if outer else 0
+    )

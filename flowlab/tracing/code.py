@@ -78,9 +78,7 @@ class Recording:
     @functools.cached_property
     def code(self) -> Code:
         tape = Tape(0, 0)
-        return _finish(
-            tape, _replay(self.nodes, self.outputs, tape, tape.leaves("input", self.inputs), False)
-        )
+        return _finish(tape, self.replay(tape, tape.leaves("input", self.inputs), keeps_markers=False))
 
     @functools.cached_property
     def tangent(self) -> Code:
@@ -88,9 +86,28 @@ class Recording:
         tape = Tape(0, 0)
         inputs = tape.leaves("input", 2 * self.inputs - 1)
         time, state, direction = inputs[0], inputs[1 : self.inputs], inputs[self.inputs :]
-        _, change = linearize(lambda y: _replay(self.nodes, self.outputs, tape, [time, *y], True), state)
+        _, change = linearize(lambda y: self.replay(tape, [time, *y]), state)
         outputs = tuple(symbol.position for symbol in change(direction))
         return Recording(tuple(tape.nodes), outputs, len(inputs)).code
+
+    def replay(
+        self, tape: Tape, inputs: Any, parameters: Any = None, keeps_markers: bool = True
+    ) -> np.ndarray:
+        """Record it again on `tape`. The markers `stop_gradient` and `variation` matter only to derivatives."""
+        values: dict[int, Symbol] = {}
+        for position in _needed(self.nodes, self.outputs):
+            node = self.nodes[position]
+            operation, operands = node[0], [values[k] for k in _operands(node)]
+            if operation in LEAVES:
+                given = inputs if operation == "input" else parameters if operation == "parameter" else None
+                values[position] = tape.record(node) if given is None else tape.symbol(given[node[1]])
+            elif operation == "copy" or (operation == "stop_gradient" and not keeps_markers):
+                values[position] = operands[0]
+            elif operation == "variation" and not keeps_markers:
+                values[position] = tape.symbol(0)
+            else:
+                values[position] = operands[0].apply(operation, *operands[1:])
+        return np.fromiter((values[position] for position in self.outputs), dtype=object)
 
 
 recording = functools.lru_cache(maxsize=512)(Recording)
@@ -106,25 +123,6 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[int]) -> list[int]:
         if position in needed:
             needed.update(_operands(nodes[position]))
     return sorted(needed)
-
-
-def _replay(
-    nodes: Sequence[Node], outputs: Sequence[int], tape: Tape, inputs: Any, for_derivative: bool
-) -> np.ndarray:
-    """Record `nodes` again on `tape`, without the marks that have served their purpose."""
-    values: dict[int, Symbol] = {}
-    for position in _needed(nodes, outputs):
-        node = nodes[position]
-        operation, operands = node[0], [values[k] for k in _operands(node)]
-        if operation in LEAVES:
-            values[position] = inputs[node[1]] if operation == "input" else tape.record(node)
-        elif operation == "copy" or (operation == "stop_gradient" and not for_derivative):
-            values[position] = operands[0]
-        elif operation == "variation" and not for_derivative:
-            values[position] = tape.symbol(0)
-        else:
-            values[position] = operands[0].apply(operation, *operands[1:])
-    return np.fromiter((values[position] for position in outputs), dtype=object)
 
 
 def _finish(tape: Tape, results: np.ndarray) -> Code:

@@ -1,27 +1,37 @@
-"""A Python function of inputs and parameters, traced."""
+"""Programs: traced functions of the time, the state and some parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.arithmetic.multiprecision import round_up
 from flowlab.tracing.code import Recording, recording
-from flowlab.tracing.derivatives import symbols
+from flowlab.tracing.derivatives import jacobian, symbols
 from flowlab.tracing.tape import Tape
+
+Variable = Literal["time", "state", "parameters"]
 
 
 class Program:
-    """A Python function of (inputs, parameters), traced."""
+    """A function of (inputs, parameters). It is called again only if its code depends on the precision.
+
+    The inputs of a field or an event function are the time, followed by the state.
+    """
 
     def __init__(
-        self, function: Callable[[np.ndarray, np.ndarray], Any], inputs: int, parameters: int
+        self, function: Callable[[np.ndarray, np.ndarray], Any] | Recording, inputs: int, parameters: int
     ) -> None:
-        self.function, self.inputs, self.parameters = function, inputs, parameters
+        self._function: Any = function
+        self.inputs, self.parameters = inputs, parameters
         self._traces: dict[int | None, tuple[Recording, list[Any]]] = {}
+        if isinstance(function, Recording):
+            self._traces[None] = function, []
+        self._jacobians: dict[Variable, Program] = {}
         self.outputs = len(self.trace(FLOAT64.bits)[0].outputs)
 
     def trace(self, bits: int) -> tuple[Recording, list[Any]]:
@@ -30,8 +40,33 @@ class Program:
         if found := self._traces.get(None) or self._traces.get(bits):
             return found
         tape = Tape(self.parameters, bits)
-        results = self.function(tape.leaves("input", self.inputs), tape.leaves("parameter", self.parameters))
+        results = self._function(tape.leaves("input", self.inputs), tape.leaves("parameter", self.parameters))
         outputs = tuple(symbol.position for symbol in symbols(tape, results).flat)
         found = recording(tuple(tape.nodes), outputs, self.inputs), [value for _, value in tape.constants]
         self._traces[bits if tape.depends_on_bits else None] = found
         return found
+
+    def inline(self, x: Sequence[Any] | np.ndarray, p: Sequence[Any] | np.ndarray) -> np.ndarray:
+        """The outputs, as part of the trace that the symbols x belong to."""
+        recorded, constants = self._traces.get(None) or self.trace(x[0].tape.bits)
+        return recorded.replay(x[0].tape, x, [*p, *constants])
+
+    def jacobian(self, by: Variable) -> Program:
+        """The program of the derivatives, with one row an output."""
+
+        def matrix(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+            if by == "parameters":
+                return jacobian(lambda q: self.inline(x, q), p) if len(p) else p
+            if by == "time":
+                return jacobian(lambda t: self.inline([*t, *x[1:]], p), x[:1])
+            return jacobian(lambda y: self.inline([x[0], *y], p), x[1:])
+
+        if by not in self._jacobians:
+            self._jacobians[by] = Program(matrix, self.inputs, self.parameters)
+        return self._jacobians[by]
+
+
+@functools.lru_cache(maxsize=256)
+def program_of(recorded: Recording, parameters: int) -> Program:
+    """One program for all functions that have this recording. Their constants count as parameters."""
+    return Program(recorded, recorded.inputs, parameters)

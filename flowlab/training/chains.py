@@ -11,8 +11,8 @@ import numpy as np
 from flowlab.arithmetic.formats import FLOAT64, LANES
 from flowlab.base import progress
 from flowlab.codegen.jit import compiled
+from flowlab.perceptron.erf.activation import taylor_table
 from flowlab.training import columns, loop, schedules
-from flowlab.training.activation import taylor_table
 from flowlab.training.configuration import REASONS, Configuration, Record
 
 # A chain has diverged once a weight is this many times the largest of the start's, the teacher's and 1.

@@ -11,9 +11,8 @@ from flowlab.arithmetic.multiprecision import precision, to_float
 from flowlab.codegen.functions import Traced
 from flowlab.geometry import atlas
 from flowlab.geometry.objective import quantity
-from flowlab.perceptron.model import Perceptron
-from flowlab_charts import Chart, Weights
-from flowlab_charts.chart import Builtin
+from flowlab.perceptron.model import Perceptron, network_of
+from flowlab_charts.chart import AtlasChart, Weights
 
 OnRows = Callable[[np.ndarray], np.ndarray]
 
@@ -22,11 +21,13 @@ _TRACED_PRODUCTS = 5000
 
 
 def weights_chart(model: Perceptron) -> Weights:
-    return Weights(tuple(model.coordinates or ()))
+    return network_of(model).weights(0)
 
 
 def traced(model: Perceptron, name: str) -> Traced:
-    return Traced(quantity(model._objective, name, weights_chart(model)), model._parameters)
+    return Traced(
+        quantity(network_of(model).objective, name, weights_chart(model)), network_of(model).parameters
+    )
 
 
 def networks(model: Perceptron, weights: np.ndarray) -> np.ndarray:
@@ -42,19 +43,19 @@ def teacher(model: Perceptron) -> np.ndarray:
 
 def loss_of(model: Perceptron, inner: Arithmetic = FLOAT64) -> OnRows:
     """The loss of each row of weights. A small model's is computed in the arithmetic `inner`."""
-    objective, parameters = model._objective, FLOAT64.pack(model._parameters)
+    objective, parameters = network_of(model).objective, FLOAT64.pack(network_of(model).parameters)
     if (model.units + objective.teachers) ** 2 * model.inputs > _TRACED_PRODUCTS:
         return lambda weights: np.array([objective.loss(row, parameters) for row in weights]).clip(0)
     evaluate = traced(model, "loss").kernel(FLOAT64, inner).at_rows
     return lambda weights: evaluate(weights)[:, 0].clip(0)
 
 
-def in_chart(model: Perceptron, chart: Chart, weights: np.ndarray) -> np.ndarray:
+def in_chart(model: Perceptron, chart: AtlasChart, weights: np.ndarray) -> np.ndarray:
     """Each row of weights in a chart, or NaN if that does not reach it."""
     source = weights_chart(model)
-    if not atlas.lineage(chart):
+    if chart.is_weights:
         return weights
-    if not isinstance(chart, Builtin):
+    if chart.is_user:
         with precision(128):
             rows = [to_float(atlas.convert(source, chart, row)) for row in FLOAT64.unpack(weights)]
         return np.reshape(rows, weights.shape)

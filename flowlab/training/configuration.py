@@ -9,7 +9,7 @@ import numpy as np
 
 from flowlab.perceptron.model import Perceptron
 from flowlab.training.schedules import AdaptiveGain, Schedule
-from flowlab_charts import Chart
+from flowlab_charts.chart import AtlasChart
 
 RULES = ("sgd", "natural", "adaptive")
 # The first four are in the order of the loop's statuses.
@@ -24,7 +24,7 @@ class Configuration:
     rule: str
     # The weights that each chain starts from, and the chart that they were given in.
     starts: np.ndarray
-    chart: Chart
+    chart: AtlasChart
     gain: Schedule | AdaptiveGain
     steps: int
     seed: int

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from flowlab.codegen.jit import evaluate, jitable
-from flowlab.training.activation import activation
+from flowlab.perceptron.erf.activation import activation
 from flowlab.training.preconditioners import damp_inverse, solve_damped, track_inverse
 
 SGD, NATURAL, ADAPTIVE, FIRST_ORDER = range(4)

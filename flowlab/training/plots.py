@@ -7,26 +7,27 @@ import itertools
 import numpy as np
 from matplotlib.figure import Figure
 
+from flowlab.models.model import definition_of
 from flowlab.plots.style import COLOURS, END_COLOURS, is_wide, panels, scale_time, wants_log_time
-from flowlab.plots.trajectory import _grouped
-from flowlab.training.result import FAILURES, Training
-from flowlab_charts import Chart
+from flowlab.plots.trajectory import grouped
+from flowlab.training.result import FAILURES, Training, chart_of
+from flowlab_charts.chart import Chart
 
 _MOST_CHAINS, _MOST_LINES = 24, 200
 
 
 def plot_training(run: Training, chart: str | Chart | None = None) -> Figure:
-    """By default the coordinates are `overlap` for two units, and otherwise the weights."""
-    has_overlap = run.model.units == 2 and run.model._has_overlap(0, 1)
-    shown = run._chart(chart or ("overlap" if has_overlap else "weights"))
+    """By default the coordinates are the model's preferred ones, if they are few, and otherwise the weights."""
+    preferred = (
+        definition_of(run.model).preferred_chart(chart_of(run, None)) if run.model.units <= 2 else None
+    )
+    shown = chart_of(run, chart or (preferred and preferred.name))
     names = list(shown.coordinates)
     count = min(len(run), _MOST_CHAINS, max(1, _MOST_LINES // len(names)))
     # Failures come first, so that the figure cannot hide them.
     order = np.argsort(~np.isin(np.ravel(run.end.reason), FAILURES), kind="stable")
     chains = [run[k] for k in order[:count]]
-    tables = [
-        [("loss $L$", [""], own.loss[:, None]), *_grouped(names, own.in_chart(shown))] for own in chains
-    ]
+    tables = [[("loss $L$", [""], own.loss[:, None]), *grouped(names, own.in_chart(shown))] for own in chains]
 
     title = f"{run.rule} on {run.model}, in the chart {shown.name}"
     title += f": {count} of {len(run):,} chains" * (len(run) > 1)

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE
+from flowlab.models.model import definition_of
 from flowlab.perceptron.model import Perceptron
 from flowlab.training import columns
 from flowlab.training.configuration import REASONS, Configuration, Record
-from flowlab_charts import Chart
+from flowlab_charts.chart import AtlasChart, Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,7 +58,11 @@ class Training:
     A chain's entries are NaN after its end. `run[k]` is one chain, whose last row is its end.
     """
 
-    def __init__(self, configuration: Configuration, record: Record, is_many: bool) -> None:
+    def __init__(
+        self, configuration: Configuration, record: Record, is_many: bool, **losses: np.ndarray
+    ) -> None:
+        """`losses` are those that a file holds, which then need not be computed."""
+        vars(self).update(losses)
         self._configuration, self._record, self._is_many = configuration, record, is_many
         self.model: Perceptron = configuration.model
         self.rule, self.steps, self.seed = configuration.rule, configuration.steps, configuration.seed
@@ -88,7 +93,7 @@ class Training:
     @functools.cached_property
     def excess_loss(self) -> np.ndarray:
         """The loss less the plateau's. It is NaN if there is no plateau."""
-        return self.loss - (self.model.plateau().loss if self.model._best_if_any else np.nan)
+        return self.loss - (self.model.plateau().loss if definition_of(self.model).has_plateau else np.nan)
 
     @functools.cached_property
     def _last_loss(self) -> np.ndarray:
@@ -100,15 +105,12 @@ class Training:
 
     def in_chart(self, chart: str | Chart | None = None) -> np.ndarray:
         """The coordinates along a last axis, with NaN where the chart does not reach."""
-        convert = functools.partial(columns.in_chart, self.model, self._chart(chart))
+        convert = functools.partial(columns.in_chart, self.model, chart_of(self, chart))
         return _where_finite(convert, self._states, self._states.shape[-1] - 2)
 
     def coordinates(self, chart: str | Chart | None = None) -> tuple[str, ...]:
         """The names along the last axis of `in_chart`."""
-        return tuple(self._chart(chart).coordinates)
-
-    def _chart(self, chart: str | Chart | None) -> Chart:
-        return self.model._chart("weights" if chart is None else chart, self._configuration.chart)
+        return tuple(chart_of(self, chart).coordinates)
 
     @functools.cached_property
     def end(self) -> End:
@@ -145,7 +147,7 @@ class Training:
         """Write an HDF5 file. If that fails, what was there before stays whole."""
         from flowlab.training.storage import save
 
-        save(self, path)
+        save(self, self._configuration, self._record, self._last_loss, path)
 
     def plot(self, chart: str | Chart | None = None) -> Figure:
         from flowlab.training.plots import plot_training
@@ -154,6 +156,10 @@ class Training:
 
     def __repr__(self) -> str:
         return f"<Training by {self.rule} on {self.model}. {self.end.message}>"
+
+
+def chart_of(run: Training, chart: str | Chart | None) -> AtlasChart:
+    return definition_of(run.model).chart("weights" if chart is None else chart, run._configuration.chart)
 
 
 def _where_finite(function: columns.OnRows, states: np.ndarray, width: int) -> np.ndarray:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from flowlab.arithmetic import checks
 from flowlab.arithmetic.checks import choice, flag, whole
 from flowlab.base.errors import FlowWarning, InputError
 from flowlab.base.files import writable
 from flowlab.base.limits import MAX_CHAINS, MAX_NATURAL_WEIGHTS, MAX_TRAINING_STEPS, MAX_UNKNOWNS, MAX_WORKERS
-from flowlab.flows.events import LossBelow, as_events
-from flowlab.models.points import Point, Points
+from flowlab.flows.events import Events, LossBelow, as_events
+from flowlab.models.model import definition_of
+from flowlab.models.points import Point, PointLike, Points
 from flowlab.perceptron.model import Perceptron
 from flowlab.training import columns, schedules
 from flowlab.training.configuration import RULES, Configuration, Record
@@ -27,20 +30,20 @@ _ROWS, _NUMBERS = 1000, 2**24
 def train(
     model: Perceptron,
     rule: str,
-    start: Any,
+    start: PointLike | Points,
     *,
-    gain: Any,
+    gain: schedules.Schedule | schedules.AdaptiveGain,
     steps: int,
     seed: int = 0,
     chains: int | None = None,
     noise: float = 0,
     damping: float = 0,
-    rate: Any = None,
+    rate: schedules.Schedule | None = None,
     first_order: bool = False,
-    inverse: Any = None,
-    events: Any = (),
+    inverse: float | Sequence[Sequence[float]] | np.ndarray | None = None,
+    events: Events = (),
     check_every: int = 20,
-    rows: Any = None,
+    rows: ArrayLike | None = None,
     workers: int | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Training:
@@ -66,7 +69,7 @@ def train(
         )
     if rule == "adaptive":
         rate = schedules.as_schedule(min(0.01, 0.1 / size) if rate is None else rate, "rate", below=1)
-        inverse = _initial_inverse(1 if inverse is None else inverse, size)
+    matrix = _initial_inverse(1 if inverse is None else inverse, size) if rule == "adaptive" else None
     gain = gain if isinstance(gain, schedules.AdaptiveGain) else schedules.as_schedule(gain, "gain")
     steps, path = whole(steps, "steps", 1, MAX_TRAINING_STEPS), None if out is None else writable(out)
 
@@ -76,9 +79,9 @@ def train(
     if is_many and count != len(points):
         raise InputError(f"chains is {chains!r}; expected {len(points)}, one for each start")
     step = _kept_steps(rows, steps, count * (size + 2))
-    checks.check_size("the chains' matrices", count * np.size(inverse))
-    starts = [model._as_point(point) for point in (points if is_many else [points])]
-    weights = np.broadcast_to([point.in_chart("weights") for point in starts], (count, size))
+    checks.check_size("the chains' matrices", count * size**2 * (matrix is not None))
+    starts = [definition_of(model).locate(point) for point in (points if is_many else [points])]
+    weights = np.broadcast_to([Point(location).in_chart("weights") for location in starts], (count, size))
     if not np.isfinite(weights).all():
         raise InputError(f"the start {points} has no finite weights; expected a real network")
 
@@ -86,7 +89,7 @@ def train(
         model,
         rule,
         weights,
-        starts[0]._chart,
+        starts[0].chart,
         gain,
         steps,
         whole(seed, "seed", 0, 2**128),
@@ -94,7 +97,7 @@ def train(
         damping,
         rate,
         first_order,
-        inverse,
+        matrix,
         _stop(events, model, weights),
         whole(check_every, "check_every", 1, MAX_TRAINING_STEPS),
     )

@@ -9,20 +9,27 @@ import h5py
 import numpy as np
 
 from flowlab.arithmetic.checks import choice
+from flowlab.arithmetic.json_values import typed
 from flowlab.base.errors import FlowWarning
 from flowlab.io.arrays import dimension, get, put
 from flowlab.io.container import described_problem, writing
-from flowlab.io.parts import describe_chart, describe_model, restore_chart, restore_model, typed
+from flowlab.io.parts import describe_chart, describe_model, restore_chart, restore_model
 from flowlab.io.user_parts import UserParts
 from flowlab.perceptron.model import Perceptron
 from flowlab.training.configuration import REASONS, RULES, Configuration, Record
 from flowlab.training.result import Training
 
 
-def save(run: Training, path: str | os.PathLike[str]) -> None:
-    configuration, record, names = run._configuration, run._record, list(run.coordinates())
+def save(
+    run: Training,
+    configuration: Configuration,
+    record: Record,
+    last_loss: np.ndarray,
+    path: str | os.PathLike[str],
+) -> None:
+    names = list(run.coordinates())
     problem = {
-        "model": describe_model(run.model),
+        "model": describe_model(run.model, UserParts()),
         "rule": run.rule,
         "chart": describe_chart(configuration.chart, UserParts()),
         "many": run.chains is not None,
@@ -36,7 +43,7 @@ def save(run: Training, path: str | os.PathLike[str]) -> None:
         for name in ("t", "gain", "loss", "excess_loss"):
             put(file, name, getattr(run, name).reshape(len(step), -1), [step, chain])
         put(file, "charts/weights", record.states[..., :-2], [step, chain, weight]).attrs["columns"] = names
-        ends = {"reason": reasons, "last_step": record.last_step, "loss": run._last_loss}
+        ends = {"reason": reasons, "last_step": record.last_step, "loss": last_loss}
         for name, values in (
             ends | {"t": record.last_state[:, -2], "gain": record.last_state[:, -1]}
         ).items():
@@ -82,10 +89,9 @@ def read(file: h5py.File) -> Training:
         **problem["settings"],
     )
     typed(configuration.steps, int)
-    run = Training(configuration, record, is_many)
-    for name in ("loss", "excess_loss"):
-        vars(run)[name] = get(file, name, [rows, chains]).reshape(run.t.shape)
-    vars(run)["_last_loss"] = get(file, "end/loss", [chains])
+    shape = (rows, chains) if is_many else (rows,)
+    losses = {name: get(file, name, [rows, chains]).reshape(shape) for name in ("loss", "excess_loss")}
+    run = Training(configuration, record, is_many, **losses, _last_loss=get(file, "end/loss", [chains]))
     if "interrupted" in reasons:
         warnings.warn(run.end.message, FlowWarning, stacklevel=3)
     return run

@@ -53,7 +53,7 @@ def test_the_condition_in_the_weights_grows_as_the_sixth_power_and_in_blowdown_n
 def test_the_deviation_is_the_error_of_a_rough_run():
     rough, fine = plain(digits=None, rtol=1e-4), plain(digits=12)
     # The given run is rough, so compare's own are too; a fine one stands in for them here.
-    entry = chart_run.ChartRun(rough, rough._chart("overlap"), fine, None)
+    entry = chart_run.ChartRun(rough, rough.model.overlap_chart(), fine, None)
     ours, truth = rough.in_chart("overlap"), fine.at(rough.t, "overlap")
     expected = np.max(abs(ours - truth) / np.maximum(abs(truth), [0, 1, 1, 1]))
     assert expected > 1e-11

@@ -10,12 +10,12 @@ import pytest
 from gmpy2 import mpfr, mpq
 
 from flowlab.arithmetic import matrices
-from flowlab.arithmetic.exact import TWO_OVER_PI
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.arithmetic.multiprecision import NAN, precision, settle, smallness, to_float, to_mpmath
 from flowlab.arithmetic.quadratic import Quadratic
 from flowlab.arithmetic.radix import Radix
 from flowlab.base.errors import AccuracyError
+from flowlab.perceptron.erf.objective import TWO_OVER_PI
 
 every_arithmetic = pytest.mark.parametrize("arithmetic", [FLOAT64, DOUBLE_DOUBLE, Arithmetic(192)], ids=str)
 

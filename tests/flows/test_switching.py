@@ -6,6 +6,7 @@ import pytest
 from reference import distance
 
 import flowlab as fl
+from flowlab.results.readout import record_of
 
 POS = fl.Perceptron("pos")
 
@@ -76,9 +77,9 @@ def test_the_jacobians_are_exact(flow):
     from flowlab.arithmetic.multiprecision import precision
     from flowlab.solver.system import Tolerance
 
-    system = fl.integrate(POS, flow, POS.near_overlap(0.3, 0.3), 1e-3, rtol=1e-3)._problem.system()
+    ivp = record_of(fl.integrate(POS, flow, POS.near_overlap(0.3, 0.3), 1e-3, rtol=1e-3)).formulation.ivp()
     with precision(400):
-        mode, y = system.begin(Tolerance(1e-10))
+        mode, y = ivp.system.begin(ivp, Tolerance(1e-10))
         point = np.array([mpfr(0), *(y - mode.origin), *[mpfr(0)] * mode.reparametrised])
         direction, h = np.array([mpfr(k) / 7 for k in range(len(point))]), mpfr("1e-40")
         difference = (mode.field(point + h * direction) - mode.field(point - h * direction)) / (2 * h)

@@ -13,7 +13,7 @@ from stored_runs import assert_same, bowl, descent, escape, made, pendulum, pola
 
 import flowlab as fl
 from flowlab.io import checkpoints
-from flowlab.ivp import calls
+from flowlab.ivp import trajectory
 
 KILLER = Path(__file__).parents[2] / "benchmarks" / "killed_writer.py"
 
@@ -38,7 +38,7 @@ def interrupt_at(patch, count):
 def test_a_finished_file_is_just_loaded(out, monkeypatch):
     run = escape(out=out)
     assert_same(fl.load(out), run)
-    monkeypatch.delattr(calls, "attempt")
+    monkeypatch.delattr(trajectory, "_compute")
     assert_same(escape(out=out), run)
 
 
@@ -106,7 +106,7 @@ def test_another_function_of_the_same_name_is_never_resumed(exp, out):
 
 
 def test_the_path_is_checked_before_the_work(tmp_path, out, monkeypatch):
-    monkeypatch.delattr(calls, "attempt")
+    monkeypatch.delattr(trajectory, "_compute")
     out.write_text("my thesis")
     for path, words in (
         (tmp_path / "no" / "a.h5", "no folder"),

@@ -9,6 +9,7 @@ import flowlab as fl
 from flowlab.io import runs
 from flowlab.perceptron import formulation
 from flowlab.results import losses
+from flowlab.results.readout import flow_record_of
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -49,8 +50,7 @@ def test_a_large_models_loss_has_its_digits_however_small(offset):
     model = fl.Perceptron([(1, row) for row in w], units=7)
     start = [*w.ravel(), *[1] * 6, 1 + Fraction(offset)]
     run = fl.integrate(model, "plain", start, 1e-3, rtol=1e-6)
-    with run._path.precision():
-        frame, _, y = run._rows.rows[0]
-        assert abs(run._rows.values("loss")[0] - (full := run._problem.loss(frame.chart, y))) <= 1e-20 * abs(
-            full
-        )
+    record = flow_record_of(run)
+    with record.solution.precision():
+        frame, _, y = record.rows[0]
+        assert abs(record.values("loss")[0] - (full := record.loss(frame, y))) <= 1e-20 * abs(full)

@@ -5,7 +5,9 @@ import pytest
 from reference import distance
 
 import flowlab as fl
+from flowlab.models.model import definition_of
 from flowlab.perceptron import array_fields, formulation, large
+from flowlab.results.readout import record_of
 
 FLOWS = ["plain", "natural", fl.Natural(1e-3), fl.Pinv(0.02), fl.AbsHessian(1e-2)]
 
@@ -31,7 +33,7 @@ def test_span_leaves_the_curve_alone(flow, monkeypatch):
     # The second unit is a combination of the other three.
     start = [0.9, 0.3, -0.2, 0.5, 0.1, 0.9, 0.4, -0.3, 1.1, 0.8]
     reduced = fl.integrate(model, flow, start, 1)
-    assert reduced._problem.inner.model.inputs == 3 or isinstance(flow, fl.Pinv)
+    assert record_of(reduced).formulation.integrated.definition.model.inputs == 3 or isinstance(flow, fl.Pinv)
     monkeypatch.setattr(formulation, "reduction_of", lambda problem: None)
     assert_same_curve(reduced, fl.integrate(model, flow, start, 1), 10)
 
@@ -40,7 +42,7 @@ def test_cutoff_counts_the_directions_across_the_span(monkeypatch):
     model, flow = fl.Perceptron([(3, [2, 2, 1]), (2, [1, 1, 0.5])]), fl.Pinv(0.01)
     start = [1.6, 1.6, 0.8, 0.6, 0.6, 0.3, 3, 2.5]
     reduced = fl.integrate(model, flow, start, 1)
-    assert reduced._problem.inner.model.inputs == 2
+    assert record_of(reduced).formulation.integrated.definition.model.inputs == 2
     monkeypatch.setattr(formulation, "reduction_of", lambda problem: None)
     assert_same_curve(reduced, fl.integrate(model, flow, start, 1), 10)
 
@@ -81,7 +83,7 @@ def test_arrays_give_the_traced_curve(flow, digits, outputs, monkeypatch):
     monkeypatch.setattr(formulation, "_SMALL", dict.fromkeys(formulation._SMALL, 0))
     monkeypatch.setattr(array_fields, "_TRACED_FLOATS", 0)
     on_arrays = fl.integrate(model, flow, start, 3, digits=digits)
-    assert on_arrays._problem.uses_arrays and not traced._problem.uses_arrays
+    assert record_of(on_arrays).formulation.uses_arrays and not record_of(traced).formulation.uses_arrays
     assert_same_curve(on_arrays, traced, digits)
 
 
@@ -90,13 +92,16 @@ def test_large_run_follows_the_models_own_derivatives(flow):
     from scipy.integrate import solve_ivp
 
     model, start = near_teacher(4, 8)
-    objective, p = model._objective, np.array([2 / np.pi, *model._parameters[1:]], dtype=float)
+    objective, p = (
+        definition_of(model).objective,
+        np.array([2 / np.pi, *definition_of(model).parameters[1:]], dtype=float),
+    )
 
     def velocity(t, y):
         metric = objective.fisher(y, p) if flow == "natural" else np.eye(len(y))
         return -np.linalg.solve(metric, objective.gradient(y, p))
 
     run = fl.integrate(model, flow, start, 5, digits=9)
-    assert run._problem.uses_arrays
+    assert record_of(run).formulation.uses_arrays
     expected = solve_ivp(velocity, (0, 5), start, "DOP853", rtol=1e-12, atol=1e-12).y[:, -1]
     np.testing.assert_allclose(run.y[-1], expected, rtol=0, atol=1e-9)

@@ -40,7 +40,7 @@ def computed(monkeypatch):
     """The starts that have gone into the lanes, in blocks of 128."""
     seen, run = [], local.run_batch
     monkeypatch.setattr(local, "_LARGEST_BLOCK", 0)
-    monkeypatch.setattr(local, "run_together", lambda *given: seen.extend(given[-1].tolist()) or run(*given))
+    monkeypatch.setattr(local, "run_batch", lambda *given: seen.extend(given[-1].tolist()) or run(*given))
     return seen
 
 

@@ -13,7 +13,8 @@ from gmpy2 import mpq
 
 from flowlab.arithmetic.quadratic import Quadratic
 from flowlab.geometry import atlas
-from flowlab_charts import Chart, Edge, Nodes, Step
+from flowlab_charts import Edge, Nodes, Step
+from flowlab_charts.chart import AtlasChart
 from flowlab_charts.moments import as_measure
 
 # Nodes and their masses.
@@ -72,7 +73,7 @@ def parts(x: Quadratic) -> np.ndarray:
     return np.array([[x.a.a, x.a.b], [x.b.a, x.b.b]], dtype=object)
 
 
-def loss(chart: Chart, y: np.ndarray, teacher: Measure) -> Any:
+def loss(chart: AtlasChart, y: np.ndarray, teacher: Measure) -> Any:
     bits = y[0].tape.bits
     own = sum(mass * against(teacher, node, bits)[0] for node, mass in teacher)
     if isinstance(chart, Step | Edge):

@@ -15,11 +15,11 @@ import numpy as np
 from flowlab.arithmetic.formats import FLOAT64, Arithmetic
 from flowlab.arithmetic.matrices import solve, symmetric
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
-from flowlab.codegen.user_functions import cached
 from flowlab.flows.state import Layout, State
 from flowlab.perceptron.erf import measure, series
 from flowlab.perceptron.erf.measure import against, kappa, parts
 from flowlab.perceptron.erf.plateau import BestUnit
+from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts import Edge, Nodes, Step
 

@@ -14,11 +14,14 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
+from flowlab.arithmetic.exact import Irrational
 from flowlab.arithmetic.matrices import symmetric
-from flowlab.geometry import atlas
 from flowlab.geometry.objective import Objective
 from flowlab.perceptron.erf import measure
-from flowlab_charts import Chart, Shape
+from flowlab_charts import Shape
+from flowlab_charts.chart import AtlasChart
+
+TWO_OVER_PI = Irrational(lambda: 2 / gmpy2.const_pi())
 
 _IN_MPFR = {np.sqrt: np.frompyfunc(gmpy2.sqrt, 1, 1), np.arctan: np.frompyfunc(gmpy2.atan, 1, 1)}
 
@@ -110,8 +113,8 @@ class ErfObjective(Objective):
         w, v = self._error(x, p)
         return p[0] * (v @ Correlations(w, w).value @ v) / 2
 
-    def loss_in(self, chart: Chart, y: np.ndarray, p: np.ndarray) -> Any:
-        if atlas.is_measure(chart):
+    def loss_in(self, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
+        if chart.extends_weights:
             return p[0] * measure.loss(chart, y, measure.of_teacher(*self.teacher(p)))
         return super().loss_in(chart, y, p)
 

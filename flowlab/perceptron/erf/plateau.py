@@ -14,7 +14,6 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.exact import TWO_OVER_PI
 from flowlab.arithmetic.matrices import identity, solve
 from flowlab.arithmetic.multiprecision import (
     MASTER_BITS,
@@ -28,7 +27,7 @@ from flowlab.arithmetic.multiprecision import (
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_EXACT_ORDER
 from flowlab.perceptron.direct import check_order
-from flowlab.perceptron.erf.objective import ErfObjective
+from flowlab.perceptron.erf.objective import TWO_OVER_PI, ErfObjective
 from flowlab.perceptron.span import Span
 from flowlab_charts import Shape
 

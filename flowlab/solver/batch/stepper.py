@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64
-from flowlab.arithmetic.multiprecision import vector
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.lane_kernels import lane_kernel
 from flowlab.codegen.lanes import aligned, compiled_for_lanes
@@ -17,8 +16,6 @@ from flowlab.solver.batch.advance import advance
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.system import Mode, Role, Tolerance
-from flowlab.tracing.derivatives import jacobian
-from flowlab.tracing.program import Program
 
 # Rounding errors count as harmless below this share of the error allowed.
 QUIET = 2.0**-4
@@ -38,19 +35,6 @@ def ladder_for(tolerance: Tolerance) -> tuple[int, int]:
     return 5 if tolerance.rtol > 3e-7 else 7 if tolerance.rtol > 3e-10 else 9, 11
 
 
-def jacobian_of(function: Traced) -> Traced:
-    """All the derivatives by the state at once, so that they share the function's own work."""
-    return Traced(_jacobian(function.program), function.parameters)
-
-
-@functools.lru_cache(maxsize=64)
-def _jacobian(program: Program) -> Program:
-    def matrix(x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return jacobian(lambda y: program.function(vector([x[0], *y]), p), x[1:])
-
-    return Program(matrix, program.inputs, program.parameters)
-
-
 def guarded(function: Traced, t: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A function of the time and the state, with guard digits."""
     return function.kernel(FLOAT64, DOUBLE_DOUBLE).at_rows(t, y)
@@ -66,7 +50,7 @@ class LaneStepper:
     def __init__(self, mode: Mode, tolerance: Tolerance) -> None:
         field, watch = mode.field, mode.event_function or mode.field
         assert isinstance(field, Traced) and isinstance(watch, Traced) and not mode.reparametrised
-        self.field, self.jacobian, self.watch = field, jacobian_of(field), watch
+        self.field, self.jacobian, self.watch = field, field.jacobian_by("state"), watch
         self.mode, self.tolerance = mode, tolerance
         self.single = Stepper(mode, tolerance, FLOAT64, FLOAT64, ladder_for(tolerance))
 

@@ -1,9 +1,10 @@
-"""A trajectory in a pickle, as for another process."""
+"""The record of a run in a pickle, as for another process."""
 
 from __future__ import annotations
 
 import io
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 import h5py
@@ -12,21 +13,22 @@ from flowlab.io import runs
 from flowlab.io.container import creating
 from flowlab.io.description import describe, restore
 from flowlab.io.user_parts import UserParts
-from flowlab.ivp.trajectory import Trajectory
+from flowlab.problems.formulation import formulate
+from flowlab.results.flow_record import record_for
+from flowlab.results.record import Record
 from flowlab.solver.solution import DenseSolution
 
 
-def reduced(run: Trajectory) -> tuple[Any, ...]:
+def reduced(record: Record) -> tuple[Callable[..., Record], tuple[Any, ...]]:
     """If pickle cannot name one of the user's functions, as with a lambda, the run goes as its file."""
-    own, rows = UserParts(), run._rows
-    described = describe(run._problem, own)
+    described = describe(record.problem, own := UserParts())
     # A run that was loaded goes as its file too, since that says in which span its steps lie.
-    if rows.stored or not _can_pickle(own):
+    if record.stored or not _can_pickle(own):
         image = io.BytesIO()
         with creating(image, "trajectory", described) as file:
-            runs.write(file, run, own, "")
+            runs.write(file, record, own, "")
         return _from_image, (image.getvalue(), own if _can_pickle(own) else UserParts())
-    return _from_parts, (described, own, rows.solution, run.error)
+    return _from_parts, (described, own, record.solution, record.error)
 
 
 def _can_pickle(own: UserParts) -> bool:
@@ -37,10 +39,10 @@ def _can_pickle(own: UserParts) -> bool:
     return True
 
 
-def _from_image(image: bytes, own: UserParts) -> Trajectory:
+def _from_image(image: bytes, own: UserParts) -> Record:
     with h5py.File(io.BytesIO(image), "r") as file:
-        return runs.read_with(file, own)
+        return runs.read(file, own)
 
 
-def _from_parts(described: Any, own: UserParts, solution: DenseSolution, error: float | None) -> Trajectory:
-    return Trajectory(restore(described, own), solution, error)
+def _from_parts(described: Any, own: UserParts, solution: DenseSolution, error: float | None) -> Record:
+    return record_for(formulate(restore(described, own)), solution, error=error)

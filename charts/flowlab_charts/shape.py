@@ -1,4 +1,4 @@
-"""The weights themselves: w₁, ..., w_m and then v₁, ..., v_m."""
+"""The layout of a network's weights: w₁, ..., w_m and then v₁, ..., v_m."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-
-from flowlab_charts.chart import Builtin
 
 
 @dataclass(frozen=True)
@@ -40,20 +38,3 @@ class Shape:
     def names(self, units: Any) -> tuple[str, ...]:
         inputs = [name for unit in units for name in self.components(f"w{unit + 1}")]
         return (*inputs, *self.if_free(*(f"v{unit + 1}" for unit in units)))
-
-
-@dataclass(frozen=True)
-class Weights(Builtin):
-    coordinates: tuple[str, ...] = Shape().names(range(2))
-    name = "weights"
-
-    def _to_parent(self, y: Any) -> Any:
-        return y
-
-    def _from_parent(self, x: Any) -> Any:
-        return x
-
-    def _parent_by_self(self, y: Any) -> Any:
-        return np.eye(len(y), dtype=object)
-
-    _self_by_parent = _parent_by_self

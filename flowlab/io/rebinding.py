@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from flowlab.arithmetic.checks import as_arguments
 from flowlab.base.errors import InputError
 from flowlab.flows.events import Event, as_events
 from flowlab.flows.flow import Flow
+from flowlab.geometry.user_chart import UserChart
 from flowlab.io.description import describe, restore
 from flowlab.io.user_parts import UserParts
-from flowlab.ivp.calls import as_arguments
 from flowlab.models.model import Model
-from flowlab.problems.placeholders import PlaceholderChart
 from flowlab.problems.problem import Problem
-from flowlab_charts import Chart
+from flowlab_charts.chart import Chart
 
 
 def rebound(problem: Problem, **given: Any) -> Problem:
@@ -73,7 +73,7 @@ def _supply_chart(own: UserParts, chart: Any) -> bool:
     if not isinstance(chart, Chart) or chart in own.charts.values():
         return isinstance(chart, Chart)
     for number, known in own.charts.items():
-        if isinstance(known, PlaceholderChart) and known.stands_for(chart):
+        if UserChart(known).stands_for(chart):
             own.charts[number] = chart
             return True
     return False

@@ -1,0 +1,76 @@
+"""A user's chart as one of the atlas. Its maps are traced once, and not called again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.user_functions import Placeholder, UserFunction
+from flowlab_charts.chart import AtlasChart, Chart
+
+
+class UserChart(AtlasChart):
+    """Two are equal if they were made from the same `given` chart."""
+
+    is_user = True
+
+    def __init__(self, given: Chart) -> None:
+        self.given, self.name, self.coordinates = given, given.name, given.coordinates
+        self.parent = None if given.parent is None else in_atlas(given.parent)
+        self.is_placeholder = isinstance(given.to_weights, Placeholder)
+        n = len(self.coordinates)
+        shapes = {"to_weights": (n,), "from_weights": (n,), "jacobian": (n, n), "inverse_jacobian": (n, n)}
+        self.functions = {
+            name: UserFunction(getattr(given, name), f"{name} of the chart {self.name!r}", n, shape)
+            for name, shape in shapes.items()
+        }
+        self.functions["contains"] = UserFunction(
+            lambda y: np.where(given.contains(y), 1, -1), "contains", n, ()
+        )
+        # What `atlas.transition_map` has traced for it.
+        self.transition_maps: dict[tuple[AtlasChart, AtlasChart | None], Traced] = {}
+
+    def defines(self, name: str) -> bool:
+        return getattr(getattr(self.given, name), "__func__", None) is not getattr(Chart, name)
+
+    def to_parent(self, y: Any) -> Any:
+        return self.functions["to_weights"].inline(y)
+
+    def from_parent(self, x: Any) -> Any:
+        return self.functions["from_weights"].inline(x)
+
+    def parent_by_self(self, y: Any) -> Any:
+        return self.functions["jacobian"].inline(y) if self.defines("jacobian") else None
+
+    def self_by_parent(self, y: Any) -> Any:
+        return self.functions["inverse_jacobian"].inline(y) if self.defines("inverse_jacobian") else None
+
+    def contains(self, y: Any) -> Any:
+        if self.defines("contains") and isinstance(side := self.functions["contains"].trace, Traced):
+            return side([y[0].value, *(x.value for x in y)])[0] > 0
+        return self.given.contains(y)
+
+    def stands_for(self, chart: Chart) -> bool:
+        """Whether it is the placeholder of that chart."""
+        return self.is_placeholder and (self.name, *self.coordinates) == (chart.name, *chart.coordinates)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, UserChart) and self.given == other.given
+
+    def __hash__(self) -> int:
+        return hash(self.given)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserChart, (self.given,)
+
+    def __repr__(self) -> str:
+        return repr(self.given)
+
+
+def in_atlas(chart: Chart) -> AtlasChart:
+    """A built-in chart itself. A user's will be traced afresh."""
+    if isinstance(chart, UserChart):
+        return UserChart(chart.given)
+    return chart if isinstance(chart, AtlasChart) else UserChart(chart)

@@ -1,0 +1,151 @@
+"""The model interface: all that the rest of flowlab may ask of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.arithmetic.checks import choice, exact, long_floats
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
+from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_UNKNOWNS
+from flowlab.codegen.functions import Traced
+from flowlab.flows.flow import Rule
+from flowlab.flows.state import Layout, SpecialField
+from flowlab.geometry import atlas
+from flowlab.geometry.objective import Objective, quantity
+from flowlab.geometry.user_chart import in_atlas
+from flowlab.models.points import Location, Point, Points, location_of
+from flowlab.solver.ends import Ending, Reason
+from flowlab.solver.system import Tolerance
+from flowlab.tracing.derivatives import symbols
+from flowlab.tracing.tape import Tape
+from flowlab_charts.chart import AtlasChart, Chart, Weights
+
+if TYPE_CHECKING:
+    from flowlab.models.model import Model
+
+
+class Definition:
+    """An objective with values for its parameters. A subclass offers its charts, special fields and ends.
+
+    The defaults offer nothing special, and suit any model. Numbers come at the current precision.
+    """
+
+    # Those that it was given which may have been rounded before, as 8/3 is.
+    rounded_floats: tuple[float, ...] = ()
+    end_messages: Mapping[Reason, str] = {}
+
+    def __init__(self, model: Model, objective: Objective, parameters: Sequence[Any] = ()) -> None:
+        self.model, self.objective, self.parameters = model, objective, parameters
+
+    # Charts. `like` is the chart that a point or a run was given in.
+
+    def weights(self, size: int) -> Weights:
+        if not (self.model.coordinates or 1 <= size <= MAX_UNKNOWNS):
+            raise InputError(f"the point has {size} coordinates; expected 1 to {MAX_UNKNOWNS}")
+        return Weights(tuple(self.model.coordinates or (f"x{k + 1}" for k in range(size))))
+
+    def charts(self, like: AtlasChart) -> dict[str, AtlasChart]:
+        """Those that have names."""
+        return {
+            like.name.lower(): like,
+            "weights": like if like.is_weights else self.weights(len(like.coordinates)),
+        }
+
+    def chart(self, chart: str | Chart, like: AtlasChart) -> AtlasChart:
+        if not isinstance(chart, Chart):
+            charts = self.charts(like)
+            return charts[choice(chart, "chart", charts)]
+        if len(chart.coordinates) != len(like.coordinates):
+            raise InputError(
+                f"the chart {chart.name!r} has the coordinates {tuple(chart.coordinates)}; "
+                f"expected {len(like.coordinates)} names"
+            )
+        return chart if isinstance(chart, AtlasChart) else in_atlas(chart)
+
+    def preferred_chart(self, like: AtlasChart) -> AtlasChart | None:
+        """The one in which a run has its digits if it names none, and which it keeps to where that suits."""
+        return like if like.is_optional else None
+
+    # Points.
+
+    def location(self, chart: AtlasChart, given: Sequence[Any]) -> Location:
+        """From numbers as a user gave them."""
+        values = [
+            x if x is None else exact(x, name) for x, name in zip(given, chart.coordinates, strict=True)
+        ]
+        self.check(location := Location(self, chart, values, long_floats(given)))
+        return location
+
+    def check(self, location: Location) -> None:
+        with precision(MASTER_BITS):
+            if not atlas.contains(location.chart, location.values()):
+                raise InputError(
+                    f"{location} lies outside the domain of its chart; expected a point within it"
+                )
+
+    def locate(self, point: Any) -> Location:
+        """From a point of any model, or from a list of weights."""
+        if not isinstance(point, Point | Points):
+            point = self.model.point("weights", point)
+        if isinstance(point, Points):
+            raise InputError(f"received {len(point)} points; expected one (fl.sweep takes many)")
+        given = location_of(point)
+        if not (point.model is self.model or point.model == self.model):
+            with precision(MASTER_BITS):
+                return self.locate(given.in_chart(None))
+        if given.definition == self and not given.chart.is_user:
+            return given
+        return Location(self, in_atlas(given.chart), given.coordinates, given.rounded_floats)
+
+    # The loss and its derivatives.
+
+    def function(self, name: str, chart: AtlasChart) -> Callable[[Any], Any]:
+        """The entries of a quantity of `Local`, from the coordinates."""
+        return Traced(quantity(self.objective, name, chart), self.parameters)
+
+    def quantity_at(self, name: str, location: Location, chart: AtlasChart, axes: int) -> Callable[[], Any]:
+        function, shape = self.function(name, chart), [len(location)] * axes
+        return lambda: np.reshape(function(location.in_chart(chart)), shape)
+
+    def parameters_on(self, tape: Tape) -> np.ndarray:
+        """The parameters as constants of a user's function that calls the model."""
+        return symbols(tape, self.parameters)
+
+    def cancellation_in_loss(self, points: np.ndarray) -> np.ndarray:
+        """A bound on the terms of the loss at each point. Needed only if `function` is not traced."""
+        raise NotImplementedError
+
+    # The plateau, which is the best smaller model.
+
+    @property
+    def has_plateau(self) -> bool:
+        return False
+
+    def plateau_loss(self) -> mpfr:
+        raise InputError(f"{self.model} has no plateau; only a Perceptron has")
+
+    def plateau_in(self, chart: AtlasChart) -> np.ndarray:
+        """Its coordinates, with zeros for those that it leaves open."""
+        raise NotImplementedError
+
+    # Flows.
+
+    def origin(self, chart: AtlasChart) -> np.ndarray | None:
+        """A point that runs come so near that the state should be the offset from it."""
+        return None
+
+    def special_field(self, rule: Rule, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
+        """For a smooth flow that is defined in the weights."""
+        return None
+
+    def name_end(self, near: np.ndarray, far: np.ndarray, power: Callable[..., np.ndarray]) -> Ending | None:
+        """The end that the weights are approaching, from their values near a singularity and further off.
+
+        power(a, b) is the exponent of t* − t of a quantity that is a at the one and b at the other.
+        """
+        return None

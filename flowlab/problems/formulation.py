@@ -1,0 +1,188 @@
+"""From a problem to the initial value problem that the solver gets, and from its steps back to the problem."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.arithmetic.exact import rational
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, smallness
+from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_UNKNOWNS
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.user_functions import UserFunction
+from flowlab.flows.events import LossBelow
+from flowlab.flows.flow import options_of
+from flowlab.geometry import atlas
+from flowlab.geometry.user_chart import UserChart
+from flowlab.models.definition import Definition
+from flowlab.models.points import Location
+from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
+from flowlab.solver.system import InitialValueProblem
+from flowlab.systems.flow import LEAVES_CHART, FlowEvent, FlowParameters, FlowStructure, FlowSystem
+from flowlab.systems.ode import OdeSystem
+from flowlab.systems.smooth import SmoothSystem
+from flowlab.systems.switching import SwitchingSystem
+from flowlab_charts.chart import AtlasChart
+
+System = TypeVar("System", bound=FlowSystem)
+
+
+class OdeFormulation:
+    subspace = 0, 0
+
+    def __init__(self, problem: OdeProblem) -> None:
+        self.problem, self.integrated = problem, self
+
+    def check(self) -> None:
+        """An equation is checked as it is read."""
+
+    def ivp(self) -> InitialValueProblem:
+        problem = self.problem
+        point = [problem.t_span[0], *problem.y0]
+        functions = tuple(
+            own.for_solver(point) for own in (problem.f, *(event.g for event in problem.events))
+        )
+        specs = tuple(event.spec(index) for index, event in enumerate(problem.events))
+        system = OdeSystem.of(functions, specs, problem.accuracy.floor)
+        return InitialValueProblem(system, *problem.t_span, problem.y0, problem.accuracy.max_steps)
+
+
+class FlowFormulation:
+    """It suits any model. One that knows a better system or a smaller space registers a subclass."""
+
+    # The dimension of the subspace that the run keeps to, and the spare dimensions across it.
+    subspace = 0, 0
+
+    def __init__(self, problem: FlowProblem) -> None:
+        self.problem, self.definition, self.start = problem, problem.definition, problem.start
+
+    def system_class(self) -> type[FlowSystem]:
+        return self.direct_system_class()
+
+    def direct_system_class(self) -> type[SmoothSystem]:
+        """One that integrates the flow's own formula."""
+        return SwitchingSystem if self.problem.rule.spectrum_of else SmoothSystem
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether the field is smooth, and runs are not expected to end at a singularity."""
+        return not self.problem.rule.spectrum_of
+
+    def check(self) -> None:
+        """Refuse what cannot be run."""
+        for event in self.problem.user_events:
+            self.problem.chart_named(event.chart)
+        if (size := self.integrated.problem.size) > MAX_UNKNOWNS:
+            raise InputError(f"the model has {size} weights; expected at most {MAX_UNKNOWNS}")
+
+    @functools.cached_property
+    def defined_in(self) -> AtlasChart:
+        """The branch of the chart that the flow is defined in."""
+        chart = self.problem.chart_named(self.problem.defined_in)
+        return self.problem.chart_named("weights") if chart.is_weights else self.start.branch(chart)
+
+    @functools.cached_property
+    def error_chart(self) -> AtlasChart:
+        """The chart in which the run has its digits."""
+        return self.problem.chart or self.definition.preferred_chart(self.start.chart) or self.defined_in
+
+    def ivp(self) -> InitialValueProblem:
+        problem, system = self.problem, self.system(self.system_class())
+        return InitialValueProblem(system, *problem.t_span, self.start, problem.accuracy.max_steps)
+
+    def system(self, kind: type[System]) -> System:
+        problem, events, levels = self.problem, [], {}
+        for index, event in enumerate(problem.events):
+            if isinstance(event, LossBelow):
+                events.append(FlowEvent(event.spec(index)))
+                levels[index] = self._level(event)
+            else:
+                events.append(self._event(event.spec(index), event.g, problem.chart_named(event.chart)))
+        charts = dict.fromkeys([problem.chart or self.defined_in, self.defined_in])
+        boundaries = [self._event(LEAVES_CHART, g, chart) for chart in charts if (g := _boundary(chart))]
+        structure = FlowStructure(
+            objective=self.definition.objective,
+            rule=problem.rule,
+            chart=problem.chart,
+            weights=problem.chart_named("weights"),
+            defined_in=self.defined_in,
+            error_chart=self.error_chart,
+            floor=problem.accuracy.floor,
+            through=problem.through,
+            events=tuple(events),
+            boundaries=tuple(boundaries),
+        )
+        t_end = problem.t_end if problem.rule.spectrum_of else None
+        parameters = FlowParameters(self.definition, tuple(options_of(problem.flow).values()), levels, t_end)
+        # A user's model, metric or chart is traced for one problem, so no other could use its system.
+        is_own = any(
+            key != "events" or not isinstance(own.trace, Traced) for key, own in problem.user_functions
+        )
+        return kind(structure, parameters) if is_own else kind.built(structure, parameters)
+
+    def _event(self, spec: Any, g: UserFunction, chart: AtlasChart) -> FlowEvent:
+        with precision(MASTER_BITS):
+            return FlowEvent(spec, g.for_solver([mpfr(0), *self.start.in_chart(chart)]), chart)
+
+    def _level(self, event: LossBelow) -> tuple[mpfr, int]:
+        with precision(MASTER_BITS):
+            first = self.definition.function("loss", self.start.chart)(self.start.values())[0]
+            unit = self.definition.plateau_loss() if event.of == "plateau" else first if event.of else mpfr(1)
+            level = unit * rational(event.value)
+            return level, smallness([level, level - first]) + 6
+
+    # The methods below change only for a problem that is integrated in a subspace.
+
+    @property
+    def integrated(self) -> FlowFormulation:
+        """That of the problem which the solver's steps belong to."""
+        return self
+
+    def basis(self) -> np.ndarray | None:
+        return None
+
+    def in_subspace(self, dimension: int, spare: int) -> FlowFormulation:
+        """The same problem as a file says that it was integrated."""
+        return self
+
+    def convert(self, source: AtlasChart, chart: AtlasChart, y: np.ndarray) -> np.ndarray:
+        """A point of the integrated problem, in a chart of this one."""
+        return atlas.convert(source, chart, y)
+
+    def embed(self, chart: AtlasChart, velocity: np.ndarray) -> np.ndarray:
+        return velocity
+
+    def embed_location(self, location: Location) -> Location:
+        return location
+
+    def embed_table(self, chart: AtlasChart, table: Callable[[AtlasChart], np.ndarray]) -> np.ndarray | None:
+        """Float64 rows in `chart`, from a table of the integrated problem, if that is accurate enough."""
+        return None
+
+
+def _boundary(chart: AtlasChart) -> UserFunction | None:
+    if isinstance(chart, UserChart):
+        return chart.functions["contains"] if chart.defines("contains") else None
+    is_bounded = type(chart).boundary is not AtlasChart.boundary
+    return UserFunction(chart.boundary, "the boundary", len(chart.coordinates), ()) if is_bounded else None
+
+
+Formulation = FlowFormulation | OdeFormulation
+
+
+@functools.singledispatch
+def formulate_flow(definition: Definition, problem: FlowProblem) -> FlowFormulation:
+    return FlowFormulation(problem)
+
+
+def formulate(problem: Problem) -> Formulation:
+    return (
+        OdeFormulation(problem)
+        if isinstance(problem, OdeProblem)
+        else formulate_flow(problem.definition, problem)
+    )

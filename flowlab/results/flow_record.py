@@ -1,0 +1,121 @@
+"""The record of a flow, which also has charts, a loss and points."""
+
+import collections
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gmpy2 import mpfr, mpq
+
+from flowlab.arithmetic.decimals import from_decimals, to_decimals
+from flowlab.arithmetic.multiprecision import NAN
+from flowlab.base.errors import InputError
+from flowlab.geometry import atlas
+from flowlab.models.points import Location
+from flowlab.problems.formulation import FlowFormulation, Formulation
+from flowlab.problems.problem import FlowProblem
+from flowlab.results import resampling
+from flowlab.results.losses import losses
+from flowlab.results.record import Column, Record, Row
+from flowlab.solver.ends import SINGULAR, Reason
+from flowlab.solver.solution import DenseSolution
+from flowlab.systems.flow import Frame
+from flowlab_charts.chart import AtlasChart, Chart
+
+
+class FlowRecord(Record):
+    formulation: FlowFormulation
+    problem: FlowProblem
+
+    @property
+    def _end_messages(self) -> Mapping[Reason, str]:
+        return self.problem.definition.end_messages
+
+    def chart(self, chart: str | Chart | None) -> AtlasChart:
+        problem, chart = self.problem, "weights" if chart is None else chart
+        named = problem.named_charts.get(chart.strip().lower()) if isinstance(chart, str) else None
+        if isinstance(chart, Chart):
+            named = next(
+                (own for own in atlas.user_charts(*problem.given_charts) if own.stands_for(chart)), None
+            )
+        return named or problem.chart_named(chart)
+
+    @property
+    def error_chart(self) -> AtlasChart:
+        return self.formulation.error_chart
+
+    def resampled(self, chart: AtlasChart) -> np.ndarray:
+        """Decimals by step, node and coordinate, from which `at` can do without the chart's maps."""
+        if chart in self.between:
+            return self.between[chart]
+        with self.solution.precision():
+            table = self.in_chart(
+                chart, [(own.frame, t, y) for own, t, y in resampling.samples(self.solution)]
+            )
+        return to_decimals(table, self.bits).reshape(
+            -1, resampling.node_count(self.solution), self.problem.size
+        )
+
+    def location(self, frame: Frame, y: np.ndarray) -> Location:
+        chart, definition = frame.chart.shown_as, self.formulation.integrated.definition
+        return self.formulation.embed_location(
+            Location(definition, chart, [*map(mpq, atlas.convert(frame.chart, chart, y))])
+        )
+
+    def loss(self, frame: Frame, y: np.ndarray) -> mpfr:
+        return self.formulation.integrated.definition.function("loss", frame.chart)(y)[0]
+
+    def plateau_loss(self) -> mpfr:
+        return self.problem.definition.plateau_loss() if self.problem.definition.has_plateau else NAN
+
+    def _compute(self, column: Column) -> np.ndarray:
+        if column == "excess_loss":
+            return self.values("loss") - self.plateau_loss()
+        if column != "loss":
+            return super()._compute(column)
+        found, places = np.empty(len(self.rows), dtype=object), collections.defaultdict(list)
+        for place, (frame, _, _) in enumerate(self.rows):
+            places[frame.chart].append(place)
+        for chart, listed in places.items():
+            points = np.array([self.rows[k][2] for k in listed])
+            found[listed] = losses(
+                self.formulation.integrated.definition, chart, points, self.plateau_loss(), self.bits
+            )
+        return found
+
+    @functools.cached_property
+    def _integrated(self) -> Record:
+        return FlowRecord(self.formulation.integrated, self.solution)
+
+    def _from_steps(self, column: Column) -> np.ndarray | None:
+        if isinstance(column, AtlasChart) and self.formulation.integrated is not self.formulation:
+            return self.formulation.embed_table(column, self._integrated.floats)
+        return super()._from_steps(column)
+
+    def _convert(self, chart: AtlasChart, row: Row) -> Any:
+        (frame, t, y), solution = row, self.solution
+        is_singular = solution.reason in SINGULAR and not solution.falls_short and not chart.extends_weights
+        # The end is a rounding error away from the infinite weights that it stands for.
+        if is_singular and abs(t - solution.t) <= t * 2.0**-900:
+            return NAN
+        if not self.between or not atlas.is_cut_off(frame.chart, chart):
+            return self.formulation.convert(frame.chart, chart, y)
+        held, found = chart if chart in self.between else self.chart("weights"), None
+        if held in self.between and not atlas.is_cut_off(held, chart):
+            ((step, x),) = resampling.locate(solution, [t])
+            values = from_decimals(self.between[held][step], self.bits)
+            found = resampling.interpolate(values, x, self.problem.accuracy.goal / 10)
+        if found is None:
+            raise InputError(
+                f"the point at t = {float(t):g} in {chart.name!r} needs your own chart, of which a file "
+                "holds only the name; expected chart=, which refine takes by keyword"
+            )
+        return atlas.convert(held, chart, found)
+
+
+def record_for(
+    formulation: Formulation, solution: DenseSolution, *, error: float | None = None, is_finished: bool = True
+) -> Record:
+    kind = FlowRecord if isinstance(formulation, FlowFormulation) else Record
+    return kind(formulation, solution, error=error, is_finished=is_finished)

@@ -1,0 +1,18 @@
+"""Tracing a built-in formula once for the whole process."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+def cached(build: Callable[..., Result]) -> Callable[..., Result]:
+    """Cache `build`, unless an argument `is_user`: what a user's function refers to may have changed."""
+    memoised = functools.lru_cache(maxsize=256)(build)
+
+    @functools.wraps(build)
+    def call(*parts: Any) -> Result:
+        return (build if any(getattr(part, "is_user", False) for part in parts) else memoised)(*parts)
+
+    return call
