@@ -116,11 +116,11 @@ class Digits:
         like, base = self.exponent.like, self._base
         carries = [x.intrinsic("fma", like(1 / base), like(_ROUNDER)) - _ROUNDER for x in columns[1:]]
         kept = [
-            transition.intrinsic("fma", like(-base), x)
-            for transition, x in zip(carries, columns[1:], strict=True)
+            carry.intrinsic("fma", like(-base), x)
+            for carry, x in zip(carries, columns[1:], strict=True)
         ]
         return [
-            *(x + transition for x, transition in zip([columns[0], *kept], carries, strict=False)),
+            *(x + carry for x, carry in zip([columns[0], *kept], carries, strict=False)),
             kept[-1],
         ]
 

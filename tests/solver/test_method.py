@@ -26,7 +26,7 @@ def test_three_stages_have_their_closed_form():
         assert max(abs(inverse(method.slopes)[-1] - weights)) < 1e-75
 
 
-@pytest.event.parametrize("stages", [1, 5, 13, 31])
+@pytest.mark.parametrize("stages", [1, 5, 13, 31])
 def test_the_quadrature_has_order_2s_minus_1_and_no_more(stages):
     with precision(400):
         method = tableau(stages, 256)
@@ -48,7 +48,7 @@ def fixed_steps(stages, steps):
         return [float(abs(y - gmpy2.tan(t + gmpy2.const_pi() / 4))) for t, y in points]
 
 
-@pytest.event.parametrize("stages", [3, 5, 7])
+@pytest.mark.parametrize("stages", [3, 5, 7])
 def test_fitted_orders(stages):
     steps = np.array([64, 128, 256])
     at_end, between = -np.polyfit(np.log(steps), np.log([fixed_steps(stages, k) for k in steps]), 1)[0]
@@ -56,8 +56,8 @@ def test_fitted_orders(stages):
     assert between == pytest.approx(stages + 1, abs=0.1)
 
 
-@pytest.event.parametrize("end", [6, -6])
-@pytest.event.parametrize(("rtol", "most_steps"), [(1e-4, 30), (1e-9, 60), (1e-20, 80), (1e-40, 100)])
+@pytest.mark.parametrize("end", [6, -6])
+@pytest.mark.parametrize(("rtol", "most_steps"), [(1e-4, 30), (1e-9, 60), (1e-20, 80), (1e-40, 100)])
 def test_errors_in_units_of_the_tolerance(end, rtol, most_steps):
     run = fl.solve(lambda t, y: y * np.cos(t), (0, end), [1], rtol=rtol, dense=True)
     times = np.linspace(0, end, 49)
