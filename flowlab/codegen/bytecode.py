@@ -21,7 +21,7 @@ from flowlab.tracing.tape import LEAVES
 _LINE = 8
 
 
-class _Program:
+class _Bytecode:
     """The instructions of some code. Its first registers hold its literals, and then its parameters."""
 
     def __init__(self, code: Code, kind: Kind, state_limbs: int) -> None:
@@ -35,7 +35,7 @@ class _Program:
         last_use |= dict.fromkeys([*literals, *parameters, *code.outputs], len(nodes))
         size = limbs_of(kind) * LANES
         place = {k: size * register for register, k in enumerate([*literals, *parameters])}
-        self.room = size * len(place)
+        self.size = size * len(place)
         free: list[int] = []
         rows = []
         for at, (operation, *operands) in enumerate(nodes):
@@ -48,8 +48,8 @@ class _Program:
                 free += {place[k] for k in operands if last_use[k] == at}
                 operands = [place[k] for k in operands]
             if not free:
-                free.append(self.room)
-                self.room += size
+                free.append(self.size)
+                self.size += size
             place[at] = free.pop()
             rows.append([OPCODES[operation], place[at], *operands])
         rows += [[OPCODES[f"output{state_limbs}"], row, place[k]] for row, k in enumerate(code.outputs)]
@@ -59,7 +59,7 @@ class _Program:
         )
 
 
-_program = functools.lru_cache(maxsize=256)(_Program)
+_bytecode = functools.lru_cache(maxsize=256)(_Bytecode)
 
 
 def _limbs(values: Sequence[Any], kind: Kind, bits: int, dither: bool) -> np.ndarray:
@@ -75,15 +75,15 @@ def _block(
     code: Code, kind: Kind, state: Arithmetic, values: Sequence[Any], bits: int, dither: bool, spare: int = 0
 ) -> np.ndarray:
     """The interpreter's memory, with `spare` doubles left at its end."""
-    program = _program(code, kind, limbs_of(state) if state.is_compiled else 0)
-    start = HEADER + len(program.words)
-    block = np.zeros(round_up(start + _LINE + program.room, _LINE) + spare)
+    bytecode = _bytecode(code, kind, limbs_of(state) if state.is_compiled else 0)
+    start = HEADER + len(bytecode.words)
+    block = np.zeros(round_up(start + _LINE + bytecode.size, _LINE) + spare)
     words = block.view(np.int64)
-    words[HEADER:start] = program.words
+    words[HEADER:start] = bytecode.words
     start += -(block.ctypes.data // 8 + start) % _LINE
     words[interpreter.REGISTERS] = start
-    parameters = _limbs([values[index] for index in program.parameters], kind, bits, dither)
-    constants = np.repeat(np.vstack([program.literals, parameters]), LANES)
+    parameters = _limbs([values[index] for index in bytecode.parameters], kind, bits, dither)
+    constants = np.repeat(np.vstack([bytecode.literals, parameters]), LANES)
     block[start : start + len(constants)] = constants
     return block
 
@@ -96,25 +96,28 @@ def _in_range(code: Code, values: Sequence[Any]) -> bool:
 
 
 def interpreted(
-    code: Code, state: Arithmetic, inner: Arithmetic, values: Sequence[Any], dither: bool
+    code: Code, state: Arithmetic, working: Arithmetic, values: Sequence[Any], dither: bool
 ) -> tuple[Any, np.ndarray]:
-    """The entry and the parameters of a kernel on arrays of `state`, with the bits of `inner`."""
-    if inner == state and state.is_compiled:
+    """The entry and the parameters of a kernel on arrays of `state`, with the bits of `working`."""
+    if working == state and state.is_compiled:
         return interpreter_address(state), _block(code, state, state, values, 0, dither).view(state.dtype)
-    bits = max(inner.bits, 128)
+    bits = max(working.bits, 128)
     radix = Radix.holding(bits)
     block = _block(code, radix, state, values, bits, dither)
     if not state.is_compiled:
         return _on_objects(radix, block, state), state.zeros(1)
-    if (state, inner) != (FLOAT64, DOUBLE_DOUBLE) or not _in_range(code, values):
+    if (state, working) != (FLOAT64, DOUBLE_DOUBLE) or not _in_range(code, values):
         return interpreter_address(radix), block.view(state.dtype)
     # Double-doubles are quicker. Columns that leave their range are done again in the radix.
-    both = _block(code, inner, state, values, 0, dither, spare=len(block) + _LINE)
+    both = _block(code, working, state, values, 0, dither, spare=len(block) + _LINE)
     start = len(both) - len(block)
     start -= (both.ctypes.data - block.ctypes.data) // 8 % _LINE
     both[start : start + len(block)] = block
-    both.view(np.int64)[[interpreter.RESCUE, interpreter.RESCUE_BLOCK]] = interpreter_address(radix), start
-    return interpreter_address(inner), both
+    both.view(np.int64)[[interpreter.FALLBACK, interpreter.FALLBACK_BLOCK]] = (
+        interpreter_address(radix),
+        start,
+    )
+    return interpreter_address(working), both
 
 
 def _on_objects(radix: Radix, block: np.ndarray, state: Arithmetic) -> Callable[..., None]:

@@ -31,7 +31,7 @@ def key(sources: Iterable[Path], *parts: object) -> str:
     return hashlib.sha256(repr(everything).encode()).hexdigest()[:24]
 
 
-def remember(name: str, make: Callable[[], bytes]) -> bytes:
+def read_or_make(name: str, make: Callable[[], bytes]) -> bytes:
     """The cached file `name`, made if it is not there. A cache that cannot be written only costs time."""
     path = directory() / name
     with contextlib.suppress(OSError):

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 from llvmlite import ir
+from numba.core import cgutils
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.arithmetic.radix import MOST_BITS
 from flowlab.codegen import bytecode, machine
 from flowlab.codegen.elementary import ALGEBRA, IN_DOUBLES, IN_LIMBS
-from flowlab.codegen.packs import ADDRESS, INDEX, PACK, Packs
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.kernel import Kernel
+from flowlab.codegen.packs import INDEX, KERNEL, PACK, Packs
 from flowlab.tracing.code import Code
 
 # Inlining float64's elementary functions into longer code than this costs time and gains little.
@@ -24,21 +27,38 @@ _INLINE_LIMIT = 1200
 # about five times slower in float64, and one and a half times in double-double.
 _UNROLL_LIMIT = {FLOAT64.bits: 3000, DOUBLE_DOUBLE.bits: 500}
 
+# A sweep repays the compilation of longer code. With more than 8 lanes at a time, its values would spill.
+_LANE_UNROLL_LIMIT, _LANE_PACK = 6000, ir.VectorType(ir.DoubleType(), 8)
+
 # Turning an mpfr into digits, or back, takes as long as this many operations of gmpy2.
 _CONVERSION_COST = 20
 
 
 def native_kernel(
-    code: Code, state: Arithmetic, inner: Arithmetic, values: Sequence[Any], dither: bool
+    code: Code, state: Arithmetic, working: Arithmetic, values: Sequence[Any], dither: bool
 ) -> tuple[Any, np.ndarray] | None:
-    """The entry and the parameters of a kernel, or None if gmpy2 has to do the work. state ≤ inner."""
-    if inner.bits == state.bits and (address := _unrolled(code, state.bits)):
+    """The entry and the parameters of a kernel, or None if gmpy2 has to do the work. state ≤ working."""
+    if working.bits == state.bits and (address := _unrolled(code, state.bits)):
         return address, state.pack(values, dither)
-    if inner.bits > MOST_BITS or not _can_compile(code, inner):
+    if working.bits > MOST_BITS or not _can_compile(code, working):
         return None
     if not state.is_compiled and len(code.nodes) < _CONVERSION_COST * (code.inputs + len(code.outputs)):
         return None
-    return bytecode.interpreted(code, state, inner, values, dither)
+    return bytecode.interpreted(code, state, working, values, dither)
+
+
+def lane_kernel(function: Traced, dither: bool = False) -> Kernel:
+    """A float64 kernel for many points. Its rows must be padded to a multiple of `lanes.WIDTH`."""
+    trace, constants = function.program.trace(FLOAT64.bits)
+    if len(trace.code.nodes) > _LANE_UNROLL_LIMIT:
+        return function.kernel(FLOAT64, FLOAT64, dither=dither)
+    parameters = FLOAT64.pack([*function.parameters, *constants], dither)
+    return Kernel(_for_lanes(trace.code), parameters, FLOAT64, function.outputs)
+
+
+@functools.lru_cache(maxsize=256)
+def _for_lanes(code: Code) -> int:
+    return machine.address_of(functools.partial(_write, code, FLOAT64, _LANE_PACK), code.nodes, code.outputs)
 
 
 def _operations(arithmetic: Arithmetic) -> dict[str, Any]:
@@ -56,65 +76,49 @@ def _unrolled(code: Code, bits: int) -> int | None:
     if len(code.nodes) > _UNROLL_LIMIT.get(bits, 0) or not _can_compile(code, arithmetic):
         return None
     return machine.address_of(
-        lambda name: _Writer(code, arithmetic, name).module, code.nodes, code.outputs, bits
+        functools.partial(_write, code, arithmetic, PACK), code.nodes, code.outputs, bits
     )
 
 
-class _Writer:
-    """Writes one kernel: a loop over packs of columns, whose body calls one routine an operation."""
+def _write(code: Code, arithmetic: Arithmetic, pack: ir.VectorType, name: str) -> ir.Module:
+    """One kernel: a loop over packs of columns, whose body calls one routine an operation."""
+    module, limbs = ir.Module(), 1 if arithmetic == FLOAT64 else 2
+    inlines_all = limbs == 1 and (len(code.nodes) <= _INLINE_LIMIT or pack == _LANE_PACK)
+    kernel = ir.Function(module, KERNEL, name)
+    inputs, outputs, parameters, count, stride = kernel.args
+    builder = ir.IRBuilder(kernel.append_basic_block())
+    packs = Packs(builder, limbs, pack)
 
-    def __init__(self, code: Code, arithmetic: Arithmetic, name: str) -> None:
-        self.module = ir.Module()
-        self.arithmetic = arithmetic
-        self.limbs = 1 if arithmetic == FLOAT64 else 2
-        self.is_short = len(code.nodes) <= _INLINE_LIMIT
-        kernel = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [ADDRESS] * 3 + [INDEX] * 2), name)
-        self.inputs, outputs, self.parameters, count, self.stride = kernel.args
-        entry, loop, done = (kernel.append_basic_block() for _ in range(3))
+    @functools.cache
+    def routine(operation: str, arity: int) -> ir.Function:
+        returned = ir.LiteralStructType([pack] * limbs)
+        function = ir.Function(
+            module, ir.FunctionType(returned, [pack] * (limbs * arity)), f"flowlab.{operation}"
+        )
+        function.linkage, function.calling_convention = "internal", "fastcc"
+        if operation in ALGEBRA or inlines_all:
+            function.attributes.add("alwaysinline")
+        body = ir.IRBuilder(function.append_basic_block())
+        operands = [Packs(body, limbs).number(function.args[k * limbs :][:limbs]) for k in range(arity)]
+        body.ret(cgutils.make_anonymous_struct(body, _operations(arithmetic)[operation](*operands).limbs))
+        return function
 
-        ir.IRBuilder(entry).branch(loop)
-        self.builder = builder = ir.IRBuilder(loop)
-        self.packs = packs = Packs(builder, self.limbs)
-        self.column = builder.phi(INDEX)
+    with cgutils.for_range_slice(builder, INDEX(0), count, INDEX(pack.count)) as (column, _):
         values: list[Sequence[ir.Value]] = []
-        for node in code.nodes:
-            values.append(self._evaluate(node, values))
-        for row, node_index in enumerate(code.outputs):
-            packs.store(packs.address(outputs, self.stride, INDEX(row), self.column), values[node_index])
-        following = builder.add(self.column, INDEX(LANES))
-        self.column.add_incoming(INDEX(0), entry)
-        self.column.add_incoming(following, loop)
-        builder.cbranch(builder.icmp_signed("<", following, count), loop, done)
-        ir.IRBuilder(done).ret_void()
-
-    def _evaluate(self, node: tuple[Any, ...], values: list[Sequence[ir.Value]]) -> Sequence[ir.Value]:
-        packs = self.packs
-        match node:
-            case "input", row:
-                return packs.load(packs.address(self.inputs, self.stride, INDEX(row), self.column))
-            case "parameter", index:
-                return packs.broadcast(self.builder.gep(self.parameters, [INDEX(index * self.limbs)]))
-            case "literal", numerator, denominator:
-                number = self.arithmetic.pack([mpq(numerator, denominator)]).view(float)
-                return [ir.Constant(PACK, [limb] * LANES) for limb in number.tolist()]
-        operation, *operands = node
-        arguments = [limb for operand in operands for limb in values[operand]]
-        result = self.builder.call(self._routine(operation, len(operands)), arguments)
-        return [self.builder.extract_value(result, limb) for limb in range(self.limbs)]
-
-    def _routine(self, operation: str, arity: int) -> ir.Function:
-        name, limbs = f"flowlab.{operation}", self.limbs
-        if name in self.module.globals:
-            return self.module.globals[name]
-        returned = ir.LiteralStructType([PACK] * limbs)
-        routine = ir.Function(self.module, ir.FunctionType(returned, [PACK] * (limbs * arity)), name)
-        routine.linkage, routine.calling_convention = "internal", "fastcc"
-        if operation in ALGEBRA or (self.is_short and limbs == 1):
-            routine.attributes.add("alwaysinline")
-        builder = ir.IRBuilder(routine.append_basic_block())
-        operands = [Packs(builder, limbs).number(routine.args[k * limbs :][:limbs]) for k in range(arity)]
-        packed = ir.Constant(returned, ir.Undefined)
-        for position, limb in enumerate(_operations(self.arithmetic)[operation](*operands).limbs):
-            packed = builder.insert_value(packed, limb, position)
-        builder.ret(packed)
-        return routine
+        for operation, *operands in code.nodes:
+            if operation == "input":
+                values.append(packs.load(packs.address(inputs, stride, INDEX(*operands), column)))
+            elif operation == "parameter":
+                values.append(packs.broadcast(builder.gep(parameters, [INDEX(operands[0] * limbs)])))
+            elif operation == "literal":
+                number = arithmetic.pack([mpq(*operands)]).view(float)
+                values.append([ir.Constant(pack, [limb] * pack.count) for limb in number.tolist()])
+            else:
+                result = builder.call(
+                    routine(operation, len(operands)), [x for k in operands for x in values[k]]
+                )
+                values.append(cgutils.unpack_tuple(builder, result))
+        for row, node in enumerate(code.outputs):
+            packs.store(packs.address(outputs, stride, INDEX(row), column), values[node])
+    builder.ret_void()
+    return module

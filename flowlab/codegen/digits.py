@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from llvmlite import ir
 
 from flowlab.arithmetic.radix import Radix
-from flowlab.codegen.reals import Double
+from flowlab.codegen.reals import Double, Operators
 
 # Adding this to a double, and taking it away again, rounds to a whole number.
 _ROUNDER = 1.5 * 2**52
@@ -30,7 +30,7 @@ def _strides(reach: int) -> list[int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Digits:
+class Digits(Operators):
     exponent: Double
     digits: Sequence[Double]
 
@@ -80,9 +80,6 @@ class Digits:
     def where(self, condition: ir.Value, otherwise: Digits) -> Digits:
         return Digits.of(_choose(condition, self.parts, otherwise.parts))
 
-    def __sub__(self, other: Digits) -> Digits:
-        return self + -other
-
     def __add__(self, other: Digits) -> Digits:
         is_lower = self.exponent < other.exponent
         upper, lower = other.where(is_lower, self), self.where(is_lower, other)
@@ -93,8 +90,8 @@ class Digits:
             aligned = _choose(is_due, [*[zero] * stride, *aligned][: len(aligned)], aligned)
             gap = (gap - stride).where(is_due, gap)
         columns = [zero, *(a + b for a, b in zip(upper.digits, aligned, strict=False)), aligned[-1]]
-        rough = self.digits[0] + other.digits[0]
-        return self._normalised(upper.exponent + 1, self._carried(columns), len(aligned), rough)
+        estimate = self.digits[0] + other.digits[0]
+        return self._normalised(upper.exponent + 1, self._carried(columns), len(aligned), estimate)
 
     def __mul__(self, other: Digits) -> Digits:
         n, base, zero = len(self.digits), self._base, self.exponent.like(0)
@@ -108,28 +105,24 @@ class Digits:
                 if level < n:
                     columns[level + 1] += a.intrinsic("fma", b, before - upper)
             columns[level] = (upper - start).intrinsic("fma", zero.like(1 / base), columns[level])
-        rough = self.digits[0] * other.digits[0]
-        return self._normalised(self.exponent + other.exponent + 1, self._carried(columns), 2, rough)
+        estimate = self.digits[0] * other.digits[0]
+        return self._normalised(self.exponent + other.exponent + 1, self._carried(columns), 2, estimate)
 
     def _carried(self, columns: Sequence[Double]) -> list[Double]:
         """Pass the excess of each column to the one before it, all at once."""
         like, base = self.exponent.like, self._base
         carries = [x.intrinsic("fma", like(1 / base), like(_ROUNDER)) - _ROUNDER for x in columns[1:]]
-        kept = [
-            carry.intrinsic("fma", like(-base), x)
-            for carry, x in zip(carries, columns[1:], strict=True)
-        ]
-        return [
-            *(x + carry for x, carry in zip([columns[0], *kept], carries, strict=False)),
-            kept[-1],
-        ]
+        kept = [carry.intrinsic("fma", like(-base), x) for carry, x in zip(carries, columns[1:], strict=True)]
+        return [*(x + carry for x, carry in zip([columns[0], *kept], carries, strict=False)), kept[-1]]
 
-    def _normalised(self, exponent: Double, digits: list[Double], reach: int, rough: Double) -> Digits:
-        """Drop up to `reach` leading zeros. `rough` is the result if that is infinite or NaN."""
+    def _normalised(self, exponent: Double, digits: list[Double], reach: int, estimate: Double) -> Digits:
+        """Drop up to `reach` leading zeros. `estimate` is the result if that is infinite or NaN."""
         zero = exponent.like(0)
         for stride in _strides(reach):
             is_due = functools.reduce(zero.builder.and_, [x.compare("==", 0) for x in digits[:stride]])
             digits = _choose(is_due, [*digits[stride:], *[zero] * stride], digits)
             exponent = (exponent - stride).where(is_due, exponent)
         exponent = exponent.where(digits[0].compare("!=", 0), -math.inf)
-        return Digits(exponent, [digits[0].where(rough.is_finite(), rough), *digits[1 : len(self.digits)]])
+        return Digits(
+            exponent, [digits[0].where(estimate.is_finite(), estimate), *digits[1 : len(self.digits)]]
+        )

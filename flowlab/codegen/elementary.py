@@ -57,16 +57,16 @@ def _atan(x: Any) -> Any:
     size = abs(x)
     is_steep = x.like(1) < size
     rise, run = x.like(1).where(is_steep, size), size.where(is_steep, 1)
-    rough_rise, rough_run = rise.high, run.high
-    slope, angle = rough_run.like(0), x.like(0)
+    high_rise, high_run = rise.high, run.high
+    slope, angle = high_run.like(0), x.like(0)
     for k in range(1, 9):
-        is_past = rough_run * ((k - 0.5) / 8) < rough_rise
+        is_past = high_run * ((k - 0.5) / 8) < high_rise
         slope, angle = slope.like(k / 8).where(is_past, slope), x.like(_ANGLES[k]).where(is_past, angle)
     slope = x.like(slope)
     rest = (rise - slope * run) / (run + slope * rise)
     terms = math.ceil(x.BITS / 8)
     angle = angle + rest * _polynomial(rest * rest, [mpq((-1) ** k, 2 * k + 1) for k in range(terms)])
-    angle = x.like(0).where(rough_run.compare("==", math.inf), angle)
+    angle = x.like(0).where(high_run.compare("==", math.inf), angle)
     angle = (-angle + _HALF_PI).where(is_steep, angle)
     return (-angle).where(x < 0, angle)
 
@@ -99,7 +99,7 @@ def _expm1(x: Any) -> Any:
 
 
 def _logarithm(x: Any, less_one: Any) -> Any:
-    """log x, given also x − 1. A series mends the guess of the C library."""
+    """log x, given also x − 1. A series corrects the guess of the C library."""
     k = x.log2().intrinsic("rint")
     near_one = x.scaled(-k)
     excess = less_one.where(k.compare("==", 0), near_one - 1)

@@ -1,6 +1,6 @@
 """A compiled loop that runs any straight-line code. It is compiled once for each kind of number.
 
-It is called as a kernel is. Its `parameters` are a block of memory that `programs` lays out: a header, the
+It is called as a kernel is. Its `parameters` are a block of memory that `bytecode` lays out: a header, the
 instructions, and the registers, each of which holds one number for every lane.
 """
 
@@ -17,14 +17,14 @@ from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.arithmetic.radix import Radix
 from flowlab.codegen import machine
 from flowlab.codegen.elementary import IN_DOUBLES, IN_LIMBS, SIMPLE
-from flowlab.codegen.packs import ADDRESS, INDEX, PACK, Packs
+from flowlab.codegen.packs import INDEX, KERNEL, PACK, Packs
 from flowlab.codegen.reals import Double, Pair
 from flowlab.codegen.wide import SLOT, Wide, read, write
 
 Kind = Arithmetic | Radix
 
-# The header, in words of 8 bytes: where the registers start, then the kernel and the block of a rescue.
-REGISTERS, RESCUE, RESCUE_BLOCK, HEADER = range(4)
+# The header, in words of 8 bytes: where the registers start, then the kernel and the block of a fallback.
+REGISTERS, FALLBACK, FALLBACK_BLOCK, HEADER = range(4)
 
 # An instruction is this many int32: its opcode, its target, and up to four operands.
 FIELDS = 6
@@ -36,9 +36,8 @@ OPCODES = {name: opcode for opcode, name in enumerate(["stop", *_TRANSFERS, *IN_
 _ARITY = {"add": 2, "sub": 2, "mul": 2, "div": 2, "pow": 2, "if_less": 4}
 _FIELD = ir.IntType(32)
 _MASK = ir.VectorType(ir.IntType(1), LANES)
-_KERNEL = ir.FunctionType(ir.VoidType(), [ADDRESS] * 3 + [INDEX] * 2)
 
-# A double-double between this and its inverse has room for its low part, and for the errors of that.
+# A double-double between this and its inverse has the range for its low part, and for the errors of that.
 SAFE_SIZE = 2.0**900
 
 
@@ -59,15 +58,15 @@ def _is_extreme(x: Double) -> ir.Value:
     return x.builder.not_(x.builder.or_(_is_safe(x), x.compare("==", 0)))
 
 
-def _is_spoilt(name: str, result: Pair, operands: Sequence[Pair]) -> ir.Value:
+def _is_inexact(name: str, result: Pair, operands: Sequence[Pair]) -> ir.Value:
     """Whether the range of doubles may have cost a result some bits. It cannot harm a sum."""
     if name in SIMPLE and name != "mul":
         return _MASK(None)
     builder = result.high.builder
     has_zero = functools.reduce(builder.or_, [x.high.compare("==", 0) for x in operands])
-    spoilt = builder.select(has_zero, _is_extreme(result.high), builder.not_(_is_safe(result.high)))
+    inexact = builder.select(has_zero, _is_extreme(result.high), builder.not_(_is_safe(result.high)))
     # The remainder of a quotient or a root can underflow though the result does not.
-    return functools.reduce(builder.or_, [_is_extreme(x.high) for x in operands if name != "mul"], spoilt)
+    return functools.reduce(builder.or_, [_is_extreme(x.high) for x in operands if name != "mul"], inexact)
 
 
 class _Writer:
@@ -75,14 +74,14 @@ class _Writer:
 
     def __init__(self, kind: Kind, name: str) -> None:
         self.module, self.kind, self.limbs = ir.Module(), kind, limbs_of(kind)
-        kernel = ir.Function(self.module, _KERNEL, name)
+        kernel = ir.Function(self.module, KERNEL, name)
         self.inputs, self.outputs, self.block, count, self.stride = kernel.args
         self.builder = builder = ir.IRBuilder(kernel.append_basic_block())
         self.registers = builder.gep(self.block, [self._header(REGISTERS)])
         with cgutils.for_range_slice(builder, INDEX(0), count, INDEX(LANES)) as (self.column, _):
-            spoilt = self._run()
+            inexact = self._run()
             if kind == DOUBLE_DOUBLE:
-                self._rescue(spoilt, count)
+                self._fall_back(inexact, count)
         builder.ret_void()
 
     def _header(self, word: int) -> ir.Value:
@@ -96,9 +95,9 @@ class _Writer:
         before, fetch, done = builder.block, builder.append_basic_block(), builder.append_basic_block()
         builder.branch(fetch)
         builder.position_at_end(fetch)
-        self.instruction, spoilt = builder.phi(first.type), builder.phi(_MASK)
+        self.instruction, inexact = builder.phi(first.type), builder.phi(_MASK)
         self.instruction.add_incoming(first, before)
-        spoilt.add_incoming(_MASK(None), before)
+        inexact.add_incoming(_MASK(None), before)
         following = builder.gep(self.instruction, [INDEX(FIELDS)])
         switch = builder.switch(builder.load(self.instruction), done)
         operations = IN_DOUBLES if self.kind == FLOAT64 else IN_LIMBS
@@ -113,25 +112,27 @@ class _Writer:
             else:
                 flags = _MASK(None)
                 self._output(int(name[-1]))
-            spoilt.add_incoming(builder.or_(spoilt, flags), builder.block)
+            inexact.add_incoming(builder.or_(inexact, flags), builder.block)
             self.instruction.add_incoming(following, builder.block)
             builder.branch(fetch)
         builder.position_at_end(done)
-        return spoilt
+        return inexact
 
-    def _rescue(self, spoilt: ir.Value, count: ir.Value) -> None:
+    def _fall_back(self, inexact: ir.Value, count: ir.Value) -> None:
         """Have another kernel, if one is named, do these columns again. The padding does not count."""
         builder, needed = self.builder, cgutils.false_bit
         for lane in range(LANES):
             is_used = builder.icmp_signed("<", builder.add(self.column, INDEX(lane)), count)
-            needed = builder.or_(needed, builder.and_(is_used, builder.extract_element(spoilt, _FIELD(lane))))
-        rescue = self._header(RESCUE)
-        with builder.if_then(builder.and_(needed, builder.icmp_signed("!=", rescue, INDEX(0)))):
-            # Only kernels on float64 arrays have a rescue.
+            needed = builder.or_(
+                needed, builder.and_(is_used, builder.extract_element(inexact, _FIELD(lane)))
+            )
+        fallback = self._header(FALLBACK)
+        with builder.if_then(builder.and_(needed, builder.icmp_signed("!=", fallback, INDEX(0)))):
+            # Only kernels on float64 arrays have a fallback.
             arrays = [builder.gep(array, [self.column]) for array in (self.inputs, self.outputs)]
-            block = builder.gep(self.block, [self._header(RESCUE_BLOCK)])
+            block = builder.gep(self.block, [self._header(FALLBACK_BLOCK)])
             builder.call(
-                builder.inttoptr(rescue, _KERNEL.as_pointer()), [*arrays, block, INDEX(1), self.stride]
+                builder.inttoptr(fallback, KERNEL.as_pointer()), [*arrays, block, INDEX(1), self.stride]
             )
 
     def _field(self, k: int) -> ir.Value:
@@ -155,7 +156,7 @@ class _Writer:
             operands = [x.loaded() if isinstance(x, Wide) else x for x in operands]
         result = meaning(*operands)
         write(builder, routine.args[0], result.limbs)
-        builder.ret(_is_spoilt(name, result, operands) if isinstance(result, Pair) else _MASK(None))
+        builder.ret(_is_inexact(name, result, operands) if isinstance(result, Pair) else _MASK(None))
         return routine
 
     def _places(self, array: ir.Value, row: ir.Value, limbs: int) -> tuple[Packs, list[ir.Value]]:

@@ -6,28 +6,22 @@ Each function here has a plain Python meaning, and a meaning that numba gives it
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
-import inspect
 import operator
+import sys
 import types as python_types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.typeconv import Conversion
-from numba.extending import (
-    lower_builtin,
-    lower_cast,
-    models,
-    register_jitable,
-    register_model,
-    type_callable,
-)
+from numba.extending import lower_builtin, lower_cast, overload, overload_method, type_callable
 
 from flowlab.arithmetic.formats import Arithmetic
 from flowlab.base import progress
@@ -36,17 +30,73 @@ from flowlab.codegen.packs import write_product
 from flowlab.codegen.reals import Double, Pair
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
+
+# A number of the arithmetic at hand, or one for each SIMD lane, and the result of comparing two.
+Real: TypeAlias = Any
+Mask: TypeAlias = Any
+# A function: its address for compiled code, and otherwise itself. A kernel goes with its parameters.
+Address: TypeAlias = Any
+Handle: TypeAlias = tuple[Address, np.ndarray]
 
 # Nothing compiled allocates, so reference counts are turned off. Division by zero gives inf or NaN.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_LOWERING = {Path(__file__).with_name(name) for name in ("jit.py", "packs.py", "reals.py")}
-_shared_sources: set[Path] = set()
+OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_LOWERING = {Path(__file__).with_name(name) for name in ("jit.py", "lanes.py", "packs.py", "reals.py")}
+_jitable_modules: set[str] = set()
+_methods: set[str] = set()
 
 
-def jitable(function: Function) -> Function:
+def jitable(function: Function, inline: bool = False) -> Function:
     """Mark a function that is called both from Python and from compiled code."""
-    _shared_sources.add(Path(inspect.getfile(function)))
-    return register_jitable(**_OPTIONS)(function)
+    _jitable_modules.add(function.__module__)
+    return extending.register_jitable(forceinline=inline, **OPTIONS)(function)
+
+
+def inlined(function: Function) -> Function:
+    """`jitable`, for a function whose arrays would take longer to pass than to use."""
+    return jitable(function, inline=True)
+
+
+def jitable_methods(cls: Class) -> Class:
+    """Let compiled code call the public methods of a named tuple."""
+    _jitable_modules.add(cls.__module__)
+    for name, member in vars(cls).items():
+        if (
+            isinstance(member, python_types.FunctionType)
+            and not name.startswith("_")
+            and name not in _methods
+        ):
+            # numba allows one overload a name, so that one looks the method up in the tuple's class.
+            _methods.add(name)
+            choose = functools.wraps(member)(lambda self, *_, name=name: getattr(self.instance_class, name))
+            options: Any = {"jit_options": {"forceinline": True, **OPTIONS}, "strict": False}
+            overload_method(types.BaseNamedTuple, name, **options)(choose)
+    return cls
+
+
+def record(cls: Class) -> Class:
+    """Give a ctypes structure the fields that it annotates. Python reads them faster than NumPy's."""
+    kinds = {"float": ctypes.c_double, "int": ctypes.c_int64}
+    fields = [(name, kinds[kind]) for name, kind in cls.__annotations__.items()]
+    cls._fields_, cls.dtype = fields, np.dtype(fields, align=True)  # type: ignore[attr-defined]
+    return cls
+
+
+def as_numpy(structure: Any) -> np.void:
+    """The memory of a `record`, in the form in which compiled code reads and writes its fields."""
+    return np.frombuffer(structure, structure.dtype)[0]
+
+
+def _sources(module: str, found: set[Path]) -> set[Path]:
+    """The files of a module, of the jitable code that it imports, and of the layouts beside them."""
+    names = vars(sys.modules[module])
+    if (path := Path(names["__file__"])) not in found:
+        found |= {path, *path.parent.glob("layout.py")}
+        for value in names.values():
+            origin = getattr(value, "__module__", getattr(value, "__name__", None))
+            if origin in _jitable_modules:
+                _sources(origin, found)
+    return found
 
 
 @functools.cache
@@ -56,10 +106,9 @@ def compiled(function: Callable[..., Any], arithmetic: Arithmetic) -> Callable[.
         return function
     # numba files its cache under the function's name, so the name carries all that it depends on.
     twin = python_types.FunctionType(function.__code__, function.__globals__)
-    folder = Path(inspect.getfile(function)).parent
-    sources = {path for path in _shared_sources if path.parent == folder} | {*folder.glob("layout.py")}
-    twin.__qualname__ = f"{function.__name__}_{cache.key(sources | _LOWERING, arithmetic.bits)}"
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(twin)
+    sources = _sources(function.__module__, set()) | _LOWERING
+    twin.__qualname__ = f"{function.__name__}_{cache.key(sources, arithmetic.bits)}"
+    dispatcher = numba.njit(nogil=True, **OPTIONS)(twin)
     # With nowhere to write, each process compiles for itself.
     with contextlib.suppress(RuntimeError):
         dispatcher.enable_caching()
@@ -78,15 +127,26 @@ def numbers(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def nearest_float(x: Any) -> float:
+def nearest_float(x: Real) -> Real:
     return float(x)
 
 
-def evaluate(
-    kernel: Any, parameters: np.ndarray, inputs: np.ndarray, outputs: np.ndarray, count: int
-) -> None:
-    """Fill the first `count` columns of `outputs`. Compiled code holds a kernel as its address."""
-    kernel(inputs, outputs, count)
+def where(mask: Mask, then: Real, otherwise: Real) -> Real:
+    return then if mask else otherwise
+
+
+def count(mask: Mask) -> int:
+    """The number of lanes in which `mask` holds. A single run is one lane."""
+    return int(mask)
+
+
+def evaluate(kernel: Handle, inputs: np.ndarray, outputs: np.ndarray, columns: int) -> None:
+    """Fill the first columns of `outputs`."""
+    kernel[0](inputs, outputs, columns)
+
+
+def call_python(function: Address, arguments: tuple[float, ...]) -> int:
+    return function(*arguments)
 
 
 def combine(weights: np.ndarray, X: np.ndarray, out: np.ndarray, terms: int, columns: int) -> None:
@@ -94,16 +154,37 @@ def combine(weights: np.ndarray, X: np.ndarray, out: np.ndarray, terms: int, col
     out[:, :columns] = X[:, :terms] @ weights[:terms, :columns]
 
 
-class _PairType(types.Type):
+class RealType(types.Type):
+    """A kind of number to which numba converts floats and integers."""
+
     def can_convert_from(self, context: Any, other: types.Type) -> Conversion | None:
         return Conversion.safe if isinstance(other, types.Float | types.Integer) else None
+
+
+def define(function: Callable[..., Any], signature: Any, lower: Callable[..., ir.Value]) -> None:
+    """Teach numba `function` on new types. `lower` takes the builder and the operands, converted to them."""
+
+    def typed(*operands: Any) -> Any:
+        pairs = [*zip(operands, signature.args, strict=True)]
+        fits = all(given == wanted or wanted.can_convert_from(None, given) for given, wanted in pairs)
+        return signature if fits and any(given == wanted for given, wanted in pairs) else None
+
+    typers: list[Any] = [lambda a: typed(a), lambda a, b: typed(a, b), lambda a, b, c: typed(a, b, c)]
+    type_callable(function)(lambda context: typers[len(signature.args) - 1])
+    lower_builtin(function, *map(type, signature.args))(
+        lambda context, builder, _, values: lower(builder, *values)
+    )
+
+
+class _PairType(RealType):
+    """A double-double."""
 
 
 _PAIR = _PairType("flowlab_double_double")
 
 
-@register_model(_PairType)
-class _PairModel(models.StructModel):
+@extending.register_model(_PairType)
+class _PairModel(extending.models.StructModel):
     def __init__(self, manager: Any, kind: _PairType) -> None:
         super().__init__(manager, kind, [("high", types.float64), ("low", types.float64)])
 
@@ -115,45 +196,29 @@ def _widen(context: Any, builder: ir.IRBuilder, source: Any, target: Any, value:
     return cgutils.make_anonymous_struct(builder, [high, high.type(0)])
 
 
-def _define(function: Callable[..., Any], arity: int, meaning: Callable[..., Any], returns: Any) -> None:
-    """Teach numba `function` on double-doubles. Other real operands are widened first."""
+def _define(function: Callable[..., Any], signature: Any, meaning: Callable[..., Any]) -> None:
+    def lower(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
+        pairs = (Pair(*(Double(builder, builder.extract_value(x, k)) for k in (0, 1))) for x in values)
+        result = meaning(*pairs)
+        return cgutils.make_anonymous_struct(builder, result.limbs) if isinstance(result, Pair) else result
 
-    def result_type(*operands: types.Type) -> Any:
-        fits = all(kind == _PAIR or isinstance(kind, types.Float | types.Integer) for kind in operands)
-        return returns(*[_PAIR] * arity) if fits and _PAIR in operands else None
-
-    typer = (lambda a: result_type(a)) if arity == 1 else (lambda a, b: result_type(a, b))
-    type_callable(function)(lambda context: typer)
-
-    @lower_builtin(function, *[_PairType] * arity)
-    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
-        result = meaning(
-            *(Pair(*(Double(builder, builder.extract_value(x, k)) for k in (0, 1))) for x in values)
-        )
-        return cgutils.make_anonymous_struct(builder, result.limbs) if returns == _PAIR else result
+    define(function, signature, lower)
 
 
 for _name in ("add", "sub", "mul", "truediv"):
     for _prefix in ("", "i"):
-        _define(getattr(operator, _prefix + _name), 2, getattr(operator, _name), _PAIR)
-_define(operator.neg, 1, operator.neg, _PAIR)
-_define(abs, 1, abs, _PAIR)
-_define(operator.lt, 2, operator.lt, types.boolean)
-_define(operator.gt, 2, lambda a, b: b < a, types.boolean)
+        _define(getattr(operator, _prefix + _name), _PAIR(_PAIR, _PAIR), getattr(operator, _name))
+_define(operator.neg, _PAIR(_PAIR), operator.neg)
+_define(abs, _PAIR(_PAIR), abs)
 
 
-@type_callable(numbers)
-def _type_numbers(context: Any) -> Any:
-    return lambda array: array.copy(dtype=_PAIR) if array.dtype == types.complex128 else array
+type_callable(numbers)(lambda context: lambda x: x.copy(dtype=_PAIR) if x.dtype == types.complex128 else x)
+# Both are pairs of doubles to LLVM, so the value passes unchanged.
+lower_builtin(numbers, types.Array)(lambda context, builder, signature, values: values[0])
 
-
-@lower_builtin(numbers, types.Array)
-def _lower_numbers(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
-    # Both are pairs of doubles to LLVM, so the value passes unchanged.
-    return values[0]
-
-
-type_callable(nearest_float)(lambda context: lambda x: types.float64)
+overload(where, strict=False)(lambda mask, then, otherwise: where if mask == types.boolean else None)
+overload(count, strict=False)(lambda mask: count if mask == types.boolean else None)
+type_callable(nearest_float)(lambda context: lambda x: types.float64 if x == _PAIR else x)
 
 
 @lower_builtin(nearest_float, types.Any)
@@ -161,19 +226,37 @@ def _lower_nearest(context: Any, builder: ir.IRBuilder, signature: Any, values: 
     return builder.extract_value(values[0], 0) if signature.args[0] == _PAIR else values[0]
 
 
-type_callable(evaluate)(lambda context: lambda kernel, parameters, inputs, outputs, count: types.void)
+def _call(builder: ir.IRBuilder, address: ir.Value, returns: ir.Type, arguments: list[ir.Value]) -> ir.Value:
+    prototype = ir.FunctionType(returns, [argument.type for argument in arguments])
+    return builder.call(builder.inttoptr(address, prototype.as_pointer()), arguments)
 
 
-@lower_builtin(evaluate, types.Integer, types.Array, types.Array, types.Array, types.Integer)
+type_callable(evaluate)(lambda context: lambda kernel, inputs, outputs, columns: types.void)
+
+
+@lower_builtin(evaluate, types.BaseTuple, types.Array, types.Array, types.Integer)
 def _lower_evaluate(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> Any:
-    p, x, y = (context.make_array(signature.args[k])(context, builder, values[k]) for k in (1, 2, 3))
-    arguments = [x.data, y.data, p.data, values[4], builder.extract_value(x.shape, 1)]
-    prototype = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    builder.call(builder.inttoptr(values[0], prototype.as_pointer()), arguments)
+    address, parameters = cgutils.unpack_tuple(builder, values[0])
+    arrays = zip([*signature.args[1:3], signature.args[0][1]], [*values[1:3], parameters], strict=True)
+    x, y, p = (context.make_array(kind)(context, builder, array) for kind, array in arrays)
+    # To a kernel, each lane is a column of its own.
+    lanes = address.type(getattr(signature.args[1].dtype, "lanes", 1))
+    sizes = [builder.mul(size, lanes) for size in (values[3], builder.extract_value(x.shape, 1))]
+    _call(builder, address, ir.VoidType(), [x.data, y.data, p.data, *sizes])
     return context.get_dummy_value()
 
 
-type_callable(combine)(lambda context: lambda weights, X, out, terms, columns: types.void)
+type_callable(call_python)(lambda context: lambda function, arguments: types.int64)
+
+
+@lower_builtin(call_python, types.Integer, types.BaseTuple)
+def _lower_call_python(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> Any:
+    return _call(builder, values[0], ir.IntType(64), cgutils.unpack_tuple(builder, values[1]))
+
+
+type_callable(combine)(
+    lambda context: lambda weights, X, out, terms, columns: None if hasattr(X.dtype, "lanes") else types.void
+)
 
 
 @lower_builtin(combine, types.Array, types.Array, types.Array, types.Integer, types.Integer)

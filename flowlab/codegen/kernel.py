@@ -42,6 +42,11 @@ class Kernel:
     # An exception cannot pass through compiled code, so it waits here.
     failures: list[BaseException] = field(default_factory=list)
 
+    @property
+    def handle(self) -> tuple[Any, np.ndarray]:
+        """The kernel as `jit.evaluate` takes it."""
+        return self.entry, self.parameters
+
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """The outputs at each column of `points`."""
         count, zeros = points.shape[1], self.arithmetic.zeros

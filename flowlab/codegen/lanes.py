@@ -1,7 +1,7 @@
 """A float64 for each of `WIDTH` runs, as one number of compiled code.
 
 Operators act lane by lane, and a comparison gives a mask. LLVM splits the lanes over whatever registers
-the processor has. The functions here that only raise have no meaning outside compiled code.
+the processor has. The functions of `jit` take lanes too.
 """
 
 from __future__ import annotations
@@ -9,9 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import types as python_types
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,16 +17,15 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typeconv import Conversion
-from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
+from numba.extending import lower_builtin, lower_cast, models, overload, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
-from flowlab.arithmetic.formats import FLOAT64
-from flowlab.codegen import cache
-from flowlab.codegen.jit import compiled
+from flowlab.codegen.jit import OPTIONS, RealType, combine, count, define, where
+from flowlab.codegen.packs import broadcast
 from flowlab.codegen.reals import Double
 
 WIDTH = 16
-VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+VECTOR, _BITS = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(ir.IntType(1), WIDTH)
 
 
 def aligned(*shape: int) -> np.ndarray:
@@ -39,39 +36,22 @@ def aligned(*shape: int) -> np.ndarray:
     return block[start : start + size].reshape(*shape, WIDTH)
 
 
-@functools.cache
-def compiled_for_lanes(function: Callable[..., Any], *sources: Path) -> Callable[..., Any]:
-    """`function` as machine code, which is compiled again if this file or one of `sources` changes."""
-    name = f"{function.__name__}_{cache.key([Path(__file__), *sources])}"
-    return compiled(python_types.FunctionType(function.__code__, function.__globals__, name), FLOAT64)
-
-
-def lanes(array: np.ndarray) -> Any:
-    """An `aligned` array, with its last axis as one number."""
+def lanes(array: np.ndarray | tuple[np.ndarray, ...]) -> Any:
+    """In compiled code: an `aligned` array, or a named tuple of them, with the last axis as one number."""
     raise NotImplementedError
 
 
-def everywhere(x: float) -> Any:
-    raise NotImplementedError
-
-
-def where(mask: Any, then: Any, otherwise: Any) -> Any:
-    raise NotImplementedError
-
-
-def count(mask: Any) -> int:
-    raise NotImplementedError
-
-
-def call(kernel: tuple[int, np.ndarray], inputs: np.ndarray, outputs: np.ndarray, columns: int) -> None:
-    """Evaluate a kernel, given by its address and parameters. The arrays' last two axes are its columns."""
-    raise NotImplementedError
-
-
-def broadcast(builder: ir.IRBuilder, x: ir.Value, vector: ir.VectorType = VECTOR) -> ir.Value:
-    blank, index = ir.Constant(vector, ir.Undefined), ir.IntType(32)
-    order = ir.Constant(ir.VectorType(index, vector.count), None)
-    return builder.shuffle_vector(builder.insert_element(blank, x, index(0)), blank, order)
+def _combine(weights: np.ndarray, X: np.ndarray, out: np.ndarray, terms: int, columns: int) -> None:
+    last = len(X) - 1
+    # Four rows at a time share each weight, and their sums overlap in the processor. The last may repeat.
+    for i0 in range(0, len(X), 4):
+        i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+        for j in range(columns):
+            a = b = c = d = 0.0
+            for k in range(terms):
+                w = weights[k, j]
+                a, b, c, d = a + X[i0, k] * w, b + X[i1, k] * w, c + X[i2, k] * w, d + X[i3, k] * w
+            out[i0, j], out[i1, j], out[i2, j], out[i3, j] = a, b, c, d
 
 
 def _power(x: Double, exponent: Double) -> Double:
@@ -85,48 +65,39 @@ def _power(x: Double, exponent: Double) -> Double:
     return functools.reduce(lambda sum, n: 1 + sum * rest * (1 / n), range(6, 0, -1), x.like(1)).scaled(whole)
 
 
-class _LanesType(types.Type):
-    def can_convert_from(self, context: Any, other: types.Type) -> Conversion | None:
-        return Conversion.safe if isinstance(other, types.Float | types.Integer) else None
+class _LanesType(RealType):
+    lanes = WIDTH
 
 
 class _MaskType(types.Type):
-    pass
+    def can_convert_from(self, context: Any, other: types.Type) -> Conversion | None:
+        # A sum that starts as a float is compared as one, until type inference finds that it holds lanes.
+        return Conversion.safe if other == types.boolean else None
 
 
 _LANES, _MASK = _LanesType("flowlab_lanes"), _MaskType("flowlab_mask")
 register_model(_LanesType)(functools.partial(models.PrimitiveModel, be_type=VECTOR))
-register_model(_MaskType)(
-    functools.partial(models.PrimitiveModel, be_type=ir.VectorType(ir.IntType(1), WIDTH))
-)
+register_model(_MaskType)(functools.partial(models.PrimitiveModel, be_type=_BITS))
 
 
 @lower_cast(types.Float, _LanesType)
 @lower_cast(types.Integer, _LanesType)
 def _spread(context: Any, builder: ir.IRBuilder, source: Any, target: Any, value: ir.Value) -> ir.Value:
-    return broadcast(builder, context.cast(builder, value, source, types.float64))
+    return broadcast(builder, context.cast(builder, value, source, types.float64), VECTOR)
+
+
+lower_cast(types.Boolean, _MaskType)(lambda context, builder, source, target, x: broadcast(builder, x, _BITS))
 
 
 def _define(function: Callable[..., Any], signature: Any, meaning: Callable[..., Any]) -> None:
-    """Teach numba `function`. `meaning` takes the builder, masks as they are, and lanes as `Double`s."""
+    """`meaning` takes the builder, masks as they are, and lanes as `Double`s."""
 
-    def typed(*operands: types.Type) -> Any:
-        fits = all(
-            given == wanted or (wanted == _LANES and isinstance(given, types.Float | types.Integer))
-            for given, wanted in zip(operands, signature.args, strict=True)
-        )
-        is_ours = function is everywhere or _LANES in operands or _MASK in operands
-        return signature if fits and is_ours else None
-
-    typers: list[Any] = [lambda a: typed(a), lambda a, b: typed(a, b), lambda a, b, c: typed(a, b, c)]
-    type_callable(function)(lambda context: typers[len(signature.args) - 1])
-
-    @lower_builtin(function, *map(type, signature.args))
-    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
-        result = meaning(
-            builder, *(Double(builder, x, ("contract",)) if x.type == VECTOR else x for x in values)
-        )
+    def lower(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
+        operands = (Double(builder, x, ("contract",)) if x.type == VECTOR else x for x in values)
+        result = meaning(builder, *operands)
         return result.value if isinstance(result, Double) else result
+
+    define(function, signature, lower)
 
 
 def _count(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
@@ -138,7 +109,7 @@ for _name in ("add", "sub", "mul", "truediv"):
     _operation = getattr(operator, _name)
     for _form in (_operation, getattr(operator, "i" + _name)):
         _define(_form, _BINARY, lambda _, a, b, operation=_operation: operation(a, b))
-for _name, _relation in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+for _name, _relation in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _define(getattr(operator, _name), _MASK(_LANES, _LANES), lambda _, a, b, r=_relation: a.compare(r, b))
 _define(operator.pow, _BINARY, lambda _, a, b: _power(a, b))
 # As in Python, the first operand is kept unless the second is seen to beat it.
@@ -150,32 +121,31 @@ _define(math.sqrt, _LANES(_LANES), lambda _, a: a.sqrt())
 _define(operator.and_, _MASK(_MASK, _MASK), ir.IRBuilder.and_)
 _define(operator.or_, _MASK(_MASK, _MASK), ir.IRBuilder.or_)
 _define(operator.invert, _MASK(_MASK), ir.IRBuilder.not_)
-_define(everywhere, _LANES(_LANES), lambda _, a: a)
 _define(where, _LANES(_MASK, _LANES, _LANES), lambda _, mask, a, b: a.where(mask, b))
 _define(count, types.int64(_MASK), _count)
+overload(combine, jit_options=OPTIONS, strict=False)(
+    lambda weights, X, out, terms, columns: _combine if X.dtype == _LANES else None
+)
 
-type_callable(lanes)(lambda context: lambda array: types.Array(_LANES, array.ndim - 1, "C"))
+
+def _viewed(kind: Any) -> types.Type:
+    if isinstance(kind, types.Array):
+        return types.Array(_LANES, kind.ndim - 1, "C")
+    return types.BaseTuple.from_types([*map(_viewed, kind)], kind.instance_class)
 
 
-@lower_builtin(lanes, types.Array)
-def _lower_lanes(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
-    given = context.make_array(signature.args[0])(context, builder, values[0])
-    view = context.make_array(signature.return_type)(context, builder)
+def _view(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> ir.Value:
+    if not isinstance(kind, types.Array):
+        members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        return context.make_tuple(builder, _viewed(kind), [_view(context, builder, *x) for x in members])
+    given = context.make_array(kind)(context, builder, value)
+    view = context.make_array(_viewed(kind))(context, builder)
     shape, strides = (cgutils.unpack_tuple(builder, sizes)[:-1] for sizes in (given.shape, given.strides))
     populate_array(view, builder.bitcast(given.data, VECTOR.as_pointer()), shape, strides, 8 * WIDTH, None)
     return view._getvalue()
 
 
-type_callable(call)(lambda context: lambda kernel, inputs, outputs, columns: types.void)
-
-
-@lower_builtin(call, types.BaseTuple, types.Array, types.Array, types.Integer)
-def _lower_call(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> Any:
-    address, parameters = cgutils.unpack_tuple(builder, values[0])
-    arrays = zip([*signature.args[1:3], signature.args[0][1]], [*values[1:3], parameters], strict=True)
-    x, y, p = (context.make_array(kind)(context, builder, array) for kind, array in arrays)
-    stride = builder.mul(builder.extract_value(x.shape, 1), address.type(WIDTH))
-    arguments = [x.data, y.data, p.data, values[3], stride]
-    prototype = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    builder.call(builder.inttoptr(address, prototype.as_pointer()), arguments)
-    return context.get_dummy_value()
+type_callable(lanes)(lambda context: _viewed)
+lower_builtin(lanes, types.Any)(
+    lambda context, builder, call, values: _view(context, builder, *call.args, *values)
+)

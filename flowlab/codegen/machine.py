@@ -27,7 +27,7 @@ def address_of(write: Callable[[str], ir.Module], *identity: object) -> int:
     name = "kernel_" + cache.key(_SOURCES, identity, _processor())
     with _lock:
         if name not in _addresses:
-            machine_code = cache.remember(name + ".o", lambda: _compile(write(name)))
+            machine_code = cache.read_or_make(name + ".o", lambda: _compile(write(name)))
             engine = _engine()
             engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
             engine.finalize_object()

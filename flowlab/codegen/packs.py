@@ -14,15 +14,21 @@ from flowlab.codegen.reals import Double, Pair
 INDEX = ir.IntType(64)
 PACK = ir.VectorType(ir.DoubleType(), LANES)
 ADDRESS = ir.DoubleType().as_pointer()
+KERNEL = ir.FunctionType(ir.VoidType(), [ADDRESS] * 3 + [INDEX] * 2)
 _LANE = ir.IntType(32)
+
+
+def broadcast(builder: ir.IRBuilder, x: ir.Value, vector: ir.VectorType) -> ir.Value:
+    blank, order = ir.Constant(vector, ir.Undefined), ir.Constant(ir.VectorType(_LANE, vector.count), None)
+    return builder.shuffle_vector(builder.insert_element(blank, x, _LANE(0)), blank, order)
 
 
 class Packs:
     """Reads and writes numbers of one or two limbs. In registers each limb is a vector of lanes."""
 
-    def __init__(self, builder: ir.IRBuilder, limbs: int) -> None:
-        self.builder, self.limbs = builder, limbs
-        self.block = ir.VectorType(ir.DoubleType(), limbs * LANES).as_pointer()
+    def __init__(self, builder: ir.IRBuilder, limbs: int, pack: ir.VectorType = PACK) -> None:
+        self.builder, self.limbs, self.pack = builder, limbs, pack
+        self.block = ir.VectorType(ir.DoubleType(), limbs * pack.count).as_pointer()
 
     def number(self, limbs: Sequence[ir.Value]) -> Any:
         if self.limbs == 1:
@@ -36,21 +42,19 @@ class Packs:
 
     def load(self, address: ir.Value) -> list[ir.Value]:
         block = self.builder.load(self.builder.bitcast(address, self.block), align=8)
-        interleaved = range(self.limbs * LANES)
+        interleaved = range(block.type.count)
         return [self._shuffle(block, block, interleaved[limb :: self.limbs]) for limb in range(self.limbs)]
 
     def store(self, address: ir.Value, limbs: Sequence[ir.Value]) -> None:
-        order = [limb * LANES + lane for lane in range(LANES) for limb in range(self.limbs)]
+        lanes = self.pack.count
+        order = [limb * lanes + lane for lane in range(lanes) for limb in range(self.limbs)]
         block = self._shuffle(limbs[0], limbs[-1], order)
         self.builder.store(block, self.builder.bitcast(address, self.block), align=8)
 
     def broadcast(self, address: ir.Value) -> list[ir.Value]:
         """The one number at `address`, in every lane."""
-        builder, blank = self.builder, ir.Constant(PACK, ir.Undefined)
-        scalars = [builder.load(builder.gep(address, [INDEX(limb)])) for limb in range(self.limbs)]
-        return [
-            self._shuffle(builder.insert_element(blank, x, _LANE(0)), blank, [0] * LANES) for x in scalars
-        ]
+        limbs = (self.builder.load(self.builder.gep(address, [INDEX(k)])) for k in range(self.limbs))
+        return [broadcast(self.builder, x, self.pack) for x in limbs]
 
     def _shuffle(self, first: ir.Value, second: ir.Value, order: Sequence[int]) -> ir.Value:
         mask = ir.Constant(ir.VectorType(_LANE, len(order)), list(order))

@@ -101,14 +101,8 @@ class Wide(Operators):
             routine = ir.Function(module, prototype, name)
             routine.linkage = "internal"
             body = ir.IRBuilder(routine.append_basic_block())
-            values = [
-                Wide(body, x, self.radix).loaded()
-                if x.type == SLOT
-                else Double(body, x)
-                if x.type == PACK
-                else x
-                for x in routine.args[1:]
-            ]
+            kinds = {SLOT: lambda x: Wide(body, x, self.radix).loaded(), PACK: lambda x: Double(body, x)}
+            values = [kinds[x.type](x) if x.type in kinds else x for x in routine.args[1:]]
             write(body, routine.args[0], meaning(*values).limbs)
             body.ret_void()
         self.builder.call(module.globals[name], [result, *arguments])
@@ -150,8 +144,8 @@ class Wide(Operators):
         for _ in self._doublings():
             inverse += inverse * (negated * inverse + 1)
         quotient = self * inverse
-        rough = self.leading / other.leading
-        return (quotient + inverse * (negated * quotient + self)).where(rough.is_ordinary(), rough)
+        estimate = self.leading / other.leading
+        return (quotient + inverse * (negated * quotient + self)).where(estimate.is_ordinary(), estimate)
 
     def sqrt(self) -> Wide:
         exponent, mantissa = self._head()
@@ -160,5 +154,5 @@ class Wide(Operators):
         inverse, factor = self.like(guess)._shifted(-half), self * -0.5
         for _ in self._doublings():
             inverse += inverse * (factor * inverse * inverse + 0.5)
-        root, rough = self * inverse, self.leading.sqrt()
-        return (root + inverse * (self - root * root) * 0.5).where(rough.is_ordinary(), rough)
+        root, estimate = self * inverse, self.leading.sqrt()
+        return (root + inverse * (self - root * root) * 0.5).where(estimate.is_ordinary(), estimate)

@@ -1,4 +1,4 @@
-"""When a run has to give up: its work is used up, or it gets nowhere."""
+"""When a run has to give up: it has reached its limit on work, or it makes no progress."""
 
 from __future__ import annotations
 
@@ -6,22 +6,23 @@ from gmpy2 import mpfr
 
 from flowlab.base.limits import DEFAULT_CALLS, DEFAULT_STEPS
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.layout import STEP_TOO_SMALL
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.singularity import diagnose
 from flowlab.solver.solution import DenseSolution
 
-# A run has stalled if this many steps together get nowhere.
+# Progress is judged over this many attempts, which is more than a sharp but smooth transition takes.
 _WINDOW = 1500
-# A change of regime counts as this many calls of a field in Python.
-_TURN_COST = 1000
-_MOST_INSTANT_LEGS = 40
+# A transition between modes takes about as long as this many calls of a field in Python.
+_TRANSITION_COST = 1000
+# Several guards may be crossed at one instant, but not this many in a row.
+_MAX_INSTANT_TRANSITIONS = 40
 
 
 class WorkBudget:
     def __init__(self, solution: DenseSolution, t0: mpfr, rtol: float, max_steps: int | None) -> None:
         self.solution, self.t0, self.rtol, self.max_steps = solution, t0, rtol, max_steps
-        self.slow_calls = self.instant_legs = 0.0
+        self.python_calls = self.instant_transitions = 0.0
         self.window = solution.work, solution.t
 
     @property
@@ -29,7 +30,7 @@ class WorkBudget:
         return (self.max_steps or DEFAULT_STEPS) - self.solution.work.steps
 
     @property
-    def shortest_step(self) -> float:
+    def min_step(self) -> float:
         """Far below the tolerance, so that a fast transition is not taken for a singularity."""
         return max(min(1e-40, 1e-5 * self.rtol) * float(self._elapsed), 1e-305)
 
@@ -37,29 +38,28 @@ class WorkBudget:
     def _elapsed(self) -> mpfr:
         return abs(self.solution.t - self.t0)
 
-    def spend(self, slow_calls: float) -> None:
-        self.slow_calls += slow_calls
+    def spend(self, python_calls: float) -> None:
+        self.python_calls += python_calls
 
     def exhausted(self) -> Ending | None:
-        is_slow = self.max_steps is None and self.slow_calls > DEFAULT_CALLS
+        is_slow = self.max_steps is None and self.python_calls > DEFAULT_CALLS
         return Ending(Reason.WORK_LIMIT) if is_slow or self.steps_left <= 0 else None
 
-    def after_leg(self, entered: mpfr) -> Ending | None:
-        """Switches that crowd towards one instant leave no rule for what follows it."""
-        self.spend(_TURN_COST)
+    def after_transition(self, entered: mpfr) -> Ending | None:
+        """Detect Zeno behaviour, beyond which the solution is not unique."""
+        self.spend(_TRANSITION_COST)
         is_instant = abs(self.solution.t - entered) <= self.rtol * self._elapsed
-        self.instant_legs = (self.instant_legs + 1) * is_instant
-        return Ending(Reason.NOT_UNIQUE) if self.instant_legs > _MOST_INSTANT_LEGS else self.exhausted()
+        self.instant_transitions = (self.instant_transitions + 1) * is_instant
+        is_zeno = self.instant_transitions > _MAX_INSTANT_TRANSITIONS
+        return Ending(Reason.NOT_UNIQUE) if is_zeno else self.exhausted()
 
     def stalled(self, stepper: Stepper, status: int) -> Ending | None:
         solution, (earlier, then) = self.solution, self.window
-        is_stalled = status == at.SHORT and stepper.dials[at.STEP] < stepper.dials[at.MIN_STEP]
+        is_stalled = status == STEP_TOO_SMALL and stepper.control.h_abs < stepper.control.min_step
         steps, rejected = solution.work.steps - earlier.steps, solution.work.rejected - earlier.rejected
         if steps + rejected >= _WINDOW:
             # Many failures are a sign of chatter at a jump, where the steps scale with the tolerance.
-            nowhere = self.rtol if 4 * rejected > steps else min(self.rtol, 1e-11)
-            is_stalled |= abs(solution.t - then) <= nowhere * self._elapsed
+            least_progress = self.rtol if 4 * rejected > steps else min(self.rtol, 1e-11)
+            is_stalled |= abs(solution.t - then) <= least_progress * self._elapsed
             self.window = solution.work, solution.t
-        return (
-            diagnose(solution, self.rtol, stepper.counts[at.FAULT] == at.NOT_FINITE) if is_stalled else None
-        )
+        return diagnose(solution, self.rtol, stepper.met_nan) if is_stalled else None

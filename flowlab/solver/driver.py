@@ -1,26 +1,30 @@
-"""One run at one tolerance: from regime to regime, in the arithmetic that each stretch needs."""
+"""One run of a hybrid system at one tolerance.
+
+`integrate` loops over modes. Within a mode, the stepper takes a segment of steps at a time. Between
+segments the driver checks the work budget, saves a checkpoint, and adjusts the precision.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base import progress
-from flowlab.solver import precision_control
 from flowlab.solver.budget import WorkBudget
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.events import crossings
-from flowlab.solver.radau import layout as at
+from flowlab.solver.events import locate_events
+from flowlab.solver.precision_control import adjust_precision, narrowest
+from flowlab.solver.radau.layout import BUFFER_FULL, FINISHED, POSSIBLE_EVENT
 from flowlab.solver.radau.stepper import Stepper, stepper_for
-from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment, Work
+from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.system import TIME_LEFT, Entry, HybridSystem, Mode, Role, Tolerance
 
-# The most numbers that one piece may hold for each of its stages.
-_PIECE_SIZE = 10**6
+# The most numbers that a segment holds for each stage, which bounds its memory and its time.
+_SEGMENT_SIZE = 10**6
 
 
 def integrate(
@@ -29,7 +33,7 @@ def integrate(
     solution: DenseSolution | None = None,
     keep: Callable[[DenseSolution], None] | None = None,
 ) -> DenseSolution:
-    """Follow a course to its end, or go on with an unfinished `solution`. `keep` sees the path as it grows."""
+    """Integrate to the end, or continue an unfinished `solution`. `keep` is given it as it grows."""
     bits = max(MASTER_BITS, int(tolerance.bits) + 256)
     with precision(bits), np.errstate(all="ignore"), progress.Bar("integrating", 1) as report:
         system.prepare(tolerance)
@@ -41,77 +45,60 @@ def integrate(
         else:
             entry = driver.start(*system.begin(tolerance))
         while not isinstance(entry, Ending):
-            entry = driver.leg(*entry)
+            entry = driver.integrate_mode(*entry)
         solution.ending = entry
         solution.ending = system.explain(solution)
     return solution
 
 
+@dataclass
 class _Driver:
-    def __init__(
-        self,
-        system: HybridSystem,
-        tolerance: Tolerance,
-        solution: DenseSolution,
-        keep: Any,
-        report: Callable[[float], None],
-    ) -> None:
-        self.system, self.tolerance, self.solution, self.keep, self.report = (
-            system,
-            tolerance,
-            solution,
-            keep,
-            report,
-        )
-        self.t0, self.t_end = mpfr(system.t0), mpfr(system.t_end)
-        self.direction = 1 if self.t_end >= self.t0 else -1
-        self.narrowest = precision_control.narrowest(tolerance.bits, system.floats_only)
-        self.budget = WorkBudget(solution, self.t0, tolerance.rtol, system.max_steps)
+    system: HybridSystem
+    tolerance: Tolerance
+    solution: DenseSolution
+    keep: Callable[[DenseSolution], None] | None
+    report: Callable[[float], None]
+
+    def __post_init__(self) -> None:
+        self.t0, self.t_end = mpfr(self.system.t0), mpfr(self.system.t_end)
+        self.narrowest = narrowest(self.tolerance.bits, self.system.floats_only)
+        self.budget = WorkBudget(self.solution, self.t0, self.tolerance.rtol, self.system.max_steps)
 
     def start(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
-        """List the levels that have been passed already."""
-        if mode.event_function is None or not any(watch.is_level for watch in mode.event_specs):
+        """Record the level events that hold at the start. A terminal one ends the run there."""
+        if mode.event_function is None or not any(spec.is_level for spec in mode.event_specs):
             return mode, coordinates
         values = mode.event_function([self.t0, *self._state(mode, coordinates)])
-        passed = [
-            watch for watch, x in zip(mode.event_specs, values, strict=True) if watch.is_level and x < 0
-        ]
-        self.solution.events += [
-            LocatedEvent(watch.name, self.t0, mode.frame, coordinates, -1) for watch in passed
-        ]
-        if not any(watch.stops for watch in passed):
+        passed = [spec for spec, x in zip(mode.event_specs, values, strict=True) if spec.is_level and x < 0]
+        self.solution.events += [LocatedEvent(e.name, self.t0, mode.frame, coordinates, -1) for e in passed]
+        if not any(spec.stops for spec in passed):
             return mode, coordinates
         self.t_end = self.t0
-        self.leg(mode, coordinates)
+        self.integrate_mode(mode, coordinates)
         return Ending(Reason.EVENT)
 
-    def leg(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
-        """Follow one regime for as long as it lasts. Between pieces, its rounding errors are audited."""
-        solution, tolerance, entered = self.solution, self.tolerance, self.solution.t
-        y, is_well_conditioned = (
-            self._state(mode, coordinates),
-            mode.is_well_conditioned and not tolerance.checked,
-        )
-        stepper = stepper_for(mode, tolerance, self.narrowest, self.narrowest)
+    def integrate_mode(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
+        """Add segments until an event leaves the mode or the run ends. Returns what follows."""
+        solution, entered, y = self.solution, self.solution.t, self._state(mode, coordinates)
+        stepper = stepper_for(mode, self.tolerance, self.narrowest, self.narrowest)
         if mode.sizes.memory and solution.segments:
-            stepper.bounds[at.PEAK] = abs(np.vstack([p.y.real for p in solution.segments]).astype(float)).max(
-                axis=0
-            )
-        stepper = stepper if is_well_conditioned else self._audited(stepper, y)
-        room = 16 if stepper.is_interpreted else 512 if is_well_conditioned else 48
-        state, is_first = stepper.state.pack(y, tolerance.dither), True
+            stepper.set_peaks(abs(np.vstack([s.y.real for s in solution.segments]).astype(float)).max(axis=0))
+        is_trusted = mode.is_well_conditioned and not self.tolerance.checked
+        stepper = stepper if is_trusted else self._adjust_precision(stepper, y)
+        # Segments start short where the precision may have to change, or where steps are slow.
+        capacity = 16 if stepper.is_interpreted else 512 if is_trusted else 48
+        state, steps_before = stepper.state.pack(y, self.tolerance.dither), solution.work.steps
 
         while True:
-            before = solution.work.steps
-            status, event = self._add_piece(stepper, state, room, is_first)
-            is_first &= solution.work.steps == before
+            is_first = solution.work.steps == steps_before
+            status, event = self._add_segment(stepper, state, capacity, is_first=is_first)
             if event is not None and event.name != TIME_LEFT:
                 return self._transition(mode, event, entered)
-            if mode.reparametrised and status == at.DONE and event is None and solution.t != self.t_end:
-                # The clock has run down before the end time.
+            if mode.reparametrised and status == FINISHED and event is None and solution.t != self.t_end:
+                # The new independent variable has run out, and the time has stood still short of its end.
                 solution.t = solution.last()[1]
                 return Ending(Reason.NOT_UNIQUE)
-            if status == at.DONE:
+            if status == FINISHED:
                 solution.t = self.t_end
                 return Ending(Reason.REACHED)
             if ending := self.budget.stalled(stepper, status) or self.budget.exhausted():
@@ -119,74 +106,62 @@ class _Driver:
             self.report(float((solution.t - self.t0) / (self.t_end - self.t0)))
             if self.keep:
                 self.keep(solution)
-            y = list(stepper.state.unpack(stepper.log.y[stepper.counts[at.ROW]]))
-            stepper = self._audited(stepper, y)
+            y = list(stepper.state.unpack(stepper.segment().y[-1]))
+            stepper = self._adjust_precision(stepper, y)
             state = stepper.state.pack(y)
-            room = min(2 * room, 64 if stepper.is_interpreted else 4096) if status == at.FULL else room
+            if status == BUFFER_FULL:
+                capacity = min(2 * capacity, 64 if stepper.is_interpreted else 4096)
 
     def _state(self, mode: Mode, coordinates: np.ndarray) -> list[mpfr]:
         offset = coordinates if mode.origin is None else coordinates - mode.origin
         return [*offset, *[self.solution.t] * mode.reparametrised]
 
-    def _audited(self, stepper: Stepper, y: list[mpfr]) -> Stepper:
+    def _adjust_precision(self, stepper: Stepper, y: list[mpfr]) -> Stepper:
         if self.system.floats_only:
             return stepper
-        return precision_control.audited(stepper, [self.solution.t, *y], self.t_end, self.narrowest)
+        return adjust_precision(stepper, [self.solution.t, *y], self.t_end, self.narrowest)
 
     def _transition(self, mode: Mode, event: LocatedEvent, entered: mpfr) -> Entry | Ending:
         self.solution.t = event.t
         if isinstance(event.name, int):
             return Ending(Reason.EVENT)
         if self.keep and self.solution.segments[-1].steps > 1:
-            # A run cannot be taken up at a change of regime, so it is kept as it was one step earlier.
+            # A run cannot be resumed at a transition, so it is saved as it was one step earlier.
             self.keep(self.solution.without_last_step())
         outcome = self.system.transition(mode, event, self.tolerance)
-        return outcome if isinstance(outcome, Ending) else self.budget.after_leg(entered) or outcome
+        return outcome if isinstance(outcome, Ending) else self.budget.after_transition(entered) or outcome
 
-    def _add_piece(
-        self, stepper: Stepper, y: np.ndarray, room: int, is_first: bool
+    def _add_segment(
+        self, stepper: Stepper, y: np.ndarray, capacity: int, *, is_first: bool
     ) -> tuple[int, LocatedEvent | None]:
-        """Returns why the piece ended, and the mark that stopped it, if one did."""
-        solution, mode, dials, counts = self.solution, stepper.mode, stepper.dials, stepper.counts
-        span = abs(self.t_end - solution.t)
-        room = min(
-            room, self.budget.steps_left, 1 + _PIECE_SIZE // len(y) // (10 if stepper.delegate else len(y))
+        """Returns why the stepper stopped, and the terminal event, if there was one."""
+        solution, budget, n = self.solution, self.budget, len(y)
+        capacity = min(
+            capacity, budget.steps_left, 1 + _SEGMENT_SIZE // n // (10 if stepper.uses_lapack else n)
         )
-        dials[at.MIN_STEP] = self.budget.shortest_step
-        dials[at.FIRST_STEP] = min(mode.first_step, float(span) / 16)
-        if mode.reparametrised:
-            stepper.open_log(y, room, 0, 1e300, 1e300, 1)
-        else:
-            stepper.open_log(y, room, solution.t, span, self.t_end, self.direction)
+        stepper.begin_segment(y, solution.t, self.t_end, capacity=capacity, min_step=budget.min_step)
 
-        status, stop, event = stepper.advance() if span else at.DONE, 1, None
-        while status == at.FLAGGED:
-            crossed, spent = crossings(stepper, self._piece(stepper), is_first and counts[at.ROW] == 1)
-            self.budget.spend(spent)
-            is_done = stepper.log.sigma[counts[at.ROW]] == stepper.clock[at.SPAN]
-            for theta, watch, crossing in crossed:
-                if watch.role is Role.EVENT and watch.name != TIME_LEFT:
-                    solution.events.append(crossing)
-                if watch.stops and not (is_done and watch.role is Role.HINT):
-                    stop, event = theta, crossing
-            status = (
-                at.DONE if event or is_done else at.FULL if self.budget.exhausted() else stepper.advance()
-            )
+        status, stop, event = stepper.advance() if solution.t != self.t_end else FINISHED, 1, None
+        while status == POSSIBLE_EVENT:
+            crossings, calls = locate_events(stepper, is_first_step=is_first and stepper.control.steps == 1)
+            budget.spend(calls)
+            for theta, spec, located in crossings:
+                if spec.role is Role.EVENT and spec.name != TIME_LEFT:
+                    solution.events.append(located)
+                if spec.stops and not (stepper.is_finished and spec.role is Role.HINT):
+                    stop, event = theta, located
+            if event or stepper.is_finished:
+                status = FINISHED
+            else:
+                status = BUFFER_FULL if budget.exhausted() else stepper.advance()
 
-        segment = self._piece(stepper, stop)
+        segment = stepper.segment(stop)
         segment = (segment.first(segment.steps - 1) if stop == 0 else segment).detached()
         solution.append(segment)
-        if status != at.DONE:
+        if status != FINISHED:
             solution.t = segment.row(segment.steps)[0]
-        work = Work(segment.steps, *counts[at.REJECTED :].tolist())
-        counts[at.REJECTED :] = 0
-        self.budget.spend(work.calls * stepper.is_interpreted * mode.field.cost)
+        work = stepper.take_work(segment.steps)
+        budget.spend(work.calls * stepper.is_interpreted * stepper.mode.field.cost)
         solution.work += work
-        if solution.field_arithmetic is None or solution.field_arithmetic.bits < stepper.inner.bits:
-            solution.field_arithmetic = stepper.inner
+        solution.field_arithmetic = max(solution.field_arithmetic or stepper.working, stepper.working)
         return status, event
-
-    def _piece(self, stepper: Stepper, stop: Any = 1) -> Segment:
-        mode, steps, (sigma, y, coefficients) = stepper.mode, int(stepper.counts[at.ROW]), stepper.log
-        where = mode.frame, mode.origin, mode.reparametrised, stepper.state, self.solution.t, self.direction
-        return Segment(*where, sigma[: steps + 1], y[: steps + 1], coefficients[:steps], stop)

@@ -11,11 +11,10 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, to_float
-from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper, stepper_for
 from flowlab.solver.rounding import bits_needed
 
-# An audit makes room for steps this many times as long as the present ones.
+# The precision must serve until the next check, so it is chosen for steps this many times as long.
 _HEADROOM = 8
 
 
@@ -28,22 +27,21 @@ def narrowest(bits: float, floats_only: bool) -> Arithmetic:
     return Arithmetic.holding(bits + 20)
 
 
-def audited(stepper: Stepper, point: list[mpfr], t_end: mpfr, least: Arithmetic) -> Stepper:
+def adjust_precision(stepper: Stepper, point: list[mpfr], t_end: mpfr, least: Arithmetic) -> Stepper:
     """The stepper, or one in another arithmetic if the rounding errors at `point` need or allow that."""
     mode, span = stepper.mode, float(t_end - point[0])
     scale = stepper.allowed_errors(to_float(point[1:]))
-    step = _HEADROOM * float(stepper.dials[at.STEP]) or _first_step(stepper, point, scale)
+    step = _HEADROOM * stepper.control.h_abs or _first_step(stepper, point, scale)
     h = math.copysign(max(step if mode.reparametrised else min(step, abs(span)), 1e-300), span)
-    # Newton's iteration has to reach its own goal, which lies below the tolerance.
-    scale *= stepper.dials[at.NEWTON_TOL]
-    for_state, for_field = bits_needed(mode.field, point, scale, h, stepper.inner, stepper.jacobian())
+    # Newton's iteration has to reach its own tolerance, which lies below that of the step.
+    scale *= stepper.control.newton_tol
+    for_state, for_field = bits_needed(mode.field, point, scale, h, stepper.working, stepper.jacobian())
     state = max(least, _resized(stepper.state, for_state))
-    inner = max(state, _resized(stepper.inner, for_field))
-    if (state, inner) == (stepper.state, stepper.inner):
+    working = max(state, _resized(stepper.working, for_field))
+    if (state, working) == (stepper.state, stepper.working):
         return stepper
-    following = stepper_for(mode, stepper.tolerance, state, inner)
-    following.dials[at.STEP], following.bounds[at.PEAK] = stepper.dials[at.STEP], stepper.bounds[at.PEAK]
-    following.counts[at.CAUTIONS] = stepper.counts[at.CAUTIONS]
+    following = stepper_for(mode, stepper.tolerance, state, working)
+    following.continue_from(stepper)
     return following
 
 
@@ -56,7 +54,7 @@ def _first_step(stepper: Stepper, point: list[mpfr], scale: np.ndarray) -> float
 
 
 def _resized(arithmetic: Arithmetic, needed: float) -> Arithmetic:
-    """Wider with bits to spare, and narrower only by a margin, so that the choice does not flutter."""
+    """Widen with bits to spare, and narrow only with more, so that the choice does not oscillate."""
     if needed > arithmetic.bits:
         return Arithmetic.holding(needed + 8)
     return min(arithmetic, Arithmetic.holding(needed + 12 + needed / 8))

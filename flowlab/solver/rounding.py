@@ -19,19 +19,19 @@ from flowlab.base.limits import MAX_BITS
 from flowlab.codegen.functions import Function
 
 # Rounding errors are kept this many bits below what is allowed.
-_MARGIN = 3
-# Up to this size, the Jacobian is computed here and at full precision.
+_SPARE_BITS = 3
+# Up to this size, the Jacobian is computed here and at full precision. Its cost grows as n³.
 _SMALL = 12
 
 
 def bits_needed(
-    field: Function, point: Sequence[mpfr], scale: np.ndarray, h: float, floor: Arithmetic, J: np.ndarray
+    field: Function, point: Sequence[mpfr], scale: np.ndarray, h: float, least: Arithmetic, J: np.ndarray
 ) -> tuple[float, float]:
-    """The bits for the state, and for the inside of the field, on steps of length h.
+    """The bits for the state, and for the field's arithmetic, on steps of length h.
 
     `scale` is the error allowed in each variable. `J` is the stepper's last Jacobian, or zero.
     """
-    bits = round_up(floor.bits + 32, 64)
+    bits = round_up(least.bits + 32, 64)
     while True:
         values = [_evaluate(field, point, width) for width in (bits + 128, bits, bits + 5)]
         with precision(bits + 128):
@@ -64,7 +64,7 @@ def _evaluate(field: Function, point: Sequence[mpfr], bits: int) -> np.ndarray:
 def _after_one_step(
     field: Function, point: Sequence[mpfr], sources: np.ndarray, scale: np.ndarray, h: float, J: np.ndarray
 ) -> np.ndarray:
-    """What errors of the field leave in the state, in units of `scale`. Stiff modes forget them."""
+    """What errors of the field leave in the state, in units of `scale`. Stiff components damp them."""
     n, scaled = len(scale), sources / scale[:, None]
     if n > _SMALL or field.jacobian is not None:
         matrix = np.eye(n) * 4 / h - J * scale / scale[:, None]
@@ -76,4 +76,6 @@ def _after_one_step(
 
 
 def _bits(amplification: mpfr) -> float:
-    return min(float(gmpy2.log2(amplification)) + _MARGIN, MAX_BITS) if 0 < amplification < math.inf else 0
+    return (
+        min(float(gmpy2.log2(amplification)) + _SPARE_BITS, MAX_BITS) if 0 < amplification < math.inf else 0
+    )

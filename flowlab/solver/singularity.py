@@ -1,4 +1,4 @@
-"""What a run has met when its steps shrink to nothing."""
+"""Why the step size has underflowed: a blow-up, a field that is not smooth, or NaN."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ def diagnose(solution: DenseSolution, rtol: float, saw_nan: bool) -> Ending:
 
 
 def _exponent(solution: DenseSolution, elapsed: mpfr) -> float | None:
-    """Fit y′ ~ |t* − t|^(exponent − 1) on stretches ever nearer to t*, and take the fit that changes least.
+    """Fit y′ ~ |t* − t|^(exponent − 1) on intervals ever nearer to t*, and take the fit that changes least.
 
-    The first stretches are not yet asymptotic, and on the last the steps no longer resolve the solution.
+    The first intervals are not yet asymptotic, and on the last the steps no longer resolve the solution.
     """
     samples = [_speed(solution, solution.t - elapsed * mpfr(10) ** -k) for k in range(2, 32, 2)]
     fits = []

@@ -1,4 +1,4 @@
-"""What one run of the solver leaves: its steps, with their polynomials, and the marks that it passed."""
+"""The result of one run: its steps, with their polynomials, and the events that it located."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Work:
 
 @dataclass(frozen=True)
 class LocatedEvent:
-    """A zero of a watch, with the coordinates there. `direction` is the sign that the watch goes on with."""
+    """A zero of an event function, with the coordinates there. `direction` is its sign afterwards."""
 
     name: int | str
     t: mpfr
@@ -49,7 +49,7 @@ class Segment:
     """Consecutive steps in one frame and one arithmetic. Its methods work at the current precision.
 
     On step k the state is y[k] + θ Σ coefficients[k, :, j] Tⱼ(2θ − 1), for θ from 0 to 1, and the time
-    runs from t0 + direction · sigma[k] to the next. If the piece is clocked, the time is its last variable.
+    runs from t0 + direction · sigma[k] to the next. If `reparametrised`, the time is the last variable.
     """
 
     frame: Any
@@ -69,7 +69,7 @@ class Segment:
         return len(self.coefficients)
 
     def curve(self, step: int) -> Callable[[Any], list[mpfr]]:
-        """θ -> the time and the state, as a regime's functions take them."""
+        """θ -> the time and the state, as a mode's functions take them."""
         unpack = self.arithmetic.unpack
         first, last = unpack(self.y[step : step + 2]).tolist()
         start, end = unpack(self.sigma[step : step + 2])
@@ -96,7 +96,7 @@ class Segment:
         return t, vector(state) if self.origin is None else vector(state) + self.origin
 
     def row(self, index: int) -> tuple[mpfr, np.ndarray]:
-        """The time and the coordinates where a step starts. The row after the last step ends the piece."""
+        """The time and the coordinates where a step starts. The row after the last step ends the segment."""
         if index == self.steps and self.stop != 1:
             return self.split(self.curve(index - 1)(self.stop))
         (sigma,) = self.arithmetic.unpack(self.sigma[index : index + 1])
@@ -122,7 +122,7 @@ class Segment:
         return refine(lambda theta: curve(theta)[-1] - t, mpfr(0), top, self.arithmetic.bits + 16)
 
     def detached(self) -> Segment:
-        """With arrays of its own, in place of views of a log that has room to spare."""
+        """With arrays of its own, in place of views of the stepper's buffer."""
         self.sigma, self.y, self.coefficients = self.sigma.copy(), self.y.copy(), self.coefficients.copy()
         return self
 
@@ -156,16 +156,16 @@ class DenseSolution:
 
     @property
     def falls_short(self) -> bool:
-        """Whether the last row is no point that another run would share."""
+        """Whether the run stopped at a point that depends on its steps, and not on the problem alone."""
         return self.reason in (Reason.WORK_LIMIT, Reason.NOT_FINITE) or bool(
             self.ending and self.ending.is_beyond
         )
 
     def spans(self) -> list[range]:
-        """The rows that each piece gives. All but the last leave their end to the next.
+        """The rows that each segment gives. All but the last leave their end to the next.
 
-        Where a clock stands still, the state goes as the root of the time, so a row there would have half
-        its digits. It is left out.
+        Where a reparametrised time stands still, the state goes as its square root, so a row there would
+        have half its digits. It is left out.
         """
         are_cut = [False, *(segment.stop != 1 for segment in self.segments)]
         return [
@@ -188,7 +188,7 @@ class DenseSolution:
         return segment, *segment.row(segment.steps)
 
     def at(self, times: Sequence[mpfr]) -> list[tuple[Segment, np.ndarray]]:
-        """The piece and the coordinates at each time."""
+        """The segment and the coordinates at each time."""
         direction = self.segments[0].direction
         starts = [direction * segment.row(0)[0] for segment in self.segments]
         curve_of = functools.lru_cache(maxsize=4)(Segment.curve)
@@ -204,7 +204,7 @@ class DenseSolution:
         return found
 
     def append(self, segment: Segment) -> None:
-        """A piece without steps is only kept while there is no other."""
+        """A segment without steps is only kept while there is no other."""
         if self.segments and not self.segments[0].steps:
             self.segments.clear()
         if segment.steps or not self.segments:

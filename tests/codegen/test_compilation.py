@@ -20,7 +20,7 @@ def test_a_changed_constant_compiles_nothing_and_gives_the_new_value(monkeypatch
         return evaluate(function, [(2,)], FLOAT64)[1][0, 0]
 
     assert value(1.5, 1) == 4
-    monkeypatch.setattr(cache, "remember", lambda name, make: pytest.fail("other code was asked for"))
+    monkeypatch.setattr(cache, "read_or_make", lambda name, make: pytest.fail("other code was asked for"))
     assert value(2.25, 7) == 11.5
 
 
@@ -62,13 +62,13 @@ def long_code():
     return traced(tangle, 3)
 
 
-@pytest.mark.parametrize(("state", "inner"), [(53, 53), (104, 104), (53, 104), (104, 128), (128, 128)])
-def test_long_code_compiles_nothing_and_agrees_with_numpy(state, inner, monkeypatch, long_code):
-    state, inner = Arithmetic(state), Arithmetic(inner)
+@pytest.mark.parametrize(("state", "working"), [(53, 53), (104, 104), (53, 104), (104, 128), (128, 128)])
+def test_long_code_compiles_nothing_and_agrees_with_numpy(state, working, monkeypatch, long_code):
+    state, working = Arithmetic(state), Arithmetic(working)
     for kind in (FLOAT64, DOUBLE_DOUBLE, Radix.holding(128)):
         interpreter_address(kind)
     forbid_compiling(monkeypatch)
-    assert not long_code.kernel(state, inner).is_interpreted
+    assert not long_code.kernel(state, working).is_interpreted
     points = np.random.default_rng(0).normal(size=(7, 3))
-    _, found = evaluate(long_code, points, state, inner)
+    _, found = evaluate(long_code, points, state, working)
     np.testing.assert_allclose(found.astype(float), np.array(tangle(points.T)).T, 1e-11)

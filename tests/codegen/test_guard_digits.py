@@ -67,23 +67,23 @@ def hilbert(x, p=None):
     )
 
 
-@pytest.mark.parametrize(("state", "inner"), [(53, 192), (104, 192), (128, 256), (53, 1024)])
-def test_an_ill_conditioned_solve_is_right_to_the_last_bits(state, inner):
-    state, inner, function = Arithmetic(state), Arithmetic(inner), traced(hilbert, 1)
-    assert not function.kernel(state, inner).is_interpreted
-    given, found = evaluate(function, [(1 + k / 7,) for k in range(5)], state, inner)
+@pytest.mark.parametrize(("state", "working"), [(53, 192), (104, 192), (128, 256), (53, 1024)])
+def test_an_ill_conditioned_solve_is_right_to_the_last_bits(state, working):
+    state, working, function = Arithmetic(state), Arithmetic(working), traced(hilbert, 1)
+    assert not function.kernel(state, working).is_interpreted
+    given, found = evaluate(function, [(1 + k / 7,) for k in range(5)], state, working)
     with mp.workprec(400):
         for (shift,), results in zip(given, found, strict=True):
             matrix = mp.matrix([[1 / (i + j + shift) for j in range(17)] for i in range(17)])
             assert min(map(bits_right, results, mp.lu_solve(matrix, [1] * 17))) >= state.bits - 1
 
 
-@pytest.mark.parametrize("inner", [DOUBLE_DOUBLE, Arithmetic(192)], ids=str)
-def test_guard_digits_survive_the_ends_of_the_range_of_doubles(inner):
+@pytest.mark.parametrize("working", [DOUBLE_DOUBLE, Arithmetic(192)], ids=str)
+def test_guard_digits_survive_the_ends_of_the_range_of_doubles(working):
     function = traced(lambda x, p: [(x[0] * x[0] - x[1] * x[1]) / x[0] / x[1], x[0] * x[1] / x[0]], 2)
-    assert not function.kernel(FLOAT64, inner).is_interpreted
+    assert not function.kernel(FLOAT64, working).is_interpreted
     sizes = [1, 1e-150, 0.3, 7, 5, 4, 3, 2, 1e-180, 1e-300, 1e-310, 1e160, 1.7e308]
-    given, found = evaluate(function, [(x, x * (1 + 1e-12)) for x in sizes], FLOAT64, inner)
+    given, found = evaluate(function, [(x, x * (1 + 1e-12)) for x in sizes], FLOAT64, working)
     with mp.workprec(300):
         for (a, b), (gap, same) in zip(given, found, strict=True):
             assert bits_right(gap, (a * a - b * b) / a / b) >= 52.9
@@ -104,8 +104,8 @@ def test_a_constant_beyond_the_range_of_doubles_keeps_its_bits():
     assert evaluate(function, [(2.0**600,)], FLOAT64, DOUBLE_DOUBLE)[1][0, 0] == float(mpq(2**1200, 10**400))
 
 
-@pytest.mark.parametrize(("state", "inner"), [(53, 104), (53, 192), (104, 192), (128, 192)])
-def test_zeros_infinities_and_nans_behave_as_in_floats(state, inner, always_compiled):
+@pytest.mark.parametrize(("state", "working"), [(53, 104), (53, 192), (104, 192), (128, 192)])
+def test_zeros_infinities_and_nans_behave_as_in_floats(state, working, always_compiled):
     def outcomes(x, p=None):
         a, b = x[0] / x[1], x[2] / x[3]
         algebra = [action(a, b) for action in (operator.add, operator.sub, operator.mul, operator.truediv)]
@@ -113,7 +113,7 @@ def test_zeros_infinities_and_nans_behave_as_in_floats(state, inner, always_comp
 
     ratios = [(0, 1), (1, 0), (-1, 0), (0, 0), (4, 1), (-1, 4)]
     points = [(*a, *b) for a in ratios for b in ratios]
-    _, found = evaluate(traced(outcomes, 4), points, Arithmetic(state), Arithmetic(inner))
+    _, found = evaluate(traced(outcomes, 4), points, Arithmetic(state), Arithmetic(working))
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(found.astype(float), [outcomes(np.array(x, float)) for x in points], 1e-15)
 
@@ -127,19 +127,19 @@ def test_numbers_pass_through_unchanged(state):
     assert (given == found).all()
 
 
-@pytest.mark.parametrize("inner", [104, 192, 2048])
-def test_a_series_is_cut_for_the_inner_precision(inner):
+@pytest.mark.parametrize("working", [104, 192, 2048])
+def test_a_series_is_cut_for_the_working_precision(working):
     function = traced(lambda x, p: [x[0].tape.bits], 1)
-    assert evaluate(function, [(0,)], FLOAT64, Arithmetic(inner))[1][0, 0] >= inner
+    assert evaluate(function, [(0,)], FLOAT64, Arithmetic(working))[1][0, 0] >= working
 
 
-@pytest.mark.parametrize("inner", [DOUBLE_DOUBLE, Arithmetic(192)], ids=str)
-def test_dither_moves_a_parameter_by_a_rounding_of_the_inner_arithmetic(inner):
+@pytest.mark.parametrize("working", [DOUBLE_DOUBLE, Arithmetic(192)], ids=str)
+def test_dither_moves_a_parameter_by_a_rounding_of_the_working_arithmetic(working):
     function = traced(lambda x, p: [3 * p[0] - 1], 1, [mpq(1, 3)])
     plain, moved = (
-        evaluate(function, [(0,)], FLOAT64, inner, dither=flag)[1][0, 0] for flag in (False, True)
+        evaluate(function, [(0,)], FLOAT64, working, dither=flag)[1][0, 0] for flag in (False, True)
     )
-    assert 0.5 <= abs(moved - plain) * 2**inner.bits <= 4
+    assert 0.5 <= abs(moved - plain) * 2**working.bits <= 4
 
 
 def test_what_machine_code_cannot_do_is_left_to_gmpy2():

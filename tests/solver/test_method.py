@@ -6,14 +6,14 @@ import pytest
 from gmpy2 import mpfr, mpq
 
 import flowlab as fl
-from flowlab.arithmetic.formats import Arithmetic
+from flowlab.arithmetic.formats import FLOAT64, Arithmetic
 from flowlab.arithmetic.matrices import inverse
 from flowlab.arithmetic.multiprecision import precision
 from flowlab.codegen.functions import Traced
 from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.control import check_convergence
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.radau.tableau import tableau
-from flowlab.solver.solution import Segment
 from flowlab.solver.system import ErrorScale, Mode, Tolerance
 from flowlab.tracing.program import Program
 
@@ -23,14 +23,14 @@ def test_three_stages_have_their_closed_form():
         root, method = gmpy2.sqrt(6), tableau(3, 256)
         assert max(abs(method.nodes - [(4 - root) / 10, (4 + root) / 10, 1])) < 1e-75
         weights = [(16 - root) / 36, (16 + root) / 36, mpq(1, 9)]
-        assert max(abs(inverse(method.slopes)[-1] - weights)) < 1e-75
+        assert max(abs(inverse(method.A_inv)[-1] - weights)) < 1e-75
 
 
 @pytest.mark.parametrize("stages", [1, 5, 13, 31])
 def test_the_quadrature_has_order_2s_minus_1_and_no_more(stages):
     with precision(400):
         method = tableau(stages, 256)
-        weights = inverse(method.slopes)[-1]
+        weights = inverse(method.A_inv)[-1]
         errors = [abs(weights @ method.nodes**k - mpq(1, k + 1)) for k in range(2 * stages)]
     assert max(errors[:-1]) < 1e-70 and errors[-1] > 1e-45
 
@@ -38,12 +38,13 @@ def test_the_quadrature_has_order_2s_minus_1_and_no_more(stages):
 def fixed_steps(stages, steps):
     """The errors at the end, and inside the first step, for y′ = 1 + y² from y(0) = 0."""
     wide, field = Arithmetic(320), Traced(Program(lambda x, p: [1 + x[1] ** 2], 2, 0))
-    stepper = Stepper(Mode(field, ErrorScale([1.0])), Tolerance(0.1), wide, wide, ladder=(stages,))
-    stepper.dials[[at.STEP, at.MAX_STEP, at.NEWTON_TOL]] = 0.25 / steps, 0.25 / steps, 10.0 ** (-8 * stages)
+    stepper = Stepper(Mode(field, ErrorScale([1.0])), Tolerance(0.1), wide, wide, stage_counts=(stages,))
+    stepper.control.h_abs = stepper.control.max_step = 0.25 / steps
+    stepper.control.newton_tol = 10.0 ** (-8 * stages)
     with precision(320):
-        stepper.open_log(wide.pack([1]), steps, 0, 0.25, 0.25, 1)
-        assert stepper.advance() == at.DONE and stepper.counts[at.REJECTED] == 0
-        curve = Segment(None, None, False, wide, mpfr(0), 1, *stepper.log).curve
+        stepper.begin_segment(wide.pack([1]), mpfr(0), mpfr(0.25), capacity=steps)
+        assert stepper.advance() == at.FINISHED and stepper.control.rejected == 0
+        curve = stepper.segment().curve
         points = curve(steps - 1)(1), curve(0)(mpfr(0.37))
         return [float(abs(y - gmpy2.tan(t + gmpy2.const_pi() / 4))) for t, y in points]
 
@@ -68,3 +69,32 @@ def test_errors_in_units_of_the_tolerance(end, rtol, most_steps):
         ]
     assert max(errors) < 2 * rtol
     assert run.error is None and run.work.steps <= most_steps
+
+
+@pytest.mark.parametrize("arithmetic", [FLOAT64, Arithmetic(128)])
+def test_a_loaded_stepper_takes_the_steps_of_a_new_one(arithmetic):
+    program = Program(lambda x, p: [-p[0] * x[1] ** 2], 2, 1)
+    first, second = (Mode(Traced(program, [k]), ErrorScale([1 / k], memory=0.1)) for k in (2, 50))
+
+    def run(stepper, y):
+        with precision(128):
+            stepper.begin_segment(arithmetic.pack([y]), mpfr(0), mpfr(3), capacity=200)
+            assert stepper.advance() == at.FINISHED
+        return stepper.segment().y.tolist(), stepper.take_work(stepper.control.steps)
+
+    used, new = (Stepper(mode, Tolerance(1e-9), arithmetic, arithmetic) for mode in (first, second))
+    run(used, 100)
+    expected = run(new, 1)
+    for _ in range(2):
+        used.load(second)
+        assert run(used, 1) == expected
+    with pytest.raises(ValueError, match="size"):
+        used.load(Mode(Traced(Program(lambda x, p: x[1:], 3, 0)), ErrorScale([1.0, 1.0])))
+
+
+def test_the_safeguards_of_newtons_iteration():
+    def status(iteration, is_first_step):
+        return check_convergence(iteration, 0.1, 100.0, 1e-3, 0.01, 3, is_first_step)[0]
+
+    assert (status(1, False), status(1, True)) == (at.CONVERGED, at.ITERATING)
+    assert (status(11, True), status(12, True)) == (at.ITERATING, at.DIVERGED)

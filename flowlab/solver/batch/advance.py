@@ -1,146 +1,177 @@
-"""The loop over cycles. In each, most lanes attempt a step, and those that are done take the next run."""
+"""The loop over cycles. In each, most lanes attempt a step, and those that are done take the next run.
+
+The step is that of `radau.advance`, with masks in the place of branches.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
-from flowlab.codegen.jit import jitable
-from flowlab.codegen.lanes import WIDTH, call, count, lanes, where
+import numpy as np
+
+from flowlab.codegen.jit import Mask, combine, count, inlined, jitable, where
+from flowlab.codegen.lanes import WIDTH, lanes
 from flowlab.solver.batch import layout as lane
-from flowlab.solver.batch.collocation import (
-    estimate_error,
-    factorise,
-    iterate,
-    mix,
-    predict,
-    set_times,
-    weigh,
-)
-from flowlab.solver.batch.events import attend, survey
-from flowlab.solver.batch.layout import Bank, Probe, Rules, Runs
+from flowlab.solver.batch.events import detect_events, locate_events, set_times
+from flowlab.solver.batch.layout import Problem, Runs, Samples, Workspace
+from flowlab.solver.radau import control as rule
 from flowlab.solver.radau import layout as at
-from flowlab.solver.radau.advance import MOST_STRAIN
-from flowlab.solver.radau.control import MOST_GROWTH, TARGET_RATE, growth
+from flowlab.solver.radau.collocation import estimate_error, newton_correction, predict, set_states
+from flowlab.solver.radau.control import norm, set_scale
+from flowlab.solver.radau.layout import Stages
+from flowlab.solver.radau.linear import LinearSolver, UnpivotedLU
 
 
-def advance(rules: Rules, bank: Bank, probe: Probe, runs: Runs, waiting: Any) -> None:
-    """Take each of the runs listed in `waiting` as far as the regime goes."""
-    phases, taken = bank.registers[lane.PHASE], 0
+def advance(
+    problem: Problem, work: Workspace, lu: UnpivotedLU, samples: Samples, runs: Runs, waiting: np.ndarray
+) -> None:
+    """Take each of the runs listed in `waiting` as far as the mode goes."""
+    phases, taken, stages = work.state[lane.PHASE], 0, lanes(work.stages)
+    linear = UnpivotedLU(lu.derivative, lanes(lu.point), lanes(lu.J), lanes(lu.factors), lu.permutations)
     while True:
         for k in range(WIDTH):
-            if phases[k] >= lane.FLAGGED:
-                _release(rules, bank, probe, runs, k)
+            if phases[k] >= lane.AT_EVENT:
+                _release(problem, work, samples, runs, k)
             if phases[k] == lane.IDLE and taken < len(waiting):
-                _load(rules, bank, runs, k, waiting[taken])
+                _load(problem, work, runs, k, waiting[taken])
                 taken += 1
-        if count(lanes(bank.registers)[lane.PHASE] > lane.IDLE) == 0:
+        if count(lanes(work.state)[lane.PHASE] > lane.IDLE) == 0:
             return
-        _prepare(rules, bank)
-        iterate(rules, bank)
-        _conclude(rules, bank)
+        _begin_step(problem, lanes(work.state), lanes(work.y), stages, linear)
+        _iterate(problem, lanes(work.state), lanes(work.y), stages, linear)
+        _end_step(problem, work, stages, linear)
 
 
 @jitable
-def _load(rules: Rules, bank: Bank, runs: Runs, k: int, run: int) -> None:
+def _load(problem: Problem, work: Workspace, runs: Runs, k: int, run: int) -> None:
     """Give lane k a run. A constant stands in for the step before its first."""
-    state = bank.registers[:, k]
+    state = work.state[:, k]
     state[lane.RUN], state[lane.PHASE], state[lane.STEPS] = run, lane.READY, runs.steps[run]
-    state[lane.TIME], state[lane.STEP], state[lane.BEGUN] = runs.t[run], runs.step[run], -rules.t_end
-    state[lane.LAST_ERROR], state[lane.STRAIN], state[lane.CAUTIONS] = 0.0, 0.0, rules.cautions
-    for i in range(len(bank.y)):
-        bank.y[i, k] = runs.y[run, i]
-        for j in range(bank.last.shape[1]):
-            bank.last[i, j, k] = 0.0
+    state[lane.T], state[lane.H], state[lane.T_OLD] = runs.t[run], runs.step[run], -problem.t_end
+    state[lane.ERROR_OLD], state[lane.FAILURES], state[lane.MAX_FACTOR] = 0.0, 0.0, rule.MAX_FACTOR
+    state[lane.UNSTABLE_RETRIES] = problem.control.unstable_retries
+    for i in range(len(work.y)):
+        work.y[i, k] = runs.y[run, i]
+        for j in range(work.stages.polynomial.shape[1]):
+            work.stages.polynomial[i, j, k] = 0.0
     for i in range(runs.fired.shape[1]):
-        bank.levels[i, k], bank.armed[i, k] = runs.levels[run, i], math.isnan(runs.fired[run, i])
+        work.levels[i, k], work.armed[i, k] = runs.levels[run, i], math.isnan(runs.fired[run, i])
 
 
 @jitable
-def _release(rules: Rules, bank: Bank, probe: Probe, runs: Runs, k: int) -> None:
-    """Attend to lane k. It is left idle, unless its run goes on."""
-    state, run = bank.registers[:, k], int(bank.registers[lane.RUN, k])
-    runs.step[run], runs.steps[run] = state[lane.TIME] - state[lane.BEGUN], state[lane.STEPS]
+def _release(problem: Problem, work: Workspace, samples: Samples, runs: Runs, k: int) -> None:
+    """Write the result of lane k and leave it idle, unless its run goes on."""
+    state, run = work.state[:, k], int(work.state[lane.RUN, k])
+    runs.step[run], runs.steps[run] = state[lane.T] - state[lane.T_OLD], state[lane.STEPS]
     if state[lane.PHASE] == lane.STUCK:
         runs.outcome[run] = lane.GAVE_UP
-    elif state[lane.PHASE] == lane.FINISHED or not attend(rules, bank, probe, runs, k):
-        is_short = state[lane.TIME] < rules.t_end
-        if is_short and state[lane.STEPS] < rules.most_steps:
+    elif state[lane.PHASE] == lane.FINISHED or not locate_events(problem, work, samples, runs, k):
+        has_time_left = state[lane.T] < problem.t_end
+        if has_time_left and state[lane.STEPS] < problem.max_steps:
             state[lane.PHASE] = lane.READY
             return
-        runs.outcome[run], runs.t[run] = lane.PAUSED if is_short else lane.REACHED, state[lane.TIME]
-        for i in range(len(bank.y)):
-            runs.y[run, i] = bank.y[i, k]
+        runs.outcome[run], runs.t[run] = lane.PAUSED if has_time_left else lane.REACHED, state[lane.T]
+        for i in range(len(work.y)):
+            runs.y[run, i] = work.y[i, k]
     state[lane.PHASE] = lane.IDLE
 
 
-@jitable
-def _prepare(rules: Rules, bank: Bank) -> None:
-    """Begin a step in the lanes that are ready. The others get the same factors again."""
-    state, y, Z, anchor = lanes(bank.registers), lanes(bank.y), lanes(bank.Z), lanes(bank.anchor)
-    t, phase, vectors, (n, s) = state[lane.TIME], state[lane.PHASE], rules.table[at.VECTORS], Z.shape
-    is_ready, step, left = phase == lane.READY, state[lane.STEP], rules.t_end - t
-    is_last = left <= 1.05 * step
-    is_short = ~is_last & ~(step > max(rules.dials[at.RESOLUTION] * t, 1e-100))
-    state[lane.STEP] = h = where(is_ready, where(is_last, left, (t + step) - t), step)
+@inlined
+def _begin_step(
+    problem: Problem, state: np.ndarray, y: np.ndarray, stages: Stages, linear: LinearSolver
+) -> None:
+    """Guess the stages and factor Newton's matrices, in the lanes that are ready."""
+    t, h, phase, vectors = state[lane.T], state[lane.H], state[lane.PHASE], problem.table[at.VECTORS]
+    is_ready, remaining, s = phase == lane.READY, problem.t_end - t, stages.Z.shape[1]
+    is_last = remaining <= rule.STRETCH * h
+    is_too_small = ~is_last & ~(h > max(rule.RESOLUTION * t, 1e-100))
+    state[lane.H] = h = where(is_ready, where(is_last, remaining, (t + h) - t), h)
 
-    weigh(y, lanes(bank.last), 0, rules.dials[at.RTOL], rules.bounds, lanes(bank.weights))
-    predict(bank, is_ready, h / (t - state[lane.BEGUN]), vectors[at.NODES])
-    set_times(lanes(bank.X), t, h, vectors[at.NODES], s)
-    anchor[0, 0] = lanes(bank.X)[0, s // 2]
-    for i in range(n):
-        anchor[1 + i, 0] = where(is_ready, y[i] + Z[i, s // 2], anchor[1 + i, 0])
-    call(rules.jacobian, bank.anchor, bank.J, WIDTH)
-    sign = factorise(lanes(bank.J), vectors[at.EIGENVALUES], 1.0 / h, lanes(bank.factors))
+    set_scale(y, stages.polynomial, 0, problem.control.rtol, problem.equation.tolerances, stages.scale)
+    predict(stages, s, h / (t - state[lane.T_OLD]), vectors[at.NODES], s, stages.S)
+    _copy_where(is_ready, stages.S, stages.Z)
+    set_times(stages.X, state, vectors[at.NODES], s)
+    set_states(stages.X, y, stages.Z, s // 2 + 1)
+    is_unstable = linear.prepare(stages, is_ready, vectors[at.EIGENVALUES], s, h)
 
-    # A mode grows by more than e^γ in this step. The method would damp it, and the error estimate too.
-    is_unstable = is_ready & (sign < 0.0) & (state[lane.CAUTIONS] > 0.0)
-    state[lane.CAUTIONS] -= where(is_unstable, 1.0, 0.0)
-    is_stuck = is_short | (state[lane.STRAIN] > MOST_STRAIN)
-    begun = where(is_stuck, lane.STUCK, where(is_unstable, lane.DIVERGED, lane.ITERATING))
+    is_retried = is_ready & is_unstable & (state[lane.UNSTABLE_RETRIES] > 0.0)
+    state[lane.UNSTABLE_RETRIES] -= where(is_retried, 1.0, 0.0)
+    is_stuck = is_too_small | (state[lane.FAILURES] > rule.MAX_FAILURES)
+    begun = where(is_stuck, lane.STUCK, where(is_retried, at.DIVERGED, at.ITERATING))
     state[lane.PHASE] = where(is_ready, begun, phase)
-    state[lane.ROUND] = where(is_ready, 0.0, state[lane.ROUND])
+    state[lane.ITERATION] = where(is_ready, 0.0, state[lane.ITERATION])
 
 
-@jitable
-def _conclude(rules: Rules, bank: Bank) -> None:
+@inlined
+def _iterate(
+    problem: Problem, state: np.ndarray, y: np.ndarray, stages: Stages, linear: LinearSolver
+) -> None:
+    """Newton's iteration, until three quarters of its lanes are done. The rest go on in the next cycle."""
+    Z, control, (n, s), h_inv = stages.Z, problem.control, stages.Z.shape, 1.0 / state[lane.H]
+    is_active, is_first_step = state[lane.PHASE] == at.ITERATING, state[lane.ERROR_OLD] == 0.0
+    stragglers = count(is_active) // 4
+    while count(is_active) > stragglers:
+        set_states(stages.X, y, Z, s)
+        newton_correction(problem.equation.field, problem.table, s, h_inv, stages, linear)
+        for i in range(n):
+            for j in range(s):
+                Z[i, j] = where(is_active, Z[i, j] + stages.S[i, j], Z[i, j])
+        set_scale(y, Z, s - 1, control.rtol, problem.equation.tolerances, stages.scale)
+        iteration, change = state[lane.ITERATION], norm(stages.S, 0, s, stages.scale)
+        phase, rate = rule.check_convergence(
+            iteration, change, state[lane.CHANGE], state[lane.RATE], control.newton_tol, s, is_first_step
+        )
+        state[lane.PHASE] = where(is_active, phase, state[lane.PHASE])
+        state[lane.RATE] = where(is_active, rate, state[lane.RATE])
+        state[lane.ITERATION], state[lane.CHANGE] = iteration + 1.0, change
+        is_active = state[lane.PHASE] == at.ITERATING
+
+
+@inlined
+def _end_step(problem: Problem, work: Workspace, stages: Stages, linear: LinearSolver) -> None:
     """Accept or reject the steps that have come out of Newton's iteration, and choose the next."""
-    state, s = lanes(bank.registers), bank.Z.shape[1]
-    t, h, phase, strain = state[lane.TIME], state[lane.STEP], state[lane.PHASE], state[lane.STRAIN]
-    error, is_converged = estimate_error(rules, bank), phase == lane.CONVERGED
-    is_flagged, is_unclear = survey(rules, bank, is_converged & (error <= 1.0))
+    state, y, y_old, table, s = (
+        lanes(work.state),
+        lanes(work.y),
+        lanes(work.y_old),
+        problem.table,
+        stages.Z.shape[1],
+    )
+    t, h, phase, failures = state[lane.T], state[lane.H], state[lane.PHASE], state[lane.FAILURES]
+    points, is_converged = problem.control.defect_points, phase == at.CONVERGED
+    set_times(stages.X, state, table[at.VECTORS, at.DEFECT_POINTS], points)
+    error = estimate_error(problem.equation.field, table, s, y, 1.0 / h, points, stages, linear)
+    has_event, is_unclear = detect_events(problem, work, stages, is_converged & (error <= 1.0))
     is_accepted = is_converged & (error <= 1.0) & ~is_unclear
-    is_rejected = (is_converged | (phase == lane.DIVERGED)) & ~is_accepted
-    _record(rules, bank, is_accepted)
+    is_rejected = (is_converged | (phase == at.DIVERGED) | (phase == at.NOT_FINITE)) & ~is_accepted
 
-    last_error, factor = state[lane.LAST_ERROR], growth(min(error, 1e100), s)
-    shorter = max(where(is_converged & (error > 1.0), min(factor, 0.8), 0.5), 0.05)
-    # Repeated failure means that the step is far off, or that the field is not smooth.
-    shorter *= where(strain >= 2.0, 0.3, 1.0)
-    limit = min(max(math.sqrt(TARGET_RATE / max(state[lane.RATE], 1e-10)), 0.8), MOST_GROWTH)
-    # Gustafsson's predictor: if the error at a fixed step has grown, it will grow again.
-    trend = growth(last_error, s) / factor * (t - state[lane.BEGUN]) / h
-    factor /= where(last_error > 0.0, min(max(trend, 1.0), 3.0), 1.0)
-    longer = max(min(factor, where(last_error < 0.0, min(limit, 1.0), limit)), 0.2)
+    combine(table[at.CHEBYSHEV], stages.Z, stages.S, s, s)
+    _copy_where(is_accepted, stages.S, stages.polynomial)
+    for i in range(len(y)):
+        y_old[i], y[i] = y[i], where(is_accepted, y[i] + stages.Z[i, s - 1], y[i])
 
-    is_last = h >= rules.t_end - t
-    is_over = is_last | (state[lane.STEPS] >= rules.most_steps - 1)
-    following = where(is_flagged, lane.FLAGGED, where(is_over, lane.FINISHED, lane.READY))
+    expected = rule.predict_error(error, state[lane.ERROR_OLD], h, t - state[lane.T_OLD], s)
+    factor, max_factor = rule.step_factor(where(is_accepted, expected, error), s), state[lane.MAX_FACTOR]
+    h_accepted = h * max(min(factor, rule.limit_factor(max_factor, state[lane.RATE])), rule.MIN_FACTOR)
+    h_rejected = rule.step_after_rejection(
+        h, factor, is_converged & (error > 1.0) & (error < math.inf), failures
+    )
+
+    is_last = h >= problem.t_end - t
+    is_over = is_last | (state[lane.STEPS] >= problem.max_steps - 1)
+    following = where(has_event, lane.AT_EVENT, where(is_over, lane.FINISHED, lane.READY))
     state[lane.PHASE] = where(is_accepted, following, where(is_rejected, lane.READY, phase))
-    state[lane.STEP] = h * where(is_accepted, longer, where(is_rejected, shorter, 1.0))
-    state[lane.LAST_ERROR] = where(is_accepted, max(error, 1e-2), where(is_rejected, -1.0, last_error))
-    state[lane.STRAIN] = where(is_accepted, 0.8 * strain, where(is_rejected, strain + 1.0, strain))
-    state[lane.BEGUN] = where(is_accepted, t, state[lane.BEGUN])
-    state[lane.TIME] = where(is_accepted, where(is_last, rules.t_end, t + h), t)
+    state[lane.H] = where(is_accepted, h_accepted, where(is_rejected, h_rejected, h))
+    state[lane.MAX_FACTOR] = where(is_accepted, rule.MAX_FACTOR, where(is_rejected, 1.0, max_factor))
+    state[lane.FAILURES] = failures * where(is_accepted, rule.FAILURE_DECAY, 1.0) + where(is_rejected, 1, 0)
+    state[lane.ERROR_OLD] = where(is_accepted, max(error, rule.MIN_ERROR_OLD), state[lane.ERROR_OLD])
+    state[lane.T_OLD] = where(is_accepted, t, state[lane.T_OLD])
+    state[lane.T] = where(is_accepted, where(is_last, problem.t_end, t + h), t)
     state[lane.STEPS] += where(is_accepted, 1.0, 0.0)
 
 
-@jitable
-def _record(rules: Rules, bank: Bank, is_accepted: Any) -> None:
-    y, before, Z, S, last = lanes(bank.y), lanes(bank.before), lanes(bank.Z), lanes(bank.S), lanes(bank.last)
-    n, s = Z.shape
-    mix(rules.table[at.CHEBYSHEV], Z, S, s, s)
-    for i in range(n):
-        before[i], y[i] = y[i], where(is_accepted, y[i] + Z[i, s - 1], y[i])
-        for j in range(s):
-            last[i, j] = where(is_accepted, S[i, j], last[i, j])
+@inlined
+def _copy_where(mask: Mask, source: np.ndarray, target: np.ndarray) -> None:
+    for i in range(target.shape[0]):
+        for j in range(target.shape[1]):
+            target[i, j] = where(mask, source[i, j], target[i, j])

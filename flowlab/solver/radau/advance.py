@@ -3,193 +3,194 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import NamedTuple
 
-from flowlab.codegen.jit import combine, evaluate, jitable, nearest_float, numbers
+import numpy as np
+
+from flowlab.codegen.jit import Real, combine, evaluate, inlined, jitable, nearest_float, numbers
+from flowlab.solver.radau import collocation
+from flowlab.solver.radau import control as rule
 from flowlab.solver.radau import layout as at
-from flowlab.solver.radau.collocation import (
-    estimate_error,
-    iterate,
-    may_cross,
-    predict,
-    set_states,
-    set_times,
-    update_jacobian,
-)
-from flowlab.solver.radau.control import (
-    MOST_GROWTH,
-    TARGET_RATE,
-    choose_order,
-    first_step,
-    growth,
-    norm,
-    weigh,
-)
-from flowlab.solver.radau.layout import Control, Equation, Linear, Log, Method, Stages
-from flowlab.solver.radau.linear import factorise
+from flowlab.solver.radau.control import norm, set_scale
+from flowlab.solver.radau.layout import Buffer, Control, Equation, Method, Stages
+from flowlab.solver.radau.linear import REUSE_RATE, LinearSolver
 
-# Each failure adds 1 to the strain, and each success takes a fifth of it away.
-MOST_STRAIN = 8.0
-# While Newton's iteration converges this fast, its Jacobian is kept.
-REUSE_RATE = 1e-3
+
+class _Step(NamedTuple):
+    """A step of signed length h from y, at the distance `sigma` along the segment, with s stages."""
+
+    y: np.ndarray
+    sigma: Real
+    h: Real
+    s: int
+    table: np.ndarray
+    clock: np.ndarray
 
 
 def advance(
-    equation: Equation, method: Method, control: Control, stages: Stages, linear: Linear, log: Log
+    equation: Equation, method: Method, control: Control, stages: Stages, linear: LinearSolver, buffer: Buffer
 ) -> int:
-    """Append steps to the log until there is something to decide. It may then be called again."""
-    clock, dials, counts = numbers(control.clock), control.dials, control.counts
-    sigmas = numbers(log.sigma)
-    if counts[at.DEGREE] == 0:
-        _begin(equation, numbers(log.y)[counts[at.ROW]], control, stages)
+    """Append steps to the buffer until the caller has something to decide. It may then be called again."""
+    clock, sigmas, states = numbers(buffer.clock), numbers(buffer.sigma), numbers(buffer.y)
+    if control.degree == 0:
+        _initialise(equation, states[control.steps], control, clock, stages)
 
-    while counts[at.ROW] < counts[at.ROOM]:
-        row, rung = counts[at.ROW], counts[at.RUNG]
-        s, table = int(method.ladder[rung]), numbers(method.tables)[rung]
-        y, sigma = numbers(log.y)[row], sigmas[row]
-        step = min(float(dials[at.STEP]), float(dials[at.MAX_STEP]))
-        is_last = nearest_float(clock[at.SPAN] - sigma) <= min(1.05 * step, dials[at.MAX_STEP] * (1 + 1e-9))
-        if not is_last and step < max(dials[at.MIN_STEP], dials[at.RESOLUTION] * nearest_float(sigma)):
-            return at.SHORT
-        sigmas[row + 1] = clock[at.SPAN] if is_last else sigma + step
-        h = (sigmas[row + 1] - sigma) * clock[at.DIRECTION]
+    while control.steps < control.capacity:
+        s, table = int(method.stage_counts[control.order_index]), numbers(method.tables)[control.order_index]
+        y, sigma, h_abs = states[control.steps], sigmas[control.steps], min(control.h_abs, control.max_step)
+        remaining = nearest_float(clock[at.SPAN] - sigma)
+        is_last = remaining <= min(rule.STRETCH * h_abs, control.max_step * (1 + 1e-9))
+        if not is_last and h_abs < max(control.min_step, rule.RESOLUTION * nearest_float(sigma)):
+            return at.STEP_TOO_SMALL
+        sigmas[control.steps + 1] = clock[at.SPAN] if is_last else sigma + h_abs
+        h = (sigmas[control.steps + 1] - sigma) * clock[at.DIRECTION]
 
-        fault, error = _attempt(equation, table, s, y, sigma, h, control, stages, linear)
-        if fault != at.NO_FAULT:
-            _reject(fault, error, s, abs(nearest_float(h)), control)
-            if dials[at.STRAIN] > MOST_STRAIN:
-                dials[at.STRAIN] = 0.0
-                return at.TROUBLE
+        step = _Step(y, sigma, h, s, table, clock)
+        status, error = _attempt(step, equation, control, stages, linear)
+        if status != at.CONVERGED:
+            _reject(status, error, s, abs(nearest_float(h)), control)
+            if control.failures > rule.MAX_FAILURES:
+                control.failures = 0.0
+                return at.REPEATED_FAILURE
             continue
 
-        _record(table, s, y, control, stages, log)
-        _plan(method, error, h, control, stages)
-        if len(equation.kinds) > 0 and may_cross(equation, table, s, y, sigma, h, control, stages):
-            return at.FLAGGED
+        _accept(step, equation.tolerances["peak"], control, stages, buffer)
+        _choose_next_step(step, error, method, control, stages)
+        if len(equation.event_kinds) > 0 and _may_have_event(step, equation, stages):
+            return at.POSSIBLE_EVENT
         if is_last:
-            return at.DONE
-    return at.FULL
+            return at.FINISHED
+    return at.BUFFER_FULL
 
 
 @jitable
-def _begin(equation: Equation, y: Any, control: Control, stages: Stages) -> None:
+def _initialise(
+    equation: Equation, y: np.ndarray, control: Control, clock: np.ndarray, stages: Stages
+) -> None:
     """Choose a first step, and let Euler's line stand in for the step before it."""
-    clock, dials = numbers(control.clock), control.dials
-    X, F, Z, last = numbers(stages.X), numbers(stages.F), numbers(stages.Z), numbers(stages.last)
-    X[0, 0] = clock[at.ORIGIN]
-    set_states(X, y, Z, 1)
-    evaluate(equation.field, numbers(equation.field_parameters), X, F, 1)
-    control.counts[at.CALLS] += 1
-    weigh(y, Z, 0, float(dials[at.RTOL]), control.bounds)
-    if dials[at.STEP] == 0:
-        natural = first_step(y, F, float(dials[at.RTOL]), control.bounds)
-        dials[at.STEP] = max(min(natural, dials[at.FIRST_STEP]), dials[at.MIN_STEP])
-    clock[at.LAST_STEP] = h = clock[at.DIRECTION] * float(dials[at.STEP])
+    X, F, Z, polynomial = numbers(stages.X), numbers(stages.F), numbers(stages.Z), numbers(stages.polynomial)
+    X[0, 0] = clock[at.T0]
+    collocation.set_states(X, y, Z, 1)
+    evaluate(equation.field, X, F, 1)
+    control.calls += 1
+    set_scale(y, Z, 0, control.rtol, equation.tolerances, stages.scale)
+    if control.h_abs == 0:
+        h_abs = rule.initial_step(y, F, control.rtol, equation.tolerances, stages.scale)
+        control.h_abs = max(min(h_abs, control.max_first_step), control.min_step)
+    clock[at.H_OLD] = h = clock[at.DIRECTION] * control.h_abs
     for i in range(len(y)):
-        last[i, 0] = F[i, 0] * h
-    control.counts[at.DEGREE] = 1
-    dials[at.RATE], dials[at.GROWTH] = 1.0, MOST_GROWTH
+        polynomial[i, 0] = F[i, 0] * h
+    control.degree, control.rate, control.max_factor = 1, 1.0, rule.MAX_FACTOR
 
 
-@jitable
+@inlined
 def _attempt(
-    equation: Equation,
-    table: Any,
-    s: int,
-    y: Any,
-    sigma: Any,
-    h: Any,
-    control: Control,
-    stages: Stages,
-    linear: Linear,
+    step: _Step, equation: Equation, control: Control, stages: Stages, linear: LinearSolver
 ) -> tuple[int, float]:
-    clock, dials, counts = numbers(control.clock), control.dials, control.counts
-    X, vectors, scale = numbers(stages.X), table[at.VECTORS], control.bounds[at.SCALE]
-    predict(stages, counts[at.DEGREE], h / clock[at.LAST_STEP], vectors[at.NODES], s, scale)
-    set_times(X, clock, sigma, h, vectors[at.NODES], s)
-
-    step = abs(nearest_float(h))
-    needs_jacobian, is_unstable = dials[at.RATE] > REUSE_RATE and not linear.is_delegated, False
-    if needs_jacobian:
-        set_states(X, y, numbers(stages.Z), s)
-        update_jacobian(equation, linear, X, s // 2)
-        counts[at.JACOBIANS] += 1
-    if linear.is_delegated:
-        set_states(X, y, numbers(stages.Z), s)
-        dials[at.FACTORED_STEP] = step
-        evaluate(linear.delegate, X, X, X, at.PREPARE)
-        is_unstable = counts[at.UNSTABLE] > 0
-    elif needs_jacobian or abs(step - dials[at.FACTORED_STEP]) > 1e-6 * step:
-        J, factors = numbers(linear.J), numbers(linear.factors)
-        is_unstable = factorise(J, vectors[at.EIGENVALUES], s, 1.0 / h, scale, factors, linear.pivots)
-        counts[at.FACTORISATIONS] += 1
-        dials[at.FACTORED_STEP] = step
-    # A mode grows by more than e^γ in this step. The method would damp it, and the error estimate too.
-    if is_unstable and counts[at.CAUTIONS] > 0:
-        counts[at.CAUTIONS] -= 1
+    """Solve for the stages and test the error. Returns CONVERGED or the reason to reject, and the error."""
+    y, _, h, s, table, clock = step
+    X, Z, S, vectors = numbers(stages.X), numbers(stages.Z), numbers(stages.S), table[at.VECTORS]
+    collocation.predict(stages, control.degree, h / clock[at.H_OLD], vectors[at.NODES], s, Z)
+    _set_times(X, step, vectors[at.NODES], s)
+    collocation.set_states(X, y, Z, s)
+    if linear.prepare(stages, control, vectors[at.EIGENVALUES], s, h) and control.unstable_retries > 0:
+        control.unstable_retries -= 1
         return at.DIVERGED, 0.0
 
-    fault, dials[at.RATE] = iterate(equation, table, s, y, h, control, stages, linear)
-    if fault != at.NO_FAULT:
-        return fault, 0.0
-    error = estimate_error(equation, table, s, y, sigma, h, control, stages, linear)
-    return (at.NO_FAULT if error <= 1.0 else at.INACCURATE if error < math.inf else at.NOT_FINITE), error
+    h_inv, points = 1.0 / h, control.defect_points
+    iteration, change_old = 0, math.inf
+    while True:
+        collocation.newton_correction(equation.field, table, s, h_inv, stages, linear)
+        control.calls += s
+        for i in range(len(y)):
+            for j in range(s):
+                Z[i, j] += S[i, j]
+        set_scale(y, Z, s - 1, control.rtol, equation.tolerances, stages.scale)
+        change = norm(S, 0, s, stages.scale)
+        status, control.rate = rule.check_convergence(
+            iteration, change, change_old, control.rate, control.newton_tol, s, control.degree == 1
+        )
+        if status == at.CONVERGED:
+            break
+        if status != at.ITERATING:
+            return status, 0.0
+        iteration, change_old = iteration + 1, change
+        collocation.set_states(X, y, Z, s)
+
+    _set_times(X, step, vectors[at.DEFECT_POINTS], points)
+    error = collocation.estimate_error(equation.field, table, s, y, h_inv, points, stages, linear)
+    control.calls += points
+    return (at.CONVERGED if error <= 1.0 else at.INACCURATE if error < math.inf else at.NOT_FINITE), error
+
+
+@inlined
+def _set_times(X: np.ndarray, step: _Step, thetas: np.ndarray, count: int) -> None:
+    """The times at fractions of the step. Rounding must not carry one past the end of the span."""
+    _, sigma, h, _, _, clock = step
+    for j in range(count):
+        t = clock[at.T0] + (clock[at.DIRECTION] * sigma + h * thetas[j])
+        X[0, j] = clock[at.T_BOUND] if nearest_float((t - clock[at.T_BOUND]) * h) > 0 else t
 
 
 @jitable
-def _reject(fault: int, error: float, s: int, step: float, control: Control) -> None:
-    dials, counts = control.dials, control.counts
-    factor = min(growth(error, s), 0.8) if fault == at.INACCURATE else 0.5
-    # Repeated failure means that the step is far off, or that the field is not smooth.
-    dials[at.STEP] = step * max(factor, 0.05) * (0.3 if dials[at.STRAIN] >= 2.0 else 1.0)
-    dials[at.STRAIN] += 1.0
-    dials[at.RATE], dials[at.GROWTH] = 1.0, 1.0
-    counts[at.FAULT] = fault
-    counts[at.REJECTED] += 1
+def _reject(reason: int, error: float, s: int, h_abs: float, control: Control) -> None:
+    factor = rule.step_factor(error, s)
+    control.h_abs = rule.step_after_rejection(h_abs, factor, reason == at.INACCURATE, control.failures)
+    control.rate, control.max_factor, control.last_failure = 1.0, 1.0, reason
+    control.failures += 1.0
+    control.rejected += 1
 
 
-@jitable
-def _record(table: Any, s: int, y: Any, control: Control, stages: Stages, log: Log) -> None:
-    row, bounds = control.counts[at.ROW], control.bounds
-    Z, last = numbers(stages.Z), numbers(stages.last)
-    following, coefficients = numbers(log.y)[row + 1], numbers(log.coefficients)[row]
-    combine(table[at.CHEBYSHEV], Z, last, s, s)
+@inlined
+def _accept(step: _Step, peak: np.ndarray, control: Control, stages: Stages, buffer: Buffer) -> None:
+    y, s, Z, polynomial = step.y, step.s, numbers(stages.Z), numbers(stages.polynomial)
+    y_new, coefficients = numbers(buffer.y)[control.steps + 1], numbers(buffer.coefficients)[control.steps]
+    combine(step.table[at.CHEBYSHEV], Z, polynomial, s, s)
     for i in range(len(y)):
-        following[i] = y[i] + Z[i, s - 1]
-        bounds[at.PEAK, i] = max(bounds[at.PEAK, i], abs(nearest_float(following[i])))
+        y_new[i] = y[i] + Z[i, s - 1]
+        peak[i] = max(peak[i], abs(nearest_float(y_new[i])))
         for k in range(coefficients.shape[1]):
-            coefficients[i, k] = last[i, k] if k < s else last[i, 0] * 0.0
-    control.counts[at.ROW] += 1
-    control.counts[at.DEGREE] = s
+            coefficients[i, k] = polynomial[i, k] if k < s else polynomial[i, 0] * 0.0
+    control.steps, control.degree = control.steps + 1, s
+    control.failures *= rule.FAILURE_DECAY
 
 
-@jitable
-def _plan(method: Method, error: float, h: Any, control: Control, stages: Stages) -> None:
-    """Set the next step and order, after one that was accepted."""
-    clock, dials, counts = numbers(control.clock), control.dials, control.counts
-    last, scale, s = numbers(stages.last), control.bounds[at.SCALE], int(counts[at.DEGREE])
-    step, error = abs(nearest_float(h)), max(error, 1e-200)
-    last_error, rate = float(dials[at.LAST_ERROR]), float(dials[at.RATE])
-
-    limit = min(float(dials[at.GROWTH]), max(0.8, math.sqrt(TARGET_RATE / max(rate, 1e-10))))
-    expected = error
-    if last_error > 0:
-        # Gustafsson's predictor: if the error at a fixed step has grown, it will grow again. It looks back
-        # past rejected steps, or every other step would fail on the way into a fold.
-        trend = (error / last_error) ** (1.0 / (s + 1)) * abs(nearest_float(clock[at.LAST_STEP])) / step
-        expected *= min(max(trend, 1.0), 3.0) ** (s + 1)
-    head, tail = norm(last, 0, 1, scale), norm(last, s - 1, s, scale)
+@inlined
+def _choose_next_step(step: _Step, error: float, method: Method, control: Control, stages: Stages) -> None:
+    """Set the step size and the order that follow an accepted step."""
+    polynomial, s, clock, h_abs = numbers(stages.polynomial), step.s, step.clock, abs(nearest_float(step.h))
+    expected = rule.predict_error(error, control.error_old, h_abs, abs(nearest_float(clock[at.H_OLD])), s)
+    head, tail = norm(polynomial, 0, 1, stages.scale), norm(polynomial, s - 1, s, stages.scale)
     decay = min(max((tail / head) ** (1.0 / max(s - 1, 1)), 1e-6), 1.0) if head > 0 else 1.0
-    rung, factor = choose_order(method.ladder, counts[at.RUNG], expected, decay, limit)
+    limit = rule.limit_factor(control.max_factor, control.rate)
+    index, factor = rule.choose_order(method.stage_counts, control.order_index, expected, decay, limit)
 
-    is_same_order = rung == counts[at.RUNG]
-    if not is_same_order:
-        dials[at.FACTORED_STEP] = 0.0
-    elif rate <= REUSE_RATE and 1.0 <= factor <= 1.15:
+    control.error_old = max(error, rule.MIN_ERROR_OLD)
+    if index != control.order_index:
+        control.order_index, control.error_old, control.h_factored = index, 0.0, 0.0
+    elif control.rate <= REUSE_RATE and 1.0 <= factor <= 1.15:
+        # So little growth is not worth a new factorisation.
         factor = 1.0
-    counts[at.RUNG] = rung
-    clock[at.LAST_STEP] = h
-    dials[at.STEP] = step * max(factor, 0.2)
-    dials[at.LAST_ERROR] = max(error, 1e-2) if is_same_order else 0.0
-    dials[at.GROWTH] = MOST_GROWTH
-    dials[at.STRAIN] *= 0.8
+    clock[at.H_OLD] = step.h
+    control.h_abs, control.max_factor = h_abs * max(factor, rule.MIN_FACTOR), rule.MAX_FACTOR
+
+
+@inlined
+def _may_have_event(step: _Step, equation: Equation, stages: Stages) -> bool:
+    """Whether an event function may vanish anywhere in the step, or a hint is negative at its end."""
+    s, table, values, hull = step.s, step.table, numbers(stages.events), numbers(stages.hull)
+    _set_times(numbers(stages.X), step, table[at.VECTORS, at.NODES], s + 1)
+    collocation.evaluate_events(equation.events, s, step.y, stages)
+    combine(table[at.BERNSTEIN], values, hull, s + 1, s + 1)
+    for i in range(len(values)):
+        start, end = nearest_float(values[i, s]), nearest_float(values[i, s - 1])
+        if equation.event_kinds[i] == at.HINT:
+            if end < 0:
+                return True
+            continue
+        clearance = collocation.EVENT_CLEARANCE * max(abs(start), abs(end))
+        side = 1.0 if equation.event_kinds[i] == at.GUARD else math.copysign(1.0, end)
+        for j in range(s + 1):
+            if not nearest_float(hull[i, j]) * side > clearance:
+                return True
+    return False

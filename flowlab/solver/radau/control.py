@@ -1,89 +1,148 @@
-"""What counts as a small error, and which step and order to try next."""
+"""The error norm, Newton's convergence test, and the choice of step size and order.
+
+Functions on `Real` select with `where` and do not branch, so they serve one run and SIMD lanes alike.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
-from flowlab.codegen.jit import jitable, nearest_float
-from flowlab.solver.radau.layout import ATOL, FOLLOWS, LEADS, MEMORY, PEAK, SCALE
+from flowlab.codegen.jit import Mask, Real, jitable, nearest_float, where
+from flowlab.solver.radau.layout import CONVERGED, DIVERGED, ITERATING, NOT_FINITE
 
+# A step aims this far below the size that would just meet the tolerance, since a rejection wastes it all.
 SAFETY = 0.85
-MOST_GROWTH = 8.0
-# Newton's iteration should shrink its error by this factor, or better, in each round.
+# The bounds on the ratio of successive accepted steps, as in RADAU5.
+MIN_FACTOR, MAX_FACTOR = 0.2, 8.0
+# Steps are held to this contraction rate. Beyond it, Newton's iteration costs more than a longer step saves.
 TARGET_RATE = 0.15
+# A smaller error says little about the trend, so Gustafsson's predictor counts it as this, as in RADAU5.
+MIN_ERROR_OLD = 1e-2
+# Each rejection adds 1 to `failures`, and each accepted step multiplies it by the decay. Alternating ones
+# bring it to 5, so it only passes the limit if most attempts fail.
+FAILURE_DECAY, MAX_FAILURES = 0.8, 8.0
+# The last step is stretched by up to this factor, so that no sliver is left.
+STRETCH = 1.05
+# A step below this share of the elapsed time has too few bits in float64, and needs a new origin of time.
+RESOLUTION = 2.0**-30
 
 
 @jitable
-def weigh(y: Any, Z: Any, column: int, rtol: float, bounds: np.ndarray) -> None:
-    """The error allowed in each variable on the step from y to y + Z[:, column].
-
-    A variable's size is at least its share of the largest leading variable, and of its own peak.
-    """
-    lead = 0.0
+def set_scale(
+    y: np.ndarray, Z: np.ndarray, column: int, rtol: float, tolerances: np.ndarray, scale: np.ndarray
+) -> None:
+    """Set `scale` to atol + rtol · size on the step from y to y + Z[:, column]. See `ErrorScale`."""
+    atol, leads, follows = tolerances["atol"], tolerances["leads"], tolerances["follows"]
+    memory, peak, lead = tolerances["memory"], tolerances["peak"], 0.0
     for i in range(len(y)):
         start = nearest_float(y[i])
-        bounds[SCALE, i] = size = max(abs(start), abs(start + nearest_float(Z[i, column])))
-        lead = max(lead, bounds[LEADS, i] * size)
+        scale[i] = size = max(abs(start), abs(start + nearest_float(Z[i, column])))
+        lead = max(lead, leads[i] * size)
     for i in range(len(y)):
-        size = max(bounds[SCALE, i], bounds[FOLLOWS, i] * lead, bounds[MEMORY, i] * bounds[PEAK, i])
-        bounds[SCALE, i] = max(bounds[ATOL, i] + rtol * size, 1e-305)
+        size = max(max(scale[i], follows[i] * lead), memory[i] * peak[i])
+        scale[i] = max(atol[i] + rtol * size, 1e-305)
 
 
 @jitable
-def norm(X: Any, first: int, last: int, scale: np.ndarray) -> float:
-    """The largest entry of some columns, in units of the error allowed. NaN counts as infinite."""
-    largest = 0.0
+def norm(X: np.ndarray, first: int, last: int, scale: np.ndarray) -> Real:
+    """The maximum norm of X[:, first:last] / scale. It is infinite if an entry is NaN."""
+    largest = zero_if_finite = 0.0
     for i in range(len(scale)):
-        row = 0.0
-        for j in range(first, last):
+        row = total = abs(nearest_float(X[i, first]))
+        for j in range(first + 1, last):
             size = abs(nearest_float(X[i, j]))
-            if size != size:
-                return math.inf
-            row = max(row, size)
-        largest = max(largest, row / float(scale[i]))
-    return largest
+            row, total = max(row, size), total + size
+        largest, zero_if_finite = max(largest, row / nearest_float(scale[i])), zero_if_finite + 0.0 * total
+    return where(zero_if_finite == 0.0, largest, math.inf)
 
 
 @jitable
-def first_step(y: Any, F: Any, rtol: float, bounds: np.ndarray) -> float:
+def check_convergence(
+    iteration: Real, change: Real, change_old: Real, rate: Real, tol: float, s: int, is_first_step: Mask
+) -> tuple[Real, Real]:
+    """The state of Newton's iteration after a correction of norm `change`, and its contraction rate.
+
+    The error that remains is change · rate / (1 − rate) (Hairer and Wanner, IV.8.10).
+    """
+    # More stages go with more digits, which a linear convergence needs more iterations to gain.
+    left = 7 + 2 * s - iteration
+    latest = change / change_old
+    rate = where(iteration > 1, math.sqrt(rate * latest), where(iteration > 0, latest, 0.0))
+    # The first step has no good guess, so what its first iterations remove says little about the rest.
+    slowest = max(max(rate, latest), where(is_first_step, 0.5, 0.0))
+    is_converged = (change <= tol) | ((iteration > 0) & (change * slowest <= tol * (1.0 - slowest)))
+    # The first ratio may pass 1 in an iteration that converges, so it only counts if it is far above.
+    is_too_slow = (rate >= 1.0) | (change * min(max(rate, 1e-9), 1.0) ** left > tol)
+    is_diverged = (rate > 4.0) | ((iteration > 1) & is_too_slow) | (left <= 1)
+    status = where(is_converged, CONVERGED, where(is_diverged, DIVERGED, ITERATING))
+    # A correction that is tiny and no longer shrinks is rounding error, and must not hold the step back.
+    return where(change == math.inf, NOT_FINITE, status), where(change <= tol, min(rate, 0.1), rate)
+
+
+@jitable
+def initial_step(
+    y: np.ndarray, F: np.ndarray, rtol: float, tolerances: np.ndarray, scale: np.ndarray
+) -> float:
     """A hundredth of the time in which the fastest variable would change by its own size."""
     shortest = math.inf
     for i in range(len(y)):
-        size, speed = float(bounds[SCALE, i]) / rtol, abs(nearest_float(F[i, 0]))
-        if speed > 0 and (nearest_float(y[i]) != 0 or bounds[FOLLOWS, i] > 0):
+        size, speed = float(scale[i]) / rtol, abs(nearest_float(F[i, 0]))
+        if speed > 0 and (nearest_float(y[i]) != 0 or tolerances["follows"][i] > 0):
             shortest = min(shortest, size / speed)
     return 0.01 * shortest
 
 
 @jitable
-def growth(error: float, s: int) -> float:
+def step_factor(error: Real, s: int) -> Real:
     """The factor on the step that would bring the error estimate, of order s + 1, just under 1."""
     return SAFETY * max(error, 1e-200) ** (-1.0 / (s + 1))
 
 
 @jitable
-def _cost(s: int) -> float:
-    # Field calls grow as s, and the linear maps of the stages as s².
-    return 2.0 + s * (1.0 + s / 10.0)
+def predict_error(error: Real, error_old: Real, h_abs: Real, h_abs_old: Real, s: int) -> Real:
+    """Gustafsson's predictor: if the error at a fixed step size has grown, it will grow again.
+
+    It looks back past rejected steps, or every other step would fail on the way into a fold.
+    """
+    error = max(error, 1e-200)
+    trend = (error / max(error_old, MIN_ERROR_OLD)) ** (1.0 / (s + 1)) * h_abs_old / h_abs
+    # It only ever shortens the step, and two errors are too little evidence for more than a factor of 3.
+    return where(error_old > 0.0, error * min(max(trend, 1.0), 3.0) ** (s + 1), error)
+
+
+@jitable
+def limit_factor(max_factor: Real, rate: Real) -> Real:
+    """The largest factor on the step that keeps Newton's rate, which grows as h², near its target."""
+    return min(max_factor, max(0.8, math.sqrt(TARGET_RATE / max(rate, 1e-10))))
+
+
+@jitable
+def step_after_rejection(h_abs: Real, factor: Real, is_inaccurate: Mask, failures: Real) -> Real:
+    """Follow the `step_factor` if the error test failed, and halve the step after any other failure."""
+    # The estimate is asymptotic, so it is believed neither near 1 nor far above it.
+    factor = where(is_inaccurate, max(min(factor, 0.8), 0.05), 0.5)
+    # Repeated failure means that the step is far off, or that the field is not smooth.
+    return h_abs * factor * where(failures >= 2.0, 0.3, 1.0)
 
 
 @jitable
 def choose_order(
-    ladder: np.ndarray, rung: int, error: float, decay: float, limit: float
+    stage_counts: np.ndarray, index: int, error: float, decay: float, limit: float
 ) -> tuple[int, float]:
-    """The neighbouring order that covers most time for its cost, and its factor on the step.
+    """The index of the neighbouring order that covers most time for its cost, and its factor on the step.
 
     Each further stage is taken to multiply the error by `decay`, as the last step's coefficients did.
     """
-    s = int(ladder[rung])
-    best, best_factor, best_gain = rung, 1.0, 0.0
-    for candidate in range(max(rung - 1, 0), min(rung + 2, len(ladder))):
-        stages = int(ladder[candidate])
-        factor = min(limit, growth(error * decay ** (stages - s), stages))
-        gain = factor / _cost(stages) * (1.1 if candidate == rung else 1.0)
+    best, best_factor, best_gain = index, 1.0, 0.0
+    for candidate in range(max(index - 1, 0), min(index + 2, len(stage_counts))):
+        s = int(stage_counts[candidate])
+        factor = min(limit, step_factor(error * decay ** (s - int(stage_counts[index])), s))
+        # Calls of the field grow as s, and the linear maps of the stages as s².
+        cost = 2.0 + s * (1.0 + s / 10.0)
+        # A change of order costs a factorisation, so it has to gain a tenth.
+        gain = factor / cost * (1.1 if candidate == index else 1.0)
         if gain > best_gain:
             best, best_factor, best_gain = candidate, factor, gain
     return best, best_factor

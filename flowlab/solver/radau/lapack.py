@@ -7,6 +7,7 @@ as long as the iteration converges well. A symmetric one is made tridiagonal onc
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from scipy.linalg import lapack
 
 from flowlab.arithmetic.formats import Arithmetic
 from flowlab.codegen.functions import Function
-from flowlab.codegen.kernel import KERNEL_TYPE, Kernel
+from flowlab.codegen.jit import Address
 from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.linear import PythonSolver
 
-# The Jacobian is renewed when a round of the iteration leaves more than this of the error.
+# The Jacobian is renewed when an iteration leaves more than this of the error. It costs many iterations.
 _SLOW_RATE = 0.1
 
 
@@ -38,7 +40,7 @@ class _General:
         self.J = J
 
     def factor(self, shifts: np.ndarray) -> bool:
-        """Returns whether a mode grows faster than the real shift."""
+        """Returns whether an odd number of real eigenvalues lie beyond the real shift."""
         eye = np.eye(len(self.J))
         self.factors = [lapack.zgetrf(eye * shift - self.J, overwrite_a=True)[:2] for shift in shifts]
         lu, pivots = self.factors[0]
@@ -66,77 +68,86 @@ class _Tridiagonal:
         return lapack.zgttrs(*self.factors, rows.ravel(), overwrite_b=True)[0].reshape(rows.shape)
 
 
-class Delegate:
-    """Answers the stepper's requests, on the stepper's own arrays. Time runs forwards."""
+class LapackSolver:
+    """The Python side of a `PythonSolver`. It works on the stepper's own arrays. Time runs forwards."""
 
     def __init__(
         self, field: Function, state: Arithmetic, method: at.Method, control: at.Control, stages: at.Stages
     ) -> None:
         self.field, self.state, self.control, self.stages = field, state, control, stages
-        self.modes = []
-        for s, table in zip(method.ladder, method.tables, strict=True):
-            parts = np.insert(floats(table[at.VECTORS, at.EIGENVALUES, :s]), 1, 0)
-            self.modes.append(parts.view(complex))
+        self.eigenvalues = {
+            s: np.insert(floats(table[at.VECTORS, at.EIGENVALUES, :s]), 1, 0).view(complex)
+            for s, table in zip(*method, strict=True)
+        }
         n = field.outputs
         self.J = np.zeros((n, n))
-        self.basis: Any = None
-        self.system: Any = _Tridiagonal(np.zeros(n), np.zeros(n - 1))
-        self.factored: Any = None
-        self.kernel = Kernel(lambda inputs, outputs, request: self._answer(request), state.zeros(1), state, n)
-        if state.is_compiled:
-            self.kernel.keep_alive = KERNEL_TYPE(self._called)
-            self.kernel.entry = ctypes.cast(self.kernel.keep_alive, ctypes.c_void_p).value
+        self.basis: np.ndarray | None = None
+        self.system: _General | _Tridiagonal = _Tridiagonal(np.zeros(n), np.zeros(n - 1))
+        self.factored: object = None
+        # An exception cannot pass through compiled code, so it waits here.
+        self.failures: list[BaseException] = []
+        self._keep_alive: list[object] = []
+        self.callbacks = PythonSolver(
+            self._address(self.prepare, ctypes.c_int64, ctypes.c_double),
+            self._address(self.solve_stages, ctypes.c_int64),
+            self._address(self.solve_error, ctypes.c_int64),
+        )
 
-    def _called(self, inputs: int, outputs: int, parameters: int, request: int, stride: int) -> None:
-        try:
-            self._answer(request)
-        except BaseException as failure:
-            self.kernel.failures.append(failure)
-        if self.kernel.failures:
+    def _address(self, method: Callable[..., bool | None], *types: Any) -> Address:
+        def callback(*arguments: float) -> bool:
+            try:
+                if not self.failures:
+                    return bool(method(*arguments))
+            except BaseException as failure:
+                self.failures.append(failure)
             self.stages.R[:] = np.nan
+            return False
 
-    def _answer(self, request: int) -> None:
-        stages = self.stages
-        if request == at.PREPARE:
-            self._prepare()
-        elif request == at.SOLVE_STAGES:
-            self._solve(stages.S[:, : len(self.columns)], self.columns)
-        else:
-            for j in range(request):
-                self._solve(stages.F[:, j : j + 1], self.columns[:1], j)
+        if not self.state.is_compiled:
+            return method
+        self._keep_alive.append(function := ctypes.CFUNCTYPE(ctypes.c_int64, *types)(callback))
+        return ctypes.cast(function, ctypes.c_void_p).value
 
-    def _prepare(self) -> None:
-        _, dials, counts, _ = self.control
-        modes, rate = self.modes[counts[at.RUNG]], dials[at.RATE]
-        # A rate of 1 follows any failed step, and the start.
-        if _SLOW_RATE < rate < 1 or (rate >= 1 and counts[at.FAULT] in (at.DIVERGED, at.NOT_FINITE)):
-            self._renew(floats(self.stages.X[:, len(modes) - 1]))
-        if self.factored != (wanted := (self.system, len(modes), dials[at.FACTORED_STEP])):
-            self.factored, counts[at.FACTORISATIONS] = wanted, counts[at.FACTORISATIONS] + 1
-            counts[at.UNSTABLE] = self.system.factor(modes / dials[at.FACTORED_STEP])
-            # Where each stage's column lies among the real and imaginary parts of the modes.
-            self.columns = np.delete(np.arange(2 * len(modes)), 1)
-            self.parts = np.zeros((len(modes), len(self.J), 2))
+    def prepare(self, s: int, h: float) -> bool:
+        control, eigenvalues = self.control, self.eigenvalues[s]
+        has_failed = control.rate >= 1 and control.last_failure in (at.DIVERGED, at.NOT_FINITE)
+        if _SLOW_RATE < control.rate < 1 or has_failed:
+            self._update_jacobian(floats(self.stages.X[:, s // 2]))
+        if self.factored != (self.system, s, h):
+            self.factored = self.system, s, h
+            control.factorisations += 1
+            self.is_unstable = self.system.factor(eigenvalues / abs(h))
+            # Where each stage's column lies among the real and imaginary parts of the complex systems.
+            self.columns = np.delete(np.arange(s + 1), 1)
+            self.parts = np.zeros((len(eigenvalues), len(self.J), 2))
+        return self.is_unstable
 
-    def _renew(self, point: np.ndarray) -> None:
+    def solve_stages(self, s: int) -> None:
+        self._solve(slice(s), self.columns)
+
+    def solve_error(self, columns: int) -> None:
+        for j in range(columns):
+            self._solve(slice(j, j + 1), self.columns[:1])
+
+    def _update_jacobian(self, point: np.ndarray) -> None:
         assert self.field.jacobian is not None
-        self.control.counts[at.JACOBIANS] += 1
+        self.control.jacobians += 1
         if not np.isfinite(J := self.field.jacobian(point)).all():
             return
-        self.J, room = J, 32 * len(J)
+        self.J, lwork = J, 32 * len(J)
         if not self.field.is_symmetric:
             self.system = _General(J)
             return
-        reflections, diagonal, beside, scales, _ = lapack.dsytrd(J.T, lower=True, lwork=room)
+        reflections, diagonal, beside, scales, _ = lapack.dsytrd(J.T, lower=True, lwork=lwork)
         self.system, self.basis = _Tridiagonal(diagonal, beside), np.eye(len(J))
-        self.basis[1:, 1:] = lapack.dorgqr(reflections[1:, :-1], scales, lwork=room)[0]
+        self.basis[1:, 1:] = lapack.dorgqr(reflections[1:, :-1], scales, lwork=lwork)[0]
         self.back = self.basis.T.copy()
 
-    def _solve(self, right: np.ndarray, columns: np.ndarray, first: int = 0) -> None:
-        rows = floats(right).T if self.basis is None else floats(right).T @ self.basis
-        modes, parts = np.divmod(columns, 2)
+    def _solve(self, columns: slice, places: np.ndarray) -> None:
+        rows = floats(self.stages.S[:, columns]).T
+        shifts, parts = np.divmod(places, 2)
         self.parts[:] = 0
-        self.parts[modes, :, parts] = rows
-        rows = self.system.solve(self.parts.view(complex)[..., 0])[..., None].view(float)[modes, :, parts]
+        self.parts[shifts, :, parts] = rows if self.basis is None else rows @ self.basis
+        rows = self.system.solve(self.parts.view(complex)[..., 0])[..., None].view(float)[shifts, :, parts]
         rows = rows if self.basis is None else rows @ self.back
-        self.stages.R[:, first : first + len(rows)] = widened(rows.T, self.state)
+        self.stages.R[:, columns] = widened(rows.T, self.state)

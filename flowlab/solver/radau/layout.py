@@ -1,95 +1,113 @@
-"""The arrays that the stepper works on. It allocates nothing, and keeps no state outside them.
+"""The stepper's memory. Compiled code allocates nothing, and keeps no state outside these records.
 
 Arrays of numbers have one row a variable and one column a stage. They hold the run's arithmetic, and
-are read through `numbers`. Sizes, errors and step lengths are floats in every arithmetic.
+are read through `numbers`. Norms, errors and step sizes are floats in every arithmetic.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import ctypes
+from typing import NamedTuple
 
 import numpy as np
 
-# Why the stepper returned.
-DONE, FULL, FLAGGED, TROUBLE, SHORT = range(5)
+from flowlab.codegen.jit import Handle, record
 
-# Why a step failed.
-NO_FAULT, INACCURATE, DIVERGED, NOT_FINITE = range(4)
+# Why `advance` returned.
+FINISHED, BUFFER_FULL, POSSIBLE_EVENT, REPEATED_FAILURE, STEP_TOO_SMALL = range(5)
 
-# Kinds of watch: it should keep its sign, or stay positive, or be positive where a step ends.
-SIGNED, POSITIVE, HINT = range(3)
+# The state of an attempted step. The last three reject it.
+ITERATING, CONVERGED, DIVERGED, NOT_FINITE, INACCURATE = range(5)
 
-# The matrices of one tableau, transposed so that they act on rows of stages. The last holds its vectors.
-SLOPES, TO_MODES, FROM_MODES, CHEBYSHEV, BERNSTEIN, PROBING, VECTORS = range(7)
-NODES, EIGENVALUES, PROBES = range(3)
+# Kinds of event function: any zero counts, or it must stay positive, or be positive where a step ends.
+ZERO_CROSSING, GUARD, HINT = range(3)
 
-# `clock`. The time is ORIGIN + DIRECTION · σ, for σ from 0 to SPAN, where it is LIMIT.
-ORIGIN, SPAN, LIMIT, DIRECTION, LAST_STEP = range(5)
+# The matrices of a `Tableau`, transposed so that they act on rows of stages. The last holds its vectors.
+A_INV, T_INV, T, CHEBYSHEV, BERNSTEIN, DEFECT, VECTORS = range(7)
+NODES, EIGENVALUES, DEFECT_POINTS = range(3)
 
-# `dials`: what is asked, and then what the stepper remembers.
-RTOL, NEWTON_TOL, DENSE, MAX_STEP, MIN_STEP, RESOLUTION, FIRST_STEP = range(7)
-STEP, LAST_ERROR, RATE, STRAIN, FACTORED_STEP, GROWTH = range(7, 13)
-DIALS = 13
+# The clock, in the run's arithmetic. The time is T0 + DIRECTION · σ, and reaches T_BOUND at σ = SPAN.
+T0, SPAN, T_BOUND, DIRECTION, H_OLD = range(5)
 
-# `counts`. DEGREE is that of the last step's polynomial. The last four are the work done.
-ROW, ROOM, RUNG, DEGREE, FAULT, CAUTIONS, UNSTABLE, REJECTED, CALLS, JACOBIANS, FACTORISATIONS = range(11)
-COUNTS = 11
+# For each variable: its absolute tolerance, its `ErrorScale`, and its largest magnitude so far.
+TOLERANCES = np.dtype([(x, float) for x in ("atol", "leads", "follows", "memory", "peak")], align=True)
 
-# Requests to the delegate for the linear algebra. A positive one is to solve for that many probes.
-PREPARE, SOLVE_STAGES = -1, 0
 
-# `bounds`: one row each, and one column a variable. See `control.weigh`.
-ATOL, LEADS, FOLLOWS, MEMORY, PEAK, SCALE = range(6)
+@record
+class Control(ctypes.Structure):
+    """The settings, the state of the step-size controller, and the work done."""
+
+    rtol: float
+    newton_tol: float
+    defect_points: int
+    min_step: float
+    max_step: float
+    max_first_step: float
+    # The steps in the buffer, and how many it may take.
+    steps: int
+    capacity: int
+
+    # The size of the next step, or 0 if it is yet to be chosen, and the most by which it may then grow.
+    h_abs: float
+    max_factor: float
+    order_index: int
+    # The degree of the last accepted step's polynomial: 0 at the start, then 1 until a step is accepted.
+    degree: int
+    # The error of the last accepted step, or 0 if there is none at this order.
+    error_old: float
+    # Newton's last contraction rate, or 1 at the start and after a rejection.
+    rate: float
+    h_factored: float
+    # A count of rejections that fades with each accepted step, and the reason for the last.
+    failures: float
+    last_failure: int
+    # How many more steps may be rejected because they would damp a growing solution.
+    unstable_retries: int
+
+    rejected: int
+    calls: int
+    jacobians: int
+    factorisations: int
 
 
 class Equation(NamedTuple):
-    field: Any
-    field_parameters: np.ndarray
-    tangent: Any
-    tangent_parameters: np.ndarray
-    watch: Any
-    watch_parameters: np.ndarray
-    kinds: np.ndarray
+    field: Handle
+    events: Handle
+    event_kinds: np.ndarray
+    tolerances: np.ndarray
 
 
 class Method(NamedTuple):
-    # The stage counts on offer, and a table for each.
-    ladder: np.ndarray
+    """The stage counts on offer, and the tableau of each."""
+
+    stage_counts: np.ndarray
     tables: np.ndarray
 
 
-class Control(NamedTuple):
-    clock: np.ndarray
-    dials: np.ndarray
-    counts: np.ndarray
-    bounds: np.ndarray
-
-
 class Stages(NamedTuple):
+    """The working memory of one step."""
+
+    # The stage increments Y − y, the time and the state at each stage, and the field there.
     Z: np.ndarray
-    # The time and the state at each stage, and the field there.
     X: np.ndarray
     F: np.ndarray
-    # Two arrays for passing results, and the Chebyshev coefficients of the last step.
-    R: np.ndarray
+    # Scratch. The linear solver takes its right-hand sides from S, and leaves the solutions in R.
     S: np.ndarray
-    last: np.ndarray
+    R: np.ndarray
+    # The Chebyshev coefficients of the last accepted step, and the matrix that extrapolates them.
+    polynomial: np.ndarray
     extrapolation: np.ndarray
-    watched: np.ndarray
+    # The event functions at the nodes and at the start, and their Bernstein coefficients.
+    events: np.ndarray
+    hull: np.ndarray
+    # The error allowed in each variable.
+    scale: np.ndarray
 
 
-class Linear(NamedTuple):
-    # Inputs of the tangent kernel: the point in every column, above an identity matrix.
-    seeds: np.ndarray
-    J: np.ndarray
-    factors: np.ndarray
-    pivots: np.ndarray
-    # If so, the arrays above are not used, and this kernel takes requests.
-    is_delegated: bool
-    delegate: Any
+class Buffer(NamedTuple):
+    """The accepted steps, as a `Segment` holds them, and the clock that turns `sigma` into time."""
 
-
-class Log(NamedTuple):
     sigma: np.ndarray
     y: np.ndarray
     coefficients: np.ndarray
+    clock: np.ndarray

@@ -1,38 +1,164 @@
-"""The systems (γ/h − J) x = r, one for each eigenvalue γ of the tableau.
+"""Newton's linear systems (γ/h − J) x = r, one for each eigenvalue γ of A⁻¹.
 
-Slot 0 of `factors` holds the real system. Slots k and k + 1, for odd k, hold the real and imaginary
-parts of a complex one. Pivots are stored inverted. They are chosen in units of each variable's
-tolerance, since the variables may differ in size by a hundred orders.
+Slot 0 of `factors` holds the LU factors of the real system. Slots k and k + 1, for odd k, hold the real
+and imaginary parts of a complex one, and so do those columns of the vectors. Pivots are stored inverted.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from flowlab.codegen.jit import jitable, nearest_float
+from flowlab.codegen import jit
+from flowlab.codegen.jit import Handle, Mask, Real, count, inlined, jitable, nearest_float, numbers, where
+from flowlab.solver.radau.layout import Control, Stages
+
+# While Newton's iteration contracts this fast, its Jacobian is kept, as in RADAU5.
+REUSE_RATE = 1e-3
+
+
+class LinearSolver(Protocol):
+    """A named tuple with these methods, marked by `jitable_methods`. The stepper is compiled for each."""
+
+    def prepare(self, stages: Stages, control: Any, eigenvalues: np.ndarray, s: int, h: Real) -> Mask:
+        """Update the Jacobian, at the middle column of X, and the factors, if `control` shows the need.
+
+        Returns whether J is seen to have a real eigenvalue beyond γ/h. The method would damp that growing
+        component, and so would the error estimate.
+        """
+
+    def solve_stages(self, stages: Stages, s: int) -> None:
+        """Solve all the systems, from the columns of S into those of R."""
+
+    def solve_error(self, stages: Stages, columns: int) -> None:
+        """Solve the real system for each of the first columns of S, into R."""
+
+
+@jit.jitable_methods
+class _LU(NamedTuple):
+    # The kernel that gives J, and its inputs.
+    derivative: Handle
+    point: np.ndarray
+    J: np.ndarray
+    factors: np.ndarray
+    permutations: np.ndarray
+
+    def solve_stages(self, stages: Stages, s: int) -> None:
+        factors, S, R = numbers(self.factors), numbers(stages.S), numbers(stages.R)
+        _solve_real(factors[0], self.permutations[0], S, R, 0)
+        for k in range(1, s, 2):
+            _solve_complex(factors[k], factors[k + 1], self.permutations[k], S, R, k)
+
+    def solve_error(self, stages: Stages, columns: int) -> None:
+        for j in range(columns):
+            _solve_real(
+                numbers(self.factors)[0], self.permutations[0], numbers(stages.S), numbers(stages.R), j
+            )
+
+
+@jit.jitable_methods
+class DenseLU(_LU):
+    """LU with partial pivoting, in the run's own arithmetic. J is the tangent along each unit vector."""
+
+    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> bool:
+        seeds, J, factors, n = numbers(self.point), numbers(self.J), numbers(self.factors), len(self.J)
+        h_abs = abs(nearest_float(h))
+        if control.rate > REUSE_RATE:
+            for i in range(n + 1):
+                for j in range(n):
+                    seeds[i, j] = numbers(stages.X)[i, s // 2]
+            _update_jacobian(self.derivative, seeds, n, J, seeds[n + 1, 0] * 0.0)
+            control.jacobians += 1
+        elif abs(h_abs - control.h_factored) <= 1e-6 * h_abs:
+            # The step size has changed by rounding alone.
+            return False
+        control.h_factored = h_abs
+        control.factorisations += 1
+        _assemble(J, eigenvalues, s, 1.0 / h, factors)
+        is_negative = _factor_with_pivoting(factors, s, self.permutations, stages.scale)
+        return is_negative != (n % 2 == 1 and nearest_float(h) < 0)
+
+
+@jit.jitable_methods
+class UnpivotedLU(_LU):
+    """LU for SIMD lanes, which cannot pivot. Poor factors only slow the iteration, and shorten the step."""
+
+    def prepare(self, stages: Stages, is_due: Mask, eigenvalues: np.ndarray, s: int, h: Real) -> Mask:
+        """Lanes in the middle of a step get the same factors again."""
+        factors, sign = self.factors, 1.0
+        for i in range(len(self.point)):
+            self.point[i, 0] = where(is_due, stages.X[i, s // 2], self.point[i, 0])
+        _update_jacobian(self.derivative, self.point, 1, self.J, 0.0)
+        _assemble(self.J, eigenvalues, s, 1.0 / h, factors)
+        for k in range(len(self.J)):
+            sign = where(factors[0, k, k] < 0.0, -sign, sign)
+            _eliminate_real(factors[0], k)
+            for slot in range(1, s, 2):
+                _eliminate_complex(factors[slot], factors[slot + 1], k)
+        return sign < 0.0
+
+
+@jit.jitable_methods
+class PythonSolver(NamedTuple):
+    """Calls back a solver that is written in Python, and that holds the same `Stages` and `Control`."""
+
+    on_prepare: jit.Address
+    on_solve_stages: jit.Address
+    on_solve_error: jit.Address
+
+    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> bool:
+        return jit.call_python(self.on_prepare, (s, nearest_float(h))) != 0
+
+    def solve_stages(self, stages: Stages, s: int) -> None:
+        jit.call_python(self.on_solve_stages, (s,))
+
+    def solve_error(self, stages: Stages, columns: int) -> None:
+        jit.call_python(self.on_solve_error, (columns,))
+
+
+@inlined
+def _update_jacobian(kernel: Handle, inputs: np.ndarray, columns: int, J: np.ndarray, zero: Real) -> None:
+    """An entry that is not finite is left out of Newton's matrix."""
+    jit.evaluate(kernel, inputs, J, columns)
+    for i in range(len(J)):
+        for j in range(len(J)):
+            J[i, j] = where(abs(nearest_float(J[i, j])) < math.inf, J[i, j], zero)
 
 
 @jitable
-def factorise(
-    J: np.ndarray, eigenvalues: np.ndarray, s: int, rate: Any, scale: np.ndarray, factors: Any, pivots: Any
-) -> bool:
-    """Factor the systems for the step 1/`rate`. Returns whether the real one's determinant is negative."""
-    n = len(scale)
+def _assemble(J: np.ndarray, eigenvalues: np.ndarray, s: int, h_inv: Real, factors: np.ndarray) -> None:
     for k in range(s):
         is_imaginary = k > 0 and k % 2 == 0
-        for i in range(n):
-            for j in range(n):
+        for i in range(len(J)):
+            for j in range(len(J)):
                 factors[k, i, j] = J[i, j] * 0.0 if is_imaginary else -J[i, j]
-            factors[k, i, i] += eigenvalues[k] * rate
-    for k in range(1, s, 2):
-        _factor_complex(factors[k], factors[k + 1], pivots[k], scale)
-    return _factor_real(factors[0], pivots[0], scale) != (n % 2 == 1 and nearest_float(rate) < 0)
+            factors[k, i, i] += eigenvalues[k] * h_inv
 
 
 @jitable
-def _bring_up_pivot(re: Any, im: Any, is_complex: bool, order: Any, scale: np.ndarray, k: int) -> bool:
+def _factor_with_pivoting(factors: np.ndarray, s: int, permutations: np.ndarray, scale: np.ndarray) -> bool:
+    """Returns whether the real system's determinant is negative."""
+    A, is_negative = factors[0], False
+    for slot in range(s):
+        for i in range(len(scale)):
+            permutations[slot, i] = i
+    for k in range(len(scale)):
+        is_negative ^= _pivot(A, A, False, permutations[0], scale, k)
+        is_negative ^= nearest_float(A[k, k]) < 0
+        _eliminate_real(A, k)
+        for slot in range(1, s, 2):
+            _pivot(factors[slot], factors[slot + 1], True, permutations[slot], scale, k)
+            _eliminate_complex(factors[slot], factors[slot + 1], k)
+    return is_negative
+
+
+@inlined
+def _pivot(
+    re: np.ndarray, im: np.ndarray, is_complex: bool, order: np.ndarray, scale: np.ndarray, k: int
+) -> bool:
+    """Returns whether rows were swapped. They are compared in units of `scale`, which may span 100 orders."""
     best, largest = k, -1.0
     for i in range(k, len(scale)):
         size = (abs(nearest_float(re[i, k])) + abs(nearest_float(im[i, k]))) / scale[order[i]]
@@ -47,48 +173,36 @@ def _bring_up_pivot(re: Any, im: Any, is_complex: bool, order: Any, scale: np.nd
     return best != k
 
 
-@jitable
-def _factor_real(A: Any, order: Any, scale: np.ndarray) -> bool:
-    n, is_negative = len(scale), False
-    for i in range(n):
-        order[i] = i
-    for k in range(n):
-        is_negative ^= _bring_up_pivot(A, A, False, order, scale, k)
-        is_negative ^= nearest_float(A[k, k]) < 0
-        A[k, k] = 1.0 / A[k, k]
-        for i in range(k + 1, n):
-            if nearest_float(A[i, k]) != 0:
-                A[i, k] = m = A[i, k] * A[k, k]
-                for j in range(k + 1, n):
-                    A[i, j] -= m * A[k, j]
-    return is_negative
+@inlined
+def _eliminate_real(A: np.ndarray, k: int) -> None:
+    A[k, k] = 1.0 / A[k, k]
+    for i in range(k + 1, len(A)):
+        if count(nearest_float(A[i, k]) != 0):
+            A[i, k] = m = A[i, k] * A[k, k]
+            for j in range(k + 1, len(A)):
+                A[i, j] -= m * A[k, j]
+
+
+@inlined
+def _eliminate_complex(re: np.ndarray, im: np.ndarray, k: int) -> None:
+    # Scaled first, so that the squares cannot overflow.
+    shrink = 1.0 / (abs(re[k, k]) + abs(im[k, k]))
+    a, b = re[k, k] * shrink, im[k, k] * shrink
+    norm = shrink / (a * a + b * b)
+    re[k, k], im[k, k] = a, b = a * norm, -b * norm
+    for i in range(k + 1, len(re)):
+        if count((nearest_float(re[i, k]) != 0) | (nearest_float(im[i, k]) != 0)):
+            re[i, k], im[i, k] = p, q = re[i, k] * a - im[i, k] * b, re[i, k] * b + im[i, k] * a
+            for j in range(k + 1, len(re)):
+                re[i, j] -= p * re[k, j] - q * im[k, j]
+                im[i, j] -= p * im[k, j] + q * re[k, j]
 
 
 @jitable
-def _factor_complex(re: Any, im: Any, order: Any, scale: np.ndarray) -> None:
-    n = len(scale)
-    for i in range(n):
-        order[i] = i
-    for k in range(n):
-        _bring_up_pivot(re, im, True, order, scale, k)
-        # Scaled first, so that the squares cannot overflow.
-        shrink = 1.0 / (abs(re[k, k]) + abs(im[k, k]))
-        a, b = re[k, k] * shrink, im[k, k] * shrink
-        norm = shrink / (a * a + b * b)
-        re[k, k], im[k, k] = a, b = a * norm, -b * norm
-        for i in range(k + 1, n):
-            if nearest_float(re[i, k]) != 0 or nearest_float(im[i, k]) != 0:
-                re[i, k], im[i, k] = p, q = re[i, k] * a - im[i, k] * b, re[i, k] * b + im[i, k] * a
-                for j in range(k + 1, n):
-                    re[i, j] -= p * re[k, j] - q * im[k, j]
-                    im[i, j] -= p * im[k, j] + q * re[k, j]
-
-
-@jitable
-def solve_real(A: Any, order: Any, right: Any, x: Any, column: int) -> None:
+def _solve_real(A: np.ndarray, order: np.ndarray, rhs: np.ndarray, x: np.ndarray, column: int) -> None:
     n = len(order)
     for i in range(n):
-        total = right[order[i], column]
+        total = rhs[order[i], column]
         for j in range(i):
             total -= A[i, j] * x[j, column]
         x[i, column] = total
@@ -100,11 +214,12 @@ def solve_real(A: Any, order: Any, right: Any, x: Any, column: int) -> None:
 
 
 @jitable
-def solve_complex(re: Any, im: Any, order: Any, right: Any, x: Any, k: int) -> None:
-    """The real parts of the vectors are in column k, and the imaginary parts in the next."""
+def _solve_complex(
+    re: np.ndarray, im: np.ndarray, order: np.ndarray, rhs: np.ndarray, x: np.ndarray, k: int
+) -> None:
     n = len(order)
     for i in range(n):
-        a, b = right[order[i], k], right[order[i], k + 1]
+        a, b = rhs[order[i], k], rhs[order[i], k + 1]
         for j in range(i):
             a -= re[i, j] * x[j, k] - im[i, j] * x[j, k + 1]
             b -= re[i, j] * x[j, k + 1] + im[i, j] * x[j, k]

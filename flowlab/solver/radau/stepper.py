@@ -1,206 +1,267 @@
-"""The stepper as Python sees it: its arrays, for one regime in one arithmetic."""
+"""`Stepper`, which owns the memory of `advance` and is the only way to it from Python."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import threading
-from typing import Any
 
 import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, round_up
-from flowlab.codegen.jit import compiled
-from flowlab.codegen.kernel import Kernel
+from flowlab.codegen.jit import as_numpy, compiled
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.advance import advance
-from flowlab.solver.radau.control import weigh
+from flowlab.solver.radau.control import set_scale
+from flowlab.solver.radau.linear import DenseLU
 from flowlab.solver.radau.tableau import tableau
+from flowlab.solver.solution import Segment, Work
 from flowlab.solver.system import Mode, Role, Tolerance
 
-# How often a checked run shortens a step for an unstable mode, before it takes the mode to be at rest.
-CAUTIONS = 300
-# Beyond this many stages, the modal basis is too ill-conditioned for LAPACK's float64.
-_DELEGATED_STAGES = 19
+# How often a checked run halves a step for an unstable direction, before it takes that to be unexcited.
+_UNSTABLE_RETRIES = 300
+# Beyond this many stages, the tableau's eigenvectors are too ill-conditioned for LAPACK's float64.
+_MAX_LAPACK_STAGES = 19
 
-_KINDS = {Role.EVENT: at.SIGNED, Role.GUARD: at.POSITIVE, Role.HINT: at.HINT}
+_KINDS = {Role.EVENT: at.ZERO_CROSSING, Role.GUARD: at.GUARD, Role.HINT: at.HINT}
 
 
-def ladder_for(arithmetic: Arithmetic, rtol: float, unknowns: int) -> tuple[int, ...]:
+def stage_counts_for(arithmetic: Arithmetic, rtol: float, unknowns: int) -> tuple[int, ...]:
     """The stage counts among which a run chooses. The best is about two thirds of the digits."""
     digits = -math.log10(rtol)
     if arithmetic == FLOAT64:
-        ladder: tuple[int, ...] = (3, 5, 7, 11)
+        counts: tuple[int, ...] = (3, 5, 7, 11)
     elif arithmetic == DOUBLE_DOUBLE:
-        ladder = (3, 5, 7, 11, 15, 19, 23)
+        counts = (3, 5, 7, 11, 15, 19, 23)
     else:
-        ladder = tuple(sorted({round_up(max(digits, 9) * share, 4) - 1 for share in (0.2, 0.35, 0.5, 0.65)}))
+        counts = tuple(sorted({round_up(max(digits, 9) * share, 4) - 1 for share in (0.2, 0.35, 0.5, 0.65)}))
     # Each stage has a matrix of its own to store and factor.
-    return tuple(s for s in ladder if s == ladder[0] or s * unknowns**2 <= 2e7)
+    return tuple(s for s in counts if s == counts[0] or s * unknowns**2 <= 2e7)
 
 
 @functools.cache
-def method(ladder: tuple[int, ...], arithmetic: Arithmetic) -> at.Method:
-    width = round_up(max(ladder) + 1, LANES)
-    tables = arithmetic.zeros(len(ladder), at.VECTORS + 1, width, width)
+def method(stage_counts: tuple[int, ...], arithmetic: Arithmetic) -> at.Method:
+    width = round_up(max(stage_counts) + 1, LANES)
+    tables = arithmetic.zeros(len(stage_counts), at.VECTORS + 1, width, width)
 
     def put(table: np.ndarray, values: np.ndarray) -> None:
         rows, columns = values.shape
         table[:rows, :columns] = arithmetic.narrow([*values.flat]).reshape(rows, columns)
 
     with precision(arithmetic.bits + 64):
-        for table, stages in zip(tables, ladder, strict=True):
+        for table, stages in zip(tables, stage_counts, strict=True):
             exact = tableau(stages, arithmetic.bits)
-            put(table[at.SLOPES], exact.slopes.T)
-            put(table[at.TO_MODES], exact.to_modes.T)
-            put(table[at.FROM_MODES], exact.from_modes.T)
+            put(table[at.A_INV], exact.A_inv.T)
+            put(table[at.T_INV], exact.T_inv.T)
+            put(table[at.T], exact.T.T)
             put(table[at.CHEBYSHEV], exact.chebyshev.T)
             put(table[at.BERNSTEIN], exact.bernstein.T)
-            put(table[at.PROBING], np.vstack([exact.probe_values, exact.probe_slopes]).T)
+            put(table[at.DEFECT], np.vstack([exact.defect_values, exact.defect_slopes]).T)
             put(table[at.VECTORS], np.vstack([exact.nodes, exact.eigenvalues]))
-            put(table[at.VECTORS, at.PROBES :], exact.probes[None])
-    return at.Method(np.array(ladder), tables)
+            put(table[at.VECTORS, at.DEFECT_POINTS :], exact.defect_points[None])
+    return at.Method(np.array(stage_counts), tables)
 
 
 class Stepper:
-    """The state is held in the arithmetic `state`. The field is computed in `inner`, which may be wider."""
+    """Takes the steps of one mode: `begin_segment`, `advance` as often as needed, and then `segment`.
+
+    The state is held in the arithmetic `state`. The field is computed in `working`, which may be wider.
+    """
 
     def __init__(
         self,
         mode: Mode,
         tolerance: Tolerance,
         state: Arithmetic,
-        inner: Arithmetic,
-        ladder: tuple[int, ...] | None = None,
+        working: Arithmetic,
+        stage_counts: tuple[int, ...] | None = None,
     ) -> None:
-        self.mode, self.tolerance, self.state, self.inner = mode, tolerance, state, inner
-        n = mode.field.outputs
-        is_delegated = mode.field.jacobian is not None
-        ladder = ladder or ladder_for(state, tolerance.rtol, n)
-        ladder = tuple(s for s in ladder if s <= _DELEGATED_STAGES or not is_delegated) or (
-            _DELEGATED_STAGES,
-        )
-        self.method = method(ladder, state)
-        self.width = self.method.tables.shape[-1]
-        self._advance = compiled(advance, state)
-        self.equation = self._equation(mode, tolerance.dither)
-        self.control = self._control(mode, tolerance, ladder)
-        self.clock, self.dials, self.counts, self.bounds = self.control
+        self.tolerance, self.state, self.working = tolerance, state, working
+        n, rtol, zeros = mode.field.outputs, tolerance.rtol, state.zeros
+        self.uses_lapack = mode.field.jacobian is not None
+        counts = stage_counts or stage_counts_for(state, rtol, n)
+        if self.uses_lapack:
+            counts = tuple(s for s in counts if s <= _MAX_LAPACK_STAGES) or (_MAX_LAPACK_STAGES,)
+        self.method = method(counts, state)
 
-        zeros, width = state.zeros, self.width
-        Z, F, R, S, last = zeros(5, n, width)
-        watched = zeros(2, len(mode.event_specs), width)
-        self.stages = at.Stages(Z, zeros(1 + n, width), F, R, S, last, zeros(width, width), watched)
-        self.delegate, entry = None, self.equation.field
-        if is_delegated:
-            from flowlab.solver.radau.lapack import Delegate
-
-            self.delegate = Delegate(mode.field, state, self.method, self.control, self.stages)
-            self.kernels += (self.delegate.kernel,)
-            entry, n = self.delegate.kernel.entry, 1
-        padded = round_up(n, LANES)
-        seeds, pivots = zeros(1 + 2 * n, padded), np.zeros((width, n), int)
-        seeds[1 + n :].reshape(-1)[:: padded + 1] += 1
-        self.linear = at.Linear(seeds, zeros(n, padded), zeros(ladder[-1], n, n), pivots, is_delegated, entry)
-        # Whether Python runs for each call of the field.
-        self.is_interpreted = not state.is_compiled or any(kernel.is_interpreted for kernel in self.kernels)
-        self.log: Any = None
-        self._fresh = self.dials.copy(), self.counts.copy()
-
-    def reset(self) -> None:
-        """Forget all steps taken."""
-        self.dials[:], self.counts[:] = self._fresh
-        self.bounds[at.PEAK] = self.stages.Z[:] = self.linear.J[:] = 0
-
-    def _equation(self, mode: Mode, dither: bool) -> at.Equation:
-        state, inner = self.state, self.inner
-        field = mode.field.kernel(state, inner, dither=dither)
-        tangent = field if mode.field.jacobian else mode.field.kernel(state, inner, tangent=True)
-        watch = field
-        if mode.event_function is not None:
-            watch = mode.event_function.kernel(
-                state, max(inner, Arithmetic.holding(mode.event_guard_bits + 36))
-            )
-        self.kernels: tuple[Kernel, ...] = field, tangent, watch
-        kinds = np.array([_KINDS[w.role] for w in mode.event_specs], dtype=int)
-        return at.Equation(
-            field.entry,
-            field.parameters,
-            tangent.entry,
-            tangent.parameters,
-            watch.entry,
-            watch.parameters,
-            kinds,
-        )
-
-    def _control(self, mode: Mode, tolerance: Tolerance, ladder: tuple[int, ...]) -> at.Control:
-        rtol, sizes = tolerance.rtol, mode.sizes
-        bounds = np.zeros((at.SCALE + 1, len(sizes.floor)))
-        bounds[at.ATOL] = sizes.floor
-        bounds[at.ATOL] *= rtol
-        if tolerance.atol is not None:
-            bounds[at.ATOL, : len(bounds[0]) - mode.reparametrised] = tolerance.atol
-        bounds[at.LEADS], bounds[at.FOLLOWS], bounds[at.MEMORY] = sizes.leads, sizes.follows, sizes.memory
-
-        dials = np.zeros(at.DIALS)
-        dials[at.RTOL], dials[at.DENSE] = rtol, tolerance.dense
         # Between steps the error is near the tolerance. At their ends it is mostly what Newton leaves.
-        goal = 0.01 if tolerance.dense else min(0.03, math.sqrt(rtol))
-        dials[at.NEWTON_TOL] = max(goal, 2.0 ** (4 - min(self.state.bits, 1000)) / rtol)
-        dials[at.MAX_STEP], dials[at.FIRST_STEP] = math.inf, mode.first_step
-        dials[at.RESOLUTION] = 2.0**-30
+        newton_tol = 0.01 if tolerance.dense else min(0.03, math.sqrt(rtol))
+        self.control = at.Control(
+            rtol=rtol,
+            # No correction can be told from the rounding of the state below 16 units in the last place.
+            newton_tol=max(newton_tol, 2.0 ** (4 - min(state.bits, 1000)) / rtol),
+            defect_points=2 if tolerance.dense else 1,
+            max_step=math.inf,
+            order_index=max(sum(s <= -0.6 * math.log10(rtol) for s in counts) - 1, 0),
+            unstable_retries=_UNSTABLE_RETRIES * tolerance.checked,
+        )
+        self._initial_control = bytes(self.control)
+        self._record = as_numpy(self.control) if state.is_compiled else self.control
+        self._advance, self._clock, self._tolerances = (
+            compiled(advance, state),
+            zeros(5),
+            np.zeros(n, at.TOLERANCES),
+        )
+        self._peak, self._buffer = self._tolerances["peak"], at.Buffer(*zeros(4, 0))
 
-        counts = np.zeros(at.COUNTS, int)
-        counts[at.RUNG] = max(sum(s <= -0.6 * math.log10(rtol) for s in ladder) - 1, 0)
-        counts[at.CAUTIONS] = CAUTIONS * tolerance.checked
-        return at.Control(self.state.zeros(5), dials, counts, bounds)
+        width = self.method.tables.shape[-1]
+        (Z, F, S, R, polynomial), (events, hull) = zeros(5, n, width), zeros(2, len(mode.event_specs), width)
+        self._stages = at.Stages(
+            Z, zeros(1 + n, width), F, S, R, polynomial, zeros(width, width), events, hull, np.zeros(n)
+        )
+        if not self.uses_lapack:
+            padded = round_up(n, LANES)
+            # The inputs of the tangent kernel: the point in every column, above an identity matrix.
+            seeds = zeros(1 + 2 * n, padded)
+            seeds[1 + n :].reshape(-1)[:: padded + 1] += 1
+            self._lu = seeds, zeros(n, padded), zeros(counts[-1], n, n), np.zeros((width, n), int)
+        self._bind(mode)
 
-    def allowed_errors(self, y: np.ndarray) -> np.ndarray:
-        weigh(y, np.zeros((len(y), 1)), 0, float(self.dials[at.RTOL]), self.bounds)
-        return self.bounds[at.SCALE].copy()
+    def load(self, mode: Mode) -> None:
+        """Forget all steps taken, and turn to `mode`, which must fit the same arrays."""
+        if mode is not self.mode or self.uses_lapack:
+            old, new = (
+                (m.field.outputs, len(m.event_specs), not m.field.jacobian) for m in (self.mode, mode)
+            )
+            if new != old:
+                raise ValueError("the mode differs in its size, its event functions or its linear solver")
+            self._bind(mode)
+        ctypes.memmove(ctypes.byref(self.control), self._initial_control, len(self._initial_control))
+        self._peak[:] = self._stages.Z[:] = self._J[:] = 0
+        for failures in self._failures:
+            failures.clear()
 
-    def jacobian(self) -> np.ndarray:
-        """The last one that Newton's iteration used."""
-        if self.delegate:
-            return self.delegate.J
-        return self.linear.J[:, : len(self.linear.J)].real.astype(float)
+    def _bind(self, mode: Mode) -> None:
+        """Take the kernels and the error scale of `mode`."""
+        self.mode, state, tolerances, sizes = mode, self.state, self._tolerances, mode.sizes
+        tolerances["atol"] = np.multiply(sizes.floor, self.tolerance.rtol)
+        if self.tolerance.atol is not None:
+            tolerances["atol"][: len(tolerances) - mode.reparametrised] = self.tolerance.atol
+        tolerances["leads"], tolerances["follows"] = sizes.leads, sizes.follows
+        tolerances["memory"] = sizes.memory
 
-    def open_log(self, y: np.ndarray, room: int, t: Any, span: Any, limit: Any, direction: int) -> None:
-        """Make room for steps from the state y at time t, with σ starting at zero again."""
-        if self.kernels[0].is_interpreted:
+        field = events = tangent = mode.field.kernel(state, self.working, dither=self.tolerance.dither)
+        if mode.event_function is not None:
+            # A sign test needs a few digits beyond those that cancel.
+            bits = Arithmetic.holding(mode.event_guard_bits + 36)
+            events = mode.event_function.kernel(state, max(self.working, bits))
+        kinds = np.array([_KINDS[spec.role] for spec in mode.event_specs], dtype=int)
+        self.equation = at.Equation(field.handle, events.handle, kinds, tolerances)
+        self._failures = [field.failures, events.failures]
+        if self.uses_lapack:
+            # Imported late, because SciPy is slow to load.
+            from flowlab.solver.radau.lapack import LapackSolver
+
+            self._lapack = LapackSolver(mode.field, state, self.method, self.control, self._stages)
+            self._linear: tuple[object, ...] = self._lapack.callbacks
+            self._failures.append(self._lapack.failures)
+        else:
+            tangent = mode.field.kernel(state, self.working, tangent=True)
+            self._linear = DenseLU(tangent.handle, *self._lu)
+            self._failures.append(tangent.failures)
+        self._kernels = field, tangent, events
+        # Whether Python runs for each call of the field.
+        self.is_interpreted = not state.is_compiled or any(kernel.is_interpreted for kernel in self._kernels)
+
+    def continue_from(self, other: Stepper) -> None:
+        """Take over a run from a stepper in another arithmetic."""
+        self.control.h_abs, self.control.unstable_retries = (
+            other.control.h_abs,
+            other.control.unstable_retries,
+        )
+        self.set_peaks(other._peak)
+
+    def set_peaks(self, peaks: np.ndarray) -> None:
+        """Give the largest magnitude that each variable has had, for `ErrorScale.memory`."""
+        self._peak[:] = peaks
+
+    def begin_segment(
+        self, y: np.ndarray, t: mpfr, t_bound: mpfr, *, capacity: int, min_step: float = 0.0
+    ) -> None:
+        """Empty the buffer, for up to `capacity` steps from y. Time is counted from t, for accuracy."""
+        control, state, span = self.control, self.state, abs(t_bound - t)
+        self._t0, self._direction = t, 1 if t_bound >= t else -1
+        control.steps, control.capacity, control.min_step = 0, capacity, min_step
+        # The field at the start cannot show what comes later, so the first step is a small part of the span.
+        control.max_first_step = min(self.mode.first_step, float(span) / 16)
+        direction = self._direction
+        if self.mode.reparametrised:
+            # An event function ends the run, and the independent variable has no bound.
+            t, span, t_bound, direction = 0, 1e300, 1e300, 1
+        if self._kernels[0].is_interpreted:
             # A user's function may refuse a time that rounding has put just outside its span.
-            inwards = direction * mpfr(2) ** (1 - self.state.bits)
-            t, limit = (x + abs(x) * by * (mpfr(x, 50) != x) for x, by in ((t, inwards), (limit, -inwards)))
-        self.clock[: at.LAST_STEP] = self.state.pack([t, span, limit, direction])
-        self.counts[at.ROW], self.counts[at.ROOM] = 0, room
-        zeros, log = self.state.zeros, self.log
-        if log is None or len(log.coefficients) < room or not self.state.is_compiled:
-            self.log = at.Log(zeros(room + 1), zeros(room + 1, len(y)), zeros(room, len(y), self.width))
-        self.log.y[0] = y
+            ulp = direction * mpfr(2) ** (1 - state.bits)
+            t, t_bound = (x + abs(x) * by * (mpfr(x, 50) != x) for x, by in ((t, ulp), (t_bound, -ulp)))
+        self._clock[: at.H_OLD] = state.pack([t, span, t_bound, direction])
+        if len(self._buffer.coefficients) < max(capacity, 1) or not state.is_compiled:
+            zeros, (n, width) = state.zeros, self._stages.Z.shape
+            rows = zeros(capacity + 1), zeros(capacity + 1, n), zeros(capacity, n, width)
+            self._buffer = at.Buffer(*rows, self._clock)
+        self._buffer.y[0] = y
 
     def advance(self) -> int:
-        arguments = self.equation, self.method, self.control, self.stages, self.linear, self.log
+        """Take steps, and return one of the reasons to stop that `layout` lists."""
+        arguments = self.equation, self.method, self._record, self._stages, self._linear, self._buffer
         if self.state.is_compiled:
             status = self._advance(*arguments)
         else:
             with precision(self.state.bits), np.errstate(all="ignore"):
                 status = self._advance(*arguments)
-        for kernel in self.kernels:
-            if kernel.failures:
-                raise kernel.failures[0]
+        for failures in self._failures:
+            if failures:
+                raise failures[0]
         return status
 
+    def segment(self, stop: mpfr | int = 1) -> Segment:
+        """The steps taken, up to the fraction `stop` of the last. Its arrays are views of the buffer."""
+        mode, steps, (sigma, y, coefficients, _) = self.mode, self.control.steps, self._buffer
+        place = mode.frame, mode.origin, mode.reparametrised, self.state, self._t0, self._direction
+        return Segment(*place, sigma[: steps + 1], y[: steps + 1], coefficients[:steps], stop)
 
-def stepper_for(mode: Mode, tolerance: Tolerance, state: Arithmetic, inner: Arithmetic) -> Stepper:
-    """A fresh stepper. Setting one up can take longer than a run, so a regime keeps its last few."""
-    key = tolerance, state.bits, inner.bits, threading.get_ident()
+    def take_work(self, steps: int) -> Work:
+        """The work of this segment, of which `steps` were kept. The counters start again."""
+        control = self.control
+        work = Work(steps, control.rejected, control.calls, control.jacobians, control.factorisations)
+        control.rejected = control.calls = control.jacobians = control.factorisations = 0
+        return work
+
+    @property
+    def is_finished(self) -> bool:
+        return self._buffer.sigma[self.control.steps] == self._clock[at.SPAN]
+
+    @property
+    def met_nan(self) -> bool:
+        """Whether the last rejection was for a value that is not finite."""
+        return self.control.last_failure == at.NOT_FINITE
+
+    def final_event_values(self) -> np.ndarray:
+        """The event functions at the end of the last step."""
+        return self._stages.events[:, self.control.degree - 1].real
+
+    def allowed_errors(self, y: np.ndarray) -> np.ndarray:
+        set_scale(y, np.zeros((len(y), 1)), 0, self.control.rtol, self._tolerances, self._stages.scale)
+        return self._stages.scale.copy()
+
+    def jacobian(self) -> np.ndarray:
+        """The last one that Newton's iteration used, or zero."""
+        return self._J[:, : len(self._J)].real.astype(float, copy=not self.uses_lapack)
+
+    @property
+    def _J(self) -> np.ndarray:
+        return self._lapack.J if self.uses_lapack else self._lu[1]
+
+
+def stepper_for(mode: Mode, tolerance: Tolerance, state: Arithmetic, working: Arithmetic) -> Stepper:
+    """A fresh stepper. Setting one up can take longer than a run, so a mode keeps its last few."""
+    key = tolerance, state.bits, working.bits, threading.get_ident()
     if stepper := mode.steppers.get(key):
-        stepper.reset()
+        stepper.load(mode)
         return stepper
-    stepper = Stepper(mode, tolerance, state, inner)
-    if not (stepper.is_interpreted or stepper.delegate):
+    stepper = Stepper(mode, tolerance, state, working)
+    if not (stepper.is_interpreted or stepper.uses_lapack):
         if len(mode.steppers) > 8:
             mode.steppers.clear()
         mode.steppers[key] = stepper

@@ -25,18 +25,18 @@ from flowlab.arithmetic.multiprecision import precision, vector
 class Tableau:
     nodes: np.ndarray
     # Z -> u′ at the nodes. This is the inverse of Butcher's matrix A.
-    slopes: np.ndarray
-    # The eigenvalues of `slopes`: the real one, then the real and imaginary part of one of each pair.
+    A_inv: np.ndarray
+    # The eigenvalues of `A_inv`: the real one, then the real and imaginary part of one of each pair.
     eigenvalues: np.ndarray
-    # The basis in which `slopes` acts by those eigenvalues, and its inverse.
-    from_modes: np.ndarray
-    to_modes: np.ndarray
+    # The basis in which `A_inv` acts by those eigenvalues, and its inverse.
+    T: np.ndarray
+    T_inv: np.ndarray
     # Z -> a, where u(θ) = θ Σ aₖ Tₖ(2θ − 1).
     chebyshev: np.ndarray
     # Where the defect u′/h − f is sampled: at 0, and between two middle nodes. Z -> u and u′ there.
-    probes: np.ndarray
-    probe_values: np.ndarray
-    probe_slopes: np.ndarray
+    defect_points: np.ndarray
+    defect_values: np.ndarray
+    defect_slopes: np.ndarray
     # Values at (c₁, ..., c_s, 0) -> Bernstein coefficients, which enclose the polynomial through them.
     bernstein: np.ndarray
 
@@ -45,30 +45,30 @@ class Tableau:
 def tableau(stages: int, bits: int) -> Tableau:
     if stages < 1 or stages % 2 == 0:
         raise ValueError(f"stages is {stages}; expected an odd number")
-    # The monomial and modal bases each lose a few bits a stage.
+    # The monomial and eigenvector bases each lose a few bits a stage.
     with precision(bits + 64 + 8 * stages):
         polynomial = _node_polynomial(stages)
         nodes = _nodes(polynomial)
         values, slopes = _chebyshev_basis(nodes, stages)
         chebyshev = inverse(values)
-        eigenvalues, modes = _modes(polynomial, nodes)
+        eigenvalues, T = _eigenvectors(polynomial, nodes)
         middle = stages // 2
-        probes = vector([mpfr(0), (nodes[middle] + (nodes[middle - 1] if middle else 0)) / 2])
-        probe_values, probe_slopes = _chebyshev_basis(probes, stages)
+        defect_points = vector([mpfr(0), (nodes[middle] + (nodes[middle - 1] if middle else 0)) / 2])
+        defect_values, defect_slopes = _chebyshev_basis(defect_points, stages)
         bernstein = [
             [math.comb(stages, k) * x**k * (1 - x) ** (stages - k) for k in range(stages + 1)]
             for x in (*nodes, mpfr(0))
         ]
         return Tableau(
             nodes=nodes,
-            slopes=slopes @ chebyshev,
+            A_inv=slopes @ chebyshev,
             eigenvalues=eigenvalues,
-            from_modes=modes,
-            to_modes=inverse(modes),
+            T=T,
+            T_inv=inverse(T),
             chebyshev=chebyshev,
-            probes=probes,
-            probe_values=probe_values @ chebyshev,
-            probe_slopes=probe_slopes @ chebyshev,
+            defect_points=defect_points,
+            defect_values=defect_values @ chebyshev,
+            defect_slopes=defect_slopes @ chebyshev,
             bernstein=inverse(np.array(bernstein, dtype=object)),
         )
 
@@ -122,7 +122,7 @@ def _chebyshev_basis(theta: np.ndarray, count: int) -> tuple[np.ndarray, np.ndar
     return (theta * values).T, (values + theta * slopes).T
 
 
-def _modes(polynomial: list[int], nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _eigenvectors(polynomial: list[int], nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """p = Σ M⁽ᵏ⁾/γᵏ has p′ = γp at the nodes. It is an eigenvector for those γ at which p(0) = 0."""
     s = len(nodes)
     derivatives = [polynomial]
