@@ -61,34 +61,35 @@ class Radau(OdeSolver):
         mode = Mode(field, ErrorScale([0.0] * self.n), first_step=min(abs(t_bound - t0) / 16, 1e100))
         self._arithmetic = min(Arithmetic.holding(tolerance.bits), DOUBLE_DOUBLE)
         self._stepper = Stepper(mode, tolerance, self._arithmetic, self._arithmetic)
-        self._stepper.dials[[at.MAX_STEP, at.STEP]] = max_step, first_step or 0
+        self._stepper.control.max_step, self._stepper.control.h_abs = max_step, first_step or 0
         self._state = self.y.astype(self._arithmetic.dtype)
 
     def _step_impl(self) -> tuple[bool, str | None]:
-        stepper, counts = self._stepper, self._stepper.counts
+        stepper, control = self._stepper, self._stepper.control
         # SciPy's times are floats, which limits how short a step can be.
         shortest = 10 * abs(np.nextafter(self.t, self.direction * np.inf) - self.t)
-        stepper.dials[at.MIN_STEP] = max(shortest, 1e-300)
         with precision(128):
             t, bound = mpfr(self.t), mpfr(min(max(self.t_bound, -1e300), 1e300))
-            stepper.open_log(self._state, 1, t, abs(bound - t), bound, int(self.direction))
-        status = next((s for s in (stepper.advance() for _ in range(_PATIENCE)) if s != at.TROUBLE), at.SHORT)
-        self.nfev, self.njev, self.nlu = counts[at.CALLS :].tolist()
-        if status == at.SHORT:
+            stepper.begin_segment(self._state, t, bound, capacity=1, min_step=max(shortest, 1e-300))
+        status = next(
+            (s for s in (stepper.advance() for _ in range(_PATIENCE)) if s != at.REPEATED_FAILURE),
+            at.STEP_TOO_SMALL,
+        )
+        self.nfev, self.njev, self.nlu = control.calls, control.jacobians, control.factorisations
+        if status == at.STEP_TOO_SMALL:
             cause = (
-                "The function gave NaN or overflowed"
-                if counts[at.FAULT] == at.NOT_FINITE
-                else "The steps shrank to nothing"
+                "The function gave NaN or overflowed" if stepper.met_nan else "The steps shrank to nothing"
             )
             return False, f"{cause} at t = {self.t:.10g}. fl.solve can tell more."
 
-        h = self.direction * stepper.log.sigma[1].real
-        coefficients = stepper.log.coefficients[0].real.copy()  # the next step writes over the log
+        segment = stepper.segment()
+        h = self.direction * segment.sigma[1].real
+        coefficients = segment.coefficients[0].real.copy()  # the next step writes over the buffer
         self._interpolant = functools.partial(_Interpolant, h=h, y=self.y, coefficients=coefficients)
-        start, self.t = self.t, self.t_bound if status == at.DONE else self.t + h
+        start, self.t = self.t, self.t_bound if status == at.FINISHED else self.t + h
         # The rounding of the time is made up for along the polynomial, whose slope at its end is known.
         slope = coefficients @ (1 + 2 * np.arange(coefficients.shape[1]) ** 2)
-        self._state = stepper.log.y[1] + slope * (((self.t - start) - h) / h)
+        self._state = segment.y[1] + slope * (((self.t - start) - h) / h)
         self.y = self._state.real.copy()
         return True, None
 

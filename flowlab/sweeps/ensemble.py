@@ -85,7 +85,7 @@ class Ensemble:
         is_audited = not mode.is_well_conditioned
 
         # Where the regime does not suit, it is left without a step.
-        outcome, values = np.full(len(rows), REACHED), unguarded(stepper.watch, t, y)
+        outcome, values = np.full(len(rows), REACHED), unguarded(stepper.event_function, t, y)
         for index, watch in enumerate(mode.event_specs):
             if watch.role is not Role.EVENT:
                 outcome[values[:, index] < 0] = index

@@ -77,7 +77,7 @@ def advance(
                 kernel, parameters, point, entries = fisher
                 for i in range(size):
                     point[i, 0] = state[i]
-                evaluate(kernel, parameters, point, entries, 1)
+                evaluate((kernel, parameters), point, entries, 1)
                 if not solve_damped(entries, damping, matrix, gradient, direction):
                     return done, SINGULAR
             elif rule != SGD:

@@ -20,7 +20,7 @@ def singly(monkeypatch):
         seen.extend(indices.tolist())
         return run(plan, starts, indices)
 
-    monkeypatch.setattr(local, "run_singly", noting)
+    monkeypatch.setattr(local, "run_serially", noting)
     return seen
 
 
