@@ -73,7 +73,7 @@ class UserFunction:
 
     @functools.cached_property
     def trace(self) -> Traced | Exception:
-        """The trace, or why there is none. Its parameters are the numbers in `args`, and then its constants."""
+        """The trace, whose parameters are the numbers in `args` and its constants, or why there is none."""
         args = self.args or ()
         # A function may need an argument's value, to count or to branch. Integers are the likeliest.
         kinds = [_number_kind(argument) for argument in args]

@@ -87,7 +87,7 @@ class SpecialField(ABC):
 
 @cached
 def smooth_field(layout: Layout, rule: Rule, defined_in: AtlasChart, options: int) -> Program:
-    """The field of a flow that is defined in the chart `defined_in`. Its own parameters are the flow's options."""
+    """The general field of a smooth flow. Its own parameters are the flow's options."""
 
     def field(state: State) -> np.ndarray:
         assert rule.velocity is not None

@@ -56,13 +56,13 @@ class PlainField(OfWeights):
         return lambda point: -self.objective.gradient(vector(point[1:]), p)
 
     def kernel(
-        self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
+        self, state: Arithmetic, working: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
-        is_float = max(state, inner) == FLOAT64
+        is_float = max(state, working) == FLOAT64
         if self.objective.operations <= (_TRACED_FLOATS if is_float else _TRACED_WIDE):
-            return Traced(_descent(self.objective), self.parameters).kernel(state, inner, dither=dither)
+            return Traced(_descent(self.objective), self.parameters).kernel(state, working, dither=dither)
         if not is_float:
-            return super().kernel(state, inner)
+            return super().kernel(state, working)
         p = FLOAT64.pack(self.parameters, dither)
         return self.python_kernel(
             lambda X: -np.array([self.objective.gradient(y, p) for y in X[1:].T]).T, state
@@ -117,11 +117,11 @@ class NaturalField(OfWeights):
         )[:, 0]
 
     def kernel(
-        self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
+        self, state: Arithmetic, working: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
-        residual, bits = self._residual.kernel(state, inner, dither=dither), state.bits
+        residual, bits = self._residual.kernel(state, working, dither=dither), state.bits
         return self.python_kernel(
-            lambda X: self._refined(X, residual, state, 1 if inner == FLOAT64 else bits), state
+            lambda X: self._refined(X, residual, state, 1 if working == FLOAT64 else bits), state
         )
 
     def jacobian(self, point: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""From a problem to the initial value problem that the solver gets, and from its steps back to the problem."""
+"""From a problem to the initial value problem that the solver gets, and back from its steps."""
 
 from __future__ import annotations
 

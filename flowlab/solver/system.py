@@ -6,7 +6,6 @@ a mode until one of its event functions stops it, and then asks the system for t
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -109,7 +108,6 @@ class Mode:
     # The guards that have just been crossed, and so start at zero.
     just_crossed: tuple[int | str, ...] = ()
     first_step: float = math.inf
-    steppers: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, compare=False, repr=False)
 
 
 # A reparametrised mode has an event of this name, which vanishes at the end time.

@@ -51,7 +51,7 @@ class Frame(NamedTuple):
 
 
 class FlowEvent(NamedTuple):
-    """The zeros of a function of the time and the coordinates in `chart`, or else of the loss less a level."""
+    """The zeros of a function of (t, y) in `chart`. Without a function, those of the loss less a level."""
 
     spec: EventSpec
     function: Function | None = None

@@ -1,4 +1,4 @@
-"""The hybrid system of `pinv` and `absh`, whose fields change where an eigenvalue crosses zero or the cutoff."""
+"""The hybrid system of `pinv` and `absh`, which switch where an eigenvalue crosses zero or the cutoff."""
 
 import dataclasses
 from collections.abc import Sequence
