@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import json
 import sys
 import tempfile
@@ -28,6 +29,9 @@ def run_script(file: str) -> NoReturn:
 
 
 def main(argv: Sequence[str] | None = None, available: Mapping[str, Study] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected output may have an encoding that lacks the symbols of mathematics.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = _parser().parse_args(argv)
         studies = _select(arguments.names, discover() if available is None else available)

@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shlex
@@ -170,3 +171,13 @@ def test_the_manuals_example_runs_as_a_script(tmp_path):
     )
     assert [row["holds"] for row in json.loads(done.stdout)] == [True]
     assert (tmp_path / "data" / "runs" / "walk" / "spread.png").is_file()
+
+
+def test_output_in_a_narrow_encoding_is_escaped(lab, monkeypatch):
+    study = lab.folder / "alpha.py"
+    study.write_text(study.read_text().replace("Answer of", "δ ≥ 0 in"), encoding="utf-8")
+    monkeypatch.setattr(
+        sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252", write_through=True)
+    )
+    assert lab.run()[0] == 0
+    assert rb"\u03b4 \u2265 0 in alpha" in written.getvalue() and "δ ≥ 0 in alpha" in lab.page
