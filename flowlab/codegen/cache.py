@@ -15,6 +15,8 @@ import platformdirs
 from flowlab.arithmetic.formats import LANES
 from flowlab.base.files import replacing
 
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
 
 def directory() -> Path:
     return Path(os.environ.get("FLOWLAB_CACHE") or platformdirs.user_cache_dir("flowlab"))
@@ -32,13 +34,30 @@ def key(sources: Iterable[Path], *parts: object) -> str:
 
 
 def read_or_make(name: str, make: Callable[[], bytes]) -> bytes:
-    """The cached file `name`, made if it is not there. A cache that cannot be written only costs time."""
+    """The cached file `name`, made if it is missing or damaged."""
     path = directory() / name
-    with contextlib.suppress(OSError):
-        return path.read_bytes()
-    contents = make()
+    if (contents := read(path)) is None:
+        write(path, contents := make())
+    return contents
+
+
+def read(path: Path) -> bytes | None:
+    """What `write` put there, or None if that is not there intact."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    contents = stored[:-_CHECKSUM_BYTES]
+    return contents if stored[-_CHECKSUM_BYTES:] == _checksum(path, contents) else None
+
+
+def write(path: Path, contents: bytes) -> None:
+    """The contents, and then their checksum. A cache that cannot be written only costs time."""
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:
-            draft.write_bytes(contents)
-    return contents
+            draft.write_bytes(contents + _checksum(path, contents))
+
+
+def _checksum(path: Path, contents: bytes) -> bytes:
+    return hashlib.sha256(os.fsencode(path.name) + contents).digest()

@@ -5,7 +5,6 @@ Each function here has a plain Python meaning, and a meaning that numba gives it
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import operator
@@ -26,6 +25,7 @@ from numba.extending import lower_builtin, lower_cast, overload, overload_method
 from flowlab.arithmetic.formats import Arithmetic
 from flowlab.base import progress
 from flowlab.codegen import cache
+from flowlab.codegen.numba_cache import enable_caching
 from flowlab.codegen.packs import write_product
 from flowlab.codegen.reals import Double, Pair
 
@@ -109,9 +109,7 @@ def compiled(function: Callable[..., Any], arithmetic: Arithmetic) -> Callable[.
     sources = _sources(function.__module__, set()) | _LOWERING
     twin.__qualname__ = f"{function.__name__}_{cache.key(sources, arithmetic.bits)}"
     dispatcher = numba.njit(nogil=True, **OPTIONS)(twin)
-    # With nowhere to write, each process compiles for itself.
-    with contextlib.suppress(RuntimeError):
-        dispatcher.enable_caching()
+    enable_caching(dispatcher)
 
     def call(*arguments: Any) -> Any:
         if dispatcher.overloads:
