@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
+import pickle
 import time
 from collections.abc import Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -64,16 +66,30 @@ def unfinished(block: np.ndarray, part: Outcomes) -> np.ndarray:
 
 
 def _in_processes(plan: Plan, starts: Points, indices: np.ndarray, workers: int) -> Generator[Outcomes]:
-    jobs = ((plan, starts.selected(one), one) for one in indices[:, None])
+    """Here, until the rest is worth sharing. What other processes could not take also runs here."""
     spent = 0.0
-    for done, job in enumerate(jobs):
+    for done, one in enumerate(indices[:, None]):
         began = time.perf_counter()
-        yield run_serially(*job)
+        yield run_serially(plan, starts.selected(one), one)
         # The first start also compiles, once for all the processes, and says little about the others.
         spent += (time.perf_counter() - began) * (done > 0)
-        left = len(indices) - done - 1
+        left = len(rest := indices[done + 1 :])
         if workers > 1 and left > 1 and spent > _TRIAL_SECONDS and spent / done * left > _STARTUP_SECONDS:
-            from joblib import Parallel, delayed
+            rest = yield from _shared(plan, starts, rest, min(workers, left))
+            yield from _in_processes(plan, starts, rest, 1)
+            return
 
-            pool = Parallel(min(workers, left), return_as="generator_unordered")
-            yield from pool(delayed(run_serially)(*job) for job in jobs)
+
+def _shared(
+    plan: Plan, starts: Points, indices: np.ndarray, workers: int
+) -> Generator[Outcomes, None, np.ndarray]:
+    """Returns the starts that are left, if a user's function could not be sent or could not be received."""
+    from joblib import Parallel, delayed
+
+    jobs = (delayed(run_serially)(plan, starts.selected(one), one) for one in indices[:, None])
+    arrived: list[int] = []
+    with contextlib.suppress(pickle.PicklingError, BrokenExecutor):
+        for part in Parallel(workers, return_as="generator_unordered")(jobs):
+            arrived += part.indices.tolist()
+            yield part
+    return indices[~np.isin(indices, arrived)]
