@@ -14,7 +14,7 @@ from flowlab.base.errors import InputError
 from flowlab.models.points import Points
 from flowlab.sweeps.batch import mode_graphs, run_batch
 from flowlab.sweeps.local import block_size, pieces, unfinished
-from flowlab.sweeps.outcomes import FAILED, Outcomes
+from flowlab.sweeps.outcomes import FAILED, WORKERS_DIED, Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.serial import run_serially
 
@@ -48,6 +48,7 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
     """The outcomes of the starts at `indices`.
 
     Dask runs a task again if its worker dies. Each task's result is taken once, so each start comes once.
+    Dask gives up on all the tasks of a worker that keeps dying, so a start is blamed only if it ran alone.
     """
     from distributed import KilledWorker, as_completed
 
@@ -60,13 +61,16 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
 
     window, arrivals = 2 * threads(), as_completed(loop=client.loop)
     running: dict[Any, np.ndarray] = {}
+    suspects: list[np.ndarray] = []
     if mode_graphs(plan):
         blocks = pieces(indices, block_size(plan, len(indices), window))
         waiting = collections.deque((_run_block, block) for block in blocks)
     else:
         waiting = collections.deque(singly(indices))
     try:
-        while waiting or running:
+        while waiting or running or suspects:
+            if is_alone := not (waiting or running):
+                waiting.append((run_serially, suspects.pop()))
             # Few tasks are under way at a time, so that a sweep of any size fits the scheduler.
             while waiting and len(running) < window:
                 work, block = waiting.popleft()
@@ -80,9 +84,12 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
                 if len(block) > 1:
                     waiting += [(run_serially, one) for one in pieces(block, 1)]
                     continue
+                if not is_alone:
+                    suspects.append(block)
+                    continue
                 part = Outcomes.blank(plan, block)
                 part.columns["reason"][:] = FAILED
-                part.failures[int(block[0])] = "each worker that took this start died"
+                part.failures[int(block[0])] = WORKERS_DIED
             waiting += singly(unfinished(block, part))
             yield part
     finally:

@@ -17,6 +17,8 @@ REASONS = (
     *("left_chart", "not_unique", "blow_up", "not_finite", "work_limit"),
 )
 PENDING, FAILED, REACHED, EVENT = range(4)
+# Files hold these words, by which a later call knows to try the start again.
+WORKERS_DIED = "each worker that took this start died"
 
 
 def column_types(plan: Plan) -> dict[str, tuple[np.dtype, tuple[int, ...], Any]]:

@@ -16,7 +16,7 @@ import numpy as np
 from flowlab.io.arrays import member
 from flowlab.io.container import reading
 from flowlab.io.runs import link_name
-from flowlab.sweeps.outcomes import FAILED, PENDING, Outcomes, column_types
+from flowlab.sweeps.outcomes import FAILED, PENDING, WORKERS_DIED, Outcomes, column_types
 from flowlab.sweeps.plan import Plan
 
 # `message` is a slot of /messages, counted from 1.
@@ -74,12 +74,12 @@ class RowWriter:
             os.fsync(self.handle.fileno())
 
     def pending(self) -> np.ndarray:
-        """The starts that have no whole row."""
-        found = []
+        """The starts that have no whole row, and those whose workers died, which may not happen again."""
+        found, died = [], np.flatnonzero(self.messages == WORKERS_DIED.encode()) + 1
         for first in range(0, self.count, _BLOCK):
             rows = self._read(first, min(_BLOCK, self.count - first))
             is_whole = (rows["reason"] != PENDING) & (checksums(rows, self.messages) == rows["checksum"])
-            found.append(first + np.flatnonzero(~is_whole))
+            found.append(first + np.flatnonzero(~is_whole | np.isin(rows["message"], died)))
         return np.concatenate(found)
 
     def put(self, part: Outcomes) -> None:
@@ -89,8 +89,10 @@ class RowWriter:
         columns = {**part.columns, "message": slots}
         columns["checksum"] = checksums(columns, self.messages)
         breaks = [*np.flatnonzero(np.diff(part.indices, prepend=-2) != 1).tolist(), len(part.indices)]
-        for name in sorted(columns, key=lambda name: name == "reason"):
-            rows = np.asarray(columns[name], self.types[name][0])
+        # A row that is written over must not count until it is whole again.
+        withdrawn = "reason", np.full(len(part.indices), PENDING)
+        for name, column in [withdrawn, *sorted(columns.items(), key=lambda item: item[0] == "reason")]:
+            rows = np.asarray(column, self.types[name][0])
             for first, last in itertools.pairwise(breaks):
                 self._write(name, int(part.indices[first]), rows[first:last])
 

@@ -1,7 +1,9 @@
 """A real Dask cluster of two processes, on the loopback interface."""
 
+import math
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -48,3 +50,31 @@ def test_an_address_serves_for_runs_that_go_singly(client):
         sweep = fl.sweep(POS, "natural", starts, 1, rtol=1e-6, events=event, client=client.scheduler.address)
     assert sweep.reason[:2].tolist() == ["step_unit", "failed"]
     np.testing.assert_allclose(sweep.event_times[::2, 0], 1e-6, rtol=1e-5)
+
+
+def test_only_the_start_that_kills_its_worker_fails_and_a_repeat_tries_it_again(tmp_path):
+    mended, caller = tmp_path / "mended", os.getpid()
+
+    def event(t, y):
+        # It cannot be traced, so the starts go singly. The third is still waiting when the second kills.
+        if math.isclose(y[0], 2) and os.getpid() != caller and not mended.exists():
+            time.sleep(0.2)
+            os._exit(1)
+        return 1.0
+
+    def sweep():
+        starts = [[w, 4, 3, 3] for w in (1, 2, 3)]
+        options = {"rtol": 1e-6, "events": event, "client": client, "out": tmp_path / "a.h5"}
+        return fl.sweep(POS, "plain", starts, 0.01, **options)
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 100}
+    with (
+        LocalCluster(
+            n_workers=1, threads_per_worker=1, scheduler_kwargs={"allowed_failures": 0}, **options
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        with pytest.warns(fl.FlowWarning, match="1 failed"):
+            assert sweep().reason.tolist() == ["reached", "failed", "reached"]
+        mended.touch()
+        assert sweep().counts == fl.load(tmp_path / "a.h5").counts == {"reached": 3}
