@@ -48,3 +48,8 @@ def writable(path: str | os.PathLike[str]) -> Path:
     if not os.access(target.parent, os.W_OK) or (os.path.exists(target) and not os.access(target, os.W_OK)):
         raise InputError(f"cannot write {target}: permission denied")
     return target
+
+
+def has_contents(path: Path) -> bool:
+    """An empty file, as from mkstemp, has nothing to lose."""
+    return path.exists() and path.stat().st_size > 0

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import time
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import h5py
 
 from flowlab.base.errors import FlowWarning, InputError
-from flowlab.base.files import writable
+from flowlab.base.files import has_contents, writable
 from flowlab.io import runs
 from flowlab.io.arrays import get_json, member, put_json
 from flowlab.io.container import described_problem, reading, text, writing
 from flowlab.io.dense import read_solution, write_solution
 from flowlab.io.description import describe
 from flowlab.io.fingerprint import fingerprint, matches
+from flowlab.io.lock import sole_writer
 from flowlab.io.user_parts import UserParts
 from flowlab.problems.formulation import Formulation
 from flowlab.problems.user_code import trace_functions
@@ -47,10 +50,18 @@ class Checkpoints:
         self.described, self.fingerprint = describe(problem, self.own), fingerprint(problem)
         self.result: Record | None = None
         self.solutions: dict[Tolerance, DenseSolution] = {}
-        # An empty file, as from mkstemp, has nothing to lose.
-        if self.target.exists() and self.target.stat().st_size:
-            self._open()
         self.is_stale, self.due = False, time.monotonic() + INTERVAL
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """Read the file, and keep other writers from it unless it is finished."""
+        with contextlib.ExitStack() as stack:
+            self._read()
+            if self.result is None:
+                stack.enter_context(sole_writer(self.target))
+                # Another writer may have ended just now.
+                self._read()
+            yield
 
     def load(self, tolerance: Tolerance) -> DenseSolution | None:
         return _snapshot(self.solutions[tolerance]) if tolerance in self.solutions else None
@@ -95,7 +106,9 @@ class Checkpoints:
                 if not entry["is_shown"]:
                     write_solution(group.create_group(str(number)), solution, self.own)
 
-    def _open(self) -> None:
+    def _read(self) -> None:
+        if not has_contents(self.target):
+            return
         try:
             with reading(self.target) as file:
                 objection = self._take(file)

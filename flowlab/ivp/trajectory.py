@@ -208,17 +208,18 @@ def _compute_into(out: str | os.PathLike[str], formulation: Formulation) -> Traj
             raise
 
     file = Checkpoints(formulation, out)
-    if file.result is not None:
-        return _confirmed(Trajectory(file.result), f"That run is in {file.target}.")
-    try:
-        finish(trajectory := _compute(formulation, file))
-    except AccuracyError as error:
-        if error.run is not None:
-            finish(error.run)
-        raise
-    except (KeyboardInterrupt, SystemExit):
-        file.flush()
-        raise
+    with file.opened():
+        if file.result is not None:
+            return _confirmed(Trajectory(file.result), f"That run is in {file.target}.")
+        try:
+            finish(trajectory := _compute(formulation, file))
+        except AccuracyError as error:
+            if error.run is not None:
+                finish(error.run)
+            raise
+        except (KeyboardInterrupt, SystemExit):
+            file.flush()
+            raise
     return trajectory
 
 

@@ -2,33 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from flowlab.base.errors import InputError
-from flowlab.base.files import replacing, writable
+from flowlab.base.files import has_contents, replacing, writable
 from flowlab.io.checkpoints import first_difference
 from flowlab.io.container import described_problem, reading, text
 from flowlab.io.fingerprint import matches
+from flowlab.io.lock import sole_writer
 from flowlab.models.points import Points
 from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.rows import RowWriter
 
 
-def opened(plan: Plan, starts: Points, out: str | os.PathLike[str]) -> RowWriter:
+@contextlib.contextmanager
+def opened(plan: Plan, starts: Points, out: str | os.PathLike[str]) -> Iterator[RowWriter]:
     """The file of this sweep, made if it is not there. Any other file is left as it is."""
     target, file_layout = writable(out), FileLayout(plan, starts)
-    # An empty file, as from mkstemp, has nothing to lose.
-    if not (target.exists() and target.stat().st_size):
-        with replacing(target) as draft:
-            file_layout.create(draft, min(len(starts), SPARE_MESSAGES))
+    if has_contents(target):
+        with _writer(target, file_layout, len(starts)) as writer:
+            # A finished file is only read, by any number of calls at once.
+            if not len(writer.pending()):
+                yield writer
+                return
+    with sole_writer(target):
+        if not has_contents(target):
+            with replacing(target) as draft:
+                file_layout.create(draft, min(len(starts), SPARE_MESSAGES))
+        with _writer(target, file_layout, len(starts)) as writer:
+            yield writer
+
+
+def _writer(target: Path, file_layout: FileLayout, count: int) -> RowWriter:
     try:
         with reading(target) as file:
             objection = _objection(file, file_layout)
         if objection:
             raise InputError(f"{target} holds {objection}")
-        return RowWriter(target, plan, len(starts))
+        return RowWriter(target, file_layout.plan, count)
     except InputError as error:
         raise InputError(f"{error}. Give out= another name, or delete the file") from None
 

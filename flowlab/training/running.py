@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from flowlab.base.errors import FlowWarning, InputError
 from flowlab.base.files import writable
 from flowlab.base.limits import MAX_CHAINS, MAX_NATURAL_WEIGHTS, MAX_TRAINING_STEPS, MAX_UNKNOWNS, MAX_WORKERS
 from flowlab.flows.events import Events, LossBelow, as_events
+from flowlab.io.lock import sole_writer
 from flowlab.models.model import definition_of
 from flowlab.models.points import Point, PointLike, Points
 from flowlab.perceptron.model import Perceptron
@@ -102,9 +104,10 @@ def train(
         whole(check_every, "check_every", 1, MAX_TRAINING_STEPS),
     )
     threads = None if workers is None else whole(workers, "workers", 1, MAX_WORKERS)
-    return _run(
-        configuration, Record.blank(configuration, step), is_many or chains is not None, threads, path
-    )
+    with contextlib.nullcontext() if path is None else sole_writer(path):
+        return _run(
+            configuration, Record.blank(configuration, step), is_many or chains is not None, threads, path
+        )
 
 
 def _run(
