@@ -86,7 +86,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ),
     ]
     answer = (
-        f"Not by itself. Measured: from u₀ = {U0}, z₀ = {STEP.z} on pos, one weight runs to infinity and the "
+        f"Not by itself, for these teachers of two units. "
+        f"Measured: from u₀ = {U0}, z₀ = {STEP.z} on pos, one weight runs to infinity and the "
         f"solution ceases to exist at t* = {exact.end.t:.6g}, with the loss still {above:.1e} above the "
         f"plateau's. From z₀ = −{-CUSP.z} the units merge, at t* = {on_cusp.end.t:.6g}. In all, "
         f"{first_ends.answer}. Continued analytically through infinity, the first flow halves the loss at "

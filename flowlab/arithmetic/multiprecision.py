@@ -16,8 +16,8 @@ from flowlab.arithmetic.exact import Irrational, rational
 from flowlab.base.errors import AccuracyError
 from flowlab.base.limits import MAX_BITS
 
-# Starts, times and changes of chart are kept at this width. It holds the most digits that may be
-# asked for, with room for the cancellation, of order u³, in the moments of the nearest start.
+# Starts, times and changes of chart are kept at this master precision. It holds the most digits that may
+# be asked for, with room for what cancels in a change of chart near a singular set.
 MASTER_BITS = 1024
 
 NAN = mpfr("nan")
@@ -61,7 +61,7 @@ def settle(compute: Callable[[], Any], digits: int, guard: int = 0) -> np.ndarra
     """Run `compute` at rising precision until each number that it returns has `digits` of its own.
 
     A number that keeps shrinking as the precision rises is the rounding error of an exact zero. Even a
-    zero is believed only at twice the ledger's width, since all of a small number may have cancelled.
+    zero is believed only at twice the master precision, since all of a small number may have cancelled.
     """
     wanted = bits_for(digits) + 8
     bits = round_up(wanted + guard + 32, 64)

@@ -1,4 +1,4 @@
-"""What each command does. It gives the same account twice: for JSON, and as text."""
+"""What each command does. Each gives its result twice: for JSON, and as text."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from flowlab.base.errors import InputError
 from flowlab.base.files import replacing, writable
 from flowlab.base.text import table
 from flowlab.cli import arguments, csv_output, json_output, text_output
-from flowlab.perceptron.model import network_of
+from flowlab.cli.lists import flat
+from flowlab.cli.perceptron import arguments as perceptron
 from flowlab.problems.problem import FlowProblem
 from flowlab.results.readout import record_of
 from flowlab.solver.ends import SINGULAR, Reason
@@ -35,8 +36,8 @@ def sweep(given: Namespace) -> Report:
 
 def _follow(function: Callable[..., Any], given: Namespace, **own: Any) -> Report:
     _check_paths(given)
-    model = arguments.model(given)
-    problem = model, arguments.flow(given), arguments.starts(given, model), given.t_end
+    model = perceptron.model(given)
+    problem = model, arguments.flow(given), perceptron.starts(given, model), given.t_end
     return _report(given, function(*problem, **arguments.options(given), **own))
 
 
@@ -53,9 +54,7 @@ def compare(given: Namespace) -> Report:
             "trajectory", "solution of an equation, which has no charts"
         )
         raise InputError(f"{given.file} holds a {kind}; expected one trajectory of a flow")
-    return _report(
-        given, fl.compare(loaded, arguments.flat(given.charts, "--charts"), max_steps=given.max_steps)
-    )
+    return _report(given, fl.compare(loaded, flat(given.charts, "--charts"), max_steps=given.max_steps))
 
 
 def _has_charts(result: Any) -> bool:
@@ -107,7 +106,7 @@ def _next_steps(given: Namespace, result: Any) -> list[tuple[str, str]]:
     """Why to go on, and a command that does it."""
     steps = []
     is_passable = given.command == "run" and result.end.reason in SINGULAR - {Reason.DEAD_UNIT}
-    if is_passable and network_of(result.model).is_scalar_pair and not given.through:
+    if is_passable and perceptron.can_continue(result.model) and not given.through:
         words = ["flowlab", *_without(given.words, "--chart", *(f"--{option}" for option in _OUTPUTS))]
         steps.append(("continue analytically past this end", [*words, "--through"]))
     if given.out and not given.plot:

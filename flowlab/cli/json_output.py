@@ -19,7 +19,7 @@ from flowlab.training.result import chart_of
 
 Facts = dict[str, Any]
 
-# Digits beyond those asked for, so that rounding the last does not break the promise.
+# Digits beyond those asked for, so that rounding the last costs none of them.
 SPARE_DIGITS = 2
 
 

@@ -7,20 +7,15 @@ import re
 from typing import Any, NoReturn
 
 from flowlab.base.errors import InputError
+from flowlab.cli.perceptron import options
 from flowlab.version import __version__
 
 _STATUS = "Exit status: 0 done, 2 bad input, 3 the digits could not be confirmed, 130 interrupted."
-_RANGES = """\
-Any number of the start may be a range: FIRST:LAST:COUNT, or FIRST:LAST:COUNT:log for equal
-ratios. Each range is an axis of the grid. With a scalar input, --u, --z, --s and --r also
-take a list of values, such as 0.1,0.01.
-
-"""
 
 
 class _Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
         # Left to itself, argparse takes -1e-2 and -1:1:64 for options.
         self._negative_number_matcher = re.compile(r"-([\d.]|inf|nan)", re.IGNORECASE)
 
@@ -48,7 +43,9 @@ def parser() -> argparse.ArgumentParser:
 
     show = command("show", "describe a saved run, sweep or training run", "show escape.h5 --plot escape.png")
     show.add_argument("file", help="an HDF5 file that flowlab wrote")
-    show.add_argument("--chart", help="the coordinates to show (default: the run's own, as a rule overlap)")
+    show.add_argument(
+        "--chart", help="the coordinates to show (default: those in which the run has its digits)"
+    )
     _add_outputs(show, "one row a step, or a start")
 
     compare = command(
@@ -62,7 +59,7 @@ def parser() -> argparse.ArgumentParser:
     _add_outputs(compare, "one row a chart")
 
     example = "sweep --teacher pos --flow plain --u=-1:1:64 --z=-3:3:64 --t-end 1e4 --out basin.h5"
-    sweep = command("sweep", "follow one flow from a grid of starts", example, _RANGES)
+    sweep = command("sweep", "follow one flow from a grid of starts", example, options.RANGES)
     _add_problem(sweep)
     add = sweep.add_argument_group("where it runs").add_mutually_exclusive_group().add_argument
     add("--workers", metavar="N", help="the cores to use (default: all)")
@@ -72,13 +69,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _add_problem(command: argparse.ArgumentParser) -> None:
-    numbers: Any = {"nargs": "+", "metavar": "X"}
-    add = command.add_argument_group("the model").add_argument
-    add(
-        "--teacher", required=True, help="in, pos, neg, or units (v, w) such as '(2, [1, 0]), (-1, [0, 0.5])'"
-    )
-    add("--units", metavar="M", help="the student's units (default: 2)")
-    add("--fixed-outputs", **numbers, help="the student's v, which then do not learn")
+    options.add_model(command)
 
     add = command.add_argument_group("the flow").add_argument
     add("--flow", required=True, help="plain, natural, pinv or absh")
@@ -86,13 +77,7 @@ def _add_problem(command: argparse.ArgumentParser) -> None:
     add("--rcond", metavar="X", help="eigenvalues' cutoff, for pinv (default: 1e-9) and absh (default: 0)")
     add("--defined-in", metavar="CHART", help="where the gradient is taken (default: weights)")
 
-    add = command.add_argument_group("the start, by --u or by --weights").add_argument
-    add("--u", **numbers, help="w2 - w1, the distance from the overlap; one number for each input")
-    add("--z", **numbers, help="(v1 - v2)/r (default: 0)")
-    add("--s", **numbers, help="(v1 w1 + v2 w2)/r (default: the plateau's)")
-    add("--r", **numbers, help="v1 + v2 (default: the plateau's)")
-    add("--others", metavar="UNITS", help="the units after the first two, written as in --teacher")
-    add("--weights", **numbers, help="w1, w2, ... and then v1, v2, ...")
+    options.add_start(command)
 
     add = command.add_argument_group("the end").add_argument
     add("--t-end", required=True, metavar="T", help="the time to run for")
@@ -104,10 +89,10 @@ def _add_problem(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("accuracy").add_argument
     add("--digits", metavar="N", help="digits of the answer, checked by a second run (default: 10)")
     add("--rtol", metavar="X", help="instead of --digits: local control, with no check")
-    add("--atol", **numbers, help="the absolute tolerance that goes with --rtol")
+    add("--atol", **options.NUMBERS, help="the absolute tolerance that goes with --rtol")
     add("--dense", action="store_true", help="make --rtol and --atol hold between the steps too")
-    add("--floor", **numbers, help="the size below which a coordinate's error counts as absolute")
-    add("--chart", default="auto", help="integrate in weights, overlap, blowdown, moments or step only")
+    add("--floor", **options.NUMBERS, help="the size below which a coordinate's error counts as absolute")
+    add("--chart", default="auto", help=f"integrate in {options.CHARTS} only")
 
 
 def _add_outputs(command: argparse.ArgumentParser, rows: str, can_save: bool = False) -> None:

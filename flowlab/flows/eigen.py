@@ -19,7 +19,7 @@ from flowlab.tracing.derivatives import stop_gradient, symbols, variation
 
 
 class Eigensystem:
-    """`values` ascend and `basis` has their vectors as columns. Both are frozen: they have no derivative."""
+    """`values` ascend and `basis` has their vectors as columns. Neither carries a derivative."""
 
     def __init__(self, matrix: np.ndarray) -> None:
         self.values, self.basis = _diagonalise(stop_gradient(matrix))

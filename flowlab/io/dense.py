@@ -1,4 +1,4 @@
-"""A run's steps with their polynomials, and the marks that it passed, to the last bit."""
+"""A run's steps with their polynomials, and the events that it located, to the last bit."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ WORK = "steps", "rejected", "calls", "jacobians", "factorisations"
 
 
 def write_solution(group: h5py.Group, solution: DenseSolution, own: UserParts) -> None:
-    """Pieces of one arithmetic and one shape share a block of arrays, and the index says which is where."""
+    """Segments of one arithmetic and one shape share a block of arrays. The index says which is where."""
     events = [*solution.events, *filter(None, [solution.end_point])]
     loose = [x for p in solution.segments for x in (p.t0, p.stop, *(() if p.origin is None else p.origin))]
     bits = max(
@@ -41,7 +41,7 @@ def write_solution(group: h5py.Group, solution: DenseSolution, own: UserParts) -
     def shown(values: Any) -> Any:
         return None if values is None else to_decimals(values, bits).astype(str).tolist()
 
-    def describe_piece(segment: Segment) -> Json:
+    def describe_segment(segment: Segment) -> Json:
         key = segment.arithmetic, segment.coefficients.shape[1:]
         blocks.setdefault(key, []).append(segment)
         return {
@@ -53,16 +53,16 @@ def write_solution(group: h5py.Group, solution: DenseSolution, own: UserParts) -
             **{name: shown(getattr(segment, name)) for name in ("t0", "stop", "origin")},
         }
 
-    def describe_mark(event: LocatedEvent) -> Json:
+    def describe_event(event: LocatedEvent) -> Json:
         frame = frames.setdefault(event.frame, len(frames))
         place = {"t": shown(event.t), "frame": frame, "y": shown(event.y)}
         return {"name": event.name, "direction": int(event.direction), **place}
 
     index = {
         "bits": bits,
-        "pieces": [*map(describe_piece, solution.segments)],
-        "marks": [*map(describe_mark, solution.events)],
-        "terminus": solution.end_point and describe_mark(solution.end_point),
+        "pieces": [*map(describe_segment, solution.segments)],
+        "marks": [*map(describe_event, solution.events)],
+        "terminus": solution.end_point and describe_event(solution.end_point),
         "frames": [
             f and {"chart": describe_chart(f.chart, own), "mode": [*map(int, f.discrete)]} for f in frames
         ],
@@ -162,7 +162,7 @@ def read_solution(group: h5py.Group, problem: Problem, own: UserParts) -> DenseS
 
 
 def _check_times(solution: DenseSolution, span: Any) -> None:
-    """The pieces must lead from the problem's start towards its end."""
+    """The segments must lead from the problem's start towards its end."""
     with solution.precision():
         (first, last), direction = map(mpfr, span), 1 if span[1] >= span[0] else -1
         times = [*(segment.t0 for segment in solution.segments), solution.t]
@@ -195,7 +195,7 @@ def _ending(described: Json) -> Ending:
 
 
 def _read_block(group: h5py.Group, segments: list[Json], size: int) -> list[Any]:
-    """The arithmetic and the three arrays of each piece."""
+    """The arithmetic and the three arrays of each segment."""
     arithmetic = Arithmetic(integer(group, "bits", FLOAT64.bits, MOST_BITS))
     (width,) = {size + typed(segment["clocked"], bool) for segment in segments}
     steps = np.cumsum([whole(segment["steps"], "steps", 0, MAX_STEPS) for segment in segments])

@@ -23,7 +23,7 @@ from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.system import InitialValueProblem, Tolerance
 from flowlab.systems.ode import OdeSystem
 
-# How often one step may report trouble before the method gives up.
+# How often one step may fail repeatedly before the method gives up.
 _PATIENCE = 200
 
 

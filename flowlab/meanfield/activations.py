@@ -16,7 +16,7 @@ from flowlab.meanfield.quadrature import Elementwise, pair_average
 
 @dataclass(frozen=True)
 class Activation:
-    """Any φ, averaged by quadrature. Both functions act on arrays, and are smooth between the `kinks`."""
+    """Any φ. Both functions act on arrays, and are smooth between the `kinks`."""
 
     function: Elementwise
     derivative: Elementwise
@@ -38,15 +38,22 @@ class Activation:
         if not np.allclose(given_slope, slope, rtol=1e-4, atol=1e-6):
             raise InputError(f"derivative is {given_slope[0]} at {probe[0]}; expected the slope, {slope[0]}")
 
-    def _value_product(self, q: float, c: float) -> float:
+
+class Averages:
+    """By quadrature. A subclass has closed forms."""
+
+    def __init__(self, phi: Activation) -> None:
+        self.function, self.derivative, self.kinks = phi.function, phi.derivative, phi.kinks
+
+    def value_product(self, q: float, c: float) -> float:
         """E[φ(a) φ(b)]"""
         return pair_average(self.function, self.function, q, c, self.kinks)
 
-    def _slope_product(self, q: float, c: float) -> float:
+    def slope_product(self, q: float, c: float) -> float:
         """E[φ′(a) φ′(b)]"""
         return pair_average(self.derivative, self.derivative, q, c, self.kinks)
 
-    def _stretch_products(self, q: float) -> tuple[float, float]:
+    def stretch_products(self, q: float) -> tuple[float, float]:
         """E[φ(a) · aφ′(a)] and E[(aφ′(a))²]. aφ′(a) is how φ(a) changes as a is stretched."""
 
         def stretch(a: np.ndarray) -> np.ndarray:
@@ -58,43 +65,47 @@ class Activation:
         )
 
 
-class _Erf(Activation):
-    def _value_product(self, q: float, c: float) -> float:
+class _Erf(Averages):
+    def value_product(self, q: float, c: float) -> float:
         return 2 / pi * asin(2 * c / (1 + 2 * q))
 
-    def _slope_product(self, q: float, c: float) -> float:
+    def slope_product(self, q: float, c: float) -> float:
         return 4 / pi / sqrt((1 + 2 * (q - c)) * (1 + 2 * (q + c)))
 
-    def _stretch_products(self, q: float) -> tuple[float, float]:
-        common = q * self._slope_product(q, q)
+    def stretch_products(self, q: float) -> tuple[float, float]:
+        common = q * self.slope_product(q, q)
         return common / (1 + 2 * q), common / (1 + 4 * q)
 
 
-class _Relu(Activation):
-    def _value_product(self, q: float, c: float) -> float:
-        return q * sqrt(max(1 - (c / q) ** 2, 0)) / (2 * pi) + c * self._slope_product(q, c)
+class _Relu(Averages):
+    def value_product(self, q: float, c: float) -> float:
+        return q * sqrt(max(1 - (c / q) ** 2, 0)) / (2 * pi) + c * self.slope_product(q, c)
 
-    def _slope_product(self, q: float, c: float) -> float:
+    def slope_product(self, q: float, c: float) -> float:
         return 1 / 4 + asin(min(max(c / q, -1), 1)) / (2 * pi)
 
-    def _stretch_products(self, q: float) -> tuple[float, float]:
+    def stretch_products(self, q: float) -> tuple[float, float]:
         return q / 2, q / 2
 
 
-class _Linear(Activation):
-    def _value_product(self, q: float, c: float) -> float:
+class _Linear(Averages):
+    def value_product(self, q: float, c: float) -> float:
         return c
 
-    def _slope_product(self, q: float, c: float) -> float:
+    def slope_product(self, q: float, c: float) -> float:
         return 1.0
 
-    def _stretch_products(self, q: float) -> tuple[float, float]:
+    def stretch_products(self, q: float) -> tuple[float, float]:
         return q, q
 
 
 NAMED = {
-    "erf": _Erf(erf, lambda a: 2 / sqrt(pi) * np.exp(-a * a)),
-    "relu": _Relu(lambda a: np.maximum(a, 0), lambda a: (a > 0).astype(float)),
-    "linear": _Linear(np.positive, np.ones_like),
-    "tanh": Activation(np.tanh, lambda a: 1 - np.tanh(a) ** 2),
+    "erf": _Erf(Activation(erf, lambda a: 2 / sqrt(pi) * np.exp(-a * a))),
+    "relu": _Relu(Activation(lambda a: np.maximum(a, 0), lambda a: (a > 0).astype(float))),
+    "linear": _Linear(Activation(np.positive, np.ones_like)),
+    "tanh": Averages(Activation(np.tanh, lambda a: 1 - np.tanh(a) ** 2)),
 }
+
+
+def averages_of(activation: str | Activation) -> Averages:
+    return NAMED[activation] if isinstance(activation, str) else Averages(activation)

@@ -44,10 +44,6 @@ class Architecture:
             object.__setattr__(self, name, value)
 
     @property
-    def _phi(self) -> Activation:
-        return NAMED[self.activation] if isinstance(self.activation, str) else self.activation
-
-    @property
     def parameters(self) -> int:
         return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(self.widths))
 

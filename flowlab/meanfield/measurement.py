@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from flowlab.arithmetic import checks
 from flowlab.base.errors import InputError
 from flowlab.meanfield.architecture import Architecture
-from flowlab.meanfield.network import Network
+from flowlab.meanfield.network import Network, gradient_factors
 from flowlab.meanfield.statistics import Statistics
 
 
@@ -45,7 +45,7 @@ def measure(
     if isinstance(network, Architecture):
         network = Network.sample(network, rng)
     inputs = rng.standard_normal((size, widths[0])) if given is None else given
-    signals, deltas = network._gradient_factors(inputs)
+    signals, deltas = gradient_factors(network, inputs)
 
     # F = JᵀJ / T has a row for each parameter; JJᵀ / T has its non-zero eigenvalues and is only CT × CT.
     gram = np.zeros((outputs, size, outputs, size))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowlab.arithmetic import checks
+from flowlab.meanfield.activations import averages_of
 from flowlab.meanfield.architecture import Architecture, check_architecture
 
 
@@ -80,14 +81,6 @@ class Network:
                 layer += velocity
         return trained, np.array(losses)
 
-    def _gradient_factors(self, inputs: ArrayLike) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Each layer's input h[sample], and δ[output, sample]. An output's gradient there is (h, 1) ⊗ δ."""
-        inputs = self._checked(inputs)
-        samples, outputs = len(inputs), self.architecture.widths[-1]
-        signals, activities = self._forward(inputs)
-        unit_vectors = np.repeat(np.eye(outputs)[:, None], samples, axis=1)
-        return signals, self._backward(activities, unit_vectors)
-
     def _checked(self, inputs: ArrayLike) -> np.ndarray:
         return checks.array("inputs", inputs, (None, self.architecture.widths[0]))
 
@@ -96,7 +89,9 @@ class Network:
         signals: list[np.ndarray] = []
         activities: list[np.ndarray] = []
         for layer in self.layers:
-            signals.append(self.architecture._phi.function(activities[-1]) if activities else inputs)
+            signals.append(
+                averages_of(self.architecture.activation).function(activities[-1]) if activities else inputs
+            )
             activities.append(signals[-1] @ layer[:-1] + layer[-1])
         return signals, activities
 
@@ -104,5 +99,16 @@ class Network:
         """A gradient in the outputs, carried back to each layer's pre-activation."""
         deltas = [at_output]
         for layer, activity in zip(self.layers[:0:-1], activities[-2::-1], strict=True):
-            deltas.append(self.architecture._phi.derivative(activity) * (deltas[-1] @ layer[:-1].T))
+            deltas.append(
+                averages_of(self.architecture.activation).derivative(activity) * (deltas[-1] @ layer[:-1].T)
+            )
         return deltas[::-1]
+
+
+def gradient_factors(network: Network, inputs: ArrayLike) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Each layer's input h[sample], and δ[output, sample]. An output's gradient there is (h, 1) ⊗ δ."""
+    inputs = network._checked(inputs)
+    samples, outputs = len(inputs), network.architecture.widths[-1]
+    signals, activities = network._forward(inputs)
+    unit_vectors = np.repeat(np.eye(outputs)[:, None], samples, axis=1)
+    return signals, network._backward(activities, unit_vectors)

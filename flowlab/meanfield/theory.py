@@ -10,6 +10,7 @@ import numpy as np
 
 from flowlab.arithmetic import checks
 from flowlab.base.errors import InputError
+from flowlab.meanfield.activations import averages_of
 from flowlab.meanfield.architecture import Architecture, check_architecture
 from flowlab.meanfield.statistics import Statistics
 
@@ -64,13 +65,13 @@ def predict(architecture: Architecture, samples: int, *, wide_output: bool = Fal
 
 def _propagate(architecture: Architecture) -> tuple[np.ndarray, np.ndarray]:
     """(variance, covariance) in each layer: of the signal going forward, and of the gradient going back."""
-    phi, weight_variance = architecture._phi, architecture.weight_variance
+    phi, weight_variance = averages_of(architecture.activation), architecture.weight_variance
     forward, gains = [(1.0, 0.0)], []
     for layer in range(1, len(architecture.widths) - 1):
         q, c = (weight_variance * moment + architecture.bias_variance for moment in forward[-1])
         _check_signal(f"the signal's variance in layer {layer}", q)
-        forward.append((phi._value_product(q, q), phi._value_product(q, c)))
-        gains.append((weight_variance * phi._slope_product(q, q), weight_variance * phi._slope_product(q, c)))
+        forward.append((phi.value_product(q, q), phi.value_product(q, c)))
+        gains.append((weight_variance * phi.slope_product(q, q), weight_variance * phi.slope_product(q, c)))
     with np.errstate(over="ignore"):
         backward = np.cumprod([(1.0, 1.0), *reversed(gains)], axis=0)[::-1]
     _check_signal("the gradient's largest variance", backward[:, 0].max())
@@ -91,14 +92,14 @@ def _stretch_variance(architecture: Architecture, forward_variance: np.ndarray) 
     w·∇f is the derivative of f as all weights are stretched together. In each layer that derivative is
     jointly normal with the pre-activation: `variance` is its own, and `covariance` that of the two.
     """
-    phi, weight_variance = architecture._phi, architecture.weight_variance
+    phi, weight_variance = averages_of(architecture.activation), architecture.weight_variance
     variance = covariance = weight_variance
     for incoming, outgoing in pairwise(forward_variance.tolist()):
         q = weight_variance * incoming + architecture.bias_variance
         slope = covariance / q  # of the derivative's regression on the pre-activation
         unexplained = variance - slope * covariance
-        cross, square = phi._stretch_products(q)
+        cross, square = phi.stretch_products(q)
         covariance = weight_variance * (outgoing + slope * cross)
-        terms = (outgoing, 2 * slope * cross, slope**2 * square, unexplained * phi._slope_product(q, q))
+        terms = (outgoing, 2 * slope * cross, slope**2 * square, unexplained * phi.slope_product(q, q))
         variance = weight_variance * math.fsum(terms)
     return variance

@@ -86,7 +86,7 @@ def _dot(a: Sequence[int], b: Sequence[int]) -> int:
 
 
 def _flushed(rows: np.ndarray) -> np.ndarray:
-    """Without the entries that are only the rounding errors of zeros, at the ledger's width or more."""
+    """Without the entries that are only the rounding errors of zeros, at the master precision or more."""
     if rows.size and gmpy2.get_context().precision >= MASTER_BITS:
         sizes = abs(rows)
         rows[sizes < sizes.max(axis=-1, keepdims=True) * gmpy2.exp2(-_DEPENDENT)] = mpfr(0)

@@ -23,18 +23,20 @@ def losses(
 ) -> np.ndarray:
     """The loss at each point, such that it and its difference from `level` are right to `bits`."""
     found, is_settled = np.empty(len(points), dtype=object), np.zeros(len(points), dtype=bool)
-    widths = [Arithmetic.holding(bits + guard) for guard in (96, 160)]
+    arithmetics = [Arithmetic.holding(bits + guard) for guard in (96, 160)]
     loss = definition.function("loss", chart)
     if not isinstance(loss, Traced):
         # A large model's loss is a plain sum of terms, so what may cancel in it has a bound.
-        with precision(widths[1].bits):
+        with precision(arithmetics[1].bits):
             found = vector(loss(+y)[0] for y in points)
         is_settled = _size(found, level) > definition.cancellation_in_loss(points) * mpfr(2) ** -150
-    elif len(points) >= _LONG and widths[1].bits <= MOST_BITS:
-        rough, found = (_in_batches(loss, points, width) for width in widths)
+    elif len(points) >= _LONG and arithmetics[1].bits <= MOST_BITS:
+        coarse, found = (_in_batches(loss, points, arithmetic) for arithmetic in arithmetics)
         size = _size(found, level)
-        # What cancels altogether at both widths agrees too, so the size itself must be within reach.
-        is_settled = (abs(rough - found) < size * mpfr(2) ** -bits) & (size > mpfr(2) ** -widths[0].bits)
+        # What cancels altogether in both arithmetics agrees too, so the size itself must be within reach.
+        is_settled = (abs(coarse - found) < size * mpfr(2) ** -bits) & (
+            size > mpfr(2) ** -arithmetics[0].bits
+        )
     for row in np.flatnonzero(~is_settled):
         found[row] = loss(points[row])[0]
     return found
@@ -44,7 +46,7 @@ def _size(found: np.ndarray, level: mpfr) -> np.ndarray:
     return abs(found) if gmpy2.is_nan(level) else np.minimum(abs(found), abs(found - level))
 
 
-def _in_batches(loss: Traced, points: np.ndarray, width: Arithmetic) -> np.ndarray:
-    kernel = loss.kernel(width, width)
-    with precision(width.bits):
+def _in_batches(loss: Traced, points: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
+    kernel = loss.kernel(arithmetic, arithmetic)
+    with precision(arithmetic.bits):
         return np.concatenate([kernel(points[k : k + _BATCH].T)[0] for k in range(0, len(points), _BATCH)])

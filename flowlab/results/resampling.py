@@ -29,7 +29,7 @@ def _top(segment: Segment, step: int) -> mpfr:
 
 
 def samples(solution: DenseSolution) -> Iterator[tuple[Segment, mpfr, np.ndarray]]:
-    """The piece, the time and the coordinates at each node of each step."""
+    """The segment, the time and the coordinates at each node of each step."""
     nodes = _nodes(node_count(solution))
     for segment in solution.segments:
         for step in range(segment.steps):
@@ -38,7 +38,7 @@ def samples(solution: DenseSolution) -> Iterator[tuple[Segment, mpfr, np.ndarray
 
 
 def locate(solution: DenseSolution, times: list[mpfr]) -> Iterator[tuple[int, mpfr]]:
-    """The step, counted through all pieces, and the part of it that has passed at each time."""
+    """The step, counted through all segments, and the part of it that has passed at each time."""
     direction, before = (
         solution.segments[0].direction,
         [0, *itertools.accumulate(p.steps for p in solution.segments)],

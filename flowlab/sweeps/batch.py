@@ -15,7 +15,7 @@ from flowlab.models.points import Points
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.stepper import dithered, largest, unguarded
 from flowlab.solver.global_error import COARSE, tolerance_pair
-from flowlab.sweeps.eligibility import admit
+from flowlab.sweeps.eligibility import eligible_states
 from flowlab.sweeps.ensemble import Ensemble
 from flowlab.sweeps.mode_graph import ModeGraph, suits_lanes
 from flowlab.sweeps.outcomes import EVENT, REACHED, Deferred, Outcomes
@@ -34,7 +34,7 @@ def mode_graphs(plan: Plan) -> list[ModeGraph]:
     try:
         events = formulation.system(SmoothSystem).structure.events
     except Exception:
-        # A user's function fails on the stand-in. Singly, it shows for which of the real starts it does.
+        # A user's function fails on the placeholder. Serially, it shows for which of the real starts it does.
         return []
     if not all(isinstance(event.function, Traced | None) for event in events):
         return []
@@ -44,14 +44,14 @@ def mode_graphs(plan: Plan) -> list[ModeGraph]:
 @np.errstate(all="ignore")
 def run_batch(plan: Plan, graphs: list[ModeGraph], starts: Points, indices: np.ndarray) -> Outcomes:
     """The outcomes of those `starts` that the lanes could finish."""
-    y, is_admitted = admit(graphs[0], starts)
-    fine = Ensemble(graphs[0], y[is_admitted])
+    y, is_eligible = eligible_states(graphs[0], starts)
+    fine = Ensemble(graphs[0], y[is_eligible])
     runs, steps, error = fine.runs, fine.runs.steps, np.full(len(fine.is_done), np.nan)
     is_kept = fine.is_done
     if (digits := plan.template.accuracy.digits) is not None:
-        rough = Ensemble(graphs[1], dithered(y[is_admitted]))
-        steps, error = steps + rough.runs.steps, _difference(rough, fine)
-        is_kept = is_kept & rough.is_done & (error <= 10.0**-digits)
+        coarse = Ensemble(graphs[1], dithered(y[is_eligible]))
+        steps, error = steps + coarse.runs.steps, _difference(coarse, fine)
+        is_kept = is_kept & coarse.is_done & (error <= 10.0**-digits)
 
     model = plan.template.definition
     with precision(MASTER_BITS):
@@ -68,7 +68,7 @@ def run_batch(plan: Plan, graphs: list[ModeGraph], starts: Points, indices: np.n
             f"charts/{name}": functools.partial(_in_chart, fine, chart) for name, chart in plan.charts.items()
         },
     }
-    return Outcomes(indices[is_admitted][is_kept], Deferred(columns, is_kept))
+    return Outcomes(indices[is_eligible][is_kept], Deferred(columns, is_kept))
 
 
 def _in_chart(ensemble: Ensemble, chart: AtlasChart) -> np.ndarray:
@@ -95,14 +95,14 @@ def _settled(function: Traced, t: np.ndarray, y: np.ndarray) -> np.ndarray:
     return values
 
 
-def _difference(rough: Ensemble, fine: Ensemble) -> np.ndarray:
+def _difference(coarse: Ensemble, fine: Ensemble) -> np.ndarray:
     """Between the ends and the times of the events of two passes, in the measure of `digits`."""
     chart = fine.graph.system.structure.error_chart
     sizes = fine.graph.system.sizes(chart)
-    ours, theirs = _in_chart(fine, chart), _in_chart(rough, chart)
+    ours, theirs = _in_chart(fine, chart), _in_chart(coarse, chart)
     lead = largest(abs(ours) * sizes.leads)[:, None]
     size = np.maximum(np.maximum(abs(ours), lead * sizes.follows), np.maximum(sizes.floor, 1e-305))
-    a, b = (np.column_stack([runs.t, runs.fired]) for runs in (fine.runs, rough.runs))
+    a, b = (np.column_stack([runs.t, runs.fired]) for runs in (fine.runs, coarse.runs))
     times = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b) / a)
     difference = np.maximum(largest(abs(ours - theirs) / size), largest(times))
-    return np.where(fine.runs.outcome == rough.runs.outcome, difference, np.inf)
+    return np.where(fine.runs.outcome == coarse.runs.outcome, difference, np.inf)

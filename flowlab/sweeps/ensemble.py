@@ -1,4 +1,4 @@
-"""Many runs at one tolerance. Those that are in the same regime go through the lanes together."""
+"""Many runs at one tolerance. Those in the same mode go through the lanes together."""
 
 from __future__ import annotations
 
@@ -14,30 +14,30 @@ from flowlab.solver.batch.stepper import guarded, unguarded
 from flowlab.solver.system import Mode, Role
 from flowlab.sweeps.mode_graph import ModeGraph
 
-# A run that needs more steps or more changes of regime than this is in some trouble, and runs singly.
-_MOST_STEPS, _MOST_LEGS = 5000, 24
+# A run that needs more steps or more changes of mode than this is in some trouble, and runs serially.
+_MOST_STEPS, _MOST_TRANSITIONS = 5000, 24
 
 
 class Ensemble:
-    """The runs from the states y. Afterwards, those that `is_done` marks stand at their ends."""
+    """The runs from the states y. Afterwards, those with `is_done` stand at their ends."""
 
     def __init__(self, graph: ModeGraph, y: np.ndarray) -> None:
         self.graph, self.problem, count = graph, graph.problem, len(y)
         self.t_end, events = float(self.problem.t_end), len(self.problem.events)
         t, step = np.zeros((2, count))
-        steps, outcome, self.places = np.zeros((3, count), int)
+        steps, outcome, self.mode_indices = np.zeros((3, count), int)
         levels, fired = np.zeros((count, events)), np.full((count, events), np.nan)
         self.runs = Runs(t, y.copy(), step, steps, outcome, levels, fired)
         self.is_done = np.zeros(count, bool)
 
         waiting = {0: self._begin()}
-        for _ in range(_MOST_LEGS):
+        for _ in range(_MOST_TRANSITIONS):
             arriving: dict[int, list[np.ndarray]] = {}
-            for place, rows in waiting.items():
-                self._leg(place, rows)
-                for following, moved in self._transition(place, rows):
+            for mode_index, rows in waiting.items():
+                self._integrate_mode(mode_index, rows)
+                for following, moved in self._transition(mode_index, rows):
                     arriving.setdefault(following, []).append(moved)
-            waiting = {place: np.concatenate(parts) for place, parts in arriving.items()}
+            waiting = {mode_index: np.concatenate(parts) for mode_index, parts in arriving.items()}
         if self._loss_events:
             # Rounding errors may have hidden that the loss fell below a level.
             loss = self.evaluate(lambda mode, t, y: guarded(graph.loss(mode), t, y))
@@ -45,14 +45,14 @@ class Ensemble:
             self.is_done &= ~(is_missed[:, self._loss_events].any(axis=1))
 
     def evaluate(self, function: Callable[[Mode, np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        """A function of the regime, the times and the states, for every run."""
-        places = np.flatnonzero(np.bincount(self.places, minlength=1)).tolist() or [0]
-        groups = [np.flatnonzero(self.places == place) for place in places]
+        """A function of the mode, the times and the states, for every run."""
+        mode_indices = np.flatnonzero(np.bincount(self.mode_indices, minlength=1)).tolist() or [0]
+        groups = [np.flatnonzero(self.mode_indices == mode_index) for mode_index in mode_indices]
         parts = [
-            function(self.graph.steppers[place].mode, self.runs.t[rows], self.runs.y[rows])
-            for place, rows in zip(places, groups, strict=True)
+            function(self.graph.steppers[mode_index].mode, self.runs.t[rows], self.runs.y[rows])
+            for mode_index, rows in zip(mode_indices, groups, strict=True)
         ]
-        values = np.empty((len(self.places), *parts[0].shape[1:]))
+        values = np.empty((len(self.mode_indices), *parts[0].shape[1:]))
         values[np.concatenate(groups)] = np.concatenate(parts)
         return values
 
@@ -62,7 +62,7 @@ class Ensemble:
 
     def _begin(self) -> np.ndarray:
         """Set the loss events' levels, fire those that start below theirs, and list the runs that go on."""
-        runs, goes_on = self.runs, np.ones(len(self.places), bool)
+        runs, goes_on = self.runs, np.ones(len(self.mode_indices), bool)
         if self._loss_events:
             loss = guarded(self.graph.loss(self.graph.steppers[0].mode), runs.t, runs.y)[:, 0]
         for index, event in enumerate(self.problem.events):
@@ -78,21 +78,21 @@ class Ensemble:
                     runs.outcome[is_below], self.is_done[is_below], goes_on[is_below] = index, True, False
         return np.flatnonzero(goes_on)
 
-    def _leg(self, place: int, rows: np.ndarray) -> None:
-        """Take runs through a regime, and set their outcomes."""
-        runs, stepper = self.runs, self.graph.steppers[place]
+    def _integrate_mode(self, mode_index: int, rows: np.ndarray) -> None:
+        """Take runs through a mode, and set their outcomes."""
+        runs, stepper = self.runs, self.graph.steppers[mode_index]
         mode, t, y = stepper.mode, runs.t[rows], runs.y[rows]
-        is_audited = not mode.is_well_conditioned
+        may_cancel = not mode.is_well_conditioned
 
-        # Where the regime does not suit, it is left without a step.
+        # Where the mode does not suit, it is left without a step.
         outcome, values = np.full(len(rows), REACHED), unguarded(stepper.event_function, t, y)
-        for index, watch in enumerate(mode.event_specs):
-            if watch.role is not Role.EVENT:
+        for index, spec in enumerate(mode.event_specs):
+            if spec.role is not Role.EVENT:
                 outcome[values[:, index] < 0] = index
         scale = np.minimum(stepper.time_scale(t, y), self.t_end)
         if (t == 0).any():
             outcome[(outcome == REACHED) & (t == 0) & stepper.is_at_rest(t, y)] = GAVE_UP
-        if is_audited:
+        if may_cancel:
             outcome[(outcome == REACHED) & stepper.is_noisy(t, y, scale / 10)] = GAVE_UP
         runs.outcome[rows] = outcome
         runs.step[rows] = np.where(t > 0, runs.step[rows], np.minimum(scale / 100, self.t_end / 16))
@@ -101,21 +101,21 @@ class Ensemble:
         stepper.advance(
             runs, rows, self.t_end, min(self.problem.accuracy.max_steps or _MOST_STEPS, _MOST_STEPS)
         )
-        if is_audited:
+        if may_cancel:
             runs.outcome[rows[stepper.is_noisy(runs.t[rows], runs.y[rows], runs.step[rows])]] = GAVE_UP
 
-    def _transition(self, place: int, rows: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        """Mark the runs that have ended, and move the others to their next regimes."""
-        runs, graph, turns = self.runs, self.graph, []
-        mode, outcome, events = graph.steppers[place].mode, runs.outcome[rows], runs.fired.shape[1]
+    def _transition(self, mode_index: int, rows: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        """Mark the runs that have ended, and move the others to their next modes."""
+        runs, graph, moves = self.runs, self.graph, []
+        mode, outcome, events = graph.steppers[mode_index].mode, runs.outcome[rows], runs.fired.shape[1]
         self.is_done[rows] = (outcome != GAVE_UP) & (outcome < events)
-        for watch in range(events, len(mode.event_specs)):
-            moved = rows[outcome == watch]
-            if len(moved) and (following := graph.following(place, watch)) is not None:
+        for index in range(events, len(mode.event_specs)):
+            moved = rows[outcome == index]
+            if len(moved) and (following := graph.following(mode_index, index)) is not None:
                 entered = graph.steppers[following].mode
                 if entered.frame.chart != mode.frame.chart:
-                    passage = graph.passage(mode.frame.chart, mode.origin, entered)
-                    runs.y[moved] = guarded(passage, runs.t[moved], runs.y[moved])
-                self.places[moved] = following
-                turns.append((following, moved))
-        return turns
+                    transition_map = graph.transition_map(mode.frame.chart, mode.origin, entered)
+                    runs.y[moved] = guarded(transition_map, runs.t[moved], runs.y[moved])
+                self.mode_indices[moved] = following
+                moves.append((following, moved))
+        return moves

@@ -1,4 +1,4 @@
-"""The regimes of a sweep's course and the ways between them, found once for all its starts."""
+"""The modes of a sweep's hybrid system and the transitions between them, found once for all its starts."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def suits_lanes(formulation: FlowFormulation) -> bool:
 
 
 class ModeGraph:
-    """A regime is known by its place in `steppers`. Every start enters the first."""
+    """A mode is known by its index in `steppers`. Every start enters the first."""
 
     def __init__(self, problem: FlowProblem, tolerance: Tolerance) -> None:
         # The level of a loss event may depend on the start, so the lanes subtract it themselves.
@@ -57,24 +57,26 @@ class ModeGraph:
         ivp = InitialValueProblem(self.system, *problem.t_span, problem.start)
         self.steppers: list[LaneStepper] = []
         self._points: list[np.ndarray] = []
-        self._turns: dict[tuple[int, int], int | None] = {}
+        self._transitions: dict[tuple[int, int], int | None] = {}
         self._lock = threading.Lock()
         with precision(MASTER_BITS):
-            self._place(self.system.begin(ivp, Tolerance(tolerance.rtol)))
+            self._index_of(self.system.begin(ivp, Tolerance(tolerance.rtol)))
 
-    def following(self, place: int, watch: int) -> int | None:
-        """The regime that comes after a watch has stopped this one, or None if that is an end."""
+    def following(self, mode_index: int, index: int) -> int | None:
+        """The mode that comes after an event function has stopped this one, or None if that is an end."""
         with self._lock, precision(MASTER_BITS):
-            if (place, watch) not in self._turns:
-                mode = self.steppers[place].mode
-                mark = LocatedEvent(
-                    mode.event_specs[watch].name, mpfr(0), mode.frame, self._points[place], -1
+            if (mode_index, index) not in self._transitions:
+                mode = self.steppers[mode_index].mode
+                event = LocatedEvent(
+                    mode.event_specs[index].name, mpfr(0), mode.frame, self._points[mode_index], -1
                 )
-                entry = self.system.transition(mode, mark, self.tolerance)
-                self._turns[place, watch] = None if isinstance(entry, Ending) else self._place(entry)
-            return self._turns[place, watch]
+                entry = self.system.transition(mode, event, self.tolerance)
+                self._transitions[mode_index, index] = (
+                    None if isinstance(entry, Ending) else self._index_of(entry)
+                )
+            return self._transitions[mode_index, index]
 
-    def _place(self, entry: Entry) -> int:
+    def _index_of(self, entry: Entry) -> int:
         frames = [stepper.mode.frame for stepper in self.steppers]
         if entry[0].frame in frames:
             return frames.index(entry[0].frame)
@@ -87,7 +89,7 @@ class ModeGraph:
         own: Sequence[Any] = [0] * len(source.coordinates) if less is None else less
         return self.system.traced(_coordinates(Layout(self.system.objective, source), target), origin, own)
 
-    def passage(self, source: AtlasChart, origin: Any, mode: Mode) -> Traced:
+    def transition_map(self, source: AtlasChart, origin: Any, mode: Mode) -> Traced:
         return self.coordinates(source, origin, mode.frame.chart, mode.origin)
 
     def loss(self, mode: Mode, less: Any = 0) -> Traced:

@@ -52,8 +52,8 @@ def sweep(
 ) -> Sweep:
     """Follow a flow from many starts, with the options of `integrate`, and keep how each one ends.
 
-    `starts` come from `near_overlap` or `point` with arrays, or are a list of points or of weights. One that
-    fails does not stop the others. They run on all cores, or on `workers` of them, or on a Dask `client`.
+    `starts` come from a model's methods on arrays, such as `point`, or are a list of points or of weights.
+    One that fails does not stop the others. They run on all cores, on `workers` of them, or on a `client`.
     With `out`, results go to that file as they come, and the same call goes on with an unfinished one.
     """
     points = as_starts(model, starts)

@@ -46,7 +46,7 @@ def stop_gradient(x: np.ndarray) -> np.ndarray:
 
 
 def variation(x: np.ndarray) -> np.ndarray:
-    """x − frozen(x): zeros that have the derivative of x, and cost nothing where that is not taken."""
+    """x − stop_gradient(x): zeros that have the derivative of x, and cost nothing where that is not taken."""
     return np.frompyfunc(lambda symbol: symbol.apply("variation"), 1, 1)(x)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from flowlab.arithmetic.formats import FLOAT64, LANES
 from flowlab.base import progress
 from flowlab.codegen.jit import compiled
-from flowlab.perceptron.erf.activation import taylor_table
-from flowlab.training import columns, loop, schedules
+from flowlab.perceptron.training import loop
+from flowlab.training import columns, schedules
 from flowlab.training.configuration import REASONS, Configuration, Record
 
 # A chain has diverged once a weight is this many times the largest of the start's, the teacher's and 1.
@@ -70,19 +70,19 @@ class _Worker:
             first, length = done, min(length, configuration.steps - done)
             rows = slice(*record.step.searchsorted([first, first + length], side="right"))
             checks = self._checks(first, first + length)
-            marks = np.unique(np.concatenate([record.step[rows], checks, [first + length]]))
+            stops = np.unique(np.concatenate([record.step[rows], checks, [first + length]]))
             examples = rng.standard_normal(out=self.examples[:length])
             before = state.copy(), matrix if self.loss is None else matrix.copy()
-            done, status, marked = self._advance(state, matrix, bound, first, examples, marks)
+            done, status, saved = self._advance(state, matrix, bound, first, examples, stops)
             if status or done == configuration.steps:
                 reason = REASONS[status]
             checks = checks[checks <= done - (status == loop.DIVERGED)]
-            if (found := self._first_below(marked[marks.searchsorted(checks)])) is not None:
-                # Again up to the stop, since the estimate of G⁻¹ is not among what is marked.
+            if (found := self._first_below(saved[stops.searchsorted(checks)])) is not None:
+                # Again up to the stop, since the estimate of G⁻¹ is not among what is saved.
                 (state[:], matrix[:]), reason, status = before, "event", loop.RUNNING
                 done = self._advance(state, matrix, bound, first, examples, checks[found, None])[0]
             steps = record.step[rows][record.step[rows] <= done - (status == loop.DIVERGED)]
-            record.states[rows, chain][: len(steps)] = marked[marks.searchsorted(steps)][:, kept]
+            record.states[rows, chain][: len(steps)] = saved[stops.searchsorted(steps)][:, kept]
             record.last_step[chain], record.last_state[chain] = done, state[kept]
             length = min(2 * length, self.longest)
         record.reasons[chain] = REASONS.index(reason)
@@ -108,18 +108,27 @@ class _Worker:
         bound: float,
         done: int,
         examples: np.ndarray,
-        marks: np.ndarray,
+        stops: np.ndarray,
     ) -> tuple[int, int, np.ndarray]:
         gain, rate, count = self.configuration.gain, self.configuration.rate, len(examples)
         is_adaptive = isinstance(gain, schedules.AdaptiveGain)
         gains = np.zeros(0) if is_adaptive else schedules.values(gain, "gain", done, count)  # type: ignore[arg-type]
         rates = np.zeros(0) if rate is None else schedules.values(rate, "rate", done, count, below=1)
-        marked = np.empty((len(marks), len(state)))
-        given = (*self.constants, bound), taylor_table(), self.teacher, state, done, examples, gains, rates
-        done, status = compiled(loop.advance, FLOAT64)(
-            *self.common, *given, marks, marked, matrix, self.vectors, self.fisher
+        saved = np.empty((len(stops), len(state)))
+        given = (
+            (*self.constants, bound),
+            loop.activation_table(),
+            self.teacher,
+            state,
+            done,
+            examples,
+            gains,
+            rates,
         )
-        return done, status, marked
+        done, status = compiled(loop.advance, FLOAT64)(
+            *self.common, *given, stops, saved, matrix, self.vectors, self.fisher
+        )
+        return done, status, saved
 
     def compile(self) -> None:
         self._advance(np.zeros(0), self.matrix, 0.0, 0, self.examples[:0], np.zeros(0, int))

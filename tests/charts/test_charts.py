@@ -8,6 +8,7 @@ from flowlab.arithmetic.multiprecision import precision
 from flowlab.geometry import atlas
 from flowlab.tracing.eager import Eager
 from flowlab_charts import Blowdown, Edge, Moments, Nodes, Overlap, Shape, Step
+from flowlab_charts.chart import Weights
 
 ANALYTIC = [
     Overlap(),
@@ -24,7 +25,7 @@ def in_mpfr(function, y):
 
 def random_point(chart, seed):
     weights = np.array([mpfr(x) for x in np.random.default_rng(seed).normal(size=len(chart.coordinates))])
-    return weights, *atlas.enter(fl.Chart("copy", chart.coordinates, np.copy, np.copy), chart, weights)
+    return weights, *atlas.enter(Weights(tuple(chart.coordinates)), chart, weights)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -129,3 +129,10 @@ def test_a_teacher_of_one_unit_is_reached_for_good():
     run = fl.integrate(model, "natural", model.near_overlap(0.01, 0.3), 1e6, digits=6)
     assert run.end.reason == "reached"
     assert run.in_chart("overlap")[-1] == pytest.approx([0.003, 1, 1, 1], rel=0.02)
+
+
+def test_a_teacher_of_three_units_lets_the_flow_below_the_plateau():
+    model = fl.Perceptron([(1, 0.3), (-8, 3), (-8, 4)])
+    run = fl.integrate(model, "natural", model.near_overlap(u=0.01, z=0.3), 5, digits=6)
+    assert model.plateau().K[0, 0] < 0 and run.end.reason == "reached"
+    assert run.excess_loss[0] > 0 > run.excess_loss[-1] and run.is_network.all()

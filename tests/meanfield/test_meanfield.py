@@ -8,6 +8,7 @@ from scipy.special import erf
 
 from flowlab import FlowWarning, InputError
 from flowlab.meanfield import Activation, Architecture, Network, measure, predict
+from flowlab.meanfield.activations import averages_of
 
 VARIANCES = {"erf": (3, 0.64), "relu": (2, 0.1), "linear": (1, 0.1), "tanh": (3, 0.64)}
 EQUAL, WIDE, UNEQUAL = (200, 200, 200, 1), (800, 800, 800, 1), (200, 400, 600, 300, 4)
@@ -89,19 +90,21 @@ def test_count_bound_and_wide_output():
 @pytest.mark.parametrize("name", ["erf", "relu", "linear"])
 @pytest.mark.parametrize(("q", "c"), [(1.7, 0.6), (1.7, -1.7), (0.01, 0), (30, 29.99)])
 def test_closed_forms_agree_with_quadrature(name, q, c):
-    closed = architecture(name)._phi
-    numeric = Activation(closed.function, closed.derivative)
-    assert numeric._value_product(q, c) == pytest.approx(closed._value_product(q, c), rel=1e-10, abs=1e-14)
-    assert numeric._slope_product(q, c) == pytest.approx(closed._slope_product(q, c), rel=1e-10, abs=1e-14)
-    assert numeric._stretch_products(q) == pytest.approx(closed._stretch_products(q), rel=1e-10)
+    closed = averages_of(name)
+    numeric = averages_of(Activation(closed.function, closed.derivative))
+    assert numeric.value_product(q, c) == pytest.approx(closed.value_product(q, c), rel=1e-10, abs=1e-14)
+    assert numeric.slope_product(q, c) == pytest.approx(closed.slope_product(q, c), rel=1e-10, abs=1e-14)
+    assert numeric.stretch_products(q) == pytest.approx(closed.stretch_products(q), rel=1e-10)
 
 
 def test_kinks_are_honoured_and_missed_ones_warn():
     hard_tanh = (lambda a: np.clip(a, -1, 1), lambda a: 1.0 * (abs(a) < 1))
     inside = erf(1 / 2)  # P(|a| < 1) at variance 2
-    assert Activation(*hard_tanh, kinks=(1, -1))._slope_product(2, 0) == pytest.approx(inside**2, rel=1e-11)
+    assert averages_of(Activation(*hard_tanh, kinks=(1, -1))).slope_product(2, 0) == pytest.approx(
+        inside**2, rel=1e-11
+    )
     with pytest.warns(FlowWarning, match="kinks"):
-        Activation(*hard_tanh)._slope_product(2, 2)
+        averages_of(Activation(*hard_tanh)).slope_product(2, 2)
 
 
 def jacobian_by_differences(network, inputs, step=1e-5):

@@ -11,12 +11,15 @@ import math
 import numpy as np
 
 from flowlab.codegen.jit import evaluate, jitable
-from flowlab.perceptron.erf.activation import activation
-from flowlab.training.preconditioners import damp_inverse, solve_damped, track_inverse
+from flowlab.perceptron.erf.activation import activation, taylor_table
+from flowlab.perceptron.training.preconditioners import damp_inverse, solve_damped, track_inverse
 
 SGD, NATURAL, ADAPTIVE, FIRST_ORDER = range(4)
 RUNNING, DIVERGED, SINGULAR, INDEFINITE = range(4)
 TIME, GAIN, CARRY = -3, -2, -1
+
+# What `advance` takes as its `table`.
+activation_table = taylor_table
 
 
 @jitable
@@ -52,23 +55,23 @@ def advance(
     examples: np.ndarray,
     gains: np.ndarray,
     rates: np.ndarray,
-    marks: np.ndarray,
-    marked: np.ndarray,
+    stops: np.ndarray,
+    saved: np.ndarray,
     matrix: np.ndarray,
     vectors: np.ndarray,
     fisher: tuple[int, np.ndarray, np.ndarray, np.ndarray],
 ) -> tuple[int, int]:
     """Steps done + 1 onwards, one for each example. Returns the last step taken and a status.
 
-    After each step in `marks`, which ends with the block's last, the state is copied to a row of `marked`.
+    After each step in `stops`, which ends with the block's last, the state is copied to a row of `saved`.
     """
     units, teachers, inputs, size = sizes
     noise, damping, alpha, beta, bound = constants
     gradient, nothing = vectors[0], vectors[0, :0]
     direction, spare = vectors[0 if rule == SGD else 1, :size], vectors[2, :size]
     first = done
-    for mark in range(len(marks)):
-        while done < marks[mark]:
+    for stop in range(len(stops)):
+        while done < stops[stop]:
             k = np.uint64(done - first)
             x = examples[k]
             label = output(table, teacher, teachers, inputs, x, nothing) + noise * x[len(x) - 1]
@@ -101,5 +104,5 @@ def advance(
             if not (is_bounded and state[GAIN] < math.inf):
                 return done, DIVERGED
         for i in range(len(state)):
-            marked[mark, i] = state[i]
+            saved[stop, i] = state[i]
     return done, RUNNING
