@@ -66,7 +66,9 @@ class Location:
     def enter(self, chart: AtlasChart) -> tuple[AtlasChart, np.ndarray]:
         """The branch of `chart` that holds the point, and the coordinates there."""
         branch, y = atlas.enter(self.chart, chart, self.values())
-        if not all(map(gmpy2.is_finite, y)) or not (branch == self.chart or atlas.contains(branch, y)):
+        # A chart that extends the weights holds each of them that it gives finite coordinates.
+        is_known = branch == self.chart or (branch.extends_weights and not self.chart.extends_weights)
+        if not all(map(gmpy2.is_finite, y)) or not (is_known or atlas.contains(branch, y)):
             raise InputError(f"{self} lies outside the chart {chart.name!r}; expected a point within it")
         return branch, y
 

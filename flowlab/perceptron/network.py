@@ -26,7 +26,7 @@ from flowlab.solver.system import Tolerance
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.tape import Tape
 from flowlab_charts import Blowdown, Moments, Overlap, Shape, Step
-from flowlab_charts.chart import AtlasChart, Chart
+from flowlab_charts.chart import AtlasChart, Chart, Weights
 from flowlab_charts.overlap import MIN_EXPONENT
 
 _SCALAR_CHARTS: dict[str, AtlasChart] = {"blowdown": Blowdown(), "moments": Moments(), "step": Step()}
@@ -47,6 +47,7 @@ class Network(Definition):
         v, w = zip(*teacher, strict=True)
         self.teacher, self.shape, self.wrap, self._hash = teacher, shape, wrap, hash((v, w[0][:4], shape))
         self.is_scalar_pair = shape == Shape()
+        self._weights = Weights(shape.names(range(shape.units)))
         self._origins: dict[tuple[AtlasChart, int], np.ndarray] = {}
         super().__init__(
             wrap(self), ErfObjective(shape, len(v)), (TWO_OVER_PI, *(x for row in w for x in row), *v)
@@ -63,7 +64,7 @@ class Network(Definition):
         return self.shape.units > 1 and (outputs is None or outputs[i] + outputs[j] != 0)
 
     def charts(self, like: AtlasChart) -> dict[str, AtlasChart]:
-        charts = {like.name.lower(): like, "weights": self.weights(self.shape.size)}
+        charts = {like.name.lower(): like, "weights": self._weights}
         if not isinstance(like, Overlap) and self.has_overlap(0, 1):
             charts["overlap"] = Overlap(self.shape)
         return charts | _SCALAR_CHARTS if self.is_scalar_pair else charts

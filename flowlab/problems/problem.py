@@ -5,6 +5,7 @@ A problem holds the traces of the user's functions, so it does not change with w
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -109,7 +110,7 @@ class FlowProblem:
         """The problem's own trace of a user's chart, if it has one."""
         return next((own for own in self.given_charts if own == chart), chart) if chart.is_user else chart
 
-    @property
+    @functools.cached_property
     def user_functions(self) -> UserFunctions:
         charts = dict.fromkeys(atlas.user_charts(*self.given_charts))
         return [
