@@ -161,5 +161,5 @@ IN_LIMBS: Table = ALGEBRA | {
 IN_DOUBLES: Table = (
     ALGEBRA
     | {"atan": _atan}
-    | {name: _from_libm(name) for name in ("exp", "expm1", "log", "log1p", "pow", "sin", "cos", "erf")}
+    | {name: _from_libm(name) for name in ("exp", "expm1", "log", "log1p", "pow", "sin", "cos", "erf", "erfc")}
 )

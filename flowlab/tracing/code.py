@@ -24,7 +24,7 @@ EXPRESSIONS = {
     "neg": "-{}",
     "abs": "abs({})",
     "if_less": "{2} if {0} < {1} else {3}",
-} | {name: f"gmpy2.{name}({{}})" for name in "sqrt exp expm1 log log1p sin cos atan erf".split()}  # noqa: SIM905
+} | {name: f"gmpy2.{name}({{}})" for name in "sqrt exp expm1 log log1p sin cos atan erf erfc".split()}  # noqa: SIM905
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,6 +34,7 @@ _RULES: dict[str, Callable[..., Symbol]] = {
     "cos": lambda y, a, da: -da * a.sin(),
     "atan": lambda y, a, da: da / (1 + a * a),
     "erf": lambda y, a, da: da * _erf_slope(a),
+    "erfc": lambda y, a, da: -da * _erf_slope(a),
     "if_less": lambda y, a, b, c, d, da, db, dc, dd: a.if_less(b, dc, dd),
     "stop_gradient": lambda y, a, da: y.like(0),
     "variation": lambda y, a, da: da,

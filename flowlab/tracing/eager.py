@@ -1,4 +1,4 @@
-"""Multiprecision numbers that a function which branches can be run on."""
+"""Multiprecision numbers that a function which cannot be traced can be run on."""
 
 from __future__ import annotations
 
@@ -7,20 +7,28 @@ from collections.abc import Callable
 from typing import Any
 
 import gmpy2
+import mpmath
 import numpy as np
 
-from flowlab.arithmetic.multiprecision import rounded
+from flowlab.arithmetic.multiprecision import rounded, to_mpmath
+from flowlab.tracing.arrays import is_number
 from flowlab.tracing.code import EXPRESSIONS
+from flowlab.tracing.constants import exact_constant
 from flowlab.tracing.scalar import Scalar
 
-_PRIMITIVES = {
+PRIMITIVES = {
     name: eval(f"lambda *x: {expression.format(*(f'x[{k}]' for k in range(4)))}", {"gmpy2": gmpy2})
     for name, expression in EXPRESSIONS.items()
 }
 
 
 def _comparison(relation: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
-    return lambda self, other: relation(self.value, self.like(other).value)
+    # NumPy's bool, as a float64 would give: `~True` is -2.
+    return lambda self, other: (
+        np.bool_(relation(self.value, self.like(other).value))
+        if isinstance(other, Eager) or is_number(other)
+        else NotImplemented
+    )
 
 
 class Eager(Scalar):
@@ -34,10 +42,39 @@ class Eager(Scalar):
     def like(self, number: Any) -> Eager:
         if isinstance(number, np.ndarray | np.bool_):
             number = number.item()
-        return number if isinstance(number, Eager) else Eager(rounded(number))
+        if isinstance(number, Eager):
+            return number
+        return Eager(rounded(exact_constant(number) if hasattr(number, "_mpf_") else number))
 
     def apply(self, operation: str, *others: Eager) -> Eager:
-        return Eager(_PRIMITIVES[operation](self.value, *(other.value for other in others)))
+        return Eager(PRIMITIVES[operation](self.value, *(other.value for other in others)))
+
+    def to_integer(self, rounding: str) -> Eager:
+        return Eager(getattr(gmpy2, rounding)(self.value))
+
+    def sign(self) -> Eager:
+        return self if gmpy2.is_nan(self.value) else super().sign()
+
+    def maximum(self, other: Any) -> Eager:
+        return self if gmpy2.is_nan(self.value) or self >= other else self.like(other)
+
+    def minimum(self, other: Any) -> Eager:
+        return self if gmpy2.is_nan(self.value) or self <= other else self.like(other)
+
+    @property
+    def _mpmath_(self) -> Callable[..., mpmath.mpf]:
+        """mpmath's hook for converting a number. It is offered only while mpmath would keep all the bits."""
+        if mpmath.mp.prec < self.value.precision:
+            raise AttributeError("_mpmath_")
+        return lambda *_: to_mpmath(self.value, self.value.precision)
+
+    def __int__(self) -> int:
+        return int(gmpy2.trunc(self.value))
+
+    def __index__(self) -> int:
+        if not gmpy2.is_integer(self.value):
+            raise TypeError("an index is not an integer")
+        return int(self.value)
 
     __lt__, __le__, __eq__ = map(_comparison, (operator.lt, operator.le, operator.eq))
     __gt__, __ge__, __ne__ = map(_comparison, (operator.gt, operator.ge, operator.ne))

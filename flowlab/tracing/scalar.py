@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import operator
+import bisect
 from collections.abc import Callable
-from decimal import Decimal
-from numbers import Real
 from typing import Any, Self
 
-import numpy as np
 from gmpy2 import mpq
 
 from flowlab.arithmetic.exact import rational
+from flowlab.tracing.arrays import StandIn, is_number
 
 
 class NeedsFloats(TypeError):
     """A function turned its argument into a float, so it can only be run on floats."""
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | Real | Decimal | np.bool_) or hasattr(value, "_mpf_")
 
 
 def _binary(operation: str, reflected: bool = False) -> Callable[[Scalar, Any], Any]:
@@ -37,8 +31,17 @@ def _unary(operation: str) -> Callable[[Any], Any]:
     return lambda self: self.apply(operation)
 
 
-class Scalar:
-    """A stand-in for a real number. NumPy finds `sin` and the rest by their names."""
+def _of_numbers(formula: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: (
+        formula(self, self.like(other)) if isinstance(other, StandIn) or is_number(other) else NotImplemented
+    )
+
+
+class Scalar(StandIn):
+    """A stand-in for a real number. NumPy finds `sin` and the rest by their names.
+
+    A smooth function whose formula has cases selects them with `if_less`, which never makes a guard.
+    """
 
     __slots__ = ()
 
@@ -46,8 +49,15 @@ class Scalar:
         raise NotImplementedError
 
     def like(self, number: Any) -> Self:
-        """`number` as a stand-in of the same kind."""
         raise NotImplementedError
+
+    def to_integer(self, rounding: str) -> Self:
+        """By "floor", "ceil", "trunc" or "rint"."""
+        raise NotImplementedError
+
+    def choose(self, then: Any, otherwise: Any) -> Any:
+        truth: Any = self != 0
+        return truth.choose(then, otherwise) if isinstance(truth, StandIn) else then if truth else otherwise
 
     def if_less(self, bound: Any, then: Any, otherwise: Any) -> Self:
         return self.apply("if_less", self.like(bound), self.like(then), self.like(otherwise))
@@ -59,8 +69,36 @@ class Scalar:
     __rpow__ = _binary("pow", reflected=True)
     __neg__, __abs__ = _unary("neg"), _unary("abs")
     sqrt, exp, expm1, log, log1p = map(_unary, ("sqrt", "exp", "expm1", "log", "log1p"))
-    sin, cos, arctan, erf = map(_unary, ("sin", "cos", "atan", "erf"))
-    fabs = __abs__
+    sin, cos, arctan, erf, erfc = map(_unary, ("sin", "cos", "atan", "erf", "erfc"))
+    _size = _unary("abs")
+
+    __floordiv__ = _of_numbers(lambda a, b: (a / b).floor())
+    __rfloordiv__ = _of_numbers(lambda b, a: a // b)
+    __mod__ = _of_numbers(lambda a, b: a - b * (a // b))
+    __rmod__ = _of_numbers(lambda b, a: a % b)
+    __divmod__ = _of_numbers(lambda a, b: (a // b, a % b))
+    fmod = _of_numbers(lambda a, b: a - b * (a / b).trunc())
+
+    def floor(self) -> Self:
+        return self.to_integer("floor")
+
+    def ceil(self) -> Self:
+        return self.to_integer("ceil")
+
+    def trunc(self) -> Self:
+        return self.to_integer("trunc")
+
+    def rint(self) -> Self:
+        return self.to_integer("rint")
+
+    __floor__, __ceil__, __trunc__ = floor, ceil, trunc
+
+    def __round__(self, decimals: int | None = None) -> Self:
+        unit = mpq(10) ** -(decimals or 0)
+        return (self / unit).rint() * unit
+
+    def fabs(self) -> Self:
+        return abs(self)
 
     def __pow__(self, exponent: Any) -> Any:
         if isinstance(exponent, Scalar) or not is_number(exponent):
@@ -80,7 +118,8 @@ class Scalar:
     def __pos__(self) -> Self:
         return self
 
-    conjugate = __pos__
+    conjugate = item = __pos__
+    real = property(__pos__)
 
     def __float__(self) -> float:
         raise NeedsFloats("it turns its argument into a float, as the math module and float arrays do")
@@ -96,12 +135,12 @@ class Scalar:
 
     def arctan2(self, x: Any) -> Self:
         x = self.like(x)
-        angle = 2 * (self / (self.hypot(x) + abs(x))._or_one()).arctan()
+        angle = 2 * (self / (self.hypot(x) + x._size())._or_one()).arctan()
         half_turn = self.if_less(0, -4, 4) * self.like(1).arctan()
         return x.if_less(0, half_turn - angle, angle)
 
     def hypot(self, other: Any) -> Self:
-        a, b = abs(self), abs(self.like(other))
+        a, b = self._size(), self.like(other)._size()
         small, large = a.if_less(b, a, b), a.if_less(b, b, a)
         return large * (1 + (small / large._or_one()) ** 2).sqrt()
 
@@ -131,7 +170,7 @@ class Scalar:
         return (self.log1p() - (-self).log1p()) / 2
 
     def cbrt(self) -> Self:
-        return self.sign() * abs(self) ** mpq(1, 3)
+        return Scalar.sign(self) * self._size() ** mpq(1, 3)
 
     def exp2(self) -> Self:
         return 2**self
@@ -143,8 +182,30 @@ class Scalar:
         return self.log() / self.like(10).log()
 
     def expit(self) -> Self:
-        decay = (-abs(self)).exp()
+        decay = (-self._size()).exp()
         return self.if_less(0, decay, 1) / (1 + decay)
+
+    def ndtr(self) -> Self:
+        return (-self / self.like(2).sqrt()).erfc() / 2
+
+    def logaddexp(self, other: Any) -> Self:
+        small, large = self.if_less(other, self, other), self.if_less(other, other, self)
+        return large + (small - large).exp().log1p()
+
+    def logaddexp2(self, other: Any) -> Self:
+        unit = self.like(2).log()
+        return (self * unit).logaddexp(other * unit) / unit
+
+    def log_expit(self) -> Self:
+        return -(-self).logaddexp(0)
+
+    def radians(self) -> Self:
+        return self * self.like(1).arctan() / 45
+
+    def degrees(self) -> Self:
+        return self * 45 / self.like(1).arctan()
+
+    deg2rad, rad2deg = radians, degrees
 
     def sign(self) -> Self:
         return self.if_less(0, -1, (-self).if_less(0, 1, 0))
@@ -155,35 +216,23 @@ class Scalar:
     def minimum(self, other: Any) -> Self:
         return self.if_less(other, self, other)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        name = ufunc.__name__
-        action = _OPERATORS.get(name) or getattr(Scalar, name, None)
-        if method != "__call__" or action is None or options.keys() - {"out"}:
-            return NotImplemented
-        if not any(isinstance(x, np.ndarray) for x in inputs):
-            if all(isinstance(x, Scalar) or is_number(x) for x in inputs):
-                return action(*map(self.like, inputs))
-            if name in _OPERATORS:
-                return NotImplemented
-        elementwise = np.frompyfunc(lambda *x: action(*map(self.like, x)), len(inputs), 1)
-        return elementwise(*(np.array(x, dtype=object) for x in inputs), **options)
+    def heaviside(self, at_zero: Any) -> Self:
+        side = self.sign()
+        return side._size().if_less(1, at_zero, (side + 1) / 2)
 
+    def copysign(self, other: Any) -> Self:
+        return self.like(other).sign().if_less(0, -abs(self), abs(self))
 
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "power": operator.pow,
-    "negative": operator.neg,
-    "absolute": abs,
-    "square": lambda x: x * x,
-    "reciprocal": lambda x: 1 / x,
-    "less": operator.lt,
-    "greater": operator.gt,
-    "less_equal": operator.le,
-    "greater_equal": operator.ge,
-}
+    def interp(self, knots: list[Any], values: list[Any]) -> Self:
+        """Linear between the knots, and constant beyond them."""
+        k = bisect.bisect_right(knots, self)
+        if 0 < k < len(knots):
+            return self._between(knots[k - 1 : k + 1], values[k - 1 : k + 1])
+        return self.like(values[-1 if k else 0])
+
+    def _between(self, knots: list[Any], values: list[Any]) -> Self:
+        a, b, at_a, at_b = map(self.like, (*knots, *values))
+        return at_a + (self - a) * ((at_b - at_a) / (b - a))
 
 
 def if_less(a: Any, b: Any, then: Any, otherwise: Any) -> Any:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.tracing.scalar import Scalar, is_number
+from flowlab.tracing.arrays import StandIn, is_number
+from flowlab.tracing.constants import exact_constant
+from flowlab.tracing.scalar import Scalar
 
 # (operation, operand positions...), or ("input", row), ("parameter", index), ("literal", p, q) for p/q.
 Node = tuple[Any, ...]
@@ -33,10 +35,11 @@ class Tape:
     def __init__(self, parameters: int, bits: int) -> None:
         self.nodes: list[Node] = [("literal", 0, 1), ("literal", 1, 1), ("literal", -1, 1)]
         self.constants: dict[Any, int] = {}
-        self.depends_on_bits = False
+        self.depends_on_bits = self.has_mpmath_numbers = False
         self._positions = {node: position for position, node in enumerate(self.nodes)}
         self._parameters = parameters
         self._bits = bits
+        self.kind = Symbol
 
     @property
     def bits(self) -> int:
@@ -48,7 +51,7 @@ class Tape:
         position = self._positions.setdefault(node, len(self.nodes))
         if position == len(self.nodes):
             self.nodes.append(node)
-        return Symbol(self, position)
+        return self.kind(self, position)
 
     def leaves(self, kind: str, count: int) -> np.ndarray:
         return np.fromiter((self.record((kind, index)) for index in range(count)), dtype=object, count=count)
@@ -57,18 +60,27 @@ class Tape:
         if isinstance(value, Symbol):
             return value
         if isinstance(value, Condition):
-            return value.pick(1, 0)
+            return value.choose(1, 0)
         if isinstance(value, np.ndarray) and value.ndim == 0:
             return self.symbol(value[()])
         if isinstance(value, int | mpq):
             return self.record(("literal", int(value.numerator), int(value.denominator)))
-        if not is_number(value):
-            raise TypeError(f"{value!r} is not a real number")
+        if type(value) is not float:
+            self.has_mpmath_numbers |= hasattr(value, "_mpf_")
+            if (constant := exact_constant(value)) is None:
+                raise TypeError(f"{value!r} is not a real number")
+            value = constant
         if value in (0, 1, -1):
             return self.record(("literal", int(value), 1))
         # The type is in the key because the float 0.1 means 1/10, and an mpf that equals it does not.
         index = self.constants.setdefault((type(value), value), self._parameters + len(self.constants))
         return self.record(("parameter", index))
+
+
+def _comparison(relation: Callable[[Symbol, Symbol], Condition]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: (
+        relation(self, self.like(other)) if isinstance(other, StandIn) or is_number(other) else NotImplemented
+    )
 
 
 class Symbol(Scalar):
@@ -106,55 +118,98 @@ class Symbol(Scalar):
                 return self
         return self.tape.record((operation, a, b))
 
-    def __lt__(self, other: Any) -> Condition:
-        return Condition(lambda then, otherwise: self.if_less(other, then, otherwise))
+    def to_integer(self, rounding: str) -> Symbol:
+        raise Untraceable("it rounds its argument to an integer")
 
-    def __gt__(self, other: Any) -> Condition:
-        return self.like(other) < self
+    def interp(self, knots: list[Any], values: list[Any]) -> Symbol:
+        result = self.like(values[-1])
+        for k in reversed(range(1, len(knots))):
+            result = self.if_less(knots[k], self._between(knots[k - 1 : k + 1], values[k - 1 : k + 1]), result)
+        return self.if_less(knots[0], values[0], result)
 
-    def __le__(self, other: Any) -> Condition:
-        return ~(self > other)
+    def is_below(self, other: Symbol) -> Condition:
+        return Condition(self, lambda then, otherwise: self.if_less(other, then, otherwise))
 
-    def __ge__(self, other: Any) -> Condition:
-        return ~(self < other)
+    def is_at_most(self, other: Symbol) -> Condition:
+        return ~other.is_below(self)
 
-    def __eq__(self, other: Any) -> Condition:  # type: ignore[override]
-        return (self <= other) & (self >= other)
+    def equals(self, other: Symbol) -> Condition:
+        return self.is_at_most(other) & other.is_at_most(self)
 
-    def __ne__(self, other: Any) -> Condition:  # type: ignore[override]
-        return ~(self == other)
+    def integer(self) -> int:
+        """The value of a symbol that is an integer, for Python to branch on."""
+        raise Untraceable("it branches on its argument; np.where does not")
+
+    __lt__ = _comparison(lambda a, b: a.is_below(b))
+    __gt__ = _comparison(lambda a, b: b.is_below(a))
+    __le__ = _comparison(lambda a, b: a.is_at_most(b))
+    __ge__ = _comparison(lambda a, b: b.is_at_most(a))
+    __eq__ = _comparison(lambda a, b: a.equals(b))
+    __ne__ = _comparison(lambda a, b: ~a.equals(b))
 
     def __bool__(self) -> bool:
         return bool(self != 0)
 
 
-def _as_number(method: str) -> Callable[..., Any]:
-    return lambda self, *others: getattr(self.pick(1, 0), method)(*others)
+def _as_number(action: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    if reflected:
+        return lambda self, other: action(other, self.choose(1, 0))
+    return lambda self, *others: action(self.choose(1, 0), *others)
 
 
-@dataclass(frozen=True)
-class Condition:
-    """A comparison of symbols. `np.where` can use it, and `if` cannot. In arithmetic it is 1 or 0."""
+def _logic(formula: Callable[[Condition, Condition, Any, Any], Symbol]) -> Callable[[Any, Any], Any]:
+    def method(self: Condition, other: Any) -> Any:
+        if isinstance(other, bool | np.bool_):
+            is_true = bool(other)
+            other = Condition(self.symbol, lambda a, b: self.like(a if is_true else b))
+        if not isinstance(other, Condition):
+            return NotImplemented
+        return Condition(self.symbol, lambda then, otherwise: formula(self, other, then, otherwise))
 
-    pick: Callable[[Any, Any], Symbol]
+    return method
 
-    __add__ = __radd__ = _as_number("__add__")
-    __mul__ = __rmul__ = _as_number("__mul__")
-    __sub__, __rsub__ = _as_number("__sub__"), _as_number("__rsub__")
+
+class Condition(StandIn):
+    """A comparison of symbols. It acts as NumPy's bool does, and in arithmetic it is 1 or 0."""
+
+    __slots__ = ("_select", "symbol")
+
+    def __init__(self, symbol: Symbol, select: Callable[[Any, Any], Symbol]) -> None:
+        """`symbol` is any of the same tape."""
+        self.symbol, self._select = symbol, select
+
+    def like(self, number: Any) -> Symbol:
+        return self.symbol.like(number)
+
+    def choose(self, then: Any, otherwise: Any) -> Symbol:
+        return self._select(then, otherwise)
+
+    __add__ = __radd__ = _as_number(operator.add)
+    __mul__ = __rmul__ = _as_number(operator.mul)
+    __sub__, __rsub__ = _as_number(operator.sub), _as_number(operator.sub, reflected=True)
+    __truediv__, __rtruediv__ = _as_number(operator.truediv), _as_number(operator.truediv, reflected=True)
+    __pow__, __rpow__ = _as_number(operator.pow), _as_number(operator.pow, reflected=True)
+    __neg__, __abs__ = _as_number(operator.neg), _as_number(operator.pos)
+    __lt__, __le__, __gt__, __ge__ = map(_as_number, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__ = _as_number(operator.eq), _as_number(operator.ne)
+
+    __and__ = __rand__ = _logic(lambda a, b, yes, no: a.choose(b.choose(yes, no), no))
+    __or__ = __ror__ = _logic(lambda a, b, yes, no: a.choose(yes, b.choose(yes, no)))
+    __xor__ = __rxor__ = _logic(lambda a, b, yes, no: a.choose(b.choose(no, yes), b.choose(yes, no)))
 
     def __invert__(self) -> Condition:
-        return Condition(lambda then, otherwise: self.pick(otherwise, then))
+        return Condition(self.symbol, lambda then, otherwise: self.choose(otherwise, then))
 
-    def __and__(self, other: Condition) -> Condition:
-        return Condition(lambda then, otherwise: self.pick(other.pick(then, otherwise), otherwise))
-
-    def __or__(self, other: Condition) -> Condition:
-        return ~(~self & ~other)
+    def __index__(self) -> int:
+        return self.choose(1, 0).integer()
 
     def __bool__(self) -> bool:
-        raise Untraceable("it branches on its argument; np.where does not")
+        return bool(self.__index__())
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        if function is not np.where:
-            return NotImplemented
-        return np.frompyfunc(self.pick, 2, 1)(*(np.array(x, dtype=object) for x in arguments[1:]))
+    def astype(self, dtype: Any) -> Any:
+        return self if np.dtype(dtype) == bool else self.choose(1, 0)
+
+    def any(self, **_: Any) -> Condition:
+        return self
+
+    all = any

@@ -1,0 +1,284 @@
+"""NumPy's functions on stand-ins for numbers, and on whole arrays of them.
+
+NumPy's own loops over objects ask each comparison for its truth. These keep it as a stand-in.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from flowlab.tracing import linear_algebra
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | Real | Decimal | np.bool_) or hasattr(value, "_mpf_")
+
+
+class StandIn:
+    """What a function is called on in place of a number, or gets in place of a truth value."""
+
+    __slots__ = ()
+
+    def like(self, number: Any) -> Any:
+        """`number` as a stand-in for a real number, of the same kind."""
+        raise NotImplementedError
+
+    def choose(self, then: Any, otherwise: Any) -> Any:
+        """`then` if this is true, else `otherwise`."""
+        raise NotImplementedError
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        name = ufunc.__name__
+        if not any(isinstance(x, np.ndarray) for x in inputs) and not options and method == "__call__":
+            if all(isinstance(x, StandIn) or is_number(x) for x in inputs):
+                action = _action(self, name)
+                return NotImplemented if action is None else action(*inputs)
+            if name in _OPERATORS:
+                return NotImplemented
+        result = _elementwise(self, ufunc, method, inputs, options)
+        is_array = name in _COMPARISONS or any(isinstance(x, Array) for x in inputs)
+        return as_array(result) if is_array else result
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if function in _FUNCTIONS:
+            return as_array(_FUNCTIONS[function](*arguments, **options))
+        return _by_numpy(function, arguments, options)
+
+
+class Array(np.ndarray):
+    """An array of objects, some of which may be stand-ins. One that holds only floats acts as floats do."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        targets = options.get("out", ())
+        if "where" in options:
+            options["where"] = _index(options["where"])
+        if targets:
+            options["out"] = tuple(map(_bare, targets))
+        stand_in = find_stand_in(inputs)
+        if stand_in is None or ufunc.__name__ in _NATIVE:
+            convert = _bare if stand_in is not None or method == "at" else _as_floats
+            result = getattr(ufunc, method)(*map(convert, inputs), **options)
+        else:
+            result = _elementwise(stand_in, ufunc, method, inputs, options)
+        return targets[0] if targets and result is not NotImplemented else as_array(result)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if find_stand_in(arguments) is None and function not in _FILLING:
+            floats = [_as_floats(x) for x in arguments]
+            return fillable(_by_numpy(function, floats, options))
+        if function in _FUNCTIONS:
+            return as_array(_FUNCTIONS[function](*arguments, **options))
+        return as_array(_by_numpy(function, arguments, options))
+
+    def __getitem__(self, key: Any) -> Any:
+        return np.ndarray.__getitem__(self, key if type(key) is int else _index(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if _is_mask(key) and key.shape == self.shape and np.ndim(value) == 0:
+            key, value = ..., _where(key, value, self)
+        np.ndarray.__setitem__(self, _index(key), value)
+
+    def astype(self, dtype: Any, *others: Any, **options: Any) -> Any:  # type: ignore[override]
+        stand_in, kind = find_stand_in([self]), np.dtype(dtype)
+        if stand_in is not None and kind == np.float64:
+            return as_array(np.frompyfunc(stand_in.like, 1, 1)(_bare(self)))
+        if stand_in is not None and kind.kind == "i":
+            return self * 1 if _is_mask(self) else _bare(self).astype(dtype)
+        return as_array(_bare(self).astype(dtype, *others, **options))
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:  # type: ignore[override]
+        return _clip(self, min, max)
+
+
+def as_array(value: Any) -> Any:
+    """An array of objects as an `Array`, and anything else as it is."""
+    return value.view(Array) if type(value) is np.ndarray and value.dtype == object else value
+
+
+def fillable(value: Any) -> Any:
+    """An array of floats as one that can also hold stand-ins, and anything else as it is."""
+    is_floats = type(value) is np.ndarray and value.dtype == np.float64 and value.ndim > 0
+    return as_array(value.astype(object) if is_floats else value)
+
+
+def find_stand_in(values: Iterable[Any]) -> StandIn | None:
+    """The first stand-in among `values`, or within those that are arrays, lists or tuples."""
+    for value in values:
+        if isinstance(value, StandIn):
+            return value
+        if isinstance(value, np.ndarray):
+            value = value.flat if value.dtype == object else ()
+        elif not isinstance(value, list | tuple):
+            continue
+        if (found := find_stand_in(value)) is not None:
+            return found
+    return None
+
+
+def _bare(value: Any) -> Any:
+    if isinstance(value, StandIn):
+        return np.array(value, dtype=object)
+    return value.view(np.ndarray) if isinstance(value, Array) else value
+
+
+def _as_floats(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_as_floats, value))
+    if isinstance(value, Array) and all(isinstance(x, int | float | np.bool_) for x in value.flat):
+        return np.array(value.tolist()).reshape(value.shape)
+    return _bare(value)
+
+
+def _is_mask(key: Any) -> bool:
+    return isinstance(key, Array) and key.size > 0 and hasattr(key.flat[0], "__invert__")
+
+
+def _index(key: Any) -> Any:
+    """A mask selects by its truth values, since the shape of the result depends on them."""
+    if isinstance(key, tuple):
+        return tuple(map(_index, key))
+    return _bare(key).astype(bool) if _is_mask(key) else key
+
+
+def _by_numpy(function: Any, arguments: Any, options: Any) -> Any:
+    return np.ndarray.__array_function__(np.empty(0), function, (np.ndarray,), tuple(arguments), options)
+
+
+def _elementwise(
+    stand_in: StandIn, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    action = _action(stand_in, ufunc.__name__)
+    if action is None:
+        return NotImplemented
+    if method == "reduce":
+        options.pop("dtype", None)
+        if options.get("axis", 0) is None and not options.get("keepdims"):
+            inputs, options["axis"] = (np.ravel(inputs[0]),), 0
+    if "out" in options:
+        options["out"] = tuple(map(_bare, options["out"]))
+    loop = getattr(np.frompyfunc(action, ufunc.nin, 1), method)
+    result = loop(*(np.array(x, dtype=object) for x in inputs), **options)
+    are_truths = isinstance(result, np.ndarray) and all(isinstance(x, np.bool_) for x in result.flat)
+    return result.astype(bool) if are_truths else result
+
+
+def _action(stand_in: StandIn, name: str) -> Callable[..., Any] | None:
+    """What the ufunc of that name does to single values."""
+    if name in _LOGIC:
+        return lambda *x: _LOGIC[name](*map(_truth, x))
+    action = _OPERATORS.get(name) or getattr(type(stand_in.like(0)), name, None)
+    return action and (lambda *x: action(*map(stand_in.like, x)))
+
+
+def _truth(value: Any) -> Any:
+    if not isinstance(value, StandIn):
+        return np.bool_(value)
+    return value if hasattr(value, "__invert__") else value != 0
+
+
+def _where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return np.nonzero(np.array(condition, dtype=bool))
+
+    def choose(truth: Any, then: Any, otherwise: Any) -> Any:
+        return truth.choose(then, otherwise) if isinstance(truth, StandIn) else then if truth else otherwise
+
+    return np.frompyfunc(choose, 3, 1)(*(np.array(x, dtype=object) for x in (condition, *choices)))
+
+
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    pairs = reversed(list(zip(condlist, choicelist, strict=True)))
+    return functools.reduce(lambda otherwise, pair: _where(*pair, otherwise), pairs, default)
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    for bound, limit in ((a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum)):
+        a = a if bound is None else limit(as_array(a), bound)
+    return a
+
+
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    stand_in = find_stand_in([x, xp, fp, left, right, period])
+    knots, values = (np.array(v, dtype=object).tolist() for v in (xp, fp))
+    if stand_in is None or len(knots) != len(values):
+        raise ValueError("fp and xp are not of the same length")
+    if period is not None:
+        pairs = sorted(zip((knot % period for knot in knots), values, strict=True), key=lambda pair: pair[0])
+        pairs = [(pairs[-1][0] - period, pairs[-1][1]), *pairs, (pairs[0][0] + period, pairs[0][1])]
+        x, knots, values, left, right = x % period, *map(list, zip(*pairs, strict=True)), None, None
+
+    def interpolate(point: Any) -> Any:
+        point = stand_in.like(point)
+        value = point.interp(knots, values)
+        value = value if left is None else _where(point < knots[0], left, value)
+        return value if right is None else _where(point > knots[-1], right, value)
+
+    return np.frompyfunc(interpolate, 1, 1)(np.array(x, dtype=object))
+
+
+def _round(a: Any, decimals: int = 0) -> Any:
+    return np.frompyfunc(lambda x: round(x, decimals), 1, 1)(np.array(a, dtype=object))
+
+
+def _on_matrices(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arrays: Any) -> Any:
+        stand_in = find_stand_in(arrays)
+        assert stand_in is not None
+        return function(stand_in.like, *(np.array(x, dtype=object) for x in arrays))
+
+    return call
+
+
+_COMPARISONS: dict[str, Callable[..., Any]] = {
+    "less": operator.lt,
+    "greater": operator.gt,
+    "less_equal": operator.le,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+}
+_OPERATORS: dict[str, Callable[..., Any]] = _COMPARISONS | {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "power": operator.pow,
+    "float_power": operator.pow,
+    "negative": operator.neg,
+    "positive": operator.pos,
+    "absolute": abs,
+    "fabs": abs,
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+}
+_LOGIC: dict[str, Callable[..., Any]] = {
+    f"{kind}_{name}": action
+    for kind in ("logical", "bitwise")
+    for name, action in (("and", operator.and_), ("or", operator.or_), ("xor", operator.xor))
+} | dict.fromkeys(("logical_not", "invert"), operator.invert)
+
+# NumPy's loops over objects do these as they should be done.
+_NATIVE = frozenset({"add", "subtract", "multiply", "negative", "matmul", "vecdot", "matvec", "vecmat"})
+# These write into their first argument, or return an array that is there to be written into.
+_FILLING = frozenset({np.fill_diagonal, np.copyto, np.put, np.place, np.putmask, np.reshape, np.ravel})
+
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.where: _where,
+    np.select: _select,
+    np.clip: _clip,
+    np.interp: _interp,
+    np.round: _round,
+    np.around: _round,
+    np.linalg.solve: _on_matrices(linear_algebra.solve),
+    np.linalg.inv: _on_matrices(linear_algebra.inverse),
+    np.linalg.det: _on_matrices(linear_algebra.determinant),
+}

@@ -1,0 +1,30 @@
+"""The constants in a user's function, as numbers that can be had at any precision."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import gmpy2
+import mpmath
+
+from flowlab.arithmetic.exact import Irrational
+from flowlab.tracing.arrays import is_number
+
+_LAZY = type(mpmath.pi)
+
+
+def exact_constant(value: Any) -> Any:
+    """`value`, or None if it is no real number. `mpmath.pi` and its like stand for all their digits."""
+    if isinstance(value, _LAZY) and value.name != mpmath.eps.name:
+        return _irrational(value.func)
+    return value if isinstance(value, Irrational) or is_number(value) else None
+
+
+@functools.cache
+def _irrational(digits_of: Any) -> Irrational:
+    def compute() -> gmpy2.mpfr:
+        sign, mantissa, exponent, _ = digits_of(gmpy2.get_context().precision, "n")
+        return gmpy2.mpfr(-mantissa if sign else mantissa) * gmpy2.exp2(exponent)
+
+    return Irrational(compute)

@@ -1,0 +1,140 @@
+"""The values on a switching tape at one point, with their rounding errors and their gradients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import gmpy2
+from gmpy2 import mpfr, mpq
+
+from flowlab.arithmetic.multiprecision import NAN, rounded
+from flowlab.tracing.eager import PRIMITIVES
+from flowlab.tracing.partitions import Cell
+from flowlab.tracing.switches import SwitchingTape
+
+
+def _erf_slope(x: mpfr) -> mpfr:
+    return 2 * gmpy2.exp(-x * x) / gmpy2.sqrt(gmpy2.const_pi())
+
+
+# The derivatives of a result y by its operands, from y and the operands.
+_PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "add": lambda y, a, b: (1, 1),
+    "sub": lambda y, a, b: (1, -1),
+    "mul": lambda y, a, b: (b, a),
+    "div": lambda y, a, b: (1 / b, -y / b),
+    "pow": lambda y, a, b: (b * a ** (b - 1), y * gmpy2.log(abs(a)) if a else 0),
+    "neg": lambda y, a: (-1,),
+    "abs": lambda y, a: (-1 if a < 0 else 1,),
+    "sqrt": lambda y, a: (1 / (y + y),),
+    "exp": lambda y, a: (y,),
+    "expm1": lambda y, a: (y + 1,),
+    "log": lambda y, a: (1 / a,),
+    "log1p": lambda y, a: (1 / (1 + a),),
+    "sin": lambda y, a: (gmpy2.cos(a),),
+    "cos": lambda y, a: (-gmpy2.sin(a),),
+    "atan": lambda y, a: (1 / (1 + a * a),),
+    "erf": lambda y, a: (_erf_slope(a),),
+    "erfc": lambda y, a: (-_erf_slope(a),),
+}
+
+
+class Evaluation:
+    """Computes what it is asked for at the current precision, and of each selection only the chosen side.
+
+    So `cells` holds just the switches that matter at this point. Those that are given keep their cells.
+    A quantity lies on a knot if it is within `tie` times its error bound of it.
+    """
+
+    def __init__(
+        self,
+        tape: SwitchingTape,
+        point: Sequence[mpfr],
+        parameters: Callable[[int], Any],
+        tie: mpfr,
+        cells: dict[int, Cell] | None = None,
+    ) -> None:
+        self.tape, self.point, self.parameters, self.tie = tape, point, parameters, tie
+        self.cells = dict(cells or {})
+        self._values: dict[int, mpfr] = {}
+        # A bound to first order on each rounding error, in units of the roundoff.
+        self._bounds: dict[int, float] = {}
+
+    def value(self, position: int) -> mpfr:
+        values, nodes, pending = self._values, self.tape.nodes, [position]
+        while pending:
+            if pending[-1] in values:
+                pending.pop()
+            elif missing := self._compute(pending[-1], nodes[pending[-1]]):
+                pending += missing
+        return values[position]
+
+    def values(self, positions: Iterable[int]) -> list[mpfr]:
+        return [self.value(position) for position in positions]
+
+    def error_bound(self, position: int) -> float:
+        self.value(position)
+        return self._bounds[position]
+
+    def cell_here(self, index: int) -> Cell:
+        """The cell in which a switch's quantity lies, whichever the switch was given."""
+        argument, partition = self.tape.switches[index]
+        bound = self.error_bound(argument)
+        return partition.cell(self._values[argument], self.tie * bound if bound < math.inf else mpfr(0))
+
+    def gradient(self, position: int) -> list[mpfr]:
+        """By the time and the state, with every switch held in its cell."""
+        self.value(position)
+        values, gradient = self._values, [mpfr(0)] * len(self.point)
+        adjoints = {position: mpfr(1)}
+        for k in reversed(self.tape.reachable([position], through_switches=False)):
+            if not adjoints.get(k):
+                continue
+            operation, *operands = self.tape.nodes[k]
+            partials: Any = ()
+            if operation == "input":
+                gradient[operands[0]] = adjoints[k]
+            elif operation == "if_less":
+                operands, partials = [self._chosen(*operands)], (1,)
+            elif operation in _PARTIALS:
+                partials = _PARTIALS[operation](values[k], *(values[j] for j in operands))
+            for j, partial in zip(operands, partials, strict=False):
+                adjoints[j] = adjoints.get(j, 0) + adjoints[k] * partial
+        return gradient
+
+    def _chosen(self, a: int, b: int, then: int, otherwise: int) -> int:
+        return then if self._values[a] < self._values[b] else otherwise
+
+    def _compute(self, position: int, node: tuple[Any, ...]) -> list[int] | None:
+        """Find the value at a position, or return the positions that have to come first."""
+        values, bounds, (operation, *operands) = self._values, self._bounds, node
+        bound = 0.0
+        if operation in _PARTIALS:
+            if missing := [k for k in operands if k not in values]:
+                return missing
+            given = [values[k] for k in operands]
+            value = PRIMITIVES[operation](*given)
+            for k, partial in zip(operands, _PARTIALS[operation](value, *given), strict=True):
+                bound += abs(float(partial)) * bounds[k] if bounds[k] else 0
+        elif operation == "if_less":
+            if missing := [k for k in operands[:2] if k not in values]:
+                return missing
+            if (chosen := self._chosen(*operands)) not in values:
+                return [chosen]
+            value, bound = values[chosen], bounds[chosen]
+        elif operation == "coefficient":
+            index, (argument, partition) = operands[0], self.tape.switches[operands[0]]
+            if argument not in values:
+                return [argument]
+            if index not in self.cells:
+                self.cells[index] = self.cell_here(index)
+            cell = self.cells[index]
+            value = NAN if cell is None else mpfr(partition.coefficients(cell)[operands[1]])
+        elif operation == "input":
+            value = self.point[operands[0]]
+        else:
+            value = mpfr(mpq(*operands)) if operation == "literal" else rounded(self.parameters(operands[0]))
+        values[position], bounds[position] = value, bound + abs(float(value))
+        return None

@@ -1,0 +1,254 @@
+"""Substitutes for the functions of math, mpmath, NumPy and SciPy, which also take stand-ins for numbers."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from flowlab.tracing.arrays import StandIn, as_array, fillable, find_stand_in, is_number
+from flowlab.tracing.namespaces import package_of
+
+Like = Callable[[Any], Any]
+
+
+def for_stand_ins(like: Like, value: Any) -> Any:
+    """The substitute for `value`, or itself. `like` turns a number into a stand-in."""
+    if type(value) is float:
+        constant = _CONSTANTS.get(id(value))
+        return value if constant is None else like(constant[0]) * constant[1]
+    if _is_sparse(value):
+        return _Sparse(value)
+    if not callable(value) or is_number(value):
+        return value
+    if value is max or value is min:
+        return _EXTREMES[value]
+    package = _package(value)
+    if package in ("math", "mpmath"):
+        return _scalar_functions().get(id(value), value)
+    return _OnArrays(value) if package in ("numpy", "scipy") and hasattr(value, "__name__") else value
+
+
+def perturbing(value: Any) -> Any:
+    """The substitute under which a function that computes in floats has other rounding errors."""
+    name = getattr(value, "__name__", "") if callable(value) else ""
+    is_special = isinstance(value, np.ufunc) and getattr(np, name, None) is not value
+    if not (is_special or (name in _TRANSCENDENTAL and _package(value) in ("math", "numpy"))):
+        return value
+
+    def perturbed(*arguments: Any, **options: Any) -> Any:
+        result = value(*arguments, **options)
+        if options or np.asarray(result).dtype != np.float64 or isinstance(result, tuple):
+            return result
+        # At zero these functions are exact, and an equilibrium there has to stay one.
+        return result * (1 - 2.0**-53 * (np.asarray(arguments[-1]) != 0))
+
+    return perturbed
+
+
+def _package(value: Any) -> str:
+    if isinstance(value, type):
+        return "mpmath" if value is mpmath.mpf else ""
+    return "numpy" if isinstance(value, np.ufunc) else package_of(getattr(value, "__module__", None))
+
+
+_TRANSCENDENTAL = frozenset(
+    "exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh erf erfc gamma lgamma "  # noqa: SIM905
+    "asin acos atan asinh acosh atanh arcsin arccos arctan arcsinh arccosh arctanh".split()
+)
+
+# By identity: `math.pi` stands for π, and any other float for the decimal that it prints as.
+_CONSTANTS = {id(math.pi): (mpmath.pi, 1), id(math.tau): (mpmath.pi, 2), id(math.e): (mpmath.e, 1)}
+
+# The functions of math and mpmath that are not a method of the same name.
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    **{f"a{name}": operator.methodcaller(f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "atan2": lambda y, x: y.arctan2(x),
+    "log": lambda x, base=None: x.log() if base is None else x.log() / base.log(),
+    "ln": lambda x: x.log(),
+    "pow": operator.pow,
+    "power": operator.pow,
+    "hypot": lambda first, *others: functools.reduce(lambda a, b: a.hypot(b), others, first.hypot(0)),
+    "sec": lambda x: 1 / x.cos(),
+    "csc": lambda x: 1 / x.sin(),
+    "cot": lambda x: x.cos() / x.sin(),
+    "sech": lambda x: 1 / x.cosh(),
+    "csch": lambda x: 1 / x.sinh(),
+    "coth": lambda x: 1 / x.tanh(),
+    "sinpi": lambda x: (x * mpmath.pi).sin(),
+    "cospi": lambda x: (x * mpmath.pi).cos(),
+    "sigmoid": lambda x: x.expit(),
+    "ncdf": lambda x, mean=0, deviation=1: ((x - mean) / deviation).ndtr(),
+    "nint": lambda x: x.rint(),
+    "frac": lambda x: x % 1,
+    "mpf": operator.pos,
+    "mpmathify": operator.pos,
+}
+_METHODS = (
+    "sqrt cbrt exp exp2 expm1 log1p log2 log10 sin cos tan sinh cosh tanh erf erfc "
+    "fabs sign floor ceil trunc fmod copysign radians degrees"
+)
+
+
+@functools.cache
+def _scalar_functions() -> dict[int, Callable[..., Any]]:
+    def method(name: str) -> Callable[..., Any]:
+        return lambda x, *others: getattr(x, name)(*others)
+
+    formulas = {name: method(name) for name in _METHODS.split()} | _FORMULAS
+    found = {}
+    for module, own in ((math, {}), (mpmath, {"fmod": operator.mod, "cbrt": lambda x: x ** (x.like(1) / 3)})):
+        for name, formula in (formulas | own).items():
+            if (original := getattr(module, name, None)) is not None:
+                found[id(original)] = _on_scalars(original, formula)
+        found[id(module.fsum)] = _on_iterable(module.fsum, sum)
+    return found
+
+
+def _on_scalars(original: Callable[..., Any], formula: Callable[..., Any]) -> Callable[..., Any]:
+    def substitute(*arguments: Any, **options: Any) -> Any:
+        stand_in = find_stand_in(arguments)
+        if stand_in is None or options:
+            return original(*arguments, **options)
+        return formula(*map(stand_in.like, arguments))
+
+    return substitute
+
+
+def _on_iterable(original: Callable[..., Any], formula: Callable[..., Any]) -> Callable[..., Any]:
+    def substitute(items: Any, **options: Any) -> Any:
+        items = list(items)
+        return original(items, **options) if find_stand_in(items) is None or options else formula(items)
+
+    return substitute
+
+
+def _extreme(original: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """`max` or `min` as a selection. As in Python, an item replaces the best so far only if it beats it."""
+
+    def better(best: Any, item: Any) -> Any:
+        truth = beats(item, best)
+        return truth.choose(item, best) if isinstance(truth, StandIn) else item if truth else best
+
+    def substitute(*arguments: Any, **options: Any) -> Any:
+        items = list(arguments[0]) if len(arguments) == 1 else arguments
+        if options or not items or not all(isinstance(x, StandIn) or is_number(x) for x in items):
+            return original(items, **options)
+        return functools.reduce(better, items)
+
+    return substitute
+
+
+_EXTREMES = {max: _extreme(max, operator.gt), min: _extreme(min, operator.lt)}
+
+# These make a new array, which the function may go on to fill.
+_CONSTRUCTORS = frozenset(
+    "array zeros ones empty full eye identity diag zeros_like ones_like empty_like full_like copy".split()  # noqa: SIM905
+)
+# These take a list as one array, and not as several.
+_TAKE_LISTS = frozenset("solve inv det max min amax amin clip where interp round".split())  # noqa: SIM905
+
+
+class _OnArrays:
+    """A function of NumPy or SciPy, which gets and gives arrays of stand-ins as `Array`s."""
+
+    def __init__(self, function: Any, takes_lists: bool = False) -> None:
+        self._function, self._name = function, getattr(function, "__name__", "")
+        self._takes_lists = takes_lists or isinstance(function, np.ufunc) or self._name in _TAKE_LISTS
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._function, name)
+        return _OnArrays(found, self._takes_lists) if callable(found) else found
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        function, name = self._function, self._name
+        given = [self._argument(x) for x in arguments]
+        if find_stand_in(given) is not None:
+            if name == "isscalar":
+                return isinstance(given[0], StandIn)
+            if name in ("solve", "inv", "det") and not options:
+                function = getattr(np.linalg, name)
+            if name in ("array", "asarray") or name.endswith("_like"):
+                given = [object if _is_float_type(x) else x for x in given]
+                options = {key: object if _is_float_type(x) else x for key, x in options.items()}
+        result = function(*given, **options)
+        if _is_sparse(result):
+            return _Sparse(result)
+        return fillable(result) if name in _CONSTRUCTORS else as_array(result)
+
+    def _argument(self, value: Any) -> Any:
+        if self._takes_lists and isinstance(value, list | tuple) and find_stand_in(value) is not None:
+            value = np.array(value, dtype=object)
+        return as_array(value)
+
+
+def _is_float_type(value: Any) -> bool:
+    return value is float or value is np.float64
+
+
+def _is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)
+
+
+class _Sparse:
+    """A sum of SciPy's sparse matrices, each with a factor that may be a stand-in."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, matrix: Any, *terms: tuple[Any, Any]) -> None:
+        self._matrix, self._terms, self._is_bare = matrix, terms or ((1, matrix),), not terms
+
+    def __getattr__(self, name: str) -> Any:
+        if not self._is_bare and name != "shape":
+            raise AttributeError(name)
+        found = getattr(self._matrix, name)
+        return _OnArrays(found) if callable(found) else found
+
+    @property
+    def T(self) -> _Sparse:
+        return _Sparse(self._matrix.T, *((factor, matrix.T) for factor, matrix in self._terms))
+
+    def __matmul__(self, other: Any) -> Any:
+        other = np.array(other, dtype=object)
+        if other.shape[:1] != self._matrix.shape[1:]:
+            raise ValueError("the shapes of a sparse matrix and an array do not match")
+        total: Any = 0
+        for factor, matrix in self._terms:
+            entries, product = matrix.tocoo(), np.zeros((matrix.shape[0], *other.shape[1:]), dtype=object)
+            for row, column, entry in zip(entries.row, entries.col, entries.data.tolist(), strict=True):
+                product[row] += entry * other[column]
+            total = total + product * factor
+        return as_array(total)
+
+    dot = __matmul__
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return (self.T @ np.transpose(other)).T
+
+    def __rmul__(self, number: Any) -> Any:
+        if not (isinstance(number, StandIn) or is_number(number)):
+            return NotImplemented
+        return _Sparse(self._matrix, *((factor * number, matrix) for factor, matrix in self._terms))
+
+    def __mul__(self, other: Any) -> Any:
+        is_product = isinstance(other, np.ndarray) and sys.modules["scipy.sparse"].isspmatrix(self._matrix)
+        return self @ other if is_product else self.__rmul__(other)
+
+    def __truediv__(self, number: Any) -> Any:
+        return self.__rmul__(1 / number)
+
+    def __neg__(self) -> Any:
+        return self.__rmul__(-1)
+
+    def __add__(self, other: _Sparse) -> _Sparse:
+        return _Sparse(self._matrix, *self._terms, *other._terms)
+
+    def __sub__(self, other: _Sparse) -> _Sparse:
+        return self + -other

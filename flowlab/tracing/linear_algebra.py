@@ -1,0 +1,62 @@
+"""Gaussian elimination on stand-ins for numbers. `like` turns any number into one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+Like = Callable[[Any], Any]
+
+
+def solve(like: Like, matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    n = len(matrix)
+    if len(right) != n:
+        raise ValueError(f"the right side has {len(right)} rows; expected {n}")
+    rows, _ = _triangular(like, matrix, right.reshape(n, -1))
+    for k in reversed(range(n)):
+        for j in range(k + 1, n):
+            rows[k, n:] -= rows[j, n:] * rows[k, j : j + 1]
+        rows[k, n:] /= rows[k, k : k + 1]
+    return rows[:, n:].reshape(right.shape)
+
+
+def inverse(like: Like, matrix: np.ndarray) -> np.ndarray:
+    return solve(like, matrix, np.eye(len(matrix), dtype=object))
+
+
+def determinant(like: Like, matrix: np.ndarray) -> Any:
+    rows, sign = _triangular(like, matrix, matrix[:, :0])
+    return sign * np.prod(rows.diagonal())
+
+
+def _triangular(like: Like, matrix: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, Any]:
+    """The rows of both after elimination with partial pivoting, and the sign of the permutation.
+
+    The result is smooth where the pivot changes, so rows are exchanged by selection and there is no guard.
+    """
+    n = len(matrix)
+    if matrix.shape != (n, n):
+        raise ValueError(f"the matrix has shape {matrix.shape}; expected a square one")
+    rows, sign = np.frompyfunc(like, 1, 1)(np.hstack([matrix, right])), like(1)
+    # A constant matrix is eliminated in floats too, which gives its pivots and keeps its zeros.
+    floats = matrix.astype(float) if all(isinstance(x, Real) for x in matrix.flat) else None
+    for k in range(n):
+        if floats is None:
+            for i in range(k + 1, n):
+                first, second = rows[k, k].apply("abs"), rows[i, k].apply("abs")
+                for j in range(k, rows.shape[1]):
+                    a, b = rows[k, j], rows[i, j]
+                    rows[k, j], rows[i, j] = first.if_less(second, b, a), first.if_less(second, a, b)
+                sign = first.if_less(second, -sign, sign)
+        else:
+            pivot = k + int(np.argmax(abs(floats[k:, k])))
+            if floats[pivot, k] == 0:
+                raise np.linalg.LinAlgError("Singular matrix")
+            rows[[k, pivot]], floats[[k, pivot]] = rows[[pivot, k]], floats[[pivot, k]]
+            floats[k + 1 :] -= np.outer(floats[k + 1 :, k] / floats[k, k], floats[k])
+            sign = sign if pivot == k else -sign
+        rows[k + 1 :, k + 1 :] -= np.outer(rows[k + 1 :, k] / rows[k, k : k + 1], rows[k, k + 1 :])
+    return rows, sign

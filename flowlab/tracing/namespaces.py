@@ -1,0 +1,155 @@
+"""A copy of a user's function that finds substitutes under the names which it looks up.
+
+Neither the function nor any module is changed. The copy reads the function's own variables as they are at
+the time, and what it writes reaches them.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import functools
+import sys
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+# The packages whose functions have substitutes.
+_SUBSTITUTED = frozenset({"math", "mpmath", "numpy", "scipy"})
+_LIBRARIES = _SUBSTITUTED | sys.stdlib_module_names | {"flowlab", "flowlab_charts", "gmpy2", "numba"}
+
+# An object whose class has a special method besides these is passed on as it is.
+_HARMLESS = frozenset(
+    f"__{name}__"
+    for name in ("init", "post_init", "call", "repr", "str", "eq", "hash", "setattr", "delattr", "replace")
+)
+
+
+class Namespace:
+    """Calling it gives what the copy sees in place of a value. `substitute` does so for a library's values."""
+
+    def __init__(self, substitute: Callable[[Any], Any]) -> None:
+        self._substitute = substitute
+        # Each with its original, which is kept alive so that its id stays its own.
+        self._copies: dict[int, tuple[Any, Any]] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if id(value) in self._copies:
+            return self._copies[id(value)][1]
+        kind = type(value)
+        if kind is FunctionType and not _is_library(value.__globals__.get("__name__")):
+            return self._function(value)
+        if kind is MethodType and _is_plain(type(value.__self__)):
+            return MethodType(self(value.__func__), self(value.__self__))
+        if kind is functools.partial:
+            keywords = {name: self(x) for name, x in value.keywords.items()}
+            return functools.partial(self(value.func), *map(self, value.args), **keywords)
+        if isinstance(value, ModuleType):
+            is_seen_through = package_of(value.__name__) in _SUBSTITUTED or not _is_library(value.__name__)
+        else:
+            is_seen_through = _is_plain(kind) or kind.__name__ == "MPContext"
+        if is_seen_through:
+            return self._copies.setdefault(id(value), (value, _Proxy(value, self)))[1]
+        return self._substitute(value)
+
+    def _function(self, function: FunctionType) -> FunctionType:
+        code = function.__code__
+        writes_globals, written, imports = _effects(code)
+        if writes_globals:
+            # Python would store them in the copy's dictionary.
+            return function
+        scope = _Globals(function, self)
+        if imports:
+            scope["__builtins__"] = function.__builtins__ | {"__import__": self._import}
+        # A function that encloses itself calls the original.
+        self._copies[id(function)] = function, function
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        closure = tuple(cell if name in written else self._cell(cell) for name, cell in cells)
+        copy = FunctionType(code, scope, function.__name__, None, closure)
+        copy.__dict__ = function.__dict__
+        self._copies[id(function)] = function, copy
+        copy.__defaults__ = function.__defaults__ and tuple(map(self, function.__defaults__))
+        copy.__kwdefaults__ = {name: self(x) for name, x in (function.__kwdefaults__ or {}).items()}
+        return copy
+
+    def _cell(self, cell: CellType) -> CellType:
+        """One that needs no substitute is shared, since another function may write to it."""
+        try:
+            contents = cell.cell_contents
+        except ValueError:  # It has not been assigned yet.
+            return cell
+        seen = self(contents)
+        return cell if seen is contents else CellType(seen)
+
+    def _import(self, *arguments: Any) -> Any:
+        return self(builtins.__import__(*arguments))
+
+
+class _Globals(dict[str, Any]):
+    def __init__(self, function: FunctionType, namespace: Namespace) -> None:
+        self._own, self._builtins, self._namespace = function.__globals__, function.__builtins__, namespace
+        self["__builtins__"] = self._builtins
+        for name in ("__name__", "__package__"):
+            self[name] = self._own.get(name)
+
+    def __missing__(self, name: str) -> Any:
+        return self._namespace(self._own[name] if name in self._own else self._builtins[name])
+
+
+class _Proxy:
+    """A module or a user's object, whose attributes are substituted in turn."""
+
+    __slots__ = ("__namespace", "__target")
+
+    def __init__(self, target: Any, namespace: Namespace) -> None:
+        object.__setattr__(self, "_Proxy__target", target)
+        object.__setattr__(self, "_Proxy__namespace", namespace)
+
+    def __getattribute__(self, name: str) -> Any:
+        own = object.__getattribute__
+        if name.startswith("_Proxy__"):
+            return own(self, name)
+        return own(self, "_Proxy__namespace")(getattr(own(self, "_Proxy__target"), name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__target, name, value.__target if type(value) is _Proxy else value)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.__namespace(self.__target.__call__)(*arguments, **options)
+
+    def __eq__(self, other: Any) -> Any:
+        return self.__target == (other.__target if type(other) is _Proxy else other)
+
+    def __hash__(self) -> int:
+        return hash(self.__target)
+
+
+def package_of(module: str | None) -> str:
+    return (module or "").partition(".")[0]
+
+
+def _is_library(module: str | None) -> bool:
+    return package_of(module) in _LIBRARIES
+
+
+@functools.lru_cache(maxsize=512)
+def _is_plain(kind: type) -> bool:
+    """Whether this is a user's class whose objects are used only by their attributes."""
+    bases = [base for base in kind.__mro__[:-1] if base.__name__ != "ABC"]
+    methods = (name for base in bases for name, x in vars(base).items() if callable(x) and name[:2] == "__")
+    is_users = bool(bases) and not any(_is_library(base.__module__) for base in bases)
+    return kind is SimpleNamespace or (is_users and _HARMLESS.issuperset(methods))
+
+
+@functools.lru_cache(maxsize=512)
+def _effects(code: CodeType) -> tuple[bool, frozenset[str], bool]:
+    """Whether it writes to globals, which enclosed variables it writes to, and whether it imports."""
+    inner = [_effects(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    steps = list(dis.get_instructions(code))
+    names = {step.opname for step in steps}
+    written = frozenset(step.argval for step in steps if step.opname in ("STORE_DEREF", "DELETE_DEREF"))
+    return (
+        bool(names & {"STORE_GLOBAL", "DELETE_GLOBAL"}) or any(effects[0] for effects in inner),
+        written.union(*(effects[1] for effects in inner)),
+        "IMPORT_NAME" in names or any(effects[2] for effects in inner),
+    )

@@ -1,0 +1,102 @@
+"""The ways in which a branch divides the real line: at zero, at the integers, or at a table's knots.
+
+The cell 2k is the knot k itself, and the cell 2k + 1 lies between it and the next. On each cell, the branch
+is a smooth formula with a few coefficients.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpfr, mpq
+
+from flowlab.arithmetic.exact import rational
+
+# A value that is NaN lies in no cell.
+Cell = int | None
+
+
+class Partition(ABC):
+    coefficient_count = 1
+
+    @abstractmethod
+    def knot(self, index: int) -> mpq | None:
+        """None if the knots end before it."""
+
+    @abstractmethod
+    def nearest_knot(self, value: mpfr) -> int: ...
+
+    @abstractmethod
+    def coefficients(self, cell: int) -> tuple[Any, ...]: ...
+
+    def cell(self, value: mpfr, rounding_error: mpfr) -> Cell:
+        if gmpy2.is_nan(value) or (gmpy2.is_infinite(value) and isinstance(self, Integers)):
+            return None
+        index = self.nearest_knot(value)
+        excess = value - self.knot(index)
+        return 2 * index + (0 if abs(excess) <= rounding_error else 1 if excess > 0 else -1)
+
+    def bounds(self, cell: int) -> tuple[mpq | None, mpq | None]:
+        return self.knot(cell // 2), self.knot((cell + 1) // 2)
+
+
+@dataclass(frozen=True)
+class Sign(Partition):
+    def knot(self, index: int) -> mpq | None:
+        return None if index else mpq(0)
+
+    def nearest_knot(self, value: mpfr) -> int:
+        return 0
+
+    def coefficients(self, cell: int) -> tuple[int]:
+        return (cell,)
+
+
+@dataclass(frozen=True)
+class Integers(Partition):
+    # "floor", "ceil", "trunc" or "rint".
+    rounding: str
+
+    def knot(self, index: int) -> mpq:
+        return index + mpq(self.rounding == "rint", 2)
+
+    def nearest_knot(self, value: mpfr) -> int:
+        return int(gmpy2.rint(value - self.knot(0)))
+
+    def coefficients(self, cell: int) -> tuple[int]:
+        return (int(getattr(gmpy2, self.rounding)(mpfr(self.knot(0) + mpq(cell, 2)))),)
+
+
+@dataclass(frozen=True)
+class Table(Partition):
+    """Linear interpolation. The coefficients are a knot, the value there, and the slope."""
+
+    knots: tuple[Any, ...]
+    values: tuple[Any, ...]
+    coefficient_count = 3
+
+    def __post_init__(self) -> None:
+        floats = np.array(self.knots, dtype=float)
+        if not np.all(floats[1:] >= floats[:-1]) or not np.isfinite(np.array(self.values, float)).all():
+            raise ValueError("a table's knots do not ascend, or its values are not finite")
+        # Where a knot is repeated the table jumps, and its last entry starts the next interval.
+        last = np.flatnonzero(np.append(floats[1:] > floats[:-1], True))
+        vars(self).update(_last=last, _middles=floats[last][:-1] / 2 + floats[last][1:] / 2)
+
+    def knot(self, index: int) -> mpq | None:
+        last = vars(self)["_last"]
+        return rational(self.knots[last[index]]) if 0 <= index < len(last) else None
+
+    def nearest_knot(self, value: mpfr) -> int:
+        return int(np.searchsorted(vars(self)["_middles"], float(value)))
+
+    def coefficients(self, cell: int) -> tuple[Any, ...]:
+        k = vars(self)["_last"][cell // 2] if cell >= 0 else -1
+        if not 0 <= k < len(self.knots) - 1:
+            return 0, rational(self.values[max(k, 0)]), 0
+        a, b, at_a, at_b = map(rational, (*self.knots[k : k + 2], *self.values[k : k + 2]))
+        return a, at_a, (at_b - at_a) / (b - a)

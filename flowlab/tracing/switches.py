@@ -1,0 +1,132 @@
+"""A tape on which each branch is a switch: a quantity, and the cell of a partition in which it lies.
+
+A switch's coefficients are leaves of the tape, so one trace serves for all its cells. Only where Python
+itself branches, as at an `if`, does the trace depend on the point.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gmpy2 import mpq
+
+from flowlab.tracing.arrays import is_number
+from flowlab.tracing.partitions import Integers, Partition, Sign, Table
+from flowlab.tracing.scalar import Scalar
+from flowlab.tracing.tape import LEAVES, ZERO, Condition, Symbol, Tape, Untraceable
+
+_SIGN, _HALF = Sign(), mpq(1, 2)
+
+
+class Switch(NamedTuple):
+    # The position of the quantity on the tape.
+    argument: int
+    partition: Partition
+
+
+class SwitchingTape(Tape):
+    """The node ("coefficient", k, j) is coefficient j of switch k."""
+
+    def __init__(self, parameters: int, bits: int) -> None:
+        super().__init__(parameters, bits)
+        self.kind = SwitchingSymbol
+        self.switches: list[Switch] = []
+        # The switches that were tested for equality, so that their knot has a branch of its own.
+        self.equalities: set[int] = set()
+        # Gives the present value of the integer at a position. It is set for each call of the function.
+        self.decide: Callable[[int], int]
+        # Whether a symbol was asked for as a float. The function may have caught the error.
+        self.was_refused = False
+        self._indices: dict[Switch, int] = {}
+
+    def coefficients(self, argument: Symbol, partition: Partition) -> list[Symbol]:
+        switch = Switch(argument.position, partition)
+        index = self._indices.setdefault(switch, len(self.switches))
+        if index == len(self.switches):
+            self.switches.append(switch)
+        return [self.record(("coefficient", index, j)) for j in range(partition.coefficient_count)]
+
+    def operands(self, position: int) -> tuple[int, ...]:
+        node = self.nodes[position]
+        if node[0] == "coefficient":
+            return (self.switches[node[1]].argument,)
+        return () if node[0] in LEAVES else node[1:]
+
+    def reachable(self, positions: Any, through_switches: bool = True) -> list[int]:
+        """These positions and all that they depend on, in order."""
+        found, pending = set(positions), list(positions)
+        while pending:
+            position = pending.pop()
+            if through_switches or self.nodes[position][0] != "coefficient":
+                new = set(self.operands(position)) - found
+                found |= new
+                pending += new
+        return sorted(found)
+
+
+class SwitchingSymbol(Symbol):
+    __slots__ = ()
+    tape: SwitchingTape
+
+    def sign(self) -> Symbol:  # type: ignore[override]
+        return self.tape.coefficients(self, _SIGN)[0]
+
+    def __abs__(self) -> Symbol:
+        return self.sign() * self
+
+    def _side(self, other: Any) -> Symbol:
+        """The sign of the difference. a < b and b > a share one switch."""
+        other = self.like(other)
+        if other.position != ZERO and self.position < other.position:
+            return -(other - self).sign()
+        return (self - other).sign()
+
+    # The sign of NaN is NaN, so that each of these is false for it.
+    def is_below(self, other: Symbol) -> Condition:
+        return self._side_below(self._side(other), -_HALF)
+
+    def is_at_most(self, other: Symbol) -> Condition:
+        return self._side_below(self._side(other), _HALF)
+
+    def equals(self, other: Symbol) -> Condition:
+        side = self._side(other)
+        node = self.tape.nodes[side.position]
+        self.tape.equalities.add((self.tape.nodes[node[1]] if node[0] == "neg" else node)[1])
+        return self._side_below(side * side, _HALF)
+
+    def _side_below(self, side: Symbol, bound: mpq) -> Condition:
+        return Condition(self, lambda then, otherwise: side.if_less(bound, then, otherwise))
+
+    def maximum(self, other: Any) -> Symbol:  # type: ignore[override]
+        side = self._side(other)
+        return side.if_less(0, other, side.if_less(2, self, side))
+
+    def minimum(self, other: Any) -> Symbol:  # type: ignore[override]
+        side = self._side(other)
+        return side.if_less(_HALF, self, side.if_less(2, other, side))
+
+    def to_integer(self, rounding: str) -> Symbol:
+        return self.tape.coefficients(self, Integers(rounding))[0]
+
+    def interp(self, knots: list[Any], values: list[Any]) -> Symbol:
+        if not all(map(is_number, knots + values)):
+            return Scalar.interp(self, knots, values)
+        knot, value, slope = self.tape.coefficients(self, Table(tuple(knots), tuple(values)))
+        return value + (self - knot) * slope
+
+    def integer(self) -> int:
+        return self.tape.decide(self.position)
+
+    def __int__(self) -> int:
+        return self.trunc().integer()
+
+    def __index__(self) -> int:
+        tape = self.tape
+        if any(tape.nodes[k][0] == "input" for k in tape.reachable([self.position], through_switches=False)):
+            raise Untraceable("an index is not an integer")
+        return self.integer()
+
+    def __float__(self) -> float:
+        self.tape.was_refused = True
+        return super().__float__()
