@@ -1,4 +1,4 @@
-"""The values on a switching tape at one point, with their rounding errors and their gradients."""
+"""The values on a tape at one point, with their rounding errors and their gradients."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from gmpy2 import mpfr, mpq
 from flowlab.arithmetic.multiprecision import NAN, rounded
 from flowlab.tracing.eager import PRIMITIVES
 from flowlab.tracing.partitions import Cell
-from flowlab.tracing.switches import SwitchingTape
+from flowlab.tracing.switches import Switch
+from flowlab.tracing.tape import Node
 
 
 def _erf_slope(x: mpfr) -> mpfr:
@@ -50,20 +51,22 @@ class Evaluation:
 
     def __init__(
         self,
-        tape: SwitchingTape,
+        nodes: Sequence[Node],
         point: Sequence[mpfr],
-        parameters: Callable[[int], Any],
-        tie: mpfr,
+        parameter: Callable[[int], Any],
+        switches: Sequence[Switch] = (),
+        tie: Any = 0,
         cells: dict[int, Cell] | None = None,
     ) -> None:
-        self.tape, self.point, self.parameters, self.tie = tape, point, parameters, tie
+        self.nodes, self.point, self.parameter = nodes, point, parameter
+        self.switches, self.tie = switches, tie
         self.cells = dict(cells or {})
         self._values: dict[int, mpfr] = {}
         # A bound to first order on each rounding error, in units of the roundoff.
         self._bounds: dict[int, float] = {}
 
     def value(self, position: int) -> mpfr:
-        values, nodes, pending = self._values, self.tape.nodes, [position]
+        values, nodes, pending = self._values, self.nodes, [position]
         while pending:
             if pending[-1] in values:
                 pending.pop()
@@ -80,7 +83,7 @@ class Evaluation:
 
     def cell_here(self, index: int) -> Cell:
         """The cell in which a switch's quantity lies, whichever the switch was given."""
-        argument, partition = self.tape.switches[index]
+        argument, partition = self.switches[index]
         bound = self.error_bound(argument)
         return partition.cell(self._values[argument], self.tie * bound if bound < math.inf else mpfr(0))
 
@@ -89,10 +92,10 @@ class Evaluation:
         self.value(position)
         values, gradient = self._values, [mpfr(0)] * len(self.point)
         adjoints = {position: mpfr(1)}
-        for k in reversed(self.tape.reachable([position], through_switches=False)):
+        for k in reversed(range(position + 1)):
             if not adjoints.get(k):
                 continue
-            operation, *operands = self.tape.nodes[k]
+            operation, *operands = self.nodes[k]
             partials: Any = ()
             if operation == "input":
                 gradient[operands[0]] = adjoints[k]
@@ -125,7 +128,7 @@ class Evaluation:
                 return [chosen]
             value, bound = values[chosen], bounds[chosen]
         elif operation == "coefficient":
-            index, (argument, partition) = operands[0], self.tape.switches[operands[0]]
+            index, (argument, partition) = operands[0], self.switches[operands[0]]
             if argument not in values:
                 return [argument]
             if index not in self.cells:
@@ -135,6 +138,6 @@ class Evaluation:
         elif operation == "input":
             value = self.point[operands[0]]
         else:
-            value = mpfr(mpq(*operands)) if operation == "literal" else rounded(self.parameters(operands[0]))
+            value = mpfr(mpq(*operands)) if operation == "literal" else rounded(self.parameter(operands[0]))
         values[position], bounds[position] = value, bound + abs(float(value))
         return None

@@ -24,6 +24,9 @@ _HARMLESS = frozenset(
     for name in ("init", "post_init", "call", "repr", "str", "eq", "hash", "setattr", "delattr", "replace")
 )
 
+# A longer one is data, and holds no functions or matrices.
+_LONGEST_TUPLE = 32
+
 
 class Namespace:
     """Calling it gives what the copy sees in place of a value. `substitute` does so for a library's values."""
@@ -37,10 +40,12 @@ class Namespace:
         if id(value) in self._copies:
             return self._copies[id(value)][1]
         kind = type(value)
-        if kind is FunctionType and not _is_library(value.__globals__.get("__name__")):
+        if _is_users(value):
             return self._function(value)
-        if kind is MethodType and _is_plain(type(value.__self__)):
+        if kind is MethodType and _is_users(value.__func__):
             return MethodType(self(value.__func__), self(value.__self__))
+        if kind is tuple and len(value) <= _LONGEST_TUPLE:
+            return tuple(map(self, value))
         if kind is functools.partial:
             keywords = {name: self(x) for name, x in value.keywords.items()}
             return functools.partial(self(value.func), *map(self, value.args), **keywords)
@@ -130,6 +135,15 @@ def package_of(module: str | None) -> str:
 
 def _is_library(module: str | None) -> bool:
     return package_of(module) in _LIBRARIES
+
+
+def _is_users(value: Any) -> bool:
+    """Whether this is a user's function, or the wrapper that flowlab or `solve_ivp` has put around one."""
+    if type(value) is not FunctionType:
+        return False
+    module = value.__globals__.get("__name__") or ""
+    is_wrapper = "<locals>" in value.__qualname__ and module.startswith(("flowlab.", "scipy.integrate."))
+    return is_wrapper or not _is_library(module)
 
 
 @functools.lru_cache(maxsize=512)

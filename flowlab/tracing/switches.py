@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from gmpy2 import mpq
 
+from flowlab.arithmetic.formats import FLOAT64
 from flowlab.tracing.arrays import is_number
 from flowlab.tracing.partitions import Integers, Partition, Sign, Table
 from flowlab.tracing.scalar import Scalar
@@ -28,8 +29,8 @@ class Switch(NamedTuple):
 class SwitchingTape(Tape):
     """The node ("coefficient", k, j) is coefficient j of switch k."""
 
-    def __init__(self, parameters: int, bits: int) -> None:
-        super().__init__(parameters, bits)
+    def __init__(self, parameters: int) -> None:
+        super().__init__(parameters, FLOAT64.bits)
         self.kind = SwitchingSymbol
         self.switches: list[Switch] = []
         # The switches that were tested for equality, so that their knot has a branch of its own.

@@ -1,0 +1,138 @@
+"""A function with branches, traced along each path through it when a point first takes that path."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gmpy2 import mpfr
+
+from flowlab.tracing.evaluation import Evaluation
+from flowlab.tracing.partitions import Cell
+from flowlab.tracing.switches import SwitchingTape
+from flowlab.tracing.tape import Untraceable
+
+# Calls the function on a tape's symbols, and returns the positions of its results.
+Recorder = Callable[[SwitchingTape], tuple[int, ...]]
+
+# A function that branches more often than this in one call is iterating, and is better left untraced.
+_MOST_DECISIONS = 4000
+# `explore` stops at this many paths, or at this many operations on all of them together.
+_MOST_PATHS, _MOST_EXPLORED = 500, 300_000
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """One way through the function's `if`s, by positions on the tape."""
+
+    conditions: tuple[int, ...]
+    outputs: tuple[int, ...]
+    # All that these depend on, and the indices of the switches among that.
+    positions: list[int]
+    switches: list[int]
+
+
+@dataclass
+class _Fork:
+    """A node of the tree of paths. What follows it depends on the integer at the position `condition`."""
+
+    condition: int | None = None
+    following: dict[int, _Fork] = field(default_factory=dict)
+    path: Path | None = None
+
+
+class PiecewiseTrace:
+    """All paths share one tape, so that a switch is the same on each."""
+
+    def __init__(self, record: Recorder, arguments: Sequence[Any]) -> None:
+        """`arguments` are the values of the tape's first parameters."""
+        self._record, self.arguments = record, list(arguments)
+        self.tape = SwitchingTape(len(arguments))
+        self._parameters = list(arguments)
+        self._root = _Fork()
+
+    @property
+    def parameters(self) -> list[Any]:
+        """The arguments, and the constants that have been met so far."""
+        if len(self._parameters) < len(self.arguments) + len(self.tape.constants):
+            self._parameters = [*self.arguments, *(value for _, value in self.tape.constants)]
+        return self._parameters
+
+    def evaluation(self, point: Sequence[mpfr], tie: Any = 0, cells: dict[int, Cell] | None = None) -> Evaluation:
+        return Evaluation(self.tape.nodes, point, lambda k: self.parameters[k], self.tape.switches, tie, cells)
+
+    def path(self, evaluation: Evaluation) -> Path:
+        """The path that is taken at the point of `evaluation`."""
+        fork: _Fork | None = self._root
+        while fork is not None and fork.condition is not None:
+            fork = fork.following.get(_integer(evaluation.value(fork.condition)))
+        if fork is not None and fork.path is not None:
+            return fork.path
+
+        decisions, outputs = self._follow(lambda position, _: _integer(evaluation.value(position)))
+        fork = self._root
+        for condition, value in decisions.items():
+            if fork.path is not None or fork.condition not in (None, condition):
+                raise Untraceable("it took another path at the same point")
+            fork.condition = condition
+            fork = fork.following.setdefault(value, _Fork())
+        if fork.condition is not None:
+            raise Untraceable("it took another path at the same point")
+        nodes, positions = self.tape.nodes, self.tape.reachable([*decisions, *outputs])
+        switches = dict.fromkeys(nodes[k][1] for k in positions if nodes[k][0] == "coefficient")
+        fork.path = Path(tuple(decisions), outputs, positions, list(switches))
+        return fork.path
+
+    def explore(self, point: Sequence[mpfr]) -> Any:
+        """A description of the function along its paths, those that differ least from the point's first.
+
+        It has a tape of its own, so that it does not depend on the paths that a run has taken.
+        """
+        fresh = PiecewiseTrace(self._record, self.arguments)
+        evaluation, tape = fresh.evaluation(point), fresh.tape
+        pending: collections.deque[tuple[int, ...]] = collections.deque([()])
+        seen, found, work = set(pending), [], 0
+        while pending and len(found) < _MOST_PATHS and work < _MOST_EXPLORED:
+            forced, taken = pending.popleft(), []
+
+            def decide(position: int, count: int, forced: Any = forced, taken: Any = taken) -> int:
+                value = forced[count] if count < len(forced) else _integer(evaluation.value(position))
+                is_truth = tape.nodes[position][0] == "if_less" and value in (0, 1)
+                taken.append((value, [1 - value] if is_truth else [value + 1, value - 1]))
+                return value
+
+            try:
+                outcome: Any = fresh._follow(decide)
+                work += len(tape.reachable([*outcome[0], *outcome[1]]))
+            except Exception as error:  # No point need take this path.
+                outcome, taken = type(error).__name__, []
+            found.append(outcome)
+            values = tuple(value for value, _ in taken)
+            for count in range(max(len(forced) - 1, 0), len(taken)):
+                seen.add(values[: count + 1])
+                others = [key for x in taken[count][1] if (key := (*values[:count], x)) not in seen]
+                seen.update(others)
+                pending += others
+        return found, tape.nodes, tape.switches, fresh.parameters
+
+    def _follow(self, decide: Callable[[int, int], int]) -> tuple[dict[int, int], tuple[int, ...]]:
+        """Call the function. `decide` gets each condition, with the number of those before it."""
+        decisions: dict[int, int] = {}
+
+        def remembering(position: int) -> int:
+            if position not in decisions:
+                if len(decisions) >= _MOST_DECISIONS:
+                    raise Untraceable("it branches too often")
+                decisions[position] = decide(position, len(decisions))
+            return decisions[position]
+
+        self.tape.decide = remembering
+        return decisions, self._record(self.tape)
+
+
+def _integer(value: mpfr) -> int:
+    if not value.is_integer():
+        raise Untraceable("it counts or indexes with a number that is not an integer")
+    return int(value)
