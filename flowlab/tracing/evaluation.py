@@ -87,6 +87,10 @@ class Evaluation:
         bound = self.error_bound(argument)
         return partition.cell(self._values[argument], self.tie * bound if bound < math.inf else mpfr(0))
 
+    def is_inexact(self, index: int) -> bool:
+        """Whether a switch's quantity may have a rounding error."""
+        return self.error_bound(self.switches[index].argument) != 0
+
     def gradient(self, position: int) -> list[mpfr]:
         """By the time and the state, with every switch held in its cell."""
         self.value(position)

@@ -9,6 +9,7 @@ from typing import Any
 
 from gmpy2 import mpfr
 
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, rounded
 from flowlab.tracing.evaluation import Evaluation
 from flowlab.tracing.partitions import Cell
 from flowlab.tracing.switches import SwitchingTape
@@ -63,6 +64,18 @@ class PiecewiseTrace:
     def evaluation(self, point: Sequence[mpfr], tie: Any = 0, cells: dict[int, Cell] | None = None) -> Evaluation:
         return Evaluation(self.tape.nodes, point, lambda k: self.parameters[k], self.tape.switches, tie, cells)
 
+    def begin(self, start: Sequence[Any]) -> tuple[int, ...] | None:
+        """Trace at `start`. Returns the positions of the outputs if the function has no switches."""
+        made: list[Evaluation] = []
+
+        def at_start(position: int, _: int) -> int:
+            with precision(MASTER_BITS):
+                made[:] = made or [self.evaluation([*map(rounded, start)])]
+                return _integer(made[0].value(position))
+
+        decisions, outputs = self._follow(at_start)
+        return outputs if not self.tape.switches or not self._add(decisions, outputs).switches else None
+
     def path(self, evaluation: Evaluation) -> Path:
         """The path that is taken at the point of `evaluation`."""
         fork: _Fork | None = self._root
@@ -70,8 +83,9 @@ class PiecewiseTrace:
             fork = fork.following.get(_integer(evaluation.value(fork.condition)))
         if fork is not None and fork.path is not None:
             return fork.path
+        return self._add(*self._follow(lambda position, _: _integer(evaluation.value(position))))
 
-        decisions, outputs = self._follow(lambda position, _: _integer(evaluation.value(position)))
+    def _add(self, decisions: dict[int, int], outputs: tuple[int, ...]) -> Path:
         fork = self._root
         for condition, value in decisions.items():
             if fork.path is not None or fork.condition not in (None, condition):
@@ -80,7 +94,7 @@ class PiecewiseTrace:
             fork = fork.following.setdefault(value, _Fork())
         if fork.condition is not None:
             raise Untraceable("it took another path at the same point")
-        nodes, positions = self.tape.nodes, self.tape.reachable([*decisions, *outputs])
+        nodes, positions = self.tape.nodes, sorted(self.tape.reachable([*decisions, *outputs]))
         switches = dict.fromkeys(nodes[k][1] for k in positions if nodes[k][0] == "coefficient")
         fork.path = Path(tuple(decisions), outputs, positions, list(switches))
         return fork.path
@@ -105,7 +119,7 @@ class PiecewiseTrace:
 
             try:
                 outcome: Any = fresh._follow(decide)
-                work += len(tape.reachable([*outcome[0], *outcome[1]]))
+                work += sum(1 for _ in tape.reachable([*outcome[0], *outcome[1]]))
             except Exception as error:  # No point need take this path.
                 outcome, taken = type(error).__name__, []
             found.append(outcome)

@@ -122,7 +122,7 @@ class Scalar(StandIn):
     real = property(__pos__)
 
     def __float__(self) -> float:
-        raise NeedsFloats("it turns its argument into a float, as the math module and float arrays do")
+        raise NeedsFloats("it turns its argument into a float")
 
     def tan(self) -> Self:
         return self.sin() / self.cos()

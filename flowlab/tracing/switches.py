@@ -6,7 +6,7 @@ itself branches, as at an `if`, does the trace depend on the point.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gmpy2 import mpq
@@ -31,14 +31,12 @@ class SwitchingTape(Tape):
 
     def __init__(self, parameters: int) -> None:
         super().__init__(parameters, FLOAT64.bits)
-        self.kind = SwitchingSymbol
+        self.kind, self.has_arguments = SwitchingSymbol, parameters > 0
         self.switches: list[Switch] = []
         # The switches that were tested for equality, so that their knot has a branch of its own.
         self.equalities: set[int] = set()
         # Gives the present value of the integer at a position. It is set for each call of the function.
         self.decide: Callable[[int], int]
-        # Whether a symbol was asked for as a float. The function may have caught the error.
-        self.was_refused = False
         self._indices: dict[Switch, int] = {}
 
     def coefficients(self, argument: Symbol, partition: Partition) -> list[Symbol]:
@@ -54,16 +52,20 @@ class SwitchingTape(Tape):
             return (self.switches[node[1]].argument,)
         return () if node[0] in LEAVES else node[1:]
 
-    def reachable(self, positions: Any, through_switches: bool = True) -> list[int]:
-        """These positions and all that they depend on, in order."""
-        found, pending = set(positions), list(positions)
+    def reachable(self, positions: Sequence[int], through_switches: bool = True) -> Iterator[int]:
+        """These positions and all that they depend on."""
+        found = set(positions)
+        pending = list(found)
         while pending:
-            position = pending.pop()
+            yield (position := pending.pop())
             if through_switches or self.nodes[position][0] != "coefficient":
                 new = set(self.operands(position)) - found
                 found |= new
                 pending += new
-        return sorted(found)
+
+    def varies(self, position: int, through_switches: bool = True) -> bool:
+        """Whether it depends on the time or the state."""
+        return any(self.nodes[k][0] == "input" for k in self.reachable([position], through_switches))
 
 
 class SwitchingSymbol(Symbol):
@@ -71,7 +73,7 @@ class SwitchingSymbol(Symbol):
     tape: SwitchingTape
 
     def sign(self) -> Symbol:  # type: ignore[override]
-        return self.tape.coefficients(self, _SIGN)[0]
+        return self.tape.coefficients(self, _SIGN)[0] if self.tape.varies(self.position) else super().sign()
 
     def __abs__(self) -> Symbol:
         return self.sign() * self
@@ -91,9 +93,9 @@ class SwitchingSymbol(Symbol):
         return self._side_below(self._side(other), _HALF)
 
     def equals(self, other: Symbol) -> Condition:
-        side = self._side(other)
-        node = self.tape.nodes[side.position]
-        self.tape.equalities.add((self.tape.nodes[node[1]] if node[0] == "neg" else node)[1])
+        side, nodes = self._side(other), self.tape.nodes
+        leaves = (nodes[k] for k in self.tape.reachable([side.position], through_switches=False))
+        self.tape.equalities.update(node[1] for node in leaves if node[0] == "coefficient")
         return self._side_below(side * side, _HALF)
 
     def _side_below(self, side: Symbol, bound: mpq) -> Condition:
@@ -117,17 +119,14 @@ class SwitchingSymbol(Symbol):
         return value + (self - knot) * slope
 
     def integer(self) -> int:
+        if self.tape.has_arguments and not self.tape.varies(self.position):
+            raise Untraceable("it needs the value of one of its args")
         return self.tape.decide(self.position)
 
     def __int__(self) -> int:
         return self.trunc().integer()
 
     def __index__(self) -> int:
-        tape = self.tape
-        if any(tape.nodes[k][0] == "input" for k in tape.reachable([self.position], through_switches=False)):
+        if self.tape.varies(self.position, through_switches=False):
             raise Untraceable("an index is not an integer")
         return self.integer()
-
-    def __float__(self) -> float:
-        self.tape.was_refused = True
-        return super().__float__()

@@ -40,6 +40,8 @@ class Tape:
         self._parameters = parameters
         self._bits = bits
         self.kind = Symbol
+        # Whether a symbol was asked for a value that it does not have. The function may catch the error.
+        self.has_refused = False
 
     @property
     def bits(self) -> int:
@@ -119,6 +121,7 @@ class Symbol(Scalar):
         return self.tape.record((operation, a, b))
 
     def to_integer(self, rounding: str) -> Symbol:
+        self.tape.has_refused = True
         raise Untraceable("it rounds its argument to an integer")
 
     def interp(self, knots: list[Any], values: list[Any]) -> Symbol:
@@ -138,7 +141,12 @@ class Symbol(Scalar):
 
     def integer(self) -> int:
         """The value of a symbol that is an integer, for Python to branch on."""
+        self.tape.has_refused = True
         raise Untraceable("it branches on its argument; np.where does not")
+
+    def __float__(self) -> float:
+        self.tape.has_refused = True
+        return super().__float__()
 
     __lt__ = _comparison(lambda a, b: a.is_below(b))
     __gt__ = _comparison(lambda a, b: b.is_below(a))
