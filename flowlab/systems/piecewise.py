@@ -82,7 +82,7 @@ class PiecewiseSystem(OdeSystem):
     def _start(self, ivp: InitialValueProblem, t: Any, y: Any, tolerance: Tolerance) -> Entry:
         selector = ModeSelector(self.functions, tolerance.arithmetic.bits, mpfr(ivp.t_end - ivp.t0))
         run = _Run(mpfr(ivp.t0), self.error_scale(ivp.start), selector)
-        with precision(selector.precision), np.errstate(all="ignore"):
+        with precision(selector.precision), np.errstate(all="ignore"), self.f.demoting():
             point = vector(map(rounded, (t, *y)))
             here = selector.state_at(point)
             # If no mode is consistent, a guard is crossed at once, and the run ends there.
@@ -101,7 +101,7 @@ class PiecewiseSystem(OdeSystem):
             # A quantity that leaves a knot, or that was NaN, has reached no surface.
             if (side.cells.get(guards[index].switch) or 0) % 2:
                 crossed = [Surface(*guards[index][:2])]
-        with precision(selector.precision), np.errstate(all="ignore"):
+        with precision(selector.precision), np.errstate(all="ignore"), self.f.demoting():
             point = vector(map(rounded, (event.t, *event.y)))
             for surfaces in ([*state.surfaces, *crossed], state.surfaces):
                 if (projected := selector.projected(point, side, surfaces)) is not None:
@@ -167,6 +167,21 @@ class PiecewiseSystem(OdeSystem):
             )
             return Ending(Reason.WORK_LIMIT, detail)
         return super().explain(ivp, solution, ending)
+
+
+def system_of(
+    f: UserFunction,
+    t_end: Any,
+    events: tuple[Any, ...],
+    specs: tuple[EventSpec, ...],
+    floor: tuple[float, ...] | None,
+) -> OdeSystem:
+    """The system of a right-hand side, with branches or without."""
+    assert f.start is not None
+    field = f.for_solver(f.start, t_end)
+    if isinstance(field, PiecewiseTrace):
+        return PiecewiseSystem(f, field, events, OdeStructure(None, specs, floor))
+    return OdeSystem.of((field, *events), specs, floor)
 
 
 def _is_zeno(mode: _BranchMode, guard: Any, t: mpfr, arithmetic: Arithmetic) -> bool:

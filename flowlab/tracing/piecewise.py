@@ -83,7 +83,10 @@ class PiecewiseTrace:
             fork = fork.following.get(_integer(evaluation.value(fork.condition)))
         if fork is not None and fork.path is not None:
             return fork.path
-        return self._add(*self._follow(lambda position, _: _integer(evaluation.value(position))))
+        try:
+            return self._add(*self._follow(lambda position, _: _integer(evaluation.value(position))))
+        except Exception as error:  # A function can fail on symbols in any way at all.
+            raise Untraceable(str(error)) from error
 
     def _add(self, decisions: dict[int, int], outputs: tuple[int, ...]) -> Path:
         fork = self._root
