@@ -18,6 +18,7 @@ from gmpy2 import mpq
 from flowlab.arithmetic.formats import FLOAT64
 from flowlab.codegen.functions import Traced
 from flowlab.tracing import linear_algebra
+from flowlab.tracing.constants import decimal_of
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.partitions import Cell
 from flowlab.tracing.piecewise import Path, PiecewiseTrace
@@ -126,7 +127,7 @@ class ModeFunctions:
                 return _Formulas(self.trace, x, iter(p)).field_and_guards(paths, surfaces)[part]
 
             recorded, constants = Program(formula, inputs, parameters).trace(FLOAT64.bits)
-            return program_of(recorded, parameters + len(constants)), constants
+            return program_of(recorded, parameters + len(constants)), [*map(decimal_of, constants)]
 
         return program(0), program(1)
 
@@ -136,6 +137,7 @@ class _Formulas:
 
     def __init__(self, trace: PiecewiseTrace, x: np.ndarray, parameters: Iterator[Symbol]) -> None:
         self.trace, self.x, self.parameters = trace, x, parameters
+        self.values = trace.parameters
         self.arguments, (self.direction,) = self._take(len(trace.arguments)), self._take(1)
 
     def _take(self, count: int) -> list[Symbol]:
@@ -199,7 +201,7 @@ class _Formulas:
                 value = like(mpq(*operands))
             elif operation == "parameter":
                 is_argument = operands[0] < len(self.arguments)
-                value = like((self.arguments if is_argument else self.trace.parameters)[operands[0]])
+                value = like((self.arguments if is_argument else self.values)[operands[0]])
             elif operation == "coefficient":
                 value = coefficients[operands[0]][operands[1]]
             else:

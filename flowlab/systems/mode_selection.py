@@ -17,13 +17,16 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.matrices import solve
 from flowlab.arithmetic.multiprecision import vector
-from flowlab.systems.filippov import DiscreteState, ModeFunctions, Side, Surface
+from flowlab.codegen.functions import Function
+from flowlab.systems.filippov import LEAST_SLACK, DiscreteState, ModeFunctions, Side, Surface
 from flowlab.tracing.evaluation import Evaluation
 
 # From float64's precision, Newton's method reaches any other in fewer iterations than this.
 _NEWTON_STEPS = 10
 # Euler's method shows a solution's leading power if it takes at least as many steps as that.
 _EULER_STEPS = 4
+# A guard below this is zero but for its slack.
+_NEGLIGIBLE = 1e50 * LEAST_SLACK
 
 
 class ModeSelector:
@@ -45,8 +48,11 @@ class ModeSelector:
         """The consistent mode that `guess` leads to, or None if there is none."""
         current, seen, tried = guess, [], []
         for rounds in itertools.count():
-            following = self.state_at(self._ahead(point, current), current.surfaces)
-            if following == current:
+            field, guards = self.functions.functions(current, len(point), self.direction)
+            ahead = self._ahead(point, current, field)
+            if rounds and min(guards(ahead), default=1) > max(self.tie, _NEGLIGIBLE):
+                return current
+            if (following := self.state_at(ahead, current.surfaces)) == current:
                 return current
             seen.append(current)
             if following in seen:
@@ -102,9 +108,8 @@ class ModeSelector:
         switches = self.trace.tape.switches
         return np.array([evaluation.gradient(switches[s.switch].argument) for s in surfaces], dtype=object)
 
-    def _ahead(self, point: np.ndarray, state: DiscreteState) -> np.ndarray:
+    def _ahead(self, point: np.ndarray, state: DiscreteState, field: Function) -> np.ndarray:
         """An instant later. Steps are added while they set further components in motion."""
-        field = self.functions.functions(state, len(point), self.direction)[0].in_mpfr()
         ahead, moving = point, -1
         for step in itertools.count(1):
             slopes = vector([mpfr(1), *(x if gmpy2.is_finite(x) else mpfr(0) for x in field(ahead))])
@@ -153,7 +158,7 @@ class ModeSelector:
         exits = self.functions.functions(state, len(point), self.direction)[1](point)[-2 * m :].reshape(m, 2)
         for index, pair in enumerate(exits):
             # Their sum is the size of the jump. If it is only the slack, there is no jump to slide on.
-            if not (pair.sum() > 1e-200 and pair.min() >= -self.tie * pair.sum()):
+            if not (pair.sum() > _NEGLIGIBLE and pair.min() >= -self.tie * pair.sum()):
                 return None, index
         return state, 0
 

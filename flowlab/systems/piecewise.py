@@ -27,8 +27,8 @@ from flowlab.tracing.piecewise import PiecewiseTrace
 
 # A guard that recurs this often, each time sooner than the arithmetic can follow, shows Zeno behaviour.
 _RECURRENCES = 12
-# The trace is compared with the function in this many segments of a run, at most.
-_CHECKED_SEGMENTS = 48
+# The trace is compared with the function at about this many points of a run, and at fewer if it is long.
+_CHECKED_POINTS, _CHECKED_OPERATIONS = 40, 20_000
 
 _ZENO = (
     "the switches between the branches of f accumulate (Zeno behaviour, or chattering), and the equation does "
@@ -61,7 +61,7 @@ class _BranchMode(Mode):
 class PiecewiseSystem(OdeSystem):
     """The discrete state follows from the point, so nothing of it is stored with the steps."""
 
-    detects_zeno = True
+    detects_zeno, transition_cost = True, 200
 
     def __init__(
         self,
@@ -114,7 +114,17 @@ class PiecewiseSystem(OdeSystem):
                 return Ending(Reason.NOT_UNIQUE, _NO_MODE, is_beyond=True)
             point[0] = event.t
             # A guard that was crossed, although the field leads away from it, was crossed by the step's error.
-            return self._entry(run, following, point, tolerance, [event.name] * (following == state))
+            at_zero = [event.name] * (following == state) + self._events_at_zero(point, tolerance)
+            return self._entry(run, following, point, tolerance, at_zero)
+
+    def _events_at_zero(self, point: np.ndarray, tolerance: Tolerance) -> list[int | str]:
+        """The user's events that fall on this switch. Rounding must not make them fire again."""
+        found = []
+        for function, spec in zip(self.parameters, self.structure.specs, strict=True):
+            (value,) = values = function(point)
+            (sensitivity,) = _sensitivity(function, point, values, by_time=True)
+            found += [spec.name] * bool(abs(value) <= 2.0 ** (5 - tolerance.arithmetic.bits) * sensitivity)
+        return found
 
     def _entry(
         self, run: _Run, state: DiscreteState, point: np.ndarray, tolerance: Tolerance, at_zero: Any = ()
@@ -141,11 +151,7 @@ class PiecewiseSystem(OdeSystem):
         self, state: DiscreteState, guards: Function, point: np.ndarray, values: np.ndarray, tolerance: Tolerance
     ) -> list[float]:
         """How far each guard is raised, so that rounding the state does not cross one that starts at zero."""
-        nudge, sensitivity = gmpy2.exp2(-200), np.zeros(len(values))
-        for frequency in (1, math.sqrt(5)):
-            pattern = np.append(0, np.sin(frequency * np.arange(1, len(point)) ** 2))
-            change = abs(guards(point + point * nudge * pattern) - values)
-            sensitivity += np.where(change < 0.5, change / nudge, 0).astype(float)
+        sensitivity = _sensitivity(guards, point, values, by_time=False)
         noise = 16 * 2.0**-tolerance.arithmetic.bits * sensitivity
         cells = [side.cells.get(k) for side in state.sides for k in side.path.switches for _ in range(2)]
         slack = []
@@ -158,7 +164,8 @@ class PiecewiseSystem(OdeSystem):
         return slack
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
-        self.f.check(_samples(solution.segments))
+        count = _CHECKED_OPERATIONS // len(self.functions.trace.tape.nodes)
+        self.f.check(_samples(solution.segments, min(max(count, 3), _CHECKED_POINTS)))
         if ending.reason is Reason.WORK_LIMIT and len(solution.segments) > 1000:
             detail = (
                 "the run reached its limit on work, after thousands of switches between the branches of f. "
@@ -196,12 +203,22 @@ def _is_zeno(mode: _BranchMode, guard: Any, t: mpfr, arithmetic: Arithmetic) -> 
     return longest <= roundoff * elapsed or 100 * longest < sorted(durations)[-3]
 
 
-def _samples(segments: Sequence[Segment]) -> list[list[mpfr]]:
+def _sensitivity(function: Function, point: np.ndarray, values: np.ndarray, by_time: bool) -> np.ndarray:
+    """About how much the outputs change with a relative change of the inputs."""
+    nudge, total = gmpy2.exp2(-200), np.zeros(len(values))
+    for frequency in (1, math.sqrt(5)):
+        pattern = np.append(by_time, np.sin(frequency * np.arange(1, len(point)) ** 2))
+        change = abs(function(point + point * nudge * pattern) - values)
+        # A larger change is a jump.
+        total += np.where(change < 0.5, change / nudge, 0).astype(float)
+    return total
+
+
+def _samples(segments: Sequence[Segment], count: int) -> list[list[mpfr]]:
     """Points within steps, spread over the segments."""
-    chosen = [segment for segment in segments if segment.steps]
-    chosen = chosen[:: 1 + len(chosen) // _CHECKED_SEGMENTS]
+    steps = [(segment, k) for segment in segments if segment.steps for k in {segment.steps // 2, segment.steps - 1}]
+    # An odd stride does not fall into step with a period of two or four.
     return [
-        segment.curve(step)(0.618 * mpfr(segment.stop if step == segment.steps - 1 else 1))
-        for segment in chosen
-        for step in {segment.steps // 2, segment.steps - 1}
+        segment.curve(k)(0.618 * mpfr(segment.stop if k == segment.steps - 1 else 1))
+        for segment, k in steps[:: 2 * (len(steps) // (2 * count)) + 1]
     ]

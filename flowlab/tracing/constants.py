@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import gmpy2
 import mpmath
 
-from flowlab.arithmetic.exact import Irrational
+from flowlab.arithmetic.exact import Irrational, rational
 from flowlab.tracing.arrays import is_number
 
 _LAZY = type(mpmath.pi)
@@ -19,6 +20,11 @@ def exact_constant(value: Any) -> Any:
     if isinstance(value, _LAZY) and value.name != mpmath.eps.name:
         return _irrational(value.func)
     return value if isinstance(value, Irrational) or is_number(value) else None
+
+
+def decimal_of(value: Any) -> Any:
+    """A finite float as the fraction that it stands for, and any other number as it is."""
+    return rational(value) if isinstance(value, float) and math.isfinite(value) else value
 
 
 @functools.cache

@@ -118,7 +118,17 @@ class Evaluation:
         """Find the value at a position, or return the positions that have to come first."""
         values, bounds, (operation, *operands) = self._values, self._bounds, node
         bound = 0.0
-        if operation in _PARTIALS:
+        if operation == "add" or operation == "mul":
+            # Most operations are these, so they have a shorter way.
+            a, b = operands
+            if a not in values or b not in values:
+                return [k for k in operands if k not in values]
+            x, y = values[a], values[b]
+            if operation == "add":
+                value, bound = x + y, bounds[a] + bounds[b]
+            else:
+                value, bound = x * y, abs(float(y)) * bounds[a] + abs(float(x)) * bounds[b]
+        elif operation in _PARTIALS:
             if missing := [k for k in operands if k not in values]:
                 return missing
             given = [values[k] for k in operands]
@@ -142,6 +152,7 @@ class Evaluation:
         elif operation == "input":
             value = self.point[operands[0]]
         else:
-            value = mpfr(mpq(*operands)) if operation == "literal" else rounded(self.parameter(operands[0]))
+            exact = mpq(*operands) if operation == "literal" else self.parameter(operands[0])
+            value = mpfr(exact) if type(exact) is mpq else rounded(exact)
         values[position], bounds[position] = value, bound + abs(float(value))
         return None

@@ -10,6 +10,7 @@ from typing import Any
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, rounded
+from flowlab.tracing.constants import decimal_of
 from flowlab.tracing.evaluation import Evaluation
 from flowlab.tracing.partitions import Cell
 from flowlab.tracing.switches import SwitchingTape
@@ -51,18 +52,22 @@ class PiecewiseTrace:
         """`arguments` are the values of the tape's first parameters."""
         self._record, self.arguments = record, list(arguments)
         self.tape = SwitchingTape(len(arguments))
-        self._parameters = list(arguments)
+        self._exact: list[Any] = []
         self._root = _Fork()
 
     @property
     def parameters(self) -> list[Any]:
         """The arguments, and the constants that have been met so far."""
-        if len(self._parameters) < len(self.arguments) + len(self.tape.constants):
-            self._parameters = [*self.arguments, *(value for _, value in self.tape.constants)]
-        return self._parameters
+        return [*self.arguments, *(value for _, value in self.tape.constants)]
+
+    def parameter(self, index: int) -> Any:
+        """A float is read as a decimal only once."""
+        if index >= len(self._exact):
+            self._exact += map(decimal_of, self.parameters[len(self._exact) :])
+        return self._exact[index]
 
     def evaluation(self, point: Sequence[mpfr], tie: Any = 0, cells: dict[int, Cell] | None = None) -> Evaluation:
-        return Evaluation(self.tape.nodes, point, lambda k: self.parameters[k], self.tape.switches, tie, cells)
+        return Evaluation(self.tape.nodes, point, self.parameter, self.tape.switches, tie, cells)
 
     def begin(self, start: Sequence[Any]) -> tuple[int, ...] | None:
         """Trace at `start`. Returns the positions of the outputs if the function has no switches."""
