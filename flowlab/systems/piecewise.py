@@ -73,6 +73,9 @@ class PiecewiseSystem(OdeSystem):
         super().__init__(structure, events)
         self.f, self.functions = f, ModeFunctions(trace)
 
+    def prepare(self, ivp: InitialValueProblem, tolerance: Tolerance) -> InitialValueProblem:
+        return ivp
+
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
         return self._start(ivp, ivp.t0, ivp.start, tolerance)
 
