@@ -78,7 +78,7 @@ class ModeSelector:
             del surfaces[left]
         return DiscreteState((here,))
 
-    def projected(self, point: np.ndarray, side: Side, surfaces: Sequence[Surface]) -> np.ndarray | None:
+    def projected(self, point: np.ndarray, side: Side, surfaces: Sequence[Surface], moves_time: bool = False) -> np.ndarray | None:
         """The nearest point on the surfaces, or None if Newton's method does not find one."""
         for _ in range(_NEWTON_STEPS):
             evaluation = self.trace.evaluation(point, self.tie, side.cells)
@@ -87,8 +87,8 @@ class ModeSelector:
             bounds = [evaluation.error_bound(k) * self.tie**2 for k in arguments]
             if all(abs(miss) <= bound for miss, bound in zip(misses, bounds, strict=True)):
                 return point
-            # Each component moves in proportion to its size, and the time only if nothing else can.
-            sizes = abs(point) * ([gmpy2.exp2(-20)] + [1] * (len(point) - 1))
+            # Each component moves in proportion to its size, and the time hardly unless nothing else can.
+            sizes = abs(point) * ([moves_time * gmpy2.exp2(-20)] + [1] * (len(point) - 1))
             normals = self._normals(evaluation, surfaces) * sizes
             can_move = normals.astype(bool).any(axis=1)
             normals, misses = normals[can_move], misses[can_move]

@@ -106,8 +106,8 @@ class PiecewiseSystem(OdeSystem):
                 crossed = [Surface(*guards[index][:2])]
         with precision(selector.precision), np.errstate(all="ignore"), self.f.demoting():
             point = vector(map(rounded, (event.t, *event.y)))
-            for surfaces in ([*state.surfaces, *crossed], state.surfaces):
-                if (projected := selector.projected(point, side, surfaces)) is not None:
+            for surfaces in ((*state.surfaces, *crossed), state.surfaces):
+                if (projected := selector.projected(point, side, surfaces, surfaces != state.surfaces)) is not None:
                     point = projected
                     break
             # Where f tests for equality, as static friction does, the surface's own branch comes first.
@@ -117,7 +117,7 @@ class PiecewiseSystem(OdeSystem):
                 return Ending(Reason.NOT_UNIQUE, _NO_MODE, is_beyond=True)
             point[0] = event.t
             # A guard that was crossed, although the field leads away from it, was crossed by the step's error.
-            at_zero = [event.name] * (following == state) + self._events_at_zero(point, tolerance)
+            at_zero = [event.name] * bool(crossed and following == state) + self._events_at_zero(point, tolerance)
             return self._entry(run, following, point, tolerance, at_zero)
 
     def _events_at_zero(self, point: np.ndarray, tolerance: Tolerance) -> list[int | str]:
