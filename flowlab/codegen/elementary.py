@@ -161,5 +161,8 @@ IN_LIMBS: Table = ALGEBRA | {
 IN_DOUBLES: Table = (
     ALGEBRA
     | {"atan": _atan}
-    | {name: _from_libm(name) for name in ("exp", "expm1", "log", "log1p", "pow", "sin", "cos", "erf", "erfc")}
+    | {
+        name: _from_libm(name)
+        for name in ("exp", "expm1", "log", "log1p", "pow", "sin", "cos", "erf", "erfc")
+    }
 )

@@ -34,7 +34,10 @@ def probes(start: Sequence[Any], t_end: Any) -> list[np.ndarray]:
     span = t0 + 1 if t_end is None else min(max(float(t_end), t0 - 1e100), t0 + 1e100)
     sizes = np.where(y0, y0, abs(y0).max() or 1)
     shares = (0.05 + 0.04 * np.sin(k + np.arange(len(y0)) ** 2) for k in range(len(_FRACTIONS)))
-    return [first, *(np.append(t0 + x * (span - t0), y0 + s * sizes) for x, s in zip(_FRACTIONS, shares, strict=True))]
+    return [
+        first,
+        *(np.append(t0 + x * (span - t0), y0 + s * sizes) for x, s in zip(_FRACTIONS, shares, strict=True)),
+    ]
 
 
 def values_at(plain: Plain, point: np.ndarray, time: Callable[[Any], Any] = np.float64) -> np.ndarray | None:
@@ -71,12 +74,18 @@ def agrees(plain: Plain, trace: Traced | PiecewiseTrace, point: np.ndarray) -> b
         x = [*map(mpfr, point.tolist())]
         if isinstance(trace, Traced):
             recorded = trace.program.trace(256)[0]
-            evaluation, outputs = Evaluation(recorded.nodes, x, trace.parameters.__getitem__), recorded.outputs
+            evaluation, outputs = (
+                Evaluation(recorded.nodes, x, trace.parameters.__getitem__),
+                recorded.outputs,
+            )
         else:
             evaluation = trace.evaluation(x, _ROUNDING)
             outputs = trace.path(evaluation).outputs
         found = to_float(evaluation.values(outputs))
-    if any(cell is not None and cell % 2 == 0 and evaluation.is_inexact(k) for k, cell in evaluation.cells.items()):
+    if any(
+        cell is not None and cell % 2 == 0 and evaluation.is_inexact(k)
+        for k, cell in evaluation.cells.items()
+    ):
         return True  # In floats, the point may be on either side of that switch.
     is_single = any(isinstance(value, np.float32) for value in trace.parameters)
     allowed = np.array([evaluation.error_bound(k) for k in outputs]) * (1e-6 if is_single else _ROUNDING)

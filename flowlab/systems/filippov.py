@@ -100,7 +100,8 @@ class ModeFunctions:
                 self._field_programs.append(program)
         unrolls = self._programs[key][0][0] in self._field_programs[:_MOST_UNROLLED]
         field, events = (
-            Traced(program, [*values, *constants], unrolls=unrolls) for program, constants in self._programs[key]
+            Traced(program, [*values, *constants], unrolls=unrolls)
+            for program, constants in self._programs[key]
         )
         return field, events
 
@@ -143,7 +144,9 @@ class _Formulas:
     def _take(self, count: int) -> list[Symbol]:
         return [next(self.parameters) for _ in range(count)]
 
-    def field_and_guards(self, paths: tuple[Path, ...], surfaces: tuple[int, ...]) -> tuple[Any, list[Symbol]]:
+    def field_and_guards(
+        self, paths: tuple[Path, ...], surfaces: tuple[int, ...]
+    ) -> tuple[Any, list[Symbol]]:
         switches = self.trace.tape.switches
         held = [{k: self._take(switches[k].partition.coefficient_count) for k in p.switches} for p in paths]
         fields, guards = [], []
@@ -171,7 +174,9 @@ class _Formulas:
         like, (slack,) = distance.like, self._take(1)
         raised = distance + slack
         if_number = like(if_nan).if_less(0, raised, -1)
-        return like(0).if_less(is_watched, raised.if_less(1, if_number, like(0).if_less(raised, if_number, if_nan)), 1)
+        return like(0).if_less(
+            is_watched, raised.if_less(1, if_number, like(0).if_less(raised, if_number, if_nan)), 1
+        )
 
     def _sliding(self, rates: Any, fields: list[np.ndarray]) -> tuple[np.ndarray, list[Symbol]]:
         """`rates` maps a change of the time and the state to the changes of the surfaces' quantities."""
@@ -182,7 +187,10 @@ class _Formulas:
         # Where a surface fixes one component, as friction does a velocity, rounding must not move it.
         by_time, *by_state = (rates(unit) for unit in np.eye(len(self.x), dtype=object))
         for i in range(len(jumps)):
-            if len(moved := [k for k, rate in enumerate(by_state) if rate[i].position != like(0).position]) == 1:
+            if (
+                len(moved := [k for k, rate in enumerate(by_state) if rate[i].position != like(0).position])
+                == 1
+            ):
                 field[moved[0]] = -by_time[i] / by_state[moved[0]][i]
         # For one surface, these are the speeds at which the two sides approach it.
         attraction = -matrix.diagonal() * self.direction

@@ -78,7 +78,9 @@ class ModeSelector:
             del surfaces[left]
         return DiscreteState((here,))
 
-    def projected(self, point: np.ndarray, side: Side, surfaces: Sequence[Surface], moves_time: bool = False) -> np.ndarray | None:
+    def projected(
+        self, point: np.ndarray, side: Side, surfaces: Sequence[Surface], moves_time: bool = False
+    ) -> np.ndarray | None:
         """The nearest point on the surfaces, or None if Newton's method does not find one."""
         for _ in range(_NEWTON_STEPS):
             evaluation = self.trace.evaluation(point, self.tie, side.cells)
@@ -128,16 +130,24 @@ class ModeSelector:
                 other = b.sides[0].cells.get(index)
                 if cell is None or other is None or not 0 < abs(cell - other) <= 2:
                     continue
-                surface = Surface(index, self.trace.tape.switches[index].partition.bounds(min(cell, other))[1])
+                surface = Surface(
+                    index, self.trace.tape.switches[index].partition.bounds(min(cell, other))[1]
+                )
                 on_all = self.projected(point, a.sides[0], (*surfaces, surface))
-                if on_all is not None and len((state := self.state_at(on_all, (*surfaces, surface))).surfaces):
+                if on_all is not None and len(
+                    (state := self.state_at(on_all, (*surfaces, surface))).surfaces
+                ):
                     yield state
 
-    def _sliding(self, point: np.ndarray, here: Side, surfaces: list[Surface]) -> tuple[DiscreteState | None, int]:
+    def _sliding(
+        self, point: np.ndarray, here: Side, surfaces: list[Surface]
+    ) -> tuple[DiscreteState | None, int]:
         """The sliding mode on all the surfaces, or None and the index of one that the solution leaves."""
         evaluation, switches = self.trace.evaluation(point, self.tie, here.cells), self.trace.tape.switches
         normals = self._normals(evaluation, surfaces)[:, 1:]
-        distances = [self.beside * (evaluation.error_bound(switches[s.switch].argument) or 1) for s in surfaces]
+        distances = [
+            self.beside * (evaluation.error_bound(switches[s.switch].argument) or 1) for s in surfaces
+        ]
         # Column j moves the state off surface j alone.
         offsets = normals.T @ solve(normals @ normals.T, np.diag(vector(distances)))
         if not all(map(gmpy2.is_finite, offsets.flat)):
@@ -165,7 +175,9 @@ class ModeSelector:
     def _touched(self, point: np.ndarray, side: Side) -> frozenset[Surface]:
         """The bounds of a side's cells on which the point lies."""
         evaluation, switches = self.trace.evaluation(point, self.tie, side.cells), self.trace.tape.switches
-        cells = {index: evaluation.cell_here(index) for index, held in side.cells.items() if held and held % 2}
+        cells = {
+            index: evaluation.cell_here(index) for index, held in side.cells.items() if held and held % 2
+        }
         return frozenset(
             Surface(index, switches[index].partition.knot(cell // 2))
             for index, cell in cells.items()

@@ -79,7 +79,9 @@ class PiecewiseSystem(OdeSystem):
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
         return self._start(ivp, ivp.t0, ivp.start, tolerance)
 
-    def resume(self, ivp: InitialValueProblem, segment: Segment, y: np.ndarray, tolerance: Tolerance) -> Entry:
+    def resume(
+        self, ivp: InitialValueProblem, segment: Segment, y: np.ndarray, tolerance: Tolerance
+    ) -> Entry:
         return self._start(ivp, segment.row(segment.steps)[0], y, tolerance)
 
     def _start(self, ivp: InitialValueProblem, t: Any, y: Any, tolerance: Tolerance) -> Entry:
@@ -107,7 +109,9 @@ class PiecewiseSystem(OdeSystem):
         with precision(selector.precision), np.errstate(all="ignore"), self.f.demoting():
             point = vector(map(rounded, (event.t, *event.y)))
             for surfaces in ((*state.surfaces, *crossed), state.surfaces):
-                if (projected := selector.projected(point, side, surfaces, surfaces != state.surfaces)) is not None:
+                if (
+                    projected := selector.projected(point, side, surfaces, surfaces != state.surfaces)
+                ) is not None:
                     point = projected
                     break
             # Where f tests for equality, as static friction does, the surface's own branch comes first.
@@ -117,7 +121,9 @@ class PiecewiseSystem(OdeSystem):
                 return Ending(Reason.NOT_UNIQUE, _NO_MODE, is_beyond=True)
             point[0] = event.t
             # A guard that was crossed, although the field leads away from it, was crossed by the step's error.
-            at_zero = [event.name] * bool(crossed and following == state) + self._events_at_zero(point, tolerance)
+            at_zero = [event.name] * bool(crossed and following == state) + self._events_at_zero(
+                point, tolerance
+            )
             return self._entry(run, following, point, tolerance, at_zero)
 
     def _events_at_zero(self, point: np.ndarray, tolerance: Tolerance) -> list[int | str]:
@@ -143,6 +149,7 @@ class PiecewiseSystem(OdeSystem):
             stack([*self.parameters, guards]),
             (*self.structure.specs, *(EventSpec(Role.GUARD, name) for name in names)),
             is_well_conditioned=True,
+            may_cancel=True,
             just_crossed=(*at_zero, *(name for name, x in zip(names, values, strict=True) if x == -1)),
             state=state,
             entered=point[0],
@@ -151,7 +158,12 @@ class PiecewiseSystem(OdeSystem):
         return mode, point[1:]
 
     def _slack(
-        self, state: DiscreteState, guards: Function, point: np.ndarray, values: np.ndarray, tolerance: Tolerance
+        self,
+        state: DiscreteState,
+        guards: Function,
+        point: np.ndarray,
+        values: np.ndarray,
+        tolerance: Tolerance,
     ) -> list[float]:
         """How far each guard is raised, so that rounding the state does not cross one that starts at zero."""
         sensitivity = _sensitivity(guards, point, values, by_time=False)
@@ -219,7 +231,9 @@ def _sensitivity(function: Function, point: np.ndarray, values: np.ndarray, by_t
 
 def _samples(segments: Sequence[Segment], count: int) -> list[list[mpfr]]:
     """Points within steps, spread over the segments."""
-    steps = [(segment, k) for segment in segments if segment.steps for k in {segment.steps // 2, segment.steps - 1}]
+    steps = [
+        (segment, k) for segment in segments if segment.steps for k in {segment.steps // 2, segment.steps - 1}
+    ]
     # An odd stride does not fall into step with a period of two or four.
     return [
         segment.curve(k)(0.618 * mpfr(segment.stop if k == segment.steps - 1 else 1))

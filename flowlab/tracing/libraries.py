@@ -68,7 +68,10 @@ _CONSTANTS = {id(math.pi): (mpmath.pi, 1), id(math.tau): (mpmath.pi, 2), id(math
 
 # The functions of math and mpmath that are not a method of the same name.
 _FORMULAS: dict[str, Callable[..., Any]] = {
-    **{f"a{name}": operator.methodcaller(f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{
+        f"a{name}": operator.methodcaller(f"arc{name}")
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
     "atan2": lambda y, x: y.arctan2(x),
     "log": lambda x, base=None: x.log() if base is None else x.log() / base.log(),
     "ln": lambda x: x.log(),

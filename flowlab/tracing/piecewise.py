@@ -66,7 +66,9 @@ class PiecewiseTrace:
             self._exact += map(decimal_of, self.parameters[len(self._exact) :])
         return self._exact[index]
 
-    def evaluation(self, point: Sequence[mpfr], tie: Any = 0, cells: dict[int, Cell] | None = None) -> Evaluation:
+    def evaluation(
+        self, point: Sequence[mpfr], tie: Any = 0, cells: dict[int, Cell] | None = None
+    ) -> Evaluation:
         return Evaluation(self.tape.nodes, point, self.parameter, self.tape.switches, tie, cells)
 
     def begin(self, start: Sequence[Any]) -> tuple[int, ...] | None:

@@ -127,7 +127,9 @@ class Symbol(Scalar):
     def interp(self, knots: list[Any], values: list[Any]) -> Symbol:
         result = self.like(values[-1])
         for k in reversed(range(1, len(knots))):
-            result = self.if_less(knots[k], self._between(knots[k - 1 : k + 1], values[k - 1 : k + 1]), result)
+            result = self.if_less(
+                knots[k], self._between(knots[k - 1 : k + 1], values[k - 1 : k + 1]), result
+            )
         return self.if_less(knots[0], values[0], result)
 
     def is_below(self, other: Symbol) -> Condition:

@@ -123,7 +123,9 @@ def test_backwards():
     assert_ends_at(fl.solve(lambda t, y: [np.floor(t)], (3.5, 0), [0]), -4.5)
 
 
-@pytest.mark.parametrize("limit", [np.maximum, lambda a, b: np.clip(b, a, None), lambda a, b: a + np.sign(b) * 0.5])
+@pytest.mark.parametrize(
+    "limit", [np.maximum, lambda a, b: np.clip(b, a, None), lambda a, b: a + np.sign(b) * 0.5]
+)
 def test_nan_is_not_swallowed(limit):
     with pytest.warns(fl.FlowWarning, match="NaN"):
         run = fl.solve(lambda t, y: [limit(1, np.log(1 - t))], (0, 3), [0])
@@ -200,7 +202,9 @@ def test_zeno_behaviour_ends_at_its_instant():
     assert "Zeno" in run.end.message
 
 
-@pytest.mark.parametrize("relu", [lambda y: np.maximum(y, 0), lambda y: np.array([x if x > 0 else 0 for x in y])])
+@pytest.mark.parametrize(
+    "relu", [lambda y: np.maximum(y, 0), lambda y: np.array([x if x > 0 else 0 for x in y])]
+)
 def test_many_kinks_compile_few_kernels(relu):
     starts = np.random.default_rng(0).uniform(-2, 0, 20).round(3)
     before = compiler._unrolled.cache_info().misses

@@ -86,21 +86,32 @@ def test_ways_to_write_a_rotation(f):
 @pytest.mark.parametrize(
     ("integrand", "exact"),
     [
-        (lambda t: math.log(2 + t, 3) * math.atan2(t, 2), lambda t: mpmath.log(2 + t, 3) * mpmath.atan2(t, 2)),
+        (
+            lambda t: math.log(2 + t, 3) * math.atan2(t, 2),
+            lambda t: mpmath.log(2 + t, 3) * mpmath.atan2(t, 2),
+        ),
         (lambda t: math.sin(math.pi * t) + math.e, lambda t: mpmath.sinpi(t) + mpmath.e),
         (lambda t: mpmath.pi, lambda t: +mpmath.pi),
         (lambda t: 2 * mpmath.pi * mpmath.sqrt(2) / 3, lambda t: 2 * mpmath.pi * mpmath.sqrt(2) / 3),
-        (lambda t: mpmath.sech(t) * mpmath.gamma(mpf(1) / 3), lambda t: mpmath.sech(t) * mpmath.gamma(mpf(1) / 3)),
+        (
+            lambda t: mpmath.sech(t) * mpmath.gamma(mpf(1) / 3),
+            lambda t: mpmath.sech(t) * mpmath.gamma(mpf(1) / 3),
+        ),
         (lambda t: scipy.special.erf(np.array([t, t]))[0], mpmath.erf),
         (lambda t: 1e45 * scipy.special.erfc(10 + t), lambda t: mpf(10) ** 45 * mpmath.erfc(10 + t)),
         (lambda t: 1e50 * scipy.special.ndtr(t - 16), lambda t: mpf(10) ** 50 * mpmath.ncdf(t - 16)),
         (lambda t: scipy.special.expit([t])[0], mpmath.sigmoid),
-        (lambda t: np.logaddexp(800 + t, 801 - t), lambda t: mpmath.log(mpmath.exp(800 + t) + mpmath.exp(801 - t))),
+        (
+            lambda t: np.logaddexp(800 + t, 801 - t),
+            lambda t: mpmath.log(mpmath.exp(800 + t) + mpmath.exp(801 - t)),
+        ),
     ],
 )
 def test_functions_and_constants_have_all_their_digits(integrand, exact):
     before = mpmath.mp.prec
-    assert_right(fl.solve(lambda t, y: [integrand(t)], (0, 1), [0], digits=22), lambda: mpmath.quad(exact, [0, 1]))
+    assert_right(
+        fl.solve(lambda t, y: [integrand(t)], (0, 1), [0], digits=22), lambda: mpmath.quad(exact, [0, 1])
+    )
     assert mpmath.mp.prec == before
 
 
