@@ -60,9 +60,9 @@ def require_repeatable(plain: Plain, points: Sequence[np.ndarray], what: str) ->
         if differs.any():
             k = int(np.argmax(differs))
             raise InputError(
-                f"{what} is not repeatable: at t = {point[0]:g} it gave {before[k]:.6g}, and then {after[k]:.6g} "
-                "for the same arguments; expected a function of t and y alone. Draw random numbers outside it, "
-                "and change a remembered state between runs that an event stops"
+                f"{what} is not repeatable: at t = {point[0]:g} it gave {before[k]:.6g}, and then "
+                f"{after[k]:.6g} for the same arguments; expected a function of t and y alone. "
+                "Draw random numbers outside it, and change a remembered state only between runs"
             )
 
 

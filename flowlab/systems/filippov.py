@@ -199,7 +199,7 @@ class _Formulas:
     def _replay(
         self, path: Path, x: np.ndarray, coefficients: dict[int, list[Symbol]], least: Symbol | None = None
     ) -> dict[int, Symbol]:
-        """Where the guard `least` is negative, roots are of sizes, so that a step can reach past the guard."""
+        """Where the guard `least` is negative, roots are of sizes, so that a step can reach past it."""
         like, values = x[0].like, {}
         for position in path.positions:
             operation, *operands = self.trace.tape.nodes[position]

@@ -154,7 +154,7 @@ class ModeSelector:
             return None, -1
 
         def corner(signs: Any) -> Side:
-            side = self._side(point + [0, *(offsets @ signs)])
+            side = self._side(point + np.append(0, offsets @ signs))
             return side._replace(sliding=self._touched(point, side))
 
         m = len(surfaces)

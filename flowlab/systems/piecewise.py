@@ -31,8 +31,8 @@ _RECURRENCES = 12
 _CHECKED_POINTS, _CHECKED_OPERATIONS = 40, 20_000
 
 _ZENO = (
-    "the switches between the branches of f accumulate (Zeno behaviour, or chattering), and the equation does "
-    "not say what follows. Stop with an event before this, or give f a branch for the state at rest."
+    "the switches between the branches of f accumulate (Zeno behaviour, or chattering), and the equation "
+    "does not say what follows. Stop with an event before this, or give f a branch for the state at rest."
 )
 _NO_MODE = (
     "no branch of f is consistent with where it leads, and there is no unique sliding mode (chattering). "
@@ -120,7 +120,7 @@ class PiecewiseSystem(OdeSystem):
             if (following := selector.select(point, guess)) is None:
                 return Ending(Reason.NOT_UNIQUE, _NO_MODE, is_beyond=True)
             point[0] = event.t
-            # A guard that was crossed, although the field leads away from it, was crossed by the step's error.
+            # If the field leads away from the guard, only the step's error has crossed it.
             at_zero = [event.name] * bool(crossed and following == state) + self._events_at_zero(
                 point, tolerance
             )
@@ -184,8 +184,8 @@ class PiecewiseSystem(OdeSystem):
         if ending.reason is Reason.WORK_LIMIT and len(solution.segments) > 1000:
             detail = (
                 "the run reached its limit on work, after thousands of switches between the branches of f. "
-                "The solution so far is kept. If they come ever faster, that is chattering: end the run earlier, "
-                "or give f a branch for the state at rest. Otherwise raise max_steps."
+                "The solution so far is kept. If they come ever faster, that is chattering: end the run "
+                "earlier, or give f a branch for the state at rest. Otherwise raise max_steps."
             )
             return Ending(Reason.WORK_LIMIT, detail)
         return super().explain(ivp, solution, ending)

@@ -29,7 +29,7 @@ _LONGEST_TUPLE = 32
 
 
 class Namespace:
-    """Calling it gives what the copy sees in place of a value. `substitute` does so for a library's values."""
+    """Calling it gives what the copy sees in place of a value. `substitute` gives that for a library's."""
 
     def __init__(self, substitute: Callable[[Any], Any]) -> None:
         self._substitute = substitute
