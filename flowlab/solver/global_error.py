@@ -128,7 +128,7 @@ def _difference(
                 return math.inf, f"an event or passage at t = {float(a or b):.6g} that only one run met"
             differences.append((time_error(a, b), f"the time of the event or passage at t = {float(b):.6g}"))
 
-    times, errors = state_errors(ivp, coarse, fine)
+    times, errors = state_errors(ivp, coarse, fine, goal)
     if fine.falls_short and not is_cut_short:
         spoilt = next((k for k, error in enumerate(errors) if error > goal), len(errors))
         if spoilt < len(errors) and abs(fine.t - times[spoilt]) < NEAR * abs(fine.t - t0):
@@ -139,7 +139,7 @@ def _difference(
 
 
 def state_errors(
-    ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution
+    ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float = 0.0
 ) -> tuple[list[mpfr], np.ndarray]:
     """The difference of the states at each step of `fine`, and in the middle of each."""
     t0 = mpfr(ivp.t0)
@@ -165,7 +165,15 @@ def state_errors(
                 ours = np.array([measure(segment.frame, y) for y in rows])
                 theirs = np.array([measure(other.frame, y) for other, y in others])
                 sizes, peak = reference_sizes(abs(to_float(ours)), measure.sizes, peak)
-                errors[wanted] = np.max(abs(to_float(ours - theirs)) / sizes, axis=1)[wanted]
+                differences = abs(to_float(ours - theirs))
+                # A component that reaches or leaves zero at a switch does so at another instant in each run.
+                for end in [0] * (segment is not fine.segments[0]) + [-1] * (
+                    segment is not fine.segments[-1]
+                ):
+                    is_then = [abs(t - times[end]) <= goal * abs(t - t0) for t in times]
+                    is_zero = abs(to_float(ours[end])) <= (0 if peak is None else goal * peak)
+                    differences[np.ix_(is_then, is_zero)] = 0
+                errors[wanted] = np.max(differences / sizes, axis=1)[wanted]
         if segment.reparametrised:
             # Where dt/dσ vanishes the speed is infinite, and the state is no smooth function of t.
             errors[0] = 0

@@ -51,9 +51,10 @@ def refine(g: Callable[[Any], Any], a: mpfr, b: mpfr, bits: int) -> mpfr:
     return b if g_b == 0 or (g_b > 0) == side else a
 
 
-def zeros(g: Callable[[Any], Any], start: Any, bits: int) -> list[tuple[mpfr, int]]:
+def zeros(g: Callable[[Any], Any], start: Any, bits: int, poles: bool = False) -> list[tuple[mpfr, int]]:
     """The changes of sign of g for θ in (start, 1], each with the sign that follows it.
 
+    One at a pole counts only with `poles`.
     An interval is halved until its Chebyshev series shows that g keeps its sign or is monotonic.
     """
     g = functools.cache(g)
@@ -74,7 +75,7 @@ def zeros(g: Callable[[Any], Any], start: Any, bits: int) -> list[tuple[mpfr, in
         elif values[0] * values[-1] < 0 or (values[-1] == 0 and abs(values[0]) > 0):
             theta = refine(g, a, b, bits)
             # At a pole the sign changes too, but there g has grown.
-            if abs(g(theta)) <= 1e3 * scale:
+            if poles or abs(g(theta)) <= 1e3 * scale:
                 found.append((theta, -1 if values[0] > 0 else 1))
     return found
 
