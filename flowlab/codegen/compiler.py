@@ -29,10 +29,15 @@ _CONVERSION_COST = 20
 
 
 def native_kernel(
-    code: Code, state: Arithmetic, inner: Arithmetic, values: Sequence[Any], dither: bool
+    code: Code,
+    state: Arithmetic,
+    inner: Arithmetic,
+    values: Sequence[Any],
+    dither: bool,
+    unrolls: bool = True,
 ) -> tuple[Any, np.ndarray] | None:
     """The entry and the parameters of a kernel, or None if gmpy2 has to do the work. state ≤ inner."""
-    if inner.bits == state.bits and (address := _unrolled(code, state.bits)):
+    if unrolls and inner.bits == state.bits and (address := _unrolled(code, state.bits)):
         return address, state.pack(values, dither)
     if inner.bits > MOST_BITS or not _can_compile(code, inner):
         return None

@@ -39,7 +39,9 @@ def stack(parts: Sequence[Function]) -> Function | None:
     if len(traced) < len(parts):
         return _Stacked(parts)
     return Traced(
-        _stacked(*(part.program for part in traced)), [p for part in traced for p in part.parameters]
+        _stacked(*(part.program for part in traced)),
+        [p for part in traced for p in part.parameters],
+        unrolls=all(part.unrolls for part in traced),
     )
 
 

@@ -19,6 +19,10 @@ from flowlab.tracing.eager import Eager
 from flowlab.tracing.program import Program, Variable
 
 Pointwise = Callable[[Any], Any]
+OnArray = Callable[[np.ndarray], Any]
+
+# How the math module words the errors for which NumPy gives NaN.
+_DOMAIN_ERRORS = ("math domain error", "expected a ", "cannot convert float NaN")
 
 
 class Function(ABC):
@@ -65,8 +69,9 @@ class Function(ABC):
 class Traced(Function):
     """A program with values for its parameters. Two are equal if both of these are."""
 
-    def __init__(self, program: Program, parameters: Sequence[Any] = ()) -> None:
-        self.program, self.parameters = program, parameters
+    def __init__(self, program: Program, parameters: Sequence[Any] = (), *, unrolls: bool = True) -> None:
+        """Without `unrolls`, no machine code is written for it, and the compiled interpreter runs it."""
+        self.program, self.parameters, self.unrolls = program, parameters, unrolls
         self.inputs = program.inputs
         self.outputs = program.outputs
         self._at_precision: dict[int, Pointwise] = {}
@@ -103,7 +108,8 @@ class Traced(Function):
         inner = state if inner.bits <= state.bits else inner
         trace, constants = self.program.trace(inner.bits)
         code = trace.tangent if tangent else trace.code
-        if found := _compiler().native_kernel(code, state, inner, [*self.parameters, *constants], dither):
+        values = [*self.parameters, *constants]
+        if found := _compiler().native_kernel(code, state, inner, values, dither, self.unrolls):
             return Kernel(found[0], found[1], state, self.outputs)
         return super().kernel(state, inner, tangent, dither)
 
@@ -120,28 +126,45 @@ class Opaque(Function):
     """A Python function that cannot be traced. Its derivative is taken by differences."""
 
     def __init__(
-        self, function: Callable[[np.ndarray], Any], inputs: int, outputs: int, floats_only: bool
+        self,
+        function: OnArray,
+        inputs: int,
+        outputs: int,
+        floats_only: bool,
+        *,
+        on_stand_ins: OnArray | None = None,
+        perturbed: OnArray | None = None,
+        note: str = "",
     ) -> None:
-        self.function, self.inputs, self.outputs, self.floats_only = function, inputs, outputs, floats_only
+        """`perturbed` computes in floats with other rounding errors. `note` tells the user why it is not traced."""
+        self.on_floats, self.perturbed = function, perturbed or function
+        self.on_stand_ins = on_stand_ins or function
+        self.inputs, self.outputs, self.floats_only, self.note = inputs, outputs, floats_only, note
+        # The last error that was taken for NaN, unless it is one of arithmetic.
+        self.error: ValueError | None = None
 
-    def _evaluate(self, x: np.ndarray) -> np.ndarray:
+    def _evaluate(self, function: OnArray, x: np.ndarray) -> np.ndarray:
         try:
             with np.errstate(all="ignore"):
-                return np.ravel(self.function(x))
+                return np.ravel(function(x))
         except InputError:
             raise
-        except (ArithmeticError, ValueError):
+        except (ArithmeticError, ValueError) as error:
             # A trial step has left the function's domain, and will be shortened.
+            is_own = isinstance(error, ValueError) and not str(error).startswith(_DOMAIN_ERRORS)
+            self.error = error if is_own else None  # type: ignore[assignment]
             return np.full(self.outputs, np.nan)
 
-    def _in_floats(self, point: Any) -> np.ndarray:
-        return self._evaluate(np.array(point, dtype=float)).astype(float)
+    def _in_floats(self, dither: Any) -> Callable[[Any], np.ndarray]:
+        function = self.perturbed if dither and self.floats_only else self.on_floats
+        return lambda point: self._evaluate(function, np.array(point, dtype=float)).astype(float)
 
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
         def value(point: Sequence[Any]) -> np.ndarray:
             if self.floats_only:
-                return vector(map(gmpy2.mpfr, self._in_floats(point).tolist()))
-            return vector(Eager(NAN).like(y).value for y in self._evaluate(vector(Eager(+x) for x in point)))
+                return vector(map(gmpy2.mpfr, self._in_floats(dither)(point).tolist()))
+            results = self._evaluate(self.on_stand_ins, vector(Eager(+x) for x in point))
+            return vector(Eager(NAN).like(y).value for y in results)
 
         bits = FLOAT64.bits if self.floats_only else gmpy2.get_context().precision
         return self._differenced(value, bits, object) if tangent else value
@@ -151,7 +174,8 @@ class Opaque(Function):
     ) -> Kernel:
         if max(state, inner) != FLOAT64:
             return super().kernel(state, inner, tangent, dither)
-        pointwise = self._differenced(self._in_floats, state.bits, float) if tangent else self._in_floats
+        value = self._in_floats(dither)
+        pointwise = self._differenced(value, state.bits, float) if tangent else value
         return self.python_kernel(lambda X: np.array([pointwise(x) for x in X.T]).T, state, tangent)
 
     def _differenced(self, value: Callable[[Any], np.ndarray], bits: int, dtype: Any) -> Callable[[Any], Any]:

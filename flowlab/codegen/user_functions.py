@@ -5,23 +5,40 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import gmpy2
+import mpmath
 import numpy as np
-from gmpy2 import mpfr
 
 from flowlab.arithmetic.formats import FLOAT64
-from flowlab.arithmetic.multiprecision import precision, vector
 from flowlab.base.errors import InputError
+from flowlab.codegen import verification
 from flowlab.codegen.functions import Function, Opaque, Traced
-from flowlab.tracing.eager import Eager
-from flowlab.tracing.program import Program, program_of
-from flowlab.tracing.scalar import is_number
+from flowlab.tracing import libraries
+from flowlab.tracing.arrays import Array, is_number
+from flowlab.tracing.code import recording
+from flowlab.tracing.namespaces import Namespace
+from flowlab.tracing.piecewise import PiecewiseTrace
+from flowlab.tracing.program import program_of
+from flowlab.tracing.tape import Tape, Untraceable
 
 # A larger array among `args` is traced as constants, so that its zeros cost nothing.
 _MOST_PARAMETERS = 256
+# What a function computes with mpmath while it is traced has this many bits.
+_CONSTANT_BITS = 640
+# mpmath has one precision for all threads.
+_MPMATH_LOCK = threading.RLock()
+
+# The smooth traces that have been compared with their functions.
+_verified: set[Any] = set()
+
+
+class Demoted(Exception):
+    """A function did not keep to the form in which it was being run. The run has to start again."""
 
 
 @dataclass(frozen=True)
@@ -41,38 +58,57 @@ def name_of(function: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class UserFunction:
-    """function(t, y, *args), or function(y) if `args` is None. Messages call it `what`."""
+    """function(t, y, *args), or function(y) if `args` is None. Messages call it `what`.
+
+    It is run in the first of three forms that agrees with it: as a trace, on multiprecision numbers, or on floats.
+    """
 
     function: Callable[..., Any]
     what: str
     size: int
     shape: tuple[int, ...]
     args: tuple[Any, ...] | None = None
+    # The time and the state at which a right-hand side starts. Only its branches become guards.
+    start: tuple[Any, ...] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserFunction, (self.function, self.what, self.size, self.shape, self.args)
+        return UserFunction, (self.function, self.what, self.size, self.shape, self.args, self.start)
 
-    def apply(self, t: Any, y: np.ndarray, args: Sequence[Any] = ()) -> Any:
-        return self.function(y) if self.args is None else self.function(t, y, *(args or self.args))
-
-    def call(self, x: np.ndarray, args: Sequence[Any] = ()) -> np.ndarray:
-        """The Python function itself, on the time followed by y."""
-        is_float = x.dtype == float
-        result = np.array(self.apply(x[0], x[1:].copy(), args), dtype=None if is_float else object)
+    def call(
+        self, t: Any, y: np.ndarray, args: Sequence[Any] = (), substitute: Callable[[Any], Any] | None = None
+    ) -> np.ndarray:
+        """The Python function itself, or a copy that sees substitutes. It may write into `y`."""
+        function, args, is_float = self.function, args or self.args or (), y.dtype == float
+        if substitute is not None:
+            namespace = Namespace(substitute)
+            function, args = namespace(function), [*map(namespace, args)]
+        returned = function(y) if self.args is None else function(t, y, *args)
+        result = np.array(returned, dtype=None if is_float else object)
         if result.size != math.prod(self.shape):
             if self.args is None:
                 wanted = self.shape or "one number"
                 raise InputError(f"{self.what} returned shape {result.shape}; expected {wanted}")
             raise InputError(f"{self.what} returned {result.size} numbers; expected {math.prod(self.shape)}")
-        if is_float and result.dtype.kind not in "fiub":
+        if is_float and result.dtype.kind not in "fiub" and not all(map(is_number, result.flat)):
             raise InputError(
                 f"{self.what} returned {result.ravel().tolist()!r}; expected real numbers "
                 "(write a complex variable as its real and imaginary parts)"
             )
         return result.ravel()
 
+    def on_floats(self, t: Any, y: np.ndarray) -> np.ndarray:
+        return self.call(t, y).astype(float)
+
+    def _on_stand_ins(self, x: np.ndarray, args: Sequence[Any] = ()) -> np.ndarray:
+        substitute = functools.partial(libraries.for_stand_ins, x[0].like)
+        return self.call(x[0], x[1:].copy().view(Array), args, substitute)
+
+    def _on_objects(self, x: np.ndarray, args: Sequence[Any] = ()) -> np.ndarray:
+        """For a function that the substitutes confuse. Its comparisons of arrays give NumPy's own masks."""
+        return self.call(x[0], x[1:].copy(), args)
+
     @functools.cached_property
-    def trace(self) -> Traced | Exception:
+    def trace(self) -> Traced | PiecewiseTrace | Exception:
         """The trace, or why there is none. Its parameters are the numbers in `args`, and then its constants."""
         args = self.args or ()
         # A function may need an argument's value, to count or to branch. Integers are the likeliest.
@@ -84,24 +120,45 @@ class UserFunction:
                 failure = error
         return failure
 
-    def _traced(self, args: Sequence[Any], chosen: Sequence[bool]) -> Traced:
-        values = [
-            x for argument, is_free in zip(args, chosen, strict=True) if is_free for x in _flat(argument)
-        ]
+    def _traced(self, args: Sequence[Any], chosen: Sequence[bool]) -> Traced | PiecewiseTrace:
+        pairs = list(zip(args, chosen, strict=True))
+        values = [x for argument, is_free in pairs if is_free for x in _flat(argument)]
 
-        def on_symbols(x: np.ndarray, p: np.ndarray) -> np.ndarray:
-            symbols = iter(p)
-            return self.call(
-                x, [_like(a, symbols) if is_free else a for a, is_free in zip(args, chosen, strict=True)]
-            )
+        def attempt(call: Callable[..., np.ndarray], tape: Tape) -> tuple[int, ...]:
+            x, symbols = tape.leaves("input", 1 + self.size), iter(tape.leaves("parameter", len(values)))
+            tape.has_refused, is_wide = False, tape.has_mpmath_numbers
+            with _mpmath_precision(_CONSTANT_BITS) if is_wide else contextlib.nullcontext():
+                results = call(x, [_like(a, symbols) if is_free else a for a, is_free in pairs])
+                outputs = tuple(tape.symbol(result).position for result in results)
+            if tape.has_refused:
+                raise Untraceable("it asks for the value of its argument, and catches the error")
+            return attempt(call, tape) if tape.has_mpmath_numbers and not is_wide else outputs
 
-        recorded, constants = Program(on_symbols, 1 + self.size, len(values)).trace(FLOAT64.bits)
-        return Traced(program_of(recorded, len(values) + len(constants)), [*values, *constants])
+        def record(tape: Tape) -> tuple[int, ...]:
+            try:
+                return attempt(self._on_stand_ins, tape)
+            except Exception:
+                with contextlib.suppress(Exception):
+                    return attempt(self._on_objects, tape)
+                raise
+
+        outputs: tuple[int, ...] | None
+        if self.start is None:
+            outputs = record(tape := Tape(len(values), FLOAT64.bits))
+        else:
+            piecewise = PiecewiseTrace(record, values)
+            if (outputs := piecewise.begin(self.start)) is None:
+                return piecewise
+            tape = piecewise.tape
+        parameters = [*values, *(value for _, value in tape.constants)]
+        recorded = recording(tuple(tape.nodes), outputs, 1 + self.size)
+        return Traced(program_of(recorded, len(parameters)), parameters)
 
     def inline(self, y: np.ndarray) -> np.ndarray:
         """The function of the symbols y, where it has to be differentiated, and so has to trace."""
         if isinstance(trace := self.trace, Traced):
             return trace.program.inline([y[0], *y], trace.parameters).reshape(self.shape)
+        assert isinstance(trace, Exception)
         if isinstance(trace, NotImplementedError):
             raise InputError(f"{self.what} is missing; expected a function")
         is_ours = isinstance(trace, InputError) and str(trace).startswith(self.what)
@@ -112,18 +169,88 @@ class UserFunction:
             "written with operators and NumPy's functions"
         ) from trace
 
-    def for_solver(self, point: Sequence[mpfr]) -> Function:
-        """The trace, or else the Python function, which is tried at `point` to see what numbers it takes."""
-        if isinstance(self.trace, Traced):
-            return self.trace
-        with contextlib.suppress(Exception), precision(128):
-            inputs = vector(Eager(+mpfr(x)) for x in point)
-            vector(map(inputs[0].like, self.call(inputs)))
-            return Opaque(self.call, len(point), math.prod(self.shape), floats_only=False)
+    def for_solver(self, point: Sequence[Any], t_end: Any = None) -> Function | PiecewiseTrace:
+        """The first form that agrees with the function at `point`, and near it until `t_end`."""
+        trace, key = self.trace, None
+        if isinstance(trace, Traced):
+            key = trace, getattr(self.function, "__code__", type(self.function))
+            if key in _verified:
+                return trace
+        probes = verification.probes(point, t_end)
+        verification.require_repeatable(self.on_floats, probes, self.what)
+        if not isinstance(trace, Exception):
+            # Branches are checked along the solution, since a probe may take one that it never does.
+            with contextlib.suppress(Demoted):
+                self.check(probes if key else probes[:1])
+                if len(_verified) > 1000:
+                    _verified.clear()
+                _verified.add(key)
+                return trace
+        return self._untraced(probes)
+
+    def check(self, points: Sequence[Any]) -> None:
+        """Raises `Demoted` unless the trace agrees with the function at these points."""
+        trace, floats = self.trace, [np.array(point, dtype=float) for point in points]
+        assert not isinstance(trace, Exception)
+        with self.demoting():
+            if not all(verification.agrees(self.on_floats, trace, point) for point in floats):
+                verification.require_repeatable(self.on_floats, floats, self.what)
+                raise Untraceable("its trace does not have the values that it gives on floats")
+
+    @contextlib.contextmanager
+    def demoting(self) -> Iterator[None]:
+        """A context in which further paths may be traced. If one cannot be, the trace is given up."""
+        try:
+            yield
+        except Untraceable as error:
+            vars(self)["trace"] = error
+            raise Demoted from error
+
+    def _untraced(self, probes: Sequence[np.ndarray]) -> Opaque:
         # On floats, any error is the function's own.
         with np.errstate(all="ignore"):
-            self.call(np.array([float(x) for x in point]))
-        return Opaque(self.call, len(point), math.prod(self.shape), floats_only=True)
+            is_mpmath = any(hasattr(x, "_mpf_") for x in self.call(probes[0][0], probes[0][1:].copy()))
+
+        def opaque(on_stand_ins: Callable[[np.ndarray], np.ndarray] | None) -> Opaque:
+            return Opaque(
+                lambda x: self.call(x[0], x[1:].copy()),
+                1 + self.size,
+                math.prod(self.shape),
+                floats_only=on_stand_ins is None,
+                on_stand_ins=on_stand_ins
+                and functools.partial(self._in_multiprecision, on_stand_ins, is_mpmath),
+                perturbed=lambda x: self.call(x[0], x[1:].copy(), substitute=libraries.perturbing),
+                note=f"{self.what} ran in Python, because it cannot be traced: {_cause(self.trace)}",
+            )
+
+        for call in () if "_needs_floats" in vars(self) else (self._on_stand_ins, self._on_objects):
+            function = opaque(call)
+            with contextlib.suppress(Exception):
+                if all(verification.agrees_in_multiprecision(self.on_floats, function, x) for x in probes):
+                    return function
+        return opaque(None)
+
+    def _in_multiprecision(
+        self, call: Callable[..., np.ndarray], is_mpmath: bool, x: np.ndarray
+    ) -> list[Any]:
+        bits = gmpy2.get_context().precision
+        try:
+            with _mpmath_precision(bits) if is_mpmath else contextlib.nullcontext():
+                return [x[0].like(result) for result in call(x)]
+        except (TypeError, AttributeError) as error:
+            self.on_floats(np.float64(x[0].value), np.array([float(y.value) for y in x[1:]]))
+            vars(self)["_needs_floats"] = True
+            raise Demoted from error
+
+
+@contextlib.contextmanager
+def _mpmath_precision(bits: int) -> Iterator[None]:
+    with _MPMATH_LOCK, mpmath.workprec(max(bits, mpmath.mp.prec)):
+        yield
+
+
+def _cause(error: Any) -> str:
+    return (str(error).partition("\n")[0] or type(error).__name__)[:100].rstrip(".")
 
 
 def _flat(argument: Any) -> list[Any]:
@@ -149,5 +276,5 @@ def _like(argument: Any, symbols: Iterator[Any]) -> Any:
     if type(argument) in (list, tuple):
         return type(argument)(_like(item, symbols) for item in argument)
     if isinstance(argument, np.ndarray):
-        return np.fromiter(symbols, object, argument.size).reshape(argument.shape)
+        return np.fromiter(symbols, object, argument.size).reshape(argument.shape).view(Array)
     return next(symbols)

@@ -26,6 +26,7 @@ from flowlab.arithmetic.exact import Real, Reals
 from flowlab.arithmetic.multiprecision import to_float
 from flowlab.base.errors import AccuracyError, FlowWarning, InputError
 from flowlab.base.limits import MAX_STEPS
+from flowlab.codegen.user_functions import Demoted
 from flowlab.flows.flow import Flow
 from flowlab.models.model import Model
 from flowlab.models.points import Point
@@ -188,6 +189,14 @@ def _prepared(problem: Problem) -> tuple[Formulation, list[Any]]:
 
 
 def _compute(formulation: Formulation, store: CheckpointStore | None = None) -> Trajectory:
+    try:
+        return _compute_once(formulation, store)
+    except Demoted:
+        # The checkpoints came from the form of the function that has been given up.
+        return _compute(formulate(formulation.problem))
+
+
+def _compute_once(formulation: Formulation, store: CheckpointStore | None) -> Trajectory:
     ivp, accuracy = formulation.integrated.ivp(), formulation.problem.accuracy
     if accuracy.digits is None:
         return Trajectory(record_for(formulation, integrate_resumably(store, ivp, accuracy.tolerance)))

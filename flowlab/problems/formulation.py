@@ -24,7 +24,7 @@ from flowlab.models.points import Location
 from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
 from flowlab.solver.system import InitialValueProblem
 from flowlab.systems.flow import LEAVES_CHART, FlowEvent, FlowParameters, FlowStructure, FlowSystem
-from flowlab.systems.ode import OdeSystem
+from flowlab.systems.piecewise import system_of
 from flowlab.systems.smooth import SmoothSystem
 from flowlab.systems.switching import SwitchingSystem
 from flowlab_charts.chart import AtlasChart
@@ -43,12 +43,10 @@ class OdeFormulation:
 
     def ivp(self) -> InitialValueProblem:
         problem = self.problem
-        point = [problem.t_span[0], *problem.y0]
-        functions = tuple(
-            own.for_solver(point) for own in (problem.f, *(event.g for event in problem.events))
-        )
+        point, t_end = [problem.t_span[0], *problem.y0], problem.t_span[1]
+        events = tuple(event.g.for_solver(point, t_end) for event in problem.events)
         specs = tuple(event.spec(index) for index, event in enumerate(problem.events))
-        system = OdeSystem.of(functions, specs, problem.accuracy.floor)
+        system = system_of(problem.f, t_end, events, specs, problem.accuracy.floor)
         return InitialValueProblem(system, *problem.t_span, problem.y0, problem.accuracy.max_steps)
 
 

@@ -148,7 +148,8 @@ class OdeProblem:
         own = tuple(
             UserEvent.of(event, index, len(y0), "weights", args) for index, event in enumerate(events)
         )
-        return OdeProblem(UserFunction(f, "f", len(y0), (len(y0),), args), t_span, y0, t_eval, own, accuracy)
+        field = UserFunction(f, "f", len(y0), (len(y0),), args, (t_span[0], *y0))
+        return OdeProblem(field, t_span, y0, t_eval, own, accuracy)
 
     @property
     def size(self) -> int:

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from flowlab.base.errors import InputError
-from flowlab.codegen.functions import Traced
 from flowlab.codegen.user_functions import Placeholder
 from flowlab.problems.problem import Problem
 
@@ -41,4 +40,4 @@ def trace_functions(problem: Problem) -> list[Any]:
     traces = [
         own.trace for _, own in problem.user_functions if own.size + math.prod(own.shape) <= _MOST_EAGER
     ]
-    return [value for trace in traces if isinstance(trace, Traced) for value in trace.parameters]
+    return [value for trace in traces if not isinstance(trace, Exception) for value in trace.parameters]

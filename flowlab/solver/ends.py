@@ -38,9 +38,12 @@ class Ending:
     is_beyond: bool = False
 
     def message(self, t: float, sentences: Mapping[Reason, str]) -> str:
+        return f"At t = {t:.10g} {self.sentence(sentences)}"
+
+    def sentence(self, sentences: Mapping[Reason, str]) -> str:
         """`sentences` are the model's, for the ends that only it has."""
         sentence = sentences.get(self.reason) or _SENTENCES.get(self.reason, f"the run met a {self.reason}.")
-        return f"At t = {t:.10g} {self.detail or sentence.format(exponent=self.exponent)}"
+        return self.detail or sentence.format(exponent=self.exponent)
 
 
 _SENTENCES = {

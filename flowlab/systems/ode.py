@@ -1,7 +1,8 @@
-"""The hybrid system of a user's own equation, which has one mode."""
+"""The hybrid system of a user's own equation without branches, which has one mode."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,9 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.multiprecision import vector
+from flowlab.arithmetic.formats import FLOAT64
+from flowlab.arithmetic.multiprecision import to_float, vector
+from flowlab.base.errors import AccuracyError
 from flowlab.codegen.composition import stack
-from flowlab.codegen.functions import Function, Traced
+from flowlab.codegen.functions import Function, Opaque, Traced
+from flowlab.solver.ends import Ending, Reason
+from flowlab.solver.solution import DenseSolution
 from flowlab.solver.system import (
     Entry,
     ErrorMeasure,
@@ -59,19 +64,53 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
             return OdeSystem(OdeStructure(None, specs, floor), functions)
         return OdeSystem.built(OdeStructure(programs, specs, floor), functions)
 
+    def prepare(self, ivp: InitialValueProblem, tolerance: Tolerance) -> InitialValueProblem:
+        if tolerance.dither and self.parameters[0].floats_only:
+            _require_digits(self.parameters[0], ivp, max(100 * tolerance.rtol, 1e-9))
+        return ivp
+
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
-        sizes, (field, *events) = self._sizes(ivp.start), self.parameters
+        sizes, (field, *events) = self.error_scale(ivp.start), self.parameters
         mode = self.mode(
             sizes, lambda: Mode(field, sizes, stack(events), self.structure.specs, is_well_conditioned=True)
         )
         return mode, vector(map(mpfr, ivp.start))
 
-    def error_measures(self, ivp: InitialValueProblem, frame: Any) -> Sequence[ErrorMeasure]:
-        return [_StateMeasure(self._sizes(ivp.start))]
+    def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
+        untraced = [function for function in self.parameters if isinstance(function, Opaque)]
+        for function in untraced:
+            if function.error is not None and ending.reason is Reason.NOT_FINITE:
+                raise function.error
+        if not untraced:
+            return ending
+        notes = "".join(f" Note that {function.note}." for function in untraced)
+        return dataclasses.replace(ending, detail=ending.sentence({}) + notes)
 
-    def _sizes(self, y0: Sequence[Any]) -> ErrorScale:
+    def error_measures(self, ivp: InitialValueProblem, frame: Any) -> Sequence[ErrorMeasure]:
+        return [_StateMeasure(self.error_scale(ivp.start))]
+
+    def error_scale(self, y0: Sequence[Any]) -> ErrorScale:
         if self.structure.floor:
             return ErrorScale(self.structure.floor)
         # A component that starts at zero has no size of its own yet.
         seed = _MEMORY * (float(max(map(abs, y0))) or 1)
         return ErrorScale((_MEMORY * seed,) * len(y0), memory=_MEMORY)
+
+
+def _require_digits(field: Function, ivp: InitialValueProblem, allowed: float) -> None:
+    """Refuse a field in floats whose value at the start is lost to cancellation, as 1 − cos y is near 0."""
+    x, span = np.array([float(x) for x in (ivp.t0, *ivp.start)]), float(ivp.t_end - ivp.t0)
+    plain, perturbed = field.in_mpfr(), field.in_mpfr(dither=FLOAT64)
+    value = to_float(plain(x))
+    noise = abs(to_float(perturbed(x)) - value)
+    is_lost = (noise > allowed * abs(value)) & (noise * abs(span) > allowed * abs(x[1:])) & (x[1:] != 0)
+    if is_lost.any():
+        # Noise does no harm if a like error in the time or the state would change the field as much.
+        for change in np.diag(np.append(span, x[1:])) / 1024:
+            is_lost &= noise > allowed * 1024 * abs(to_float(plain(x + change)) - value)
+    if is_lost.any():
+        k = int(np.argmax(is_lost))
+        raise AccuracyError(
+            f"f computes in float64, and at the start its component {k} is {value[k]:.3g} with a rounding error "
+            f"of {noise[k]:.3g}. Write it so that it can be traced, or so that nothing cancels"
+        )
