@@ -42,7 +42,7 @@ class Function(ABC):
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
         """The function of one point, for use at the current precision."""
 
-    def __call__(self, inputs: Sequence[Any]) -> np.ndarray:
+    def __call__(self, inputs: Sequence[Any] | np.ndarray) -> np.ndarray:
         return vector(self.in_mpfr()(inputs))
 
     def kernel(
@@ -90,7 +90,7 @@ class Traced(Function):
     def jacobian_by(self, variable: Variable) -> Traced:
         return Traced(self.program.jacobian(variable), self.parameters)
 
-    def __call__(self, inputs: Sequence[Any]) -> np.ndarray:
+    def __call__(self, inputs: Sequence[Any] | np.ndarray) -> np.ndarray:
         bits = gmpy2.get_context().precision
         if bits not in self._at_precision:
             self._at_precision[bits] = self.in_mpfr()
@@ -136,7 +136,7 @@ class Opaque(Function):
         perturbed: OnArray | None = None,
         note: str = "",
     ) -> None:
-        """`perturbed` computes in floats with other rounding errors. `note` tells the user why it is not traced."""
+        """`perturbed` computes in floats with other rounding errors. `note` says why it is not traced."""
         self.on_floats, self.perturbed = function, perturbed or function
         self.on_stand_ins = on_stand_ins or function
         self.inputs, self.outputs, self.floats_only, self.note = inputs, outputs, floats_only, note

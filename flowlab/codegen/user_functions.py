@@ -60,7 +60,7 @@ def name_of(function: Any) -> str:
 class UserFunction:
     """function(t, y, *args), or function(y) if `args` is None. Messages call it `what`.
 
-    It is run in the first of three forms that agrees with it: as a trace, on multiprecision numbers, or on floats.
+    It is run in the first form that agrees with it: as a trace, on multiprecision numbers, or on floats.
     """
 
     function: Callable[..., Any]
@@ -109,7 +109,7 @@ class UserFunction:
 
     @functools.cached_property
     def trace(self) -> Traced | PiecewiseTrace | Exception:
-        """The trace, or why there is none. Its parameters are the numbers in `args`, and then its constants."""
+        """The trace, or why there is none. Its parameters are the numbers in `args`, then its constants."""
         args = self.args or ()
         # A function may need an argument's value, to count or to branch. Integers are the likeliest.
         kinds = [_number_kind(argument) for argument in args]
@@ -169,7 +169,13 @@ class UserFunction:
             "written with operators and NumPy's functions"
         ) from trace
 
-    def for_solver(self, point: Sequence[Any], t_end: Any = None) -> Function | PiecewiseTrace:
+    def for_solver(self, point: Sequence[Any], t_end: Any = None) -> Function:
+        """`verified`, for a function that is no right-hand side."""
+        form = self.verified(point, t_end)
+        assert isinstance(form, Function)
+        return form
+
+    def verified(self, point: Sequence[Any], t_end: Any) -> Function | PiecewiseTrace:
         """The first form that agrees with the function at `point`, and near it until `t_end`."""
         trace, key = self.trace, None
         if isinstance(trace, Traced):

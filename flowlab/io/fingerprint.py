@@ -89,7 +89,7 @@ def _behaviour(own: UserFunction, probes: list[list[mpfr]]) -> Any:
 
 
 def _first_release(own: UserFunction, probes: list[list[mpfr]]) -> list[Any]:
-    """What that release may have found: a trace with `args` as constants, values in mpfr or floats, or an error."""
+    """What it may have found: a trace with `args` as constants, an error, or values in mpfr or floats."""
     found = []
     with contextlib.suppress(Exception):
         program = Program(lambda x, _: own.call(x[0], x[1:].copy()), 1 + own.size, 0)

@@ -97,8 +97,9 @@ def solve(
 ) -> Trajectory:
     """Solve y′ = f(t, y, *args) over `t_span`, which may run backwards. The options are those of `integrate`.
 
-    `f` is written with operators and NumPy's functions, and is differentiated and compiled. One that branches
-    or calls other code still runs, more slowly. With `t_eval`, the rows are at those times.
+    `f` is written with operators and NumPy's functions, and is differentiated and compiled. Its branches are
+    located as events. One that calls other code still runs, more slowly. With `t_eval`, the rows are at
+    those times.
     """
     if not callable(f):
         raise InputError(f"f is {f!r}; expected a function f(t, y)")

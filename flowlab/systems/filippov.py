@@ -200,7 +200,8 @@ class _Formulas:
         self, path: Path, x: np.ndarray, coefficients: dict[int, list[Symbol]], least: Symbol | None = None
     ) -> dict[int, Symbol]:
         """Where the guard `least` is negative, roots are of sizes, so that a step can reach past it."""
-        like, values = x[0].like, {}
+        like = x[0].like
+        values: dict[int, Symbol] = {}
         for position in path.positions:
             operation, *operands = self.trace.tape.nodes[position]
             if operation == "input":

@@ -111,6 +111,6 @@ def _require_digits(field: Function, ivp: InitialValueProblem, allowed: float) -
     if is_lost.any():
         k = int(np.argmax(is_lost))
         raise AccuracyError(
-            f"f computes in float64, and at the start its component {k} is {value[k]:.3g} with a rounding error "
-            f"of {noise[k]:.3g}. Write it so that it can be traced, or so that nothing cancels"
+            f"f computes in float64, and at the start its component {k} is {value[k]:.3g} with a "
+            f"rounding error of {noise[k]:.3g}. Write it so that it can be traced, or so that nothing cancels"
         )

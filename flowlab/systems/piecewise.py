@@ -200,7 +200,7 @@ def system_of(
 ) -> OdeSystem:
     """The system of a right-hand side, with branches or without."""
     assert f.start is not None
-    field = f.for_solver(f.start, t_end)
+    field = f.verified(f.start, t_end)
     if isinstance(field, PiecewiseTrace):
         return PiecewiseSystem(f, field, events, OdeStructure(None, specs, floor))
     return OdeSystem.of((field, *events), specs, floor)

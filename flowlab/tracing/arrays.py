@@ -85,7 +85,7 @@ class Array(np.ndarray):
             key, value = ..., _where(key, value, self)
         np.ndarray.__setitem__(self, _index(key), value)
 
-    def astype(self, dtype: Any, *others: Any, **options: Any) -> Any:  # type: ignore[override]
+    def astype(self, dtype: Any, *others: Any, **options: Any) -> Any:
         stand_in, kind = find_stand_in([self]), np.dtype(dtype)
         if stand_in is not None and kind == np.float64:
             return as_array(np.frompyfunc(stand_in.like, 1, 1)(_bare(self)))

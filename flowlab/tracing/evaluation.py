@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gmpy2
+import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.arithmetic.multiprecision import NAN, rounded
@@ -52,7 +53,7 @@ class Evaluation:
     def __init__(
         self,
         nodes: Sequence[Node],
-        point: Sequence[mpfr],
+        point: Sequence[mpfr] | np.ndarray,
         parameter: Callable[[int], Any],
         switches: Sequence[Switch] = (),
         tie: Any = 0,

@@ -93,6 +93,8 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "mpf": operator.pos,
     "mpmathify": operator.pos,
 }
+# These mean something else there.
+_IN_MPMATH: dict[str, Callable[..., Any]] = {"fmod": operator.mod, "cbrt": lambda x: x ** (x.like(1) / 3)}
 _METHODS = (
     "sqrt cbrt exp exp2 expm1 log1p log2 log10 sin cos tan sinh cosh tanh erf erfc "
     "fabs sign floor ceil trunc fmod copysign radians degrees"

@@ -39,7 +39,7 @@ class Namespace:
     def __call__(self, value: Any) -> Any:
         if id(value) in self._copies:
             return self._copies[id(value)][1]
-        kind = type(value)
+        kind: Any = type(value)
         if _is_users(value):
             return self._function(value)
         if kind is MethodType and _is_users(value.__func__):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, rounded
@@ -67,7 +68,7 @@ class PiecewiseTrace:
         return self._exact[index]
 
     def evaluation(
-        self, point: Sequence[mpfr], tie: Any = 0, cells: dict[int, Cell] | None = None
+        self, point: Sequence[mpfr] | np.ndarray, tie: Any = 0, cells: dict[int, Cell] | None = None
     ) -> Evaluation:
         return Evaluation(self.tape.nodes, point, self.parameter, self.tape.switches, tie, cells)
 
@@ -117,9 +118,12 @@ class PiecewiseTrace:
         fresh = PiecewiseTrace(self._record, self.arguments)
         evaluation, tape = fresh.evaluation(point), fresh.tape
         pending: collections.deque[tuple[int, ...]] = collections.deque([()])
-        seen, found, work = set(pending), [], 0
+        found: list[Any] = []
+        seen, work = set(pending), 0
         while pending and len(found) < _MOST_PATHS and work < _MOST_EXPLORED:
-            forced, taken = pending.popleft(), []
+            forced = pending.popleft()
+            # Each decision's value, and the others that it could have had.
+            taken: list[tuple[int, list[int]]] = []
 
             def decide(position: int, count: int, forced: Any = forced, taken: Any = taken) -> int:
                 value = forced[count] if count < len(forced) else _integer(evaluation.value(position))

@@ -51,7 +51,7 @@ class Scalar(StandIn):
     def like(self, number: Any) -> Self:
         raise NotImplementedError
 
-    def to_integer(self, rounding: str) -> Self:
+    def to_integer(self, rounding: str) -> Any:
         """By "floor", "ceil", "trunc" or "rint"."""
         raise NotImplementedError
 
@@ -223,7 +223,7 @@ class Scalar(StandIn):
     def copysign(self, other: Any) -> Self:
         return self.like(other).sign().if_less(0, -abs(self), abs(self))
 
-    def interp(self, knots: list[Any], values: list[Any]) -> Self:
+    def interp(self: Any, knots: list[Any], values: list[Any]) -> Any:
         """Linear between the knots, and constant beyond them."""
         k = bisect.bisect_right(knots, self)
         if 0 < k < len(knots):

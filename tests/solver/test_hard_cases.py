@@ -189,14 +189,14 @@ def test_a_jump_in_f(f):
     assert fl.solve(f, (0, 3), [5]).at([0.5, 1, 3])[:, 0] == pytest.approx([5.5, 6, 2], rel=1e-10)
 
 
-def test_chatter_ends_and_says_so():
+def test_a_jump_that_attracts_is_slid_on():
     run = fl.solve(lambda t, y: -np.sign(y - 1), (0, 3), [2], rtol=1e-8)
-    assert run.end.reason != "reached" and run.end.t == pytest.approx(1, abs=1e-3)
+    assert (run.end.reason, run.y[-1, 0]) == ("reached", 1)
 
 
 def test_a_function_of_floats_keeps_no_more_than_fifteen_digits():
     def f(t, y):
-        return [math.cos(t)]
+        return [math.cos(float(t))]
 
     assert fl.solve(f, (0, 1), [1], digits=14).y[-1, 0] == pytest.approx(1 + math.sin(1), rel=1e-14)
     with pytest.raises(fl.AccuracyError, match="float64") as caught:
@@ -206,7 +206,7 @@ def test_a_function_of_floats_keeps_no_more_than_fifteen_digits():
 
 
 def test_a_function_that_needs_floats_only_later():
-    run = fl.solve(lambda t, y: [1 if t < 1 else math.exp(t - 1)], (0, 2), [1], digits=8)
+    run = fl.solve(lambda t, y: [1 if t < 1 else math.exp(float(t) - 1)], (0, 2), [1], digits=8)
     assert run.y[-1, 0] == pytest.approx(1 + math.e, rel=1e-8)
 
 
