@@ -22,7 +22,6 @@ from sksundae.cvode import CVODE
 from flowlab.arithmetic.multiprecision import precision, rounded
 from flowlab.codegen.functions import Traced
 from flowlab.tracing.code import EXPRESSIONS
-from flowlab.tracing.derivatives import jacobian
 from flowlab.tracing.program import Program
 
 # A peer that needs more steps than this has stalled.
@@ -71,12 +70,7 @@ class Field:
 
     @functools.cached_property
     def derivative(self) -> Program:
-        own = self.traced.program
-        return Program(
-            lambda x, p: jacobian(lambda y: own.function(np.array([x[0], *y]), p), x[1:]),
-            own.inputs,
-            own.parameters,
-        )
+        return self.traced.program.jacobian("state")
 
     def compiled(self, header: str, program: Program | None = None) -> Callable:
         return numba.njit(error_model="numpy")(self.function(header, math, float, program))

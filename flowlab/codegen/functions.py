@@ -46,15 +46,15 @@ class Function(ABC):
         return vector(self.in_mpfr()(inputs))
 
     def kernel(
-        self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
+        self, state: Arithmetic, working: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
-        """A kernel on arrays of `state`, which computes with at least the bits of `inner`."""
-        inner = Arithmetic(max(state.bits, inner.bits, 128))
-        with precision(inner.bits):
-            pointwise = self.in_mpfr(tangent, inner if dither else None)
+        """A kernel on arrays of `state`, which computes with at least the bits of `working`."""
+        working = Arithmetic(max(state.bits, working.bits, 128))
+        with precision(working.bits):
+            pointwise = self.in_mpfr(tangent, working if dither else None)
 
         def on_columns(inputs: np.ndarray) -> np.ndarray:
-            with precision(inner.bits):
+            with precision(working.bits):
                 values = [x for point in state.unpack(inputs.T).tolist() for x in pointwise(point)]
             return state.narrow(values).reshape(inputs.shape[1], -1).T
 
@@ -103,15 +103,15 @@ class Traced(Function):
         return (trace.tangent if tangent else trace.code).in_mpfr(parameters)
 
     def kernel(
-        self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
+        self, state: Arithmetic, working: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
-        inner = state if inner.bits <= state.bits else inner
-        trace, constants = self.program.trace(inner.bits)
+        working = state if working.bits <= state.bits else working
+        trace, constants = self.program.trace(working.bits)
         code = trace.tangent if tangent else trace.code
         values = [*self.parameters, *constants]
-        if found := _compiler().native_kernel(code, state, inner, values, dither, self.unrolls):
+        if found := _compiler().native_kernel(code, state, working, values, dither, self.unrolls):
             return Kernel(found[0], found[1], state, self.outputs)
-        return super().kernel(state, inner, tangent, dither)
+        return super().kernel(state, working, tangent, dither)
 
 
 @functools.cache
@@ -170,10 +170,10 @@ class Opaque(Function):
         return self._differenced(value, bits, object) if tangent else value
 
     def kernel(
-        self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
+        self, state: Arithmetic, working: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
-        if max(state, inner) != FLOAT64:
-            return super().kernel(state, inner, tangent, dither)
+        if max(state, working) != FLOAT64:
+            return super().kernel(state, working, tangent, dither)
         value = self._in_floats(dither)
         pointwise = self._differenced(value, state.bits, float) if tangent else value
         return self.python_kernel(lambda X: np.array([pointwise(x) for x in X.T]).T, state, tangent)

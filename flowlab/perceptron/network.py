@@ -71,7 +71,8 @@ class Network(Definition):
     def chart(self, chart: str | Chart, like: AtlasChart) -> AtlasChart:
         if isinstance(chart, str) and chart.lower() in _SCALAR_CHARTS and not self.is_scalar_pair:
             raise InputError(
-                f"the chart {chart!r} does not apply to {self.model}; it needs two free units and a scalar input"
+                f"the chart {chart!r} does not apply to {self.model}; "
+                "it needs two free units and a scalar input"
             )
         return super().chart(chart, like)
 

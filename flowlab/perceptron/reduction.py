@@ -62,7 +62,7 @@ def held_within(location: Location, network: Network) -> Location | None:
 
 
 class Reduction:
-    """`small` is the network within the span, and `location` the point there. Methods use the current precision."""
+    """`small` is the network within the span, and `location` the point there."""
 
     def __init__(self, large: Network, location: Location, span: Span, spare: int) -> None:
         self.large, self.span, self.inputs = large, span, span.dimension + spare

@@ -87,7 +87,7 @@ class SpectralFunction(OfWeights):
         return lambda point: vector(map(mpfr, function(to_float(point)).tolist()))
 
     def kernel(
-        self, state: Arithmetic, inner: Arithmetic, tangent: bool = False, dither: bool = False
+        self, state: Arithmetic, working: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
         return self.python_kernel(lambda X: np.array([self._in_floats(x) for x in floats(X).T]).T, state)
 

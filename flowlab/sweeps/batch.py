@@ -87,9 +87,9 @@ def _loss(ensemble: Ensemble, less: Any) -> np.ndarray:
 def _settled(function: Traced, t: np.ndarray, y: np.ndarray) -> np.ndarray:
     """With more and more guard digits, until the arithmetic before had the first digits right."""
     values, rows = unguarded(function, t, y), np.arange(len(t))
-    for inner in (DOUBLE_DOUBLE, Arithmetic(256), Arithmetic(576), Arithmetic(MASTER_BITS)):
+    for working in (DOUBLE_DOUBLE, Arithmetic(256), Arithmetic(576), Arithmetic(MASTER_BITS)):
         if len(rows):
-            finer = function.kernel(FLOAT64, inner).at_rows(t[rows], y[rows])
+            finer = function.kernel(FLOAT64, working).at_rows(t[rows], y[rows])
             is_open = ~(largest(abs(values[rows] / finer - 1)) < 1e-3)
             values[rows], rows = finer, rows[is_open]
     return values

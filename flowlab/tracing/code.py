@@ -93,7 +93,7 @@ class Recording:
     def replay(
         self, tape: Tape, inputs: Any, parameters: Any = None, keeps_markers: bool = True
     ) -> np.ndarray:
-        """Record it again on `tape`. The markers `stop_gradient` and `variation` matter only to derivatives."""
+        """Record it on `tape`. Only derivatives need the markers `stop_gradient` and `variation`."""
         values: dict[int, Symbol] = {}
         for position in _needed(self.nodes, self.outputs):
             node = self.nodes[position]

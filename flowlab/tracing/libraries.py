@@ -108,7 +108,7 @@ def _scalar_functions() -> dict[int, Callable[..., Any]]:
 
     formulas = {name: method(name) for name in _METHODS.split()} | _FORMULAS
     found = {}
-    for module, own in ((math, {}), (mpmath, {"fmod": operator.mod, "cbrt": lambda x: x ** (x.like(1) / 3)})):
+    for module, own in ((math, {}), (mpmath, _IN_MPMATH)):
         for name, formula in (formulas | own).items():
             if (original := getattr(module, name, None)) is not None:
                 found[id(original)] = _on_scalars(original, formula)

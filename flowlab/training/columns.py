@@ -41,12 +41,12 @@ def teacher(model: Perceptron) -> np.ndarray:
     return np.concatenate([np.array(w, dtype=float).ravel(), np.array(v, dtype=float)])
 
 
-def loss_of(model: Perceptron, inner: Arithmetic = FLOAT64) -> OnRows:
-    """The loss of each row of weights. A small model's is computed in the arithmetic `inner`."""
+def loss_of(model: Perceptron, working: Arithmetic = FLOAT64) -> OnRows:
+    """The loss of each row of weights. A small model's is computed in the arithmetic `working`."""
     objective, parameters = network_of(model).objective, FLOAT64.pack(network_of(model).parameters)
     if (model.units + objective.teachers) ** 2 * model.inputs > _TRACED_PRODUCTS:
         return lambda weights: np.array([objective.loss(row, parameters) for row in weights]).clip(0)
-    evaluate = traced(model, "loss").kernel(FLOAT64, inner).at_rows
+    evaluate = traced(model, "loss").kernel(FLOAT64, working).at_rows
     return lambda weights: evaluate(weights)[:, 0].clip(0)
 
 

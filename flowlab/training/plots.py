@@ -17,7 +17,7 @@ _MOST_CHAINS, _MOST_LINES = 24, 200
 
 
 def plot_training(run: Training, chart: str | Chart | None = None) -> Figure:
-    """By default the coordinates are the model's preferred ones, if they are few, and otherwise the weights."""
+    """By default the coordinates are the model's preferred ones if they are few, or else the weights."""
     preferred = (
         definition_of(run.model).preferred_chart(chart_of(run, None)) if run.model.units <= 2 else None
     )
