@@ -10,11 +10,10 @@ from flowlab.solver.radau.layout import STEP_TOO_SMALL
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.singularity import diagnose
 from flowlab.solver.solution import DenseSolution
+from flowlab.solver.system import HybridSystem
 
 # Progress is judged over this many attempts, which is more than a sharp but smooth transition takes.
 _WINDOW = 1500
-# A transition between modes takes about as long as this many calls of a field in Python.
-_TRANSITION_COST = 1000
 # Several guards may be crossed at one instant, but not this many in a row.
 _MAX_INSTANT_TRANSITIONS = 40
 
@@ -45,12 +44,12 @@ class WorkBudget:
         is_slow = self.max_steps is None and self.python_calls > DEFAULT_CALLS
         return Ending(Reason.WORK_LIMIT) if is_slow or self.steps_left <= 0 else None
 
-    def after_transition(self, entered: mpfr) -> Ending | None:
+    def after_transition(self, entered: mpfr, system: HybridSystem) -> Ending | None:
         """Detect Zeno behaviour, beyond which the solution is not unique."""
-        self.spend(_TRANSITION_COST)
+        self.spend(system.transition_cost)
         is_instant = abs(self.solution.t - entered) <= self.rtol * self._elapsed
         self.instant_transitions = (self.instant_transitions + 1) * is_instant
-        is_zeno = self.instant_transitions > _MAX_INSTANT_TRANSITIONS
+        is_zeno = self.instant_transitions > _MAX_INSTANT_TRANSITIONS and not system.detects_zeno
         return Ending(Reason.NOT_UNIQUE) if is_zeno else self.exhausted()
 
     def stalled(self, stepper: Stepper, status: int) -> Ending | None:

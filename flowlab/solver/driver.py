@@ -129,7 +129,11 @@ class _Driver:
             # A run cannot be resumed at a transition, so it is saved as it was one step earlier.
             self.keep(self.solution.without_last_step())
         outcome = self.system.transition(mode, event, self.tolerance)
-        return outcome if isinstance(outcome, Ending) else self.budget.after_transition(entered) or outcome
+        return (
+            outcome
+            if isinstance(outcome, Ending)
+            else self.budget.after_transition(entered, self.system) or outcome
+        )
 
     def _add_segment(
         self, stepper: Stepper, y: np.ndarray, capacity: int, *, is_first: bool
@@ -148,7 +152,10 @@ class _Driver:
             for theta, spec, located in crossings:
                 if spec.role is Role.EVENT and spec.name != TIME_LEFT:
                     solution.events.append(located)
-                if spec.stops and not (stepper.is_finished and spec.role is Role.HINT):
+                # Rounding may put a guard that lies at the end time just inside the last step.
+                slack = abs(self.t_end - solution.t) * 2.0 ** (2 - min(stepper.state.bits, 1000))
+                is_at_end = spec.role is Role.GUARD and abs(self.t_end - located.t) <= slack
+                if spec.stops and not (stepper.is_finished and (spec.role is Role.HINT or is_at_end)):
                     stop, event = theta, located
             if event or stepper.is_finished:
                 status = FINISHED

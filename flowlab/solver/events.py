@@ -38,15 +38,18 @@ def locate_events(stepper: Stepper, *, is_first_step: bool) -> tuple[list[Crossi
             # A function that has just been crossed starts at zero, to within the error. That is no event.
             is_at_zero = is_first_step and spec.name in mode.just_crossed
             start = min(math.sqrt(stepper.tolerance.rtol), 1e-3) if is_at_zero else 0
-            changes = zeros(lambda theta, index=index: values(theta)[index], start, bits)  # type: ignore[misc]
+            changes = zeros(
+                lambda theta, index=index: values(theta)[index], start, bits, spec.role is Role.GUARD
+            )  # type: ignore[misc]
             if spec.role is Role.GUARD and values(mpfr(start))[index] < 0:
                 # A guard that has just been crossed may start a rounding error short, if it recovers.
                 changes = (changes or [(mpfr(1), -1)]) if start else [(mpfr(0), -1)]
             wanted = -1 if spec.role is Role.GUARD else spec.direction
             found += [(theta, spec, sign) for theta, sign in changes if wanted in (0, sign)]
 
-    # An event counts before a change of mode at the same instant.
-    found.sort(key=lambda item: (item[0], item[1].stops, item[1].role is not Role.EVENT))
+    # An event counts before a change of mode at the same instant, to within the rounding of the state.
+    late = mpfr(2) ** (6 - stepper.state.bits)
+    found.sort(key=lambda item: (item[0] + late * (item[1].role is not Role.EVENT), item[1].stops))
     crossed = []
     for theta, spec, sign in found:
         t, y = segment.split(curve(theta))

@@ -38,7 +38,9 @@ def adjust_precision(
     h = math.copysign(max(step if mode.reparametrised else min(step, abs(span)), 1e-300), span)
     # Newton's iteration has to reach its own tolerance, which lies below that of the step.
     scale *= stepper.control.newton_tol
-    for_state, for_field = bits_needed(mode.field, point, scale, h, stepper.working, stepper.jacobian())
+    for_state, for_field = bits_needed(
+        mode.field, point, scale, h, stepper.working, stepper.jacobian(), mode.may_cancel
+    )
     state = max(least, _resized(stepper.state, for_state))
     working = max(state, _resized(stepper.working, for_field))
     if (state, working) == (stepper.state, stepper.working):

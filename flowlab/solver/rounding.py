@@ -14,7 +14,7 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.formats import Arithmetic
 from flowlab.arithmetic.matrices import identity, solve
-from flowlab.arithmetic.multiprecision import precision, round_up, to_float, vector
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, round_up, smallness, to_float, vector
 from flowlab.base.limits import MAX_BITS
 from flowlab.codegen.functions import Function
 
@@ -25,15 +25,23 @@ _SMALL = 12
 
 
 def bits_needed(
-    field: Function, point: Sequence[mpfr], scale: np.ndarray, h: float, least: Arithmetic, J: np.ndarray
+    field: Function,
+    point: Sequence[mpfr],
+    scale: np.ndarray,
+    h: float,
+    least: Arithmetic,
+    J: np.ndarray,
+    may_cancel: bool = False,
 ) -> tuple[float, float]:
     """The bits for the state, and for the field's arithmetic, on steps of length h.
 
     `scale` is the error allowed in each variable. `J` is the stepper's last Jacobian, or zero.
     """
     bits = round_up(least.bits + 32, 64)
+    # A term that is lost altogether, as y is in exp(y) − 1, leaves no noise at any nearby precision.
+    reference = min(MASTER_BITS + 4 * smallness(point), MAX_BITS) if may_cancel else 0
     while True:
-        values = [_evaluate(field, point, width) for width in (bits + 128, bits, bits + 5)]
+        values = [_evaluate(field, point, width) for width in (max(bits + 128, reference), bits, bits + 5)]
         with precision(bits + 128):
             noise = np.column_stack([(values[1] - values[0]), (values[2] - values[0]) * 32])
             # Rounding errors are proportional to the unit roundoff only while they are small.

@@ -190,11 +190,13 @@ class DenseSolution:
     def at(self, times: Sequence[mpfr]) -> list[tuple[Segment, np.ndarray]]:
         """The segment and the coordinates at each time."""
         direction = self.segments[0].direction
-        starts = [direction * segment.row(0)[0] for segment in self.segments]
+        start_of = functools.cache(lambda segment: direction * segment.row(0)[0])
         curve_of = functools.lru_cache(maxsize=4)(Segment.curve)
         found = []
         for t in times:
-            segment = self.segments[max(bisect.bisect_right(starts, direction * t) - 1, 0)]
+            segment = self.segments[
+                max(bisect.bisect_right(self.segments, direction * t, key=start_of) - 1, 0)
+            ]
             if segment.steps == 0:
                 found.append((segment, segment.row(0)[1]))
                 continue

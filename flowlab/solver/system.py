@@ -103,6 +103,8 @@ class Mode:
     reparametrised: bool = False
     # If so, its rounding errors are known to be harmless, and are only measured on signs of trouble.
     is_well_conditioned: bool = False
+    # If so, a user wrote the field, and nothing bounds how much cancels in it.
+    may_cancel: bool = False
     # Bits that the event function loses by cancellation.
     event_guard_bits: float = 0.0
     # The guards that have just been crossed, and so start at zero.
@@ -135,6 +137,10 @@ class HybridSystem(ABC, Generic[Structure, Parameters]):
 
     # True if some function computes only in float64, so that no wider arithmetic would help.
     floats_only = False
+    # If so, `transition` ends a run whose transitions accumulate, and the solver leaves that to it.
+    detects_zeno = False
+    # A transition takes about as long as this many calls of a field in Python.
+    transition_cost = 1000
 
     def __init__(self, structure: Structure, parameters: Parameters) -> None:
         self.structure, self.parameters = structure, parameters
