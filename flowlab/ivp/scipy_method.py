@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
@@ -14,14 +13,17 @@ from numpy.polynomial import chebyshev
 from scipy.integrate import DenseOutput, OdeSolver
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
-from flowlab.arithmetic.multiprecision import precision
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base.errors import InputError
-from flowlab.codegen.user_functions import UserFunction
+from flowlab.codegen.user_functions import Demoted, UserFunction
+from flowlab.codegen.verification import values_at
 from flowlab.problems.accuracy import Accuracy
+from flowlab.solver.ends import Ending
+from flowlab.solver.events import locate_events
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper
-from flowlab.solver.system import InitialValueProblem, Tolerance
-from flowlab.systems.ode import OdeSystem
+from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
+from flowlab.systems.piecewise import system_of
 
 # How often one step may report trouble before the method gives up.
 _PATIENCE = 200
@@ -58,47 +60,105 @@ class Radau(OdeSolver):
             return
         accuracy = Accuracy.read(self.n, rtol=np.min(rtol), atol=atol, floor=0)
         tolerance = Tolerance(max(accuracy.goal, 1e-17), accuracy.atol, dense=True)
-        single = (lambda t, y: fun(t, y[:, None])) if vectorized else fun
-        start = [mpfr(float(x)) for x in (t0, *self.y)]
-        field = UserFunction(single, "fun", self.n, (self.n,), ()).for_solver(start)
-        system = OdeSystem.of((field,), (), accuracy.floor)
-        ivp = InitialValueProblem(system, mpq(start[0]), mpq(start[0]), start[1:])
-        mode = dataclasses.replace(
-            system.begin(ivp, tolerance)[0], first_step=min(abs(t_bound - t0) / 16, 1e100)
-        )
+        self._function = (lambda t, y: fun(t, y[:, None])) if vectorized else fun
+        self._tolerance, self._floor, self._max_step = tolerance, accuracy.floor, max_step
         self._arithmetic = min(Arithmetic.holding(tolerance.bits), DOUBLE_DOUBLE)
-        self._stepper = Stepper(mode, tolerance, self._arithmetic, self._arithmetic)
-        self._stepper.control.max_step, self._stepper.control.h_abs = max_step, first_step or 0
         self._state = self.y.astype(self._arithmetic.dtype)
+        with precision(MASTER_BITS):
+            # After a guard, the time is not a float.
+            self._time, self._bound = mpfr(float(t0)), mpfr(min(max(float(t_bound), -1e300), 1e300))
+            self._trace()
+        self._stepper.control.h_abs = first_step or 0
+
+    def _trace(self, f: UserFunction | None = None) -> None:
+        """Begin at the present point, with `f` or else with the function as it is now."""
+        y = self._arithmetic.unpack(self._state)
+        self._f = f or UserFunction(self._function, "fun", self.n, (self.n,), (), (self._time, *y))
+        self._system, self._traced_at = system_of(self._f, self._bound, (), (), self._floor), self.t
+        ivp = InitialValueProblem(self._system, mpq(self._time), mpq(self._bound), y)
+        self._enter(self._system.begin(ivp, self._tolerance)[0])
+
+    def _enter(self, mode: Mode) -> None:
+        self._stepper = Stepper(mode, self._tolerance, self._arithmetic, self._arithmetic)
+        self._stepper.control.max_step, self._is_first_step = self._max_step, True
 
     def _step_impl(self) -> tuple[bool, str | None]:
-        stepper, control = self._stepper, self._stepper.control
+        with precision(MASTER_BITS), np.errstate(all="ignore"):
+            began = self.t
+            # Guards that are crossed within one float of the time make one step.
+            while self.t == began:
+                try:
+                    if failure := self._advance():
+                        return False, failure
+                except Demoted:
+                    # Either the function has changed since it was traced, or its trace is unlike it.
+                    self._trace(self._f if self._traced_at == self.t else None)
+        return True, None
+
+    def _advance(self) -> str | None:
+        """Take a step, which ends early at a guard. Returns why it failed, if it did."""
+        stepper, start = self._stepper, self._time
         # SciPy's times are floats, which limits how short a step can be.
         shortest = 10 * abs(np.nextafter(self.t, self.direction * np.inf) - self.t)
-        with precision(128):
-            t, bound = mpfr(self.t), mpfr(min(max(self.t_bound, -1e300), 1e300))
-            stepper.begin_segment(self._state, t, bound, capacity=1, min_step=max(shortest, 1e-300))
+        stepper.begin_segment(self._state, start, self._bound, capacity=1, min_step=max(shortest, 1e-300))
         status = next(
             (s for s in (stepper.advance() for _ in range(_PATIENCE)) if s != at.REPEATED_FAILURE),
             at.STEP_TOO_SMALL,
         )
-        self.nfev, self.njev, self.nlu = control.calls, control.jacobians, control.factorisations
+        work = stepper.take_work(0)
+        self.nfev += work.calls
+        self.njev += work.jacobians
+        self.nlu += work.factorisations
         if status == at.STEP_TOO_SMALL:
+            if stepper.met_nan:
+                self._system.raise_own_error()
             cause = (
                 "The function gave NaN or overflowed" if stepper.met_nan else "The steps shrank to nothing"
             )
-            return False, f"{cause} at t = {self.t:.10g}. fl.solve can tell more."
+            return f"{cause} at t = {self.t:.10g}. fl.solve can tell more."
 
-        segment = stepper.segment()
+        stop, event = 1.0, None
+        if status == at.POSSIBLE_EVENT:
+            for theta, _, located in locate_events(stepper, is_first_step=self._is_first_step)[0]:
+                if float(located.t) * self.direction < self.t_bound * self.direction:
+                    stop, event = float(theta), located
+        segment, self._is_first_step = stepper.segment(), False
         h = self.direction * segment.sigma[1].real
         coefficients = segment.coefficients[0].real.copy()  # the next step writes over the buffer
-        self._interpolant = functools.partial(_Interpolant, h=h, y=self.y, coefficients=coefficients)
-        start, self.t = self.t, self.t_bound if status == at.FINISHED else self.t + h
-        # The rounding of the time is made up for along the polynomial, whose slope at its end is known.
-        slope = coefficients @ (1 + 2 * np.arange(coefficients.shape[1]) ** 2)
-        self._state = segment.y[1] + slope * (((self.t - start) - h) / h)
-        self.y = self._state.real.copy()
-        return True, None
+        interpolant = functools.partial(_Interpolant, h=h, y=self.y, coefficients=coefficients)
+        if stepper.mode.event_specs:
+            # A threshold that has moved shows near one end of the step.
+            times = self.t + h * stop * np.array([1e-3, 0.618, 1 - 1e-3])
+            self._check(np.vstack([times, interpolant(self.t, self.t + h)(times)]))
+        elif not isinstance(self._f.trace, Exception):
+            end = self.t_bound if stepper.is_finished else self.t + h
+            self._check(np.array([[end, *segment.y[1].real]]).T)
+
+        if event is None:
+            self.t = self.t_bound if stepper.is_finished else float(start + h)
+            self._time = mpfr(self.t)
+            # The rounding of the time is made up for along the polynomial, whose slope at its end is known.
+            slope = coefficients @ (1 + 2 * np.arange(coefficients.shape[1]) ** 2)
+            self._state = segment.y[1] + slope * (
+                0 if stepper.is_finished else float((self._time - start - h) / h)
+            )
+        else:
+            entry = self._system.transition(stepper.mode, event, self._tolerance)
+            if isinstance(entry, Ending):
+                return entry.message(float(event.t), {})
+            self._enter(entry[0])
+            self.t, self._time, self._state = float(event.t), event.t, self._arithmetic.pack([*entry[1]])
+        self.y, self._interpolant = self._state.real.copy(), interpolant
+        return None
+
+    def _check(self, points: np.ndarray) -> None:
+        """Raises `Demoted` if, at a column of `points`, the function is not what has been integrated."""
+        traced = self._stepper.field_at(points)
+        rounding = 1e-14 * (abs(traced) + abs(self._stepper.jacobian()) @ abs(points[1:]))
+        for point, found, allowed in zip(points.T, traced.T, rounding.T, strict=True):
+            expected = values_at(self._f.on_floats, point)
+            if expected is not None and (abs(found - expected) > allowed).any():
+                self._f.check([point])
 
     def _dense_output_impl(self) -> DenseOutput:
         return self._interpolant(self.t_old, self.t)

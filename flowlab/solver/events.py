@@ -38,9 +38,8 @@ def locate_events(stepper: Stepper, *, is_first_step: bool) -> tuple[list[Crossi
             # A function that has just been crossed starts at zero, to within the error. That is no event.
             is_at_zero = is_first_step and spec.name in mode.just_crossed
             start = min(math.sqrt(stepper.tolerance.rtol), 1e-3) if is_at_zero else 0
-            changes = zeros(
-                lambda theta, index=index: values(theta)[index], start, bits, spec.role is Role.GUARD
-            )  # type: ignore[misc]
+            is_guard = spec.role is Role.GUARD
+            changes = zeros(lambda theta, k=index: values(theta)[k], start, bits, is_guard)  # type: ignore[misc]
             if spec.role is Role.GUARD and values(mpfr(start))[index] < 0:
                 # A guard that has just been crossed may start a rounding error short, if it recovers.
                 changes = (changes or [(mpfr(1), -1)]) if start else [(mpfr(0), -1)]

@@ -72,19 +72,27 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
         sizes, (field, *events) = self.error_scale(ivp.start), self.parameters
         mode = self.mode(
-            sizes, lambda: Mode(field, sizes, stack(events), self.structure.specs, is_well_conditioned=True)
+            sizes,
+            lambda: Mode(
+                field, sizes, stack(events), self.structure.specs, is_well_conditioned=True, may_cancel=True
+            ),
         )
         return mode, vector(map(mpfr, ivp.start))
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
+        if ending.reason is Reason.NOT_FINITE:
+            self.raise_own_error()
         untraced = [function for function in self.parameters if isinstance(function, Opaque)]
-        for function in untraced:
-            if function.error is not None and ending.reason is Reason.NOT_FINITE:
-                raise function.error
         if not untraced:
             return ending
         notes = "".join(f" Note that {function.note}." for function in untraced)
         return dataclasses.replace(ending, detail=ending.sentence({}) + notes)
+
+    def raise_own_error(self) -> None:
+        """Where no step was finite because a function raised an error, that error is the one to report."""
+        for function in self.parameters:
+            if isinstance(function, Opaque) and function.error is not None:
+                raise function.error
 
     def error_measures(self, ivp: InitialValueProblem, frame: Any) -> Sequence[ErrorMeasure]:
         return [_StateMeasure(self.error_scale(ivp.start))]

@@ -65,7 +65,7 @@ class Namespace:
             return function
         scope = _Globals(function, self)
         if imports:
-            scope["__builtins__"] = function.__builtins__ | {"__import__": self._import}
+            scope["__builtins__"] = vars(builtins) | {"__import__": self._import}
         # A function that encloses itself calls the original.
         self._copies[id(function)] = function, function
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
@@ -92,13 +92,13 @@ class Namespace:
 
 class _Globals(dict[str, Any]):
     def __init__(self, function: FunctionType, namespace: Namespace) -> None:
-        self._own, self._builtins, self._namespace = function.__globals__, function.__builtins__, namespace
-        self["__builtins__"] = self._builtins
+        self._own, self._namespace = function.__globals__, namespace
+        self["__builtins__"] = vars(builtins)
         for name in ("__name__", "__package__"):
             self[name] = self._own.get(name)
 
     def __missing__(self, name: str) -> Any:
-        return self._namespace(self._own[name] if name in self._own else self._builtins[name])
+        return self._namespace(self._own[name] if name in self._own else vars(builtins)[name])
 
 
 class _Proxy:

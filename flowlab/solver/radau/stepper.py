@@ -241,6 +241,10 @@ class Stepper:
         """The event functions at the end of the last step."""
         return self._stages.events[:, self.control.degree - 1].real
 
+    def field_at(self, points: np.ndarray) -> np.ndarray:
+        """In floats, at each column: a time and a state."""
+        return self._kernels[0](points).real
+
     def allowed_errors(self, y: np.ndarray) -> np.ndarray:
         set_scale(y, np.zeros((len(y), 1)), 0, self.control.rtol, self._tolerances, self._stages.scale)
         return self._stages.scale.copy()
