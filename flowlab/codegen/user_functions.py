@@ -22,7 +22,7 @@ from flowlab.tracing import libraries
 from flowlab.tracing.arrays import Array, is_number
 from flowlab.tracing.code import recording
 from flowlab.tracing.namespaces import Namespace
-from flowlab.tracing.piecewise import PiecewiseTrace
+from flowlab.tracing.piecewise import PiecewiseTrace, Unrepeatable
 from flowlab.tracing.program import program_of
 from flowlab.tracing.tape import Tape, Untraceable
 
@@ -126,7 +126,8 @@ class UserFunction:
 
         def attempt(call: Callable[..., np.ndarray], tape: Tape) -> tuple[int, ...]:
             x, symbols = tape.leaves("input", 1 + self.size), iter(tape.leaves("parameter", len(values)))
-            tape.has_refused, is_wide = False, tape.has_mpmath_numbers
+            is_wide = tape.has_mpmath_numbers
+            tape.begin_call()
             with _mpmath_precision(_CONSTANT_BITS) if is_wide else contextlib.nullcontext():
                 results = call(x, [_like(a, symbols) if is_free else a for a, is_free in pairs])
                 outputs = tuple(tape.symbol(result).position for result in results)
@@ -178,6 +179,8 @@ class UserFunction:
     def verified(self, point: Sequence[Any], t_end: Any) -> Function | PiecewiseTrace:
         """The first form that agrees with the function at `point`, and near it until `t_end`."""
         trace, key = self.trace, None
+        if isinstance(trace, Unrepeatable):
+            raise verification.not_repeatable(self.what, str(trace))
         if isinstance(trace, Traced):
             key = trace, getattr(self.function, "__code__", type(self.function))
             if key in _verified:

@@ -59,11 +59,15 @@ def require_repeatable(plain: Plain, points: Sequence[np.ndarray], what: str) ->
             differs = abs(after - before) > _REPEATABLE * abs(before).max()
         if differs.any():
             k = int(np.argmax(differs))
-            raise InputError(
-                f"{what} is not repeatable: at t = {point[0]:g} it gave {before[k]:.6g}, and then "
-                f"{after[k]:.6g} for the same arguments; expected a function of t and y alone. "
-                "Draw random numbers outside it, and change a remembered state only between runs"
-            )
+            seen = f"at t = {point[0]:g} it gave {before[k]:.6g}, and then {after[k]:.6g}"
+            raise not_repeatable(what, seen)
+
+
+def not_repeatable(what: str, evidence: str) -> InputError:
+    return InputError(
+        f"{what} is not repeatable: {evidence}; expected a function of t and y alone. "
+        "Draw random numbers outside it, and change a remembered state only between runs"
+    )
 
 
 def agrees(plain: Plain, trace: Traced | PiecewiseTrace, point: np.ndarray) -> bool:

@@ -23,6 +23,8 @@ def for_stand_ins(like: Like, value: Any) -> Any:
     if type(value) is float:
         constant = _CONSTANTS.get(id(value))
         return value if constant is None else like(constant[0]) * constant[1]
+    if type(value) is np.ufunc:
+        return _ufunc(value)
     if _is_sparse(value):
         return _Sparse(value)
     if not callable(value) or is_number(value):
@@ -191,6 +193,9 @@ class _OnArrays:
         if self._takes_lists and isinstance(value, list | tuple) and find_stand_in(value) is not None:
             value = np.array(value, dtype=object)
         return as_array(value)
+
+
+_ufunc = functools.lru_cache(maxsize=256)(_OnArrays)
 
 
 def _is_float_type(value: Any) -> bool:

@@ -40,7 +40,7 @@ class Namespace:
         if id(value) in self._copies:
             return self._copies[id(value)][1]
         kind: Any = type(value)
-        if _is_users(value):
+        if kind is FunctionType and _is_users(value):
             return self._function(value)
         if kind is MethodType and _is_users(value.__func__):
             return MethodType(self(value.__func__), self(value.__self__))
@@ -133,6 +133,7 @@ def package_of(module: str | None) -> str:
     return (module or "").partition(".")[0]
 
 
+@functools.lru_cache(maxsize=512)
 def _is_library(module: str | None) -> bool:
     return package_of(module) in _LIBRARIES
 

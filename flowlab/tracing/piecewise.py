@@ -20,10 +20,14 @@ from flowlab.tracing.tape import Untraceable
 # Calls the function on a tape's symbols, and returns the positions of its results.
 Recorder = Callable[[SwitchingTape], tuple[int, ...]]
 
-# A function that branches more often than this in one call is iterating, and is better left untraced.
-_MOST_DECISIONS = 4000
+# After each new path, this many of the latest are traced again.
+_RETRACED = 2
 # `explore` stops at this many paths, or at this many operations on all of them together.
 _MOST_PATHS, _MOST_EXPLORED = 500, 300_000
+
+
+class Unrepeatable(Untraceable):
+    """A function does not depend on its arguments alone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,7 @@ class PiecewiseTrace:
         self.tape = SwitchingTape(len(arguments))
         self._exact: list[Any] = []
         self._root = _Fork()
+        self._traced: list[tuple[dict[int, int], tuple[int, ...]]] = []
 
     @property
     def parameters(self) -> list[Any]:
@@ -76,7 +81,7 @@ class PiecewiseTrace:
         """Trace at `start`. Returns the positions of the outputs if the function has no switches."""
         made: list[Evaluation] = []
 
-        def at_start(position: int, _: int) -> int:
+        def at_start(position: int) -> int:
             with precision(MASTER_BITS):
                 made[:] = made or [self.evaluation([*map(rounded, start)])]
                 return _integer(made[0].value(position))
@@ -92,19 +97,23 @@ class PiecewiseTrace:
         if fork is not None and fork.path is not None:
             return fork.path
         try:
-            return self._add(*self._follow(lambda position, _: _integer(evaluation.value(position))))
+            traced = self._follow(lambda position: _integer(evaluation.value(position)))
         except Exception as error:  # A function can fail on symbols in any way at all.
             raise Untraceable(str(error)) from error
+        path = self._add(*traced)
+        self._require_repeatable()
+        return path
 
     def _add(self, decisions: dict[int, int], outputs: tuple[int, ...]) -> Path:
+        self._traced.append((decisions, outputs))
         fork = self._root
         for condition, value in decisions.items():
             if fork.path is not None or fork.condition not in (None, condition):
-                raise Untraceable("it took another path at the same point")
+                raise Unrepeatable("it took another path at the same point")
             fork.condition = condition
             fork = fork.following.setdefault(value, _Fork())
         if fork.condition is not None:
-            raise Untraceable("it took another path at the same point")
+            raise Unrepeatable("it took another path at the same point")
         nodes, positions = self.tape.nodes, sorted(self.tape.reachable([*decisions, *outputs]))
         switches = dict.fromkeys(nodes[k][1] for k in positions if nodes[k][0] == "coefficient")
         fork.path = Path(tuple(decisions), outputs, positions, list(switches))
@@ -125,10 +134,11 @@ class PiecewiseTrace:
             # Each decision's value, and the others that it could have had.
             taken: list[tuple[int, list[int]]] = []
 
-            def decide(position: int, count: int, forced: Any = forced, taken: Any = taken) -> int:
+            def decide(position: int, forced: Any = forced, taken: Any = taken) -> int:
+                count = len(tape.decisions)
                 value = forced[count] if count < len(forced) else _integer(evaluation.value(position))
                 is_truth = tape.nodes[position][0] == "if_less" and value in (0, 1)
-                taken.append((value, [1 - value] if is_truth else [value + 1, value - 1]))
+                taken[count:] = [(value, [1 - value] if is_truth else [value + 1, value - 1])]
                 return value
 
             try:
@@ -145,19 +155,21 @@ class PiecewiseTrace:
                 pending += others
         return found, tape.nodes, tape.switches, fresh.parameters
 
-    def _follow(self, decide: Callable[[int, int], int]) -> tuple[dict[int, int], tuple[int, ...]]:
-        """Call the function. `decide` gets each condition, with the number of those before it."""
-        decisions: dict[int, int] = {}
+    def _follow(self, decide: Callable[[int], int]) -> tuple[dict[int, int], tuple[int, ...]]:
+        """Call the function. Returns the decisions, which `decide` makes, and the outputs."""
+        self.tape.decide = decide
+        outputs = self._record(self.tape)
+        return self.tape.decisions, outputs
 
-        def remembering(position: int) -> int:
-            if position not in decisions:
-                if len(decisions) >= _MOST_DECISIONS:
-                    raise Untraceable("it branches too often")
-                decisions[position] = decide(position, len(decisions))
-            return decisions[position]
-
-        self.tape.decide = remembering
-        return decisions, self._record(self.tape)
+    def _require_repeatable(self) -> None:
+        """A function that remembers which way it went, as a relay does, now differs on an earlier path."""
+        for decisions, outputs in self._traced[-2 : -2 - _RETRACED : -1]:
+            try:
+                is_same = self._follow(decisions.__getitem__)[1] == outputs
+            except Exception:
+                is_same = False
+            if not is_same:
+                raise Unrepeatable("it gave another result on a branch that it had taken before")
 
 
 def _integer(value: mpfr) -> int:

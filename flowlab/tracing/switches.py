@@ -18,6 +18,8 @@ from flowlab.tracing.scalar import Scalar
 from flowlab.tracing.tape import LEAVES, ZERO, Condition, Symbol, Tape, Untraceable
 
 _SIGN, _HALF = Sign(), mpq(1, 2)
+# A function that branches more often than this in one call is iterating, and is better left untraced.
+_MOST_DECISIONS = 4000
 
 
 class Switch(NamedTuple):
@@ -37,7 +39,19 @@ class SwitchingTape(Tape):
         self.equalities: set[int] = set()
         # Gives the present value of the integer at a position. It is set for each call of the function.
         self.decide: Callable[[int], int]
+        self.decisions: dict[int, int] = {}
         self._indices: dict[Switch, int] = {}
+
+    def begin_call(self) -> None:
+        super().begin_call()
+        self.decisions = {}
+
+    def decision(self, position: int) -> int:
+        if position not in self.decisions:
+            if len(self.decisions) >= _MOST_DECISIONS:
+                raise Untraceable("it branches too often")
+            self.decisions[position] = self.decide(position)
+        return self.decisions[position]
 
     def coefficients(self, argument: Symbol, partition: Partition) -> list[Symbol]:
         switch = Switch(argument.position, partition)
@@ -121,7 +135,7 @@ class SwitchingSymbol(Symbol):
     def integer(self) -> int:
         if self.tape.has_arguments and not self.tape.varies(self.position):
             raise Untraceable("it needs the value of one of its args")
-        return self.tape.decide(self.position)
+        return self.tape.decision(self.position)
 
     def __int__(self) -> int:
         return self.trunc().integer()

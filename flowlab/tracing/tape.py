@@ -49,6 +49,10 @@ class Tape:
         self.depends_on_bits = True
         return self._bits
 
+    def begin_call(self) -> None:
+        """Forget what an earlier call of the function has asked for."""
+        self.has_refused = False
+
     def record(self, node: Node) -> Symbol:
         position = self._positions.setdefault(node, len(self.nodes))
         if position == len(self.nodes):

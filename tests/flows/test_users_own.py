@@ -72,4 +72,4 @@ def test_what_is_missing_or_cannot_be_traced_is_named():
     with pytest.raises(fl.InputError, match="metric is missing"):
         fl.integrate(fl.Model(lambda x: x @ x), "natural", [1], 1)
     with pytest.raises(fl.InputError, match="loss cannot be traced"):
-        fl.integrate(fl.Model(lambda x: math.sin(x[0])), "plain", [1], 1)
+        fl.integrate(fl.Model(lambda x: math.gamma(x[0])), "plain", [1], 1)

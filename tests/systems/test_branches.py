@@ -206,11 +206,24 @@ def test_zeno_behaviour_ends_at_its_instant():
     "relu", [lambda y: np.maximum(y, 0), lambda y: np.array([x if x > 0 else 0 for x in y])]
 )
 def test_many_kinks_compile_few_kernels(relu):
-    starts = np.random.default_rng(0).uniform(-2, 0, 20).round(3)
+    starts = np.random.default_rng(0).uniform(-2, 0, 14).round(3)
     before = compiler._unrolled.cache_info().misses
-    run = fl.solve(lambda t, y: 1 - relu(y), (0, 3), starts)
+    run = fl.solve(lambda t, y: 1 - relu(y), (0, 3), starts, digits=7)
     assert_ends_at(run, *(1 - exp(-3 - mpf(str(x))) for x in starts))
-    assert compiler._unrolled.cache_info().misses - before < 40
+    assert compiler._unrolled.cache_info().misses - before <= 3 * 6
+
+
+def test_an_event_on_a_switch_fires_once():
+    events = [lambda t, y: y[0] - 0.1, lambda t, y: 3 * t - 0.3]
+    run = fl.solve(lambda t, y: [1 if y[0] < 0.1 else 2], (0, 1), [0], events=events)
+    assert sorted(event.index for event in run.events) == [0, 1]
+    run = fl.solve(friction, (0, 14), [1.05, 0], events=lambda t, y: y[1])
+    assert [event.t for event in run.events] == pytest.approx(np.pi * np.arange(1, 5))
+
+
+def test_sliding_on_a_moving_surface_ends_on_time():
+    run = fl.solve(lambda t, y: [0.8 * np.sign(np.sin(t) - y[0])], (0, 3), [0])
+    assert_ends_at(run, mpf("0.6") - mpf("0.8") * (3 - mpmath.acos(mpf("-0.8"))))
 
 
 def test_events_fire_across_switches():

@@ -177,6 +177,24 @@ def test_a_function_that_is_not_repeatable_is_refused():
             fl.solve(f, (0, 1), [1])
 
 
+@pytest.mark.parametrize("start", [0, 0.7])
+def test_a_relay_that_remembers_its_state_is_refused(start):
+    is_on = True
+
+    def f(t, y):
+        nonlocal is_on
+        is_on = False if y[0] > 1 else True if y[0] < 0.5 else is_on
+        return [1 if is_on else -1]
+
+    with pytest.raises(fl.InputError, match="not repeatable"):
+        fl.solve(f, (0, 3), [start])
+
+
+def test_a_threshold_from_mpmath():
+    run = fl.solve(lambda t, y: [1 if t < mpmath.pi / 3 else 0], (0, 2), [0], digits=22)
+    assert_right(run, lambda: mpmath.pi / 3)
+
+
 @pytest.mark.parametrize("start", ["1e-80", "1e-250"])
 def test_cancellation_to_zero(start):
     run = fl.solve(lambda t, y: np.exp(y) - 1, (0, 1), [start])
