@@ -25,7 +25,7 @@ from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
 from flowlab.systems.piecewise import system_of
 
-# How often one step may report trouble before the method gives up.
+# How often one step may fail repeatedly before the method gives up.
 _PATIENCE = 200
 
 
