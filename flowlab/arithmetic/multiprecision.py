@@ -40,6 +40,8 @@ def rounded(value: Any) -> mpfr:
     """Any number at the current precision."""
     if isinstance(value, mpfr):
         return +value
+    if type(value) is int or type(value) is gmpy2.mpq:
+        return mpfr(value)
     if isinstance(value, Irrational):
         return value.compute()
     if isinstance(value, float) and not math.isfinite(value):

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from gmpy2 import mpq
+from gmpy2 import mpfr, mpq
 
 from flowlab.arithmetic.formats import FLOAT64
 from flowlab.codegen.functions import Traced
@@ -30,7 +30,7 @@ _ROOTS = frozenset({"sqrt", "pow", "log"})
 # Machine code is written for this many paths of one function. The rest go to the compiled interpreter.
 _MOST_UNROLLED = 6
 # Added to each guard, so that one which stays at zero counts as positive.
-LEAST_SLACK = 1e-250
+LEAST_SLACK = mpfr(2.0**-830, 53)
 
 
 class Surface(NamedTuple):

@@ -26,7 +26,7 @@ _NEWTON_STEPS = 10
 # Euler's method shows a solution's leading power if it takes at least as many steps as that.
 _EULER_STEPS = 4
 # A guard below this is zero but for its slack.
-_NEGLIGIBLE = 1e50 * LEAST_SLACK
+_NEGLIGIBLE = 1e50 * float(LEAST_SLACK)
 
 
 class ModeSelector:
