@@ -35,10 +35,15 @@ _CONVERSION_COST = 20
 
 
 def native_kernel(
-    code: Code, state: Arithmetic, working: Arithmetic, values: Sequence[Any], dither: bool
+    code: Code,
+    state: Arithmetic,
+    working: Arithmetic,
+    values: Sequence[Any],
+    dither: bool,
+    unrolls: bool = True,
 ) -> tuple[Any, np.ndarray] | None:
     """The entry and the parameters of a kernel, or None if gmpy2 has to do the work. state ≤ working."""
-    if working.bits == state.bits and (address := _unrolled(code, state.bits)):
+    if unrolls and working.bits == state.bits and (address := _unrolled(code, state.bits)):
         return address, state.pack(values, dither)
     if working.bits > MOST_BITS or not _can_compile(code, working):
         return None

@@ -1,0 +1,178 @@
+"""A function with branches, traced along each path through it when a point first takes that path."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, rounded
+from flowlab.tracing.constants import decimal_of
+from flowlab.tracing.evaluation import Evaluation
+from flowlab.tracing.partitions import Cell
+from flowlab.tracing.switches import SwitchingTape
+from flowlab.tracing.tape import Untraceable
+
+# Calls the function on a tape's symbols, and returns the positions of its results.
+Recorder = Callable[[SwitchingTape], tuple[int, ...]]
+
+# After each new path, this many of the latest are traced again.
+_RETRACED = 2
+# `explore` stops at this many paths, or at this many operations on all of them together.
+_MOST_PATHS, _MOST_EXPLORED = 500, 300_000
+
+
+class Unrepeatable(Untraceable):
+    """A function does not depend on its arguments alone."""
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """One way through the function's `if`s, by positions on the tape."""
+
+    conditions: tuple[int, ...]
+    outputs: tuple[int, ...]
+    # All that these depend on, and the indices of the switches among that.
+    positions: list[int]
+    switches: list[int]
+
+
+@dataclass
+class _Fork:
+    """A node of the tree of paths. What follows it depends on the integer at the position `condition`."""
+
+    condition: int | None = None
+    following: dict[int, _Fork] = field(default_factory=dict)
+    path: Path | None = None
+
+
+class PiecewiseTrace:
+    """All paths share one tape, so that a switch is the same on each."""
+
+    def __init__(self, record: Recorder, arguments: Sequence[Any]) -> None:
+        """`arguments` are the values of the tape's first parameters."""
+        self._record, self.arguments = record, list(arguments)
+        self.tape = SwitchingTape(len(arguments))
+        self._exact: list[Any] = []
+        self._root = _Fork()
+        self._traced: list[tuple[dict[int, int], tuple[int, ...]]] = []
+
+    @property
+    def parameters(self) -> list[Any]:
+        """The arguments, and the constants that have been met so far."""
+        return [*self.arguments, *(value for _, value in self.tape.constants)]
+
+    def parameter(self, index: int) -> Any:
+        """A float is read as a decimal only once."""
+        if index >= len(self._exact):
+            self._exact += map(decimal_of, self.parameters[len(self._exact) :])
+        return self._exact[index]
+
+    def evaluation(
+        self, point: Sequence[mpfr] | np.ndarray, tie: Any = 0, cells: dict[int, Cell] | None = None
+    ) -> Evaluation:
+        return Evaluation(self.tape.nodes, point, self.parameter, self.tape.switches, tie, cells)
+
+    def begin(self, start: Sequence[Any]) -> tuple[int, ...] | None:
+        """Trace at `start`. Returns the positions of the outputs if the function has no switches."""
+        made: list[Evaluation] = []
+
+        def at_start(position: int) -> int:
+            with precision(MASTER_BITS):
+                made[:] = made or [self.evaluation([*map(rounded, start)])]
+                return _integer(made[0].value(position))
+
+        decisions, outputs = self._follow(at_start)
+        return outputs if not self.tape.switches or not self._add(decisions, outputs).switches else None
+
+    def path(self, evaluation: Evaluation) -> Path:
+        """The path that is taken at the point of `evaluation`."""
+        fork: _Fork | None = self._root
+        while fork is not None and fork.condition is not None:
+            fork = fork.following.get(_integer(evaluation.value(fork.condition)))
+        if fork is not None and fork.path is not None:
+            return fork.path
+        try:
+            traced = self._follow(lambda position: _integer(evaluation.value(position)))
+        except Exception as error:  # A function can fail on symbols in any way at all.
+            raise Untraceable(str(error)) from error
+        path = self._add(*traced)
+        self._require_repeatable()
+        return path
+
+    def _add(self, decisions: dict[int, int], outputs: tuple[int, ...]) -> Path:
+        self._traced.append((decisions, outputs))
+        fork = self._root
+        for condition, value in decisions.items():
+            if fork.path is not None or fork.condition not in (None, condition):
+                raise Unrepeatable("it took another path at the same point")
+            fork.condition = condition
+            fork = fork.following.setdefault(value, _Fork())
+        if fork.condition is not None:
+            raise Unrepeatable("it took another path at the same point")
+        nodes, positions = self.tape.nodes, sorted(self.tape.reachable([*decisions, *outputs]))
+        switches = dict.fromkeys(nodes[k][1] for k in positions if nodes[k][0] == "coefficient")
+        fork.path = Path(tuple(decisions), outputs, positions, list(switches))
+        return fork.path
+
+    def explore(self, point: Sequence[mpfr]) -> Any:
+        """A description of the function along its paths, those that differ least from the point's first.
+
+        It has a tape of its own, so that it does not depend on the paths that a run has taken.
+        """
+        fresh = PiecewiseTrace(self._record, self.arguments)
+        evaluation, tape = fresh.evaluation(point), fresh.tape
+        pending: collections.deque[tuple[int, ...]] = collections.deque([()])
+        found: list[Any] = []
+        seen, work = set(pending), 0
+        while pending and len(found) < _MOST_PATHS and work < _MOST_EXPLORED:
+            forced = pending.popleft()
+            # Each decision's value, and the others that it could have had.
+            taken: list[tuple[int, list[int]]] = []
+
+            def decide(position: int, forced: Any = forced, taken: Any = taken) -> int:
+                count = len(tape.decisions)
+                value = forced[count] if count < len(forced) else _integer(evaluation.value(position))
+                is_truth = tape.nodes[position][0] == "if_less" and value in (0, 1)
+                taken[count:] = [(value, [1 - value] if is_truth else [value + 1, value - 1])]
+                return value
+
+            try:
+                outcome: Any = fresh._follow(decide)
+                work += sum(1 for _ in tape.reachable([*outcome[0], *outcome[1]]))
+            except Exception as error:  # No point need take this path.
+                outcome, taken = type(error).__name__, []
+            found.append(outcome)
+            values = tuple(value for value, _ in taken)
+            for count in range(max(len(forced) - 1, 0), len(taken)):
+                seen.add(values[: count + 1])
+                others = [key for x in taken[count][1] if (key := (*values[:count], x)) not in seen]
+                seen.update(others)
+                pending += others
+        return found, tape.nodes, tape.switches, fresh.parameters
+
+    def _follow(self, decide: Callable[[int], int]) -> tuple[dict[int, int], tuple[int, ...]]:
+        """Call the function. Returns the decisions, which `decide` makes, and the outputs."""
+        self.tape.decide = decide
+        outputs = self._record(self.tape)
+        return self.tape.decisions, outputs
+
+    def _require_repeatable(self) -> None:
+        """A function that remembers which way it went, as a relay does, now differs on an earlier path."""
+        for decisions, outputs in self._traced[-2 : -2 - _RETRACED : -1]:
+            try:
+                is_same = self._follow(decisions.__getitem__)[1] == outputs
+            except Exception:
+                is_same = False
+            if not is_same:
+                raise Unrepeatable("it gave another result on a branch that it had taken before")
+
+
+def _integer(value: mpfr) -> int:
+    if not value.is_integer():
+        raise Untraceable("it counts or indexes with a number that is not an integer")
+    return int(value)
