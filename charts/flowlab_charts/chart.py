@@ -69,6 +69,8 @@ class AtlasChart(Chart):
     extends_weights = False
     # It defines `distortion`, by which a run may move between it and the weights.
     is_optional = False
+    # Its `to_weights` and `from_weights` also hold where its parent is singular.
+    skips_parents = False
 
     def to_parent(self, y: Any) -> Any:
         raise NotImplementedError

@@ -50,12 +50,15 @@ class Moments(AtlasChart):
     def to_parent(self, y: Any) -> Any:
         spread, skew, centre, mass = y
         gap = self.order * np.sqrt(skew * skew + 4 * spread)
-        w, v = [], []
-        for sign, half in zip(self.signs, (-gap / 2, gap / 2), strict=True):
-            p, a = centre + skew / 2 + half, mass * (1 - skew / (2 * half)) / 2
-            w.append(sign * np.sqrt(p / (1 - p)))
-            v.append(sign * a / np.sqrt(p))
-        return [*w, *v]
+        return self.weights_of(
+            [(centre + skew / 2 + half, mass * (1 - skew / (2 * half)) / 2) for half in (-gap / 2, gap / 2)]
+        )
+
+    def weights_of(self, units: list[tuple[Any, Any]]) -> np.ndarray:
+        """On this branch, from the node and the mass of each unit."""
+        signed = [*zip(self.signs, units, strict=True)]
+        w = [sign * np.sqrt(p / (1 - p)) for sign, (p, _) in signed]
+        return np.array([*w, *(sign * a / np.sqrt(p) for sign, (p, a) in signed)])
 
 
 def moments_of(p1: Any, a1: Any, p2: Any, a2: Any) -> list[Any]:
@@ -71,7 +74,7 @@ class Nodes(AtlasChart):
     parent: Moments = Moments()
     name = "nodes"
     coordinates = ("m", "D", "A", "B")
-    extends_weights = True
+    extends_weights = skips_parents = True
 
     @property
     def shown_as(self) -> AtlasChart:
@@ -90,3 +93,13 @@ class Nodes(AtlasChart):
     def to_parent(self, y: Any) -> Any:
         m, D, A, B = y
         return [D - (B / A) ** 2, -2 * B / A, m + B / A, A]
+
+    def from_weights(self, weights: Any) -> Any:
+        (p1, a1), (p2, a2) = as_measure(weights[0], weights[2]), as_measure(weights[1], weights[3])
+        half = (p2 - p1) / 2
+        return np.array([p1 + half, half * half, a1 + a2, (a2 - a1) * half])
+
+    def to_weights(self, y: Any) -> Any:
+        m, D, A, B = y
+        root = self.parent.order * np.sqrt(D)
+        return self.parent.weights_of([(m + half, (A + B / half) / 2) for half in (-root, root)])

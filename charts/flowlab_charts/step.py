@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart, side
-from flowlab_charts.moments import Moments, moments_of
+from flowlab_charts.moments import Moments, as_measure, moments_of
 
 
 def _outer_node(end: int, small: Any, log: Any) -> tuple[Any, Any]:
@@ -58,7 +58,7 @@ class Edge(AtlasChart):
     parent: Step = Step()
     name = "edge"
     coordinates = ("b", "sharpness", "p", "a")
-    extends_weights = True
+    extends_weights = skips_parents = True
 
     @property
     def shown_as(self) -> AtlasChart:
@@ -89,3 +89,14 @@ class Edge(AtlasChart):
         P = self.outer_node(y)[0]
         spread, _, centre, mass = moments_of(p, a, P, b)
         return [spread, sharpness - 4 * np.log(abs(a) * ((P - p) / mass) ** 2), centre, mass]
+
+    def from_weights(self, weights: Any) -> Any:
+        first, second = (np.array(as_measure(weights[k], weights[k + 2])) for k in (0, 1))
+        # It is 1 if the second unit is the outer one, and otherwise 0.
+        share = (1 + (second[0] - first[0]) / abs(second[0] - first[0])) / 2
+        (p, a), (P, b) = first * share + second * (1 - share), second * share + first * (1 - share)
+        return np.array([b, np.log((1 - P) * (1 + P) / b**4), p, a])
+
+    def to_weights(self, y: Any) -> Any:
+        (b, _, p, a), moments = y, self.parent.parent
+        return moments.weights_of([(p, a), (self.outer_node(y)[0], b)][:: moments.order])

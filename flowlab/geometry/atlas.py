@@ -47,6 +47,10 @@ def _mapped(chart: AtlasChart, y: np.ndarray, is_up: bool) -> np.ndarray:
 
 def transition(source: AtlasChart | None, target: AtlasChart | None, y: np.ndarray) -> np.ndarray:
     up, down = _route(source, target)
+    if up and up[0].skips_parents and up[-1].parent is None:
+        return transition(None, target, symbols(y[0].tape, up[0].to_weights(y)))
+    if down and down[-1].skips_parents and down[0].parent is None:
+        return symbols(y[0].tape, down[-1].from_weights(transition(source, None, y)))
     for chart in up + down:
         y = _mapped(chart, y, chart in up)
     return y

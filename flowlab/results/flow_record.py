@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
@@ -59,6 +60,8 @@ class FlowRecord(Record):
 
     def location(self, frame: Frame, y: np.ndarray) -> Location:
         chart, definition = frame.chart.shown_as, self.formulation.integrated.definition
+        if not all(map(gmpy2.is_finite, atlas.convert(frame.chart, chart, y))):
+            chart = self.formulation.integrated.problem.chart_named("weights")
         return self.formulation.embed_location(
             Location(definition, chart, [*map(mpq, atlas.convert(frame.chart, chart, y))])
         )

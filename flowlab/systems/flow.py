@@ -40,7 +40,7 @@ EventGroup = tuple[Function, Sequence[EventSpec]]
 
 LEAVES_CHART = EventSpec(Role.EVENT, Reason.LEFT_CHART)
 # The discrete states of a smooth flow. Files hold these numbers.
-GENERAL, SPECIAL, AT_REST = (0,), (1,), (2,)
+GENERAL, SPECIAL, AT_REST, LINEAR, SYMMETRIC = (0,), (1,), (2,), (3,), (4,)
 
 
 class Frame(NamedTuple):
@@ -119,7 +119,8 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         return Traced(program, [*self.definition.parameters, *(zeros if origin is None else origin), *own])
 
     def sizes(self, chart: AtlasChart, is_centred: bool = False) -> ErrorScale:
-        floor = self.structure.floor if chart == self.structure.error_chart else None
+        # An optional chart is the error chart, or an image of it.
+        floor = self.structure.floor if chart == self.structure.error_chart or chart.is_optional else None
         return ErrorScale(*chart.error_scale(floor or chart.floors(), is_centred))
 
     def error_measures(self, ivp: InitialValueProblem, frame: Frame) -> Sequence[ErrorMeasure]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,11 @@ from flowlab.arithmetic.multiprecision import precision, vector
 from flowlab.flows.state import Layout, State
 from flowlab.geometry import atlas
 from flowlab.perceptron.erf import natural_fields as fields
+from flowlab.perceptron.erf.dead_unit import limit_point
 from flowlab.perceptron.erf.series import node_and_mass
 from flowlab.perceptron.network import Network
 from flowlab.solver.ends import Ending, Reason
+from flowlab.solver.global_error import NEAR
 from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.system import (
     Entry,
@@ -26,7 +29,16 @@ from flowlab.solver.system import (
     Role,
     Tolerance,
 )
-from flowlab.systems.flow import AT_REST, GENERAL, SPECIAL, ChartMeasure, EventGroup, FlowSystem, Frame
+from flowlab.systems.flow import (
+    AT_REST,
+    GENERAL,
+    LINEAR,
+    SPECIAL,
+    ChartMeasure,
+    EventGroup,
+    FlowSystem,
+    Frame,
+)
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts import Edge, Moments, Nodes, Step
@@ -37,12 +49,14 @@ _SETTLED = 1e-250
 
 
 class MeasureSystem(FlowSystem):
-    """Its special field is the series about the plateau."""
+    """Its special field is the series about the plateau. Its linear one is for a run that has converged."""
 
     definition: Network
 
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
-        chart, y = ivp.start.enter(self.structure.chart or Moments())
+        # The skew is infinite, or NaN, where the total mass is zero.
+        first = Moments() if abs(ivp.start.in_chart(Moments())[1]) <= 4 else Nodes()
+        chart, y = ivp.start.enter(self.structure.chart or first)
         if tolerance.checked and self.definition.function("loss", chart)(y)[0] < 2.0**-980:
             return self.enter(Frame(chart, AT_REST), y, tolerance)
         general = self.enter(Frame(chart, GENERAL), y, tolerance)[0]
@@ -54,8 +68,9 @@ class MeasureSystem(FlowSystem):
         passed = {spec.name for spec, value in zip(general.event_specs, values, strict=True) if value < 0}
         if "near" in passed:
             return self.enter(Frame(chart, SPECIAL), y, tolerance)
-        name = next((name for name in ("edge", "nodes") if name in passed), None)
-        return (general, y) if name is None else self._switch(name, chart, y, tolerance)
+        if "edge" in passed:
+            chart, y = ivp.start.enter(Edge())
+        return self.enter(Frame(chart, GENERAL), y, tolerance)
 
     def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
         if isinstance(event.name, Reason):
@@ -68,22 +83,41 @@ class MeasureSystem(FlowSystem):
         return [first, ChartMeasure(own, self.sizes(own))]
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
-        if ending.reason is Reason.BLOW_UP and isinstance(solution.segments[-1].frame.chart, Moments):
-            # The skew goes as the logarithm of the spread, and may be too slow to reach a step unit.
-            (_, earlier), (_, _, last) = solution.at([solution.t * (1 - 1e-3)])[0], solution.last()
-            if abs(last[0]) < 0.1 * abs(earlier[0]) and abs(last[1]) < 4:
+        if ending.reason is Reason.DEAD_UNIT:
+            return self._dead_unit(solution)
+        chart = solution.segments[-1].frame.chart
+        if ending.reason is Reason.BLOW_UP and isinstance(chart, Moments | Edge):
+            # The node goes as the logarithm of the mass, and may be too slow to reach its limit.
+            (segment, earlier), (_, _, last) = solution.at([solution.t * (1 - 1e-3)])[0], solution.last()
+            falls = abs(last) < 0.1 * abs(atlas.convert(segment.frame.chart, chart, earlier))
+            is_dying = (falls[0] or falls[3]) if isinstance(chart, Edge) else (falls[0] and abs(last[1]) < 4)
+            if is_dying:
                 return Ending(Reason.DEAD_UNIT, is_beyond=True)
         return ending
 
+    def _dead_unit(self, solution: DenseSolution) -> Ending:
+        """Where the steps crowd towards the end, the last rows are as ill-conditioned as at a blow-up."""
+        segment, event = solution.segments[-1], solution.events[-1]
+        last_step = segment.row(max(segment.steps - 1, 0))[0]
+        if solution.t - last_step > NEAR * solution.t:
+            return Ending(Reason.DEAD_UNIT)
+        moments, y = atlas.enter(event.frame.chart, Moments(), event.y)
+        field = self.traced(fields.general(Layout(self.objective, moments)), None)
+        solution.events[-1] = solution.end_point = dataclasses.replace(
+            event, frame=Frame(moments, GENERAL), y=limit_point(field, y, segment.arithmetic.bits)
+        )
+        solution.trim(last_step)
+        return Ending(Reason.DEAD_UNIT, is_beyond=True)
+
     def _switch(self, name: str, chart: AtlasChart, y: np.ndarray, tolerance: Tolerance) -> Entry:
+        if name in ("linear", "settled"):
+            return self.enter(Frame(chart, LINEAR if name == "linear" else AT_REST), y, tolerance)
         target = {"edge": Edge(), "nodes": Nodes()}.get(name, Moments())
         if name == "moments" and isinstance(chart, Edge):
             # The moments may be singular just here, and so may the edge be at the other node.
             target = Nodes() if abs(atlas.enter(chart, target, y)[1][1]) > 4 else target
         chart, y = atlas.enter(chart, target, y)
-        return self.enter(
-            Frame(chart, {"near": SPECIAL, "settled": AT_REST}.get(name, GENERAL)), y, tolerance
-        )
+        return self.enter(Frame(chart, SPECIAL if name == "near" else GENERAL), y, tolerance)
 
     def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
         (chart, discrete), best = frame, self.definition.best_if_any
@@ -101,19 +135,22 @@ class MeasureSystem(FlowSystem):
         if discrete == SPECIAL:
             terms = fields.terms_for(tolerance.arithmetic)
             field = self.traced(fields.near_plateau(layout, terms), origin, fields.coefficients(best, terms))
+        elif discrete == LINEAR:
+            field = self.traced(fields.linear(layout), origin)
         else:
             program = fields.near_step if isinstance(chart, Edge | Step) else fields.general
             field = self.traced(program(layout), origin)
         groups = [self._ends(layout, origin), self._switches(layout, discrete, origin, tolerance)]
         groups = [group for group in groups if group[1]]
-        return self.assemble(frame, origin, field, sizes, groups, is_well_conditioned=discrete == SPECIAL)
+        return self.assemble(frame, origin, field, sizes, groups, is_well_conditioned=discrete != GENERAL)
 
     def _ends(self, layout: Layout, origin: np.ndarray | None) -> EventGroup:
         """The zeros of the three quantities that `_boundaries` gives."""
-        first = Reason.STEP_UNIT if isinstance(layout.chart, Edge | Step) else Reason.DEAD_UNIT
+        is_edge = isinstance(layout.chart, Edge | Step)
+        second = Reason.STEP_UNIT if is_edge else Reason.DERIVATIVE_UNIT
         specs = [
             EventSpec(Role.EVENT, reason, stops=reason is Reason.DEAD_UNIT or not self.structure.through)
-            for reason in (first, Reason.DERIVATIVE_UNIT, Reason.LINEAR_UNIT)
+            for reason in (Reason.DEAD_UNIT, second, Reason.LINEAR_UNIT)
         ]
         return self.traced(_boundaries(layout), origin), specs
 
@@ -122,28 +159,29 @@ class MeasureSystem(FlowSystem):
     ) -> EventGroup:
         chart, arithmetic, best = layout.chart, tolerance.arithmetic, self.definition.best_if_any
         roles: dict[str, Role] = {}
-        radius = 0.0
-        if best is not None and isinstance(chart, Moments):
-            if arithmetic.is_compiled:
-                radius = fields.radius(float(origin[2]), fields.terms_for(arithmetic), tolerance.rtol)
-                roles |= {"far": Role.GUARD} if discrete == SPECIAL else {"near": Role.HINT}
-            roles |= {"settled": Role.HINT} if best.is_teacher else {}
-        if self.structure.chart is None and discrete != SPECIAL:
+        radius = negligible = 0.0
+        if origin is not None and best and best.is_teacher:
+            negligible = fields.negligible(float(origin[2]), tolerance.rtol)
+            roles |= {"settled": Role.HINT} | ({} if discrete == LINEAR else {"linear": Role.HINT})
+        if best and isinstance(chart, Moments) and arithmetic.is_compiled and discrete != LINEAR:
+            radius = fields.radius(float(origin[2]), fields.terms_for(arithmetic), tolerance.rtol)
+            roles |= {"far": Role.GUARD} if discrete == SPECIAL else {"near": Role.HINT}
+        if self.structure.chart is None and discrete == GENERAL:
             roles |= {} if isinstance(chart, Edge) else {"edge": Role.GUARD}
             roles |= {"nodes" if isinstance(chart, Moments) else "moments": Role.HINT}
-        function = self.traced(_criteria(layout, tuple(roles)), origin, [radius, _SETTLED])
+        function = self.traced(_criteria(layout, tuple(roles)), origin, [radius, _SETTLED, negligible])
         return function, [EventSpec(role, name) for name, role in roles.items()]
 
 
 @cached
 def _boundaries(layout: Layout) -> Program:
-    """What vanishes with a mass, where the nodes meet, and where a node is 0."""
+    """What vanishes where a unit dies, where it becomes a step or meets the other, and at a node of 0."""
 
     def values(state: State) -> list[Any]:
         if isinstance(layout.chart, Edge | Step):
             edge = layout.chart if isinstance(layout.chart, Edge) else Edge(layout.chart)
-            b, _, p, _ = state.in_chart(edge)
-            return [b, 1, p]
+            b, _, p, a = state.in_chart(edge)
+            return [a, b, p]
         m, D, A, B = state.in_chart(Nodes())
         return [A * A * D - B * B if isinstance(layout.chart, Nodes) else state.y[0], D, m * m - D]
 
@@ -157,7 +195,13 @@ def _criteria(layout: Layout, names: tuple[str, ...]) -> Program:
     def values(state: State) -> list[Any]:
         if isinstance(layout.chart, Edge):
             room = layout.chart.outer_node(state.y)[1]
-            return [3 * (1 - state.y[2] ** 2) - 10 * room * room]
+            found = {
+                "moments": 3 * (1 - state.y[2] ** 2) - 10 * room * room,
+                # The outer node is found from 1/b², which must not overflow.
+                "settled": state.y[0] ** 2 - state.own[1],
+                "linear": fields.nonlinearity(state) - state.own[2],
+            }
+            return [found[name] for name in names]
         m, D, A, B = state.in_chart(Nodes())
         half = np.sqrt(np.maximum(D, 0))
         # The nodes lie within |x| + √|D| of the plateau's, and that is at most (8x⁴ + 8D²)^(1/4).
@@ -166,10 +210,11 @@ def _criteria(layout: Layout, names: tuple[str, ...]) -> Program:
             "near": 4 * reach - radius**4,
             "far": radius**4 - reach,
             "settled": abs(state.y[0]) - state.own[1],
+            "linear": fields.nonlinearity(state) - state.own[2],
             "edge": 10 * (1 - (abs(m) + half) ** 2) - (1 - (abs(m) - half) ** 2),
             "nodes": 4 * A * A - B * B,
             "moments": B * B - 2 * A * A,
         }
         return [found[name] for name in names]
 
-    return layout.program(values, 2)
+    return layout.program(values, 3)

@@ -3,6 +3,7 @@
 In function space ḟ = Pf₀ − f, where P projects on the tangent space. Pf₀ is a combination ν of values and
 derivatives at the two nodes, and the measure's first four moments relax towards those of ν. Three ways of
 finding ν cover the whole space: one near the plateau, one near a step unit, and one for the rest.
+Where a run converges on a teacher of one unit, ν becomes the teacher itself.
 """
 
 from __future__ import annotations
@@ -106,6 +107,33 @@ def near_plateau(layout: Layout, terms: int) -> Program:
         return _moments_velocity(state.y, _shifted([nu[0] + plateau_mass, *nu[1:]], -shift), nu[0] - gain)
 
     return layout.program(velocity, terms - 2 + terms * (terms + 1) // 2)
+
+
+@cached
+def linear(layout: Layout) -> Program:
+    """In `Moments` or `Edge`, with the origin at a teacher of one unit, once f − f₀ is tangent to the model.
+
+    Then ḟ = f₀ − f. The spare unit keeps its node, and its mass decays with the other unit's errors.
+    """
+    rate = 4 if isinstance(layout.chart, Edge) else 0
+    return layout.program(lambda state: [-state.offset[0], rate + 0 * state.t, *-state.offset[2:]])
+
+
+def nonlinearity(state: State) -> Any:
+    """The order of what `linear` leaves out, relative to the coordinate that it would change most."""
+    small, skew, shift, gain = state.offset
+    if isinstance(state.layout.chart, Edge):
+        small, size = small / state.origin[3], 1
+    else:
+        size = np.sqrt(skew * skew + abs(small))
+    # Squares of these would underflow.
+    errors = abs(small) + abs(shift) + abs(gain / state.origin[3])
+    return errors / abs(small) * errors / size
+
+
+def negligible(p: float, rtol: float) -> float:
+    """A `nonlinearity` that stays below the tolerance. Its constant grows as the teacher's node nears 1."""
+    return 1e-4 * rtol * (1 - p) ** 4
 
 
 @cached
