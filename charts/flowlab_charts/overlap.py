@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
+from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart, Weights
 from flowlab_charts.shape import Shape
 
 # A start has u = 0, or |u| ≥ 10^-MIN_EXPONENT.
@@ -79,6 +79,11 @@ class Overlap(AtlasChart):
         named = dict(zip(self.coordinates, abs(rows).T, strict=True))
         u = functools.reduce(np.maximum, abs(rows.T[: self.shape.inputs]))
         is_resolved = (1 + u) * (1 + named.get("z", 0)) < resolution
+        n = self.shape.inputs
+        if self.shape.fixed_outputs is None:
+            # Near its mirror image the overlap set needs `MirroredOverlap`. This is w₁ + w₂.
+            total = 2 * rows[:, n + 1 : 2 * n + 1] + rows[:, :n] * rows[:, n, None]
+            is_resolved &= functools.reduce(np.maximum, abs(total.T)) > 1e-3 * u
         return is_resolved & (u > 2 * 10.0**-MIN_EXPONENT) & (named.get("r", 1) > 0)
 
     def to_parent(self, y: Any) -> Any:
@@ -121,3 +126,33 @@ class Overlap(AtlasChart):
         w = np.vstack([w1, w2, rest[:count].reshape(-1, n)])
         v = np.array([v1, v2, *rest[count:]], dtype=object)
         return self.shape.join(w[order], v[order] if self.shape.fixed_outputs is None else ())
+
+
+@dataclass(frozen=True)
+class MirroredOverlap(Overlap):
+    """The overlap chart of the pair's (±w, ±v), which is the same network, since φ is odd.
+
+    With opposite signs, u is the distance from the set w₂ = −w₁. The output weights must be free.
+    """
+
+    signs: tuple[int, int] = (1, -1)
+    name = "mirrored"
+
+    @property
+    def shown_as(self) -> AtlasChart:
+        return Weights(self.shape.names(range(self.shape.units)))
+
+    def distortion(self, weights: Any, y: Any) -> Any:
+        """It is also large once a unit has turned round, and may near the other on the far side."""
+        w1, w2 = self._units(weights)[:2]
+        return super().distortion(weights, y) + 1e4 * ((w2 - w1) @ (w2 - w1)) / ((w1 + w2) @ (w1 + w2))
+
+    def _units(self, x: Any) -> tuple[np.ndarray, np.ndarray, Any, Any, np.ndarray]:
+        return self._mirrored(*super()._units(x))
+
+    def _weights(self, w1: Any, w2: Any, v1: Any, v2: Any, rest: np.ndarray) -> np.ndarray:
+        return super()._weights(*self._mirrored(w1, w2, v1, v2, rest))
+
+    def _mirrored(self, w1: Any, w2: Any, v1: Any, v2: Any, rest: np.ndarray) -> tuple[Any, ...]:
+        first, second = self.signs
+        return w1 * first, w2 * second, v1 * first, v2 * second, rest

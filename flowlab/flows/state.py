@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -86,12 +86,22 @@ class SpecialField(ABC):
 
 
 @cached
-def smooth_field(layout: Layout, rule: Rule, defined_in: AtlasChart, options: int) -> Program:
-    """The general field of a smooth flow. Its own parameters are the flow's options."""
+def smooth_field(
+    layout: Layout, rule: Rule, defined_in: AtlasChart, options: int, zeros: tuple[int, ...] = ()
+) -> Program:
+    """The general field of a smooth flow. Its own parameters are the flow's options.
+
+    The coordinates at `zeros` are zero and stay so. They are left out, so that no rounding error moves them.
+    """
+
+    def without_zeros(y: np.ndarray) -> np.ndarray:
+        return np.array([0 * x if place in zeros else x for place, x in enumerate(y)])
 
     def field(state: State) -> np.ndarray:
         assert rule.velocity is not None
-        return state.velocity_from(defined_in, rule.velocity(state.local(defined_in), *state.own))
+        state = replace(state, y=without_zeros(state.y))
+        velocity = rule.velocity(state.local(defined_in), *state.own)
+        return without_zeros(state.velocity_from(defined_in, velocity))
 
     return layout.program(field, options)
 

@@ -71,6 +71,14 @@ class Definition:
         """The one in which a run has its digits if it names none, and which it keeps to where that suits."""
         return like if like.is_optional else None
 
+    def image_for(self, preferred: AtlasChart, start: Location) -> AtlasChart:
+        """The preferred chart, or its image under a symmetry of the model if that suits `start` better."""
+        return preferred
+
+    def kept_at_zero(self, rule: Rule, chart: AtlasChart) -> tuple[int, ...]:
+        """The places of coordinates that a symmetry keeps at zero, if they all start there."""
+        return ()
+
     # Points.
 
     def location(self, chart: AtlasChart, given: Sequence[Any]) -> Location:

@@ -17,9 +17,10 @@ from flowlab.models.model import Model
 from flowlab.perceptron.model import TEACHERS, Perceptron, network_of
 from flowlab_charts import Blowdown, Edge, Moments, Nodes, Overlap, Shape, Step
 from flowlab_charts.chart import AtlasChart
+from flowlab_charts.overlap import MirroredOverlap
 
 MODEL = Perceptron
-CHARTS = "overlap", "blowdown", "moments", "nodes", "step", "edge"
+CHARTS = "overlap", "mirrored", "blowdown", "moments", "nodes", "step", "edge"
 
 
 def describe_model(model: Model) -> Json | None:
@@ -51,6 +52,8 @@ def describe_chart(chart: AtlasChart) -> Json:
         case Overlap(shape, pair):
             described |= {"pair": list(pair), "units": shape.units, "inputs": shape.inputs}
             described["fixed_outputs"] = describe_numbers(shape.fixed_outputs)
+            if isinstance(chart, MirroredOverlap):
+                described["signs"] = list(chart.signs)
         case Blowdown(sign_of_u):
             described["sign_of_u"] = sign_of_u
         case Moments(order, signs):
@@ -66,6 +69,9 @@ def restore_chart(described: Json, *types: str) -> Any:
     match type_of(described, *(types or CHARTS)):
         case "overlap":
             return _overlap(described)
+        case "mirrored":
+            overlap, (first, second) = _overlap(described), map(sign, described["signs"])
+            return MirroredOverlap(overlap.shape, overlap.pair, (first, second))
         case "blowdown":
             return Blowdown(sign(described["sign_of_u"]))
         case "moments":

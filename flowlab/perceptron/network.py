@@ -12,7 +12,7 @@ from gmpy2 import mpfr, mpq
 
 from flowlab.arithmetic.multiprecision import rounded, vector
 from flowlab.base.errors import InputError
-from flowlab.flows.flow import PLAIN, Rule
+from flowlab.flows.flow import NATURAL, PLAIN, Rule
 from flowlab.flows.state import Layout, SpecialField
 from flowlab.models.definition import Definition
 from flowlab.models.model import Model
@@ -26,8 +26,8 @@ from flowlab.solver.system import Tolerance
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.tape import Tape
 from flowlab_charts import Blowdown, Moments, Overlap, Shape, Step
-from flowlab_charts.chart import AtlasChart, Chart, Weights
-from flowlab_charts.overlap import MIN_EXPONENT
+from flowlab_charts.chart import AtlasChart, Chart, Weights, side
+from flowlab_charts.overlap import MIN_EXPONENT, MirroredOverlap
 
 _SCALAR_CHARTS: dict[str, AtlasChart] = {"blowdown": Blowdown(), "moments": Moments(), "step": Step()}
 # Up to this many weights, the functions of a point are traced. Beyond, they act on arrays.
@@ -79,6 +79,26 @@ class Network(Definition):
 
     def preferred_chart(self, like: AtlasChart) -> AtlasChart | None:
         return self.charts(like).get("overlap")
+
+    def image_for(self, preferred: AtlasChart, start: Location) -> AtlasChart:
+        """The one in which both units point the same way, and the way of the best unit if there is one."""
+        if not isinstance(preferred, Overlap) or self.shape.fixed_outputs is not None:
+            return preferred
+        w1, w2 = self.shape.split(start.in_chart(None))[0][list(preferred.pair)]
+        is_opposed = w1 @ w2 < 0
+        if not (is_opposed or (self.is_scalar_pair and max(w1[0], w2[0]) < 0)):
+            return preferred
+        first = side(w1 @ self.best_if_any.unit()[0]) if self.best_if_any else 1
+        signs = first, -first if is_opposed else first
+        return preferred if signs == (1, 1) else MirroredOverlap(self.shape, preferred.pair, signs)
+
+    def kept_at_zero(self, rule: Rule, chart: AtlasChart) -> tuple[int, ...]:
+        """u and z, since two units that are the same stay the same."""
+        if rule not in (PLAIN, NATURAL) or not isinstance(chart, Overlap):
+            return ()
+        if (outputs := self.shape.fixed_outputs) is None:
+            return tuple(range(self.shape.inputs + 1))
+        return tuple(range(self.shape.inputs)) if outputs[chart.pair[0]] == outputs[chart.pair[1]] else ()
 
     def check(self, location: Location) -> None:
         if not isinstance(location.chart, Overlap):

@@ -16,7 +16,16 @@ from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 from flowlab.solver.system import Entry, ErrorScale, EventSpec, InitialValueProblem, Mode, Role, Tolerance
 from flowlab.systems.ends import recognise
-from flowlab.systems.flow import AT_REST, GENERAL, LEAVES_CHART, SPECIAL, EventGroup, FlowSystem, Frame
+from flowlab.systems.flow import (
+    AT_REST,
+    GENERAL,
+    LEAVES_CHART,
+    SPECIAL,
+    SYMMETRIC,
+    EventGroup,
+    FlowSystem,
+    Frame,
+)
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
@@ -55,6 +64,8 @@ class SmoothSystem(FlowSystem):
         return recognise(self, solution, ending) if is_stalled else ending
 
     def first_discrete(self, chart: AtlasChart, y: np.ndarray, tolerance: Tolerance) -> tuple[int, ...]:
+        if (zeros := self._kept_at_zero(chart)) and not y[list(zeros)].any():
+            return SYMMETRIC
         special = self._special_field(chart, tolerance)
         return SPECIAL if special and special.suits(y) else GENERAL
 
@@ -65,6 +76,11 @@ class SmoothSystem(FlowSystem):
         def bound(term: Term) -> Function:
             return self.traced(term[0], origin, term[1])
 
+        if frame.discrete == SYMMETRIC:
+            field = bound(self._general_field(chart, self._kept_at_zero(chart)))
+            return self.assemble(
+                frame, origin, field, self.sizes(chart), is_well_conditioned=rule.is_well_conditioned
+            )
         if special and frame.discrete == SPECIAL:
             guard = bound(special.guard()), [EventSpec(Role.GUARD, "general")]
             return self.assemble(
@@ -88,14 +104,17 @@ class SmoothSystem(FlowSystem):
     def chart_hints(self, layout: Layout, origin: np.ndarray | None) -> Sequence[EventGroup]:
         if not self._may_switch:
             return []
-        return [
-            (self.traced(_suits(layout, self.structure.error_chart), origin), [EventSpec(Role.HINT, "chart")])
-        ]
+        preferred = self.structure.error_chart if layout.chart.is_weights else layout.chart
+        return [(self.traced(_suits(layout, preferred), origin), [EventSpec(Role.HINT, "chart")])]
 
-    def _general_field(self, chart: AtlasChart) -> Term:
+    def _kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
+        structure = self.structure
+        return self.definition.kept_at_zero(structure.rule, chart) if structure.defined_in.is_weights else ()
+
+    def _general_field(self, chart: AtlasChart, zeros: tuple[int, ...] = ()) -> Term:
         structure, options = self.structure, self.parameters.options
         return smooth_field(
-            Layout(self.objective, chart), structure.rule, structure.defined_in, len(options)
+            Layout(self.objective, chart), structure.rule, structure.defined_in, len(options), zeros
         ), options
 
     def _special_field(self, chart: AtlasChart, tolerance: Tolerance) -> SpecialField | None:
@@ -111,11 +130,11 @@ class SmoothSystem(FlowSystem):
         )
 
     def _first_chart(self, start: Location) -> AtlasChart:
+        if not self._may_switch:
+            return self.structure.defined_in
         # A run leaves the preferred chart after one step, if that merely does not suit its start.
-        preferred = self.structure.error_chart
-        can_start = self._may_switch and (
-            start.chart == preferred or preferred.can_start(start.in_chart(preferred))
-        )
+        preferred = self.definition.image_for(self.structure.error_chart, start)
+        can_start = start.chart == preferred or preferred.can_start(start.in_chart(preferred))
         return preferred if can_start else self.structure.defined_in
 
     def _is_at_rest(self, start: Location, tolerance: Tolerance) -> bool:

@@ -15,12 +15,12 @@ from flowlab.sweeps import local, rows
 POS = fl.Perceptron("pos")
 # The row u = 0 is at rest, and runs singly.
 GRID = POS.near_overlap(u=np.arange(-20, 21)[:, None] / 20, z=np.linspace(-3, 3, 40))
+LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 100}
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 100}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL) as cluster, Client(cluster) as client:
         yield client
 
 
@@ -67,10 +67,9 @@ def test_only_the_start_that_kills_its_worker_fails_and_a_repeat_tries_it_again(
         options = {"rtol": 1e-6, "events": event, "client": client, "out": tmp_path / "a.h5"}
         return fl.sweep(POS, "plain", starts, 0.01, **options)
 
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 100}
     with (
         LocalCluster(
-            n_workers=1, threads_per_worker=1, scheduler_kwargs={"allowed_failures": 0}, **options
+            n_workers=1, threads_per_worker=1, scheduler_kwargs={"allowed_failures": 0}, **LOCAL
         ) as cluster,
         Client(cluster) as client,
     ):

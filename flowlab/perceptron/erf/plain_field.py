@@ -19,10 +19,11 @@ from flowlab.perceptron.erf.plateau import BestUnit
 from flowlab.solver.system import Tolerance
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab_charts import Overlap
 
 
 class PlainSeries(SpecialField):
-    """In the overlap chart, whose `origin` is the plateau."""
+    """In any overlap chart whose `origin` is the plateau. By symmetry it is the same in all of them."""
 
     def __init__(self, best: BestUnit, origin: np.ndarray, layout: Layout, tolerance: Tolerance) -> None:
         self.best, self.origin, self.layout, arithmetic = best, origin, layout, tolerance.arithmetic
@@ -93,6 +94,6 @@ def _field(layout: Layout, terms: int) -> Program:
         value, slope = 0 * d, 0 * d
         for coefficient in reversed(g):
             value, slope = value * d + coefficient, slope * d + value
-        return state.velocity_from(None, [*(-v * slope), *-value])
+        return Overlap().push(state.y, [*(-v * slope), *-value])
 
     return layout.program(velocity, terms - 2 + len(_entries(terms)))
