@@ -5,7 +5,6 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
@@ -23,6 +22,9 @@ from flowlab.solver.ends import SINGULAR, Reason
 from flowlab.solver.solution import DenseSolution
 from flowlab.systems.flow import Frame
 from flowlab_charts.chart import AtlasChart, Chart
+
+# A coordinate this large means that the chart in which a point would be shown is singular there.
+_SINGULAR = 1e30
 
 
 class FlowRecord(Record):
@@ -60,8 +62,11 @@ class FlowRecord(Record):
 
     def location(self, frame: Frame, y: np.ndarray) -> Location:
         chart, definition = frame.chart.shown_as, self.formulation.integrated.definition
-        if not all(map(gmpy2.is_finite, atlas.convert(frame.chart, chart, y))):
-            chart = self.formulation.integrated.problem.chart_named("weights")
+        if chart != frame.chart and not all(abs(atlas.convert(frame.chart, chart, y)) < _SINGULAR):
+            weights = self.formulation.integrated.problem.chart_named("weights")
+            chart = (
+                weights if atlas.contains(weights, atlas.convert(frame.chart, weights, y)) else frame.chart
+            )
         return self.formulation.embed_location(
             Location(definition, chart, [*map(mpq, atlas.convert(frame.chart, chart, y))])
         )

@@ -112,3 +112,5 @@ def test_a_start_of_no_total_mass_is_regular(start):
     # A damping far below the tolerance is integrated by the formula in the weights.
     direct = fl.integrate(POS, fl.Natural(damping=1e-30), start, 0.005)
     np.testing.assert_allclose(run.y[[0, -1]], direct.y[[0, -1]], 1e-9)
+    stopped = fl.integrate(POS, "natural", start, 1, events=fl.loss_below(1000))
+    np.testing.assert_allclose(stopped.end.point.in_chart("weights"), direct.y[0], 1e-14)
