@@ -162,7 +162,7 @@ class MeasureSystem(FlowSystem):
         radius = negligible = 0.0
         if origin is not None and best and best.is_teacher:
             negligible = fields.negligible(float(origin[2]), tolerance.rtol)
-            roles |= {"settled": Role.HINT} | ({} if discrete == LINEAR else {"linear": Role.HINT})
+            roles |= {"settled" if discrete == LINEAR else "linear": Role.HINT}
         if best and isinstance(chart, Moments) and arithmetic.is_compiled and discrete != LINEAR:
             radius = fields.radius(float(origin[2]), fields.terms_for(arithmetic), tolerance.rtol)
             roles |= {"far": Role.GUARD} if discrete == SPECIAL else {"near": Role.HINT}
