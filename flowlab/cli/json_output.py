@@ -30,7 +30,7 @@ def kind_of(result: Any) -> str:
 
 def digits_of(problem: Problem) -> int:
     accuracy = problem.accuracy
-    return accuracy.digits or math.ceil(-math.log10(accuracy.rtol or 1))
+    return accuracy.digits or math.ceil(-math.log10(accuracy.goal))
 
 
 def number(x: Any, digits: int = FLOAT_DIGITS) -> float | str | None:

@@ -8,6 +8,7 @@ double-double the arrays hold mpfr objects, and a kernel is a Python function of
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ import numpy as np
 
 from flowlab.arithmetic.formats import Arithmetic
 from flowlab.arithmetic.multiprecision import round_up
+from flowlab.base import interrupts
 
 KERNEL_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
 
@@ -54,9 +56,10 @@ class Kernel:
         inputs, outputs = zeros(len(points), stride), zeros(self.outputs, stride)
         inputs[:, :count] = points
         if self.arithmetic.is_compiled:
-            KERNEL_TYPE(self.entry)(
-                *(x.ctypes.data for x in (inputs, outputs, self.parameters)), count, stride
-            )
+            with interrupts.recorded(self.failures) if self.is_interpreted else contextlib.nullcontext():
+                KERNEL_TYPE(self.entry)(
+                    *(x.ctypes.data for x in (inputs, outputs, self.parameters)), count, stride
+                )
         else:
             self.entry(inputs, outputs, count)
         if self.failures:
@@ -83,9 +86,9 @@ class Kernel:
             return np.frombuffer(memoryview(memory), arithmetic.dtype).reshape(height, stride)
 
         def callback(given: int, found: int, parameters: int, count: int, stride: int) -> None:
-            results = view(found, outputs, stride)
-            results[:] = np.nan
             try:
+                results = view(found, outputs, stride)
+                results[:] = np.nan
                 if not failures:
                     on_arrays(view(given, inputs, stride), results, count)
             except BaseException as failure:

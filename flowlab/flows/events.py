@@ -9,6 +9,7 @@ from typing import Any
 from flowlab.arithmetic.checks import choice, flag, not_negative, whole
 from flowlab.arithmetic.exact import Number, Real
 from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_STEPS
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.solver.system import EventSpec, Role
 from flowlab_charts.chart import AtlasChart, Chart
@@ -30,6 +31,17 @@ class Event:
         if not callable(self.g):
             raise InputError(f"the event's function is {self.g!r}; expected a function g(t, y)")
         vars(self).update(direction=whole(self.direction, "direction", -1, 1), stop=flag(self.stop, "stop"))
+
+
+@dataclass(frozen=True)
+class CountedEvent(Event):
+    """SciPy's `terminal=count`: the zero of that number ends the run."""
+
+    count: int = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self).update(count=whole(self.count, "terminal", 2, MAX_STEPS))
 
 
 @dataclass(frozen=True)
@@ -57,12 +69,16 @@ Events = Event | LossBelow | Callable[..., Any] | Sequence[Event | LossBelow | C
 def as_events(events: Any) -> tuple[Event | LossBelow, ...]:
     """One event or a list of them. A bare function is read as SciPy does, by `terminal` and `direction`."""
     listed = () if events is None else events if isinstance(events, list | tuple) else [events]
-    return tuple(
-        event
-        if isinstance(event, Event | LossBelow)
-        else Event(event, direction=getattr(event, "direction", 0), stop=getattr(event, "terminal", False))
-        for event in listed
-    )
+    return tuple(event if isinstance(event, Event | LossBelow) else _from_scipy(event) for event in listed)
+
+
+def _from_scipy(g: Any) -> Event:
+    direction, terminal = getattr(g, "direction", 0), getattr(g, "terminal", None)
+    if isinstance(direction, int | float) and abs(direction) > 0:
+        direction = 1 if direction > 0 else -1
+    if terminal is None or terminal in (0, 1):
+        return Event(g, direction=direction, stop=bool(terminal))
+    return CountedEvent(g, direction=direction, stop=False, count=terminal)
 
 
 @dataclass(frozen=True)
@@ -73,14 +89,14 @@ class UserEvent:
     chart: str | AtlasChart
     direction: int
     stop: bool
+    count: int = 0
 
     @staticmethod
     def of(
         event: Event, index: int, size: int, chart: str | AtlasChart, args: tuple[Any, ...] = ()
     ) -> UserEvent:
-        return UserEvent(
-            UserFunction(event.g, f"event {index}", size, (), args), chart, event.direction, event.stop
-        )
+        g, count = UserFunction(event.g, f"event {index}", size, (), args), getattr(event, "count", 0)
+        return UserEvent(g, chart, event.direction, event.stop, count)
 
     def spec(self, index: int) -> EventSpec:
-        return EventSpec(Role.EVENT, index, self.direction, stops=self.stop)
+        return EventSpec(Role.EVENT, index, self.direction, stops=self.stop, count=self.count)

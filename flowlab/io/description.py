@@ -6,7 +6,7 @@ from typing import Any
 
 from flowlab.arithmetic.json_values import Json, describe_numbers, restore_numbers, typed
 from flowlab.codegen.user_functions import Placeholder, name_of
-from flowlab.flows.events import Event, LossBelow, UserEvent, loss_below
+from flowlab.flows.events import CountedEvent, Event, LossBelow, UserEvent, loss_below
 from flowlab.io import parts
 from flowlab.io.user_parts import UserParts
 from flowlab.problems.accuracy import Accuracy
@@ -39,6 +39,9 @@ def describe(problem: Problem, own: UserParts | None = None) -> Json:
     events = [_describe_event(event, index, own) for index, event in enumerate(problem.events)]
     accuracy = {name: getattr(problem.accuracy, name) for name in _ACCURACY}
     listed = {name: list(value) if isinstance(value, tuple) else value for name, value in accuracy.items()}
+    # Keys that came after the format's first release are written only when they are set.
+    optional = {"max_step": problem.accuracy.max_step, "breaks": describe_numbers(problem.accuracy.breaks)}
+    listed |= {name: value for name, value in optional.items() if value}
     return {**described, "events": events, "accuracy": listed}
 
 
@@ -49,6 +52,8 @@ def restore(described: Json, own: UserParts | None = None) -> Problem:
     events: Any = tuple(_restore_event(event, index, own) for index, event in enumerate(listed))
     accuracy = {name: described["accuracy"][name] for name in _ACCURACY}
     if described["type"] == "ode":
+        accuracy["max_step"] = described["accuracy"].get("max_step")
+        accuracy["breaks"] = restore_numbers(described["accuracy"].get("breaks", []))
         (first, last), y0 = restore_numbers(described["t_span"], 2), restore_numbers(described["y0"])
         times = None if described["t_eval"] is None else restore_numbers(described["t_eval"])
         if not 0 <= typed(described["args"], int) < 10**6 or not y0:
@@ -91,6 +96,7 @@ def _describe_event(event: UserEvent | LossBelow, index: int, own: UserParts) ->
         "chart": chart,
         "direction": event.direction,
         "stop": event.stop,
+        **({"count": event.count} if event.count else {}),
     }
 
 
@@ -98,4 +104,6 @@ def _restore_event(described: Json, index: int, own: UserParts) -> Event | LossB
     if described["type"] == "loss_below":
         return loss_below(described["value"], described["of"], described["stop"])
     g = own.events.get(index) or Placeholder(typed(described["name"], str))
+    if "count" in described:
+        return CountedEvent(g, direction=described["direction"], stop=False, count=described["count"])
     return Event(g, parts.restore_choice(described["chart"], own), described["direction"], described["stop"])

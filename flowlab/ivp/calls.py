@@ -12,7 +12,7 @@ from flowlab.arithmetic.checks import as_arguments, chosen_times, exact, exact_v
 from flowlab.arithmetic.exact import Real, Reals
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_UNKNOWNS
-from flowlab.flows.events import Event, Events, as_events
+from flowlab.flows.events import CountedEvent, Event, Events, as_events
 from flowlab.flows.flow import Flow, as_flow
 from flowlab.ivp.trajectory import Trajectory, run
 from flowlab.models.model import Model, definition_of
@@ -70,6 +70,10 @@ def flow_problem(
         raise InputError(f"t_end is {t_end!r}; expected a positive time")
     named = None if is_auto(chart) else start.branch(start.definition.chart(chart, start.chart))
     through, listed = flag(through, "through"), as_events(events)
+    if counts := [event.count for event in listed if isinstance(event, CountedEvent)]:
+        raise InputError(
+            f"an event's terminal is {counts[0]}; expected True or False, since only fl.solve counts"
+        )
     return FlowProblem.of(
         as_flow(flow), start, end, chart=named, through=through, events=listed, accuracy=accuracy
     )
@@ -94,15 +98,25 @@ def solve(
     floor: Reals | None = None,
     max_steps: int | None = None,
     out: str | os.PathLike[str] | None = None,
+    max_step: Real | None = None,
+    breaks: Reals | None = None,
 ) -> Trajectory:
     """Solve y′ = f(t, y, *args) over `t_span`, which may run backwards. The options are those of `integrate`.
 
     `f` is written with operators and NumPy's functions, and is differentiated and compiled. Its branches are
     located as events. One that calls other code still runs, more slowly. With `t_eval`, the rows are at
-    those times.
+    those times. No step is longer than `max_step`, and none crosses one of the times `breaks`, at which `f`
+    may jump.
     """
     if not callable(f):
         raise InputError(f"f is {f!r}; expected a function f(t, y)")
+    if any(
+        isinstance(x, complex | np.complexfloating) or hasattr(x, "_mpc_") for x in np.array(y0, object).flat
+    ):
+        raise InputError(
+            f"y0 is {y0!r}; expected real numbers. Split a complex z into y = [z.real, z.imag], "
+            "and let f return the real and the imaginary part of its derivative"
+        )
     (first, last), start = exact_vector(t_span, "t_span", 2), exact_vector(y0, "y0")
     listed = as_events(events)
     if len(start) > MAX_UNKNOWNS:
@@ -113,7 +127,15 @@ def solve(
     times = chosen_times(t_eval, first, last)
     dense = dense or times is not None
     accuracy = Accuracy.read(
-        len(start), digits=digits, rtol=rtol, atol=atol, dense=dense, floor=floor, max_steps=max_steps
+        len(start),
+        digits=digits,
+        rtol=rtol,
+        atol=atol,
+        dense=dense,
+        floor=floor,
+        max_steps=max_steps,
+        max_step=max_step,
+        breaks=breaks,
     )
     problem = OdeProblem.of(
         f, (first, last), start, args=as_arguments(args), t_eval=times, events=own, accuracy=accuracy

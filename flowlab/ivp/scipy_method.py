@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
@@ -11,28 +12,35 @@ import numpy as np
 from gmpy2 import mpfr, mpq
 from numpy.polynomial import chebyshev
 from scipy.integrate import DenseOutput, OdeSolver
+from scipy.sparse import issparse
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base.errors import InputError
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.jacobians import Jacobian, grouped_differences
 from flowlab.codegen.user_functions import Demoted, UserFunction
 from flowlab.codegen.verification import values_at
 from flowlab.problems.accuracy import Accuracy
 from flowlab.solver.ends import Ending
 from flowlab.solver.events import locate_events
+from flowlab.solver.precision_control import WIDE_RANGE, overflows
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper
+from flowlab.solver.step_limits import longest_step
 from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
 from flowlab.systems.piecewise import system_of
 
 # How often one step may fail repeatedly before the method gives up.
 _PATIENCE = 200
+_TOO_SMALL = "The steps shrank to nothing: the step size is less than the spacing of floats"
 
 
 class Radau(OdeSolver):
     """Radau IIA of variable order, for `solve_ivp(..., method=fl.Radau)`. Tolerances bound the interpolant.
 
     The function is traced and compiled if it can be, so its Jacobian is exact and `jac` is not needed.
+    If `jac` is given it is used. Otherwise `jac_sparsity` saves calls of a function that cannot be traced.
     """
 
     def __init__(
@@ -56,19 +64,55 @@ class Radau(OdeSolver):
         for name, step in (("max_step", max_step), ("first_step", first_step)):
             if step is not None and not step > 0:
                 raise InputError(f"{name} is {step!r}; expected a positive number")
+        self._span = min(abs(float(t_bound) - float(t0)), 1e300)
+        if first_step is not None and first_step > self._span:
+            raise InputError(f"first_step is {first_step!r}; expected at most the span, {self._span!r}")
         if self.n == 0:
             return
+        if 0 < np.min(rtol) < np.finfo(float).eps:
+            warnings.warn(
+                "At least one element of rtol is below the rounding of float64 results", stacklevel=3
+            )
         accuracy = Accuracy.read(self.n, rtol=np.min(rtol), atol=atol, floor=0)
-        tolerance = Tolerance(max(accuracy.goal, 1e-17), accuracy.atol, dense=True)
+        tolerance = Tolerance(max(accuracy.tolerance.rtol, 1e-17), accuracy.atol, dense=True)
+        self._jac, self._pattern = others.get("jac"), others.get("jac_sparsity")
+        if self._jac is not None:
+            self._given_jacobian(np.append(t0, self.y))
+        elif self._pattern is not None:
+            self._pattern = self._matrix(self._pattern, "jac_sparsity") != 0
         self._function = (lambda t, y: fun(t, y[:, None])) if vectorized else fun
-        self._tolerance, self._floor, self._max_step = tolerance, accuracy.floor, max_step
+        self._tolerance, self._floor, self._max_step = tolerance, accuracy.floor, float(max_step)
         self._arithmetic = min(Arithmetic.holding(tolerance.bits), DOUBLE_DOUBLE)
         self._state = self.y.astype(self._arithmetic.dtype)
         with precision(MASTER_BITS):
             # After a guard, the time is not a float.
             self._time, self._bound = mpfr(float(t0)), mpfr(min(max(float(t_bound), -1e300), 1e300))
             self._trace()
-        self._stepper.control.h_abs = first_step or 0
+        # The function has been called at the start. As in SciPy, the first step is never too short to take.
+        self.nfev, control = 1, self._stepper.control
+        control.h_abs = max(first_step, self._shortest_step) if first_step else 0
+        control.max_step = max(control.max_step, self._shortest_step)
+
+    @property
+    def _shortest_step(self) -> float:
+        """SciPy's times are floats, which limits how short a step can be."""
+        return max(10 * abs(np.nextafter(self.t, self.direction * np.inf) - self.t), 1e-300)
+
+    def _matrix(self, given: Any, name: str) -> np.ndarray:
+        matrix = np.asarray(given.toarray() if issparse(given) else given, dtype=float)
+        if matrix.shape != (self.n, self.n):
+            raise InputError(f"{name} has shape {matrix.shape}; expected {(self.n, self.n)}")
+        return matrix
+
+    def _given_jacobian(self, point: np.ndarray) -> np.ndarray:
+        return self._matrix(self._jac(point[0], point[1:]) if callable(self._jac) else self._jac, "jac")
+
+    def _jacobian_for(self, mode: Mode) -> Jacobian | None:
+        if self._jac is not None:
+            return self._given_jacobian
+        if self._pattern is None or isinstance(mode.field, Traced):
+            return None
+        return grouped_differences(mode.field.kernel(FLOAT64, FLOAT64), self._pattern)
 
     def _trace(self, f: UserFunction | None = None) -> None:
         """Begin at the present point, with `f` or else with the function as it is now."""
@@ -79,8 +123,13 @@ class Radau(OdeSolver):
         self._enter(self._system.begin(ivp, self._tolerance)[0])
 
     def _enter(self, mode: Mode) -> None:
+        mode = dataclasses.replace(mode, jacobian=self._jacobian_for(mode))
         self._stepper = Stepper(mode, self._tolerance, self._arithmetic, self._arithmetic)
-        self._stepper.control.max_step, self._is_first_step = self._max_step, True
+        given = None if self._max_step == np.inf else self._max_step
+        self._stepper.control.max_step = self._longest_step = longest_step(
+            mode, given, self._span, self._tolerance
+        )
+        self._is_first_step = True
 
     def _step_impl(self) -> tuple[bool, str | None]:
         with precision(MASTER_BITS), np.errstate(all="ignore"):
@@ -98,23 +147,24 @@ class Radau(OdeSolver):
     def _advance(self) -> str | None:
         """Take a step, which ends early at a guard. Returns why it failed, if it did."""
         stepper, start = self._stepper, self._time
-        # SciPy's times are floats, which limits how short a step can be.
-        shortest = 10 * abs(np.nextafter(self.t, self.direction * np.inf) - self.t)
-        stepper.begin_segment(self._state, start, self._bound, capacity=1, min_step=max(shortest, 1e-300))
+        stepper.begin_segment(self._state, start, self._bound, capacity=1, min_step=self._shortest_step)
         status = next(
             (s for s in (stepper.advance() for _ in range(_PATIENCE)) if s != at.REPEATED_FAILURE),
             at.STEP_TOO_SMALL,
         )
+        stepper.control.max_step = self._longest_step
         work = stepper.take_work(0)
         self.nfev += work.calls
         self.njev += work.jacobians
         self.nlu += work.factorisations
         if status == at.STEP_TOO_SMALL:
+            if overflows(stepper, [start, *self._arithmetic.unpack(self._state)], float(self.direction)):
+                self._stepper = Stepper(stepper.mode, self._tolerance, self._arithmetic, WIDE_RANGE)
+                self._stepper.control.max_step = self._longest_step
+                return None
             if stepper.met_nan:
                 self._system.raise_own_error()
-            cause = (
-                "The function gave NaN or overflowed" if stepper.met_nan else "The steps shrank to nothing"
-            )
+            cause = "The function gave NaN or overflowed" if stepper.met_nan else _TOO_SMALL
             return f"{cause} at t = {self.t:.10g}. fl.solve can tell more."
 
         stop, event = 1.0, None

@@ -197,4 +197,4 @@ def reduction_of(problem: FlowProblem) -> Reduction | None:
 
 def _digits(accuracy: Accuracy) -> int:
     """Those that were asked for, or those for which a check would use this tolerance."""
-    return accuracy.digits or round(-math.log10(accuracy.rtol or 1)) - 3
+    return accuracy.digits or round(-math.log10(accuracy.goal)) - 3

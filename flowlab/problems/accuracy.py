@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
-from flowlab.arithmetic.checks import checked_digits, exact_vector, flag, whole
+import numpy as np
+from gmpy2 import mpq
+
+from flowlab.arithmetic.checks import checked_digits, exact, exact_vector, flag, whole
 from flowlab.arithmetic.exact import Real, Reals
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_DIGITS, MAX_STEPS
@@ -13,6 +18,8 @@ from flowlab.solver.system import Tolerance
 DEFAULT_DIGITS = 10
 # SciPy's default, for a call that gives only `atol`.
 _DEFAULT_RTOL = 1e-3
+# With rtol=0, the stepper's relative tolerance stays below `atol` for a state up to this size.
+_LARGEST_STATE = 1e12
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,9 @@ class Accuracy:
     dense: bool = False
     floor: tuple[float, ...] | None = None
     max_steps: int | None = None
+    max_step: float | None = None
+    # Ascending. Those outside the span are kept for a longer run.
+    breaks: tuple[mpq, ...] = ()
 
     @staticmethod
     def read(
@@ -36,6 +46,8 @@ class Accuracy:
         dense: bool = False,
         floor: Reals | None = None,
         max_steps: int | None = None,
+        max_step: Real | None = None,
+        breaks: Reals | None = None,
     ) -> Accuracy:
         """From a user's arguments, for a problem with `size` coordinates."""
         relative = None
@@ -45,21 +57,45 @@ class Accuracy:
             raise InputError(f"digits is {digits!r}, and a tolerance is given too; expected one or the other")
         else:
             (relative,) = _sizes(_DEFAULT_RTOL if rtol is None else rtol, "rtol", 1) or ()
-            if not 10.0**-MAX_DIGITS <= relative <= 0.1:
-                raise InputError(f"rtol is {relative!r}; expected a number from 1e-{MAX_DIGITS} to 0.1")
+            is_absolute = relative == 0 and min(_sizes(atol, "atol", size) or [0]) >= 10.0**-MAX_DIGITS
+            if not (is_absolute or 10.0**-MAX_DIGITS <= relative <= 0.1):
+                raise InputError(
+                    f"rtol is {relative!r}; expected a number from 1e-{MAX_DIGITS} to 0.1, "
+                    "or 0 with a positive atol"
+                )
         steps = None if max_steps is None else whole(max_steps, "max_steps", 1, MAX_STEPS)
         absolute, floors = _sizes(atol, "atol", size), _sizes(floor, "floor", size)
-        return Accuracy(digits, relative, absolute, flag(dense, "dense"), floors, steps)
+        return Accuracy(
+            digits, relative, absolute, flag(dense, "dense"), floors, steps, _bound(max_step), _times(breaks)
+        )
 
     @property
     def tolerance(self) -> Tolerance:
         assert self.rtol is not None
-        return Tolerance(self.rtol, self.atol, dense=self.dense)
+        rtol = self.rtol or max(self.goal / _LARGEST_STATE, 10.0**-MAX_DIGITS)
+        return Tolerance(rtol, self.atol, dense=self.dense)
 
     @property
     def goal(self) -> float:
-        """The relative error that was asked for, in either way."""
+        """The relative error that was asked for, in either way. With rtol=0, that of a state of size 1."""
+        if self.rtol == 0 and self.atol:
+            return min(*self.atol, 0.1)
         return self.rtol or 10.0 ** -(self.digits or 0)
+
+
+def _bound(max_step: Any) -> float | None:
+    """Infinity, which is SciPy's default, is the default here too."""
+    if max_step is None or (isinstance(max_step, float) and max_step == math.inf):
+        return None
+    if (bound := exact(max_step, "max_step")) <= 0:
+        raise InputError(f"max_step is {max_step!r}; expected a positive number")
+    return float(bound)
+
+
+def _times(breaks: Any) -> tuple[mpq, ...]:
+    if breaks is None or np.size(breaks) == 0:
+        return ()
+    return tuple(sorted(set(exact_vector(breaks, "breaks"))))
 
 
 def _sizes(given: Reals | None, name: str, size: int) -> tuple[float, ...] | None:

@@ -47,7 +47,12 @@ class OdeFormulation:
         events = tuple(event.g.for_solver(point, t_end) for event in problem.events)
         specs = tuple(event.spec(index) for index, event in enumerate(problem.events))
         system = system_of(problem.f, t_end, events, specs, problem.accuracy.floor)
-        return InitialValueProblem(system, *problem.t_span, problem.y0, problem.accuracy.max_steps)
+        (t0, _), accuracy = problem.t_span, problem.accuracy
+        breaks = tuple(t for t in accuracy.breaks if min(t0, t_end) <= t <= max(t0, t_end))
+        breaks = breaks if t_end >= t0 else breaks[::-1]
+        return InitialValueProblem(
+            system, t0, t_end, problem.y0, accuracy.max_steps, max_step=accuracy.max_step, breaks=breaks
+        )
 
 
 class FlowFormulation:

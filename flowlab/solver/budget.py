@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from gmpy2 import mpfr
 
-from flowlab.base.limits import DEFAULT_CALLS, DEFAULT_STEPS
+from flowlab.base.limits import DEFAULT_CALLS, DEFAULT_STEPS, MAX_STEPS
+from flowlab.solver import noise
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.radau.layout import STEP_TOO_SMALL
 from flowlab.solver.radau.stepper import Stepper
@@ -16,13 +17,16 @@ from flowlab.solver.system import HybridSystem
 _WINDOW = 1500
 # Several guards may be crossed at one instant, but not this many in a row.
 _MAX_INSTANT_TRANSITIONS = 40
+# The work that a run may do in Python for components in noise, which takes a second or two. A call counts
+# for each unknown, and in multiprecision, where the linear algebra is in Python too, for each pair of them.
+_MOST_NOISY_WORK = 50_000
 
 
 class WorkBudget:
     def __init__(self, solution: DenseSolution, t0: mpfr, rtol: float, max_steps: int | None) -> None:
         self.solution, self.t0, self.rtol, self.max_steps = solution, t0, rtol, max_steps
-        self.python_calls = self.instant_transitions = 0.0
-        self.window = solution.work, solution.t
+        self.python_calls = self.instant_transitions = self.noisy_work = 0.0
+        self.window, self.calls = (solution.work, solution.t), solution.work.calls
 
     @property
     def steps_left(self) -> int:
@@ -44,6 +48,36 @@ class WorkBudget:
         is_slow = self.max_steps is None and self.python_calls > DEFAULT_CALLS
         return Ending(Reason.WORK_LIMIT) if is_slow or self.steps_left <= 0 else None
 
+    def after_segment(self, stepper: Stepper, status: int, t_end: mpfr) -> Ending | None:
+        """The end of a run that cannot go on, with its cause."""
+        calls, self.calls = self.solution.work.calls - self.calls, self.solution.work.calls
+        if stepper.is_interpreted and self.max_steps is None and (noisy := noise.in_noise(stepper)).any():
+            self.noisy_work += calls * len(noisy) ** (1 if stepper.state.is_compiled else 2)
+            if self.noisy_work > _MOST_NOISY_WORK:
+                detail = (
+                    f"the run stopped, because by t = {float(self.solution.t):.4g} it is in the "
+                    f"rounding errors of its larger components. {noise.advice(stepper, noisy)}"
+                )
+                return Ending(Reason.WORK_LIMIT, detail, is_beyond=True)
+        return self._stalled(stepper, status) or (self.exhausted() and self._out_of_work(stepper, t_end))
+
+    def _out_of_work(self, stepper: Stepper, t_end: mpfr) -> Ending:
+        """More steps are advised unless they have stopped growing, far too short to reach the end."""
+        solution, last, ending = self.solution, self.solution.segments[-1], Ending(Reason.WORK_LIMIT)
+        if solution.work.steps < _WINDOW:
+            return ending
+        h = float(abs(solution.t - last.row(0)[0])) / max(last.steps, 1)
+        is_steady = h * solution.work.steps <= 2 * self._elapsed
+        if is_steady and abs(t_end - solution.t) > MAX_STEPS * h:
+            ending = Ending(
+                Reason.WORK_LIMIT,
+                f"the run reached its limit on work, with steps of {h:.1e}. At that size no max_steps "
+                "reaches the end. The solution so far is kept. It changes too fast for so long a span.",
+            )
+        if (decayed := noise.decayed(stepper)).any():
+            return Ending(Reason.WORK_LIMIT, f"{ending.sentence({})} {noise.advice(stepper, decayed)}")
+        return ending
+
     def after_transition(self, entered: mpfr, system: HybridSystem) -> Ending | None:
         """Detect Zeno behaviour, beyond which the solution is not unique."""
         self.spend(system.transition_cost)
@@ -52,7 +86,7 @@ class WorkBudget:
         is_zeno = self.instant_transitions > _MAX_INSTANT_TRANSITIONS and not system.detects_zeno
         return Ending(Reason.NOT_UNIQUE) if is_zeno else self.exhausted()
 
-    def stalled(self, stepper: Stepper, status: int) -> Ending | None:
+    def _stalled(self, stepper: Stepper, status: int) -> Ending | None:
         solution, (earlier, then) = self.solution, self.window
         is_stalled = status == STEP_TOO_SMALL and stepper.control.h_abs < stepper.control.min_step
         steps, rejected = solution.work.steps - earlier.steps, solution.work.rejected - earlier.rejected
@@ -61,4 +95,4 @@ class WorkBudget:
             least_progress = self.rtol if 4 * rejected > steps else min(self.rtol, 1e-11)
             is_stalled |= abs(solution.t - then) <= least_progress * self._elapsed
             self.window = solution.work, solution.t
-        return diagnose(solution, self.rtol, stepper.met_nan) if is_stalled else None
+        return diagnose(solution, stepper.mode, self.rtol, stepper.met_nan) if is_stalled else None

@@ -6,25 +6,32 @@ segments the driver checks the work budget, saves a checkpoint, and adjusts the 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from gmpy2 import mpfr
 
+from flowlab.arithmetic.formats import FLOAT64
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base import progress
 from flowlab.solver.budget import WorkBudget
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.events import locate_events
+from flowlab.solver.noise import within_domain
 from flowlab.solver.precision_control import adjust_precision, narrowest
 from flowlab.solver.radau.layout import BUFFER_FULL, FINISHED, POSSIBLE_EVENT
 from flowlab.solver.radau.stepper import Stepper, stepper_for
 from flowlab.solver.solution import DenseSolution, LocatedEvent
-from flowlab.solver.system import TIME_LEFT, Entry, InitialValueProblem, Mode, Role, Tolerance
+from flowlab.solver.step_limits import Breaks, longest_step
+from flowlab.solver.system import TIME_LEFT, Entry, EventSpec, InitialValueProblem, Mode, Role, Tolerance
 
 # The most numbers that a segment holds for each stage, which bounds its memory and its time.
 _SEGMENT_SIZE = 10**6
+# A step's error is small beside the state at its end. Early in the first, the state may be far less,
+# so that step is taken again if an event lies before this part of it.
+_EARLY = 2.0**-7
 
 
 def integrate(
@@ -63,6 +70,7 @@ class _Driver:
         self.system, self.t0, self.t_end = self.ivp.system, mpfr(self.ivp.t0), mpfr(self.ivp.t_end)
         self.narrowest = narrowest(self.tolerance.bits, self.system.floats_only)
         self.budget = WorkBudget(self.solution, self.t0, self.tolerance.rtol, self.ivp.max_steps)
+        self.breaks = Breaks(self.ivp, (FLOAT64 if self.system.floats_only else self.narrowest).bits)
 
     def start(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
         """Record the level events that hold at the start. A terminal one ends the run there."""
@@ -81,6 +89,9 @@ class _Driver:
         """Add segments until an event leaves the mode or the run ends. Returns what follows."""
         solution, entered, y = self.solution, self.solution.t, self._state(mode, coordinates)
         stepper = stepper_for(self.system, mode, self.tolerance, self.narrowest, self.narrowest)
+        span = float(abs(self.t_end - self.t0))
+        stepper.control.max_step = longest_step(mode, self.ivp.max_step, span, self.tolerance)
+        self.breaks.pass_up_to(solution.t)
         if mode.sizes.memory and solution.segments:
             stepper.set_peaks(abs(np.vstack([s.y.real for s in solution.segments]).astype(float)).max(axis=0))
         is_trusted = mode.is_well_conditioned and not self.tolerance.checked
@@ -98,19 +109,35 @@ class _Driver:
                 # The new independent variable has run out, and the time has stood still short of its end.
                 solution.t = solution.last()[1]
                 return Ending(Reason.NOT_UNIQUE)
-            if status == FINISHED:
+            if status == FINISHED and self._bound == self.t_end:
                 solution.t = self.t_end
                 return Ending(Reason.REACHED)
-            if ending := self.budget.stalled(stepper, status) or self.budget.exhausted():
+            if status == FINISHED:
+                solution.t = solution.last()[1]
+                self.breaks.pass_next()
+                self.breaks.pass_up_to(solution.t)
+                stepper.restart()
+            if ending := self.budget.after_segment(stepper, status, self.t_end):
                 return ending
             self.report(float((solution.t - self.t0) / (self.t_end - self.t0)))
             if self.keep:
                 self.keep(solution)
-            y = list(stepper.state.unpack(stepper.segment().y[-1]))
-            stepper = self._adjust_precision(stepper, y)
+            y = within_domain(stepper, solution.t, list(stepper.state.unpack(stepper.segment().y[-1])))
+            was_compiled, stepper = stepper.state.is_compiled, self._adjust_precision(stepper, y)
             state = stepper.state.pack(y)
-            if status == BUFFER_FULL:
+            if was_compiled and not stepper.state.is_compiled:
+                capacity = 16
+            elif status == BUFFER_FULL:
                 capacity = min(2 * capacity, 64 if stepper.is_interpreted else 4096)
+
+    @property
+    def _bound(self) -> mpfr:
+        """The time that the next segment may not pass."""
+        return self.t_end if self.breaks.next is None or self.t_end == self.t0 else self.breaks.next
+
+    def _is_terminal(self, spec: EventSpec) -> bool:
+        """Whether the zero that has just been listed ends the mode."""
+        return spec.stops or 0 < spec.count <= sum(event.name == spec.name for event in self.solution.events)
 
     def _state(self, mode: Mode, coordinates: np.ndarray) -> list[mpfr]:
         offset = coordinates if mode.origin is None else coordinates - mode.origin
@@ -143,20 +170,40 @@ class _Driver:
         capacity = min(
             capacity, budget.steps_left, 1 + _SEGMENT_SIZE // n // (10 if stepper.uses_lapack else n)
         )
-        stepper.begin_segment(y, solution.t, self.t_end, capacity=capacity, min_step=budget.min_step)
+        begin = functools.partial(
+            stepper.begin_segment,
+            y,
+            solution.t,
+            self._bound,
+            capacity=capacity,
+            min_step=budget.min_step,
+            within=self.breaks.within(),
+        )
+        begin()
 
         status, stop, event = stepper.advance() if solution.t != self.t_end else FINISHED, 1, None
         while status == POSSIBLE_EVENT:
             crossings, calls = locate_events(stepper, is_first_step=is_first and stepper.control.steps == 1)
             budget.spend(calls)
+            early = next((theta for theta, _, _ in crossings if 0 < theta < _EARLY), 0)
+            if early and stepper.control.steps == 1 and solution.t == self.t0 and stepper.mode.is_searched:
+                h_abs = float(2 * early * stepper.segment().sigma[1].real)
+                if h_abs > budget.min_step:
+                    stepper.restart(h_abs)
+                    begin()
+                    status = stepper.advance()
+                    continue
             for theta, spec, located in crossings:
                 if spec.role is Role.EVENT and spec.name != TIME_LEFT:
                     solution.events.append(located)
                 # Rounding may put a guard that lies at the end time just inside the last step.
                 slack = abs(self.t_end - solution.t) * 2.0 ** (2 - min(stepper.state.bits, 1000))
                 is_at_end = spec.role is Role.GUARD and abs(self.t_end - located.t) <= slack
-                if spec.stops and not (stepper.is_finished and (spec.role is Role.HINT or is_at_end)):
+                if self._is_terminal(spec) and not (
+                    stepper.is_finished and (spec.role is Role.HINT or is_at_end)
+                ):
                     stop, event = theta, located
+                    break
             if event or stepper.is_finished:
                 status = FINISHED
             else:

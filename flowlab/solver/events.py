@@ -29,6 +29,9 @@ def locate_events(stepper: Stepper, *, is_first_step: bool) -> tuple[list[Crossi
         assert mode.event_function is not None
         return mode.event_function(curve(theta))
 
+    def value(index: int, theta: mpfr) -> mpfr:
+        return values(theta)[index]
+
     # Zeros that are 2^-k apart need 2k bits to be told from none.
     with precision(round_up(bits + mode.event_guard_bits + 192, 64)):
         for index, spec in enumerate(mode.event_specs):
@@ -38,8 +41,8 @@ def locate_events(stepper: Stepper, *, is_first_step: bool) -> tuple[list[Crossi
             # A function that has just been crossed starts at zero, to within the error. That is no event.
             is_at_zero = is_first_step and spec.name in mode.just_crossed
             start = min(math.sqrt(stepper.tolerance.rtol), 1e-3) if is_at_zero else 0
-            is_guard = spec.role is Role.GUARD
-            changes = zeros(lambda theta, k=index: values(theta)[k], start, bits, is_guard)  # type: ignore[misc]
+            g = functools.partial(value, index)
+            changes = zeros(g, start, bits, spec.role is Role.GUARD, stepper.cuts())
             if spec.role is Role.GUARD and values(mpfr(start))[index] < 0:
                 # A guard that has just been crossed may start a rounding error short, if it recovers.
                 changes = (changes or [(mpfr(1), -1)]) if start else [(mpfr(0), -1)]

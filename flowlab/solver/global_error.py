@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.checks import FLOAT_DIGITS
+from flowlab.arithmetic.formats import FLOAT64
 from flowlab.arithmetic.multiprecision import to_float
 from flowlab.solver.driver import integrate
 from flowlab.solver.ends import Reason
@@ -23,6 +25,8 @@ _ATTEMPTS = 6
 _MOST_EXTRA_DIGITS = 130
 # A repeated attempt that took more calls than this in multiprecision is the last.
 _MOST_CALLS = 100_000
+# The most steps of the fine run, once the coarse one has stopped in noise.
+_STEPS_BEFORE_NOISE = 300
 # Times this near an end, relative to the time elapsed, are "near" it.
 NEAR = 0.01
 
@@ -73,7 +77,7 @@ def integrate_checked(
     estimates = []
     for attempt in range(_ATTEMPTS):
         working = min(working, highest)
-        coarse, fine = (integrate_resumably(store, ivp, each) for each in tolerance_pair(working))
+        coarse, fine = _two_runs(store, ivp, working)
         work += coarse.work + fine.work
         with fine.precision(), np.errstate(all="ignore"):
             error, disagreement = _difference(ivp, coarse, fine, goal)
@@ -90,6 +94,24 @@ def integrate_checked(
     best = min(reversed(estimates), key=lambda estimate: estimate.error)
     best.solution.work = work
     return best
+
+
+def _is_in_noise(solution: DenseSolution) -> bool:
+    return solution.reason is Reason.WORK_LIMIT and bool(solution.ending and solution.ending.is_beyond)
+
+
+def _two_runs(
+    store: CheckpointStore | None, ivp: InitialValueProblem, digits: float
+) -> tuple[DenseSolution, DenseSolution]:
+    loose, tight = tolerance_pair(digits)
+    coarse = integrate_resumably(store, ivp, loose)
+    if not _is_in_noise(coarse):
+        return coarse, integrate_resumably(store, ivp, tight)
+    # The call has to be made again with a floor, so only its cheap beginning is worth checking.
+    steps = sum(segment.steps for segment in coarse.segments if segment.arithmetic.is_compiled)
+    fine = integrate(dataclasses.replace(ivp, max_steps=min(max(steps, 1), _STEPS_BEFORE_NOISE)), tight)
+    fine.ending = coarse.ending
+    return coarse, fine
 
 
 def _difference(
@@ -134,6 +156,10 @@ def _difference(
         if spoilt < len(errors) and abs(fine.t - times[spoilt]) < NEAR * abs(fine.t - t0):
             fine.trim(times[spoilt - 1])
             errors = errors[:spoilt]
+    elif _is_in_noise(fine) and (spoilt := int(np.argmax(errors > goal))):
+        fine.trim(times[spoilt - 1])
+        fine.t, errors = fine.last()[1], errors[:spoilt]
+        fine.events = [event for event in fine.events if abs(event.t - t0) <= abs(fine.t - t0)]
     worst = int(np.argmax(errors))
     return max(*differences, (float(errors[worst]), f"the state at t = {float(times[worst]):.6g}"))
 
@@ -173,6 +199,10 @@ def state_errors(
                     is_then = [abs(t - times[end]) <= goal * abs(t - t0) for t in times]
                     is_zero = abs(to_float(ours[end])) <= (0 if peak is None else goal * peak)
                     differences[np.ix_(is_then, is_zero)] = 0
+                if ivp.system.may_jump:
+                    bits = (FLOAT64 if ivp.system.floats_only else segment.arithmetic).bits
+                    for k in np.flatnonzero(np.max(differences / sizes, axis=1) > goal):
+                        differences[k] = np.maximum(differences[k] - _blur(coarse, times[k], bits), 0)
                 errors[wanted] = np.max(differences / sizes, axis=1)[wanted]
         if segment.reparametrised:
             # Where dt/dσ vanishes the speed is infinite, and the state is no smooth function of t.
@@ -181,6 +211,13 @@ def state_errors(
         all_times += times
         all_errors.append(np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
     return all_times, np.concatenate(all_errors)
+
+
+def _blur(solution: DenseSolution, t: mpfr, bits: int) -> np.ndarray:
+    """How far the state moves while the time is too near to t for a field with these bits to place a jump."""
+    margin = abs(t) * mpfr(2) ** (3 - bits)
+    (_, before), (_, after) = solution.at([t - margin, t + margin])
+    return abs(to_float(after - before))
 
 
 def reference_sizes(

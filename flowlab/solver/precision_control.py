@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
-from flowlab.arithmetic.multiprecision import precision, to_float
+from flowlab.arithmetic.multiprecision import precision, to_float, vector
 from flowlab.solver.radau.stepper import Stepper, stepper_for
 from flowlab.solver.rounding import bits_needed
 from flowlab.solver.system import HybridSystem
 
 # The precision must serve until the next check, so it is chosen for steps this many times as long.
 _HEADROOM = 8
+# The narrowest arithmetic whose exponents reach beyond those of float64.
+WIDE_RANGE = Arithmetic(128)
 
 
 @functools.lru_cache(maxsize=64)
@@ -43,11 +46,29 @@ def adjust_precision(
     )
     state = max(least, _resized(stepper.state, for_state))
     working = max(state, _resized(stepper.working, for_field))
+    stepper.needs_range = stepper.needs_range or overflows(stepper, point, math.copysign(1, span))
+    working = max(working, WIDE_RANGE) if stepper.needs_range else working
     if (state, working) == (stepper.state, stepper.working):
         return stepper
     following = stepper_for(system, mode, stepper.tolerance, state, working)
     following.continue_from(stepper)
     return following
+
+
+def overflows(stepper: Stepper, point: Sequence[mpfr], direction: float) -> bool:
+    """Whether steps fail because only a part of the field overflows, as in 1/(1 + exp(x))."""
+    field, state = stepper.mode.field, stepper.state
+    if (
+        not (stepper.met_nan and stepper.mode.is_searched and stepper.working.is_compiled)
+        or field.floats_only
+    ):
+        return False
+    # The last rejection shortened the step by less than this factor.
+    h = 8 * direction * max(stepper.control.h_abs, 2.0 ** (4 - state.bits) * abs(float(point[0])))
+    with precision(WIDE_RANGE.bits):
+        ahead = vector(point) + h * vector([1, *field(point)])
+        is_finite = np.isfinite(to_float([*ahead, *field(ahead)])).all()
+    return is_finite and not np.isfinite(stepper.field_at(state.pack(list(ahead))[:, None])).all()
 
 
 def _first_step(stepper: Stepper, point: list[mpfr], scale: np.ndarray) -> float:

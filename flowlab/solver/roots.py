@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gmpy2
@@ -51,14 +52,18 @@ def refine(g: Callable[[Any], Any], a: mpfr, b: mpfr, bits: int) -> mpfr:
     return b if g_b == 0 or (g_b > 0) == side else a
 
 
-def zeros(g: Callable[[Any], Any], start: Any, bits: int, poles: bool = False) -> list[tuple[mpfr, int]]:
+def zeros(
+    g: Callable[[Any], Any], start: Any, bits: int, poles: bool = False, cuts: Sequence[float] = ()
+) -> list[tuple[mpfr, int]]:
     """The changes of sign of g for θ in (start, 1], each with the sign that follows it.
 
-    One at a pole counts only with `poles`.
+    One at a pole counts only with `poles`. The search starts from the intervals between the `cuts`.
     An interval is halved until its Chebyshev series shows that g keeps its sign or is monotonic.
     """
     g = functools.cache(g)
-    found, pending, scale = [], [(mpfr(start), mpfr(1), 0)], None
+    ends = sorted({mpfr(start), mpfr(1), *(mpfr(cut) for cut in cuts if cut > start)})
+    found, pending = [], [(a, b, 0) for a, b in itertools.pairwise(ends)][::-1]
+    scale = max((abs(g(x)) for x in ends if gmpy2.is_finite(g(x))), default=0)
     for visited in range(2 * _MOST_INTERVALS):
         if not pending:
             break
@@ -67,7 +72,7 @@ def zeros(g: Callable[[Any], Any], start: Any, bits: int, poles: bool = False) -
         sizes = sorted(abs(value) for value in values if gmpy2.is_finite(value))
         if not sizes or sizes[-1] == 0:
             continue
-        scale = scale or sizes[-1]
+        scale = max(scale, sizes[-1]) if depth == 0 else scale
         is_smooth = len(sizes) == len(values)
         may_halve = depth < (_MOST_HALVINGS if is_smooth else 16) and visited < _MOST_INTERVALS
         if may_halve and not (is_smooth and _is_simple(np.array([float(x / sizes[-1]) for x in values]))):

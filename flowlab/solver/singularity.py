@@ -1,4 +1,4 @@
-"""Why the step size has underflowed: a blow-up, a field that is not smooth, or NaN."""
+"""Why the step size has underflowed: a blow-up, a field that is not smooth, overflow, or NaN."""
 
 from __future__ import annotations
 
@@ -8,12 +8,24 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
+from flowlab.arithmetic.multiprecision import to_float
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution
+from flowlab.solver.system import Mode
+
+# A state or a speed beyond this is about to overflow in the stepper.
+_OVERFLOW = 1e295
 
 
-def diagnose(solution: DenseSolution, rtol: float, saw_nan: bool) -> Ending:
+def diagnose(solution: DenseSolution, mode: Mode, rtol: float, saw_nan: bool) -> Ending:
     elapsed = solution.t - solution.segments[0].row(0)[0]
+    if saw_nan and elapsed and mode.origin is None and not mode.reparametrised:
+        _, t, y = solution.last()
+        sizes = np.fmax(abs(to_float(y)), abs(to_float(mode.field([t, *y]))))
+        if np.nanmax(sizes) > _OVERFLOW and np.max(abs(y)) > 1e30 * np.max(
+            abs(solution.segments[0].row(0)[1])
+        ):
+            return _overflow(solution, mode, int(np.argmax(abs(y))), rtol, elapsed)
     exponent = _exponent(solution, elapsed) if elapsed else None
     is_singular = exponent is not None and exponent < 0.99
     if saw_nan and not is_singular:
@@ -26,6 +38,29 @@ def diagnose(solution: DenseSolution, rtol: float, saw_nan: bool) -> Ending:
         )
         return Ending(Reason.BLOW_UP, detail, 1.0, is_beyond=True)
     return Ending(Reason.BLOW_UP, exponent=exponent, is_beyond=True)
+
+
+def _overflow(solution: DenseSolution, mode: Mode, index: int, rtol: float, elapsed: mpfr) -> Ending:
+    """If y goes as |t* − t|ᵖ, then y/y′ = (t − t*)/p. A line through it finds t* beyond the overflow."""
+
+    def time_scale(t: mpfr) -> mpfr:
+        ((_, y),) = solution.at([t])
+        return y[index] / mode.field([t, *y])[index]
+
+    last = solution.last()[1]
+    scale = time_scale(last)
+    # Over these spans y grows by many orders of magnitude, if not by all that it has.
+    spans = [gmpy2.copy_sign(min(abs(k * scale), abs(elapsed) * k / 300), elapsed) for k in (100, 300)]
+    near, far = (span / (scale - time_scale(last - span)) for span in spans)
+    if -1e6 < far < 0 and abs((near - far) * scale) <= 100 * rtol * abs(elapsed):
+        solution.trim(last - spans[0] / 100)
+        solution.t = last - far * scale
+        return Ending(Reason.BLOW_UP, exponent=float(far), is_beyond=True)
+    detail = (
+        f"y[{index}] or its derivative overflowed the range of float64. The solution so far is kept. "
+        "To go further, solve for its logarithm."
+    )
+    return Ending(Reason.NOT_FINITE, detail)
 
 
 def _exponent(solution: DenseSolution, elapsed: mpfr) -> float | None:

@@ -18,6 +18,7 @@ from gmpy2 import mpq
 
 from flowlab.arithmetic.formats import Arithmetic
 from flowlab.codegen.functions import Function
+from flowlab.codegen.jacobians import Jacobian
 from flowlab.solver.ends import Ending
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 
@@ -71,6 +72,12 @@ class EventSpec:
     stops: bool = True
     # If so, being negative at the start of the whole run counts as a zero.
     is_level: bool = False
+    # If it is not zero, the zero of this number ends the run, though the function does not `stop`.
+    count: int = 0
+
+    @property
+    def is_users(self) -> bool:
+        return isinstance(self.name, int) and not self.is_level
 
 
 @dataclass(frozen=True)
@@ -110,6 +117,10 @@ class Mode:
     # The guards that have just been crossed, and so start at zero.
     just_crossed: tuple[int | str, ...] = ()
     first_step: float = math.inf
+    # If so, the field and the guards may have features far narrower than a step, and are searched for them.
+    is_searched: bool = False
+    # Newton's iteration takes this in place of the field's own derivative.
+    jacobian: Jacobian | None = None
 
 
 # A reparametrised mode has an event of this name, which vanishes at the end time.
@@ -130,6 +141,11 @@ class InitialValueProblem:
     max_steps: int | None = None
     # A singularity that is known to lie just beyond `t_end`.
     singularity: LocatedEvent | None = None
+    _: KW_ONLY
+    # None stands for no bound, or for the default one if some function cannot be searched.
+    max_step: float | None = None
+    # Times in the span, in the order of the run, at which the field may jump.
+    breaks: tuple[mpq, ...] = ()
 
 
 class HybridSystem(ABC, Generic[Structure, Parameters]):
@@ -137,6 +153,8 @@ class HybridSystem(ABC, Generic[Structure, Parameters]):
 
     # True if some function computes only in float64, so that no wider arithmetic would help.
     floats_only = False
+    # If so, the field may have jumps that no guard locates.
+    may_jump = False
     # If so, `transition` ends a run whose transitions accumulate, and the solver leaves that to it.
     detects_zeno = False
     # A transition takes about as long as this many calls of a field in Python.

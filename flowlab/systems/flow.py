@@ -159,6 +159,8 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
             frame=frame,
             reparametrised=reparametrised,
             is_well_conditioned=is_well_conditioned,
+            # Bounds on a field that solves a linear system would overestimate too much.
+            is_searched=is_well_conditioned and bool(self.objective.functions(len(sizes.floor))),
             event_guard_bits=max((bits for _, bits in self.parameters.levels.values()), default=0),
         )
 

@@ -54,6 +54,7 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
     def __init__(self, structure: OdeStructure, parameters: tuple[Function, ...]) -> None:
         super().__init__(structure, parameters)
         self.floats_only = any(function.floats_only for function in parameters)
+        self.may_jump = any(isinstance(function, Opaque) for function in parameters)
 
     @staticmethod
     def of(
@@ -74,7 +75,13 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
         mode = self.mode(
             sizes,
             lambda: Mode(
-                field, sizes, stack(events), self.structure.specs, is_well_conditioned=True, may_cancel=True
+                field,
+                sizes,
+                stack(events),
+                self.structure.specs,
+                is_well_conditioned=True,
+                may_cancel=True,
+                is_searched=True,
             ),
         )
         return mode, vector(map(mpfr, ivp.start))

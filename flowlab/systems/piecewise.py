@@ -150,6 +150,7 @@ class PiecewiseSystem(OdeSystem):
             (*self.structure.specs, *(EventSpec(Role.GUARD, name) for name in names)),
             is_well_conditioned=True,
             may_cancel=True,
+            is_searched=True,
             just_crossed=(*at_zero, *(name for name, x in zip(names, values, strict=True) if x == -1)),
             state=state,
             entered=point[0],

@@ -3,28 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from flowlab.codegen.jit import Real, combine, evaluate, inlined, jitable, nearest_float, numbers
+from flowlab.codegen.jit import combine, evaluate, inlined, jitable, nearest_float, numbers
 from flowlab.solver.radau import collocation
 from flowlab.solver.radau import control as rule
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.control import norm, set_scale
-from flowlab.solver.radau.layout import Buffer, Control, Equation, Method, Stages
+from flowlab.solver.radau.features import resolved_part
+from flowlab.solver.radau.layout import Buffer, Control, Equation, Method, Stages, Step
 from flowlab.solver.radau.linear import REUSE_RATE, LinearSolver
-
-
-class _Step(NamedTuple):
-    """A step of signed length h from y, at the distance `sigma` along the segment, with s stages."""
-
-    y: np.ndarray
-    sigma: Real
-    h: Real
-    s: int
-    table: np.ndarray
-    clock: np.ndarray
 
 
 def advance(
@@ -35,7 +24,11 @@ def advance(
     if control.degree == 0:
         _initialise(equation, states[control.steps], control, clock, stages)
 
+    is_searched = len(equation.search.field.nodes) + len(equation.search.events.nodes) > 0
     while control.steps < control.capacity:
+        if control.attempts == 0:
+            return at.PAUSED
+        control.attempts -= 1
         s, table = int(method.stage_counts[control.order_index]), numbers(method.tables)[control.order_index]
         y, sigma, h_abs = states[control.steps], sigmas[control.steps], min(control.h_abs, control.max_step)
         remaining = nearest_float(clock[at.SPAN] - sigma)
@@ -45,7 +38,7 @@ def advance(
         sigmas[control.steps + 1] = clock[at.SPAN] if is_last else sigma + h_abs
         h = (sigmas[control.steps + 1] - sigma) * clock[at.DIRECTION]
 
-        step = _Step(y, sigma, h, s, table, clock)
+        step = Step(y, sigma, h, s, table, clock)
         status, error = _attempt(step, equation, control, stages, linear)
         if status != at.CONVERGED:
             _reject(status, error, s, abs(nearest_float(h)), control)
@@ -53,10 +46,15 @@ def advance(
                 control.failures = 0.0
                 return at.REPEATED_FAILURE
             continue
+        part = resolved_part(step, equation, control, stages, linear) if is_searched else 1.0
+        if part < 1:
+            control.h_abs, control.max_factor = abs(nearest_float(h)) * min(part, rule.SAFETY), 1.0
+            control.rejected, control.last_failure = control.rejected + 1, at.INACCURATE
+            continue
 
         _accept(step, equation.tolerances["peak"], control, stages, buffer)
         _choose_next_step(step, error, method, control, stages)
-        if len(equation.event_kinds) > 0 and _may_have_event(step, equation, stages):
+        if len(equation.event_kinds) > 0 and (_may_have_event(step, equation, stages) or control.may_vanish):
             return at.POSSIBLE_EVENT
         if is_last:
             return at.FINISHED
@@ -69,14 +67,27 @@ def _initialise(
 ) -> None:
     """Choose a first step, and let Euler's line stand in for the step before it."""
     X, F, Z, polynomial = numbers(stages.X), numbers(stages.F), numbers(stages.Z), numbers(stages.polynomial)
-    X[0, 0] = clock[at.T0]
+    X[0, 0] = clock[at.T_FIRST]
     collocation.set_states(X, y, Z, 1)
     evaluate(equation.field, X, F, 1)
     control.calls += 1
     set_scale(y, Z, 0, control.rtol, equation.tolerances, stages.scale)
     if control.h_abs == 0:
-        h_abs = rule.initial_step(y, F, control.rtol, equation.tolerances, stages.scale)
-        control.h_abs = max(min(h_abs, control.max_first_step), control.min_step)
+        # Hairer, Nørsett and Wanner (II.4): a step from y′, an Euler step of that size, and then one from y″.
+        S, tolerances = numbers(stages.S), equation.tolerances
+        h_abs = 0.01 * rule.time_scale(y, F, control.rtol, tolerances, stages.scale)
+        if h_abs == math.inf:
+            h_abs = rule.STEP_FROM_REST * max(1.0, abs(nearest_float(clock[at.T0])))
+        h_abs = min(h_abs, control.max_first_step, control.max_step)
+        X[0, 0] += clock[at.DIRECTION] * h_abs
+        for i in range(len(y)):
+            X[1 + i, 0] += F[i, 0] * clock[at.DIRECTION] * h_abs
+        evaluate(equation.field, X, S, 1)
+        control.calls += 1
+        for i in range(len(y)):
+            S[i, 0] -= F[i, 0]
+        curving = math.sqrt(h_abs) * math.sqrt(rule.time_scale(y, S, control.rtol, tolerances, stages.scale))
+        control.h_abs = max(min(h_abs, curving) if curving > 0 else h_abs, control.min_step)
     clock[at.H_OLD] = h = clock[at.DIRECTION] * control.h_abs
     for i in range(len(y)):
         polynomial[i, 0] = F[i, 0] * h
@@ -85,7 +96,7 @@ def _initialise(
 
 @inlined
 def _attempt(
-    step: _Step, equation: Equation, control: Control, stages: Stages, linear: LinearSolver
+    step: Step, equation: Equation, control: Control, stages: Stages, linear: LinearSolver
 ) -> tuple[int, float]:
     """Solve for the stages and test the error. Returns CONVERGED or the reason to reject, and the error."""
     y, _, h, s, table, clock = step
@@ -124,12 +135,13 @@ def _attempt(
 
 
 @inlined
-def _set_times(X: np.ndarray, step: _Step, thetas: np.ndarray, count: int) -> None:
-    """The times at fractions of the step. Rounding must not carry one past the end of the span."""
+def _set_times(X: np.ndarray, step: Step, thetas: np.ndarray, count: int) -> None:
+    """The times at fractions of the step. Rounding must not carry one out of the span."""
     _, sigma, h, _, _, clock = step
     for j in range(count):
         t = clock[at.T0] + (clock[at.DIRECTION] * sigma + h * thetas[j])
-        X[0, j] = clock[at.T_BOUND] if nearest_float((t - clock[at.T_BOUND]) * h) > 0 else t
+        t = clock[at.T_FIRST] if nearest_float((t - clock[at.T_FIRST]) * clock[at.DIRECTION]) < 0 else t
+        X[0, j] = clock[at.T_BOUND] if nearest_float((t - clock[at.T_BOUND]) * clock[at.DIRECTION]) > 0 else t
 
 
 @jitable
@@ -142,7 +154,7 @@ def _reject(reason: int, error: float, s: int, h_abs: float, control: Control) -
 
 
 @inlined
-def _accept(step: _Step, peak: np.ndarray, control: Control, stages: Stages, buffer: Buffer) -> None:
+def _accept(step: Step, peak: np.ndarray, control: Control, stages: Stages, buffer: Buffer) -> None:
     y, s, Z, polynomial = step.y, step.s, numbers(stages.Z), numbers(stages.polynomial)
     y_new, coefficients = numbers(buffer.y)[control.steps + 1], numbers(buffer.coefficients)[control.steps]
     combine(step.table[at.CHEBYSHEV], Z, polynomial, s, s)
@@ -156,7 +168,7 @@ def _accept(step: _Step, peak: np.ndarray, control: Control, stages: Stages, buf
 
 
 @inlined
-def _choose_next_step(step: _Step, error: float, method: Method, control: Control, stages: Stages) -> None:
+def _choose_next_step(step: Step, error: float, method: Method, control: Control, stages: Stages) -> None:
     """Set the step size and the order that follow an accepted step."""
     polynomial, s, clock, h_abs = numbers(stages.polynomial), step.s, step.clock, abs(nearest_float(step.h))
     expected = rule.predict_error(error, control.error_old, h_abs, abs(nearest_float(clock[at.H_OLD])), s)
@@ -176,7 +188,7 @@ def _choose_next_step(step: _Step, error: float, method: Method, control: Contro
 
 
 @inlined
-def _may_have_event(step: _Step, equation: Equation, stages: Stages) -> bool:
+def _may_have_event(step: Step, equation: Equation, stages: Stages) -> bool:
     """Whether an event function may vanish anywhere in the step, or a hint is negative at its end."""
     s, table, values, hull = step.s, step.table, numbers(stages.events), numbers(stages.hull)
     _set_times(numbers(stages.X), step, table[at.VECTORS, at.NODES], s + 1)

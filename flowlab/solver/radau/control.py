@@ -27,6 +27,8 @@ FAILURE_DECAY, MAX_FAILURES = 0.8, 8.0
 STRETCH = 1.05
 # A step below this share of the elapsed time has too few bits in float64, and needs a new origin of time.
 RESOLUTION = 2.0**-30
+# Hairer, Nørsett and Wanner's first step where y or y′ is zero. Late starts scale it by their time.
+STEP_FROM_REST = 1e-6
 
 
 @jitable
@@ -82,16 +84,14 @@ def check_convergence(
 
 
 @jitable
-def initial_step(
-    y: np.ndarray, F: np.ndarray, rtol: float, tolerances: np.ndarray, scale: np.ndarray
-) -> float:
-    """A hundredth of the time in which the fastest variable would change by its own size."""
+def time_scale(y: np.ndarray, F: np.ndarray, rtol: float, tolerances: np.ndarray, scale: np.ndarray) -> float:
+    """The time in which the fastest variable that has a size would change by that, at the speeds F[:, 0]."""
     shortest = math.inf
     for i in range(len(y)):
         size, speed = float(scale[i]) / rtol, abs(nearest_float(F[i, 0]))
         if speed > 0 and (nearest_float(y[i]) != 0 or tolerances["follows"][i] > 0):
             shortest = min(shortest, size / speed)
-    return 0.01 * shortest
+    return shortest
 
 
 @jitable

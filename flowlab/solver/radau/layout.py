@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowlab.codegen.jit import Handle, record
+from flowlab.codegen.intervals import Enclosure
+from flowlab.codegen.jit import Handle, Real, record
 
 # Why `advance` returned.
-FINISHED, BUFFER_FULL, POSSIBLE_EVENT, REPEATED_FAILURE, STEP_TOO_SMALL = range(5)
+FINISHED, BUFFER_FULL, POSSIBLE_EVENT, REPEATED_FAILURE, STEP_TOO_SMALL, PAUSED = range(6)
 
 # The state of an attempted step. The last three reject it.
 ITERATING, CONVERGED, DIVERGED, NOT_FINITE, INACCURATE = range(5)
@@ -27,7 +28,8 @@ A_INV, T_INV, T, CHEBYSHEV, BERNSTEIN, DEFECT, VECTORS = range(7)
 NODES, EIGENVALUES, DEFECT_POINTS = range(3)
 
 # The clock, in the run's arithmetic. The time is T0 + DIRECTION · σ, and reaches T_BOUND at σ = SPAN.
-T0, SPAN, T_BOUND, DIRECTION, H_OLD = range(5)
+# The field is only evaluated from T_FIRST to T_BOUND.
+T0, SPAN, T_FIRST, T_BOUND, DIRECTION, H_OLD = range(6)
 
 # For each variable: its absolute tolerance, its `ErrorScale`, and its largest magnitude so far.
 TOLERANCES = np.dtype([(x, float) for x in ("atol", "leads", "follows", "memory", "peak")], align=True)
@@ -46,6 +48,8 @@ class Control(ctypes.Structure):
     # The steps in the buffer, and how many it may take.
     steps: int
     capacity: int
+    # The attempts that are left before Python gets a turn, in which it hears Ctrl-C.
+    attempts: int
 
     # The size of the next step, or 0 if it is yet to be chosen, and the most by which it may then grow.
     h_abs: float
@@ -63,6 +67,9 @@ class Control(ctypes.Structure):
     last_failure: int
     # How many more steps may be rejected because they would damp a growing solution.
     unstable_retries: int
+    # Whether the bounds allow a zero of an event function in the last step, and how many `cuts` they gave.
+    may_vanish: int
+    cuts: int
 
     rejected: int
     calls: int
@@ -70,11 +77,34 @@ class Control(ctypes.Structure):
     factorisations: int
 
 
+class Search(NamedTuple):
+    """The memory of the search between the samples."""
+
+    field: Enclosure
+    events: Enclosure
+    # The Chebyshev coefficients of the step that is being searched.
+    series: np.ndarray
+    # The fractions of it between which zeros of the event functions are to be looked for.
+    cuts: np.ndarray
+
+
 class Equation(NamedTuple):
     field: Handle
     events: Handle
     event_kinds: np.ndarray
     tolerances: np.ndarray
+    search: Search
+
+
+class Step(NamedTuple):
+    """A step of signed length h from y, at the distance `sigma` along the segment, with s stages."""
+
+    y: np.ndarray
+    sigma: Real
+    h: Real
+    s: int
+    table: np.ndarray
+    clock: np.ndarray
 
 
 class Method(NamedTuple):

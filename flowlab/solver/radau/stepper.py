@@ -6,12 +6,16 @@ import ctypes
 import functools
 import math
 import threading
+import time
 
 import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, round_up
+from flowlab.base import interrupts
+from flowlab.codegen.intervals import HIGH_DEGREE, enclosure_of
+from flowlab.codegen.jacobians import tangent_kernel
 from flowlab.codegen.jit import as_numpy, compiled
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.advance import advance
@@ -25,6 +29,15 @@ from flowlab.solver.system import HybridSystem, Mode, Role, Tolerance, kept
 _UNSTABLE_RETRIES = 300
 # Beyond this many stages, the tableau's eigenvectors are too ill-conditioned for LAPACK's float64.
 _MAX_LAPACK_STAGES = 19
+
+# Compiled code returns to Python about this often, in seconds. The steps do not depend on when it does.
+_TURN = 0.05
+# The most attempts in one turn, since the next may be far slower than the last.
+_LONGEST_TURN = 256
+# A step is shortened if its event functions need more cuts than this.
+_MOST_CUTS = 32
+# Up to this degree, the values of an event function at the stages of any method bound it on the step.
+_EVENT_DEGREE = 3
 
 _KINDS = {Role.EVENT: at.ZERO_CROSSING, Role.GUARD: at.GUARD, Role.HINT: at.HINT}
 
@@ -102,7 +115,7 @@ class Stepper:
         self._record = as_numpy(self.control) if state.is_compiled else self.control
         self._advance, self._clock, self._tolerances = (
             compiled(advance, state),
-            zeros(5),
+            zeros(at.H_OLD + 1),
             np.zeros(n, at.TOLERANCES),
         )
         self._peak, self._buffer = self._tolerances["peak"], at.Buffer(*zeros(4, 0))
@@ -118,6 +131,9 @@ class Stepper:
             seeds = zeros(1 + 2 * n, padded)
             seeds[1 + n :].reshape(-1)[:: padded + 1] += 1
             self._lu = seeds, zeros(n, padded), zeros(counts[-1], n, n), np.zeros((width, n), int)
+        # Whether the field has overflowed in compiled arithmetic on the way to a finite value.
+        self.needs_range = False
+        self._attempts = 1 if n > 30 else 16
         self._bind(mode)
 
     def load(self, mode: Mode) -> None:
@@ -131,6 +147,7 @@ class Stepper:
             self._bind(mode)
         ctypes.memmove(ctypes.byref(self.control), self._initial_control, len(self._initial_control))
         self._peak[:] = self._stages.Z[:] = self._J[:] = 0
+        self.needs_range = False
         for failures in self._failures:
             failures.clear()
 
@@ -149,7 +166,14 @@ class Stepper:
             bits = Arithmetic.holding(mode.event_guard_bits + 36)
             events = mode.event_function.kernel(state, max(self.working, bits))
         kinds = np.array([_KINDS[spec.role] for spec in mode.event_specs], dtype=int)
-        self.equation = at.Equation(field.handle, events.handle, kinds, tolerances)
+        searched = [k for k, spec in enumerate(mode.event_specs) if spec.is_users or mode.is_searched]
+        search = at.Search(
+            enclosure_of(mode.field, range(mode.field.outputs * mode.is_searched), HIGH_DEGREE),
+            enclosure_of(mode.event_function, [k for k in searched if kinds[k] != at.HINT], _EVENT_DEGREE),
+            state.zeros(*self._stages.Z.shape),
+            np.zeros(_MOST_CUTS),
+        )
+        self.equation = at.Equation(field.handle, events.handle, kinds, tolerances, search)
         self._failures = [field.failures, events.failures]
         if self.uses_lapack:
             # Imported late, because SciPy is slow to load.
@@ -159,7 +183,10 @@ class Stepper:
             self._linear: tuple[object, ...] = self._lapack.callbacks
             self._failures.append(self._lapack.failures)
         else:
-            tangent = mode.field.kernel(state, self.working, tangent=True)
+            if mode.jacobian is None:
+                tangent = mode.field.kernel(state, self.working, tangent=True)
+            else:
+                tangent = tangent_kernel(mode.field, mode.jacobian, state)
             self._linear = DenseLU(tangent.handle, *self._lu)
             self._failures.append(tangent.failures)
         self._kernels = field, tangent, events
@@ -172,16 +199,36 @@ class Stepper:
             other.control.h_abs,
             other.control.unstable_retries,
         )
-        self.set_peaks(other._peak)
+        self.control.max_step, self.needs_range = other.control.max_step, other.needs_range
+        self.set_peaks(other.peaks)
+
+    def restart(self, h_abs: float = 0.0) -> None:
+        """Go on with a step of this size, or of one to be chosen, and learn nothing from the last."""
+        control = self.control
+        control.h_abs, control.degree, control.error_old, control.failures = h_abs, 0, 0.0, 0.0
+
+    @property
+    def peaks(self) -> np.ndarray:
+        return self._peak
 
     def set_peaks(self, peaks: np.ndarray) -> None:
         """Give the largest magnitude that each variable has had, for `ErrorScale.memory`."""
         self._peak[:] = peaks
 
     def begin_segment(
-        self, y: np.ndarray, t: mpfr, t_bound: mpfr, *, capacity: int, min_step: float = 0.0
+        self,
+        y: np.ndarray,
+        t: mpfr,
+        t_bound: mpfr,
+        *,
+        capacity: int,
+        min_step: float = 0.0,
+        within: tuple[mpfr | None, mpfr | None] = (None, None),
     ) -> None:
-        """Empty the buffer, for up to `capacity` steps from y. Time is counted from t, for accuracy."""
+        """Empty the buffer, for up to `capacity` steps from y. Time is counted from t, for accuracy.
+
+        `within` has the first and the last time at which to evaluate the field, if they are not the ends.
+        """
         control, state, span = self.control, self.state, abs(t_bound - t)
         self._t0, self._direction = t, 1 if t_bound >= t else -1
         control.steps, control.capacity, control.min_step = 0, capacity, min_step
@@ -195,7 +242,10 @@ class Stepper:
             # A user's function may refuse a time that rounding has put just outside its span.
             ulp = direction * mpfr(2) ** (1 - state.bits)
             t, t_bound = (x + abs(x) * by * (mpfr(x, 50) != x) for x, by in ((t, ulp), (t_bound, -ulp)))
-        self._clock[: at.H_OLD] = state.pack([t, span, t_bound, direction])
+        first, last = within
+        first = t if first is None or (t - first) * direction > 0 else first
+        last = t_bound if last is None else last
+        self._clock[: at.H_OLD] = state.pack([t, span, first, last, direction])
         if len(self._buffer.coefficients) < max(capacity, 1) or not state.is_compiled:
             zeros, (n, width) = state.zeros, self._stages.Z.shape
             rows = zeros(capacity + 1), zeros(capacity + 1, n), zeros(capacity, n, width)
@@ -204,16 +254,26 @@ class Stepper:
 
     def advance(self) -> int:
         """Take steps, and return one of the reasons to stop that `layout` lists."""
-        arguments = self.equation, self.method, self._record, self._stages, self._linear, self._buffer
-        if self.state.is_compiled:
-            status = self._advance(*arguments)
-        else:
-            with precision(self.state.bits), np.errstate(all="ignore"):
-                status = self._advance(*arguments)
-        for failures in self._failures:
-            if failures:
-                raise failures[0]
+        status = at.PAUSED
+        while status == at.PAUSED:
+            self.control.attempts, began = self._attempts, time.perf_counter()
+            status = self._take_turn()
+            for failures in self._failures:
+                if failures:
+                    raise failures[0]
+            pace = max(self._attempts - self.control.attempts, 1) / max(time.perf_counter() - began, 1e-6)
+            self._attempts = min(math.ceil(_TURN * pace), _LONGEST_TURN)
         return status
+
+    def _take_turn(self) -> int:
+        arguments = self.equation, self.method, self._record, self._stages, self._linear, self._buffer
+        if not self.state.is_compiled:
+            with precision(self.state.bits), np.errstate(all="ignore"):
+                return self._advance(*arguments)
+        if self.is_interpreted or self.uses_lapack:
+            with interrupts.recorded(self._failures[0]):
+                return self._advance(*arguments)
+        return self._advance(*arguments)
 
     def segment(self, stop: mpfr | int = 1) -> Segment:
         """The steps taken, up to the fraction `stop` of the last. Its arrays are views of the buffer."""
@@ -236,6 +296,10 @@ class Stepper:
     def met_nan(self) -> bool:
         """Whether the last rejection was for a value that is not finite."""
         return self.control.last_failure == at.NOT_FINITE
+
+    def cuts(self) -> list[float]:
+        """Fractions of the last step, between which samples show what the event functions do."""
+        return self.equation.search.cuts[: self.control.cuts].tolist()
 
     def final_event_values(self) -> np.ndarray:
         """The event functions at the end of the last step."""

@@ -1,0 +1,134 @@
+"""The search between the samples of a step, for a pulse in the field or zeros of an event function.
+
+The step is bisected along its polynomial until, on each piece, the bounds of `intervals` leave nothing
+unresolved that could matter. Bounds overestimate, so they reject no step. The defect on each piece does.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from flowlab.codegen.intervals import enclose
+from flowlab.codegen.jit import combine, evaluate, inlined, jitable, nearest_float, numbers
+from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.layout import Control, Equation, Search, Stages, Step
+from flowlab.solver.radau.linear import LinearSolver
+
+# In units of the tolerance: what a piece may leave unresolved, and the defect that rejects the step.
+_NEGLIGIBLE, _LARGEST_DEFECT = 0.25, 4.0
+# Bisection towards one point takes up to 200 bounds. After this many, the step ends where the search is.
+_MOST_BOUNDS = 1000
+# If they have not cleared this part of the step, they are useless, and the samples are all there is.
+_LEAST_PROGRESS = 2.0**-10
+# NaN on a piece this narrow is taken for a removable singularity, as that of sin(t)/t is.
+_POINT = 2.0**-30
+# Resolved event functions are bounded on pieces down to this width, before they are searched for zeros.
+_EVENT_PIECE = 2.0**-5
+
+
+@inlined
+def resolved_part(
+    step: Step, equation: Equation, control: Control, stages: Stages, linear: LinearSolver
+) -> float:
+    """1 if the step can stand, and otherwise the part of it to take instead."""
+    search, s = equation.search, step.s
+    combine(step.table[at.CHEBYSHEV], numbers(stages.Z), numbers(search.series), s, s)
+    t = nearest_float(step.clock[at.T0] + step.clock[at.DIRECTION] * step.sigma)
+    h, nodes, outputs = nearest_float(step.h), search.field.nodes, search.field.outputs
+    left, width, bounds, cleared = 0.0, 1.0, 0, 0.0
+    while left < 1 and len(nodes) > 0:
+        if bounds == _MOST_BOUNDS:
+            if cleared >= max(left / 2, _LEAST_PROGRESS):
+                return left
+            break
+        enclose(nodes, t, h, step.y, numbers(search.series), s, left, left + width)
+        bounds, hidden = bounds + 1, 0.0
+        for i in range(len(outputs)):
+            hidden = max(hidden, nodes[outputs[i]]["unresolved"] * abs(h) / stages.scale[i])
+        if hidden * width > _NEGLIGIBLE and _can_halve(left, width):
+            width /= 2
+            continue
+        cleared += width if hidden <= _NEGLIGIBLE else 0.0
+        if width < 1:
+            control.calls += 1
+            if _has_defect(step, equation, stages, linear, left, width):
+                return max(left, width)
+        left, width = _next_piece(left, width)
+    return _isolate_zeros(search, control, t, h, step.y, s) if len(search.events.nodes) > 0 else 1.0
+
+
+@jitable
+def _can_halve(left: float, width: float) -> bool:
+    return width > max(2.0**-48 * left, 2.0**-100)
+
+
+@jitable
+def _next_piece(left: float, width: float) -> tuple[float, float]:
+    """The widest piece of the bisection that starts where this one ends."""
+    left += width
+    while width < 1 and left % (2 * width) == 0:
+        width *= 2
+    return left, width
+
+
+@inlined
+def _has_defect(
+    step: Step, equation: Equation, stages: Stages, linear: LinearSolver, left: float, width: float
+) -> bool:
+    """Whether the defect on a piece, acting for its length and damped by stiffness, is too large."""
+    X, F, S, R = numbers(stages.X), numbers(stages.F), numbers(stages.S), numbers(stages.R)
+    weights, clock, zero = numbers(stages.extrapolation), step.clock, step.h * 0.0
+    # Off the middle, where a symmetric feature may vanish.
+    theta = zero + (left + 0.46875 * width)
+    x = theta + theta - 1.0
+    T, T_next, U, U_next = zero + 1.0, x, zero, zero + 1.0
+    for k in range(step.s):
+        weights[k, 0], weights[k, 1] = theta * T, T + theta * U * (2.0 * k)
+        T, T_next, U, U_next = T_next, (x + x) * T_next - T, U_next, (x + x) * U_next - U
+    combine(weights, numbers(equation.search.series), S, step.s, 2)
+    X[0, 0] = clock[at.T0] + (clock[at.DIRECTION] * step.sigma + step.h * theta)
+    for i in range(len(S)):
+        X[1 + i, 0] = step.y[i] + S[i, 0]
+    evaluate(equation.field, X, F, 1)
+    for i in range(len(S)):
+        S[i, 0] = F[i, 0] - S[i, 1] / step.h
+        if not abs(nearest_float(S[i, 0])) < math.inf:
+            return width > _POINT
+    linear.solve_error(stages, 1)
+    for i in range(len(S)):
+        error = min(abs(nearest_float(S[i, 0] * step.h)) * width, abs(nearest_float(R[i, 0])))
+        if error > _LARGEST_DEFECT * stages.scale[i]:
+            return True
+    return False
+
+
+@jitable
+def _isolate_zeros(search: Search, control: Control, t: float, h: float, y: np.ndarray, s: int) -> float:
+    """Set `control.may_vanish`, and list in `cuts` the pieces on which samples of the step may miss zeros."""
+    nodes, outputs, cuts = search.events.nodes, search.events.outputs, search.cuts
+    left, width, bounds, is_plain = 0.0, 1.0, 0, True
+    control.may_vanish = control.cuts = 0
+    while left < 1:
+        if bounds == _MOST_BOUNDS or control.cuts == len(cuts):
+            control.may_vanish = 1
+            # Pieces that touch, and are as narrow as can be, mean that nothing will separate the zeros.
+            return left if left >= _LEAST_PROGRESS or _can_halve(left, 2.0**-20 * width) else 1.0
+        enclose(nodes, t, h, y, numbers(search.series), s, left, left + width)
+        bounds, may_vanish, is_resolved = bounds + 1, False, True
+        for k in outputs:
+            if nodes[k]["low"] <= 0 <= nodes[k]["high"] and nodes[k]["low"] < nodes[k]["high"]:
+                may_vanish, is_resolved = True, is_resolved and nodes[k]["unresolved"] == 0
+        is_plain = is_plain and is_resolved
+        if may_vanish and (width > _EVENT_PIECE if is_plain else not is_resolved and _can_halve(left, width)):
+            width /= 2
+            continue
+        if may_vanish:
+            control.may_vanish = 1
+            if is_plain:
+                break
+            cuts[control.cuts], cuts[control.cuts + 1] = left, left + width
+            control.cuts += 2
+        left, width = _next_piece(left, width)
+    return 1.0

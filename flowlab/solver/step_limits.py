@@ -1,0 +1,57 @@
+"""What limits the steps besides their error: `max_step`, and the breaks that no step may cross."""
+
+from __future__ import annotations
+
+import math
+
+from gmpy2 import mpfr
+
+from flowlab.codegen.functions import Traced
+from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
+
+# The samples of a step lie less than half of it apart, so with this many none are 1 % of the span apart.
+_LEAST_STEPS = 64
+# The coarse run of a check takes this part of `max_step`, so that it samples other places.
+_COARSE_SHARE = math.sqrt(0.7)
+# At a break the field is evaluated this many bits of the time to either side, where no rounding is in doubt.
+_MARGIN_BITS = 4
+
+
+def longest_step(mode: Mode, given: float | None, span: float, tolerance: Tolerance) -> float:
+    """The bound that was given, or else one for a user's function that cannot be searched."""
+    if mode.reparametrised:
+        return math.inf
+    has_events = any(spec.is_users for spec in mode.event_specs)
+    functions = [mode.field] * mode.is_searched + [mode.event_function] * has_events
+    if given is None:
+        given = math.inf if all(isinstance(f, Traced) for f in functions) else span / _LEAST_STEPS
+    return given * (_COARSE_SHARE if tolerance.dither else 1)
+
+
+class Breaks:
+    """The breaks that a run has yet to pass. `bits` is the precision in which the field sees the time."""
+
+    def __init__(self, ivp: InitialValueProblem, bits: int) -> None:
+        self._direction = 1 if ivp.t_end >= ivp.t0 else -1
+        self._margin = mpfr(2) ** (_MARGIN_BITS - bits)
+        self._ahead = [mpfr(t) for t in reversed(ivp.breaks)]
+        self._last: mpfr | None = None
+
+    @property
+    def next(self) -> mpfr | None:
+        return self._ahead[-1] if self._ahead else None
+
+    def pass_next(self) -> None:
+        self._last = self._ahead.pop()
+
+    def pass_up_to(self, t: mpfr) -> None:
+        """Those just beyond t count too, since a guard that lies on a break may be located short of it."""
+        while self._ahead and (self._beside(self._ahead[-1], -4) - t) * self._direction <= 0:
+            self.pass_next()
+
+    def within(self) -> tuple[mpfr | None, mpfr | None]:
+        """The first and the last time at which the field is that between the last break and the next."""
+        return self._beside(self._last, 1), self._beside(self.next, -1)
+
+    def _beside(self, t: mpfr | None, side: int) -> mpfr | None:
+        return None if t is None else t + side * self._direction * max(abs(t) * self._margin, 1e-300)
