@@ -31,7 +31,7 @@ from flowlab_charts import Overlap
 from flowlab_charts.chart import AtlasChart
 
 # Up to this many weights, the whole field is traced.
-_SMALL = {"plain": 30, "natural": 30, "pinv": 10, "absh": 10}
+_MAX_TRACED_WEIGHTS = {"plain": 30, "natural": 30, "pinv": 10, "absh": 10}
 
 
 @formulate_flow.register(Network)
@@ -45,10 +45,10 @@ class NetworkFormulation(FlowFormulation):
 
     def __init__(self, problem: FlowProblem) -> None:
         super().__init__(problem)
-        self.is_natural = problem.rule == NATURAL and not options_of(problem.flow)["damping"]
+        self.is_undamped_natural = problem.rule == NATURAL and not options_of(problem.flow)["damping"]
 
     def system_class(self) -> type[FlowSystem]:
-        if self.is_natural and self.definition.is_scalar_pair:
+        if self.is_undamped_natural and self.definition.is_scalar_pair:
             return MeasureSystem if self.problem.chart is None else FixedChartSystem
         return self.direct_system_class()
 
@@ -62,17 +62,17 @@ class NetworkFormulation(FlowFormulation):
 
     @property
     def is_regular(self) -> bool:
-        return super().is_regular and not self.is_natural
+        return super().is_regular and not self.is_undamped_natural
 
     def check(self) -> None:
-        if self.problem.through and self.is_natural and not self.definition.is_scalar_pair:
+        if self.problem.through and self.is_undamped_natural and not self.definition.is_scalar_pair:
             model = self.definition.model
             raise InputError(f"through=True does not apply to {model}; it needs two units and a scalar input")
         inner: Any = self.integrated
         _ = inner.uses_arrays  # It refuses a network that is too large.
         super().check()
         with precision(MASTER_BITS):
-            if self.is_natural and inner.definition.is_singular(inner.start):
+            if self.is_undamped_natural and inner.definition.is_singular(inner.start):
                 raise InputError(
                     f"{self.start} lies on the singular set, where the undamped natural flow is not defined; "
                     "expected a start off it, or a damping"
@@ -84,7 +84,7 @@ class NetworkFormulation(FlowFormulation):
     def defined_in(self) -> AtlasChart:
         # The undamped natural flow is the same in every chart.
         self.problem.chart_named(self.problem.defined_in)
-        return self.problem.chart_named("weights") if self.is_natural else super().defined_in
+        return self.problem.chart_named("weights") if self.is_undamped_natural else super().defined_in
 
     @functools.cached_property
     def error_chart(self) -> AtlasChart:
@@ -94,7 +94,7 @@ class NetworkFormulation(FlowFormulation):
     def uses_arrays(self) -> bool:
         """Whether the field is too large to trace. Raises an `InputError` if arrays cannot do it either."""
         problem, name, size = self.problem, self.problem.flow.name, self.problem.size
-        if not is_built_in(problem.flow) or size <= _SMALL[name]:
+        if not is_built_in(problem.flow) or size <= _MAX_TRACED_WEIGHTS[name]:
             return False
         on_arrays, traced = MAX_WEIGHTS[name]
         if not ((problem.chart or self.defined_in).is_weights and self.defined_in.is_weights):

@@ -38,13 +38,13 @@ def integrate(
     ivp: InitialValueProblem,
     tolerance: Tolerance,
     solution: DenseSolution | None = None,
-    keep: Callable[[DenseSolution], None] | None = None,
+    checkpoint: Callable[[DenseSolution], None] | None = None,
 ) -> DenseSolution:
-    """Integrate to the end, or continue an unfinished `solution`. `keep` is given it as it grows."""
+    """Integrate to the end, or continue an unfinished `solution`. Each segment gets a `checkpoint`."""
     bits = max(MASTER_BITS, int(tolerance.bits) + 256)
     with precision(bits), np.errstate(all="ignore"), progress.Bar("integrating", 1) as report:
         system, ivp = ivp.system, ivp.system.prepare(ivp, tolerance)
-        driver = _Driver(ivp, tolerance, solution or DenseSolution(t=mpfr(ivp.t0)), keep, report)
+        driver = _Driver(ivp, tolerance, solution or DenseSolution(t=mpfr(ivp.t0)), checkpoint, report)
         solution = driver.solution
         if solution.segments:
             segment, _, y = solution.last()
@@ -63,7 +63,7 @@ class _Driver:
     ivp: InitialValueProblem
     tolerance: Tolerance
     solution: DenseSolution
-    keep: Callable[[DenseSolution], None] | None
+    checkpoint: Callable[[DenseSolution], None] | None
     report: Callable[[float], None]
 
     def __post_init__(self) -> None:
@@ -120,8 +120,8 @@ class _Driver:
             if ending := self.budget.after_segment(stepper, status, self.t_end):
                 return ending
             self.report(float((solution.t - self.t0) / (self.t_end - self.t0)))
-            if self.keep:
-                self.keep(solution)
+            if self.checkpoint:
+                self.checkpoint(solution)
             y = within_domain(stepper, solution.t, list(stepper.state.unpack(stepper.segment().y[-1])))
             was_compiled, stepper = stepper.state.is_compiled, self._adjust_precision(stepper, y)
             state = stepper.state.pack(y)
@@ -152,9 +152,9 @@ class _Driver:
         self.solution.t = event.t
         if isinstance(event.name, int):
             return Ending(Reason.EVENT)
-        if self.keep and self.solution.segments[-1].steps > 1:
+        if self.checkpoint and self.solution.segments[-1].steps > 1:
             # A run cannot be resumed at a transition, so it is saved as it was one step earlier.
-            self.keep(self.solution.without_last_step())
+            self.checkpoint(self.solution.without_last_step())
         outcome = self.system.transition(mode, event, self.tolerance)
         return (
             outcome
@@ -165,7 +165,7 @@ class _Driver:
     def _add_segment(
         self, stepper: Stepper, y: np.ndarray, capacity: int, *, is_first: bool
     ) -> tuple[int, LocatedEvent | None]:
-        """Returns why the stepper stopped, and the terminal event, if there was one."""
+        """Returns the stepper's status and the terminal event. With such an event, the status is FINISHED."""
         solution, budget, n = self.solution, self.budget, len(y)
         capacity = min(
             capacity, budget.steps_left, 1 + _SEGMENT_SIZE // n // (10 if stepper.uses_lapack else n)
@@ -181,7 +181,8 @@ class _Driver:
         )
         begin()
 
-        status, stop, event = stepper.advance() if solution.t != self.t_end else FINISHED, 1, None
+        status = FINISHED if solution.t == self.t_end else stepper.advance()
+        theta_end, event = 1, None
         while status == POSSIBLE_EVENT:
             crossings, calls = locate_events(stepper, is_first_step=is_first and stepper.control.steps == 1)
             budget.spend(calls)
@@ -202,15 +203,15 @@ class _Driver:
                 if self._is_terminal(spec) and not (
                     stepper.is_finished and (spec.role is Role.HINT or is_at_end)
                 ):
-                    stop, event = theta, located
+                    theta_end, event = theta, located
                     break
             if event or stepper.is_finished:
                 status = FINISHED
             else:
                 status = BUFFER_FULL if budget.exhausted() else stepper.advance()
 
-        segment = stepper.segment(stop)
-        segment = (segment.first(segment.steps - 1) if stop == 0 else segment).detached()
+        segment = stepper.segment(theta_end)
+        segment = (segment.first(segment.steps - 1) if theta_end == 0 else segment).detached()
         solution.append(segment)
         if status != FINISHED:
             solution.t = segment.row(segment.steps)[0]

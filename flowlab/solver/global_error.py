@@ -72,12 +72,12 @@ def integrate_checked(
     ivp: InitialValueProblem, digits: int, store: CheckpointStore | None = None
 ) -> ErrorEstimate:
     """The finer of two runs that agree to `digits`, or the best that could be had."""
-    goal, working, work = 10.0**-digits, digits + COARSE, Work()
+    goal, local_digits, work = 10.0**-digits, digits + COARSE, Work()
     highest = FLOAT_DIGITS + 0.5 if ivp.system.floats_only else digits + _MOST_EXTRA_DIGITS
     estimates = []
     for attempt in range(_ATTEMPTS):
-        working = min(working, highest)
-        coarse, fine = _two_runs(store, ivp, working)
+        local_digits = min(local_digits, highest)
+        coarse, fine = _two_runs(store, ivp, local_digits)
         work += coarse.work + fine.work
         with fine.precision(), np.errstate(all="ignore"):
             error, disagreement = _difference(ivp, coarse, fine, goal)
@@ -87,10 +87,10 @@ def integrate_checked(
         is_costly = (
             attempt > 0 and fine.work.calls > _MOST_CALLS and not fine.segments[-1].arithmetic.is_compiled
         )
-        if error <= goal or working >= highest or is_costly or fine.reason is Reason.WORK_LIMIT:
+        if error <= goal or local_digits >= highest or is_costly or fine.reason is Reason.WORK_LIMIT:
             break
         # Once two runs have parted altogether, their difference no longer says how much is missing.
-        working += math.log10(error / goal) + 1 if error < 1e-2 else max(digits, 6) * (1 + attempt)
+        local_digits += math.log10(error / goal) + 1 if error < 1e-2 else max(digits, 6) * (1 + attempt)
     best = min(reversed(estimates), key=lambda estimate: estimate.error)
     best.solution.work = work
     return best

@@ -82,10 +82,11 @@ class EventSpec:
 
 @dataclass(frozen=True)
 class ErrorScale:
-    """How large each variable counts as, when errors are measured.
+    """The size against which the error of each variable is measured:
 
-    It is its own size, but at least `floor`, `memory` times its peak so far, and `follows` times the
-    largest of the variables that lead.
+        sizeᵢ = max(|yᵢ|, floorᵢ, memory · peakᵢ, followsᵢ · maxⱼ leadsⱼ |yⱼ|),
+
+    where peakᵢ is the largest |yᵢ| so far. The last term lets several variables be measured as one vector.
     """
 
     floor: Sequence[float] | np.ndarray

@@ -18,7 +18,7 @@ from flowlab.sweeps.outcomes import FAILED, WORKERS_DIED, Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.serial import run_serially
 
-# The most starts that one task runs singly.
+# The most starts that one task runs serially.
 _BATCH = 16
 
 
@@ -55,7 +55,7 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
     def threads() -> int:
         return max(sum(client.nthreads().values()), 1)
 
-    def singly(indices: np.ndarray) -> list[Any]:
+    def serial_tasks(indices: np.ndarray) -> list[Any]:
         size = min(_BATCH, math.ceil(len(indices) / (4 * window)))
         return [(run_serially, batch) for batch in pieces(indices, size)]
 
@@ -66,7 +66,7 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
         blocks = pieces(indices, block_size(plan, len(indices), window))
         waiting = collections.deque((_run_block, block) for block in blocks)
     else:
-        waiting = collections.deque(singly(indices))
+        waiting = collections.deque(serial_tasks(indices))
     try:
         while waiting or running or suspects:
             if is_alone := not (waiting or running):
@@ -90,7 +90,7 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
                 part = Outcomes.blank(plan, block)
                 part.columns["reason"][:] = FAILED
                 part.failures[int(block[0])] = WORKERS_DIED
-            waiting += singly(unfinished(block, part))
+            waiting += serial_tasks(unfinished(block, part))
             yield part
     finally:
         client.cancel(list(running))

@@ -1,4 +1,4 @@
-"""Sharing a sweep among this machine's cores: threads for the lanes, and processes for what runs singly."""
+"""Sharing a sweep among this machine's cores: threads for the lanes, processes for what runs serially."""
 
 from __future__ import annotations
 

@@ -139,6 +139,7 @@ class SmoothSystem(FlowSystem):
 
     def _is_at_rest(self, start: Location, tolerance: Tolerance) -> bool:
         """Whether the gradient is zero. Rounding errors would push a run off an unstable equilibrium."""
+        # The test costs as much as a short run, so an unchecked one makes it only on a coordinate plane.
         if not tolerance.checked and start.coordinates[0] != 0:
             return False
         return all(

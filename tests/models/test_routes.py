@@ -80,7 +80,7 @@ def test_functions_of_a_point_within_the_span(monkeypatch):
 def test_arrays_give_the_traced_curve(flow, digits, outputs, monkeypatch):
     model, start = near_teacher(2, 2, outputs)
     traced = fl.integrate(model, flow, start, 3, digits=digits)
-    monkeypatch.setattr(formulation, "_SMALL", dict.fromkeys(formulation._SMALL, 0))
+    monkeypatch.setattr(formulation, "_MAX_TRACED_WEIGHTS", dict.fromkeys(formulation._MAX_TRACED_WEIGHTS, 0))
     monkeypatch.setattr(array_fields, "_TRACED_FLOATS", 0)
     on_arrays = fl.integrate(model, flow, start, 3, digits=digits)
     assert record_of(on_arrays).formulation.uses_arrays and not record_of(traced).formulation.uses_arrays

@@ -8,7 +8,7 @@ import numpy as np
 
 from flowlab.codegen.jit import combine, evaluate, inlined, jitable, nearest_float, numbers
 from flowlab.solver.radau import collocation
-from flowlab.solver.radau import control as rule
+from flowlab.solver.radau import control as controller
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.control import norm, set_scale
 from flowlab.solver.radau.features import resolved_part
@@ -32,8 +32,8 @@ def advance(
         s, table = int(method.stage_counts[control.order_index]), numbers(method.tables)[control.order_index]
         y, sigma, h_abs = states[control.steps], sigmas[control.steps], min(control.h_abs, control.max_step)
         remaining = nearest_float(clock[at.SPAN] - sigma)
-        is_last = remaining <= min(rule.STRETCH * h_abs, control.max_step * (1 + 1e-9))
-        if not is_last and h_abs < max(control.min_step, rule.RESOLUTION * nearest_float(sigma)):
+        is_last = remaining <= min(controller.STRETCH * h_abs, control.max_step * (1 + 1e-9))
+        if not is_last and h_abs < max(control.min_step, controller.RESOLUTION * nearest_float(sigma)):
             return at.STEP_TOO_SMALL
         sigmas[control.steps + 1] = clock[at.SPAN] if is_last else sigma + h_abs
         h = (sigmas[control.steps + 1] - sigma) * clock[at.DIRECTION]
@@ -42,13 +42,13 @@ def advance(
         status, error = _attempt(step, equation, control, stages, linear)
         if status != at.CONVERGED:
             _reject(status, error, s, abs(nearest_float(h)), control)
-            if control.failures > rule.MAX_FAILURES:
+            if control.failures > controller.MAX_FAILURES:
                 control.failures = 0.0
                 return at.REPEATED_FAILURE
             continue
         part = resolved_part(step, equation, control, stages, linear) if is_searched else 1.0
         if part < 1:
-            control.h_abs, control.max_factor = abs(nearest_float(h)) * min(part, rule.SAFETY), 1.0
+            control.h_abs, control.max_factor = abs(nearest_float(h)) * min(part, controller.SAFETY), 1.0
             control.rejected, control.last_failure = control.rejected + 1, at.INACCURATE
             continue
 
@@ -65,7 +65,7 @@ def advance(
 def _initialise(
     equation: Equation, y: np.ndarray, control: Control, clock: np.ndarray, stages: Stages
 ) -> None:
-    """Choose a first step, and let Euler's line stand in for the step before it."""
+    """Choose a first step, and take Newton's first starting values from explicit Euler."""
     X, F, Z, polynomial = numbers(stages.X), numbers(stages.F), numbers(stages.Z), numbers(stages.polynomial)
     X[0, 0] = clock[at.T_FIRST]
     collocation.set_states(X, y, Z, 1)
@@ -75,9 +75,9 @@ def _initialise(
     if control.h_abs == 0:
         # Hairer, Nørsett and Wanner (II.4): a step from y′, an Euler step of that size, and then one from y″.
         S, tolerances = numbers(stages.S), equation.tolerances
-        h_abs = 0.01 * rule.time_scale(y, F, control.rtol, tolerances, stages.scale)
+        h_abs = 0.01 * controller.time_scale(y, F, control.rtol, tolerances, stages.scale)
         if h_abs == math.inf:
-            h_abs = rule.STEP_FROM_REST * max(1.0, abs(nearest_float(clock[at.T0])))
+            h_abs = controller.STEP_FROM_REST * max(1.0, abs(nearest_float(clock[at.T0])))
         h_abs = min(h_abs, control.max_first_step, control.max_step)
         X[0, 0] += clock[at.DIRECTION] * h_abs
         for i in range(len(y)):
@@ -86,12 +86,14 @@ def _initialise(
         control.calls += 1
         for i in range(len(y)):
             S[i, 0] -= F[i, 0]
-        curving = math.sqrt(h_abs) * math.sqrt(rule.time_scale(y, S, control.rtol, tolerances, stages.scale))
+        curving = math.sqrt(h_abs) * math.sqrt(
+            controller.time_scale(y, S, control.rtol, tolerances, stages.scale)
+        )
         control.h_abs = max(min(h_abs, curving) if curving > 0 else h_abs, control.min_step)
     clock[at.H_OLD] = h = clock[at.DIRECTION] * control.h_abs
     for i in range(len(y)):
         polynomial[i, 0] = F[i, 0] * h
-    control.degree, control.rate, control.max_factor = 1, 1.0, rule.MAX_FACTOR
+    control.degree, control.rate, control.max_factor = 1, 1.0, controller.MAX_FACTOR
 
 
 @inlined
@@ -118,7 +120,7 @@ def _attempt(
                 Z[i, j] += S[i, j]
         set_scale(y, Z, s - 1, control.rtol, equation.tolerances, stages.scale)
         change = norm(S, 0, s, stages.scale)
-        status, control.rate = rule.check_convergence(
+        status, control.rate = controller.check_convergence(
             iteration, change, change_old, control.rate, control.newton_tol, s, control.degree == 1
         )
         if status == at.CONVERGED:
@@ -146,8 +148,8 @@ def _set_times(X: np.ndarray, step: Step, thetas: np.ndarray, count: int) -> Non
 
 @jitable
 def _reject(reason: int, error: float, s: int, h_abs: float, control: Control) -> None:
-    factor = rule.step_factor(error, s)
-    control.h_abs = rule.step_after_rejection(h_abs, factor, reason == at.INACCURATE, control.failures)
+    factor = controller.step_factor(error, s)
+    control.h_abs = controller.step_after_rejection(h_abs, factor, reason == at.INACCURATE, control.failures)
     control.rate, control.max_factor, control.last_failure = 1.0, 1.0, reason
     control.failures += 1.0
     control.rejected += 1
@@ -164,27 +166,29 @@ def _accept(step: Step, peak: np.ndarray, control: Control, stages: Stages, buff
         for k in range(coefficients.shape[1]):
             coefficients[i, k] = polynomial[i, k] if k < s else polynomial[i, 0] * 0.0
     control.steps, control.degree = control.steps + 1, s
-    control.failures *= rule.FAILURE_DECAY
+    control.failures *= controller.FAILURE_DECAY
 
 
 @inlined
 def _choose_next_step(step: Step, error: float, method: Method, control: Control, stages: Stages) -> None:
     """Set the step size and the order that follow an accepted step."""
     polynomial, s, clock, h_abs = numbers(stages.polynomial), step.s, step.clock, abs(nearest_float(step.h))
-    expected = rule.predict_error(error, control.error_old, h_abs, abs(nearest_float(clock[at.H_OLD])), s)
+    expected = controller.predict_error(
+        error, control.error_old, h_abs, abs(nearest_float(clock[at.H_OLD])), s
+    )
     head, tail = norm(polynomial, 0, 1, stages.scale), norm(polynomial, s - 1, s, stages.scale)
     decay = min(max((tail / head) ** (1.0 / max(s - 1, 1)), 1e-6), 1.0) if head > 0 else 1.0
-    limit = rule.limit_factor(control.max_factor, control.rate)
-    index, factor = rule.choose_order(method.stage_counts, control.order_index, expected, decay, limit)
+    limit = controller.limit_factor(control.max_factor, control.rate)
+    index, factor = controller.choose_order(method.stage_counts, control.order_index, expected, decay, limit)
 
-    control.error_old = max(error, rule.MIN_ERROR_OLD)
+    control.error_old = max(error, controller.MIN_ERROR_OLD)
     if index != control.order_index:
         control.order_index, control.error_old, control.h_factored = index, 0.0, 0.0
     elif control.rate <= REUSE_RATE and 1.0 <= factor <= 1.15:
         # So little growth is not worth a new factorisation.
         factor = 1.0
     clock[at.H_OLD] = step.h
-    control.h_abs, control.max_factor = h_abs * max(factor, rule.MIN_FACTOR), rule.MAX_FACTOR
+    control.h_abs, control.max_factor = h_abs * max(factor, controller.MIN_FACTOR), controller.MAX_FACTOR
 
 
 @inlined
