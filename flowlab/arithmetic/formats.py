@@ -91,6 +91,22 @@ class Arithmetic:
         numbers = map(mpfr, items) if self.bits == _FLOAT_BITS else (mpfr(x.real) + x.imag for x in items)
         return vector(numbers).reshape(array.shape)
 
+    def floats(self, array: np.ndarray) -> np.ndarray:
+        """The nearest floats to an array of this arithmetic. They may be a view of it."""
+        return array.real if self.is_compiled else array.astype(float)
+
+    def converted(self, array: np.ndarray, source: Arithmetic | None = None) -> np.ndarray:
+        """An array of `source`, or of floats, in this arithmetic. It may be the same array."""
+        source = source or FLOAT64
+        if source == self:
+            return array
+        if self == FLOAT64:
+            return source.floats(array)
+        if (source, self) == (FLOAT64, DOUBLE_DOUBLE):
+            return array.astype(complex)
+        with precision(max(MASTER_BITS, source.bits)):
+            return self.narrow([*source.unpack(array).flat]).reshape(array.shape)
+
     def _nudge(self, x: mpfr) -> mpfr:
         # The sign depends on |x| alone, so that a symmetric problem stays symmetric.
         return mpfr(2) ** (1 - self.bits) * (1 if hash(abs(x)) % 7 < 3 else -1)

@@ -204,7 +204,7 @@ class Radau(OdeSolver):
     def _check(self, points: np.ndarray) -> None:
         """Raises `Demoted` if, at a column of `points`, the function is not what has been integrated."""
         traced = self._stepper.field_at(points)
-        rounding = 1e-14 * (abs(traced) + abs(self._stepper.jacobian()) @ abs(points[1:]))
+        rounding = 1e-14 * (abs(traced) + abs(self._stepper.matrix.jacobian()) @ abs(points[1:]))
         for point, found, allowed in zip(points.T, traced.T, rounding.T, strict=True):
             expected = values_at(self._f.on_floats, point)
             if expected is not None and (abs(found - expected) > allowed).any():

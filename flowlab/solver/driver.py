@@ -167,9 +167,7 @@ class _Driver:
     ) -> tuple[int, LocatedEvent | None]:
         """Returns the stepper's status and the terminal event. With such an event, the status is FINISHED."""
         solution, budget, n = self.solution, self.budget, len(y)
-        capacity = min(
-            capacity, budget.steps_left, 1 + _SEGMENT_SIZE // n // (10 if stepper.uses_lapack else n)
-        )
+        capacity = min(capacity, budget.steps_left, 1 + _SEGMENT_SIZE // n // stepper.matrix.cost)
         begin = functools.partial(
             stepper.begin_segment,
             y,

@@ -33,7 +33,7 @@ def in_noise(stepper: Stepper) -> np.ndarray:
         is_widened = stepper.tolerance.arithmetic.is_compiled and not stepper.state.is_compiled
         return decayed(stepper) & is_widened
     sizes = _sizes(stepper)
-    noise = 2.0**-53 * abs(stepper.jacobian()) @ sizes * stepper.control.h_abs
+    noise = 2.0**-53 * abs(stepper.matrix.jacobian()) @ sizes * stepper.control.h_abs
     is_felt = noise > stepper.control.newton_tol * stepper.allowed_errors(sizes)
     return decayed(stepper, _DECAYED_IN_FLOATS) & is_felt
 

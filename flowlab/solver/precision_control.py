@@ -42,7 +42,7 @@ def adjust_precision(
     # Newton's iteration has to reach its own tolerance, which lies below that of the step.
     scale *= stepper.control.newton_tol
     for_state, for_field = bits_needed(
-        mode.field, point, scale, h, stepper.working, stepper.jacobian(), mode.may_cancel
+        mode.field, point, scale, h, stepper.working, stepper.matrix.jacobian(), mode.may_cancel
     )
     state = max(least, _resized(stepper.state, for_state))
     working = max(state, _resized(stepper.working, for_field))

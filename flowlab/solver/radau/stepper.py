@@ -15,20 +15,17 @@ from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.base import interrupts
 from flowlab.codegen.intervals import HIGH_DEGREE, enclosure_of
-from flowlab.codegen.jacobians import tangent_kernel
 from flowlab.codegen.jit import as_numpy, compiled
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.advance import advance
 from flowlab.solver.radau.control import set_scale
-from flowlab.solver.radau.linear import DenseLU
+from flowlab.solver.radau.newton_matrix import affordable, layout_of, newton_matrix
 from flowlab.solver.radau.tableau import tableau
 from flowlab.solver.solution import Segment, Work
 from flowlab.solver.system import HybridSystem, Mode, Role, Tolerance, kept
 
 # How often a checked run halves a step for an unstable direction, before it takes that to be unexcited.
 _UNSTABLE_RETRIES = 300
-# Beyond this many stages, the tableau's eigenvectors are too ill-conditioned for LAPACK's float64.
-_MAX_LAPACK_STAGES = 19
 
 # Compiled code returns to Python about this often, in seconds. The steps do not depend on when it does.
 _TURN = 0.05
@@ -42,17 +39,14 @@ _EVENT_DEGREE = 3
 _KINDS = {Role.EVENT: at.ZERO_CROSSING, Role.GUARD: at.GUARD, Role.HINT: at.HINT}
 
 
-def stage_counts_for(arithmetic: Arithmetic, rtol: float, unknowns: int) -> tuple[int, ...]:
+def stage_counts_for(arithmetic: Arithmetic, rtol: float) -> tuple[int, ...]:
     """The stage counts among which a run chooses. The best is about two thirds of the digits."""
     digits = -math.log10(rtol)
     if arithmetic == FLOAT64:
-        counts: tuple[int, ...] = (3, 5, 7, 11)
-    elif arithmetic == DOUBLE_DOUBLE:
-        counts = (3, 5, 7, 11, 15, 19, 23)
-    else:
-        counts = tuple(sorted({round_up(max(digits, 9) * share, 4) - 1 for share in (0.2, 0.35, 0.5, 0.65)}))
-    # Each stage has a matrix of its own to store and factor.
-    return tuple(s for s in counts if s == counts[0] or s * unknowns**2 <= 2e7)
+        return 3, 5, 7, 11
+    if arithmetic == DOUBLE_DOUBLE:
+        return 3, 5, 7, 11, 15, 19, 23
+    return tuple(sorted({round_up(max(digits, 9) * share, 4) - 1 for share in (0.2, 0.35, 0.5, 0.65)}))
 
 
 @functools.cache
@@ -94,10 +88,7 @@ class Stepper:
     ) -> None:
         self.tolerance, self.state, self.working = tolerance, state, working
         n, rtol, zeros = mode.field.outputs, tolerance.rtol, state.zeros
-        self.uses_lapack = mode.field.jacobian is not None
-        counts = stage_counts or stage_counts_for(state, rtol, n)
-        if self.uses_lapack:
-            counts = tuple(s for s in counts if s <= _MAX_LAPACK_STAGES) or (_MAX_LAPACK_STAGES,)
+        counts = affordable(stage_counts or stage_counts_for(state, rtol), mode)
         self.method = method(counts, state)
 
         # Between steps the error is near the tolerance. At their ends it is mostly what Newton leaves.
@@ -125,12 +116,7 @@ class Stepper:
         self._stages = at.Stages(
             Z, zeros(1 + n, width), F, S, R, polynomial, zeros(width, width), events, hull, np.zeros(n)
         )
-        if not self.uses_lapack:
-            padded = round_up(n, LANES)
-            # The inputs of the tangent kernel: the point in every column, above an identity matrix.
-            seeds = zeros(1 + 2 * n, padded)
-            seeds[1 + n :].reshape(-1)[:: padded + 1] += 1
-            self._lu = seeds, zeros(n, padded), zeros(counts[-1], n, n), np.zeros((width, n), int)
+        self.matrix = newton_matrix(mode, state, self.method, self.control, self._stages)
         # Whether the field has overflowed in compiled arithmetic on the way to a finite value.
         self.needs_range = False
         self._attempts = 1 if n > 30 else 16
@@ -138,15 +124,14 @@ class Stepper:
 
     def load(self, mode: Mode) -> None:
         """Forget all steps taken, and turn to `mode`, which must fit the same arrays."""
-        if mode is not self.mode or self.uses_lapack:
-            old, new = (
-                (m.field.outputs, len(m.event_specs), not m.field.jacobian) for m in (self.mode, mode)
-            )
+        if mode is not self.mode or layout_of(mode) is None:
+            old, new = ((m.field.outputs, len(m.event_specs), layout_of(m)) for m in (self.mode, mode))
             if new != old:
                 raise ValueError("the mode differs in its size, its event functions or its linear solver")
             self._bind(mode)
         ctypes.memmove(ctypes.byref(self.control), self._initial_control, len(self._initial_control))
-        self._peak[:] = self._stages.Z[:] = self._J[:] = 0
+        self._peak[:], self._stages.Z[:] = 0, self.state.zeros(1)
+        self.matrix.reset()
         self.needs_range = False
         for failures in self._failures:
             failures.clear()
@@ -160,7 +145,7 @@ class Stepper:
         tolerances["leads"], tolerances["follows"] = sizes.leads, sizes.follows
         tolerances["memory"] = sizes.memory
 
-        field = events = tangent = mode.field.kernel(state, self.working, dither=self.tolerance.dither)
+        field = events = mode.field.kernel(state, self.working, dither=self.tolerance.dither)
         if mode.event_function is not None:
             # A sign test needs a few digits beyond those that cancel.
             bits = Arithmetic.holding(mode.event_guard_bits + 36)
@@ -174,24 +159,15 @@ class Stepper:
             np.zeros(_MOST_CUTS),
         )
         self.equation = at.Equation(field.handle, events.handle, kinds, tolerances, search)
-        self._failures = [field.failures, events.failures]
-        if self.uses_lapack:
-            # Imported late, because SciPy is slow to load.
-            from flowlab.solver.radau.lapack import LapackSolver
-
-            self._lapack = LapackSolver(mode.field, state, self.method, self.control, self._stages)
-            self._linear: tuple[object, ...] = self._lapack.callbacks
-            self._failures.append(self._lapack.failures)
-        else:
-            if mode.jacobian is None:
-                tangent = mode.field.kernel(state, self.working, tangent=True)
-            else:
-                tangent = tangent_kernel(mode.field, mode.jacobian, state)
-            self._linear = DenseLU(tangent.handle, *self._lu)
-            self._failures.append(tangent.failures)
-        self._kernels = field, tangent, events
+        self.matrix.bind(mode, self.working)
+        self._kernels, self._failures = (
+            (field, events),
+            [field.failures, events.failures, self.matrix.failures],
+        )
         # Whether Python runs for each call of the field.
-        self.is_interpreted = not state.is_compiled or any(kernel.is_interpreted for kernel in self._kernels)
+        self.is_interpreted = not state.is_compiled or any(
+            x.is_interpreted for x in (field, events, self.matrix)
+        )
 
     def continue_from(self, other: Stepper) -> None:
         """Take over a run from a stepper in another arithmetic."""
@@ -266,11 +242,11 @@ class Stepper:
         return status
 
     def _take_turn(self) -> int:
-        arguments = self.equation, self.method, self._record, self._stages, self._linear, self._buffer
+        arguments = self.equation, self.method, self._record, self._stages, self.matrix.solver, self._buffer
         if not self.state.is_compiled:
             with precision(self.state.bits), np.errstate(all="ignore"):
                 return self._advance(*arguments)
-        if self.is_interpreted or self.uses_lapack:
+        if self.is_interpreted or self.matrix.calls_python:
             with interrupts.recorded(self._failures[0]):
                 return self._advance(*arguments)
         return self._advance(*arguments)
@@ -303,34 +279,27 @@ class Stepper:
 
     def final_event_values(self) -> np.ndarray:
         """The event functions at the end of the last step."""
-        return self._stages.events[:, self.control.degree - 1].real
+        return self.state.floats(self._stages.events[:, self.control.degree - 1])
 
     def field_at(self, points: np.ndarray) -> np.ndarray:
         """In floats, at each column: a time and a state."""
-        return self._kernels[0](points).real
+        return self.state.floats(self._kernels[0](points))
 
     def allowed_errors(self, y: np.ndarray) -> np.ndarray:
         set_scale(y, np.zeros((len(y), 1)), 0, self.control.rtol, self._tolerances, self._stages.scale)
         return self._stages.scale.copy()
-
-    def jacobian(self) -> np.ndarray:
-        """The last one that Newton's iteration used, or zero."""
-        return self._J[:, : len(self._J)].real.astype(float, copy=not self.uses_lapack)
-
-    @property
-    def _J(self) -> np.ndarray:
-        return self._lapack.J if self.uses_lapack else self._lu[1]
 
 
 def stepper_for(
     system: HybridSystem, mode: Mode, tolerance: Tolerance, state: Arithmetic, working: Arithmetic
 ) -> Stepper:
     """A stepper that is ready for `mode`. Setting one up can take longer than a run, so it is kept."""
-    if mode.field.jacobian is not None or not state.is_compiled:
+    if (layout := layout_of(mode)) is None or not state.is_compiled:
         return Stepper(mode, tolerance, state, working)
     key = (
         mode.frame,
         mode.field.outputs,
+        layout,
         len(mode.event_specs),
         tolerance,
         state,
