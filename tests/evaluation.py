@@ -1,10 +1,14 @@
 """Calling a kernel from a test, as the stepper does, and measuring its error against mpmath."""
 
+import random
+
 import mpmath
 import numpy as np
+from gmpy2 import mpq
 
 from flowlab.arithmetic.formats import LANES
 from flowlab.arithmetic.multiprecision import precision, round_up, to_mpmath
+from flowlab.arithmetic.radix import DIGIT_BITS
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.kernel import KERNEL_TYPE
 from flowlab.tracing.program import Program
@@ -43,3 +47,24 @@ def bits_right(found, expected):
             return -np.inf
         error = abs((found - expected) / expected)
     return float(-mpmath.log(error, 2))
+
+
+def awkward_pairs(radix, count):
+    """Numbers whose digits lie at the ends of their range, and partners that cancel or dwarf them."""
+    rng, base = random.Random(radix.digits), 2**DIGIT_BITS
+
+    def number():
+        digits = [0, 1, -1, base // 2, -base // 2, base // 2 - 1, *(rng.randrange(base) for _ in range(4))]
+        value = rng.choice([1, 1, base // 2 - 1, rng.randrange(1, base)])
+        for _ in range(radix.digits):
+            value = value * base + rng.choice(digits)
+        return rng.choice([1, -1]) * value * mpq(base) ** rng.randint(-radix.digits - 2, 2 - radix.digits)
+
+    for _ in range(count):
+        a, small = number(), mpq(2) ** -rng.randrange(radix.bits + 100)
+        yield (
+            a,
+            rng.choice(
+                [number(), number() * small, a * (1 + small), -a * (1 - small), -a, a + number() * small]
+            ),
+        )

@@ -30,9 +30,6 @@ _UNROLL_LIMIT = {FLOAT64.bits: 3000, DOUBLE_DOUBLE.bits: 500}
 # A sweep repays the compilation of longer code. With more than 8 lanes at a time, its values would spill.
 _LANE_UNROLL_LIMIT, _LANE_PACK = 6000, ir.VectorType(ir.DoubleType(), 8)
 
-# Turning an mpfr into digits, or back, takes as long as this many operations of gmpy2.
-_CONVERSION_COST = 20
-
 
 def native_kernel(
     code: Code,
@@ -45,9 +42,7 @@ def native_kernel(
     """The entry and the parameters of a kernel, or None if gmpy2 has to do the work. state ≤ working."""
     if unrolls and working.bits == state.bits and (address := _unrolled(code, state.bits)):
         return address, state.pack(values, dither)
-    if working.bits > MOST_BITS or not _can_compile(code, working):
-        return None
-    if not state.is_compiled and len(code.nodes) < _CONVERSION_COST * (code.inputs + len(code.outputs)):
+    if working.bits > MOST_BITS or not state.is_compiled:
         return None
     return bytecode.interpreted(code, state, working, values, dither)
 
@@ -70,15 +65,11 @@ def _operations(arithmetic: Arithmetic) -> dict[str, Any]:
     return IN_DOUBLES if arithmetic == FLOAT64 else IN_LIMBS
 
 
-def _can_compile(code: Code, arithmetic: Arithmetic) -> bool:
-    return code.operations <= _operations(arithmetic).keys()
-
-
 @functools.lru_cache(maxsize=1024)
 def _unrolled(code: Code, bits: int) -> int | None:
     """The address of machine code that is written for `code` alone, if it is to have any."""
     arithmetic = Arithmetic(bits)
-    if len(code.nodes) > _UNROLL_LIMIT.get(bits, 0) or not _can_compile(code, arithmetic):
+    if len(code.nodes) > _UNROLL_LIMIT.get(bits, 0):
         return None
     return machine.address_of(
         functools.partial(_write, code, arithmetic, PACK), code.nodes, code.outputs, bits

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from flowlab.arithmetic.radix import Radix
+from flowlab.arithmetic.radix import BASE, DIGIT_BITS, Radix
 from flowlab.codegen.reals import Double, Operators
 
 # Adding this to a double, and taking it away again, rounds to a whole number.
@@ -29,6 +29,15 @@ def _strides(reach: int) -> list[int]:
     return [1 << k for k in reversed(range(reach.bit_length()))]
 
 
+def _shifted(digits: list[Double], gap: Double) -> list[Double]:
+    """Moved down by `gap` places, within their own number."""
+    for stride in _strides(len(digits)):
+        is_due = gap.compare(">=", stride)
+        digits = _choose(is_due, [*[gap.like(0)] * stride, *digits][: len(digits)], digits)
+        gap = (gap - stride).where(is_due, gap)
+    return digits
+
+
 @dataclass(frozen=True, eq=False)
 class Digits(Operators):
     exponent: Double
@@ -40,12 +49,11 @@ class Digits(Operators):
 
     @staticmethod
     def from_double(x: Double, radix: Radix) -> Digits:
-        size = radix.digit_bits
-        exponent = ((x.binade() + 1) / size).intrinsic("floor")
-        rest, digits = x.scaled(exponent * -size), []
+        exponent = ((x.binade() + 1) / DIGIT_BITS).intrinsic("floor")
+        rest, digits = x.scaled(exponent * -DIGIT_BITS), []
         for _ in range(3):
             digits.append(rest.intrinsic("rint"))
-            rest = (rest - digits[-1]) * 2.0**size
+            rest = (rest - digits[-1]) * BASE
         blank = Digits(exponent, [x.like(0)] * radix.digits)
         return blank._normalised(exponent, [*digits, *blank.digits], 2, x)
 
@@ -57,16 +65,10 @@ class Digits(Operators):
     def limbs(self) -> list[ir.Value]:
         return [part.value for part in self.parts]
 
-    @property
-    def _base(self) -> float:
-        return 2.0 ** Radix(len(self.digits)).digit_bits
-
     def mantissa(self) -> Double:
         """x / B^exponent, to the accuracy of a double."""
         first, second, third = self.digits[:3]
-        return (first + (second + third * (1 / self._base)) * (1 / self._base)).where(
-            first.is_finite(), first
-        )
+        return (first + (second + third * (1 / BASE)) * (1 / BASE)).where(first.is_finite(), first)
 
     def __neg__(self) -> Digits:
         return Digits(self.exponent, [-digit for digit in self.digits])
@@ -83,18 +85,30 @@ class Digits(Operators):
     def __add__(self, other: Digits) -> Digits:
         is_lower = self.exponent < other.exponent
         upper, lower = other.where(is_lower, self), self.where(is_lower, other)
-        gap, zero = abs(self.exponent - other.exponent), self.exponent.like(0)
-        aligned = [*lower.digits, zero]
-        for stride in _strides(len(aligned)):
-            is_due = gap.compare(">=", stride)
-            aligned = _choose(is_due, [*[zero] * stride, *aligned][: len(aligned)], aligned)
-            gap = (gap - stride).where(is_due, gap)
+        zero = self.exponent.like(0)
+        aligned = _shifted([*lower.digits, zero], abs(self.exponent - other.exponent))
         columns = [zero, *(a + b for a, b in zip(upper.digits, aligned, strict=False)), aligned[-1]]
         estimate = self.digits[0] + other.digits[0]
         return self._normalised(upper.exponent + 1, self._carried(columns), len(aligned), estimate)
 
     def __mul__(self, other: Digits) -> Digits:
-        n, base, zero = len(self.digits), self._base, self.exponent.like(0)
+        exponent, estimate = self.exponent + other.exponent + 1, self.digits[0] * other.digits[0]
+        return self._normalised(exponent, self._carried(self._long_product(other)), 2, estimate)
+
+    def accumulated(self, a: Digits, b: Digits) -> Digits:
+        """self + a·b in fixed point. It has three more digits, and an exponent at least 2 above a·b's."""
+        columns = _shifted(a._long_product(b), self.exponent - (a.exponent + b.exponent + 2))
+        sums = [self.digits[0], *(x + y for x, y in zip(self.digits[1:], columns, strict=True))]
+        return Digits(self.exponent, self._carried(sums))
+
+    def floating(self, estimate: Double) -> Digits:
+        """A sum that was `accumulated`, as an ordinary number."""
+        columns, result = self._carried(self.digits), Digits(self.exponent, self.digits[:-3])
+        return result._normalised(self.exponent, columns, len(columns) - 1, estimate)
+
+    def _long_product(self, other: Digits) -> list[Double]:
+        """Its columns before the carries. The first has the exponent of the product, plus 1."""
+        n, base, zero = len(self.digits), BASE, self.exponent.like(0)
         columns = [zero] * (n + 2)
         for level in range(n + 1):
             # The running sum is so large that it takes from each product just the multiples of B.
@@ -105,12 +119,11 @@ class Digits(Operators):
                 if level < n:
                     columns[level + 1] += a.intrinsic("fma", b, before - upper)
             columns[level] = (upper - start).intrinsic("fma", zero.like(1 / base), columns[level])
-        estimate = self.digits[0] * other.digits[0]
-        return self._normalised(self.exponent + other.exponent + 1, self._carried(columns), 2, estimate)
+        return columns
 
     def _carried(self, columns: Sequence[Double]) -> list[Double]:
         """Pass the excess of each column to the one before it, all at once."""
-        like, base = self.exponent.like, self._base
+        like, base = self.exponent.like, BASE
         carries = [x.intrinsic("fma", like(1 / base), like(_ROUNDER)) - _ROUNDER for x in columns[1:]]
         kept = [carry.intrinsic("fma", like(-base), x) for carry, x in zip(carries, columns[1:], strict=True)]
         return [*(x + carry for x, carry in zip([columns[0], *kept], carries, strict=False)), kept[-1]]

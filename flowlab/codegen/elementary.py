@@ -14,6 +14,7 @@ from typing import Any
 import gmpy2
 from gmpy2 import mpfr, mpq
 
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.arithmetic.multiprecision import precision
 from flowlab.arithmetic.radix import MOST_BITS
 from flowlab.codegen.reals import Double
@@ -26,6 +27,7 @@ _REDUCIBLE = 2.0**46
 _CONSTANT_BITS = MOST_BITS + 256
 with precision(_CONSTANT_BITS):
     _HALF_PI, _LN2 = gmpy2.const_pi() / 2, gmpy2.const_log2()
+    _TWO_OVER_ROOT_PI = 2 / gmpy2.sqrt(gmpy2.const_pi())
     _ANGLES = [gmpy2.atan(mpq(k, 8)) for k in range(9)]
 
 
@@ -134,6 +136,48 @@ def _sine(x: Any, quarter_turns: int) -> Any:
     return value.where(quadrant < 2, -value).where(abs(k) < _REDUCIBLE, k.like(math.nan))
 
 
+def _small_erf(x: Any) -> Any:
+    """By its series, for |x| ≤ 1/2."""
+    terms = range(_taylor_terms(0.25, x.BITS) + 1)
+    series = [mpq((-1) ** n, math.factorial(n) * (2 * n + 1)) for n in terms]
+    return x * _polynomial(x * x, series) * _TWO_OVER_ROOT_PI
+
+
+def _large_erfc(x: Any) -> Any:
+    """For x ≥ 1/2, by the trapezoidal rule with the correction for its pole (Chiarella and Reichel, 1968):
+
+    erfc x = (h x/π) exp(−x²) (1/x² + 2 Σ exp(−k²h²)/(k²h² + x²)) − 2/(exp(2πx/h) − 1),
+
+    to a relative error of about exp(−π²/h²). The last term is left out beyond x = π/h.
+    """
+    terms = math.ceil((x.BITS + 4) * math.log(2) / math.pi)
+    # Far out the result is zero, and the products below must not overflow first.
+    farthest = x.like(2**23 if DOUBLE_DOUBLE.bits < x.BITS else 28)
+    x = farthest.where(farthest < x, x)
+    with precision(_CONSTANT_BITS):
+        pi = 2 * _HALF_PI
+        h = gmpy2.sqrt(pi / terms)
+        nodes = [(k * h) ** 2 for k in range(terms, 0, -1)]
+        weights, factor, frequency = [2 * gmpy2.exp(-node) for node in nodes], h / pi, 2 * pi / h
+    square = x * x
+    above, below = x.like(1), square
+    for node, weight in zip(nodes, weights, strict=True):
+        shifted = square + node
+        above, below = above * shifted + below * weight, below * shifted
+    pole = (2 / (_exp(x * frequency) - 1)).where(x.high < float(frequency / 2), 0)
+    return above / below * x * factor * _exp(-square) - pole
+
+
+def _erf(x: Any) -> Any:
+    large = 1 - _large_erfc(abs(x))
+    return _small_erf(x).where(abs(x.high) < 0.5, (-large).where(x < 0, large))
+
+
+def _erfc(x: Any) -> Any:
+    large = _large_erfc(abs(x))
+    return (1 - _small_erf(x)).where(abs(x.high) < 0.5, (2 - large).where(x < 0, large))
+
+
 def _from_libm(name: str) -> Callable[..., Double]:
     return lambda x, *others: x.libm(name, *others)
 
@@ -148,16 +192,21 @@ SIMPLE: Table = {
     "if_less": lambda a, b, then, otherwise: then.where(a < b, otherwise),
 }
 ALGEBRA: Table = SIMPLE | {"div": operator.truediv, "sqrt": lambda x: x.sqrt()}
-IN_LIMBS: Table = ALGEBRA | {
-    "atan": _atan,
-    "exp": _exp,
-    "expm1": _expm1,
-    "log": _log,
-    "log1p": lambda x: _logarithm(x + 1, x),
-    "pow": _pow,
-    "sin": lambda x: _sine(x, 0),
-    "cos": lambda x: _sine(x, 1),
-}
+ERF: Table = {"erf": _erf, "erfc": _erfc}
+IN_LIMBS: Table = (
+    ALGEBRA
+    | ERF
+    | {
+        "atan": _atan,
+        "exp": _exp,
+        "expm1": _expm1,
+        "log": _log,
+        "log1p": lambda x: _logarithm(x + 1, x),
+        "pow": _pow,
+        "sin": lambda x: _sine(x, 0),
+        "cos": lambda x: _sine(x, 1),
+    }
+)
 IN_DOUBLES: Table = (
     ALGEBRA
     | {"atan": _atan}

@@ -99,7 +99,7 @@ class Traced(Function):
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
         trace, constants = self.program.trace(max(gmpy2.get_context().precision, 128))
         values = [*self.parameters, *constants]
-        parameters = list(dither.pack(values, dither=True) if dither else map(rounded, values))
+        parameters = list(map(rounded, dither.widened(values, dither=True) if dither else values))
         return (trace.tangent if tangent else trace.code).in_mpfr(parameters)
 
     def kernel(

@@ -14,22 +14,24 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
-from flowlab.arithmetic.radix import Radix
-from flowlab.codegen import machine
-from flowlab.codegen.elementary import IN_DOUBLES, IN_LIMBS, SIMPLE
-from flowlab.codegen.packs import INDEX, KERNEL, PACK, Packs
+from flowlab.arithmetic.radix import SLOTS, STORED_RADICES, Radix
+from flowlab.codegen import machine, wide_arrays
+from flowlab.codegen.digits import Digits
+from flowlab.codegen.elementary import ERF, IN_DOUBLES, IN_LIMBS, SIMPLE, Table
+from flowlab.codegen.packs import INDEX, KERNEL, PACK, Packs, broadcast
 from flowlab.codegen.reals import Double, Pair
 from flowlab.codegen.wide import SLOT, Wide, read, write
 
 Kind = Arithmetic | Radix
 
-# The header, in words of 8 bytes: where the registers start, then the kernel and the block of a fallback.
-REGISTERS, FALLBACK, FALLBACK_BLOCK, HEADER = range(4)
+# The header, in words of 8 bytes: where the registers start, the kernel and the block of a fallback, and
+# the digits of wide outputs.
+REGISTERS, FALLBACK, FALLBACK_BLOCK, OUTPUT_DIGITS, HEADER = range(5)
 
 # An instruction is this many int32: its opcode, its target, and up to four operands.
 FIELDS = 6
 
-# Inputs and outputs are doubles, double-doubles, or (at 0) the limbs of a register, in a row each.
+# Inputs and outputs are doubles, double-doubles, or (at 0) wide numbers.
 _TRANSFERS = [f"{direction}{limbs}" for direction in ("input", "output") for limbs in range(3)]
 OPCODES = {name: opcode for opcode, name in enumerate(["stop", *_TRANSFERS, *IN_DOUBLES])}
 
@@ -46,8 +48,11 @@ def limbs_of(kind: Kind) -> int:
 
 
 @functools.cache
-def interpreter_address(kind: Kind) -> int:
-    return machine.address_of(lambda name: _Writer(kind, name).module, kind)
+def interpreter_address(kind: Kind, has_erf: bool = False) -> int:
+    """The error functions are long code in limbs, so they are compiled only for a function that has them."""
+    operations = IN_DOUBLES if kind == FLOAT64 else IN_LIMBS
+    wanted = {name: f for name, f in operations.items() if has_erf or kind == FLOAT64 or name not in ERF}
+    return machine.address_of(lambda name: _Writer(kind, wanted, name).module, kind, [*wanted])
 
 
 def _is_safe(x: Double) -> ir.Value:
@@ -72,8 +77,8 @@ def _is_inexact(name: str, result: Pair, operands: Sequence[Pair]) -> ir.Value:
 class _Writer:
     """Writes the interpreter: a loop over packs of columns, around a loop over the instructions."""
 
-    def __init__(self, kind: Kind, name: str) -> None:
-        self.module, self.kind, self.limbs = ir.Module(), kind, limbs_of(kind)
+    def __init__(self, kind: Kind, operations: Table, name: str) -> None:
+        self.module, self.kind, self.operations, self.limbs = ir.Module(), kind, operations, limbs_of(kind)
         kernel = ir.Function(self.module, KERNEL, name)
         self.inputs, self.outputs, self.block, count, self.stride = kernel.args
         self.builder = builder = ir.IRBuilder(kernel.append_basic_block())
@@ -100,8 +105,10 @@ class _Writer:
         inexact.add_incoming(_MASK(None), before)
         following = builder.gep(self.instruction, [INDEX(FIELDS)])
         switch = builder.switch(builder.load(self.instruction), done)
-        operations = IN_DOUBLES if self.kind == FLOAT64 else IN_LIMBS
+        operations = self.operations
         for name in (*_TRANSFERS, *operations):
+            if name in ("input0", "output0") and not isinstance(self.kind, Radix):
+                continue
             builder.position_at_end(builder.append_basic_block())
             switch.add_case(_FIELD(OPCODES[name]), builder.block)
             if name in operations:
@@ -159,26 +166,32 @@ class _Writer:
         builder.ret(_is_inexact(name, result, operands) if isinstance(result, Pair) else _MASK(None))
         return routine
 
-    def _places(self, array: ir.Value, row: ir.Value, limbs: int) -> tuple[Packs, list[ir.Value]]:
-        builder, rows = self.builder, 1 if limbs else self.limbs
-        packs, first = Packs(builder, limbs or 1), builder.mul(row, INDEX(rows))
-        return packs, [
-            packs.address(array, self.stride, builder.add(first, INDEX(k)), self.column) for k in range(rows)
-        ]
+    def _wide_places(self, array: ir.Value, row: ir.Value) -> list[ir.Value]:
+        first = Packs(self.builder, SLOTS).address(array, self.stride, row, self.column)
+        return [self.builder.gep(first, [INDEX(SLOTS * lane)]) for lane in range(LANES)]
 
     def _input(self, limbs: int) -> Double:
         """Load a register, and return its first limb."""
-        packs, places = self._places(self.inputs, self._field(2), limbs)
-        values, target = [limb for place in places for limb in packs.load(place)], self._register(1)
+        packs, row, target = Packs(self.builder, limbs), self._field(2), self._register(1)
+        if limbs:
+            values = packs.load(packs.address(self.inputs, self.stride, row, self.column))
+        else:
+            digits = min(self.limbs - 1, STORED_RADICES[-1].digits)
+            values = wide_arrays.gather(self.builder, self._wide_places(self.inputs, row), digits).limbs
         if limbs and isinstance(self.kind, Radix):
             high, *low = (self._number(self.builder, target).like(Double(self.builder, x)) for x in values)
             values = sum(low, high).limbs
-        write(self.builder, target, [*values, PACK(None)][: self.limbs])
+        write(self.builder, target, [*values, *[PACK(None)] * self.limbs][: self.limbs])
         return Double(self.builder, values[0])
 
     def _output(self, limbs: int) -> None:
-        packs, places = self._places(self.outputs, self._field(1), limbs)
-        number = self._number(self.builder, self._register(2))
-        values = [*(number.to_pair() if limbs and isinstance(number, Wide) else number).limbs, PACK(None)]
-        for k, place in enumerate(places):
-            packs.store(place, values[k : k + packs.limbs])
+        builder, row, number = self.builder, self._field(1), self._number(self.builder, self._register(2))
+        if limbs:
+            packs = Packs(builder, limbs)
+            values = [*(number.to_pair() if isinstance(number, Wide) else number).limbs, PACK(None)]
+            packs.store(packs.address(self.outputs, self.stride, row, self.column), values[:limbs])
+            return
+        count = builder.sitofp(self._header(OUTPUT_DIGITS), PACK.element)
+        count, found = Double(builder, broadcast(builder, count, PACK)), number.loaded()
+        digits = [x.where(count.compare(">", k), 0) for k, x in enumerate(found.digits[: SLOTS - 2])]
+        wide_arrays.scatter(self._wide_places(self.outputs, row), count, Digits(found.exponent, digits))

@@ -18,7 +18,8 @@ def tangent_kernel(field: Function, jacobian: Jacobian, state: Arithmetic) -> Ke
     """For the stepper, which gives the same point in all columns."""
 
     def products(inputs: np.ndarray) -> np.ndarray:
-        return jacobian(inputs[: field.inputs, 0].real.copy()) @ inputs[field.inputs :].real
+        columns = state.floats(inputs)
+        return state.converted(jacobian(columns[: field.inputs, 0].copy()) @ columns[field.inputs :])
 
     return field.python_kernel(products, state, tangent=True)
 

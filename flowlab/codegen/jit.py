@@ -1,4 +1,4 @@
-"""What lets one Python source run compiled, in float64 and double-double, and as it stands, in mpfr.
+"""What lets one Python source be compiled for float64, double-double and wide numbers, and run in mpfr.
 
 Each function here has a plain Python meaning, and a meaning that numba gives it in compiled code.
 """
@@ -7,27 +7,27 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import operator
 import sys
 import types as python_types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+import gmpy2
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.core.typeconv import Conversion
-from numba.extending import lower_builtin, lower_cast, overload, overload_method, type_callable
+from numba.extending import lower_builtin, overload, overload_method, type_callable
 
 from flowlab.arithmetic.formats import Arithmetic
+from flowlab.arithmetic.radix import MOST_STORED_BITS
 from flowlab.base import progress
-from flowlab.codegen import cache
+from flowlab.codegen import cache, wide_routines
 from flowlab.codegen.numba_cache import enable_caching
+from flowlab.codegen.number_types import PAIR, WIDE, define
 from flowlab.codegen.packs import write_product
-from flowlab.codegen.reals import Double, Pair
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
@@ -41,7 +41,10 @@ Handle: TypeAlias = tuple[Address, np.ndarray]
 
 # Nothing compiled allocates, so reference counts are turned off. Division by zero gives inf or NaN.
 OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_LOWERING = {Path(__file__).with_name(name) for name in ("jit.py", "lanes.py", "packs.py", "reals.py")}
+_LOWERING = {
+    Path(__file__).with_name(f"{name}.py")
+    for name in "jit lanes number_types packs reals wide_routines".split()  # noqa: SIM905
+}
 _jitable_modules: set[str] = set()
 _methods: set[str] = set()
 
@@ -104,6 +107,10 @@ def compiled(function: Callable[..., Any], arithmetic: Arithmetic) -> Callable[.
     """`function` for arrays of `arithmetic`: machine code, cached on disk, or the function itself."""
     if not arithmetic.is_compiled:
         return function
+    if arithmetic.is_wide and arithmetic != (widest := Arithmetic(MOST_STORED_BITS)):
+        return compiled(function, widest)
+    if arithmetic.is_wide:
+        wide_routines.link()
     # numba files its cache under the function's name, so the name carries all that it depends on.
     twin = python_types.FunctionType(function.__code__, function.__globals__)
     sources = _sources(function.__module__, set()) | _LOWERING
@@ -114,19 +121,35 @@ def compiled(function: Callable[..., Any], arithmetic: Arithmetic) -> Callable[.
     def call(*arguments: Any) -> Any:
         if dispatcher.overloads:
             return dispatcher(*arguments)
-        with progress.task(f"compiling for {arithmetic} (the first time only)"):
+        kind = "many digits" if arithmetic.is_wide else arithmetic
+        with progress.task(f"compiling for {kind} (the first time only)"):
             return dispatcher(*arguments)
 
     return call
 
 
 def numbers(array: np.ndarray) -> np.ndarray:
-    """The array itself, except that compiled code sees complex128 as double-double."""
+    """The array itself, except that compiled code sees complex128 as double-double, and records as wide."""
     return array
 
 
 def nearest_float(x: Real) -> Real:
     return float(x)
+
+
+def log2(x: Real) -> float:
+    """log₂|x| of a wide number, which may lie beyond the range of floats."""
+    return float(gmpy2.log2(abs(x)))
+
+
+def rounded_like(x: Real, other: Real) -> Real:
+    """A wide number with the digits of another."""
+    return x
+
+
+def dot(a: np.ndarray, b: np.ndarray) -> Real:
+    """Of two vectors of wide numbers."""
+    return a @ b
 
 
 def where(mask: Mask, then: Real, otherwise: Real) -> Real:
@@ -152,76 +175,45 @@ def combine(weights: np.ndarray, X: np.ndarray, out: np.ndarray, terms: int, col
     out[:, :columns] = X[:, :terms] @ weights[:terms, :columns]
 
 
-class RealType(types.Type):
-    """A kind of number to which numba converts floats and integers."""
-
-    def can_convert_from(self, context: Any, other: types.Type) -> Conversion | None:
-        return Conversion.safe if isinstance(other, types.Float | types.Integer) else None
-
-
-def define(function: Callable[..., Any], signature: Any, lower: Callable[..., ir.Value]) -> None:
-    """Teach numba `function` on new types. `lower` takes the builder and the operands, converted to them."""
-
-    def typed(*operands: Any) -> Any:
-        pairs = [*zip(operands, signature.args, strict=True)]
-        fits = all(given == wanted or wanted.can_convert_from(None, given) for given, wanted in pairs)
-        return signature if fits and any(given == wanted for given, wanted in pairs) else None
-
-    typers: list[Any] = [lambda a: typed(a), lambda a, b: typed(a, b), lambda a, b, c: typed(a, b, c)]
-    type_callable(function)(lambda context: typers[len(signature.args) - 1])
-    lower_builtin(function, *map(type, signature.args))(
-        lambda context, builder, _, values: lower(builder, *values)
-    )
+def _viewed(array: Any) -> Any:
+    if isinstance(array.dtype, types.Record):
+        return array.copy(dtype=WIDE)
+    return array.copy(dtype=PAIR) if array.dtype == types.complex128 else array
 
 
-class _PairType(RealType):
-    """A double-double."""
+type_callable(numbers)(lambda context: _viewed)
 
 
-_PAIR = _PairType("flowlab_double_double")
+@lower_builtin(numbers, types.Array)
+def _lower_numbers(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
+    """Only the type of the pointer to the data changes."""
+    kind = context.get_value_type(signature.return_type)
+    members = zip(cgutils.unpack_tuple(builder, values[0]), kind.elements, strict=True)
+    return cgutils.make_anonymous_struct(builder, [builder.bitcast(x, to) for x, to in members], kind)
 
-
-@extending.register_model(_PairType)
-class _PairModel(extending.models.StructModel):
-    def __init__(self, manager: Any, kind: _PairType) -> None:
-        super().__init__(manager, kind, [("high", types.float64), ("low", types.float64)])
-
-
-@lower_cast(types.Float, _PairType)
-@lower_cast(types.Integer, _PairType)
-def _widen(context: Any, builder: ir.IRBuilder, source: Any, target: Any, value: ir.Value) -> ir.Value:
-    high = context.cast(builder, value, source, types.float64)
-    return cgutils.make_anonymous_struct(builder, [high, high.type(0)])
-
-
-def _define(function: Callable[..., Any], signature: Any, meaning: Callable[..., Any]) -> None:
-    def lower(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
-        pairs = (Pair(*(Double(builder, builder.extract_value(x, k)) for k in (0, 1))) for x in values)
-        result = meaning(*pairs)
-        return cgutils.make_anonymous_struct(builder, result.limbs) if isinstance(result, Pair) else result
-
-    define(function, signature, lower)
-
-
-for _name in ("add", "sub", "mul", "truediv"):
-    for _prefix in ("", "i"):
-        _define(getattr(operator, _prefix + _name), _PAIR(_PAIR, _PAIR), getattr(operator, _name))
-_define(operator.neg, _PAIR(_PAIR), operator.neg)
-_define(abs, _PAIR(_PAIR), abs)
-
-
-type_callable(numbers)(lambda context: lambda x: x.copy(dtype=_PAIR) if x.dtype == types.complex128 else x)
-# Both are pairs of doubles to LLVM, so the value passes unchanged.
-lower_builtin(numbers, types.Array)(lambda context, builder, signature, values: values[0])
 
 overload(where, strict=False)(lambda mask, then, otherwise: where if mask == types.boolean else None)
 overload(count, strict=False)(lambda mask: count if mask == types.boolean else None)
-type_callable(nearest_float)(lambda context: lambda x: types.float64 if x == _PAIR else x)
+type_callable(nearest_float)(lambda context: lambda x: types.float64 if x in (PAIR, WIDE) else x)
 
 
 @lower_builtin(nearest_float, types.Any)
 def _lower_nearest(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
-    return builder.extract_value(values[0], 0) if signature.args[0] == _PAIR else values[0]
+    if signature.args[0] == WIDE:
+        return wide_routines.call("high", builder, *values)
+    return builder.extract_value(values[0], 0) if signature.args[0] == PAIR else values[0]
+
+
+define(log2, types.float64(WIDE), functools.partial(wide_routines.call, "log2"))
+define(rounded_like, WIDE(WIDE, WIDE), wide_routines.rounded_like)
+type_callable(dot)(lambda context: lambda a, b: WIDE if a.dtype == b.dtype == WIDE else None)
+
+
+@lower_builtin(dot, types.Array, types.Array)
+def _lower_dot(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
+    a, b = (context.make_array(signature.args[k])(context, builder, values[k]) for k in range(2))
+    rows = [x for row in (a, b) for x in (row.data, builder.extract_value(row.strides, 0))]
+    return wide_routines.call("dot", builder, *rows, builder.extract_value(a.shape, 0))
 
 
 def _call(builder: ir.IRBuilder, address: ir.Value, returns: ir.Type, arguments: list[ir.Value]) -> ir.Value:
@@ -252,13 +244,22 @@ def _lower_call_python(context: Any, builder: ir.IRBuilder, signature: Any, valu
     return _call(builder, values[0], ir.IntType(64), cgutils.unpack_tuple(builder, values[1]))
 
 
+def _combine_by_dots(weights: np.ndarray, X: np.ndarray, out: np.ndarray, terms: int, columns: int) -> None:
+    for j in range(columns):
+        for i in range(len(X)):
+            out[i, j] = dot(X[i, :terms], weights[:terms, j])
+
+
+overload(combine, jit_options=OPTIONS, strict=False)(
+    lambda weights, X, out, terms, columns: _combine_by_dots if X.dtype == WIDE else None
+)
 type_callable(combine)(
-    lambda context: lambda weights, X, out, terms, columns: None if hasattr(X.dtype, "lanes") else types.void
+    lambda context: lambda w, X, out, terms, columns: types.void if X.dtype in (types.float64, PAIR) else None
 )
 
 
 @lower_builtin(combine, types.Array, types.Array, types.Array, types.Integer, types.Integer)
 def _lower_combine(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> Any:
     arrays = [context.make_array(signature.args[k])(context, builder, values[k]) for k in range(3)]
-    write_product(builder, 2 if signature.args[1].dtype == _PAIR else 1, *arrays, *values[3:])
+    write_product(builder, 2 if signature.args[1].dtype == PAIR else 1, *arrays, *values[3:])
     return context.get_dummy_value()

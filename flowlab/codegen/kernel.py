@@ -2,8 +2,8 @@
 
     void kernel(number *inputs, number *outputs, number *parameters, int64 count, int64 stride)
 
-Inputs and outputs have one row a variable, `stride` numbers apart, and one column a point. Beyond
-double-double the arrays hold mpfr objects, and a kernel is a Python function of (inputs, outputs, count).
+Inputs and outputs have one row a variable, `stride` numbers apart, and one column a point. Where the
+arrays hold mpfr objects, a kernel is a Python function of (inputs, outputs, count).
 """
 
 from __future__ import annotations
@@ -80,6 +80,7 @@ class Kernel:
 
         kernel = Kernel(on_arrays, arithmetic.zeros(1), arithmetic, outputs, is_interpreted=True)
         failures, number_size = kernel.failures, kernel.parameters.itemsize
+        nan = arithmetic.pack([np.nan])
 
         def view(address: int, height: int, stride: int) -> np.ndarray:
             memory = (ctypes.c_char * (height * stride * number_size)).from_address(address)
@@ -88,7 +89,7 @@ class Kernel:
         def callback(given: int, found: int, parameters: int, count: int, stride: int) -> None:
             try:
                 results = view(found, outputs, stride)
-                results[:] = np.nan
+                results[:] = nan
                 if not failures:
                     on_arrays(view(given, inputs, stride), results, count)
             except BaseException as failure:

@@ -20,7 +20,8 @@ from numba.core.typeconv import Conversion
 from numba.extending import lower_builtin, lower_cast, models, overload, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
-from flowlab.codegen.jit import OPTIONS, RealType, combine, count, define, where
+from flowlab.codegen.jit import OPTIONS, combine, count, where
+from flowlab.codegen.number_types import RealType, define
 from flowlab.codegen.packs import broadcast
 from flowlab.codegen.reals import Double
 

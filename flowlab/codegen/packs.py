@@ -23,6 +23,10 @@ def broadcast(builder: ir.IRBuilder, x: ir.Value, vector: ir.VectorType) -> ir.V
     return builder.shuffle_vector(builder.insert_element(blank, x, _LANE(0)), blank, order)
 
 
+def shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, order: Sequence[int]) -> ir.Value:
+    return builder.shuffle_vector(first, second, ir.VectorType(_LANE, len(order))(list(order)))
+
+
 class Packs:
     """Reads and writes numbers of one or two limbs. In registers each limb is a vector of lanes."""
 
@@ -43,22 +47,20 @@ class Packs:
     def load(self, address: ir.Value) -> list[ir.Value]:
         block = self.builder.load(self.builder.bitcast(address, self.block), align=8)
         interleaved = range(block.type.count)
-        return [self._shuffle(block, block, interleaved[limb :: self.limbs]) for limb in range(self.limbs)]
+        return [
+            shuffle(self.builder, block, block, interleaved[limb :: self.limbs]) for limb in range(self.limbs)
+        ]
 
     def store(self, address: ir.Value, limbs: Sequence[ir.Value]) -> None:
         lanes = self.pack.count
         order = [limb * lanes + lane for lane in range(lanes) for limb in range(self.limbs)]
-        block = self._shuffle(limbs[0], limbs[-1], order)
+        block = shuffle(self.builder, limbs[0], limbs[-1], order)
         self.builder.store(block, self.builder.bitcast(address, self.block), align=8)
 
     def broadcast(self, address: ir.Value) -> list[ir.Value]:
         """The one number at `address`, in every lane."""
         limbs = (self.builder.load(self.builder.gep(address, [INDEX(k)])) for k in range(self.limbs))
         return [broadcast(self.builder, x, self.pack) for x in limbs]
-
-    def _shuffle(self, first: ir.Value, second: ir.Value, order: Sequence[int]) -> ir.Value:
-        mask = ir.Constant(ir.VectorType(_LANE, len(order)), list(order))
-        return self.builder.shuffle_vector(first, second, mask)
 
 
 def write_product(

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from flowlab.arithmetic.formats import LANES
-from flowlab.arithmetic.radix import Radix
+from flowlab.arithmetic.radix import DIGIT_BITS, Radix
 from flowlab.codegen.digits import Digits
 from flowlab.codegen.packs import INDEX, PACK
 from flowlab.codegen.reals import Double, Operators, Pair
@@ -65,11 +65,11 @@ class Wide(Operators):
     @property
     def high(self) -> Double:
         exponent, mantissa = self._head()
-        return mantissa.scaled(exponent * self.radix.digit_bits)
+        return mantissa.scaled(exponent * DIGIT_BITS)
 
     def log2(self) -> Double:
         exponent, mantissa = self._head()
-        return mantissa.libm("log2") + exponent * self.radix.digit_bits
+        return mantissa.libm("log2") + exponent * DIGIT_BITS
 
     def to_pair(self) -> Pair:
         high = self.high
@@ -91,7 +91,7 @@ class Wide(Operators):
 
     def _call(self, name: str, meaning: Callable[..., Digits], *operands: Any) -> Wide:
         """Call the routine `name`, which is written from `meaning` when it is first needed."""
-        module, name = self.builder.module, f"wide.{name}"
+        module, name = self.builder.module, f"wide{self.radix.digits}.{name}"
         result = cgutils.alloca_once(self.builder, PACK, self.radix.digits + 1)
         arguments = [
             x.slot if isinstance(x, Wide) else x.value if isinstance(x, Double) else x for x in operands
@@ -130,8 +130,8 @@ class Wide(Operators):
         return self._call("shift", lambda x, by: Digits(x.exponent + by, x.digits), self, places)
 
     def scaled(self, power: Double) -> Wide:
-        places = (power / self.radix.digit_bits).intrinsic("floor")
-        return (self * power.like(1).scaled(power - places * self.radix.digit_bits))._shifted(places)
+        places = (power / DIGIT_BITS).intrinsic("floor")
+        return (self * power.like(1).scaled(power - places * DIGIT_BITS))._shifted(places)
 
     def _doublings(self) -> range:
         """Newton's steps that bring a guess to half of the bits. The last step is Karp and Markstein's."""
@@ -150,7 +150,7 @@ class Wide(Operators):
     def sqrt(self) -> Wide:
         exponent, mantissa = self._head()
         half = (exponent * 0.5).intrinsic("floor")
-        guess = 1 / mantissa.scaled((exponent - half * 2) * self.radix.digit_bits).sqrt()
+        guess = 1 / mantissa.scaled((exponent - half * 2) * DIGIT_BITS).sqrt()
         inverse, factor = self.like(guess)._shifted(-half), self * -0.5
         for _ in self._doublings():
             inverse += inverse * (factor * inverse * inverse + 0.5)

@@ -13,7 +13,7 @@ from flowlab.arithmetic.checks import whole
 from flowlab.arithmetic.decimals import from_decimals, to_decimals
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.arithmetic.json_values import Json, sign, typed
-from flowlab.arithmetic.multiprecision import MASTER_BITS
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base.limits import MAX_BITS, MAX_STEPS
 from flowlab.io.arrays import dimension, get, get_json, member, put, put_json
 from flowlab.io.container import integer
@@ -103,9 +103,11 @@ def _write_block(group: h5py.Group, segments: list[Segment]) -> None:
         ("y", y, [row, variable]),
         ("coefficients", coefficients, [step, variable, term]),
     ):
-        if arithmetic.is_compiled:
+        if arithmetic <= DOUBLE_DOUBLE:
             put(group, name, np.stack([array.real, array.imag], -1) if parts else array, axes + parts)
         else:
+            with precision(arithmetic.bits + 64):
+                array = arithmetic.unpack(array)
             bits = _precision(array.flat)
             put(group, name, to_decimals(array, bits), axes).attrs["bits"] = bits
 
@@ -210,6 +212,7 @@ def _read_block(group: h5py.Group, segments: list[Json], size: int) -> list[Any]
         else:
             strings = get(group, name, shape, "S")
             array = from_decimals(strings, integer(group[name], "bits", 2, MOST_BITS))
+            array = arithmetic.narrow(array.ravel()).reshape(array.shape) if arithmetic.is_wide else array
         if 0 in array.shape[1:]:
             raise ValueError(f"{group.name}/{name} has shape {array.shape}; expected at least one term")
         return np.split(array, ends[:-1])

@@ -10,6 +10,7 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.arithmetic.multiprecision import rounded, vector
 from flowlab.base.errors import InputError
 from flowlab.flows.flow import NATURAL, PLAIN, Rule
@@ -167,7 +168,7 @@ class Network(Definition):
         assert self.best_if_any is not None
         return (
             PlainSeries(self.best_if_any, origin, layout, tolerance)
-            if tolerance.arithmetic.is_compiled
+            if tolerance.arithmetic <= DOUBLE_DOUBLE
             else None
         )
 

@@ -10,7 +10,7 @@ from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.radau.layout import STEP_TOO_SMALL
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.singularity import diagnose
-from flowlab.solver.solution import DenseSolution
+from flowlab.solver.solution import DenseSolution, Work
 from flowlab.solver.system import HybridSystem
 
 # Progress is judged over this many attempts, which is more than a sharp but smooth transition takes.
@@ -20,6 +20,8 @@ _MAX_INSTANT_TRANSITIONS = 40
 # The work that a run may do in Python for components in noise, which takes a second or two. A call counts
 # for each unknown, and in multiprecision, where the linear algebra is in Python too, for each pair of them.
 _MOST_NOISY_WORK = 50_000
+# In calls of a field in Python: one in wide numbers, and a stored wide number, so that they fit in a gigabyte.
+_WIDE_CALL, _WIDE_COEFFICIENT = 0.05, 0.25
 
 
 class WorkBudget:
@@ -43,6 +45,13 @@ class WorkBudget:
 
     def spend(self, python_calls: float) -> None:
         self.python_calls += python_calls
+
+    def spend_on(self, stepper: Stepper, work: Work) -> None:
+        """Compiled steps are bounded by their number alone, unless their numbers are wide."""
+        if stepper.is_interpreted:
+            self.spend(work.calls * stepper.mode.field.cost)
+        elif stepper.state.is_wide:
+            self.spend(work.calls * _WIDE_CALL + stepper.segment().coefficients.size * _WIDE_COEFFICIENT)
 
     def exhausted(self) -> Ending | None:
         is_slow = self.max_steps is None and self.python_calls > DEFAULT_CALLS

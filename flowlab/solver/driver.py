@@ -13,12 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import FLOAT64
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base import progress
 from flowlab.solver.budget import WorkBudget
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.events import locate_events
+from flowlab.solver.method_choice import MethodChoice
 from flowlab.solver.noise import within_domain
 from flowlab.solver.precision_control import adjust_precision, narrowest
 from flowlab.solver.radau.layout import BUFFER_FULL, FINISHED, POSSIBLE_EVENT
@@ -26,6 +27,7 @@ from flowlab.solver.radau.stepper import Stepper, stepper_for
 from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.step_limits import Breaks, longest_step
 from flowlab.solver.system import TIME_LEFT, Entry, EventSpec, InitialValueProblem, Mode, Role, Tolerance
+from flowlab.solver.taylor.stepper import TaylorStepper
 
 # The most numbers that a segment holds for each stage, which bounds its memory and its time.
 _SEGMENT_SIZE = 10**6
@@ -88,17 +90,23 @@ class _Driver:
     def integrate_mode(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
         """Add segments until an event leaves the mode or the run ends. Returns what follows."""
         solution, entered, y = self.solution, self.solution.t, self._state(mode, coordinates)
-        stepper = stepper_for(self.system, mode, self.tolerance, self.narrowest, self.narrowest)
+        stepper = stepper_for(
+            self.system, mode, self.tolerance, self.narrowest, self.narrowest, TaylorStepper
+        )
         span = float(abs(self.t_end - self.t0))
         stepper.control.max_step = longest_step(mode, self.ivp.max_step, span, self.tolerance)
         self.breaks.pass_up_to(solution.t)
         if mode.sizes.memory and solution.segments:
-            stepper.set_peaks(abs(np.vstack([s.y.real for s in solution.segments]).astype(float)).max(axis=0))
+            stepper.set_peaks(
+                abs(np.vstack([s.arithmetic.floats(s.y) for s in solution.segments])).max(axis=0)
+            )
         is_trusted = mode.is_well_conditioned and not self.tolerance.checked
         stepper = stepper if is_trusted else self._adjust_precision(stepper, y)
         # Segments start short where the precision may have to change, or where steps are slow.
         capacity = 16 if stepper.is_interpreted else 512 if is_trusted else 48
         state, steps_before = stepper.state.pack(y, self.tolerance.dither), solution.work.steps
+
+        choice = MethodChoice(self.system)
 
         while True:
             is_first = solution.work.steps == steps_before
@@ -123,12 +131,12 @@ class _Driver:
             if self.checkpoint:
                 self.checkpoint(solution)
             y = within_domain(stepper, solution.t, list(stepper.state.unpack(stepper.segment().y[-1])))
-            was_compiled, stepper = stepper.state.is_compiled, self._adjust_precision(stepper, y)
+            last, stepper = stepper, self._adjust_precision(choice.next(stepper, status, [solution.t, *y]), y)
             state = stepper.state.pack(y)
-            if was_compiled and not stepper.state.is_compiled:
+            if type(last) is not type(stepper) or last.state <= DOUBLE_DOUBLE < stepper.state:
                 capacity = 16
             elif status == BUFFER_FULL:
-                capacity = min(2 * capacity, 64 if stepper.is_interpreted else 4096)
+                capacity = min(2 * capacity, 64 if stepper.is_interpreted or stepper.state.is_wide else 4096)
 
     @property
     def _bound(self) -> mpfr:
@@ -186,7 +194,7 @@ class _Driver:
             budget.spend(calls)
             early = next((theta for theta, _, _ in crossings if 0 < theta < _EARLY), 0)
             if early and stepper.control.steps == 1 and solution.t == self.t0 and stepper.mode.is_searched:
-                h_abs = float(2 * early * stepper.segment().sigma[1].real)
+                h_abs = float(2 * early * stepper.state.floats(stepper.segment().sigma)[1])
                 if h_abs > budget.min_step:
                     stepper.restart(h_abs)
                     begin()
@@ -214,7 +222,7 @@ class _Driver:
         if status != FINISHED:
             solution.t = segment.row(segment.steps)[0]
         work = stepper.take_work(segment.steps)
-        budget.spend(work.calls * stepper.is_interpreted * stepper.mode.field.cost)
+        budget.spend_on(stepper, work)
         solution.work += work
         solution.field_arithmetic = max(solution.field_arithmetic or stepper.working, stepper.working)
         return status, event

@@ -11,6 +11,7 @@ import math
 import numpy as np
 from gmpy2 import is_finite, mpfr
 
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.arithmetic.multiprecision import to_float
 from flowlab.solver.radau.stepper import Stepper
 
@@ -30,7 +31,7 @@ def decayed(stepper: Stepper, share: float = _DECAYED) -> np.ndarray:
 def in_noise(stepper: Stepper) -> np.ndarray:
     """Which components have forced the state beyond double-double, or are too small for a field in floats."""
     if not stepper.mode.field.floats_only:
-        is_widened = stepper.tolerance.arithmetic.is_compiled and not stepper.state.is_compiled
+        is_widened = stepper.tolerance.arithmetic <= DOUBLE_DOUBLE < stepper.state
         return decayed(stepper) & is_widened
     sizes = _sizes(stepper)
     noise = 2.0**-53 * abs(stepper.matrix.jacobian()) @ sizes * stepper.control.h_abs
@@ -64,4 +65,4 @@ def advice(stepper: Stepper, components: np.ndarray) -> str:
 
 
 def _sizes(stepper: Stepper) -> np.ndarray:
-    return abs(stepper.segment().y[-32:].real.astype(float)).max(axis=0)
+    return abs(stepper.state.floats(stepper.segment().y[-32:])).max(axis=0)

@@ -19,7 +19,7 @@ from flowlab.solver.system import HybridSystem
 # The precision must serve until the next check, so it is chosen for steps this many times as long.
 _HEADROOM = 8
 # The narrowest arithmetic whose exponents reach beyond those of float64.
-WIDE_RANGE = Arithmetic(128)
+WIDE_RANGE = Arithmetic.holding(128)
 
 
 @functools.lru_cache(maxsize=64)
@@ -50,7 +50,7 @@ def adjust_precision(
     working = max(working, WIDE_RANGE) if stepper.needs_range else working
     if (state, working) == (stepper.state, stepper.working):
         return stepper
-    following = stepper_for(system, mode, stepper.tolerance, state, working)
+    following = stepper_for(system, mode, stepper.tolerance, state, working, type(stepper))
     following.continue_from(stepper)
     return following
 
@@ -59,7 +59,7 @@ def overflows(stepper: Stepper, point: Sequence[mpfr], direction: float) -> bool
     """Whether steps fail because only a part of the field overflows, as in 1/(1 + exp(x))."""
     field, state = stepper.mode.field, stepper.state
     if (
-        not (stepper.met_nan and stepper.mode.is_searched and stepper.working.is_compiled)
+        not (stepper.met_nan and stepper.mode.is_searched and stepper.working <= DOUBLE_DOUBLE)
         or field.floats_only
     ):
         return False

@@ -81,7 +81,20 @@ class Segment:
                 return [t + h * theta, *(last if theta else first)]
             if not unpacked:
                 stored = self.coefficients[step]
-                unpacked.append(unpack(stored[:, : max(stored.astype(bool).nonzero()[1], default=0) + 1]))
+                unpacked.append(
+                    unpack(
+                        stored[
+                            :,
+                            : max(
+                                (stored["digits"][..., 0] if self.arithmetic.is_wide else stored)
+                                .astype(bool)
+                                .nonzero()[1],
+                                default=0,
+                            )
+                            + 1,
+                        ]
+                    )
+                )
             coefficients, degree, twice = unpacked[0], unpacked[0].shape[1], 4 * theta - 2
             basis = [theta, theta * twice / 2]
             while len(basis) < degree:

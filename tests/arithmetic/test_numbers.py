@@ -13,7 +13,7 @@ from flowlab.arithmetic import matrices
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.arithmetic.multiprecision import NAN, precision, settle, smallness, to_float, to_mpmath
 from flowlab.arithmetic.quadratic import Quadratic
-from flowlab.arithmetic.radix import Radix
+from flowlab.arithmetic.radix import DIGIT_BITS, Radix
 from flowlab.base.errors import AccuracyError
 from flowlab.perceptron.erf.objective import TWO_OVER_PI
 
@@ -71,14 +71,8 @@ def test_an_infinity_stays_one(arithmetic):
 
 
 def test_the_cheapest_arithmetic_is_chosen():
-    assert [Arithmetic.holding(bits).bits for bits in (1, 53, 53.5, 104, 105, 129)] == [
-        53,
-        53,
-        104,
-        104,
-        128,
-        192,
-    ]
+    asked = 1, 53, 53.5, 104, 105, 137, 1048, 1049
+    assert [Arithmetic.holding(bits).bits for bits in asked] == [53, 53, 104, 104, 136, 184, 1048, 1088]
 
 
 def test_conversions_ignore_mpmaths_precision():
@@ -99,7 +93,7 @@ def test_digits_are_balanced_and_give_the_number_back(bits):
             x = mpfr(mantissa) * mpfr(2) ** (power * 41)
             _, *digits = parts = radix.split(x)
             assert digits[0] != 0
-            assert max(map(abs, digits)) <= 2 ** (radix.digit_bits - 1)
+            assert max(map(abs, digits)) <= 2 ** (DIGIT_BITS - 1)
             assert radix.join(parts) == x
 
 

@@ -7,44 +7,16 @@ import random
 import mpmath as mp
 import numpy as np
 import pytest
-from evaluation import REFERENCE_BITS, bits_right, evaluate, traced
+from evaluation import REFERENCE_BITS, awkward_pairs, bits_right, evaluate, traced
 from gmpy2 import mpq
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.arithmetic.matrices import solve
-from flowlab.arithmetic.radix import Radix
-from flowlab.codegen import compiler
+from flowlab.arithmetic.radix import MOST_BITS, Radix
 
 
-@pytest.fixture
-def always_compiled(monkeypatch):
-    monkeypatch.setattr(compiler, "_CONVERSION_COST", 0)
-
-
-def awkward_pairs(radix, count):
-    """Numbers whose digits lie at the ends of their range, and partners that cancel or dwarf them."""
-    rng, base = random.Random(radix.digits), 2**radix.digit_bits
-
-    def number():
-        digits = [0, 1, -1, base // 2, -base // 2, base // 2 - 1, *(rng.randrange(base) for _ in range(4))]
-        value = rng.choice([1, 1, base // 2 - 1, rng.randrange(1, base)])
-        for _ in range(radix.digits):
-            value = value * base + rng.choice(digits)
-        return rng.choice([1, -1]) * value * mpq(base) ** rng.randint(-radix.digits - 2, 2 - radix.digits)
-
-    for _ in range(count):
-        a, small = number(), mpq(2) ** -rng.randrange(radix.bits + 100)
-        yield (
-            a,
-            rng.choice(
-                [number(), number() * small, a * (1 + small), -a * (1 - small), -a, a + number() * small]
-            ),
-        )
-
-
-# Each radix at the most bits that it claims, including the last before each change of base.
-@pytest.mark.parametrize("digits", [4, 5, 7, 15, 22])
-def test_algebra_keeps_its_bits_whatever_cancels(digits, always_compiled):
+@pytest.mark.parametrize("digits", [4, 5, 7, 14])
+def test_algebra_keeps_its_bits_whatever_cancels(digits):
     def algebra(x, p=None, root=np.sqrt):
         a, b = x
         return [a + b, a - b, a * b, a / b, root(abs(a)), np.where(a < b, 1, 0)]
@@ -56,8 +28,22 @@ def test_algebra_keeps_its_bits_whatever_cancels(digits, always_compiled):
     with mp.workprec(REFERENCE_BITS):
         for point, results in zip(given, found, strict=True):
             expected = algebra(point, root=mp.sqrt)
-            # The results were rounded once more, on their way out.
-            assert min(map(bits_right, results, [*expected[:-1], int(expected[-1])])) >= arithmetic.bits - 0.5
+            assert min(map(bits_right, results, [*expected[:-1], int(expected[-1])])) >= arithmetic.bits
+
+
+def test_the_widest_radix_keeps_its_bits_inside_a_kernel():
+    def residuals(x, p):
+        a, b = x[0] / 3, x[1] / 7
+        return [
+            (a * b / b - a) / a,
+            (np.sqrt(abs(a)) ** 2 - abs(a)) / a,
+            ((a + b) - a - b) / (abs(a) + abs(b)),
+        ]
+
+    function, state, working = traced(residuals, 2), Arithmetic(Radix(14).bits), Arithmetic(MOST_BITS)
+    assert not function.kernel(state, working).is_interpreted
+    _, found = evaluate(function, list(awkward_pairs(Radix(14), 400)), state, working)
+    assert 0 < abs(found).max() < mp.ldexp(1, -MOST_BITS)
 
 
 def hilbert(x, p=None):
@@ -105,7 +91,7 @@ def test_a_constant_beyond_the_range_of_doubles_keeps_its_bits():
 
 
 @pytest.mark.parametrize(("state", "working"), [(53, 104), (53, 192), (104, 192), (128, 192)])
-def test_zeros_infinities_and_nans_behave_as_in_floats(state, working, always_compiled):
+def test_zeros_infinities_and_nans_behave_as_in_floats(state, working):
     def outcomes(x, p=None):
         a, b = x[0] / x[1], x[2] / x[3]
         algebra = [action(a, b) for action in (operator.add, operator.sub, operator.mul, operator.truediv)]
@@ -143,8 +129,8 @@ def test_dither_moves_a_parameter_by_a_rounding_of_the_working_arithmetic(workin
 
 
 def test_what_machine_code_cannot_do_is_left_to_gmpy2():
-    erf, square = traced(lambda x, p: [x[0].erf()], 1), traced(lambda x, p: x * x, 1)
-    assert erf.kernel(FLOAT64, DOUBLE_DOUBLE).is_interpreted
+    square = traced(lambda x, p: x * x, 1)
     assert square.kernel(FLOAT64, Arithmetic(1088)).is_interpreted
-    assert square.kernel(Arithmetic(128), Arithmetic(128)).is_interpreted
+    assert square.kernel(Arithmetic(640), Arithmetic(640)).is_interpreted
+    assert not square.kernel(Arithmetic(128), Arithmetic(128)).is_interpreted
     assert not square.kernel(FLOAT64, FLOAT64).is_interpreted

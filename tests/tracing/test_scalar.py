@@ -81,10 +81,15 @@ BINARY = {
     "arctan2": (np.arctan2, mp.atan2, [*PAIRS, *AXES, ("0", "0")]),
 }
 CASES = {name: (f, exact, [(x,) for x in xs]) for name, (f, exact, xs) in UNARY.items()} | BINARY
-CASES["erf"] = scipy.special.erf, mp.erf, [(x,) for x in MODERATE]
+CASES["erf"] = scipy.special.erf, mp.erf, [(x,) for x in ANY]
+CASES["erfc"] = (
+    scipy.special.erfc,
+    mp.erfc,
+    [(x,) for x in (*SMALL, *signed("0.49", "1", "2.3", "5", "8.5", "9", "11", "17", "24"), "-1e40")],
+)
 
 # A power is an exponential, which magnifies the rounding of its argument.
-LOSS = {"cbrt": 9, "exp2": 9, "x**101": 5, "x**0.3": 4}
+LOSS = {"cbrt": 9, "exp2": 9, "x**101": 5, "x**0.3": 4, "erfc": 10}
 
 
 @functools.cache
@@ -112,11 +117,10 @@ def test_values(name, arithmetic):
     check_values(name, function_of(name), arithmetic)
 
 
-@pytest.mark.parametrize("bits", [53, 104, 128, 192, 384, 1024])
-@pytest.mark.parametrize("name", [name for name in CASES if name != "erf"])
+@pytest.mark.parametrize("bits", [53, 104, 136, 184, 376, 616])
+@pytest.mark.parametrize("name", CASES)
 def test_values_in_the_compiled_interpreter(name, bits, monkeypatch):
     monkeypatch.setattr(compiler, "_unrolled", lambda code, bits: None)
-    monkeypatch.setattr(compiler, "_CONVERSION_COST", 0)
     arithmetic = Arithmetic(bits)
     assert not function_of(name).kernel(arithmetic, arithmetic).is_interpreted
     check_values(name, function_of(name), arithmetic)

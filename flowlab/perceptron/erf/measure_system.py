@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.arithmetic.multiprecision import precision, vector
 from flowlab.flows.state import Layout, State
 from flowlab.geometry import atlas
@@ -163,7 +164,7 @@ class MeasureSystem(FlowSystem):
         if origin is not None and best and best.is_teacher:
             negligible = fields.negligible(float(origin[2]), tolerance.rtol)
             roles |= {"settled" if discrete == LINEAR else "linear": Role.HINT}
-        if best and isinstance(chart, Moments) and arithmetic.is_compiled and discrete != LINEAR:
+        if best and isinstance(chart, Moments) and arithmetic <= DOUBLE_DOUBLE and discrete != LINEAR:
             radius = fields.radius(float(origin[2]), fields.terms_for(arithmetic), tolerance.rtol)
             roles |= {"far": Role.GUARD} if discrete == SPECIAL else {"near": Role.HINT}
         if self.structure.chart is None and discrete == GENERAL:

@@ -1,4 +1,4 @@
-"""The loop over steps. One source is compiled for float64 and double-double, and run as it is in mpfr."""
+"""The loop over steps. One source is compiled for each kind of number, and run as it is in mpfr."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from flowlab.solver.radau.control import norm, set_scale
 from flowlab.solver.radau.features import resolved_part
 from flowlab.solver.radau.layout import Buffer, Control, Equation, Method, Stages, Step
 from flowlab.solver.radau.linear import REUSE_RATE, LinearSolver
+from flowlab.solver.radau.steps import choose_end, may_have_event, set_times, store_step
 
 
 def advance(
@@ -24,18 +25,17 @@ def advance(
     if control.degree == 0:
         _initialise(equation, states[control.steps], control, clock, stages)
 
+    Z, series, polynomial = numbers(stages.Z), numbers(equation.search.series), numbers(stages.polynomial)
     is_searched = len(equation.search.field.nodes) + len(equation.search.events.nodes) > 0
     while control.steps < control.capacity:
         if control.attempts == 0:
             return at.PAUSED
         control.attempts -= 1
         s, table = int(method.stage_counts[control.order_index]), numbers(method.tables)[control.order_index]
-        y, sigma, h_abs = states[control.steps], sigmas[control.steps], min(control.h_abs, control.max_step)
-        remaining = nearest_float(clock[at.SPAN] - sigma)
-        is_last = remaining <= min(controller.STRETCH * h_abs, control.max_step * (1 + 1e-9))
-        if not is_last and h_abs < max(control.min_step, controller.RESOLUTION * nearest_float(sigma)):
+        y, sigma = states[control.steps], sigmas[control.steps]
+        is_possible, is_last = choose_end(control, clock, sigmas)
+        if not is_possible:
             return at.STEP_TOO_SMALL
-        sigmas[control.steps + 1] = clock[at.SPAN] if is_last else sigma + h_abs
         h = (sigmas[control.steps + 1] - sigma) * clock[at.DIRECTION]
 
         step = Step(y, sigma, h, s, table, clock)
@@ -46,15 +46,20 @@ def advance(
                 control.failures = 0.0
                 return at.REPEATED_FAILURE
             continue
+        combine(table[at.CHEBYSHEV], Z, series, s, s)
         part = resolved_part(step, equation, control, stages, linear) if is_searched else 1.0
         if part < 1:
             control.h_abs, control.max_factor = abs(nearest_float(h)) * min(part, controller.SAFETY), 1.0
             control.rejected, control.last_failure = control.rejected + 1, at.INACCURATE
             continue
 
-        _accept(step, equation.tolerances["peak"], control, stages, buffer)
+        store_step(y, Z[:, s - 1], series, s, equation, control, buffer)
+        for i in range(len(y)):
+            for k in range(s):
+                polynomial[i, k] = series[i, k]
+        control.degree, control.failures = s, control.failures * controller.FAILURE_DECAY
         _choose_next_step(step, error, method, control, stages)
-        if len(equation.event_kinds) > 0 and (_may_have_event(step, equation, stages) or control.may_vanish):
+        if len(equation.event_kinds) > 0 and (may_have_event(step, equation, stages) or control.may_vanish):
             return at.POSSIBLE_EVENT
         if is_last:
             return at.FINISHED
@@ -104,7 +109,7 @@ def _attempt(
     y, _, h, s, table, clock = step
     X, Z, S, vectors = numbers(stages.X), numbers(stages.Z), numbers(stages.S), table[at.VECTORS]
     collocation.predict(stages, control.degree, h / clock[at.H_OLD], vectors[at.NODES], s, Z)
-    _set_times(X, step, vectors[at.NODES], s)
+    set_times(X, step, vectors[at.NODES], s)
     collocation.set_states(X, y, Z, s)
     if linear.prepare(stages, control, vectors[at.EIGENVALUES], s, h) and control.unstable_retries > 0:
         control.unstable_retries -= 1
@@ -130,20 +135,10 @@ def _attempt(
         iteration, change_old = iteration + 1, change
         collocation.set_states(X, y, Z, s)
 
-    _set_times(X, step, vectors[at.DEFECT_POINTS], points)
+    set_times(X, step, vectors[at.DEFECT_POINTS], points)
     error = collocation.estimate_error(equation.field, table, s, y, h_inv, points, stages, linear)
     control.calls += points
     return (at.CONVERGED if error <= 1.0 else at.INACCURATE if error < math.inf else at.NOT_FINITE), error
-
-
-@inlined
-def _set_times(X: np.ndarray, step: Step, thetas: np.ndarray, count: int) -> None:
-    """The times at fractions of the step. Rounding must not carry one out of the span."""
-    _, sigma, h, _, _, clock = step
-    for j in range(count):
-        t = clock[at.T0] + (clock[at.DIRECTION] * sigma + h * thetas[j])
-        t = clock[at.T_FIRST] if nearest_float((t - clock[at.T_FIRST]) * clock[at.DIRECTION]) < 0 else t
-        X[0, j] = clock[at.T_BOUND] if nearest_float((t - clock[at.T_BOUND]) * clock[at.DIRECTION]) > 0 else t
 
 
 @jitable
@@ -153,20 +148,6 @@ def _reject(reason: int, error: float, s: int, h_abs: float, control: Control) -
     control.rate, control.max_factor, control.last_failure = 1.0, 1.0, reason
     control.failures += 1.0
     control.rejected += 1
-
-
-@inlined
-def _accept(step: Step, peak: np.ndarray, control: Control, stages: Stages, buffer: Buffer) -> None:
-    y, s, Z, polynomial = step.y, step.s, numbers(stages.Z), numbers(stages.polynomial)
-    y_new, coefficients = numbers(buffer.y)[control.steps + 1], numbers(buffer.coefficients)[control.steps]
-    combine(step.table[at.CHEBYSHEV], Z, polynomial, s, s)
-    for i in range(len(y)):
-        y_new[i] = y[i] + Z[i, s - 1]
-        peak[i] = max(peak[i], abs(nearest_float(y_new[i])))
-        for k in range(coefficients.shape[1]):
-            coefficients[i, k] = polynomial[i, k] if k < s else polynomial[i, 0] * 0.0
-    control.steps, control.degree = control.steps + 1, s
-    control.failures *= controller.FAILURE_DECAY
 
 
 @inlined
@@ -189,24 +170,3 @@ def _choose_next_step(step: Step, error: float, method: Method, control: Control
         factor = 1.0
     clock[at.H_OLD] = step.h
     control.h_abs, control.max_factor = h_abs * max(factor, controller.MIN_FACTOR), controller.MAX_FACTOR
-
-
-@inlined
-def _may_have_event(step: Step, equation: Equation, stages: Stages) -> bool:
-    """Whether an event function may vanish anywhere in the step, or a hint is negative at its end."""
-    s, table, values, hull = step.s, step.table, numbers(stages.events), numbers(stages.hull)
-    _set_times(numbers(stages.X), step, table[at.VECTORS, at.NODES], s + 1)
-    collocation.evaluate_events(equation.events, s, step.y, stages)
-    combine(table[at.BERNSTEIN], values, hull, s + 1, s + 1)
-    for i in range(len(values)):
-        start, end = nearest_float(values[i, s]), nearest_float(values[i, s - 1])
-        if equation.event_kinds[i] == at.HINT:
-            if end < 0:
-                return True
-            continue
-        clearance = collocation.EVENT_CLEARANCE * max(abs(start), abs(end))
-        side = 1.0 if equation.event_kinds[i] == at.GUARD else math.copysign(1.0, end)
-        for j in range(s + 1):
-            if not nearest_float(hull[i, j]) * side > clearance:
-                return True
-    return False

@@ -15,6 +15,7 @@ from flowlab.codegen.jit import combine, evaluate, inlined, jitable, nearest_flo
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.layout import Control, Equation, Search, Stages, Step
 from flowlab.solver.radau.linear import LinearSolver
+from flowlab.solver.radau.steps import time_at
 
 # In units of the tolerance: what a piece may leave unresolved, and the defect that rejects the step.
 _NEGLIGIBLE, _LARGEST_DEFECT = 0.25, 4.0
@@ -32,9 +33,8 @@ _EVENT_PIECE = 2.0**-5
 def resolved_part(
     step: Step, equation: Equation, control: Control, stages: Stages, linear: LinearSolver
 ) -> float:
-    """1 if the step can stand, and otherwise the part of it to take instead."""
+    """1 if the step in `search.series` can stand, and otherwise the part of it to take instead."""
     search, s = equation.search, step.s
-    combine(step.table[at.CHEBYSHEV], numbers(stages.Z), numbers(search.series), s, s)
     t = nearest_float(step.clock[at.T0] + step.clock[at.DIRECTION] * step.sigma)
     h, nodes, outputs = nearest_float(step.h), search.field.nodes, search.field.outputs
     left, width, bounds, cleared = 0.0, 1.0, 0, 0.0
@@ -53,7 +53,8 @@ def resolved_part(
         cleared += width if hidden <= _NEGLIGIBLE else 0.0
         if width < 1:
             control.calls += 1
-            if _has_defect(step, equation, stages, linear, left, width):
+            # Off the middle, where a symmetric feature may vanish.
+            if has_defect(step, equation, stages, linear, left + 0.46875 * width, width):
                 return max(left, width)
         left, width = _next_piece(left, width)
     return _isolate_zeros(search, control, t, h, step.y, s) if len(search.events.nodes) > 0 else 1.0
@@ -74,21 +75,20 @@ def _next_piece(left: float, width: float) -> tuple[float, float]:
 
 
 @inlined
-def _has_defect(
-    step: Step, equation: Equation, stages: Stages, linear: LinearSolver, left: float, width: float
+def has_defect(
+    step: Step, equation: Equation, stages: Stages, linear: LinearSolver, part: float, width: float
 ) -> bool:
-    """Whether the defect on a piece, acting for its length and damped by stiffness, is too large."""
+    """Whether the defect at this part of the step, acting for `width` and damped by stiffness, is too large."""
     X, F, S, R = numbers(stages.X), numbers(stages.F), numbers(stages.S), numbers(stages.R)
     weights, clock, zero = numbers(stages.extrapolation), step.clock, step.h * 0.0
-    # Off the middle, where a symmetric feature may vanish.
-    theta = zero + (left + 0.46875 * width)
+    theta = zero + part
     x = theta + theta - 1.0
     T, T_next, U, U_next = zero + 1.0, x, zero, zero + 1.0
     for k in range(step.s):
         weights[k, 0], weights[k, 1] = theta * T, T + theta * U * (2.0 * k)
         T, T_next, U, U_next = T_next, (x + x) * T_next - T, U_next, (x + x) * U_next - U
     combine(weights, numbers(equation.search.series), S, step.s, 2)
-    X[0, 0] = clock[at.T0] + (clock[at.DIRECTION] * step.sigma + step.h * theta)
+    X[0, 0] = time_at(clock, clock[at.DIRECTION] * step.sigma + step.h * theta)
     for i in range(len(S)):
         X[1 + i, 0] = step.y[i] + S[i, 0]
     evaluate(equation.field, X, F, 1)

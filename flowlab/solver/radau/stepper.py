@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import math
 import threading
 import time
+from collections.abc import Callable
 
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
+from flowlab.arithmetic.formats import LANES, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.base import interrupts
 from flowlab.codegen.intervals import HIGH_DEGREE, enclosure_of
@@ -19,8 +19,8 @@ from flowlab.codegen.jit import as_numpy, compiled
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.advance import advance
 from flowlab.solver.radau.control import set_scale
-from flowlab.solver.radau.newton_matrix import affordable, layout_of, newton_matrix
-from flowlab.solver.radau.tableau import tableau
+from flowlab.solver.radau.newton_matrix import NewtonMatrix, affordable, layout_of, newton_matrix
+from flowlab.solver.radau.tables import method, stage_counts_for
 from flowlab.solver.solution import Segment, Work
 from flowlab.solver.system import HybridSystem, Mode, Role, Tolerance, kept
 
@@ -39,44 +39,14 @@ _EVENT_DEGREE = 3
 _KINDS = {Role.EVENT: at.ZERO_CROSSING, Role.GUARD: at.GUARD, Role.HINT: at.HINT}
 
 
-def stage_counts_for(arithmetic: Arithmetic, rtol: float) -> tuple[int, ...]:
-    """The stage counts among which a run chooses. The best is about two thirds of the digits."""
-    digits = -math.log10(rtol)
-    if arithmetic == FLOAT64:
-        return 3, 5, 7, 11
-    if arithmetic == DOUBLE_DOUBLE:
-        return 3, 5, 7, 11, 15, 19, 23
-    return tuple(sorted({round_up(max(digits, 9) * share, 4) - 1 for share in (0.2, 0.35, 0.5, 0.65)}))
-
-
-@functools.cache
-def method(stage_counts: tuple[int, ...], arithmetic: Arithmetic) -> at.Method:
-    width = round_up(max(stage_counts) + 1, LANES)
-    tables = arithmetic.zeros(len(stage_counts), at.VECTORS + 1, width, width)
-
-    def put(table: np.ndarray, values: np.ndarray) -> None:
-        rows, columns = values.shape
-        table[:rows, :columns] = arithmetic.narrow([*values.flat]).reshape(rows, columns)
-
-    with precision(arithmetic.bits + 64):
-        for table, stages in zip(tables, stage_counts, strict=True):
-            exact = tableau(stages, arithmetic.bits)
-            put(table[at.A_INV], exact.A_inv.T)
-            put(table[at.T_INV], exact.T_inv.T)
-            put(table[at.T], exact.T.T)
-            put(table[at.CHEBYSHEV], exact.chebyshev.T)
-            put(table[at.BERNSTEIN], exact.bernstein.T)
-            put(table[at.DEFECT], np.vstack([exact.defect_values, exact.defect_slopes]).T)
-            put(table[at.VECTORS], np.vstack([exact.nodes, exact.eigenvalues]))
-            put(table[at.VECTORS, at.DEFECT_POINTS :], exact.defect_points[None])
-    return at.Method(np.array(stage_counts), tables)
-
-
 class Stepper:
     """Takes the steps of one mode: `begin_segment`, `advance` as often as needed, and then `segment`.
 
     The state is held in the arithmetic `state`. The field is computed in `working`, which may be wider.
+    Its method is Radau IIA.
     """
+
+    loop: Callable[..., int] = staticmethod(advance)
 
     def __init__(
         self,
@@ -88,8 +58,7 @@ class Stepper:
     ) -> None:
         self.tolerance, self.state, self.working = tolerance, state, working
         n, rtol, zeros = mode.field.outputs, tolerance.rtol, state.zeros
-        counts = affordable(stage_counts or stage_counts_for(state, rtol), mode)
-        self.method = method(counts, state)
+        self.method, degree = self._method(mode, stage_counts)
 
         # Between steps the error is near the tolerance. At their ends it is mostly what Newton leaves.
         newton_tol = 0.01 if tolerance.dense else min(0.03, math.sqrt(rtol))
@@ -99,28 +68,42 @@ class Stepper:
             newton_tol=max(newton_tol, 2.0 ** (4 - min(state.bits, 1000)) / rtol),
             defect_points=2 if tolerance.dense else 1,
             max_step=math.inf,
-            order_index=max(sum(s <= -0.6 * math.log10(rtol) for s in counts) - 1, 0),
+            order_index=max(
+                sum(s <= -0.6 * math.log10(rtol) for s in self.method.stage_counts.tolist()) - 1, 0
+            ),
             unstable_retries=_UNSTABLE_RETRIES * tolerance.checked,
         )
         self._initial_control = bytes(self.control)
         self._record = as_numpy(self.control) if state.is_compiled else self.control
         self._advance, self._clock, self._tolerances = (
-            compiled(advance, state),
+            compiled(self.loop, state),
             zeros(at.H_OLD + 1),
             np.zeros(n, at.TOLERANCES),
         )
         self._peak, self._buffer = self._tolerances["peak"], at.Buffer(*zeros(4, 0))
 
-        width = self.method.tables.shape[-1]
+        width = round_up(degree + 1, LANES)
         (Z, F, S, R, polynomial), (events, hull) = zeros(5, n, width), zeros(2, len(mode.event_specs), width)
         self._stages = at.Stages(
             Z, zeros(1 + n, width), F, S, R, polynomial, zeros(width, width), events, hull, np.zeros(n)
         )
-        self.matrix = newton_matrix(mode, state, self.method, self.control, self._stages)
+        self.matrix = self._matrix(mode)
         # Whether the field has overflowed in compiled arithmetic on the way to a finite value.
         self.needs_range = False
         self._attempts = 1 if n > 30 else 16
         self._bind(mode)
+
+    @staticmethod
+    def suits(mode: Mode, tolerance: Tolerance, working: Arithmetic) -> bool:
+        return True
+
+    def _method(self, mode: Mode, stage_counts: tuple[int, ...] | None) -> tuple[at.Method, int]:
+        """The tableaux, and the highest degree of a step's polynomial."""
+        counts = affordable(stage_counts or stage_counts_for(self.state, self.tolerance.rtol), mode)
+        return method(counts, self.state), max(counts)
+
+    def _matrix(self, mode: Mode) -> NewtonMatrix:
+        return newton_matrix(mode, self.state, self.method, self.control, self._stages)
 
     def load(self, mode: Mode) -> None:
         """Forget all steps taken, and turn to `mode`, which must fit the same arrays."""
@@ -291,12 +274,19 @@ class Stepper:
 
 
 def stepper_for(
-    system: HybridSystem, mode: Mode, tolerance: Tolerance, state: Arithmetic, working: Arithmetic
+    system: HybridSystem,
+    mode: Mode,
+    tolerance: Tolerance,
+    state: Arithmetic,
+    working: Arithmetic,
+    kind: type[Stepper] = Stepper,
 ) -> Stepper:
-    """A stepper that is ready for `mode`. Setting one up can take longer than a run, so it is kept."""
+    """One of this `kind` if that suits, ready for `mode`. Setting it up can outlast a run, so it is kept."""
+    kind = kind if kind.suits(mode, tolerance, working) else Stepper
     if (layout := layout_of(mode)) is None or not state.is_compiled:
-        return Stepper(mode, tolerance, state, working)
+        return kind(mode, tolerance, state, working)
     key = (
+        kind,
         mode.frame,
         mode.field.outputs,
         layout,
@@ -306,6 +296,6 @@ def stepper_for(
         working,
         threading.get_ident(),
     )
-    stepper = kept(system.steppers, key, lambda: Stepper(mode, tolerance, state, working))
+    stepper = kept(system.steppers, key, lambda: kind(mode, tolerance, state, working))
     stepper.load(mode)
     return stepper

@@ -1,0 +1,69 @@
+"""The stage counts that a run may use, and their tableaux in its arithmetic."""
+
+from __future__ import annotations
+
+import functools
+import math
+from pathlib import Path
+
+import numpy as np
+
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
+from flowlab.arithmetic.multiprecision import precision, round_up
+from flowlab.codegen import cache
+from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.tableau import tableau
+
+_HERE = Path(__file__).parent
+_SOURCES = (
+    *(_HERE / f"{x}.py" for x in ("layout", "tableau", "tables")),
+    *_HERE.parents[1].glob("arithmetic/*.py"),
+)
+
+
+def stage_counts_for(arithmetic: Arithmetic, rtol: float) -> tuple[int, ...]:
+    """The stage counts among which a run chooses. The best is about two thirds of the digits."""
+    if arithmetic == FLOAT64:
+        return 3, 5, 7, 11
+    if arithmetic == DOUBLE_DOUBLE:
+        return 3, 5, 7, 11, 15, 19, 23
+    digits = max(-math.log10(rtol), 9)
+    return tuple(sorted({round_up(digits * share, 4) - 1 for share in (0.2, 0.35, 0.5, 0.65)}))
+
+
+@functools.cache
+def method(stage_counts: tuple[int, ...], arithmetic: Arithmetic) -> at.Method:
+    width = round_up(max(stage_counts) + 1, LANES)
+    tables = arithmetic.zeros(len(stage_counts), at.VECTORS + 1, width, width)
+    for table, stages in zip(tables, stage_counts, strict=True):
+        size = max(stages + 1, LANES)
+        if stages > 11 and arithmetic.is_compiled:
+            # Making a large one takes longer than most runs.
+            name = f"tableau_{cache.key(_SOURCES, stages, arithmetic.bits)}"
+            stored = cache.read_or_make(
+                name, lambda s=stages, size=size: _table(s, size, arithmetic).tobytes()
+            )  # type: ignore[misc]
+            table[:, :size, :size] = np.frombuffer(stored, arithmetic.dtype).reshape(-1, size, size)
+        else:
+            table[:, :size, :size] = _table(stages, size, arithmetic)
+    return at.Method(np.array(stage_counts), tables)
+
+
+def _table(stages: int, size: int, arithmetic: Arithmetic) -> np.ndarray:
+    table = arithmetic.zeros(at.VECTORS + 1, size, size)
+
+    def put(matrix: np.ndarray, values: np.ndarray) -> None:
+        rows, columns = values.shape
+        matrix[:rows, :columns] = arithmetic.narrow([*values.flat]).reshape(rows, columns)
+
+    with precision(arithmetic.bits + 64):
+        exact = tableau(stages, arithmetic.bits)
+        put(table[at.A_INV], exact.A_inv.T)
+        put(table[at.T_INV], exact.T_inv.T)
+        put(table[at.T], exact.T.T)
+        put(table[at.CHEBYSHEV], exact.chebyshev.T)
+        put(table[at.BERNSTEIN], exact.bernstein.T)
+        put(table[at.DEFECT], np.vstack([exact.defect_values, exact.defect_slopes]).T)
+        put(table[at.VECTORS], np.vstack([exact.nodes, exact.eigenvalues]))
+        put(table[at.VECTORS, at.DEFECT_POINTS :], exact.defect_points[None])
+    return table

@@ -1,0 +1,1 @@
+"""Explicit Taylor steps, for many digits where nothing is stiff."""

@@ -1,0 +1,148 @@
+"""The loop over Taylor steps. It leaves in the buffer what Radau's loop does, and returns for the same reasons."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from flowlab.codegen.jit import (
+    Handle,
+    Real,
+    dot,
+    evaluate,
+    jitable,
+    jitable_methods,
+    log2,
+    nearest_float,
+    numbers,
+    rounded_like,
+)
+from flowlab.codegen.taylor import Recurrences, expand
+from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.control import FAILURE_DECAY, MAX_FAILURES, SAFETY, set_scale
+from flowlab.solver.radau.features import has_defect, resolved_part
+from flowlab.solver.radau.layout import Buffer, Control, Equation, Method, Stages, Step
+from flowlab.solver.radau.steps import choose_end, may_have_event, store_step, time_at
+
+# The last terms are held to this part of the tolerance. Unlike a collocation method's, the error is largest
+# at the end of the step and so accumulates, while each further digit costs only a few per cent.
+MARGIN = 1e-4
+# The step follows from the series itself, so it may grow far faster than an implicit method's.
+_MAX_FACTOR = 1e3
+# So many last terms set the step, since every other one, or two in three, may vanish by symmetry.
+_LAST_TERMS = 3
+
+
+@jitable_methods
+class Series(NamedTuple):
+    recurrences: Recurrences
+    # The kernel that gives the value of each node, its inputs and its outputs.
+    kernel: Handle
+    point: np.ndarray
+    values: np.ndarray
+    table: np.ndarray
+    reciprocals: np.ndarray
+    # From the terms of the series to the Chebyshev coefficients, and to the increments at the nodes.
+    chebyshev: np.ndarray
+    powers: np.ndarray
+
+    def solve_error(self, stages: Stages, columns: int) -> None:
+        """An explicit method damps no defect."""
+        R = numbers(stages.R)
+        for i in range(len(R)):
+            R[i, 0] = math.inf
+
+
+def advance(
+    equation: Equation, method: Method, control: Control, stages: Stages, series: Series, buffer: Buffer
+) -> int:
+    """`method` has one tableau, at whose nodes the event functions are sampled."""
+    clock, sigmas, states = numbers(buffer.clock), numbers(buffer.sigma), numbers(buffer.y)
+    nodes, table, Z = int(method.stage_counts[0]), numbers(method.tables)[0], numbers(stages.Z)
+    order, has_events = len(series.chebyshev), len(equation.event_kinds) > 0
+    while control.steps < control.capacity:
+        if control.attempts == 0:
+            return at.PAUSED
+        control.attempts -= 1
+        y, sigma = states[control.steps], sigmas[control.steps]
+        _expand_at(time_at(clock, clock[at.DIRECTION] * sigma), y, series)
+        control.calls += order
+        # No step writes this column of Z, so the scale is that at the start.
+        set_scale(y, Z, nodes, control.rtol, equation.tolerances, stages.scale)
+        longest = control.h_abs * (control.max_factor if control.degree else 1.0) or control.max_first_step
+        h_abs = _step_size(series, stages.scale)
+        if not min(h_abs, longest) >= control.min_step or control.failures > MAX_FAILURES:
+            # The series may be singular where the solution is not. Radau's method has the last word.
+            return at.REPEATED_FAILURE
+        control.h_abs, control.max_factor = min(h_abs, longest), 1.0
+        is_possible, is_last = choose_end(control, clock, sigmas)
+        if not is_possible:
+            return at.STEP_TOO_SMALL
+
+        step = Step(y, sigma, (sigmas[control.steps + 1] - sigma) * clock[at.DIRECTION], order, table, clock)
+        _sum_series(step, series, 0 if has_events else nodes - 1, stages, numbers(equation.search.series))
+        set_scale(y, Z, nodes - 1, control.rtol, equation.tolerances, stages.scale)
+        control.calls += 1
+        # The last terms know nothing of a branch within the step, or of a solution that starts as t¹⁰⁰.
+        is_wrong = has_defect(step, equation, stages, series, 1.0, 1.0)
+        part = 0.5 if is_wrong else resolved_part(step, equation, control, stages, series)
+        if part < 1:
+            control.h_abs = abs(nearest_float(step.h)) * min(part, SAFETY)
+            control.rejected, control.failures = control.rejected + 1, control.failures + is_wrong
+            continue
+
+        store_step(y, Z[:, nodes - 1], numbers(equation.search.series), order, equation, control, buffer)
+        control.degree, control.max_factor, control.failures = (
+            nodes,
+            _MAX_FACTOR,
+            control.failures * FAILURE_DECAY,
+        )
+        sampled = Step(y, sigma, step.h, nodes, table, clock)
+        if has_events and (may_have_event(sampled, equation, stages) or control.may_vanish):
+            return at.POSSIBLE_EVENT
+        if is_last:
+            return at.FINISHED
+    return at.BUFFER_FULL
+
+
+@jitable
+def _expand_at(t: Real, y: np.ndarray, series: Series) -> None:
+    point, values, table = numbers(series.point), numbers(series.values), numbers(series.table)
+    point[0, 0] = t
+    for i in range(len(y)):
+        point[1 + i, 0] = y[i]
+    evaluate(series.kernel, point, values, 1)
+    for row in range(len(values)):
+        table[row, 0] = values[row, 0]
+    expand(series.recurrences, table, numbers(series.reciprocals))
+
+
+@jitable
+def _step_size(series: Series, scale: np.ndarray) -> float:
+    """The longest at which each of the last terms is within the margin. It is 0 if one is not finite."""
+    table, shortest = numbers(series.table), 1000.0
+    for i in range(len(scale)):
+        for k in range(table.shape[1] - _LAST_TERMS, table.shape[1]):
+            size = log2(table[series.recurrences.inputs[1 + i], k])
+            if not size < math.inf:
+                return 0.0
+            shortest = min(shortest, (math.log2(scale[i]) + math.log2(MARGIN) - size) / k)
+    return 2.0**shortest
+
+
+@jitable
+def _sum_series(step: Step, series: Series, first: int, stages: Stages, coefficients: np.ndarray) -> None:
+    """Set the Chebyshev coefficients of the step, and Z at the nodes from `first` on."""
+    table, chebyshev, powers = numbers(series.table), numbers(series.chebyshev), numbers(series.powers)
+    terms, Z, order, power = numbers(stages.R), numbers(stages.Z), step.s, step.h
+    for k in range(order):
+        for i in range(len(Z)):
+            terms[i, k] = rounded_like(table[series.recurrences.inputs[1 + i], k + 1] * power, step.h)
+        power *= step.h
+    for i in range(len(Z)):
+        for j in range(order):
+            coefficients[i, j] = dot(chebyshev[j, j:], terms[i, j:order])
+        for j in range(first, len(powers)):
+            Z[i, j] = dot(powers[j], terms[i, :order])

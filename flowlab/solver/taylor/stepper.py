@@ -1,0 +1,109 @@
+"""`TaylorStepper`, with the memory of its series."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.arithmetic.formats import LANES, Arithmetic
+from flowlab.arithmetic.multiprecision import precision, round_up
+from flowlab.codegen.compiler import native_kernel
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.taylor import Expansion, expansion_of
+from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.stepper import Stepper
+from flowlab.solver.radau.tables import method
+from flowlab.solver.system import Mode, Tolerance
+from flowlab.solver.taylor.advance import MARGIN, Series, advance
+
+# Event functions are sampled at the nodes of Radau's method with this many stages.
+_NODES = 15
+# The most coefficients in the table, which takes 128 bytes for each.
+_MOST_COEFFICIENTS = 10**6
+
+
+def order_for(tolerance: Tolerance) -> int:
+    """A step is then 1/e² of the radius of convergence, which costs least (Jorba and Zou, 2005)."""
+    return round_up(-math.log(tolerance.rtol * MARGIN) / 2 + 1, LANES) - 1
+
+
+def expansion_for(mode: Mode, working: Arithmetic) -> Expansion:
+    assert isinstance(mode.field, Traced)
+    return expansion_of(mode.field.program.trace(working.bits)[0])
+
+
+class TaylorStepper(Stepper):
+    loop = staticmethod(advance)
+
+    @staticmethod
+    def suits(mode: Mode, tolerance: Tolerance, working: Arithmetic) -> bool:
+        """A step samples the field at its ends alone, so a user's field must be one that is searched."""
+        field = mode.field
+        return (
+            tolerance.arithmetic.is_wide
+            and working.is_wide
+            and isinstance(field, Traced)
+            and (mode.is_searched or not mode.may_cancel)
+            and len(field.program.trace(working.bits)[0].code.nodes) * order_for(tolerance)
+            <= _MOST_COEFFICIENTS
+        )
+
+    def _method(self, mode: Mode, stage_counts: tuple[int, ...] | None) -> tuple[at.Method, int]:
+        return method((_NODES,), self.state), order_for(self.tolerance)
+
+    def _matrix(self, mode: Mode) -> _Memory:
+        return _Memory(self.tolerance, self.state, mode.field.outputs)
+
+
+class _Memory:
+    """It takes the place of a `NewtonMatrix`."""
+
+    calls_python = is_interpreted = False
+
+    def __init__(self, tolerance: Tolerance, state: Arithmetic, n: int) -> None:
+        self.order, self.dither, self.state = order_for(tolerance), tolerance.dither, state
+        self.point, self.cost = state.zeros(1 + n, LANES), self.order
+        self.failures: list[BaseException] = []
+        self.expansion: Expansion | None = None
+        self.solver: Any = None
+
+    def bind(self, mode: Mode, working: Arithmetic) -> None:
+        assert isinstance(mode.field, Traced)
+        if (expansion := expansion_for(mode, working)) is not self.expansion:
+            self.expansion, self.table = expansion, working.zeros(expansion.rows, self.order + 1)
+            self.values = working.zeros(len(expansion.values.nodes), LANES)
+            self.table[expansion.recurrences.inputs[0], 1:2] = working.pack([1])
+        parameters = [*mode.field.parameters, *mode.field.program.trace(working.bits)[1]]
+        kernel = native_kernel(expansion.values, working, working, parameters, self.dither)
+        memory = self.point, self.values, self.table, _reciprocals(self.order, working)
+        self.solver = Series(expansion.recurrences, kernel, *memory, *_conversions(self.order, self.state))
+
+    def reset(self) -> None:
+        """A step keeps nothing of the last."""
+
+    def jacobian(self) -> np.ndarray:
+        """Zero, since an explicit method uses none."""
+        return np.zeros((len(self.point) - 1,) * 2)
+
+
+@functools.lru_cache(maxsize=16)
+def _reciprocals(order: int, arithmetic: Arithmetic) -> np.ndarray:
+    with precision(arithmetic.bits + 64):
+        return arithmetic.narrow([1 / mpfr(k) for k in range(order + 1)])
+
+
+@functools.lru_cache(maxsize=16)
+def _conversions(order: int, arithmetic: Arithmetic) -> tuple[np.ndarray, np.ndarray]:
+    """θᵏ = Σ chebyshev[j, k] Tⱼ(2θ − 1), and powers[j, k] is θᵏ⁺¹ at node j."""
+    chebyshev, (rows, columns) = arithmetic.zeros(order, order), np.triu_indices(order)
+    with precision(arithmetic.bits + 64):
+        pairs = zip(rows.tolist(), columns.tolist(), strict=True)
+        shares = [mpfr(math.comb(2 * k, k - j) * (2 if j else 1)) / 4**k for j, k in pairs]
+        chebyshev[rows, columns] = arithmetic.narrow(shares)
+        nodes = arithmetic.unpack(method((_NODES,), arithmetic).tables[0, at.VECTORS, at.NODES, :_NODES])
+        powers = arithmetic.narrow([node ** (k + 1) for node in nodes for k in range(order)])
+    return chebyshev, powers.reshape(_NODES, order)
