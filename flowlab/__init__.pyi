@@ -23,6 +23,7 @@ from .perceptron.model import Perceptron as Perceptron
 from .solver.ends import Reason as Reason
 from .sweeps.result import Sweep as Sweep
 from .sweeps.sweeping import sweep as sweep
+from .tracing.jitted import jit as jit
 from .training.result import Training as Training
 from .training.running import train as train
 from .training.schedules import AdaptiveGain as AdaptiveGain

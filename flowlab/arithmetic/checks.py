@@ -32,8 +32,14 @@ def _shown(value: Any) -> str:
     return f"about {mpfr(value, 53):.3g}" if isinstance(value, int) and abs(value) > _LARGEST else repr(value)
 
 
+def _is_ordinary(value: Any) -> bool:
+    return type(value) in (float, int) and (1e-100 < abs(value) < 1e100 or value == 0)
+
+
 def exact(value: Any, name: str) -> mpq:
     """`value` as a rational, or an `InputError` that calls it `name`."""
+    if _is_ordinary(value):
+        return mpq(repr(value))
     try:
         number = rational(value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value)
     except (TypeError, ValueError, ArithmeticError):
@@ -48,6 +54,10 @@ def exact(value: Any, name: str) -> mpq:
 
 def exact_vector(values: Any, name: str, length: int | None = None) -> tuple[mpq, ...]:
     """A number, or a flat list or array of them, as rationals."""
+    listed = values.tolist() if type(values) is np.ndarray and values.dtype == float else values
+    is_listed = type(listed) in (list, tuple) and listed and length in (None, len(listed))
+    if is_listed and all(map(_is_ordinary, listed)):
+        return tuple(map(mpq, map(repr, listed)))
     array = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
     if array.ndim > 1 or array.size == 0 or length not in (None, array.size):
         wanted = "a flat list of numbers" if length is None else f"{length} number{'s' * (length != 1)}"

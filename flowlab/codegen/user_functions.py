@@ -16,18 +16,19 @@ import numpy as np
 
 from flowlab.arithmetic.formats import FLOAT64
 from flowlab.base.errors import InputError
-from flowlab.codegen import verification
+from flowlab.codegen import arguments, verification
 from flowlab.codegen.functions import Function, Opaque, Traced
 from flowlab.tracing import libraries
 from flowlab.tracing.arrays import Array, is_number
 from flowlab.tracing.code import recording
+from flowlab.tracing.jitted import plain, traces_of
 from flowlab.tracing.namespaces import Namespace
 from flowlab.tracing.piecewise import PiecewiseTrace, Unrepeatable
-from flowlab.tracing.program import program_of
+from flowlab.tracing.program import Program, program_of
 from flowlab.tracing.tape import Tape, Untraceable
 
-# A larger array among `args` is traced as constants, so that its zeros cost nothing.
-_MOST_PARAMETERS = 256
+# The most traces that a function under `jit` keeps.
+_MOST_TRACES = 256
 # What a function computes with mpmath while it is traced has this many bits.
 _CONSTANT_BITS = 640
 # mpmath has one precision for all threads.
@@ -49,6 +50,15 @@ class Placeholder:
 
     def __call__(self, *_: Any) -> Any:
         raise InputError(f"{self.name!r} is your own, and a file holds only its name")
+
+
+@dataclass
+class _KeptTrace:
+    """A smooth trace of a function under `jit`, without the values of its `args`."""
+
+    program: Program
+    constants: Sequence[Any]
+    is_verified: bool = False
 
 
 def name_of(function: Any) -> str:
@@ -110,26 +120,45 @@ class UserFunction:
     @functools.cached_property
     def trace(self) -> Traced | PiecewiseTrace | Exception:
         """The trace, or why there is none. Its parameters are the numbers in `args`, then its constants."""
-        args = self.args or ()
-        # A function may need an argument's value, to count or to branch. Integers are the likeliest.
-        kinds = [_number_kind(argument) for argument in args]
-        for chosen in dict.fromkeys(tuple(kind in free for kind in kinds) for free in ("fi", "f", "")):
+        args, traces = self.args or (), traces_of(self.function)
+        choices = arguments.choices(args)
+        for chosen in choices if traces else ():
+            if traces and (kept := traces.get(self._key(chosen))):
+                vars(self)["_kept"] = kept
+                return Traced(kept.program, [*arguments.parameters(args, chosen), *kept.constants])
+        for chosen in choices:
+            # The key comes first, since the function may write into its arguments.
+            key = None if traces is None else self._key(chosen)
+            values = arguments.parameters(args, chosen)
             try:
-                return self._traced(args, chosen)
+                trace = self._traced(args, chosen, values)
             except Exception as error:  # A function can fail on symbols in any way at all.
                 failure = error
+                continue
+            # Further paths through branches are traced later, and must not mix with those of another time.
+            if traces is not None and key and isinstance(trace, Traced):
+                if len(traces) >= _MOST_TRACES:
+                    traces.clear()
+                traces[key] = vars(self)["_kept"] = _KeptTrace(trace.program, trace.parameters[len(values) :])
+            return trace
         return failure
 
-    def _traced(self, args: Sequence[Any], chosen: Sequence[bool]) -> Traced | PiecewiseTrace:
-        pairs = list(zip(args, chosen, strict=True))
-        values = [x for argument, is_free in pairs if is_free for x in _flat(argument)]
+    def _key(self, chosen: arguments.Choice) -> Any:
+        """All that a trace depends on besides the function, or None if that cannot be told."""
+        signature = arguments.signature(self.args, chosen) if self.args else ()
+        if signature is None:
+            return None
+        return signature, self.size, self.shape, self.args is None, self.start is None
 
+    def _traced(
+        self, args: Sequence[Any], chosen: arguments.Choice, values: list[Any]
+    ) -> Traced | PiecewiseTrace:
         def attempt(call: Callable[..., np.ndarray], tape: Tape) -> tuple[int, ...]:
             x, symbols = tape.leaves("input", 1 + self.size), iter(tape.leaves("parameter", len(values)))
             is_wide = tape.has_mpmath_numbers
             tape.begin_call()
             with _mpmath_precision(_CONSTANT_BITS) if is_wide else contextlib.nullcontext():
-                results = call(x, [_like(a, symbols) if is_free else a for a, is_free in pairs])
+                results = call(x, arguments.with_symbols(args, chosen, symbols))
                 outputs = tuple(tape.symbol(result).position for result in results)
             if tape.has_refused:
                 raise Untraceable("it asks for the value of its argument, and catches the error")
@@ -181,9 +210,10 @@ class UserFunction:
         trace, key = self.trace, None
         if isinstance(trace, Unrepeatable):
             raise verification.not_repeatable(self.what, str(trace))
+        kept, function = vars(self).get("_kept"), plain(self.function)
         if isinstance(trace, Traced):
-            key = trace, getattr(self.function, "__code__", type(self.function))
-            if key in _verified:
+            key = trace, getattr(function, "__code__", type(function))
+            if kept.is_verified if kept else key in _verified:
                 return trace
         probes = verification.probes(point, t_end)
         verification.require_repeatable(self.on_floats, probes, self.what)
@@ -194,6 +224,8 @@ class UserFunction:
                 if len(_verified) > 1000:
                     _verified.clear()
                 _verified.add(key)
+                if kept:
+                    kept.is_verified = True
                 return trace
         return self._untraced(probes)
 
@@ -260,30 +292,3 @@ def _mpmath_precision(bits: int) -> Iterator[None]:
 
 def _cause(error: Any) -> str:
     return (str(error).partition("\n")[0] or type(error).__name__)[:100].rstrip(".")
-
-
-def _flat(argument: Any) -> list[Any]:
-    if type(argument) in (list, tuple):
-        return [x for item in argument for x in _flat(item)]
-    return (
-        [*argument.flat] if type(argument) is np.ndarray and argument.size <= _MOST_PARAMETERS else [argument]
-    )
-
-
-def _number_kind(argument: Any) -> str:
-    """ "i" if it holds only integers, "f" if other real numbers too, and "-" if it can be no parameter."""
-    items = _flat(argument)
-    if len(items) > _MOST_PARAMETERS or not all(
-        is_number(x) and not isinstance(x, bool | np.bool_) for x in items
-    ):
-        return "-"
-    return "i" if all(isinstance(x, int | np.integer) for x in items) else "f"
-
-
-def _like(argument: Any, symbols: Iterator[Any]) -> Any:
-    """The argument, with the next symbols in place of its numbers."""
-    if type(argument) in (list, tuple):
-        return type(argument)(_like(item, symbols) for item in argument)
-    if isinstance(argument, np.ndarray):
-        return np.fromiter(symbols, object, argument.size).reshape(argument.shape).view(Array)
-    return next(symbols)

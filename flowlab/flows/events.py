@@ -69,7 +69,7 @@ Events = Event | LossBelow | Callable[..., Any] | Sequence[Event | LossBelow | C
 def as_events(events: Any) -> tuple[Event | LossBelow, ...]:
     """One event or a list of them. A bare function is read as SciPy does, by `terminal` and `direction`."""
     listed = () if events is None else events if isinstance(events, list | tuple) else [events]
-    return tuple(event if isinstance(event, Event | LossBelow) else _from_scipy(event) for event in listed)
+    return tuple([event if isinstance(event, Event | LossBelow) else _from_scipy(event) for event in listed])
 
 
 def _from_scipy(g: Any) -> Event:

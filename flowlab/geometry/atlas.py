@@ -4,6 +4,7 @@
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import gmpy2
@@ -92,6 +93,9 @@ def transition_map(source: AtlasChart, target: AtlasChart | None) -> Traced:
 
 def convert(source: AtlasChart, target: AtlasChart | None, y: np.ndarray) -> np.ndarray:
     """The point y in `target`, or NaN if that does not reach it."""
+    if len(y) <= 8 and (known := _BUILT_IN_MAPS.get((source, target))):
+        converted = known(y.tolist() if isinstance(y, np.ndarray) else y)
+        return converted if all(map(gmpy2.is_finite, converted)) else vector([NAN] * len(y))
     up, down = _route(source, target)
     if not (up or down):
         return y
@@ -113,9 +117,15 @@ def contains(chart: AtlasChart, y: np.ndarray) -> bool:
 
 def enter(source: AtlasChart, target: AtlasChart, y: np.ndarray) -> tuple[AtlasChart, np.ndarray]:
     """The branch of `target` that holds the point, and its coordinates there."""
+    branch = branch_of(source, target, lambda chart: convert(source, chart, y))
+    return branch, convert(source, branch, y)
+
+
+def branch_of(source: AtlasChart, target: AtlasChart, in_chart: Callable[[Any], np.ndarray]) -> AtlasChart:
+    """The branch of `target` that holds a point of `source`. `in_chart` gives the point in any chart."""
     own, down = lineage(source), _route(source, target)[1]
     shared = len(lineage(target)) - len(down)
     branch: Any = own[shared - 1] if shared else None
     for chart in down:
-        branch = chart.branch(branch, convert(source, branch, y))
-    return branch or target, convert(source, branch or target, y)
+        branch = chart.branch(branch, in_chart(branch))
+    return branch or target

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from gmpy2 import mpq
 
 from flowlab.arithmetic.checks import as_arguments, chosen_times, exact, exact_vector, flag
 from flowlab.arithmetic.exact import Real, Reals
@@ -70,7 +71,7 @@ def flow_problem(
         raise InputError(f"t_end is {t_end!r}; expected a positive time")
     named = None if is_auto(chart) else start.branch(start.definition.chart(chart, start.chart))
     through, listed = flag(through, "through"), as_events(events)
-    if counts := [event.count for event in listed if isinstance(event, CountedEvent)]:
+    if counts := listed and [event.count for event in listed if isinstance(event, CountedEvent)]:
         raise InputError(
             f"an event's terminal is {counts[0]}; expected True or False, since only fl.solve counts"
         )
@@ -110,18 +111,11 @@ def solve(
     """
     if not callable(f):
         raise InputError(f"f is {f!r}; expected a function f(t, y)")
-    if any(
-        isinstance(x, complex | np.complexfloating) or hasattr(x, "_mpc_") for x in np.array(y0, object).flat
-    ):
-        raise InputError(
-            f"y0 is {y0!r}; expected real numbers. Split a complex z into y = [z.real, z.imag], "
-            "and let f return the real and the imaginary part of its derivative"
-        )
-    (first, last), start = exact_vector(t_span, "t_span", 2), exact_vector(y0, "y0")
+    (first, last), start = exact_vector(t_span, "t_span", 2), _initial_state(y0)
     listed = as_events(events)
     if len(start) > MAX_UNKNOWNS:
         raise InputError(f"y0 has length {len(start)}; expected at most {MAX_UNKNOWNS}")
-    own = tuple(event for event in listed if isinstance(event, Event))
+    own = [event for event in listed if isinstance(event, Event)]
     if len(own) < len(listed):
         raise InputError("an event is loss_below, but an equation has no loss; expected fl.Event")
     times = chosen_times(t_eval, first, last)
@@ -141,3 +135,16 @@ def solve(
         f, (first, last), start, args=as_arguments(args), t_eval=times, events=own, accuracy=accuracy
     )
     return run(problem, out, [t_span, y0])
+
+
+def _initial_state(y0: Reals) -> tuple[mpq, ...]:
+    try:
+        return exact_vector(y0, "y0")
+    except InputError:
+        entries = np.array(y0, object).flat
+        if not any(isinstance(x, complex | np.complexfloating) or hasattr(x, "_mpc_") for x in entries):
+            raise
+    raise InputError(
+        f"y0 is {y0!r}; expected real numbers. Split a complex z into y = [z.real, z.imag], "
+        "and let f return the real and the imaginary part of its derivative"
+    )

@@ -30,6 +30,7 @@ from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.step_limits import longest_step
 from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
 from flowlab.systems.piecewise import system_of
+from flowlab.tracing.jitted import plain
 
 # How often one step may fail repeatedly before the method gives up.
 _PATIENCE = 200
@@ -141,6 +142,7 @@ class Radau(OdeSolver):
                         return False, failure
                 except Demoted:
                     # Either the function has changed since it was traced, or its trace is unlike it.
+                    self._function = plain(self._function)
                     self._trace(self._f if self._traced_at == self.t else None)
         return True, None
 

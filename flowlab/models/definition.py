@@ -21,6 +21,7 @@ from flowlab.geometry.user_chart import in_atlas
 from flowlab.models.points import Location, Point, Points, location_of
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.system import Tolerance
+from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.tape import Tape
 from flowlab_charts.chart import AtlasChart, Chart, Weights
@@ -98,6 +99,12 @@ class Definition:
 
     def locate(self, point: Any) -> Location:
         """From a point of any model, or from a list of weights."""
+        if (
+            type(point) is Point
+            and (given := location_of(point)).definition is self
+            and not given.chart.is_user
+        ):
+            return given
         if not isinstance(point, Point | Points):
             point = self.model.point("weights", point)
         if isinstance(point, Points):
@@ -114,7 +121,7 @@ class Definition:
 
     def function(self, name: str, chart: AtlasChart) -> Callable[[Any], Any]:
         """The entries of a quantity of `Local`, from the coordinates."""
-        return Traced(quantity(self.objective, name, chart), self.parameters)
+        return _function(self, name, chart)
 
     def quantity_at(self, name: str, location: Location, chart: AtlasChart, axes: int) -> Callable[[], Any]:
         function, shape = self.function(name, chart), [len(location)] * axes
@@ -157,3 +164,8 @@ class Definition:
         power(a, b) is the exponent of t* − t of a quantity that is a at the one and b at the other.
         """
         return None
+
+
+@cached
+def _function(definition: Definition, name: str, chart: AtlasChart) -> Traced:
+    return Traced(quantity(definition.objective, name, chart), definition.parameters)

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 class Location:
     """What a `Point` holds. A coordinate that is None is the plateau's, at whatever precision is in use."""
 
-    _rounded: tuple[int, Any] = 0, None
+    # The precision at which it was last used, and its coordinates there: in its own chart, and in others.
+    _rounded: tuple[int, Any, Any] = 0, None, None
 
     def __init__(
         self,
@@ -42,10 +43,13 @@ class Location:
 
     def values(self) -> np.ndarray:
         """The coordinates in its own chart, at the current precision."""
-        bits = gmpy2.get_context().precision
-        if self._rounded[0] != bits:
-            self._rounded = bits, self._round()
-        return self._rounded[1].copy()
+        return self._at_precision()[1].copy()
+
+    def _at_precision(self) -> tuple[int, np.ndarray, dict[AtlasChart | None, np.ndarray]]:
+        bits, found = gmpy2.get_context().precision, self._rounded
+        if found[0] != bits:
+            self._rounded = found = bits, self._round(), {}
+        return found
 
     def _round(self) -> np.ndarray:
         if None not in self.coordinates:
@@ -54,7 +58,12 @@ class Location:
         return vector(rounded(default if given is None else given) for given, default in pairs)
 
     def in_chart(self, chart: AtlasChart | None) -> np.ndarray:
-        return atlas.convert(self.chart, chart, self.values())
+        _, values, converted = self._at_precision()
+        if self.chart.is_user or (chart is not None and chart.is_user):
+            return atlas.convert(self.chart, chart, values.copy())
+        if (y := converted.get(chart)) is None:
+            y = converted[chart] = atlas.convert(self.chart, chart, values)
+        return y.copy()
 
     def branch(self, chart: AtlasChart) -> AtlasChart:
         """The branch of `chart` that holds the point."""
@@ -65,9 +74,13 @@ class Location:
 
     def enter(self, chart: AtlasChart) -> tuple[AtlasChart, np.ndarray]:
         """The branch of `chart` that holds the point, and the coordinates there."""
-        branch, y = atlas.enter(self.chart, chart, self.values())
+        is_own = chart is self.chart
+        branch = chart if is_own else atlas.branch_of(self.chart, chart, self.in_chart)
+        y = self.values() if is_own else self.in_chart(branch)
         # A chart that extends the weights holds each of them that it gives finite coordinates.
-        is_known = branch == self.chart or (branch.extends_weights and not self.chart.extends_weights)
+        is_known = (
+            is_own or branch == self.chart or (branch.extends_weights and not self.chart.extends_weights)
+        )
         if not all(map(gmpy2.is_finite, y)) or not (is_known or atlas.contains(branch, y)):
             raise InputError(f"{self} lies outside the chart {chart.name!r}; expected a point within it")
         return branch, y

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -70,6 +71,8 @@ class Network(Definition):
         return charts | _SCALAR_CHARTS if self.is_scalar_pair else charts
 
     def chart(self, chart: str | Chart, like: AtlasChart) -> AtlasChart:
+        if isinstance(chart, str) and chart == "weights":
+            return self._weights
         if isinstance(chart, str) and chart.lower() in _SCALAR_CHARTS and not self.is_scalar_pair:
             raise InputError(
                 f"the chart {chart!r} does not apply to {self.model}; "
@@ -84,8 +87,9 @@ class Network(Definition):
         """The one in which both units point the same way, and the way of the best unit if there is one."""
         if not isinstance(preferred, Overlap) or self.shape.fixed_outputs is not None:
             return preferred
-        w1, w2 = self.shape.split(start.in_chart(None))[0][list(preferred.pair)]
-        is_opposed = w1 @ w2 < 0
+        weights, n, (i, j) = start.in_chart(None), self.shape.inputs, preferred.pair
+        w1, w2 = weights[i * n : i * n + n], weights[j * n : j * n + n]
+        is_opposed = sum(map(operator.mul, w1, w2)) < 0
         if not (is_opposed or (self.is_scalar_pair and max(w1[0], w2[0]) < 0)):
             return preferred
         first = side(w1 @ self.best_if_any.unit()[0]) if self.best_if_any else 1
@@ -113,8 +117,9 @@ class Network(Definition):
         w, v = self.shape.split(location.in_chart(None))
         if not all(map(gmpy2.is_finite, w.flat)):
             return False
-        distinct = {min(tuple(row), tuple(-row)) for row in w}
-        has_idle = self.shape.fixed_outputs is None and not all(row.any() for row in w)
+        rows = w.tolist()
+        distinct = {tuple(min(row, [-x for x in row])) for row in rows}
+        has_idle = self.shape.fixed_outputs is None and not all(map(any, rows))
         return len(distinct) < self.shape.units or not all(v) or has_idle
 
     def function(self, name: str, chart: AtlasChart) -> Callable[[np.ndarray], Any]:

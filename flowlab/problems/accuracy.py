@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ DEFAULT_DIGITS = 10
 _DEFAULT_RTOL = 1e-3
 # With rtol=0, the stepper's relative tolerance stays below `atol` for a state up to this size.
 _LARGEST_STATE = 1e12
+_SCALARS = frozenset({type(None), bool, int, float, np.float64})
 
 
 @dataclass(frozen=True)
@@ -50,26 +52,10 @@ class Accuracy:
         breaks: Reals | None = None,
     ) -> Accuracy:
         """From a user's arguments, for a problem with `size` coordinates."""
-        relative = None
-        if rtol is None and atol is None:
-            digits = checked_digits(DEFAULT_DIGITS if digits is None else digits)
-        elif digits is not None:
-            raise InputError(f"digits is {digits!r}, and a tolerance is given too; expected one or the other")
-        else:
-            (relative,) = _sizes(_DEFAULT_RTOL if rtol is None else rtol, "rtol", 1) or ()
-            is_absolute = relative == 0 and min(_sizes(atol, "atol", size) or [0]) >= 10.0**-MAX_DIGITS
-            if not (is_absolute or 10.0**-MAX_DIGITS <= relative <= 0.1):
-                raise InputError(
-                    f"rtol is {relative!r}; expected a number from 1e-{MAX_DIGITS} to 0.1, "
-                    "or 0 with a positive atol"
-                )
-        steps = None if max_steps is None else whole(max_steps, "max_steps", 1, MAX_STEPS)
-        absolute, floors = _sizes(atol, "atol", size), _sizes(floor, "floor", size)
-        return Accuracy(
-            digits, relative, absolute, flag(dense, "dense"), floors, steps, _bound(max_step), _times(breaks)
-        )
+        options = digits, rtol, atol, dense, floor, max_steps, max_step, breaks
+        return (_read_scalars if _SCALARS.issuperset(map(type, options)) else _read)(size, *options)
 
-    @property
+    @functools.cached_property
     def tolerance(self) -> Tolerance:
         assert self.rtol is not None
         rtol = self.rtol or max(self.goal / _LARGEST_STATE, 10.0**-MAX_DIGITS)
@@ -81,6 +67,40 @@ class Accuracy:
         if self.rtol == 0 and self.atol:
             return min(*self.atol, 0.1)
         return self.rtol or 10.0 ** -(self.digits or 0)
+
+
+def _read(
+    size: int,
+    digits: Any,
+    rtol: Any,
+    atol: Any,
+    dense: Any,
+    floor: Any,
+    max_steps: Any,
+    max_step: Any,
+    breaks: Any,
+) -> Accuracy:
+    relative = None
+    if rtol is None and atol is None:
+        digits = checked_digits(DEFAULT_DIGITS if digits is None else digits)
+    elif digits is not None:
+        raise InputError(f"digits is {digits!r}, and a tolerance is given too; expected one or the other")
+    else:
+        (relative,) = _sizes(_DEFAULT_RTOL if rtol is None else rtol, "rtol", 1) or ()
+        is_absolute = relative == 0 and min(_sizes(atol, "atol", size) or [0]) >= 10.0**-MAX_DIGITS
+        if not (is_absolute or 10.0**-MAX_DIGITS <= relative <= 0.1):
+            raise InputError(
+                f"rtol is {relative!r}; expected a number from 1e-{MAX_DIGITS} to 0.1, "
+                "or 0 with a positive atol"
+            )
+    steps = None if max_steps is None else whole(max_steps, "max_steps", 1, MAX_STEPS)
+    absolute, floors = _sizes(atol, "atol", size), _sizes(floor, "floor", size)
+    return Accuracy(
+        digits, relative, absolute, flag(dense, "dense"), floors, steps, _bound(max_step), _times(breaks)
+    )
+
+
+_read_scalars = functools.lru_cache(maxsize=64, typed=True)(_read)
 
 
 def _bound(max_step: Any) -> float | None:

@@ -13,7 +13,6 @@ from flowlab.arithmetic.exact import rational
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, smallness
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_UNKNOWNS
-from flowlab.codegen.functions import Traced
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.flows.events import LossBelow
 from flowlab.flows.flow import options_of
@@ -22,6 +21,7 @@ from flowlab.geometry.user_chart import UserChart
 from flowlab.models.definition import Definition
 from flowlab.models.points import Location
 from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
+from flowlab.problems.sharing import shared_parts
 from flowlab.solver.system import InitialValueProblem
 from flowlab.systems.flow import LEAVES_CHART, FlowEvent, FlowParameters, FlowStructure, FlowSystem
 from flowlab.systems.piecewise import system_of
@@ -42,14 +42,15 @@ class OdeFormulation:
         """An equation is checked as it is read."""
 
     def ivp(self) -> InitialValueProblem:
-        problem = self.problem
-        point, t_end = [problem.t_span[0], *problem.y0], problem.t_span[1]
-        events = tuple(event.g.for_solver(point, t_end) for event in problem.events)
-        specs = tuple(event.spec(index) for index, event in enumerate(problem.events))
-        system = system_of(problem.f, t_end, events, specs, problem.accuracy.floor)
-        (t0, _), accuracy = problem.t_span, problem.accuracy
-        breaks = tuple(t for t in accuracy.breaks if min(t0, t_end) <= t <= max(t0, t_end))
-        breaks = breaks if t_end >= t0 else breaks[::-1]
+        problem, events, specs = self.problem, [], []
+        (t0, t_end), accuracy = problem.t_span, problem.accuracy
+        for index, event in enumerate(problem.events):
+            events.append(event.g.for_solver([t0, *problem.y0], t_end))
+            specs.append(event.spec(index))
+        system = system_of(problem.f, t_end, tuple(events), tuple(specs), accuracy.floor)
+        if breaks := accuracy.breaks:
+            breaks = tuple(t for t in breaks if min(t0, t_end) <= t <= max(t0, t_end))
+            breaks = breaks if t_end >= t0 else breaks[::-1]
         return InitialValueProblem(
             system, t0, t_end, problem.y0, accuracy.max_steps, max_step=accuracy.max_step, breaks=breaks
         )
@@ -106,11 +107,14 @@ class FlowFormulation:
                 levels[index] = self._level(event)
             else:
                 events.append(self._event(event.spec(index), event.g, problem.chart_named(event.chart)))
-        charts = dict.fromkeys([problem.chart or self.defined_in, self.defined_in])
+        charts = (
+            [self.defined_in] if problem.chart is None else dict.fromkeys([problem.chart, self.defined_in])
+        )
         boundaries = [self._event(LEAVES_CHART, g, chart) for chart in charts if (g := _boundary(chart))]
+        definition, rule, is_shared = shared_parts(problem)
         structure = FlowStructure(
-            objective=self.definition.objective,
-            rule=problem.rule,
+            objective=definition.objective,
+            rule=rule,
             chart=problem.chart,
             weights=problem.chart_named("weights"),
             defined_in=self.defined_in,
@@ -121,12 +125,8 @@ class FlowFormulation:
             boundaries=tuple(boundaries),
         )
         t_end = problem.t_end if problem.rule.spectrum_of else None
-        parameters = FlowParameters(self.definition, tuple(options_of(problem.flow).values()), levels, t_end)
-        # A user's model, metric or chart is traced for one problem, so no other could use its system.
-        is_own = any(
-            key != "events" or not isinstance(own.trace, Traced) for key, own in problem.user_functions
-        )
-        return kind(structure, parameters) if is_own else kind.built(structure, parameters)
+        parameters = FlowParameters(definition, tuple(options_of(problem.flow).values()), levels, t_end)
+        return kind.built(structure, parameters) if is_shared else kind(structure, parameters)
 
     def _event(self, spec: Any, g: UserFunction, chart: AtlasChart) -> FlowEvent:
         with precision(MASTER_BITS):

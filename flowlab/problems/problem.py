@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from gmpy2 import mpq
@@ -92,8 +93,8 @@ class FlowProblem:
     @property
     def given_charts(self) -> list[AtlasChart]:
         """Those that it holds as objects, and not just by name."""
-        given = self.chart, self.defined_in, self.start.chart, *(event.chart for event in self.user_events)
-        return [chart for chart in given if isinstance(chart, AtlasChart)]
+        given = self.chart, self.defined_in, self.start.chart, *[event.chart for event in self.user_events]
+        return [chart for chart in given if chart is not None and not isinstance(chart, str)]
 
     @property
     def named_charts(self) -> dict[str, AtlasChart]:
@@ -112,13 +113,14 @@ class FlowProblem:
 
     @functools.cached_property
     def user_functions(self) -> UserFunctions:
-        charts = dict.fromkeys(atlas.user_charts(*self.given_charts))
-        return [
-            *(("events", event.g) for event in self.user_events),
-            *(("model", function) for function in self.definition.objective.functions(self.size)),
-            *(("flow", function) for function in self.rule.user_functions),
-            *(("chart", function) for chart in charts for function in chart.functions.values()),
-        ]
+        found: UserFunctions = []
+        for event in self.events:
+            found += [("events", event.g)] if isinstance(event, UserEvent) else []
+        found += zip(repeat("model"), self.definition.objective.functions(self.size))
+        found += zip(repeat("flow"), self.rule.user_functions)
+        for chart in dict.fromkeys(atlas.user_charts(*self.given_charts)):
+            found += zip(repeat("chart"), chart.functions.values())
+        return found
 
     @property
     def rounded_floats(self) -> tuple[float, ...]:
@@ -146,9 +148,7 @@ class OdeProblem:
         events: Sequence[Event] = (),
         accuracy: Accuracy,
     ) -> OdeProblem:
-        own = tuple(
-            UserEvent.of(event, index, len(y0), "weights", args) for index, event in enumerate(events)
-        )
+        own = tuple([UserEvent.of(event, k, len(y0), "weights", args) for k, event in enumerate(events)])
         field = UserFunction(f, "f", len(y0), (len(y0),), args, (t_span[0], *y0))
         return OdeProblem(field, t_span, y0, t_eval, own, accuracy)
 
@@ -158,7 +158,7 @@ class OdeProblem:
 
     @property
     def user_functions(self) -> UserFunctions:
-        return [*(("events", event.g) for event in self.events), ("f", self.f)]
+        return [("events", event.g) for event in self.events] + [("f", self.f)]
 
 
 Problem = FlowProblem | OdeProblem

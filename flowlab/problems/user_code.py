@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from flowlab.base.errors import InputError
-from flowlab.codegen.user_functions import Placeholder
+from flowlab.codegen.user_functions import Placeholder, UserFunction
 from flowlab.problems.problem import Problem
 
 # A function with more inputs and outputs than this is slow to trace, and is left until it is needed.
@@ -23,8 +23,14 @@ def missing_functions(problem: Problem) -> dict[str, list[str]]:
     return missing
 
 
+def _is_placeholder(pair: tuple[str, UserFunction]) -> bool:
+    own = pair[1]
+    return isinstance(own.function, Placeholder) or bool(own.args and isinstance(own.args[0], Placeholder))
+
+
 def require_present(problem: Problem) -> None:
-    if missing := missing_functions(problem):
+    if any(map(_is_placeholder, problem.user_functions)):
+        missing = missing_functions(problem)
         listed = ", ".join(
             f"{keyword}=" + f" (it was {' and '.join(map(repr, names))})" * bool(names)
             for keyword, names in missing.items()
@@ -37,7 +43,12 @@ def require_present(problem: Problem) -> None:
 
 def trace_functions(problem: Problem) -> list[Any]:
     """Trace them all now, so that no result has to call one later. Returns the numbers that they use."""
-    traces = [
-        own.trace for _, own in problem.user_functions if own.size + math.prod(own.shape) <= _MOST_EAGER
-    ]
-    return [value for trace in traces if not isinstance(trace, Exception) for value in trace.parameters]
+    numbers: list[Any] = []
+    for _, own in problem.user_functions:
+        if is_traced_eagerly(own) and not isinstance(trace := own.trace, Exception):
+            numbers += trace.parameters
+    return numbers
+
+
+def is_traced_eagerly(own: UserFunction) -> bool:
+    return own.size + math.prod(own.shape) <= _MOST_EAGER

@@ -74,7 +74,7 @@ class _Driver:
 
     def start(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
         """Record the level events that hold at the start. A terminal one ends the run there."""
-        if mode.event_function is None or not any(spec.is_level for spec in mode.event_specs):
+        if mode.event_function is None or not mode.has_levels:
             return mode, coordinates
         values = mode.event_function([self.t0, *self._state(mode, coordinates)])
         passed = [spec for spec, x in zip(mode.event_specs, values, strict=True) if spec.is_level and x < 0]

@@ -6,7 +6,6 @@ import math
 
 from gmpy2 import mpfr
 
-from flowlab.codegen.functions import Traced
 from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
 
 # The samples of a step lie less than half of it apart, so with this many none are 1 % of the span apart.
@@ -21,10 +20,8 @@ def longest_step(mode: Mode, given: float | None, span: float, tolerance: Tolera
     """The bound that was given, or else one for a user's function that cannot be searched."""
     if mode.reparametrised:
         return math.inf
-    has_events = any(spec.is_users for spec in mode.event_specs)
-    functions = [mode.field] * mode.is_searched + [mode.event_function] * has_events
     if given is None:
-        given = math.inf if all(isinstance(f, Traced) for f in functions) else span / _LEAST_STEPS
+        given = span / _LEAST_STEPS if mode.has_unsearched_features else math.inf
     return given * (_COARSE_SHARE if tolerance.dither else 1)
 
 
@@ -32,9 +29,8 @@ class Breaks:
     """The breaks that a run has yet to pass. `bits` is the precision in which the field sees the time."""
 
     def __init__(self, ivp: InitialValueProblem, bits: int) -> None:
-        self._direction = 1 if ivp.t_end >= ivp.t0 else -1
-        self._margin = mpfr(2) ** (_MARGIN_BITS - bits)
-        self._ahead = [mpfr(t) for t in reversed(ivp.breaks)]
+        self._direction, self._bits = 1 if ivp.t_end >= ivp.t0 else -1, bits
+        self._ahead = [*map(mpfr, reversed(ivp.breaks))]
         self._last: mpfr | None = None
 
     @property
@@ -51,7 +47,8 @@ class Breaks:
 
     def within(self) -> tuple[mpfr | None, mpfr | None]:
         """The first and the last time at which the field is that between the last break and the next."""
-        return self._beside(self._last, 1), self._beside(self.next, -1)
+        first = None if self._last is None else self._beside(self._last, 1)
+        return first, self._beside(self._ahead[-1], -1) if self._ahead else None
 
-    def _beside(self, t: mpfr | None, side: int) -> mpfr | None:
-        return None if t is None else t + side * self._direction * max(abs(t) * self._margin, 1e-300)
+    def _beside(self, t: mpfr, side: int) -> mpfr:
+        return t + side * self._direction * max(abs(t) * mpfr(2) ** (_MARGIN_BITS - self._bits), 1e-300)

@@ -6,6 +6,7 @@ a mode until one of its event functions stops it, and then asks the system for t
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -17,7 +18,7 @@ import numpy as np
 from gmpy2 import mpq
 
 from flowlab.arithmetic.formats import Arithmetic
-from flowlab.codegen.functions import Function
+from flowlab.codegen.functions import Function, Traced
 from flowlab.codegen.jacobians import Jacobian
 from flowlab.solver.ends import Ending
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
@@ -122,6 +123,17 @@ class Mode:
     is_searched: bool = False
     # Newton's iteration takes this in place of the field's own derivative.
     jacobian: Jacobian | None = None
+
+    @functools.cached_property
+    def has_unsearched_features(self) -> bool:
+        """Whether a user's function cannot be traced, so that only its samples are known."""
+        has_events = any(spec.is_users for spec in self.event_specs)
+        functions = [self.field] * self.is_searched + [self.event_function] * has_events
+        return not all(isinstance(function, Traced) for function in functions)
+
+    @functools.cached_property
+    def has_levels(self) -> bool:
+        return any(spec.is_level for spec in self.event_specs)
 
 
 # A reparametrised mode has an event of this name, which vanishes at the end time.

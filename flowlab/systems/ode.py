@@ -60,7 +60,7 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
     def of(
         functions: tuple[Function, ...], specs: tuple[EventSpec, ...], floor: tuple[float, ...] | None
     ) -> OdeSystem:
-        programs = tuple(function.program for function in functions if isinstance(function, Traced))
+        programs = tuple([function.program for function in functions if isinstance(function, Traced)])
         if len(programs) < len(functions):
             return OdeSystem(OdeStructure(None, specs, floor), functions)
         return OdeSystem.built(OdeStructure(programs, specs, floor), functions)
@@ -71,27 +71,31 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
         return ivp
 
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
-        sizes, (field, *events) = self.error_scale(ivp.start), self.parameters
-        mode = self.mode(
-            sizes,
-            lambda: Mode(
+        def build() -> Mode:
+            (field, *events), sizes, specs = (
+                self.parameters,
+                self.error_scale(ivp.start),
+                self.structure.specs,
+            )
+            return Mode(
                 field,
                 sizes,
                 stack(events),
-                self.structure.specs,
+                specs,
                 is_well_conditioned=True,
                 may_cancel=True,
                 is_searched=True,
-            ),
-        )
-        return mode, vector(map(mpfr, ivp.start))
+            )
+
+        # The error scale depends only on the largest component of the start.
+        return self.mode(max(map(abs, ivp.start)), build), vector(map(mpfr, ivp.start))
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
         if ending.reason is Reason.NOT_FINITE:
             self.raise_own_error()
-        untraced = [function for function in self.parameters if isinstance(function, Opaque)]
-        if not untraced:
+        if not self.may_jump:
             return ending
+        untraced = [function for function in self.parameters if isinstance(function, Opaque)]
         notes = "".join(f" Note that {function.note}." for function in untraced)
         return dataclasses.replace(ending, detail=ending.sentence({}) + notes)
 

@@ -4,7 +4,8 @@ It moves between the model's preferred chart and the weights, if it is free to, 
 of the field and a special one, if the model offers that.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -14,7 +15,16 @@ from flowlab.geometry import atlas
 from flowlab.models.points import Location
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
-from flowlab.solver.system import Entry, ErrorScale, EventSpec, InitialValueProblem, Mode, Role, Tolerance
+from flowlab.solver.system import (
+    Entry,
+    ErrorScale,
+    EventSpec,
+    InitialValueProblem,
+    Mode,
+    Role,
+    Tolerance,
+    kept,
+)
 from flowlab.systems.ends import recognise
 from flowlab.systems.flow import (
     AT_REST,
@@ -64,7 +74,7 @@ class SmoothSystem(FlowSystem):
         return recognise(self, solution, ending) if is_stalled else ending
 
     def first_discrete(self, chart: AtlasChart, y: np.ndarray, tolerance: Tolerance) -> tuple[int, ...]:
-        if (zeros := self._kept_at_zero(chart)) and not y[list(zeros)].any():
+        if (zeros := self._kept_at_zero(chart)) and not any(map(y.item, zeros)):
             return SYMMETRIC
         special = self._special_field(chart, tolerance)
         return SPECIAL if special and special.suits(y) else GENERAL
@@ -120,7 +130,16 @@ class SmoothSystem(FlowSystem):
     def _special_field(self, chart: AtlasChart, tolerance: Tolerance) -> SpecialField | None:
         if not self.structure.defined_in.is_weights:
             return None
-        return self.definition.special_field(self.structure.rule, Layout(self.objective, chart), tolerance)
+        if (key := (chart, tolerance.rtol)) not in (known := self._special_fields):
+            layout = Layout(self.objective, chart)
+            return kept(
+                known, key, lambda: self.definition.special_field(self.structure.rule, layout, tolerance)
+            )
+        return known[key]
+
+    @functools.cached_property
+    def _special_fields(self) -> dict[Hashable, SpecialField | None]:
+        return {}
 
     @property
     def _may_switch(self) -> bool:

@@ -14,6 +14,8 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from flowlab.tracing.jitted import Jitted, plain
+
 # The packages whose functions have substitutes.
 _SUBSTITUTED = frozenset({"math", "mpmath", "numpy", "scipy"})
 _LIBRARIES = _SUBSTITUTED | sys.stdlib_module_names | {"flowlab", "flowlab_charts", "gmpy2", "numba"}
@@ -49,6 +51,10 @@ class Namespace:
         if kind is functools.partial:
             keywords = {name: self(x) for name, x in value.keywords.items()}
             return functools.partial(self(value.func), *map(self, value.args), **keywords)
+        if kind is Jitted:
+            copy = functools.partial(self(plain(value)))
+            copy.__dict__ = vars(value)
+            return copy
         if isinstance(value, ModuleType):
             is_seen_through = package_of(value.__name__) in _SUBSTITUTED or not _is_library(value.__name__)
         else:

@@ -73,8 +73,10 @@ def radius(p: float, terms: int, rtol: float) -> float:
 
 @cached
 def coefficients(best: BestUnit, terms: int) -> list[Any]:
+    """Those of `series`: t, and the upper triangle of k with its diagonal halved."""
     with precision(MASTER_BITS):
         k, t = series.in_nodes(best, terms)
+        k[np.diag_indices(terms)] /= 2
     return [*t[2:], *k[np.triu_indices(terms)]]
 
 
@@ -99,11 +101,15 @@ def near_plateau(layout: Layout, terms: int) -> Program:
         k = np.zeros((terms, terms), dtype=object)
         k[np.triu_indices(terms)] = state.own[terms - 2 :]
         # A product of two columns is as small as one whose index is their sum, less three.
-        k = np.where(np.add.outer(range(terms), range(terms)) < terms + 3, symmetric(k), 0)
-        weighted = H @ k
+        k = np.where(np.add.outer(range(terms), range(terms)) < terms + 3, k, 0)
+        # k is the sum of this triangle and its transpose, and H = [I, tail].
+        tail = H[:, 4:]
+        weighted = tail @ k.T[4:]
+        cross, half = weighted[:, :4], weighted[:, 4:] @ tail.T
+        part = half + cross + k.T[:4, :4]
         # The plateau's own unit is nearly the first basis function. Only what it lacks of that is projected.
-        right = H[:, 2:] @ state.own[: terms - 2] - weighted[:, 4:] @ H[0, 4:] * plateau_mass
-        nu = solve(symmetric(weighted @ H.T), right, pivot=False)
+        right = H[:, 2:] @ state.own[: terms - 2] - (cross[0] + (half[0] + half[:, 0])) * plateau_mass
+        nu = solve(part + part.T, right, pivot=False)
         return _moments_velocity(state.y, _shifted([nu[0] + plateau_mass, *nu[1:]], -shift), nu[0] - gain)
 
     return layout.program(velocity, terms - 2 + terms * (terms + 1) // 2)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
 import threading
@@ -102,7 +101,8 @@ class Stepper:
             order_index=max(sum(s <= -0.6 * math.log10(rtol) for s in counts) - 1, 0),
             unstable_retries=_UNSTABLE_RETRIES * tolerance.checked,
         )
-        self._initial_control = bytes(self.control)
+        self._initial_control, self._control_bytes = bytes(self.control), memoryview(self.control).cast("B")
+        self._zero = zeros(1)
         self._record = as_numpy(self.control) if state.is_compiled else self.control
         self._advance, self._clock, self._tolerances = (
             compiled(advance, state),
@@ -129,8 +129,8 @@ class Stepper:
             if new != old:
                 raise ValueError("the mode differs in its size, its event functions or its linear solver")
             self._bind(mode)
-        ctypes.memmove(ctypes.byref(self.control), self._initial_control, len(self._initial_control))
-        self._peak[:], self._stages.Z[:] = 0, self.state.zeros(1)
+        self._control_bytes[:] = self._initial_control
+        self._peak[:], self._stages.Z[:] = 0, self._zero
         self.matrix.reset()
         self.needs_range = False
         for failures in self._failures:
