@@ -10,8 +10,11 @@ MAX_EXPONENT = 300
 MAX_UNITS = 64
 MAX_INPUTS = 10_000
 
-# Unknowns of one differential equation. The solver factors dense matrices of this order.
+# Unknowns of one differential equation: if its Jacobian is dense, and if its trace shows it to be sparse.
 MAX_UNKNOWNS = 2000
+MAX_SPARSE_UNKNOWNS = 50_000
+# Operations in the trace of an equation with over MAX_UNKNOWNS: for each unknown, and in all.
+MAX_OPERATIONS_EACH, MAX_OPERATIONS = 250, 2_000_000
 
 # Steps that one run may take unless `max_steps` says otherwise, and the most that it may say.
 DEFAULT_STEPS = 100_000

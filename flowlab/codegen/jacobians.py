@@ -1,41 +1,124 @@
-"""A field whose Jacobian the user gives, or describes by its pattern of nonzeros."""
+"""Jacobians in float64, from far fewer derivatives than they have columns.
+
+By Curtis, Powell and Reid's method, columns that share no row get one colour, and are found together.
+A full row would give each column a colour of its own, so it is found apart, as a gradient.
+"""
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from flowlab.arithmetic.formats import Arithmetic
-from flowlab.codegen.functions import Function
+from flowlab.codegen.functions import Function, Traced
 from flowlab.codegen.kernel import Kernel, OnColumns
+from flowlab.tracing.sparsity import Sparsity
 
-# From the time and the state, in float64, to the matrix.
-Jacobian = Callable[[np.ndarray], np.ndarray]
+# From the time and the state, in float64, to the matrix: an array, or one of SciPy's sparse ones.
+Jacobian = Callable[[np.ndarray], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """The entries of a matrix of order n that may be nonzero. Those of the `full_rows` come last."""
+
+    n: int
+    rows: np.ndarray
+    columns: np.ndarray
+    full_rows: tuple[int, ...] = ()
+
+    @staticmethod
+    def full(n: int) -> Pattern:
+        return Pattern(n, *np.divmod(np.arange(n * n), n))
+
+    @staticmethod
+    def of(sparsity: Sparsity) -> Pattern:
+        n, full = len(sparsity.rows), tuple(i for i, row in enumerate(sparsity.rows) if row is None)
+        entries = {i: row for i, row in enumerate(sparsity.rows) if row is not None}
+        listed = entries | dict.fromkeys(full, range(n))
+        rows = np.repeat(list(listed), [*map(len, listed.values())])
+        return Pattern(n, rows, np.fromiter(itertools.chain(*listed.values()), int), full)
+
+    @property
+    def coloured(self) -> slice:
+        """The entries outside the full rows."""
+        return slice(len(self.rows) - self.n * len(self.full_rows))
+
+    @functools.cached_property
+    def colours(self) -> np.ndarray:
+        """Each column takes the first colour that none of its rows has yet."""
+        rows, columns = self.rows[self.coloured], self.columns[self.coloured]
+        if len(rows) == self.n**2:
+            return np.arange(self.n)
+        rows_of = np.split(rows[np.argsort(columns)], np.bincount(columns, minlength=self.n).cumsum()[:-1])
+        # The colours in each row, as bits.
+        taken, colours = [0] * self.n, []
+        for own in map(np.ndarray.tolist, rows_of):
+            forbidden = functools.reduce(int.__or__, [taken[i] for i in own], 0)
+            first_free = ~forbidden & (forbidden + 1)
+            for i in own:
+                taken[i] |= first_free
+            colours.append(first_free.bit_length() - 1)
+        return np.array(colours)
+
+    def matrix(self, entries: np.ndarray) -> Any:
+        if len(entries) == self.n**2 and not self.full_rows:
+            dense = np.empty((self.n, self.n))
+            dense[self.rows, self.columns] = entries
+            return dense
+        # Imported late, because SciPy is slow to load.
+        from scipy.sparse import csc_array
+
+        return csc_array((entries, (self.rows, self.columns)), shape=(self.n, self.n))
+
+
+def entries_by_tangents(
+    field: Function, pattern: Pattern, state: Arithmetic, working: Arithmetic
+) -> Callable[[np.ndarray], np.ndarray]:
+    """From a point in the arithmetic `state` to the entries of the field's Jacobian there."""
+    n, colours, tangent = pattern.n, pattern.colours, field.kernel(state, working, tangent=True)
+    places = pattern.rows[pattern.coloured], colours[pattern.columns[pattern.coloured]]
+    inputs = state.zeros(1 + 2 * n, colours.max() + 1)
+    inputs[1 + n + np.arange(n), colours] = state.converted(np.ones(1))
+    gradients = None
+    if pattern.full_rows:
+        assert isinstance(field, Traced)
+        gradients = Traced(field.program.gradients(pattern.full_rows), field.parameters).kernel(state, working)
+
+    def entries(point: np.ndarray) -> np.ndarray:
+        inputs[: 1 + n] = point[:, None]
+        found = state.floats(tangent(inputs))[places]
+        return found if gradients is None else np.append(found, state.floats(gradients(point[:, None])))
+
+    return entries
 
 
 def tangent_kernel(field: Function, jacobian: Jacobian, state: Arithmetic) -> Kernel:
     """For the stepper, which gives the same point in all columns."""
 
     def products(inputs: np.ndarray) -> np.ndarray:
-        return jacobian(inputs[: field.inputs, 0].real.copy()) @ inputs[field.inputs :].real
+        floats = state.floats(inputs)
+        return state.converted(jacobian(floats[: field.inputs, 0].copy()) @ floats[field.inputs :])
 
     return field.python_kernel(products, state, tangent=True)
 
 
-def grouped_differences(field: OnColumns, pattern: np.ndarray) -> Jacobian:
-    """By Curtis, Powell and Reid's method: columns that share no row are differenced in one call."""
-    groups, rows_taken = np.zeros(len(pattern), int), np.zeros_like(pattern)
-    for j, column in enumerate(pattern.T):
-        groups[j] = np.argmin(rows_taken[:, column].any(axis=1))
-        rows_taken[groups[j]] |= column
+def grouped_differences(field: OnColumns, nonzeros: Any) -> Jacobian:
+    """For a field that has no tangent. `nonzeros` is a matrix, which may be sparse."""
+    pattern = Pattern(nonzeros.shape[0], *nonzeros.nonzero())
+    rows, columns, colours = pattern.rows, pattern.columns, pattern.colours
 
-    def jacobian(point: np.ndarray) -> np.ndarray:
+    def jacobian(point: np.ndarray) -> Any:
         y = point[1:]
-        steps = 2.0**-26 * np.where(y != 0, abs(y), 1e-8 * (max(abs(y)) or 1))
-        points = np.repeat(point[:, None], groups.max() + 2, axis=1)
-        points[1 + np.arange(len(y)), groups] += steps
+        steps = 2.0**-26 * np.where(y != 0, abs(y), 1e-8 * (abs(y).max() or 1))
+        points = np.repeat(point[:, None], colours.max() + 2, axis=1)
+        points[1 + np.arange(len(y)), colours] += steps
         values = field(points)
-        return np.where(pattern, (values[:, groups] - values[:, -1:]) / steps, 0)
+        return pattern.matrix((values[rows, colours[columns]] - values[rows, -1]) / steps[columns])
 
     return jacobian

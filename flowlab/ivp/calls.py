@@ -11,7 +11,7 @@ import numpy as np
 from flowlab.arithmetic.checks import as_arguments, chosen_times, exact, exact_vector, flag
 from flowlab.arithmetic.exact import Real, Reals
 from flowlab.base.errors import InputError
-from flowlab.base.limits import MAX_UNKNOWNS
+from flowlab.base.limits import MAX_SPARSE_UNKNOWNS
 from flowlab.flows.events import CountedEvent, Event, Events, as_events
 from flowlab.flows.flow import Flow, as_flow
 from flowlab.ivp.trajectory import Trajectory, run
@@ -119,8 +119,8 @@ def solve(
         )
     (first, last), start = exact_vector(t_span, "t_span", 2), exact_vector(y0, "y0")
     listed = as_events(events)
-    if len(start) > MAX_UNKNOWNS:
-        raise InputError(f"y0 has length {len(start)}; expected at most {MAX_UNKNOWNS}")
+    if len(start) > MAX_SPARSE_UNKNOWNS:
+        raise InputError(f"y0 has length {len(start)}; expected at most {MAX_SPARSE_UNKNOWNS}")
     own = tuple(event for event in listed if isinstance(event, Event))
     if len(own) < len(listed):
         raise InputError("an event is loss_below, but an equation has no loss; expected fl.Event")

@@ -12,7 +12,7 @@ import numpy as np
 from gmpy2 import mpfr, mpq
 from numpy.polynomial import chebyshev
 from scipy.integrate import DenseOutput, OdeSolver
-from scipy.sparse import issparse
+from scipy.sparse import csc_array, issparse
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
@@ -98,13 +98,13 @@ class Radau(OdeSolver):
         """SciPy's times are floats, which limits how short a step can be."""
         return max(10 * abs(np.nextafter(self.t, self.direction * np.inf) - self.t), 1e-300)
 
-    def _matrix(self, given: Any, name: str) -> np.ndarray:
-        matrix = np.asarray(given.toarray() if issparse(given) else given, dtype=float)
+    def _matrix(self, given: Any, name: str) -> Any:
+        matrix = csc_array(given, dtype=float) if issparse(given) else np.asarray(given, dtype=float)
         if matrix.shape != (self.n, self.n):
             raise InputError(f"{name} has shape {matrix.shape}; expected {(self.n, self.n)}")
         return matrix
 
-    def _given_jacobian(self, point: np.ndarray) -> np.ndarray:
+    def _given_jacobian(self, point: np.ndarray) -> Any:
         return self._matrix(self._jac(point[0], point[1:]) if callable(self._jac) else self._jac, "jac")
 
     def _jacobian_for(self, mode: Mode) -> Jacobian | None:

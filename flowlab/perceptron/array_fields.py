@@ -20,7 +20,6 @@ from flowlab.arithmetic.multiprecision import rounded, vector
 from flowlab.codegen.functions import Function, Pointwise, Traced
 from flowlab.codegen.kernel import Kernel, OnColumns
 from flowlab.perceptron.erf.objective import ErfObjective
-from flowlab.solver.radau.lapack import floats, widened
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
@@ -96,18 +95,18 @@ class NaturalField(OfWeights):
         return Factors(self.objective.fisher(y, self.p), self.p[-1])
 
     def _refined(self, points: np.ndarray, residual: OnColumns, state: Arithmetic, bits: int) -> np.ndarray:
-        factors = [self.factors(y) for y in floats(points[1:]).T]
+        factors = [self.factors(y) for y in state.floats(points[1:]).T]
         if not (worst := max(each.condition for each in factors)) < 30 * MOST_CONDITION:
-            return widened(np.full(points[1:].shape, np.nan), state)
+            return state.converted(np.full(points[1:].shape, np.nan))
         x = change = state.zeros(*points[1:].shape)
         # Each round gains the bits of a float, less those of the condition number.
         for _ in range(math.ceil(bits / (55 - math.log2(worst)))):
             x, rest = np.split(residual(np.vstack([points, x, change])), 2)
-            solved = [each.solve(column) for each, column in zip(factors, floats(rest).T, strict=True)]
-            change = widened(np.array(solved).T, state)
-        return (
-            x + change if state.dtype is not complex else residual(np.vstack([points, x, change]))[: self.n]
-        )
+            solved = [each.solve(b) for each, b in zip(factors, state.floats(rest).T, strict=True)]
+            change = state.converted(np.array(solved).T)
+        # NumPy can add only floats and mpfr objects.
+        can_add = x.dtype in (float, object)
+        return x + change if can_add else residual(np.vstack([points, x, change]))[: self.n]
 
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
         residual, bits = self._residual.in_mpfr(), gmpy2.get_context().precision

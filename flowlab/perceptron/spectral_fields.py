@@ -23,7 +23,6 @@ from flowlab.flows.spectral import Spectral
 from flowlab.flows.state import Layout
 from flowlab.perceptron.array_fields import OfWeights, product
 from flowlab.perceptron.erf.objective import ErfObjective
-from flowlab.solver.radau.lapack import floats
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 
@@ -89,7 +88,9 @@ class SpectralFunction(OfWeights):
     def kernel(
         self, state: Arithmetic, working: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
-        return self.python_kernel(lambda X: np.array([self._in_floats(x) for x in floats(X).T]).T, state)
+        return self.python_kernel(
+            lambda X: state.converted(np.array([self._in_floats(x) for x in state.floats(X).T]).T), state
+        )
 
 
 class _Modes:

@@ -39,7 +39,12 @@ class OdeFormulation:
         self.problem, self.integrated = problem, self
 
     def check(self) -> None:
-        """An equation is checked as it is read."""
+        """Only its trace can show that a large equation is sparse. The rest is checked as it is read."""
+        if (size := self.problem.size) > MAX_UNKNOWNS and isinstance(why := self.problem.f.trace, Exception):
+            raise InputError(
+                f"y0 has length {size}; expected at most {MAX_UNKNOWNS}, or a sparse f that can be traced. "
+                f"This one cannot: {why}"
+            ) from why
 
     def ivp(self) -> InitialValueProblem:
         problem = self.problem

@@ -17,6 +17,7 @@ from flowlab.arithmetic.matrices import identity, solve
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, round_up, smallness, to_float, vector
 from flowlab.base.limits import MAX_BITS
 from flowlab.codegen.functions import Function
+from flowlab.solver.radau.newton_matrix import solve_shifted
 
 # Rounding errors are kept this many bits below what is allowed.
 _SPARE_BITS = 3
@@ -74,6 +75,8 @@ def _after_one_step(
 ) -> np.ndarray:
     """What errors of the field leave in the state, in units of `scale`. Stiff components damp them."""
     n, scaled = len(scale), sources / scale[:, None]
+    if not isinstance(J, np.ndarray):
+        return solve_shifted(J, 4 / h, np.nan_to_num(to_float(scaled)), scale)
     if n > _SMALL or field.jacobian is not None:
         matrix = np.eye(n) * 4 / h - J * scale / scale[:, None]
         return np.linalg.lstsq(np.nan_to_num(matrix), np.nan_to_num(to_float(scaled)))[0]

@@ -85,3 +85,27 @@ def jacobian(function: ArrayFunction, x: np.ndarray) -> np.ndarray:
     """The derivatives of formula(x), with one more axis, the last, for x."""
     _, change = linearize(function, x)
     return np.stack([change(direction) for direction in np.eye(len(x), dtype=object)], axis=-1)
+
+
+def gradients(function: ArrayFunction, x: np.ndarray) -> np.ndarray:
+    """The same by backward propagation, which takes a pass for each output and not for each input."""
+    tape = x[0].tape
+    first, zero = len(tape.nodes), Symbol(tape, ZERO)
+    y, _ = linearize(function, x)
+    rows = []
+    for output in y.flat:
+        adjoints = {output.position: tape.symbol(1)}
+        for position in range(output.position, first + len(x) - 1, -1):
+            operation, *operands = tape.nodes[position]
+            if operation in LEAVES or (adjoint := adjoints.get(position)) is None:
+                continue
+            if operation == "copy":
+                adjoints[operands[0]] = adjoints.get(operands[0], zero) + adjoint
+                continue
+            values = [Symbol(tape, k) for k in (position, *operands)]
+            for j, k in enumerate(operands):
+                # A rule multiplies each change by a number, so it is its own transpose.
+                changes = [adjoint if i == j else zero for i in range(len(operands))]
+                adjoints[k] = adjoints.get(k, zero) + _RULES[operation](*values, *changes)
+        rows.append([adjoints.get(first + k, zero) for k in range(len(x))])
+    return symbols(tape, rows).reshape(*y.shape, len(x))

@@ -11,7 +11,7 @@ import numpy as np
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.arithmetic.multiprecision import round_up
 from flowlab.tracing.code import Recording, recording
-from flowlab.tracing.derivatives import jacobian, symbols
+from flowlab.tracing.derivatives import gradients, jacobian, symbols
 from flowlab.tracing.tape import Tape
 
 Variable = Literal["time", "state", "parameters"]
@@ -31,7 +31,7 @@ class Program:
         self._traces: dict[int | None, tuple[Recording, list[Any]]] = {}
         if isinstance(function, Recording):
             self._traces[None] = function, []
-        self._jacobians: dict[Variable, Program] = {}
+        self._jacobians: dict[Variable | tuple[int, ...], Program] = {}
         self.outputs = len(self.trace(FLOAT64.bits)[0].outputs)
 
     def trace(self, bits: int) -> tuple[Recording, list[Any]]:
@@ -64,6 +64,16 @@ class Program:
         if by not in self._jacobians:
             self._jacobians[by] = Program(matrix, self.inputs, self.parameters)
         return self._jacobians[by]
+
+    def gradients(self, rows: tuple[int, ...]) -> Program:
+        """The program of a few rows of the derivatives by the state."""
+
+        def matrix(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+            return gradients(lambda y: self.inline([x[0], *y], p)[list(rows)], x[1:])
+
+        if rows not in self._jacobians:
+            self._jacobians[rows] = Program(matrix, self.inputs, self.parameters)
+        return self._jacobians[rows]
 
 
 @functools.lru_cache(maxsize=256)

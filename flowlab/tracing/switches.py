@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from gmpy2 import mpq
 
 from flowlab.arithmetic.formats import FLOAT64
+from flowlab.base.limits import MAX_OPERATIONS, MAX_OPERATIONS_EACH, MAX_UNKNOWNS
 from flowlab.tracing.arrays import is_number
 from flowlab.tracing.partitions import Integers, Partition, Sign, Table
 from flowlab.tracing.scalar import Scalar
@@ -41,6 +43,12 @@ class SwitchingTape(Tape):
         self.decide: Callable[[int], int]
         self.decisions: dict[int, int] = {}
         self._indices: dict[Switch, int] = {}
+
+    def leaves(self, kind: str, count: int) -> np.ndarray:
+        if kind == "input" and count - 1 > MAX_UNKNOWNS:
+            # A dense equation of this size would fill the memory before it could be refused.
+            self.most_nodes = min(MAX_OPERATIONS_EACH * (count - 1), MAX_OPERATIONS)
+        return super().leaves(kind, count)
 
     def begin_call(self) -> None:
         super().begin_call()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -42,6 +43,7 @@ class Tape:
         self.kind = Symbol
         # Whether a symbol was asked for a value that it does not have. The function may catch the error.
         self.has_refused = False
+        self.most_nodes = math.inf
 
     @property
     def bits(self) -> int:
@@ -57,6 +59,8 @@ class Tape:
         position = self._positions.setdefault(node, len(self.nodes))
         if position == len(self.nodes):
             self.nodes.append(node)
+            if position > self.most_nodes:
+                raise Untraceable(f"it takes over {self.most_nodes} operations")
         return self.kind(self, position)
 
     def leaves(self, kind: str, count: int) -> np.ndarray:

@@ -1,153 +1,208 @@
-"""Newton's linear systems for many unknowns, by LAPACK.
+"""Newton's linear systems for many unknowns, as calls of LAPACK that compiled code makes.
 
-They only steer the iteration, so float64 serves every arithmetic, and an old Jacobian, or none, serves for
-as long as the iteration converges well. A symmetric one is made tridiagonal once, for all steps and stages.
+They only steer the iteration, so float64 serves every arithmetic. Python runs only to renew the Jacobian.
 """
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gmpy2 import mpfr
 from scipy.linalg import lapack
 
-from flowlab.arithmetic.formats import Arithmetic
-from flowlab.codegen.functions import Function
-from flowlab.codegen.jit import Address
-from flowlab.solver.radau import layout as at
-from flowlab.solver.radau.linear import PythonSolver
-
-# The Jacobian is renewed when an iteration leaves more than this of the error. It costs many iterations.
-_SLOW_RATE = 0.1
+from flowlab.codegen.foreign import Call, Calls, table
+from flowlab.codegen.jacobians import Pattern
+from flowlab.solver.radau.linear import Assembly, ExternalLU
 
 
-def floats(array: np.ndarray) -> np.ndarray:
-    """The nearest floats to an array of any arithmetic."""
-    return np.asarray(array.real, dtype=float)
+@dataclass(frozen=True)
+class Full:
+    """One of LAPACK's ways to store a matrix. Routines are named without the letter for their type."""
+
+    n: int
+
+    @property
+    def size(self) -> int:
+        return self.n**2
+
+    def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return rows + columns * self.n
+
+    def factor(self, A: np.ndarray) -> tuple[Any, ...]:
+        """The routine, and its arguments before the pivots."""
+        return "getrf", self.n, self.n, A, self.n
+
+    def solve(self, A: np.ndarray, count: int) -> tuple[Any, ...]:
+        return "getrs", "N", self.n, count, A, self.n
 
 
-def widened(array: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
-    return array if arithmetic.is_compiled else np.frompyfunc(mpfr, 1, 1)(array)
+@dataclass(frozen=True)
+class Band(Full):
+    lower: int
+    upper: int
+
+    @property
+    def _height(self) -> int:
+        """With room for what pivoting fills in."""
+        return 2 * self.lower + self.upper + 1
+
+    @property
+    def size(self) -> int:
+        return self.n * self._height
+
+    def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.lower + self.upper + rows - columns + columns * self._height
+
+    def factor(self, A: np.ndarray) -> tuple[Any, ...]:
+        return "gbtrf", self.n, self.n, self.lower, self.upper, A, self._height
+
+    def solve(self, A: np.ndarray, count: int) -> tuple[Any, ...]:
+        return "gbtrs", "N", self.n, self.lower, self.upper, count, A, self._height
 
 
-class _General:
-    """Its systems have a row of complex numbers for each shift. The first shift is real."""
+class Tridiagonal(Full):
+    """The three diagonals end to end, and a fourth for what pivoting fills in."""
 
-    def __init__(self, J: np.ndarray) -> None:
-        self.J = J
+    @property
+    def size(self) -> int:
+        return 4 * self.n
 
-    def factor(self, shifts: np.ndarray) -> bool:
-        """Returns whether an odd number of real eigenvalues lie beyond the real shift."""
-        eye = np.eye(len(self.J))
-        self.factors = [lapack.zgetrf(eye * shift - self.J, overwrite_a=True)[:2] for shift in shifts]
-        lu, pivots = self.factors[0]
-        return bool((np.sum(lu.diagonal().real < 0) + np.sum(pivots != np.arange(len(eye)))) % 2)
+    def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return (1 + columns - rows) * self.n + np.minimum(rows, columns)
 
-    def solve(self, rows: np.ndarray) -> np.ndarray:
-        return np.array(
-            [lapack.zgetrs(*factors, row)[0] for factors, row in zip(self.factors, rows, strict=False)]
+    def factor(self, A: np.ndarray) -> tuple[Any, ...]:
+        return "gttrf", self.n, *A.reshape(4, -1)
+
+    def solve(self, A: np.ndarray, count: int) -> tuple[Any, ...]:
+        return "gttrs", "N", self.n, count, *A.reshape(4, -1)
+
+
+class Factoriser(ABC):
+    """The memory of an `ExternalLU`, and the calls that it makes."""
+
+    def __init__(self, n: int, stage_counts: Sequence[int], assembly: Assembly) -> None:
+        self.n, self.stage_counts, self.assembly, self.calls = n, stage_counts, assembly, Calls()
+        self.shifts, self.vectors = np.zeros(max(stage_counts)), np.zeros((max(stage_counts), n))
+        self.is_unstable = np.zeros(1, np.intc)
+
+    def solver(self, renew: Callable[[int], None], is_costly: bool) -> ExternalLU:
+        return ExternalLU(
+            table({s: [self.calls.python(renew, s)] for s in self.stage_counts}),
+            table({s: self.factor(s) for s in self.stage_counts}),
+            table({s: self.solve(1, s) for s in self.stage_counts}),
+            table({columns: self.solve(columns, columns) for columns in (1, 2)}),
+            is_costly,
+            self.assembly,
+            self.shifts,
+            self.vectors,
+            self.is_unstable,
         )
 
+    def clear(self) -> None:
+        """Take a Jacobian of zeros."""
+        self.assembly.entries[:] = 0
 
-class _Tridiagonal:
-    """The systems of all the shifts, end to end, are one tridiagonal system."""
+    @abstractmethod
+    def update(self, J: Any) -> None:
+        """Take a new Jacobian."""
 
-    def __init__(self, diagonal: np.ndarray, beside: np.ndarray) -> None:
-        self.diagonal, self.beside = diagonal, np.append(-beside, 0j)
+    @abstractmethod
+    def factor(self, s: int) -> list[Call]: ...
 
-    def factor(self, shifts: np.ndarray) -> bool:
-        diagonals = shifts[:, None] - self.diagonal
-        beside = np.concatenate([self.beside] * len(shifts))[:-1]
-        self.factors = lapack.zgttrf(beside, diagonals.ravel(), beside)[:5]
-        return lapack.dpttrf(diagonals[0].real, self.beside.real[:-1])[2] > 0
-
-    def solve(self, rows: np.ndarray) -> np.ndarray:
-        return lapack.zgttrs(*self.factors, rows.ravel(), overwrite_b=True)[0].reshape(rows.shape)
+    @abstractmethod
+    def solve(self, real: int, rows: int) -> list[Call]:
+        """The first `real` of the vectors are for the real system. The others, up to `rows`, are pairs."""
 
 
-class LapackSolver:
-    """The Python side of a `PythonSolver`. It works on the stepper's own arrays. Time runs forwards."""
+class LapackLU(Factoriser):
+    """LU with partial pivoting. It takes a Jacobian as the entries of `pattern`."""
 
     def __init__(
-        self, field: Function, state: Arithmetic, method: at.Method, control: at.Control, stages: at.Stages
+        self,
+        pattern: Pattern,
+        storage: Full,
+        position: np.ndarray,
+        stage_counts: Sequence[int],
+        is_scaled: bool = True,
     ) -> None:
-        self.field, self.state, self.control, self.stages = field, state, control, stages
-        self.eigenvalues = {
-            s: np.insert(floats(table[at.VECTORS, at.EIGENVALUES, :s]), 1, 0).view(complex)
-            for s, table in zip(*method, strict=True)
-        }
-        n = field.outputs
-        self.J = np.zeros((n, n))
-        self.basis: np.ndarray | None = None
-        self.system: _General | _Tridiagonal = _Tridiagonal(np.zeros(n), np.zeros(n - 1))
-        self.factored: object = None
-        # An exception cannot pass through compiled code, so it waits here.
-        self.failures: list[BaseException] = []
-        self._keep_alive: list[object] = []
-        self.callbacks = PythonSolver(
-            self._address(self.prepare, ctypes.c_int64, ctypes.c_double),
-            self._address(self.solve_stages, ctypes.c_int64),
-            self._address(self.solve_error, ctypes.c_int64),
+        n, self.storage, self.info = pattern.n, storage, np.zeros(1, np.intc)
+        self.pivots, self.pair = np.zeros((max(stage_counts), n), np.intc), np.zeros((n, 2))
+        assembly = Assembly(
+            np.zeros(len(pattern.rows)),
+            pattern.rows,
+            storage.places(position[pattern.rows], position[pattern.columns]),
+            storage.places(position, position),
+            position,
+            is_scaled,
+            np.ones(n),
+            np.zeros(max(stage_counts) * storage.size),
+            self.pivots[0, : n * is_scaled],
         )
+        super().__init__(n, stage_counts, assembly)
 
-    def _address(self, method: Callable[..., bool | None], *types: Any) -> Address:
-        def callback(*arguments: float) -> bool:
-            try:
-                if not self.failures:
-                    return bool(method(*arguments))
-            except BaseException as failure:
-                self.failures.append(failure)
-            self.stages.R[:] = np.nan
-            return False
+    def update(self, J: np.ndarray) -> None:
+        self.assembly.entries[:] = J
 
-        if not self.state.is_compiled:
-            return method
-        self._keep_alive.append(function := ctypes.CFUNCTYPE(ctypes.c_int64, *types)(callback))
-        return ctypes.cast(function, ctypes.c_void_p).value
+    def factor(self, s: int) -> list[Call]:
+        return [self._on_slot(k, self.storage.factor(self._matrix(k))) for k in (0, *range(1, s, 2))]
 
-    def prepare(self, s: int, h: float) -> bool:
-        control, eigenvalues = self.control, self.eigenvalues[s]
-        has_failed = control.rate >= 1 and control.last_failure in (at.DIVERGED, at.NOT_FINITE)
-        if _SLOW_RATE < control.rate < 1 or has_failed:
-            self._update_jacobian(floats(self.stages.X[:, s // 2]))
-        if self.factored != (self.system, s, h):
-            self.factored = self.system, s, h
-            control.factorisations += 1
-            self.is_unstable = self.system.factor(eigenvalues / abs(h))
-            # Where each stage's column lies among the real and imaginary parts of the complex systems.
-            self.columns = np.delete(np.arange(s + 1), 1)
-            self.parts = np.zeros((len(eigenvalues), len(self.J), 2))
-        return self.is_unstable
+    def solve(self, real: int, rows: int) -> list[Call]:
+        return self._solve(self.vectors, real, rows)
 
-    def solve_stages(self, s: int) -> None:
-        self._solve(slice(s), self.columns)
+    def _solve(self, vectors: np.ndarray, real: int, rows: int) -> list[Call]:
+        n, call, parts = self.n, self.calls.library, self.pair.T
+        calls = [self._on_slot(0, self.storage.solve(self._matrix(0), real), vectors, n)]
+        for k in range(real, rows, 2):
+            calls += [call("dcopy", n, vectors[k + j], 1, parts[j], 2) for j in (0, 1)]
+            calls.append(self._on_slot(k, self.storage.solve(self._matrix(k), 1), self.pair, n))
+            calls += [call("dcopy", n, parts[j], 2, vectors[k + j], 1) for j in (0, 1)]
+        return calls
 
-    def solve_error(self, columns: int) -> None:
-        for j in range(columns):
-            self._solve(slice(j, j + 1), self.columns[:1])
+    def _matrix(self, slot: int) -> np.ndarray:
+        return self.assembly.factors.reshape(-1, self.storage.size)[slot : slot + (2 if slot else 1)]
 
-    def _update_jacobian(self, point: np.ndarray) -> None:
-        assert self.field.jacobian is not None
-        self.control.jacobians += 1
-        if not np.isfinite(J := self.field.jacobian(point)).all():
-            return
-        self.J, lwork = J, 32 * len(J)
-        if not self.field.is_symmetric:
-            self.system = _General(J)
-            return
-        reflections, diagonal, beside, scales, _ = lapack.dsytrd(J.T, lower=True, lwork=lwork)
-        self.system, self.basis = _Tridiagonal(diagonal, beside), np.eye(len(J))
-        self.basis[1:, 1:] = lapack.dorgqr(reflections[1:, :-1], scales, lwork=lwork)[0]
-        self.back = self.basis.T.copy()
+    def _on_slot(self, slot: int, call: tuple[Any, ...], *right: Any) -> Call:
+        name, *arguments = call
+        return self.calls.library("dz"[slot > 0] + name, *arguments, self.pivots[slot], *right, self.info)
 
-    def _solve(self, columns: slice, places: np.ndarray) -> None:
-        rows = floats(self.stages.S[:, columns]).T
-        shifts, parts = np.divmod(places, 2)
-        self.parts[:] = 0
-        self.parts[shifts, :, parts] = rows if self.basis is None else rows @ self.basis
-        rows = self.system.solve(self.parts.view(complex)[..., 0])[..., None].view(float)[shifts, :, parts]
-        rows = rows if self.basis is None else rows @ self.back
-        self.stages.R[:, columns] = widened(rows.T, self.state)
+
+class SymmetricLU(LapackLU):
+    """A symmetric Jacobian is made tridiagonal once, for all the steps and stages that use it."""
+
+    def __init__(self, n: int, stage_counts: Sequence[int]) -> None:
+        i = np.arange(n)
+        pattern = Pattern(n, np.r_[i, i[1:], i[:-1]], np.r_[i, i[:-1], i[1:]])
+        super().__init__(pattern, Tridiagonal(n), i, stage_counts, is_scaled=False)
+        self.basis, self.rotated, self.copy = np.eye(n, order="F"), self.vectors.copy(), np.zeros((2, n))
+
+    def clear(self) -> None:
+        super().clear()
+        self.basis[:] = np.eye(self.n)
+
+    def update(self, J: np.ndarray) -> None:
+        reflections, diagonal, beside, scales, _ = lapack.dsytrd(J.T, lower=True, lwork=32 * self.n)
+        self.basis[1:, 1:] = lapack.dorgqr(reflections[1:, :-1], scales, lwork=32 * self.n)[0]
+        super().update(np.concatenate([diagonal, beside, beside]))
+
+    def factor(self, s: int) -> list[Call]:
+        """Cholesky's method fails if any eigenvalue is beyond the shift, and not only an odd number."""
+        n, call, (beside, diagonal) = self.n, self.calls.library, self.copy
+        return [
+            call("dcopy", 2 * n, self._matrix(0), 1, self.copy, 1),
+            call("dpttrf", n, diagonal, beside, self.is_unstable),
+            *super().factor(s),
+        ]
+
+    def solve(self, real: int, rows: int) -> list[Call]:
+        def product(transposes: str, source: np.ndarray, target: np.ndarray) -> Call:
+            n, Q = self.n, self.basis
+            return self.calls.library("dgemm", transposes, "N", n, rows, n, 1.0, Q, n, source, n, 0.0, target, n)
+
+        return [
+            product("T", self.vectors, self.rotated),
+            *self._solve(self.rotated, real, rows),
+            product("N", self.rotated, self.vectors),
+        ]

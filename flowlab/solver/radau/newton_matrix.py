@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from flowlab.arithmetic.formats import LANES, Arithmetic
+from flowlab.arithmetic.formats import FLOAT64, LANES, Arithmetic
 from flowlab.arithmetic.multiprecision import round_up
+from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import tangent_kernel
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.linear import DenseLU
 from flowlab.solver.system import Mode
+from flowlab.tracing.sparsity import sparsity_of
 
-# Beyond this many stages, the tableau's eigenvectors are too ill-conditioned for LAPACK's float64.
-_MAX_LAPACK_STAGES = 19
+if TYPE_CHECKING:
+    from flowlab.solver.radau.structure import Structure
+
+# Up to this many unknowns, dense factors in the run's own arithmetic are quick whatever the pattern.
+_SMALL = 48
+# Up to this many, they are kept for a full Jacobian, and for a tolerance that wants over `_MANY_STAGES`.
+_MEDIUM, _MANY_STAGES = 300, 31
+# Beyond this many stages, the tableau's eigenvectors are too ill-conditioned for factors in float64.
+_MAX_FLOAT_STAGES = 19
+# The most numbers in the factors of all the stages, and in those of one stage if they are to be kept.
+_MOST_STORED, _MOST_KEPT = 2e7, 2e5
 
 
 class NewtonMatrix(Protocol):
@@ -37,29 +48,79 @@ class NewtonMatrix(Protocol):
     def reset(self) -> None:
         """Forget the last Jacobian."""
 
-    def jacobian(self) -> np.ndarray:
-        """In floats, the last one that Newton's iteration used, or zero."""
+    def jacobian(self) -> Any:
+        """In floats, the last one that Newton's iteration used, or zero. It may be a sparse array."""
 
 
 def layout_of(mode: Mode) -> Hashable:
     """Modes for which this is equal can share a `NewtonMatrix`. It is None if none is worth keeping."""
-    return None if mode.field.jacobian is not None else mode.field.outputs
+    field, structure = mode.field, _structure(mode)
+    if field.outputs <= _SMALL and field.jacobian is None:
+        return field.outputs
+    if _size(mode) > _MOST_KEPT:
+        return None
+    return field.outputs, structure, mode.jacobian is None, field.jacobian is None, field.is_symmetric
 
 
 def affordable(stage_counts: tuple[int, ...], mode: Mode) -> tuple[int, ...]:
     """Each stage has a matrix of its own to store and factor."""
-    counts = tuple(s for s in stage_counts if s == stage_counts[0] or s * mode.field.outputs**2 <= 2e7)
-    if mode.field.jacobian is not None:
-        return tuple(s for s in counts if s <= _MAX_LAPACK_STAGES) or (_MAX_LAPACK_STAGES,)
+    is_external = _is_external(mode, stage_counts[-1] > _MANY_STAGES)
+    size = _size(mode) if is_external else mode.field.outputs**2
+    counts = tuple(s for s in stage_counts if s == stage_counts[0] or s * size <= _MOST_STORED)
+    if is_external:
+        return tuple(s for s in counts if s <= _MAX_FLOAT_STAGES) or (_MAX_FLOAT_STAGES,)
     return counts
 
 
 def newton_matrix(
     mode: Mode, state: Arithmetic, method: at.Method, control: at.Control, stages: at.Stages
 ) -> NewtonMatrix:
-    if mode.field.jacobian is not None:
-        return _ByLapack(state, method, control, stages)
-    return _Dense(mode.field.outputs, state, method)
+    n, counts = mode.field.outputs, method.stage_counts.tolist()
+    if not _is_external(mode, counts[-1] > _MAX_FLOAT_STAGES):
+        return _Dense(n, state, method)
+    # Imported late, because SciPy is slow to load.
+    from flowlab.solver.radau import external
+
+    if structure := _structure(mode):
+        return external.ByTangents(structure, state, counts, control, stages)
+    if mode.jacobian is not None:
+        return external.ByUser(n, state, counts, control, stages)
+    return external.ByField(mode, state, counts, stages)
+
+
+def solve_shifted(J: Any, shift: float, right: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """(shift − J)⁻¹ times each column, for a sparse J. Columns and solutions are in units of `scale`."""
+    from flowlab.solver.radau.superlu import shifted_factors
+
+    factors, units = shifted_factors(J, shift), (scale / scale.max())[:, None]
+    return right / shift if factors is None else factors.solve(right * units) / units
+
+
+def _is_external(mode: Mode, has_many_stages: bool) -> bool:
+    """Whether a library factors the matrices, in float64."""
+    n = mode.field.outputs
+    if mode.field.jacobian is not None or n > _MEDIUM:
+        return True
+    if n <= _SMALL or has_many_stages:
+        return False
+    return not ((structure := _structure(mode)) and structure.is_full)
+
+
+def _structure(mode: Mode) -> Structure | None:
+    """That of a large Jacobian which comes from the field's tangents."""
+    field = mode.field
+    if field.outputs <= _SMALL or field.jacobian is not None or mode.jacobian is not None:
+        return None
+    from flowlab.solver.radau.structure import full_structure, structure_of
+
+    sparsity = sparsity_of(field.program.trace(FLOAT64.bits)[0]) if isinstance(field, Traced) else None
+    return structure_of(sparsity) if sparsity else full_structure(field.outputs)
+
+
+def _size(mode: Mode) -> int:
+    """About how many numbers the factors of one matrix hold. A user's large Jacobian is taken to be sparse."""
+    n, structure = mode.field.outputs, _structure(mode)
+    return structure.size if structure else n * (n if mode.jacobian is None else min(n, 100))
 
 
 class _Dense:
@@ -86,23 +147,3 @@ class _Dense:
 
     def jacobian(self) -> np.ndarray:
         return self.state.floats(self.J[:, : len(self.J)]).copy()
-
-
-class _ByLapack:
-    calls_python, is_interpreted, cost = True, False, 10
-
-    def __init__(self, state: Arithmetic, method: at.Method, control: at.Control, stages: at.Stages) -> None:
-        self.memory = state, method, control, stages
-
-    def bind(self, mode: Mode, working: Arithmetic) -> None:
-        # Imported late, because SciPy is slow to load.
-        from flowlab.solver.radau.lapack import LapackSolver
-
-        self.lapack = LapackSolver(mode.field, *self.memory)
-        self.solver, self.failures = self.lapack.callbacks, self.lapack.failures
-
-    def reset(self) -> None:
-        self.lapack.J[:] = 0
-
-    def jacobian(self) -> np.ndarray:
-        return self.lapack.J

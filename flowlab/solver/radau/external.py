@@ -1,0 +1,123 @@
+"""The `NewtonMatrix` of many unknowns: its Jacobian in float64, and the library that factors it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from flowlab.arithmetic.formats import Arithmetic
+from flowlab.codegen.jacobians import entries_by_tangents
+from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.lapack import Factoriser, LapackLU, SymmetricLU
+from flowlab.solver.radau.structure import Structure, full_structure
+from flowlab.solver.radau.superlu import SuperLU
+from flowlab.solver.system import Mode
+
+
+class _External:
+    calls_python, is_interpreted, cost = True, False, 1
+
+    def __init__(
+        self, factoriser: Factoriser, state: Arithmetic, stages: at.Stages, is_costly: bool = False
+    ) -> None:
+        self.factoriser, self.state, self.failures = factoriser, state, factoriser.calls.failures
+        self.solver = factoriser.solver(lambda s: self.renew(stages.X[:, s // 2]), is_costly)
+
+    def renew(self, point: np.ndarray) -> None:
+        raise NotImplementedError
+
+
+class ByTangents(_External):
+    """The Jacobian comes from the field's tangents, along one direction for each colour of its columns."""
+
+    def __init__(
+        self, structure: Structure, state: Arithmetic, counts: list[int], control: at.Control, stages: at.Stages
+    ) -> None:
+        pattern, storage = structure.pattern, structure.storage
+        factoriser = (
+            LapackLU(pattern, storage, structure.position, counts)
+            if storage
+            else SuperLU(pattern.n, counts, control)
+        )
+        super().__init__(factoriser, state, stages)
+        self.pattern, self.entries = pattern, np.zeros(len(pattern.rows))
+
+    def bind(self, mode: Mode, working: Arithmetic) -> None:
+        self.entries_at = entries_by_tangents(mode.field, self.pattern, self.state, working)
+
+    def renew(self, point: np.ndarray) -> None:
+        self.entries = _finite(self.entries_at(point))
+        self.factoriser.update(self.jacobian() if isinstance(self.factoriser, SuperLU) else self.entries)
+
+    def reset(self) -> None:
+        self.entries[:] = 0
+
+    def jacobian(self) -> Any:
+        return self.pattern.matrix(self.entries)
+
+
+class ByUser(_External):
+    """The mode gives the Jacobian, whose pattern may change from call to call."""
+
+    is_interpreted = True
+
+    def __init__(
+        self, n: int, state: Arithmetic, counts: list[int], control: at.Control, stages: at.Stages
+    ) -> None:
+        super().__init__(SuperLU(n, counts, control), state, stages)
+        self.reset()
+
+    def bind(self, mode: Mode, working: Arithmetic) -> None:
+        assert mode.jacobian is not None
+        self.given = mode.jacobian
+
+    def renew(self, point: np.ndarray) -> None:
+        self.J = sparse.csc_array(self.given(self.state.floats(point).copy()), dtype=float, copy=True)
+        self.J.data = _finite(self.J.data)
+        self.factoriser.update(self.J)
+
+    def reset(self) -> None:
+        self.J = sparse.csc_array((self.factoriser.n,) * 2)
+
+    def jacobian(self) -> Any:
+        return self.J
+
+
+class ByField(_External):
+    """The field gives its own Jacobian, which is full and costs many iterations."""
+
+    cost = 10
+
+    def __init__(self, mode: Mode, state: Arithmetic, counts: list[int], stages: at.Stages) -> None:
+        n = mode.field.outputs
+        if mode.field.is_symmetric:
+            factoriser: Factoriser = SymmetricLU(n, counts)
+        else:
+            full = full_structure(n)
+            assert full.storage is not None
+            factoriser = LapackLU(full.pattern, full.storage, full.position, counts)
+        super().__init__(factoriser, state, stages, is_costly=True)
+        self.J = np.zeros((n, n))
+
+    def bind(self, mode: Mode, working: Arithmetic) -> None:
+        self.field = mode.field
+
+    def renew(self, point: np.ndarray) -> None:
+        assert self.field.jacobian is not None
+        if np.isfinite(J := self.field.jacobian(self.state.floats(point))).all():
+            self.J = J
+            self.factoriser.update(J if self.field.is_symmetric else J.ravel())
+
+    def reset(self) -> None:
+        self.J = np.zeros_like(self.J)
+        self.factoriser.clear()
+
+    def jacobian(self) -> np.ndarray:
+        return self.J
+
+
+def _finite(entries: np.ndarray) -> np.ndarray:
+    """An entry that is not finite is left out of Newton's matrix."""
+    return np.where(np.isfinite(entries), entries, 0)

@@ -1,0 +1,79 @@
+"""Newton's linear systems for a sparse Jacobian that fits no narrow band, by SciPy's SuperLU."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import splu
+
+from flowlab.codegen.foreign import Call
+from flowlab.solver.radau.lapack import Factoriser
+from flowlab.solver.radau.layout import Control
+from flowlab.solver.radau.linear import Assembly
+
+
+def shifted_factors(J: Any, shift: complex) -> Any:
+    """The factors of shift · I − J, or None if it is singular.
+
+    Pivots are taken from the diagonal. Then no scaling matters, and a full row fills in no other.
+    """
+    matrix = sparse.csc_array(sparse.eye_array(n := J.shape[0], format="csc") * shift - J)
+    longest = max(np.diff(matrix.indptr).max(), np.bincount(matrix.indices, minlength=1).max())
+    # Minimum degree fills in less, but a full row or column takes it n² operations.
+    ordering = "COLAMD" if longest > 10 * math.sqrt(n) else "MMD_AT_PLUS_A"
+    try:
+        return splu(matrix, ordering, diag_pivot_thresh=0, options={"SymmetricMode": True})
+    except RuntimeError:
+        return None
+
+
+class SuperLU(Factoriser):
+    """It has no interface but Python's. That costs little beside the work on a matrix of this kind."""
+
+    def __init__(self, n: int, stage_counts: Sequence[int], control: Control) -> None:
+        none = np.zeros(0, int)
+        no_matrix = np.zeros(0), np.zeros(0, np.intc)
+        assembly = Assembly(np.zeros(0), none, none, none, np.arange(n), False, np.ones(n), *no_matrix)
+        super().__init__(n, stage_counts, assembly)
+        self.control = control
+
+    def update(self, J: Any) -> None:
+        self.J = sparse.csc_array(J)
+
+    def factor(self, s: int) -> list[Call]:
+        return [self.calls.python(self._factor, s)]
+
+    def solve(self, real: int, rows: int) -> list[Call]:
+        return [self.calls.python(functools.partial(self._solve, real), rows)]
+
+    def _factor(self, s: int) -> None:
+        J, shifts = self.J * self.assembly.weights[0], self.shifts
+        self.factors: list[Any] = []
+        for shift in (shifts[0], *shifts[1:s].view(complex)):
+            self.factors.append(shifted_factors(J, shift))
+        real = self.factors[0]
+        self.is_unstable[0] = real is None or (self.control.unstable_retries > 0 and _is_negative(real))
+
+    def _solve(self, real: int, rows: int) -> None:
+        vectors = self.vectors
+        if None in self.factors:
+            vectors[:] = np.nan
+            return
+        vectors[:real] = self.factors[0].solve(vectors[:real].T).T
+        for k, factors in zip(range(real, rows, 2), self.factors[1:], strict=False):
+            solution = factors.solve(vectors[k] + 1j * vectors[k + 1])
+            vectors[k], vectors[k + 1] = solution.real, solution.imag
+
+
+def _is_negative(factors: Any) -> bool:
+    """Whether the determinant is. A permutation's sign follows from the number of its cycles."""
+    n = factors.shape[0]
+    permutation = sparse.csr_array((np.ones(n), (factors.perm_r, factors.perm_c)))
+    swaps = n - connected_components(permutation, return_labels=False)
+    return bool((swaps + np.sum(factors.U.diagonal() < 0)) % 2)
