@@ -44,15 +44,19 @@ def main() -> int:
         model = fl.Perceptron([(1, row) for row in teacher @ basis], units=UNITS)
         y0 = np.r_[(w @ basis).ravel(), v]
         expected = np.r_[(truth[:-UNITS].reshape(w.shape) @ basis).ravel(), truth[-UNITS:]]
-        run = functools.partial(fl.integrate, model, "plain", model.point("weights", y0), T_END)
+        point = model.point("weights", y0)
+
+        def run(rtol: float) -> np.ndarray:
+            return fl.integrate(model, "plain", point, T_END, rtol=rtol).y
+
         return [
-            Setting(name, tol, functools.partial(run, rtol=tol), lambda r: np.linalg.norm(r.y[-1] - expected))
-            for tol in tolerances(3, 9, 1)
+            Setting(name, tol, functools.partial(run, tol), lambda y: np.linalg.norm(y[-1] - expected))
+            for tol in tolerances(3, 7)
         ]
 
     settings = [*ours("flowlab", np.eye(INPUTS)), *ours("flowlab, 1,000 inputs", transition)]
     lsoda = functools.partial(odeint, descent, start, [0, T_END], (teacher,), mxstep=10**6)
-    for tol in tolerances(5, 12):
+    for tol in tolerances(5, 11):
         run = functools.partial(lsoda, rtol=tol, atol=tol)
         settings.append(Setting("SciPy LSODA", tol, run, lambda y: np.linalg.norm(y[-1] - truth)))
 
@@ -61,8 +65,8 @@ def main() -> int:
         few, many, peer = (best.seconds if best else np.inf for best in fastest(results, error).values())
         print(f"to {error:g}: flowlab {few * 1e3:.0f} ms, and {many * 1e3:.0f} ms on 1,000 inputs;", end=" ")
         print(f"LSODA {peer * 1e3:.0f} ms")
-        print(f"  {peer / few:.2f}× LSODA (target 1); 1,000 inputs cost {many / few:.2f}× (target 2)")
-        is_met &= few <= peer and many <= 2 * few
+        print(f"  {peer / few:.2f}× LSODA (target 1.5); 1,000 inputs cost {many / few:.2f}× (target 2)")
+        is_met &= 1.5 * few <= peer and many <= 2 * few
     return int(not is_met)
 
 

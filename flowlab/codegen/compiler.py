@@ -61,6 +61,19 @@ def lane_kernel(function: Traced, dither: bool = False) -> Kernel:
     return Kernel(_for_lanes(trace.code), parameters, FLOAT64, function.outputs)
 
 
+def unrolled_kernel(function: Traced, dither: bool = False) -> Kernel:
+    """A float64 kernel in machine code of its own, however long LLVM takes over it."""
+    trace, constants = function.program.trace(FLOAT64.bits)
+    parameters = FLOAT64.pack([*function.parameters, *constants], dither)
+    return Kernel(_in_floats(trace.code), parameters, FLOAT64, function.outputs)
+
+
+@functools.lru_cache(maxsize=256)
+def _in_floats(code: Code) -> int:
+    write = functools.partial(_write, code, FLOAT64, PACK)
+    return machine.address_of(write, code.nodes, code.outputs, FLOAT64.bits)
+
+
 @functools.lru_cache(maxsize=256)
 def _for_lanes(code: Code) -> int:
     return machine.address_of(functools.partial(_write, code, FLOAT64, _LANE_PACK), code.nodes, code.outputs)

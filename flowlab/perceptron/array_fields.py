@@ -26,6 +26,8 @@ from flowlab.tracing.program import Program
 
 # Beyond this many operations NumPy is as quick as traced code, in float64 and in wider arithmetics.
 _TRACED_FLOATS, _TRACED_WIDE = 40_000, 400_000
+# Up to this many, machine code takes under two seconds to make, and is five times as fast as the interpreter.
+_UNROLLED = 12_000
 # The largest condition number of G, scaled to a unit diagonal, at which its float64 factors are of use.
 MOST_CONDITION = 1e14
 
@@ -58,6 +60,11 @@ class PlainField(OfWeights):
         self, state: Arithmetic, working: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
         is_float = max(state, working) == FLOAT64
+        if is_float and self.objective.operations <= _UNROLLED:
+            # Imported late, because LLVM is slow to load.
+            from flowlab.codegen.compiler import unrolled_kernel
+
+            return unrolled_kernel(Traced(_descent(self.objective), self.parameters), dither)
         if self.objective.operations <= (_TRACED_FLOATS if is_float else _TRACED_WIDE):
             return Traced(_descent(self.objective), self.parameters).kernel(state, working, dither=dither)
         if not is_float:

@@ -183,8 +183,8 @@ class SymmetricLU(LapackLU):
         self.basis[:] = np.eye(self.n)
 
     def update(self, J: np.ndarray) -> None:
-        reflections, diagonal, beside, scales, _ = lapack.dsytrd(J.T, lower=True, lwork=32 * self.n)
-        self.basis[1:, 1:] = lapack.dorgqr(reflections[1:, :-1], scales, lwork=32 * self.n)[0]
+        reflections, diagonal, beside, scales, _ = lapack.dsytrd(J.T, lower=True, lwork=16 * self.n)
+        self.basis[1:, 1:] = lapack.dorgqr(reflections[1:, :-1], scales, lwork=16 * self.n)[0]
         super().update(np.concatenate([diagonal, beside, beside]))
 
     def factor(self, s: int) -> list[Call]:
