@@ -16,9 +16,11 @@ import numpy as np
 
 from flowlab.tracing import linear_algebra
 
+_NUMBERS = int, float, Real, Decimal, np.bool_
+
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | Real | Decimal | np.bool_) or hasattr(value, "_mpf_")
+    return isinstance(value, _NUMBERS) or hasattr(value, "_mpf_")
 
 
 class StandIn:
@@ -62,6 +64,8 @@ class Array(np.ndarray):
         if targets:
             options["out"] = tuple(map(_bare, targets))
         stand_in = find_stand_in(inputs)
+        if stand_in is not None and ufunc is np.matmul and not options and _is_large_product(*inputs):
+            return as_array(_skipping_zeros(*inputs))
         if stand_in is None or ufunc.__name__ in _NATIVE:
             convert = _bare if stand_in is not None or method == "at" else _as_floats
             result = getattr(ufunc, method)(*map(convert, inputs), **options)
@@ -73,6 +77,8 @@ class Array(np.ndarray):
         if find_stand_in(arguments) is None and function not in _FILLING:
             floats = [_as_floats(x) for x in arguments]
             return fillable(_by_numpy(function, floats, options))
+        if function is np.dot and not options and _is_large_product(*arguments):
+            return as_array(_skipping_zeros(*arguments))
         if function in _FUNCTIONS:
             return as_array(_FUNCTIONS[function](*arguments, **options))
         return as_array(_by_numpy(function, arguments, options))
@@ -134,6 +140,16 @@ def _as_floats(value: Any) -> Any:
     if isinstance(value, Array) and all(isinstance(x, int | float | np.bool_) for x in value.flat):
         return np.array(value.tolist()).reshape(value.shape)
     return _bare(value)
+
+
+def _is_large_product(matrix: Any, vector: Any, *others: Any) -> bool:
+    is_numbers = type(matrix) is np.ndarray and matrix.dtype.kind in "fi" and matrix.ndim == 2
+    return is_numbers and not others and matrix.size > 1000 and matrix.shape[1:] == np.shape(vector)
+
+
+def _skipping_zeros(matrix: np.ndarray, vector: Any) -> np.ndarray:
+    rows, columns = matrix.nonzero()
+    return linear_algebra.sparse_product(len(matrix), rows, columns, matrix[rows, columns], _bare(vector))
 
 
 def _is_mask(key: Any) -> bool:

@@ -13,6 +13,7 @@ import mpmath
 import numpy as np
 
 from flowlab.tracing.arrays import StandIn, as_array, fillable, find_stand_in, is_number
+from flowlab.tracing.linear_algebra import sparse_product
 from flowlab.tracing.namespaces import package_of
 
 Like = Callable[[Any], Any]
@@ -229,13 +230,12 @@ class _Sparse:
         other = np.array(other, dtype=object)
         if other.shape[:1] != self._matrix.shape[1:]:
             raise ValueError("the shapes of a sparse matrix and an array do not match")
-        total: Any = 0
+        products = []
         for factor, matrix in self._terms:
-            entries, product = matrix.tocoo(), np.zeros((matrix.shape[0], *other.shape[1:]), dtype=object)
-            for row, column, entry in zip(entries.row, entries.col, entries.data.tolist(), strict=True):
-                product[row] += entry * other[column]
-            total = total + product * factor
-        return as_array(total)
+            entries = matrix.tocoo()
+            product = sparse_product(matrix.shape[0], entries.row, entries.col, entries.data, other)
+            products.append(product if self._is_bare else product * factor)
+        return as_array(functools.reduce(operator.add, products))
 
     dot = __matmul__
 

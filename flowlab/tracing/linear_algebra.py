@@ -60,3 +60,15 @@ def _triangular(like: Like, matrix: np.ndarray, right: np.ndarray) -> tuple[np.n
             sign = sign if pivot == k else -sign
         rows[k + 1 :, k + 1 :] -= np.outer(rows[k + 1 :, k] / rows[k, k : k + 1], rows[k, k + 1 :])
     return rows, sign
+
+
+def sparse_product(
+    height: int, rows: np.ndarray, columns: np.ndarray, entries: np.ndarray, other: np.ndarray
+) -> np.ndarray:
+    """A matrix of numbers, given by its nonzero entries, times an array of objects."""
+    operands, totals = list(other), list(np.zeros((height, *other.shape[1:]), dtype=object))
+    is_empty = [True] * height
+    for row, column, entry in zip(rows.tolist(), columns.tolist(), entries.tolist(), strict=True):
+        term = operands[column] if entry == 1 else entry * operands[column]
+        totals[row], is_empty[row] = term if is_empty[row] else totals[row] + term, False
+    return np.fromiter(totals, object) if other.ndim == 1 else np.array(totals, dtype=object)

@@ -38,6 +38,7 @@ class Tape:
         self.constants: dict[Any, int] = {}
         self.depends_on_bits = self.has_mpmath_numbers = False
         self._positions = {node: position for position, node in enumerate(self.nodes)}
+        self._numbers: dict[tuple[type, float], int] = {}
         self._parameters = parameters
         self._bits = bits
         self.kind = Symbol
@@ -56,8 +57,8 @@ class Tape:
         self.has_refused = False
 
     def record(self, node: Node) -> Symbol:
-        position = self._positions.setdefault(node, len(self.nodes))
-        if position == len(self.nodes):
+        position = self._positions.setdefault(node, count := len(self.nodes))
+        if position == count:
             self.nodes.append(node)
             if position > self.most_nodes:
                 raise Untraceable(f"it takes over {self.most_nodes} operations")
@@ -69,6 +70,14 @@ class Tape:
     def symbol(self, value: Any) -> Symbol:
         if isinstance(value, Symbol):
             return value
+        if type(value) is not float and type(value) is not int:
+            return self._symbol(value)
+        # An array's formula meets the same few numbers for each element.
+        if (position := self._numbers.get(key := (type(value), value))) is None:
+            position = self._numbers[key] = self._symbol(value).position
+        return self.kind(self, position)
+
+    def _symbol(self, value: Any) -> Symbol:
         if isinstance(value, Condition):
             return value.choose(1, 0)
         if isinstance(value, np.ndarray) and value.ndim == 0:
