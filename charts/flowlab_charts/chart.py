@@ -126,8 +126,8 @@ class AtlasChart(Chart):
         """Whether a run that may choose its chart can take its first step from y."""
         return True
 
-    def degenerates(self, y: Any) -> bool:
-        """Whether y is so near a singularity of the chart that errors should be measured in another."""
+    def degenerates(self, rows: np.ndarray) -> Any:
+        """Which float64 points lie so near a singularity that errors should be measured in another chart."""
         return False
 
     def are_regular(self, rows: np.ndarray, resolution: float) -> Any:

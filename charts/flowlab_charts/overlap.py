@@ -71,9 +71,10 @@ class Overlap(AtlasChart):
         u, z = self.split(y)[:2]
         return abs(z) * max(abs(u)) < 1e6
 
-    def degenerates(self, y: Any) -> bool:
-        u, z = self.split(y)[:2]
-        return abs(z) * min(u @ u, 1) > 1e6
+    def degenerates(self, rows: np.ndarray) -> Any:
+        n = self.shape.inputs
+        z = rows[:, n] if self.shape.fixed_outputs is None else float(self.split(rows[0])[1])
+        return abs(z) * np.minimum((rows[:, :n] ** 2).sum(axis=1), 1) > 1e6
 
     def are_regular(self, rows: np.ndarray, resolution: float) -> Any:
         named = dict(zip(self.coordinates, abs(rows).T, strict=True))

@@ -15,8 +15,8 @@ from flowlab.ivp.trajectory import Trajectory, attempt
 from flowlab.problems.formulation import formulate, formulate_flow
 from flowlab.problems.problem import FlowProblem
 from flowlab.results.readout import flow_record_of, record_of
+from flowlab.solver.differences import reference_sizes, state_errors
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.global_error import reference_sizes, state_errors
 from flowlab.solver.solution import Work
 from flowlab.systems.smooth import SmoothSystem
 from flowlab_charts.chart import AtlasChart
@@ -83,9 +83,10 @@ class ChartRun:
             if not _end_together(self._given, self.run):
                 shared.trim(own.last()[1])
                 shared.ending = Ending(Reason.WORK_LIMIT)
-            times, errors = state_errors(first.formulation.integrated.ivp(), own, shared)
-        is_step = np.isin(to_float(times), self._given.t)
-        return to_float(times)[is_step], errors[is_step]
+            exact, errors = state_errors(first.formulation.integrated.ivp(), own, shared)
+            times = to_float([*exact])
+        is_step = np.isin(times, self._given.t)
+        return times[is_step], errors[is_step]
 
     def __repr__(self) -> str:
         return f"<ChartRun in {self.name!r}: {outcome(self)}, to t = {self.t:.10g}>"

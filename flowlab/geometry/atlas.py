@@ -9,13 +9,18 @@ from typing import Any
 import gmpy2
 import numpy as np
 
+from flowlab.arithmetic.formats import Arithmetic
 from flowlab.arithmetic.multiprecision import NAN, vector
 from flowlab.codegen.functions import Traced
 from flowlab.geometry.user_chart import UserChart
+from flowlab.solver.rounding_bounds import evaluate_bounded
 from flowlab.tracing.derivatives import jacobian, linearize, symbols
 from flowlab.tracing.eager import Eager
 from flowlab.tracing.program import Program
 from flowlab_charts.chart import AtlasChart
+
+# With more coordinates than this, tracing a change of chart takes longer than making it point by point.
+_MOST_TRACED = 256
 
 
 def lineage(chart: AtlasChart | None) -> list[AtlasChart]:
@@ -105,6 +110,25 @@ def convert(source: AtlasChart, target: AtlasChart | None, y: np.ndarray) -> np.
         contains(target, converted) if target and target.is_user else all(map(gmpy2.is_finite, converted))
     )
     return converted if is_inside else vector([NAN] * len(y))
+
+
+def have_same_coordinates(source: AtlasChart, target: AtlasChart | None) -> bool:
+    return source == target or not any(_route(source, target))
+
+
+def convert_rows(
+    source: AtlasChart,
+    target: AtlasChart,
+    rows: np.ndarray,
+    arithmetic: Arithmetic,
+    origin: np.ndarray | None,
+    bits: float,
+    floor: Any = 0.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points origin + rows in `target`, by `evaluate_bounded`. Those not marked right need `convert`."""
+    if rows.shape[1] > _MOST_TRACED or target.is_user:
+        return arithmetic.zeros(*rows.shape), np.zeros(len(rows), dtype=bool)
+    return evaluate_bounded(transition_map(source, target), rows, arithmetic, origin, bits, floor)
 
 
 def contains(chart: AtlasChart, y: np.ndarray) -> bool:

@@ -24,17 +24,13 @@ def _nodes(count: int) -> np.ndarray:
     return vector((1 - gmpy2.cos(gmpy2.const_pi() * k / (count - 1))) / 2 for k in range(count))
 
 
-def _top(segment: Segment, step: int) -> mpfr:
-    return mpfr(segment.stop if step == segment.steps - 1 else 1)
-
-
 def samples(solution: DenseSolution) -> Iterator[tuple[Segment, mpfr, np.ndarray]]:
     """The segment, the time and the coordinates at each node of each step."""
     nodes = _nodes(node_count(solution))
     for segment in solution.segments:
         for step in range(segment.steps):
             curve = segment.curve(step)
-            yield from ((segment, *segment.split(curve(theta))) for theta in nodes * _top(segment, step))
+            yield from ((segment, *segment.split(curve(theta))) for theta in nodes * segment.top(step))
 
 
 def locate(solution: DenseSolution, times: list[mpfr]) -> Iterator[tuple[int, mpfr]]:
@@ -43,7 +39,7 @@ def locate(solution: DenseSolution, times: list[mpfr]) -> Iterator[tuple[int, mp
         solution.segments[0].direction,
         [0, *itertools.accumulate(p.steps for p in solution.segments)],
     )
-    starts = [direction * segment.row(0)[0] for segment in solution.segments]
+    starts = [direction * segment.row_time(0) for segment in solution.segments]
     for t in times:
         index = max(bisect.bisect_right(starts, direction * t) - 1, 0)
         segment = solution.segments[index]
@@ -51,7 +47,7 @@ def locate(solution: DenseSolution, times: list[mpfr]) -> Iterator[tuple[int, mp
             yield before[index] - 1, mpfr(1)
         else:
             step = segment.locate(t)
-            yield before[index] + step, segment.fraction(step, segment.curve(step), t) / _top(segment, step)
+            yield before[index] + step, segment.fraction(step, segment.curve(step), t) / segment.top(step)
 
 
 def interpolate(values: np.ndarray, x: mpfr, tolerance: float) -> np.ndarray | None:

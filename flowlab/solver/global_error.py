@@ -12,12 +12,11 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.checks import FLOAT_DIGITS
-from flowlab.arithmetic.formats import FLOAT64
-from flowlab.arithmetic.multiprecision import to_float
+from flowlab.solver.differences import NEAR, state_errors
 from flowlab.solver.driver import integrate
 from flowlab.solver.ends import Reason
 from flowlab.solver.solution import DenseSolution, Work
-from flowlab.solver.system import ErrorScale, InitialValueProblem, Tolerance
+from flowlab.solver.system import InitialValueProblem, Tolerance
 
 # The coarse tolerance lies this many digits beyond those asked for, and the finer one this many more.
 COARSE, _FINER = 0.7, 1.5
@@ -27,8 +26,6 @@ _MOST_EXTRA_DIGITS = 130
 _MOST_CALLS = 100_000
 # The most steps of the fine run, once the coarse one has stopped in noise.
 _STEPS_BEFORE_NOISE = 300
-# Times this near an end, relative to the time elapsed, are "near" it.
-NEAR = 0.01
 
 
 class CheckpointStore(Protocol):
@@ -152,8 +149,8 @@ def _difference(
 
     times, errors = state_errors(ivp, coarse, fine, goal)
     if fine.falls_short and not is_cut_short:
-        spoilt = next((k for k, error in enumerate(errors) if error > goal), len(errors))
-        if spoilt < len(errors) and abs(fine.t - times[spoilt]) < NEAR * abs(fine.t - t0):
+        spoilt = int(np.argmax(errors > goal))
+        if errors[spoilt] > goal and abs(fine.t - times[spoilt]) < NEAR * abs(fine.t - t0):
             fine.trim(times[spoilt - 1])
             errors = errors[:spoilt]
     elif _is_in_noise(fine) and (spoilt := int(np.argmax(errors > goal))):
@@ -162,74 +159,3 @@ def _difference(
         fine.events = [event for event in fine.events if abs(event.t - t0) <= abs(fine.t - t0)]
     worst = int(np.argmax(errors))
     return max(*differences, (float(errors[worst]), f"the state at t = {float(times[worst]):.6g}"))
-
-
-def state_errors(
-    ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float = 0.0
-) -> tuple[list[mpfr], np.ndarray]:
-    """The difference of the states at each step of `fine`, and in the middle of each."""
-    t0 = mpfr(ivp.t0)
-    corners = [event.t for event in fine.events if isinstance(event.name, str)]
-    all_times, all_errors, peak = [], [], None
-    for segment in fine.segments:
-        points = [segment.row(0)]
-        for step in range(segment.steps):
-            middle = mpfr(segment.stop if step == segment.steps - 1 else 1) / 2
-            points += [segment.split(segment.curve(step)(middle)), segment.row(step + 1)]
-        times, rows = [t for t, _ in points], np.array([y for _, y in points])
-        others = coarse.at(times)
-        if segment is fine.segments[-1] and fine.reason == coarse.reason and not fine.falls_short:
-            others[-1] = coarse.last()[::2]
-        is_near = np.array(
-            [any(abs(t - corner) < NEAR * abs(corner - t0) for corner in corners) for t in times]
-        )
-
-        errors = np.full(len(times), np.nan)
-        for measure in ivp.system.error_measures(ivp, segment.frame):
-            wanted = np.isnan(errors) & ~(is_near & measure.is_fragile)
-            if wanted.any():
-                ours = np.array([measure(segment.frame, y) for y in rows])
-                theirs = np.array([measure(other.frame, y) for other, y in others])
-                sizes, peak = reference_sizes(abs(to_float(ours)), measure.sizes, peak)
-                differences = abs(to_float(ours - theirs))
-                # A component that reaches or leaves zero at a switch does so at another instant in each run.
-                for end in [0] * (segment is not fine.segments[0]) + [-1] * (
-                    segment is not fine.segments[-1]
-                ):
-                    is_then = [abs(t - times[end]) <= goal * abs(t - t0) for t in times]
-                    is_zero = abs(to_float(ours[end])) <= (0 if peak is None else goal * peak)
-                    differences[np.ix_(is_then, is_zero)] = 0
-                if ivp.system.may_jump:
-                    bits = (FLOAT64 if ivp.system.floats_only else segment.arithmetic).bits
-                    for k in np.flatnonzero(np.max(differences / sizes, axis=1) > goal):
-                        differences[k] = np.maximum(differences[k] - _blur(coarse, times[k], bits), 0)
-                errors[wanted] = np.max(differences / sizes, axis=1)[wanted]
-        if segment.reparametrised:
-            # Where dt/dσ vanishes the speed is infinite, and the state is no smooth function of t.
-            errors[0] = 0
-            errors[-1] *= segment.stop == 1 or segment is fine.segments[-1]
-        all_times += times
-        all_errors.append(np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
-    return all_times, np.concatenate(all_errors)
-
-
-def _blur(solution: DenseSolution, t: mpfr, bits: int) -> np.ndarray:
-    """How far the state moves while the time is too near to t for a field with these bits to place a jump."""
-    margin = abs(t) * mpfr(2) ** (3 - bits)
-    (_, before), (_, after) = solution.at([t - margin, t + margin])
-    return abs(to_float(after - before))
-
-
-def reference_sizes(
-    values: np.ndarray, rule: ErrorScale, peak: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """What each coordinate's error is relative to. Near a zero it is the size over the adjacent steps."""
-    padded = np.pad(values, ((2, 2), (0, 0)), mode="edge")
-    before, after = np.fmax(padded[:-4], padded[1:-3]), np.fmax(padded[3:-1], padded[4:])
-    is_dip = (values <= before) & (values <= after)
-    sizes = np.where(is_dip, np.fmax(before, after), values)
-    sizes = np.fmax(sizes, np.multiply(rule.follows, np.max(sizes * rule.leads, axis=1, keepdims=True)))
-    if rule.memory:
-        peaks = np.maximum.accumulate(values if peak is None else np.maximum(values, peak), axis=0)
-        sizes, peak = np.fmax(sizes, rule.memory * peaks), peaks[-1]
-    return np.fmax(sizes, np.maximum(rule.floor, 1e-305)), peak

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import gmpy2
 import numpy as np
@@ -12,8 +12,10 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, to_float, vector
+from flowlab.codegen.functions import Function
 from flowlab.solver.radau.stepper import Stepper, stepper_for
 from flowlab.solver.rounding import bits_needed
+from flowlab.solver.rounding_probe import probe_for
 from flowlab.solver.system import HybridSystem
 
 # The precision must serve until the next check, so it is chosen for steps this many times as long.
@@ -36,16 +38,23 @@ def adjust_precision(
 ) -> Stepper:
     """The stepper, or one in another arithmetic if the rounding errors at `point` need or allow that."""
     mode, span = stepper.mode, float(t_end - point[0])
-    scale = stepper.allowed_errors(to_float(point[1:]))
-    step = _HEADROOM * stepper.control.h_abs or _first_step(stepper, point, scale)
-    h = math.copysign(max(step if mode.reparametrised else min(step, abs(span)), 1e-300), span)
     # Newton's iteration has to reach its own tolerance, which lies below that of the step.
-    scale *= stepper.control.newton_tol
-    for_state, for_field = bits_needed(
-        mode.field, point, scale, h, stepper.working, stepper.matrix.jacobian(), mode.may_cancel
-    )
-    state = max(least, _resized(stepper.state, for_state))
-    working = max(state, _resized(stepper.working, for_field))
+    scale = stepper.allowed_errors(to_float(point[1:])) * stepper.control.newton_tol
+
+    def chosen(for_state: float, for_field: float) -> tuple[Arithmetic, Arithmetic]:
+        state = max(least, _resized(stepper.state, for_state))
+        return state, max(state, _resized(stepper.working, for_field))
+
+    needed = None
+    if probe := probe_for(stepper):
+        speeds = probe.move_to(point)
+        needed = probe.bits_needed(scale, _step(stepper, span, scale, lambda: speeds))
+    # The probe is only believed if it changes nothing.
+    if needed is None or chosen(*needed) != (stepper.state, stepper.working):
+        h = _step(stepper, span, scale, functools.partial(_speeds, mode.field, point))
+        J = stepper.matrix.jacobian()
+        needed = bits_needed(mode.field, point, scale, h, stepper.working, J, mode.may_cancel)
+    state, working = chosen(*needed)
     stepper.needs_range = stepper.needs_range or overflows(stepper, point, math.copysign(1, span))
     working = max(working, WIDE_RANGE) if stepper.needs_range else working
     if (state, working) == (stepper.state, stepper.working):
@@ -71,12 +80,20 @@ def overflows(stepper: Stepper, point: Sequence[mpfr], direction: float) -> bool
     return is_finite and not np.isfinite(stepper.field_at(state.pack(list(ahead))[:, None])).all()
 
 
-def _first_step(stepper: Stepper, point: list[mpfr], scale: np.ndarray) -> float:
-    """The time in which some variable changes by a tenth of its size."""
+def _step(stepper: Stepper, span: float, scale: np.ndarray, speeds: Callable[[], np.ndarray]) -> float:
+    """The signed length of the steps for which the precision is chosen."""
+    control = stepper.control
+    if not (step := _HEADROOM * control.h_abs):
+        # The time in which some variable changes by a tenth of its size.
+        rates = abs(speeds()) / scale * (control.rtol * control.newton_tol)
+        fastest = max(filter(gmpy2.is_finite, rates), default=0)
+        step = min(float(0.1 / fastest) if fastest else math.inf, stepper.mode.first_step, 1e100)
+    return math.copysign(max(step if stepper.mode.reparametrised else min(step, abs(span)), 1e-300), span)
+
+
+def _speeds(field: Function, point: list[mpfr]) -> np.ndarray:
     with precision(640):
-        speeds = abs(stepper.mode.field(point)) / scale.astype(object) * stepper.tolerance.rtol
-    fastest = max(filter(gmpy2.is_finite, speeds), default=0)
-    return min(float(0.1 / fastest) if fastest else math.inf, stepper.mode.first_step, 1e100)
+        return field(point)
 
 
 def _resized(arithmetic: Arithmetic, needed: float) -> Arithmetic:

@@ -21,7 +21,9 @@ from flowlab.codegen.functions import Function
 # Rounding errors are kept this many bits below what is allowed.
 _SPARE_BITS = 3
 # Up to this size, the Jacobian is computed here and at full precision. Its cost grows as n³.
-_SMALL = 12
+SMALL = 12
+# Rounding errors are proportional to the unit roundoff only while they are below this part of the field.
+LINEAR = 1e-6
 
 
 def bits_needed(
@@ -38,14 +40,12 @@ def bits_needed(
     `scale` is the error allowed in each variable. `J` is the stepper's last Jacobian, or zero.
     """
     bits = round_up(least.bits + 32, 64)
-    # A term that is lost altogether, as y is in exp(y) − 1, leaves no noise at any nearby precision.
-    reference = min(MASTER_BITS + 4 * smallness(point), MAX_BITS) if may_cancel else 0
     while True:
-        values = [_evaluate(field, point, width) for width in (max(bits + 128, reference), bits, bits + 5)]
+        reference = reference_bits(point, bits, may_cancel)
+        values = [_evaluate(field, point, width) for width in (reference, bits, bits + 5)]
         with precision(bits + 128):
             noise = np.column_stack([(values[1] - values[0]), (values[2] - values[0]) * 32])
-            # Rounding errors are proportional to the unit roundoff only while they are small.
-            is_linear = np.max(abs(noise).T / scale) <= 1e-6 * max(np.max(abs(values[0]) / scale), 1 / abs(h))
+            is_linear = np.max(abs(noise).T / scale) <= LINEAR * max(np.max(abs(values[0]) / scale), 1 / abs(h))
         if is_linear and all(map(gmpy2.is_finite, noise.flat)):
             break
         if bits >= MAX_BITS or (bits >= 1024 and not all(map(gmpy2.is_finite, values[0]))):
@@ -61,7 +61,14 @@ def bits_needed(
         sources = np.column_stack([differences, signs * state[:, None] * (4 / mpfr(h))])
         effects = _after_one_step(field, point, sources, scale, h, J)
         for_state, for_field = np.max(abs(effects[:, 2:])), np.max(abs(effects[:, :2]))
-        return _bits(for_state), _bits(for_field)
+        return bits_for_growth(for_state), bits_for_growth(for_field)
+
+
+def reference_bits(point: Sequence[mpfr], bits: int, may_cancel: bool) -> int:
+    """The precision at which the field counts as exact, beside one that has `bits`."""
+    # A term that is lost altogether, as y is in exp(y) − 1, leaves no noise at any nearby precision.
+    widest = min(MASTER_BITS + round_up(4 * smallness(point), 128), MAX_BITS) if may_cancel else 0
+    return max(bits + 128, widest)
 
 
 def _evaluate(field: Function, point: Sequence[mpfr], bits: int) -> np.ndarray:
@@ -74,7 +81,7 @@ def _after_one_step(
 ) -> np.ndarray:
     """What errors of the field leave in the state, in units of `scale`. Stiff components damp them."""
     n, scaled = len(scale), sources / scale[:, None]
-    if n > _SMALL or field.jacobian is not None:
+    if n > SMALL or field.jacobian is not None:
         matrix = np.eye(n) * 4 / h - J * scale / scale[:, None]
         return np.linalg.lstsq(np.nan_to_num(matrix), np.nan_to_num(to_float(scaled)))[0]
     tangent = field.in_mpfr(tangent=True)
@@ -83,7 +90,8 @@ def _after_one_step(
     return solve(identity(n) * (4 / mpfr(h)) - exact * scale / scale[:, None], scaled)
 
 
-def _bits(amplification: mpfr) -> float:
+def bits_for_growth(amplification: mpfr | float) -> float:
+    """The bits at which a rounding error, magnified this much, stays well below 1."""
     return (
         min(float(gmpy2.log2(amplification)) + _SPARE_BITS, MAX_BITS) if 0 < amplification < math.inf else 0
     )

@@ -16,6 +16,7 @@ from gmpy2 import mpfr
 from flowlab.arithmetic.formats import Arithmetic
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, vector
 from flowlab.solver.ends import Ending, Reason
+from flowlab.solver.interpolation import set_basis
 from flowlab.solver.roots import refine
 
 
@@ -68,6 +69,10 @@ class Segment:
     def steps(self) -> int:
         return len(self.coefficients)
 
+    def top(self, step: int) -> mpfr:
+        """The part of a step that counts."""
+        return mpfr(self.stop if step == self.steps - 1 else 1)
+
     def curve(self, step: int) -> Callable[[Any], list[mpfr]]:
         """θ -> the time and the state, as a mode's functions take them."""
         unpack = self.arithmetic.unpack
@@ -82,11 +87,8 @@ class Segment:
             if not unpacked:
                 stored = self.coefficients[step]
                 unpacked.append(unpack(stored[:, : max(stored.astype(bool).nonzero()[1], default=0) + 1]))
-            coefficients, degree, twice = unpacked[0], unpacked[0].shape[1], 4 * theta - 2
-            basis = [theta, theta * twice / 2]
-            while len(basis) < degree:
-                basis.append(twice * basis[-1] - basis[-2])
-            return [t + h * theta, *(coefficients @ basis[:degree] + first)]
+            set_basis(theta, basis := [theta] * unpacked[0].shape[1])
+            return [t + h * theta, *(unpacked[0] @ basis + first)]
 
         return point
 
@@ -102,6 +104,21 @@ class Segment:
         (sigma,) = self.arithmetic.unpack(self.sigma[index : index + 1])
         return self.split([self.t0 + self.direction * sigma, *self.arithmetic.unpack(self.y[index])])
 
+    def time(self, step: int, theta: Any) -> mpfr:
+        """The time at the fraction θ of a step."""
+        if self.reparametrised:
+            return self.curve(step)(theta)[-1]
+        start, end = self.arithmetic.unpack(self.sigma[step : step + 2])
+        return self.t0 + self.direction * start + self.direction * (end - start) * theta
+
+    def row_time(self, index: int) -> mpfr:
+        """The time of `row`, without the work for its coordinates."""
+        if index == self.steps and self.stop != 1:
+            return self.time(index - 1, self.stop)
+        if self.reparametrised:
+            return self.arithmetic.unpack(self.y[index, -1:])[0]
+        return self.t0 + self.direction * self.arithmetic.unpack(self.sigma[index : index + 1])[0]
+
     @functools.cached_property
     def starts(self) -> list[mpfr]:
         """When each step starts, multiplied by the direction so that the list ascends."""
@@ -116,7 +133,7 @@ class Segment:
         """The θ at which a step reaches the time t."""
         if not self.reparametrised:
             return (t - curve(0)[0]) / (curve(1)[0] - curve(0)[0])
-        top = mpfr(self.stop if step == self.steps - 1 else 1)
+        top = self.top(step)
         if (t - curve(top)[-1]) * self.direction >= 0:
             return top
         return refine(lambda theta: curve(theta)[-1] - t, mpfr(0), top, self.arithmetic.bits + 16)
@@ -190,7 +207,7 @@ class DenseSolution:
     def at(self, times: Sequence[mpfr]) -> list[tuple[Segment, np.ndarray]]:
         """The segment and the coordinates at each time."""
         direction = self.segments[0].direction
-        start_of = functools.cache(lambda segment: direction * segment.row(0)[0])
+        start_of = functools.cache(lambda segment: direction * segment.row_time(0))
         curve_of = functools.lru_cache(maxsize=4)(Segment.curve)
         found = []
         for t in times:
@@ -221,7 +238,7 @@ class DenseSolution:
     def trim(self, t: mpfr) -> None:
         """Drop the rows after the time t."""
         direction = self.segments[0].direction
-        while len(self.segments) > 1 and (self.segments[-1].row(0)[0] - t) * direction >= 0:
+        while len(self.segments) > 1 and (self.segments[-1].row_time(0) - t) * direction >= 0:
             self.segments.pop()
         segment, end, _ = self.last()
         if (end - t) * direction > 0:

@@ -230,5 +230,8 @@ class ErrorMeasure(ABC):
     is_fragile = False
 
     @abstractmethod
-    def __call__(self, frame: Any, y: np.ndarray) -> np.ndarray:
-        """The point y of `frame`, in these coordinates. NaN where it does not reach."""
+    def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:
+        """Rows of a segment's state in these coordinates, to `bits` of their sizes and in its arithmetic.
+
+        A row is NaN where the coordinates do not reach.
+        """

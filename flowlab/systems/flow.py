@@ -19,6 +19,8 @@ from flowlab.geometry import atlas
 from flowlab.geometry.objective import Objective
 from flowlab.models.definition import Definition
 from flowlab.solver.ends import Reason
+from flowlab.solver.sampling import added
+from flowlab.solver.solution import Segment
 from flowlab.solver.system import (
     TIME_LEFT,
     Entry,
@@ -90,9 +92,20 @@ class ChartMeasure(ErrorMeasure):
     # If so, the run may leave this chart.
     is_optional: bool = False
 
-    def __call__(self, frame: Frame, y: np.ndarray) -> np.ndarray:
-        converted = atlas.convert(frame.chart, self.chart, y)
-        return converted * NAN if self.is_optional and self.chart.degenerates(converted) else converted
+    def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:
+        source, arithmetic, origin = segment.frame.chart, segment.arithmetic, segment.origin
+        if atlas.have_same_coordinates(source, self.chart):
+            found = states.copy() if origin is None else added(arithmetic, states, arithmetic.narrow(origin)[None])
+        else:
+            found, are_right = atlas.convert_rows(
+                source, self.chart, states, arithmetic, origin, bits, self.sizes.floor
+            )
+            for k in np.flatnonzero(~are_right):
+                y = arithmetic.unpack(states[k]) + (0 if origin is None else origin)
+                found[k] = arithmetic.narrow([*atlas.convert(source, self.chart, y)])
+        if self.is_optional and np.any(is_outside := self.chart.degenerates(arithmetic.floats(found))):
+            found[is_outside] = arithmetic.narrow([NAN])
+        return found
 
 
 class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
@@ -121,7 +134,7 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
     def sizes(self, chart: AtlasChart, is_centred: bool = False) -> ErrorScale:
         # An optional chart is the error chart, or an image of it.
         floor = self.structure.floor if chart == self.structure.error_chart or chart.is_optional else None
-        return ErrorScale(*chart.error_scale(floor or chart.floors(), is_centred))
+        return _error_scale(chart, floor, is_centred)
 
     def error_measures(self, ivp: InitialValueProblem, frame: Frame) -> Sequence[ErrorMeasure]:
         chart = self.structure.error_chart
@@ -179,6 +192,11 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
                 spec
             ]
         return Composed(function, self.traced(_of_point(layout, chart, None), origin)), [spec]
+
+
+@cached
+def _error_scale(chart: AtlasChart, floor: tuple[float, ...] | None, is_centred: bool) -> ErrorScale:
+    return ErrorScale(*chart.error_scale(floor or chart.floors(), is_centred))
 
 
 @cached

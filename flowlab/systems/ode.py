@@ -16,7 +16,7 @@ from flowlab.base.errors import AccuracyError
 from flowlab.codegen.composition import stack
 from flowlab.codegen.functions import Function, Opaque, Traced
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.solution import DenseSolution
+from flowlab.solver.solution import DenseSolution, Segment
 from flowlab.solver.system import (
     Entry,
     ErrorMeasure,
@@ -44,8 +44,8 @@ class OdeStructure(NamedTuple):
 class _StateMeasure(ErrorMeasure):
     sizes: ErrorScale
 
-    def __call__(self, frame: Any, y: np.ndarray) -> np.ndarray:
-        return y
+    def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:
+        return states
 
 
 class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):

@@ -16,8 +16,8 @@ from flowlab.perceptron.erf import natural_fields as fields
 from flowlab.perceptron.erf.dead_unit import limit_point
 from flowlab.perceptron.erf.series import node_and_mass
 from flowlab.perceptron.network import Network
+from flowlab.solver.differences import NEAR
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.global_error import NEAR
 from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.system import (
     Entry,

@@ -1,0 +1,106 @@
+"""A traced function at many points in compiled code, with a running bound on its rounding errors.
+
+The bound is Wilkinson's, to first order (Higham, Accuracy and Stability of Numerical Algorithms, 3.3).
+It tells at which points too much has cancelled, so that only those need the master precision.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gmpy2 import mpq
+
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.kernel import Kernel
+from flowlab.tracing.derivatives import linearize
+from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
+
+# The function is computed with at least this many bits more than are wanted of it.
+_GUARD_BITS = 36
+# One operation may be wrong by this many bits more than a correctly rounded one.
+_SLACK_BITS = 4
+# Double-doubles below this have lost bits to underflow.
+_UNDERFLOW = 1e-290
+# Two numbers that differ by less than this times their bounds may compare the wrong way.
+_TIE = 2.0**-90
+
+
+def evaluate_bounded(
+    function: Traced,
+    rows: np.ndarray,
+    arithmetic: Arithmetic,
+    origin: np.ndarray | None,
+    bits: float,
+    floor: Any = 0.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The function at origin + each row, and which results have `bits` relative to max(|value|, floor).
+
+    `arithmetic` is that of the rows and the results.
+    """
+    held = max(arithmetic, DOUBLE_DOUBLE)
+    if not held.is_compiled:
+        return arithmetic.zeros(len(rows), function.outputs), np.zeros(len(rows), dtype=bool)
+    working = max(held, Arithmetic.holding(bits + _GUARD_BITS))
+    parameters = *function.parameters, *([0] * function.inputs if origin is None else origin)
+    bounded = Traced(_with_bounds(function.program), parameters, unrolls=False)
+    found = _kernel(bounded, held, working, threading.get_ident())(held.converted(rows.T, arithmetic))
+    sizes, outputs = abs(held.floats(found)).T, function.outputs
+    allowed = np.maximum(sizes[:, :outputs], floor) * 2.0 ** min(working.bits - _SLACK_BITS - bits, 500)
+    return arithmetic.converted(found[:outputs].T, held), (sizes[:, outputs:] < allowed).all(axis=1)
+
+
+@functools.lru_cache(maxsize=64)
+def _kernel(function: Traced, state: Arithmetic, working: Arithmetic, thread: int) -> Kernel:
+    """Each thread has its own, since a kernel holds its working memory."""
+    return function.kernel(state, working)
+
+
+@functools.lru_cache(maxsize=64)
+def _with_bounds(program: Program) -> Program:
+    """Its outputs, and then their errors in units of the roundoff. Its last parameters are an origin."""
+
+    def traced(x: np.ndarray, p: np.ndarray) -> list[Symbol]:
+        tape, origin = x[0].tape, p[program.parameters :]
+        recording, constants = program.trace(tape.bits)
+        parameters = [*p[: program.parameters], *map(tape.symbol, constants)]
+        values: list[Symbol] = []
+        bounds: list[Symbol] = []
+        for operation, *operands in recording.code.nodes:
+            if operation == "input":
+                (k,) = operands
+                value, bound = x[k] + origin[k], 2 * (abs(x[k]) + abs(origin[k])) + _UNDERFLOW
+            elif operation == "parameter":
+                value = parameters[operands[0]]
+                bound = abs(value) + _UNDERFLOW
+            elif operation == "literal":
+                value = tape.symbol(mpq(*operands))
+                bound = tape.symbol(0) if operands[1] == 1 and abs(operands[0]) < 2**53 else abs(value)
+            else:
+                value, bound = _apply(operation, [values[k] for k in operands], [bounds[k] for k in operands])
+            values.append(value)
+            bounds.append(bound)
+        return [listed[k] for listed in (values, bounds) for k in recording.code.outputs]
+
+    return Program(traced, program.inputs, program.parameters + program.inputs)
+
+
+def _apply(operation: str, operands: Sequence[Symbol], bounds: Sequence[Symbol]) -> tuple[Symbol, Symbol]:
+    """The result of one operation, and its bound."""
+    value = operands[0].apply(operation, *operands[1:])
+    if operation in ("neg", "abs"):
+        return value, bounds[0]
+    if operation in ("add", "sub"):
+        return value, bounds[0] + bounds[1] + abs(value)
+    if operation == "if_less":
+        a, b = operands[:2]
+        unbounded = a.like(1).apply("div", a.like(0))
+        return value, abs(a - b).if_less(_TIE * (bounds[0] + bounds[1]), unbounded, a.if_less(b, *bounds[2:]))
+    _, change = linearize(lambda x: x[0].apply(operation, *x[1:]), np.array(operands, dtype=object))
+    carried = (abs(change(row)[()]) for row in np.diag(np.array(bounds, dtype=object)))
+    return value, sum(carried, abs(value) + _UNDERFLOW)

@@ -1,0 +1,165 @@
+"""The measurement of `rounding.py`, made with a stepper's own kernels and in floats.
+
+It is many times quicker, but it holds only while little cancels and Newton's matrix is well conditioned.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Sequence
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES
+from flowlab.arithmetic.multiprecision import precision, round_up
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.jit import Handle, compiled, evaluate, jitable, nearest_float, numbers
+from flowlab.solver.radau.stepper import Stepper
+from flowlab.solver.rounding import LINEAR, SMALL, bits_for_growth, reference_bits
+
+# Beyond this condition number of Newton's matrix, floats cannot tell what it damps.
+_WORST_CONDITION = 2.0**42
+# The second point lies about this many rounding errors from the first.
+_APART = 1000.0
+# The rows of `RoundingProbe.known`.
+_SCALE, _REMAINDER, _BY_TIME = range(3)
+# Errors are propagated from two roundings of the field, one of the time and two of the state.
+_SOURCES = 5
+
+_probes: weakref.WeakKeyDictionary[Stepper, RoundingProbe] = weakref.WeakKeyDictionary()
+
+
+def probe_for(stepper: Stepper) -> RoundingProbe | None:
+    """None if the stepper's field is large, has guard digits, or is not in machine code."""
+    field, state = stepper.mode.field, stepper.state
+    if not isinstance(field, Traced) or field.outputs > SMALL or stepper.is_interpreted:
+        return None
+    if stepper.working != state or state > DOUBLE_DOUBLE:
+        return None
+    if (probe := _probes.get(stepper)) is None or probe.field is not field:
+        probe = _probes[stepper] = RoundingProbe(stepper, field)
+    return probe
+
+
+class RoundingProbe:
+    """`move_to` a point, and then ask for `bits_needed`."""
+
+    def __init__(self, stepper: Stepper, field: Traced) -> None:
+        mode, state, n = stepper.mode, stepper.state, field.outputs
+        self.field, self.state, self.may_cancel = field, state, mode.may_cancel
+        self.is_autonomous = ("input", 0) not in field.program.trace(state.bits)[0].code.nodes
+        self.handles = stepper.equation.field, field.kernel(state, state, tangent=True).handle
+        # Where nothing is lost altogether, double-doubles are exact enough, and far quicker than gmpy2.
+        is_tame = state == FLOAT64 and mode.is_well_conditioned and self.is_autonomous and not mode.may_cancel
+        interpreted = Traced(field.program, field.parameters, unrolls=False)
+        self.in_pairs = interpreted.kernel(DOUBLE_DOUBLE, DOUBLE_DOUBLE) if is_tame else None
+        width = round_up(n + 1, LANES)
+        self.inputs, self.outputs = state.zeros(1 + 2 * n, width), state.zeros(2, n, width)
+        self.inputs[1 + n :, :n] = state.converted(np.eye(n))
+        self.known, self.system = np.zeros((3, n)), np.zeros((n, 2 * n + _SOURCES + 1))
+
+    def move_to(self, point: Sequence[mpfr]) -> np.ndarray:
+        """Find the exact field at the point, as the state's arithmetic rounds that. Returns it in floats."""
+        state, known = self.state, self.known
+        self.point = state.narrow(point)
+        if self.in_pairs:
+            exact = self.in_pairs(DOUBLE_DOUBLE.converted(self.point[:, None])).copy().view(float)
+            self.nearest, known[_REMAINDER] = exact[:, 0].copy(), exact[:, 1]
+            return self.nearest
+        with precision(reference_bits(point, round_up(state.bits + 32, 64), self.may_cancel)):
+            t, *y = state.unpack(self.point)
+            exact = self.field([t, *y])
+            self.nearest = state.narrow([*exact])
+            known[_REMAINDER] = exact - state.unpack(self.nearest)
+            if not self.is_autonomous:
+                known[_BY_TIME] = self.field([t + t * gmpy2.exp2(-state.bits), *y]) - exact
+        return state.floats(self.nearest)
+
+    def bits_needed(self, scale: np.ndarray, h: float) -> tuple[float, float] | None:
+        """As `rounding.bits_needed`, or None if floats cannot tell."""
+        self.known[_SCALE] = scale
+        arrays = self.point, self.nearest, self.known, self.inputs, self.outputs, self.system
+        for_state, for_field = compiled(_measure, self.state)(*self.handles, *arrays, h, 2.0**-self.state.bits)
+        return (bits_for_growth(for_state), bits_for_growth(for_field)) if for_state < math.inf else None
+
+
+def _measure(
+    field: Handle,
+    tangent: Handle,
+    point: np.ndarray,
+    nearest: np.ndarray,
+    known: np.ndarray,
+    inputs: np.ndarray,
+    outputs: np.ndarray,
+    system: np.ndarray,
+    h: float,
+    roundoff: float,
+) -> tuple[float, float]:
+    """What rounding the state, and the field, leaves after one step, per roundoff. Infinite if unknown."""
+    x, exact, X, scale = numbers(point), numbers(nearest), numbers(inputs), known[_SCALE]
+    F, J, n = numbers(outputs[0]), numbers(outputs[1]), len(exact)
+    for i in range(n + 1):
+        for j in range(n + 1):
+            X[i, j] = x[i]
+    evaluate(tangent, X, J, n)
+    for i in range(1, n + 1):
+        X[i, 1] = x[i] + x[i] * (_APART * roundoff * math.sin(i * i))
+    evaluate(field, X, F, 2)
+
+    largest_noise, largest_speed = 0.0, 1 / abs(h)
+    for i in range(n):
+        first = nearest_float(F[i, 0] - exact[i]) - known[_REMAINDER, i]
+        second = nearest_float(F[i, 1] - exact[i]) - known[_REMAINDER, i]
+        for j in range(n):
+            second -= nearest_float(J[i, j]) * nearest_float(X[1 + j, 1] - x[1 + j])
+            system[i, j] = (i == j) - h / 4 * nearest_float(J[i, j]) * (scale[j] / scale[i])
+        weight, size = h / 4 / scale[i] / roundoff, nearest_float(x[1 + i]) / scale[i]
+        system[i, n], system[i, n + 1] = first * weight, second * weight
+        system[i, n + 2] = known[_BY_TIME, i] * weight
+        system[i, n + 3], system[i, n + 4] = size, size * (1 - 2 * (i % 2))
+        largest_noise = max(largest_noise, max(abs(first), abs(second)) / scale[i])
+        largest_speed = max(largest_speed, abs(nearest_float(exact[i])) / scale[i])
+    if not (largest_noise <= LINEAR * largest_speed and _solve(system) <= _WORST_CONDITION):
+        return math.inf, math.inf
+
+    for_state = for_field = 0.0
+    for i in range(n):
+        for_field = max(for_field, max(abs(system[i, n]), abs(system[i, n + 1])))
+        for j in range(n + 2, n + _SOURCES):
+            for_state = max(for_state, abs(system[i, j]))
+    return for_state, for_field
+
+
+@jitable
+def _solve(system: np.ndarray) -> float:
+    """Gauss and Jordan's elimination on [M, sources, room for M⁻¹, room for a column].
+
+    Returns a bound on Skeel's condition number of M, or NaN if any result is not finite.
+    """
+    n, last = len(system), system.shape[1] - 1
+    for i in range(n):
+        system[i, last] = 0.0
+        for j in range(n):
+            system[i, last] += abs(system[i, j])
+            system[i, last - n + j] = i == j
+    for k in range(n):
+        best = k
+        for i in range(k + 1, n):
+            best = i if abs(system[i, k]) > abs(system[best, k]) else best
+        pivot = system[best, k]
+        for j in range(k, last):
+            system[best, j], system[k, j] = system[k, j], system[best, j] / pivot
+        for i in range(n):
+            factor = system[i, k] if i != k else 0.0
+            for j in range(k, last):
+                system[i, j] -= factor * system[k, j]
+    condition = 0.0
+    for i in range(n):
+        for j in range(n):
+            condition += abs(system[i, last - n + j]) * system[j, last]
+        for j in range(n, n + _SOURCES):
+            condition += 0.0 * system[i, j]
+    return condition
