@@ -4,18 +4,24 @@
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import gmpy2
 import numpy as np
 
+from flowlab.arithmetic.formats import Arithmetic
 from flowlab.arithmetic.multiprecision import NAN, vector
 from flowlab.codegen.functions import Traced
 from flowlab.geometry.user_chart import UserChart
+from flowlab.solver.rounding_bounds import evaluate_bounded
 from flowlab.tracing.derivatives import jacobian, linearize, symbols
 from flowlab.tracing.eager import Eager
 from flowlab.tracing.program import Program
 from flowlab_charts.chart import AtlasChart
+
+# With more coordinates than this, tracing a change of chart takes longer than making it point by point.
+_MOST_TRACED = 256
 
 
 def lineage(chart: AtlasChart | None) -> list[AtlasChart]:
@@ -92,6 +98,9 @@ def transition_map(source: AtlasChart, target: AtlasChart | None) -> Traced:
 
 def convert(source: AtlasChart, target: AtlasChart | None, y: np.ndarray) -> np.ndarray:
     """The point y in `target`, or NaN if that does not reach it."""
+    if len(y) <= 8 and (known := _BUILT_IN_MAPS.get((source, target))):
+        converted = known(y.tolist() if isinstance(y, np.ndarray) else y)
+        return converted if all(map(gmpy2.is_finite, converted)) else vector([NAN] * len(y))
     up, down = _route(source, target)
     if not (up or down):
         return y
@@ -107,15 +116,40 @@ def convert(source: AtlasChart, target: AtlasChart | None, y: np.ndarray) -> np.
     return converted if is_inside else vector([NAN] * len(y))
 
 
+def have_same_coordinates(source: AtlasChart, target: AtlasChart | None) -> bool:
+    return source == target or not any(_route(source, target))
+
+
+def convert_rows(
+    source: AtlasChart,
+    target: AtlasChart,
+    rows: np.ndarray,
+    arithmetic: Arithmetic,
+    origin: np.ndarray | None,
+    bits: float,
+    floor: Any = 0.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points origin + rows in `target`, by `evaluate_bounded`. Those not marked right need `convert`."""
+    if rows.shape[1] > _MOST_TRACED or target.is_user:
+        return arithmetic.zeros(*rows.shape), np.zeros(len(rows), dtype=bool)
+    return evaluate_bounded(transition_map(source, target), rows, arithmetic, origin, bits, floor)
+
+
 def contains(chart: AtlasChart, y: np.ndarray) -> bool:
     return all(map(gmpy2.is_finite, y)) and bool(np.all(chart.contains(vector(map(Eager, y)))))
 
 
 def enter(source: AtlasChart, target: AtlasChart, y: np.ndarray) -> tuple[AtlasChart, np.ndarray]:
     """The branch of `target` that holds the point, and its coordinates there."""
+    branch = branch_of(source, target, lambda chart: convert(source, chart, y))
+    return branch, convert(source, branch, y)
+
+
+def branch_of(source: AtlasChart, target: AtlasChart, in_chart: Callable[[Any], np.ndarray]) -> AtlasChart:
+    """The branch of `target` that holds a point of `source`. `in_chart` gives the point in any chart."""
     own, down = lineage(source), _route(source, target)[1]
     shared = len(lineage(target)) - len(down)
     branch: Any = own[shared - 1] if shared else None
     for chart in down:
-        branch = chart.branch(branch, convert(source, branch, y))
-    return branch or target, convert(source, branch or target, y)
+        branch = chart.branch(branch, in_chart(branch))
+    return branch or target
