@@ -88,7 +88,9 @@ def entries_by_tangents(
     gradients = None
     if pattern.full_rows:
         assert isinstance(field, Traced)
-        gradients = Traced(field.program.gradients(pattern.full_rows), field.parameters).kernel(state, working)
+        gradients = Traced(field.program.gradients(pattern.full_rows), field.parameters).kernel(
+            state, working
+        )
 
     def entries(point: np.ndarray) -> np.ndarray:
         inputs[: 1 + n] = point[:, None]

@@ -33,7 +33,12 @@ class ByTangents(_External):
     """The Jacobian comes from the field's tangents, along one direction for each colour of its columns."""
 
     def __init__(
-        self, structure: Structure, state: Arithmetic, counts: list[int], control: at.Control, stages: at.Stages
+        self,
+        structure: Structure,
+        state: Arithmetic,
+        counts: list[int],
+        control: at.Control,
+        stages: at.Stages,
     ) -> None:
         pattern, storage = structure.pattern, structure.storage
         factoriser = (

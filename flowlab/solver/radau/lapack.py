@@ -199,7 +199,9 @@ class SymmetricLU(LapackLU):
     def solve(self, real: int, rows: int) -> list[Call]:
         def product(transposes: str, source: np.ndarray, target: np.ndarray) -> Call:
             n, Q = self.n, self.basis
-            return self.calls.library("dgemm", transposes, "N", n, rows, n, 1.0, Q, n, source, n, 0.0, target, n)
+            return self.calls.library(
+                "dgemm", transposes, "N", n, rows, n, 1.0, Q, n, source, n, 0.0, target, n
+            )
 
         return [
             product("T", self.vectors, self.rotated),

@@ -122,7 +122,7 @@ class Assembly(NamedTuple):
 
 @jit.jitable_methods
 class ExternalLU(NamedTuple):
-    """A library factors and solves, in float64. It is given lists of calls, one for each number of columns."""
+    """A library factors and solves, in float64. It has a list of calls for each number of columns."""
 
     renew_calls: np.ndarray
     factor_calls: np.ndarray

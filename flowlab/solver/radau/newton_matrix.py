@@ -118,7 +118,7 @@ def _structure(mode: Mode) -> Structure | None:
 
 
 def _size(mode: Mode) -> int:
-    """About how many numbers the factors of one matrix hold. A user's large Jacobian is taken to be sparse."""
+    """About how many numbers the factors of one matrix hold. A user's large Jacobian counts as sparse."""
     n, structure = mode.field.outputs, _structure(mode)
     return structure.size if structure else n * (n if mode.jacobian is None else min(n, 100))
 

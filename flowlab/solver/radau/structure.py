@@ -40,7 +40,9 @@ class Structure:
 @functools.lru_cache(maxsize=4)
 def full_structure(n: int) -> Structure:
     if n > MAX_UNKNOWNS:
-        raise _refusal(n, f"over {MOST_FULL_ROWS} of its components each depend on over {MOST_IN_ROW} unknowns")
+        raise _refusal(
+            n, f"over {MOST_FULL_ROWS} of its components each depend on over {MOST_IN_ROW} unknowns"
+        )
     return Structure(Pattern.full(n), Full(n), np.arange(n), n * n)
 
 
@@ -60,7 +62,9 @@ def structure_of(sparsity: Sparsity) -> Structure:
     inner = ~(is_full[rows] | is_full[columns])
     reach = max(_narrowest_band(n, rows[inner], columns[inner])[1].lower, 1) + int(is_full.sum())
     if n > MAX_UNKNOWNS and n * reach**2 > MAX_UNKNOWNS**3:
-        raise _refusal(n, f"no order of the unknowns was found that keeps coupled ones within {reach - 1} places")
+        raise _refusal(
+            n, f"no order of the unknowns was found that keeps coupled ones within {reach - 1} places"
+        )
     if n <= MAX_UNKNOWNS and (reach > n / 4 or n <= MOST_IN_ROW // 2):
         return Structure(pattern, Full(n), np.arange(n), n * n)
     # A fill-reducing order does better than the band. On a square grid it has about this many.
