@@ -124,6 +124,10 @@ class Arithmetic:
             return radix.nearest_floats(array)
         return array.real if self.is_compiled else array.astype(float)
 
+    def is_nonzero(self, array: np.ndarray) -> np.ndarray:
+        """Whether each number differs from zero, though it may be too small for a float."""
+        return array["digits"][..., 0] != 0 if self.is_wide else array.astype(bool)
+
     def converted(self, array: np.ndarray, source: Arithmetic | None = None) -> np.ndarray:
         """An array of `source`, or of floats, in this arithmetic. It may be the same array."""
         source = source or FLOAT64

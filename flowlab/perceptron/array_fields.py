@@ -20,13 +20,14 @@ from flowlab.arithmetic.multiprecision import rounded, vector
 from flowlab.codegen.functions import Function, Pointwise, Traced
 from flowlab.codegen.kernel import Kernel, OnColumns
 from flowlab.perceptron.erf.objective import ErfObjective
-from flowlab.solver.radau.lapack import floats, widened
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
 
 # Beyond this many operations NumPy is as quick as traced code, in float64 and in wider arithmetics.
 _TRACED_FLOATS, _TRACED_WIDE = 40_000, 400_000
+# Up to this many, machine code takes under two seconds to make, and is five times as fast as the interpreter.
+_UNROLLED = 12_000
 # The largest condition number of G, scaled to a unit diagonal, at which its float64 factors are of use.
 MOST_CONDITION = 1e14
 
@@ -59,6 +60,11 @@ class PlainField(OfWeights):
         self, state: Arithmetic, working: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
         is_float = max(state, working) == FLOAT64
+        if is_float and self.objective.operations <= _UNROLLED:
+            # Imported late, because LLVM is slow to load.
+            from flowlab.codegen.compiler import unrolled_kernel
+
+            return unrolled_kernel(Traced(_descent(self.objective), self.parameters), dither)
         if self.objective.operations <= (_TRACED_FLOATS if is_float else _TRACED_WIDE):
             return Traced(_descent(self.objective), self.parameters).kernel(state, working, dither=dither)
         if not is_float:
@@ -96,18 +102,18 @@ class NaturalField(OfWeights):
         return Factors(self.objective.fisher(y, self.p), self.p[-1])
 
     def _refined(self, points: np.ndarray, residual: OnColumns, state: Arithmetic, bits: int) -> np.ndarray:
-        factors = [self.factors(y) for y in floats(points[1:]).T]
+        factors = [self.factors(y) for y in state.floats(points[1:]).T]
         if not (worst := max(each.condition for each in factors)) < 30 * MOST_CONDITION:
-            return widened(np.full(points[1:].shape, np.nan), state)
+            return state.converted(np.full(points[1:].shape, np.nan))
         x = change = state.zeros(*points[1:].shape)
         # Each round gains the bits of a float, less those of the condition number.
         for _ in range(math.ceil(bits / (55 - math.log2(worst)))):
             x, rest = np.split(residual(np.vstack([points, x, change])), 2)
-            solved = [each.solve(column) for each, column in zip(factors, floats(rest).T, strict=True)]
-            change = widened(np.array(solved).T, state)
-        return (
-            x + change if state.dtype is not complex else residual(np.vstack([points, x, change]))[: self.n]
-        )
+            solved = [each.solve(b) for each, b in zip(factors, state.floats(rest).T, strict=True)]
+            change = state.converted(np.array(solved).T)
+        # NumPy can add only floats and mpfr objects.
+        can_add = x.dtype in (float, object)
+        return x + change if can_add else residual(np.vstack([points, x, change]))[: self.n]
 
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
         residual, bits = self._residual.in_mpfr(), gmpy2.get_context().precision

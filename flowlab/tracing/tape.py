@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -37,11 +38,13 @@ class Tape:
         self.constants: dict[Any, int] = {}
         self.depends_on_bits = self.has_mpmath_numbers = False
         self._positions = {node: position for position, node in enumerate(self.nodes)}
+        self._numbers: dict[tuple[type, float], int] = {}
         self._parameters = parameters
         self._bits = bits
         self.kind = Symbol
         # Whether a symbol was asked for a value that it does not have. The function may catch the error.
         self.has_refused = False
+        self.most_nodes = math.inf
 
     @property
     def bits(self) -> int:
@@ -54,9 +57,11 @@ class Tape:
         self.has_refused = False
 
     def record(self, node: Node) -> Symbol:
-        position = self._positions.setdefault(node, len(self.nodes))
-        if position == len(self.nodes):
+        position = self._positions.setdefault(node, count := len(self.nodes))
+        if position == count:
             self.nodes.append(node)
+            if position > self.most_nodes:
+                raise Untraceable(f"it takes over {self.most_nodes} operations")
         return self.kind(self, position)
 
     def leaves(self, kind: str, count: int) -> np.ndarray:
@@ -65,6 +70,14 @@ class Tape:
     def symbol(self, value: Any) -> Symbol:
         if isinstance(value, Symbol):
             return value
+        if type(value) is not float and type(value) is not int:
+            return self._symbol(value)
+        # An array's formula meets the same few numbers for each element.
+        if (position := self._numbers.get(key := (type(value), value))) is None:
+            position = self._numbers[key] = self._symbol(value).position
+        return self.kind(self, position)
+
+    def _symbol(self, value: Any) -> Symbol:
         if isinstance(value, Condition):
             return value.choose(1, 0)
         if isinstance(value, np.ndarray) and value.ndim == 0:
