@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from gmpy2 import mpfr, mpq
 from numpy.typing import ArrayLike
 
+from flowlab.arithmetic.decimal_floats import DecimalFloats, plain_floats
 from flowlab.arithmetic.exact import Number, plainest, rational
 from flowlab.base.errors import FlowWarning, InputError
 from flowlab.base.limits import MAX_DIGITS, MAX_EXPONENT, MIN_DIGITS
@@ -170,10 +171,15 @@ def generator(seed: Seed) -> np.random.Generator:
     return seed if isinstance(seed, np.random.Generator) else np.random.default_rng(count("seed", seed, 0))
 
 
-def chosen_times(t_eval: Any, first: Any, last: Any) -> tuple[mpq, ...] | None:
+def chosen_times(t_eval: Any, first: Any, last: Any) -> Sequence[mpq] | None:
     if t_eval is None:
         return None
-    times, low, high = exact_vector(t_eval, "t_eval"), min(first, last), max(first, last)
+    low, high, floats = min(first, last), max(first, last), plain_floats(t_eval)
+    if floats is not None and floats.ndim == 1 and float(low) <= floats.min() <= floats.max() <= float(high):
+        sizes = abs(floats)
+        if sizes.max() < 1e100 and sizes.min(where=sizes > 0, initial=1) > 1e-100:
+            return DecimalFloats(floats, low, high)
+    times = exact_vector(t_eval, "t_eval")
     # np.linspace ends at the float that is nearest to an exact end, which may lie beyond it.
     if not float(low) <= float(min(times)) <= float(max(times)) <= float(high):
         raise InputError(

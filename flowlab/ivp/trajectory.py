@@ -52,6 +52,8 @@ class Trajectory(Readout):
     `is_finished` is false only for a checkpoint that was loaded. Its array attributes are read-only.
     """
 
+    _gives_floats = True
+
     def __init__(self, record: Record) -> None:
         super().__init__(record)
         self.error, self.is_finished = record.error, record.is_finished

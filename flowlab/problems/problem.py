@@ -132,7 +132,7 @@ class OdeProblem:
     f: UserFunction
     t_span: tuple[mpq, mpq]
     y0: tuple[mpq, ...]
-    t_eval: tuple[mpq, ...] | None
+    t_eval: Sequence[mpq] | None
     events: tuple[UserEvent, ...]
     accuracy: Accuracy
     given_charts = rounded_floats = ()
@@ -144,7 +144,7 @@ class OdeProblem:
         y0: tuple[mpq, ...],
         *,
         args: tuple[Any, ...] = (),
-        t_eval: tuple[mpq, ...] | None = None,
+        t_eval: Sequence[mpq] | None = None,
         events: Sequence[Event] = (),
         accuracy: Accuracy,
     ) -> OdeProblem:

@@ -9,22 +9,27 @@ import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.arithmetic.decimals import from_decimals, to_decimals
-from flowlab.arithmetic.multiprecision import NAN
+from flowlab.arithmetic.formats import FLOAT64, Arithmetic
+from flowlab.arithmetic.multiprecision import NAN, to_float
 from flowlab.base.errors import InputError
 from flowlab.geometry import atlas
 from flowlab.models.points import Location
 from flowlab.problems.formulation import FlowFormulation, Formulation
 from flowlab.problems.problem import FlowProblem
-from flowlab.results import resampling
+from flowlab.results import resampling, tables
 from flowlab.results.losses import losses
 from flowlab.results.record import Column, Record, Row
 from flowlab.solver.ends import SINGULAR, Reason
-from flowlab.solver.solution import DenseSolution
+from flowlab.solver.solution import DenseSolution, Segment
 from flowlab.systems.flow import Frame
 from flowlab_charts.chart import AtlasChart, Chart
 
 # A coordinate this large means that the chart in which a point would be shown is singular there.
 _SINGULAR = 1e30
+# The bits of a coordinate that must be right before it is rounded to float64.
+_TABLE_BITS = 60
+# This many rows take longer one by one than compiled code takes to load.
+_LONG = 2000
 
 
 class FlowRecord(Record):
@@ -101,6 +106,13 @@ class FlowRecord(Record):
             return self.formulation.embed_table(column, self._integrated.floats)
         return super()._from_steps(column)
 
+    def _conversion(self, chart: AtlasChart, rows: int) -> tables.Conversion | None:
+        charts = [chart, *(segment.frame.chart for segment in self.solution.segments)]
+        if self.formulation.integrated is not self.formulation or atlas.user_charts(*charts):
+            return None
+        # Reading a short run from a file should compile nothing.
+        return None if self.stored and rows < _LONG else functools.partial(_floats_in, chart)
+
     def _convert(self, chart: AtlasChart, row: Row) -> Any:
         (frame, t, y), solution = row, self.solution
         is_singular = solution.reason in SINGULAR and not solution.falls_short and not chart.extends_weights
@@ -120,6 +132,14 @@ class FlowRecord(Record):
                 "holds only the name; expected chart=, which refine takes by keyword"
             )
         return atlas.convert(held, chart, found)
+
+
+def _floats_in(chart: AtlasChart, segment: Segment, states: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
+    source, origin = segment.frame.chart, segment.origin
+    if source == chart and (origin is None or arithmetic == FLOAT64):
+        return arithmetic.floats(states) + (0 if origin is None else to_float(origin))
+    found, are_right = atlas.convert_rows(source, chart, states, arithmetic, origin, _TABLE_BITS)
+    return np.where(are_right[:, None], arithmetic.floats(found), np.nan)
 
 
 def record_for(

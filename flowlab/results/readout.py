@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gmpy2 import mpfr
+from gmpy2 import mpfr, mpq
 
 from flowlab.arithmetic.checks import exact
+from flowlab.arithmetic.decimal_floats import DecimalFloats, plain_floats
 from flowlab.arithmetic.exact import Reals
 from flowlab.arithmetic.multiprecision import to_float, to_mpmath
 from flowlab.base.errors import InputError
@@ -74,6 +75,8 @@ class _PointOfRun(Point):
 class Readout:
     """A run's numbers as mpmath's, with all their digits. `Trajectory` gives the same names as float64."""
 
+    _gives_floats = False
+
     def __init__(self, record: Record) -> None:
         self._record, self._solution = record, record.solution
         self._columns: dict[Column, np.ndarray] = {}
@@ -107,6 +110,8 @@ class Readout:
         )
         with self._solution.precision():
             first, last = self._record.span()
+            if (floats := self._floats_at(t, target, first, last)) is not None:
+                return floats.reshape(*given.shape, -1)
             times = [mpfr(exact(time, "t")) for time in given.flat]
             for time in times:
                 # A time that was read back as a float may lie a rounding error outside.
@@ -117,6 +122,14 @@ class Readout:
             rows = self._record.at([min(max(time, first), last) for time in times])
             table = self._record.in_chart(target, rows)
             return self._out(table.reshape(*given.shape, table.shape[-1]))
+
+    def _floats_at(self, t: Any, chart: AtlasChart | None, first: mpfr, last: mpfr) -> np.ndarray | None:
+        """The quick way, for floats in and floats out."""
+        if not self._gives_floats or (floats := plain_floats(t)) is None:
+            return None
+        if not float(first) <= floats.min() <= floats.max() <= float(last):
+            return None
+        return self._record.floats_at(chart, DecimalFloats(floats.ravel(), mpq(first), mpq(last)))
 
     def _of_flow(self, column: Column) -> np.ndarray:
         flow_record_of(self)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from gmpy2 import mpfr
 
+from flowlab.arithmetic.decimal_floats import DecimalFloats
 from flowlab.arithmetic.decimals import from_decimals, to_decimals
-from flowlab.arithmetic.formats import FLOAT64
 from flowlab.arithmetic.multiprecision import bits_for, to_float, vector
 from flowlab.base.errors import InputError
 from flowlab.problems.formulation import Formulation
-from flowlab.solver.ends import Reason
+from flowlab.results import tables
+from flowlab.solver.ends import SINGULAR, Reason
 from flowlab.solver.solution import DenseSolution
 from flowlab_charts.chart import AtlasChart, Chart
 
@@ -21,6 +22,11 @@ from flowlab_charts.chart import AtlasChart, Chart
 Row = tuple[Any, mpfr, np.ndarray]
 # "t", "loss", "excess_loss", a chart, or None for the state of an equation.
 Column = str | AtlasChart | None
+
+# Fewer times than this do not repay setting up the arrays.
+_FEW_TIMES = 16
+# The most rows that are held in gmpy2's numbers on their way into a table of floats.
+_EXACT_BATCH = 4096
 
 
 class Stored(NamedTuple):
@@ -106,23 +112,55 @@ class Record:
         )
 
     def _from_steps(self, column: Column) -> np.ndarray | None:
-        """The floats that the solver wrote, if they are the ones wanted but for their origin."""
-        segments = self.solution.segments
-        if isinstance(column, str) or self.problem.t_eval is not None:
+        """The floats, if they can be had without gmpy2's numbers for every row."""
+        if column in ("loss", "excess_loss"):
             return None
-        if any(
-            s.arithmetic != FLOAT64 or s.stop != 1 or (column and s.frame.chart != column) for s in segments
-        ):
-            return None
-        return np.vstack(
-            [
-                segment.y[span.start : span.stop, : self.problem.size]
-                + (0 if segment.origin is None else to_float(segment.origin))
-                for segment, span in zip(segments, self.solution.spans(), strict=True)
-            ]
-        )
+        solution, times = self.solution, self.problem.t_eval
+        with solution.precision(), np.errstate(all="ignore"):
+            if times is not None:
+                return self._at_chosen(column, times) if isinstance(times, DecimalFloats) else None
+            if isinstance(column, str):
+                table = tables.step_times(solution)
+                missing = np.flatnonzero(np.isnan(table)).tolist()
+                table[missing] = [float(t) for _, t, _ in solution.rows_at(missing)]
+                return table
+            if (convert := self._conversion(column, sum(solution.counts()))) is None:
+                return None
+            table = tables.step_states(solution, convert)
+            if solution.reason in SINGULAR:
+                table[self.floats("t") == float(solution.t)] = np.nan
+            if missing := np.flatnonzero(np.isnan(table[:, 0])).tolist():
+                rows = [(segment.frame, t, y) for segment, t, y in solution.rows_at(missing)]
+                table[missing] = to_float(self.in_chart(column, rows))
+            return table
 
     # What follows needs the solution's precision.
+
+    def _at_chosen(self, column: Column, times: DecimalFloats) -> np.ndarray | None:
+        (first, last), floats = self.span(), times.floats
+        is_reached = (float(first) < floats) & (floats < float(last))
+        for k in np.flatnonzero((floats == float(first)) | (floats == float(last))).tolist():
+            is_reached[k] = first <= mpfr(times[k]) <= last
+        if isinstance(column, str):
+            return floats[is_reached]
+        return self.floats_at(column, DecimalFloats(floats[is_reached], *sorted(self.problem.t_span)))
+
+    def floats_at(self, chart: Any, times: DecimalFloats) -> np.ndarray | None:
+        """The state at times within the run. None if there are so few that `at` serves as well."""
+        if len(times) < _FEW_TIMES or (convert := self._conversion(chart, len(times))) is None:
+            return None
+        (first, last), floats = self.span(), times.floats
+        with np.errstate(all="ignore"):
+            table = tables.states_at(self.solution, floats, convert)
+        missing = np.flatnonzero(np.isnan(table[:, 0]) | (floats <= float(first)) | (floats >= float(last)))
+        for start in range(0, len(missing), _EXACT_BATCH):
+            places = missing[start : start + _EXACT_BATCH]
+            table[places] = to_float(self.in_chart(chart, self.at([mpfr(times[k]) for k in places])))
+        return table
+
+    def _conversion(self, chart: Any, rows: int) -> tables.Conversion | None:
+        """None if the rows have to be converted one by one."""
+        return lambda segment, states, arithmetic: np.array(arithmetic.floats(states))
 
     @functools.cached_property
     def rows(self) -> list[Row]:
@@ -133,7 +171,7 @@ class Record:
 
     def span(self) -> list[mpfr]:
         last = self.solution.t if self.solution.reason is Reason.REACHED else self.solution.last()[1]
-        return sorted([self.solution.segments[0].row(0)[0], last])
+        return sorted([self.solution.segments[0].row_time(0), last])
 
     def at(self, times: list[mpfr]) -> list[Row]:
         return [(segment.frame, t, y) for t, (segment, y) in zip(times, self.solution.at(times), strict=True)]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import bisect
+import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from gmpy2 import mpfr
@@ -21,9 +23,9 @@ from flowlab.solver.system import ErrorMeasure, ErrorScale, InitialValueProblem
 # Times this near an end, relative to the time elapsed, are "near" it.
 NEAR = 0.01
 # The comparison's own rounding errors stay this many bits below the goal.
-_SPARE_BITS = 12
-# A step may be 2⁻³⁰ of the time since its segment began, and the state may change manyfold within it.
-_TIME_BITS = 40
+_SPARE_BITS = 10
+# No step is counted as shorter than this part of the time since its segment began.
+_SHORTEST = 2.0**-44
 
 
 class CheckTimes:
@@ -51,11 +53,34 @@ def state_errors(
     ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float = 0.0
 ) -> tuple[CheckTimes, np.ndarray]:
     """The difference of the states at each step of `fine`, and in the middle of each."""
-    comparison = _Comparison(ivp, coarse, fine, goal)
+    if ivp.system.floats_only and 0 < goal < 2.0 ** (_SPARE_BITS - FLOAT64.bits):
+        coarse, fine = _in_pairs(coarse), _in_pairs(fine)
     with np.errstate(all="ignore"):
+        comparison = _Comparison(ivp, coarse, fine, goal)
         errors = np.concatenate([comparison.errors(segment) for segment in fine.segments])
     errors[np.isnan(errors)] = np.inf
     return CheckTimes(fine.segments), errors
+
+
+def _in_pairs(solution: DenseSolution) -> DenseSolution:
+    """The same steps in double-double, for a goal that leaves float64 no bits to spare."""
+
+    def widened(segment: Segment) -> Segment:
+        names = "sigma", "y", "coefficients"
+        arrays: Any = {name: cast(getattr(segment, name), segment.arithmetic, DOUBLE_DOUBLE) for name in names}
+        return dataclasses.replace(segment, arithmetic=DOUBLE_DOUBLE, **arrays)
+
+    return dataclasses.replace(solution, segments=[*map(widened, solution.segments)])
+
+
+def _arithmetic_for_times(segments: list[Segment], bits: float) -> Arithmetic:
+    """One that gives the fraction of any step to `bits`, though it counts from the start of the segment."""
+    least = max(DOUBLE_DOUBLE, *(segment.arithmetic for segment in segments))
+    if bits - math.log2(_SHORTEST) <= least.bits:
+        return least
+    clocks = (segment.clock() for segment in segments)
+    shortest = min(np.fmin.reduce(np.diff(clock) / abs(clock[1:]), initial=1) for clock in clocks)
+    return max(least, Arithmetic.holding(bits - math.log2(max(shortest, _SHORTEST))))
 
 
 class _Comparison:
@@ -63,9 +88,9 @@ class _Comparison:
 
     def __init__(self, ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float) -> None:
         self.ivp, self.coarse, self.fine, self.goal, self.t0 = ivp, coarse, fine, goal, mpfr(ivp.t0)
-        widest = max(segment.arithmetic for segment in coarse.segments + fine.segments)
-        self.bits = _SPARE_BITS - math.log2(goal) if goal else widest.bits
-        self.for_times = max(DOUBLE_DOUBLE, widest, Arithmetic.holding(self.bits + _TIME_BITS))
+        segments = coarse.segments + fine.segments
+        self.bits = _SPARE_BITS - math.log2(goal) if goal else min(s.arithmetic.bits for s in segments)
+        self.for_times = _arithmetic_for_times(segments, self.bits)
         self.locate = Locator(coarse, self.for_times)
         self.corners = [float(abs(event.t - self.t0)) for event in fine.events if isinstance(event.name, str)]
         self.peak: np.ndarray | None = None

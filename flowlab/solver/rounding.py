@@ -95,6 +95,7 @@ def _after_one_step(
 
 def bits_for_growth(amplification: mpfr | float) -> float:
     """The bits at which a rounding error, magnified this much, stays well below 1."""
-    return (
-        min(float(gmpy2.log2(amplification)) + _SPARE_BITS, MAX_BITS) if 0 < amplification < math.inf else 0
-    )
+    if not 0 < amplification < math.inf:
+        return 0
+    with precision(53):
+        return min(float(gmpy2.log2(amplification)) + _SPARE_BITS, MAX_BITS)

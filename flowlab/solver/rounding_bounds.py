@@ -22,7 +22,9 @@ from flowlab.tracing.program import Program
 from flowlab.tracing.tape import Symbol
 
 # The function is computed with at least this many bits more than are wanted of it.
-_GUARD_BITS = 36
+_GUARD_BITS = 20
+# If this many points have lost too much, they are done again with more bits.
+_MANY, _MORE_BITS = 32, 128
 # One operation may be wrong by this many bits more than a correctly rounded one.
 _SLACK_BITS = 4
 # Double-doubles below this have lost bits to underflow.
@@ -44,15 +46,22 @@ def evaluate_bounded(
     `arithmetic` is that of the rows and the results.
     """
     held = max(arithmetic, DOUBLE_DOUBLE)
-    if not held.is_compiled:
+    if not held.is_compiled or not len(rows):
         return arithmetic.zeros(len(rows), function.outputs), np.zeros(len(rows), dtype=bool)
-    working = max(held, Arithmetic.holding(bits + _GUARD_BITS))
     parameters = *function.parameters, *([0] * function.inputs if origin is None else origin)
-    bounded = Traced(_with_bounds(function.program), parameters, unrolls=False)
-    found = _kernel(bounded, held, working, threading.get_ident())(held.converted(rows.T, arithmetic))
-    sizes, outputs = abs(held.floats(found)).T, function.outputs
-    allowed = np.maximum(sizes[:, :outputs], floor) * 2.0 ** min(working.bits - _SLACK_BITS - bits, 500)
-    return arithmetic.converted(found[:outputs].T, held), (sizes[:, outputs:] < allowed).all(axis=1)
+    bounded, outputs = Traced(_with_bounds(function.program), parameters, unrolls=False), function.outputs
+
+    def evaluate(points: np.ndarray, working: Arithmetic) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        found = _kernel(bounded, held, working, threading.get_ident())(held.converted(points.T, arithmetic)).T
+        sizes = abs(held.floats(found))
+        allowed = np.maximum(sizes[:, :outputs], floor) * 2.0 ** min(working.bits - _SLACK_BITS - bits, 1000)
+        values = arithmetic.converted(found[:, :outputs], held)
+        return values, (sizes[:, outputs:] < allowed).all(axis=1), sizes[:, 0]
+
+    values, are_right, sizes = evaluate(rows, max(held, Arithmetic.holding(bits + _GUARD_BITS)))
+    if not are_right.all() and np.count_nonzero(again := ~are_right & np.isfinite(sizes)) >= _MANY:
+        values[again], are_right[again], _ = evaluate(rows[again], Arithmetic.holding(held.bits + _MORE_BITS))
+    return values, are_right
 
 
 @functools.lru_cache(maxsize=64)

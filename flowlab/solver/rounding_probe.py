@@ -1,4 +1,4 @@
-"""The measurement of `rounding.py`, made with a stepper's own kernels and in floats.
+"""The measurement of `rounding.py`, made in compiled code.
 
 It is many times quicker, but it holds only while little cancels and Newton's matrix is well conditioned.
 """
@@ -13,12 +13,13 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jit import Handle, compiled, evaluate, jitable, nearest_float, numbers
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.rounding import LINEAR, SMALL, bits_for_growth, reference_bits
+from flowlab.solver.system import Mode
 
 # Beyond this condition number of Newton's matrix, floats cannot tell what it damps.
 _WORST_CONDITION = 2.0**42
@@ -33,56 +34,62 @@ _probes: weakref.WeakKeyDictionary[Stepper, RoundingProbe] = weakref.WeakKeyDict
 
 
 def probe_for(stepper: Stepper) -> RoundingProbe | None:
-    """None if the stepper's field is large, has guard digits, or is not in machine code."""
-    field, state = stepper.mode.field, stepper.state
-    if not isinstance(field, Traced) or field.outputs > SMALL or stepper.is_interpreted:
-        return None
-    if stepper.working != state or state > DOUBLE_DOUBLE:
+    """None if the stepper's field is large, or cannot be compiled."""
+    field = stepper.mode.field
+    if not isinstance(field, Traced) or field.outputs > SMALL or stepper.needs_range:
         return None
     if (probe := _probes.get(stepper)) is None or probe.field is not field:
-        probe = _probes[stepper] = RoundingProbe(stepper, field)
-    return probe
+        probe = _probes[stepper] = RoundingProbe(stepper.mode, field, stepper.state, stepper.working)
+    return None if probe.kernels[0].is_interpreted else probe
 
 
 class RoundingProbe:
-    """`move_to` a point, and then ask for `bits_needed`."""
+    """`move_to` a point, and then ask for `bits_needed`.
 
-    def __init__(self, stepper: Stepper, field: Traced) -> None:
-        mode, state, n = stepper.mode, stepper.state, field.outputs
-        self.field, self.state, self.may_cancel = field, state, mode.may_cancel
-        self.is_autonomous = ("input", 0) not in field.program.trace(state.bits)[0].code.nodes
-        self.handles = stepper.equation.field, field.kernel(state, state, tangent=True).handle
-        # Where nothing is lost altogether, double-doubles are exact enough, and far quicker than gmpy2.
-        is_tame = state == FLOAT64 and mode.is_well_conditioned and self.is_autonomous and not mode.may_cancel
+    How much a rounding error grows does not depend on its size, so double-doubles stand in for wider numbers.
+    """
+
+    def __init__(self, mode: Mode, field: Traced, state: Arithmetic, working: Arithmetic) -> None:
+        self.field, self.may_cancel, self.working, n = field, mode.may_cancel, working, field.outputs
+        self.arithmetic = own = min(working, DOUBLE_DOUBLE)
+        self.is_autonomous = ("input", 0) not in field.program.trace(own.bits)[0].code.nodes
+        # No machine code is written for the probe alone.
         interpreted = Traced(field.program, field.parameters, unrolls=False)
+        measured = field if state == working == own else interpreted
+        self.kernels = measured.kernel(own, own), measured.kernel(own, own, tangent=True)
+        # Where nothing is lost altogether, double-doubles are exact enough, and far quicker than gmpy2.
+        is_tame = own == FLOAT64 and mode.is_well_conditioned and self.is_autonomous and not mode.may_cancel
         self.in_pairs = interpreted.kernel(DOUBLE_DOUBLE, DOUBLE_DOUBLE) if is_tame else None
         width = round_up(n + 1, LANES)
-        self.inputs, self.outputs = state.zeros(1 + 2 * n, width), state.zeros(2, n, width)
-        self.inputs[1 + n :, :n] = state.converted(np.eye(n))
+        self.inputs, self.outputs = own.zeros(1 + 2 * n, width), own.zeros(2, n, width)
+        self.inputs[1 + n :, :n] = own.converted(np.eye(n))
         self.known, self.system = np.zeros((3, n)), np.zeros((n, 2 * n + _SOURCES + 1))
 
     def move_to(self, point: Sequence[mpfr]) -> np.ndarray:
-        """Find the exact field at the point, as the state's arithmetic rounds that. Returns it in floats."""
-        state, known = self.state, self.known
-        self.point = state.narrow(point)
+        """Find the exact field at the point. Returns it in floats."""
+        own, known = self.arithmetic, self.known
+        self.point = own.narrow(point)
         if self.in_pairs:
             exact = self.in_pairs(DOUBLE_DOUBLE.converted(self.point[:, None])).copy().view(float)
             self.nearest, known[_REMAINDER] = exact[:, 0].copy(), exact[:, 1]
             return self.nearest
-        with precision(reference_bits(point, round_up(state.bits + 32, 64), self.may_cancel)):
-            t, *y = state.unpack(self.point)
+        with precision(reference_bits(point, round_up(self.working.bits + 32, 64), self.may_cancel)):
+            # A wider point is not rounded, so that a feature too narrow for the probe shows as noise.
+            t, *y = own.unpack(self.point) if own == self.working else point
             exact = self.field([t, *y])
-            self.nearest = state.narrow([*exact])
-            known[_REMAINDER] = exact - state.unpack(self.nearest)
+            self.nearest = own.narrow([*exact])
+            known[_REMAINDER] = exact - own.unpack(self.nearest)
             if not self.is_autonomous:
-                known[_BY_TIME] = self.field([t + t * gmpy2.exp2(-state.bits), *y]) - exact
-        return state.floats(self.nearest)
+                known[_BY_TIME] = self.field([t + gmpy2.div_2exp(t, own.bits), *y]) - exact
+        return own.floats(self.nearest)
 
     def bits_needed(self, scale: np.ndarray, h: float) -> tuple[float, float] | None:
         """As `rounding.bits_needed`, or None if floats cannot tell."""
-        self.known[_SCALE] = scale
+        self.known[_SCALE], (field, tangent) = scale, self.kernels
         arrays = self.point, self.nearest, self.known, self.inputs, self.outputs, self.system
-        for_state, for_field = compiled(_measure, self.state)(*self.handles, *arrays, h, 2.0**-self.state.bits)
+        for_state, for_field = compiled(_measure, self.arithmetic)(
+            field.handle, tangent.handle, *arrays, h, 2.0**-self.arithmetic.bits
+        )
         return (bits_for_growth(for_state), bits_for_growth(for_field)) if for_state < math.inf else None
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import Arithmetic
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
 from flowlab.codegen.jit import compiled
 from flowlab.solver.interpolation import add_rows, interpolate, locate
 from flowlab.solver.solution import DenseSolution, Segment
@@ -20,7 +20,16 @@ from flowlab.solver.solution import DenseSolution, Segment
 
 def cast(array: np.ndarray, source: Arithmetic, target: Arithmetic) -> np.ndarray:
     """The array in `target`, and contiguous, so that compiled code needs no variant for its layout."""
-    return np.ascontiguousarray(target.converted(array, source))
+    if min(source, target) != DOUBLE_DOUBLE or source == target or not max(source, target).is_compiled:
+        return np.ascontiguousarray(target.converted(array, source))
+    # Between double-doubles and wider numbers the way leads through floats, a part at a time.
+    column = np.ascontiguousarray(array).reshape(-1, 1)
+    if source == DOUBLE_DOUBLE:
+        high, low = (target.converted(part[:, None]) for part in column.view(float).T)
+        return added(target, high, low).reshape(array.shape)
+    high = source.floats(column)
+    low = source.floats(added(source, column, source.converted(high), -1.0))
+    return np.hstack([high, np.where(np.isfinite(high), low, 0)]).view(target.dtype).reshape(array.shape)
 
 
 def added(arithmetic: Arithmetic, a: np.ndarray, b: np.ndarray, sign: float = 1.0) -> np.ndarray:
@@ -48,7 +57,7 @@ class Points(NamedTuple):
     def states(self, working: Arithmetic | None = None) -> np.ndarray:
         """The coordinates less the segment's origin, one row a point. By default in its arithmetic."""
         segment, own = self.segment, self.segment.arithmetic
-        working, size = working or own, segment.y.shape[1] - segment.reparametrised
+        working, size = working or own, segment.size
         y, coefficients = (cast(x[:, :size], own, working) for x in (segment.y, segment.coefficients))
         return _interpolated(working, y, coefficients, self.steps, cast(self.thetas, self.arithmetic, working))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -68,6 +69,15 @@ class Segment:
     @property
     def steps(self) -> int:
         return len(self.coefficients)
+
+    @property
+    def size(self) -> int:
+        """The number of coordinates."""
+        return self.y.shape[1] - self.reparametrised
+
+    def clock(self) -> np.ndarray:
+        """In floats, the rising variable that gives the time at the ends of the steps."""
+        return self.arithmetic.floats(self.y[:, -1] if self.reparametrised else self.sigma)
 
     def top(self, step: int) -> mpfr:
         """The part of a step that counts."""
@@ -199,6 +209,15 @@ class DenseSolution:
     def rows(self) -> list[tuple[Segment, mpfr, np.ndarray]]:
         pairs = zip(self.segments, self.spans(), strict=True)
         return [(segment, *segment.row(index)) for segment, span in pairs for index in span]
+
+    def rows_at(self, places: Sequence[int]) -> list[tuple[Segment, mpfr, np.ndarray]]:
+        """Those of `rows`, without the work for the others."""
+        spans = self.spans()
+        firsts, found = [0, *itertools.accumulate(map(len, spans))], []
+        for place in places:
+            k = bisect.bisect_right(firsts, place) - 1
+            found.append((self.segments[k], *self.segments[k].row(spans[k][place - firsts[k]])))
+        return found
 
     def last(self) -> tuple[Segment, mpfr, np.ndarray]:
         segment = self.segments[-1]

@@ -11,6 +11,7 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.arithmetic.multiprecision import precision, vector
+from flowlab.codegen.functions import Traced
 from flowlab.flows.state import Layout, State
 from flowlab.geometry import atlas
 from flowlab.perceptron.erf import natural_fields as fields
@@ -19,6 +20,7 @@ from flowlab.perceptron.erf.series import node_and_mass
 from flowlab.perceptron.network import Network
 from flowlab.solver.differences import NEAR
 from flowlab.solver.ends import Ending, Reason
+from flowlab.solver.rounding_bounds import evaluate_bounded
 from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.system import (
     Entry,
@@ -58,7 +60,7 @@ class MeasureSystem(FlowSystem):
         # The skew is infinite, or NaN, where the total mass is zero.
         first = Moments() if abs(ivp.start.in_chart(Moments())[1]) <= 4 else Nodes()
         chart, y = ivp.start.enter(self.structure.chart or first)
-        if tolerance.checked and self.definition.function("loss", chart)(y)[0] < 2.0**-980:
+        if tolerance.checked and self._is_exact_fit(chart, y):
             return self.enter(Frame(chart, AT_REST), y, tolerance)
         general = self.enter(Frame(chart, GENERAL), y, tolerance)[0]
         if isinstance(chart, Step):
@@ -72,6 +74,15 @@ class MeasureSystem(FlowSystem):
         if "edge" in passed:
             chart, y = ivp.start.enter(Edge())
         return self.enter(Frame(chart, GENERAL), y, tolerance)
+
+    def _is_exact_fit(self, chart: AtlasChart, y: np.ndarray) -> bool:
+        """Whether the loss is a rounding error of the master precision."""
+        loss = self.definition.function("loss", chart)
+        if isinstance(loss, Traced):
+            values, are_right = evaluate_bounded(loss, DOUBLE_DOUBLE.narrow([*y])[None], DOUBLE_DOUBLE, None, 8)
+            if are_right[0] and DOUBLE_DOUBLE.floats(values)[0, 0] > 1e-200:
+                return False
+        return bool(loss(y)[0] < 2.0**-980)
 
     def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
         if isinstance(event.name, Reason):
