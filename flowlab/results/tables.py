@@ -40,7 +40,9 @@ def _row_times(segment: Segment) -> np.ndarray:
     if segment.t0 == 0:
         return segment.direction * own.floats(segment.sigma) + 0.0
     start, start_low = DOUBLE_DOUBLE.narrow([segment.t0]).view(float)
-    sigma, sigma_low = segment.direction * cast(segment.sigma, own, DOUBLE_DOUBLE).view(float).reshape(-1, 2).T
+    sigma, sigma_low = (
+        segment.direction * cast(segment.sigma, own, DOUBLE_DOUBLE).view(float).reshape(-1, 2).T
+    )
     # Knuth's sum, which needs nothing compiled.
     total = start + sigma
     part = total - start
@@ -77,6 +79,8 @@ def states_at(solution: DenseSolution, times: np.ndarray, convert: Conversion) -
             working = max(segment.arithmetic, DOUBLE_DOUBLE)
             found = convert(segment, points.states(working), working)
             lengths = np.append(np.diff(segment.clock()), 0)
-            found[~are_known[taken] | (lengths[points.steps] <= _RESOLVED * abs(times[places[taken]]))] = np.nan
+            found[~are_known[taken] | (lengths[points.steps] <= _RESOLVED * abs(times[places[taken]]))] = (
+                np.nan
+            )
             table[places[taken]] = found
     return table

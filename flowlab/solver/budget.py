@@ -20,7 +20,7 @@ _MAX_INSTANT_TRANSITIONS = 40
 # The work that a run may do in Python for components in noise, which takes a second or two. A call counts
 # for each unknown, and in multiprecision, where the linear algebra is in Python too, for each pair of them.
 _MOST_NOISY_WORK = 50_000
-# In calls of a field in Python: one in wide numbers, and a stored wide number, so that they fit in a gigabyte.
+# In calls of a field in Python: one in wide numbers, and a stored wide number, to fit a gigabyte.
 _WIDE_CALL, _WIDE_COEFFICIENT = 0.05, 0.25
 
 

@@ -67,7 +67,9 @@ def _in_pairs(solution: DenseSolution) -> DenseSolution:
 
     def widened(segment: Segment) -> Segment:
         names = "sigma", "y", "coefficients"
-        arrays: Any = {name: cast(getattr(segment, name), segment.arithmetic, DOUBLE_DOUBLE) for name in names}
+        arrays: Any = {
+            name: cast(getattr(segment, name), segment.arithmetic, DOUBLE_DOUBLE) for name in names
+        }
         return dataclasses.replace(segment, arithmetic=DOUBLE_DOUBLE, **arrays)
 
     return dataclasses.replace(solution, segments=[*map(widened, solution.segments)])
@@ -86,7 +88,9 @@ def _arithmetic_for_times(segments: list[Segment], bits: float) -> Arithmetic:
 class _Comparison:
     """It takes the segments of the fine run in order, since the sizes depend on the peaks so far."""
 
-    def __init__(self, ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float) -> None:
+    def __init__(
+        self, ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float
+    ) -> None:
         self.ivp, self.coarse, self.fine, self.goal, self.t0 = ivp, coarse, fine, goal, mpfr(ivp.t0)
         segments = coarse.segments + fine.segments
         self.bits = _SPARE_BITS - math.log2(goal) if goal else min(s.arithmetic.bits for s in segments)
@@ -117,11 +121,16 @@ class _Comparison:
     def _coarse_states(self, clock: Clock, times: np.ndarray) -> list[tuple[Segment, np.ndarray]]:
         """At these times, by segment. If the runs end alike, their ends are compared with each other."""
         coarse, fine = self.coarse, self.fine
-        pairs_ends = clock.segment is fine.segments[-1] and fine.reason == coarse.reason and not fine.falls_short
+        pairs_ends = (
+            clock.segment is fine.segments[-1] and fine.reason == coarse.reason and not fine.falls_short
+        )
         located = list(self.locate(clock.origin, times))
         if pairs_ends:
             last = coarse.segments[-1]
-            step, theta = max(last.steps - 1, 0), self.for_times.narrow([mpfr(last.stop if last.steps else 0)])
+            step, theta = (
+                max(last.steps - 1, 0),
+                self.for_times.narrow([mpfr(last.stop if last.steps else 0)]),
+            )
             if (final := located[-1]).segment is last:
                 final.steps[-1], final.thetas[-1:] = step, theta
             else:
@@ -150,7 +159,9 @@ class _Comparison:
         if self.ivp.system.may_jump:
             bits = (FLOAT64 if self.ivp.system.floats_only else segment.arithmetic).bits
             for k in np.flatnonzero((differences / sizes).max(axis=1) > self.goal).tolist():
-                differences[k] = np.maximum(differences[k] - _blur(self.coarse, _time_of(segment, k), bits), 0)
+                differences[k] = np.maximum(
+                    differences[k] - _blur(self.coarse, _time_of(segment, k), bits), 0
+                )
         return (differences / sizes).max(axis=1)
 
     def _excuse_zeros(

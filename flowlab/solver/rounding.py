@@ -46,7 +46,9 @@ def bits_needed(
         values = [_evaluate(field, point, width) for width in (reference, bits, bits + 5)]
         with precision(bits + 128):
             noise = np.column_stack([(values[1] - values[0]), (values[2] - values[0]) * 32])
-            is_linear = np.max(abs(noise).T / scale) <= LINEAR * max(np.max(abs(values[0]) / scale), 1 / abs(h))
+            is_linear = np.max(abs(noise).T / scale) <= LINEAR * max(
+                np.max(abs(values[0]) / scale), 1 / abs(h)
+            )
         if is_linear and all(map(gmpy2.is_finite, noise.flat)):
             break
         if bits >= MAX_BITS or (bits >= 1024 and not all(map(gmpy2.is_finite, values[0]))):

@@ -59,7 +59,9 @@ class Points(NamedTuple):
         segment, own = self.segment, self.segment.arithmetic
         working, size = working or own, segment.size
         y, coefficients = (cast(x[:, :size], own, working) for x in (segment.y, segment.coefficients))
-        return _interpolated(working, y, coefficients, self.steps, cast(self.thetas, self.arithmetic, working))
+        return _interpolated(
+            working, y, coefficients, self.steps, cast(self.thetas, self.arithmetic, working)
+        )
 
 
 class Clock:
@@ -79,7 +81,9 @@ class Clock:
 
     def read(self, points: Points) -> np.ndarray:
         """The time at each point, less `origin`."""
-        return _interpolated(self.arithmetic, self.starts, self.coefficients, points.steps, points.thetas)[:, 0]
+        return _interpolated(self.arithmetic, self.starts, self.coefficients, points.steps, points.thetas)[
+            :, 0
+        ]
 
     def locate(self, origin: mpfr, times: np.ndarray, limit: mpfr | None) -> Points:
         """The points at those of the ascending `origin` + `times` that come before `limit`."""

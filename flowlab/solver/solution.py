@@ -96,7 +96,9 @@ class Segment:
                 return [t + h * theta, *(last if theta else first)]
             if not unpacked:
                 stored = self.coefficients[step]
-                unpacked.append(unpack(stored[:, : max(self.arithmetic.is_nonzero(stored).nonzero()[1], default=0) + 1]))
+                unpacked.append(
+                    unpack(stored[:, : max(self.arithmetic.is_nonzero(stored).nonzero()[1], default=0) + 1])
+                )
             set_basis(theta, basis := [theta] * unpacked[0].shape[1])
             return [t + h * theta, *(unpacked[0] @ basis + first)]
 

@@ -10,16 +10,23 @@ from flowlab.arithmetic.checks import exact
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_EXPONENT
+from flowlab.codegen.functions import Traced
 from flowlab.models.points import Points
-from flowlab.solver.batch.stepper import QUIET, guarded, largest, unguarded
-from flowlab.sweeps.mode_graph import ModeGraph
+from flowlab.solver.batch.driver import LaneDriver
+from flowlab.solver.batch.rows import WIDENING, at_rows, guarded, interpreted, largest, settled
+from flowlab.solver.ends import Reason
+from flowlab.sweeps.mode_graph import NO_MODE, ModeGraph, groups
 
 _ROUNDING = 2.0**-53
+# Rounding errors count as harmless below this share of the error allowed.
+_QUIET = 2.0**-4
+# The most modes that a start may pass on its way to one that suits it.
+_MOST_MODES = 3
 
 
-def eligible_states(graph: ModeGraph, starts: Points) -> tuple[np.ndarray, np.ndarray]:
-    """The states in the first mode, and which of them the lanes may take."""
-    chart, stepper, t = starts.given_in, graph.steppers[0], np.zeros(len(starts))
+def first_states(graph: ModeGraph, starts: Points) -> tuple[np.ndarray, np.ndarray]:
+    """The first mode of each start, or NO_MODE if the lanes may not take it, and its state there."""
+    chart, t = starts.given_in, np.zeros(len(starts))
     # A coordinate that is left to the plateau is an offset of zero from there.
     given = np.array([t if column is None else as_floats(column).ravel() for column in starts.columns]).T
     origin = None
@@ -27,19 +34,56 @@ def eligible_states(graph: ModeGraph, starts: Points) -> tuple[np.ndarray, np.nd
         with precision(MASTER_BITS):
             plateau = starts.definition.plateau_in(chart)
         origin = [x if column is None else 0 for x, column in zip(plateau, starts.columns, strict=True)]
-    entering = graph.transition_map(chart, origin, stepper.mode)
-    y, n = np.ascontiguousarray(guarded(entering, t, given)), given.shape[1]
 
-    # A float stands for its decimal, and a difference of weights may tell the two apart.
-    slopes = abs(unguarded(entering.jacobian_by("state"), t, given))
-    blur = sum(slopes[:, k::n] * abs(given[:, k, None]) for k in range(n)) * _ROUNDING
-    is_eligible = largest(blur / stepper.allowed_errors(y)) < QUIET
-    is_eligible &= ~largest((given != 0) & ~(abs(np.log10(abs(given))) < MAX_EXPONENT - 1))
+    is_regular = ~largest((given != 0) & ~(abs(np.log10(abs(given))) < MAX_EXPONENT - 1))
     for own in {chart, graph.system.structure.error_chart}:
         if not own.is_weights:
             coordinates = guarded(graph.coordinates(chart, origin, own), t, given)
-            is_eligible &= own.are_regular(coordinates, QUIET * graph.tolerance.rtol / _ROUNDING)
-    return y, is_eligible
+            is_regular &= own.are_regular(coordinates, _QUIET * graph.tolerance.rtol / _ROUNDING)
+
+    # A start enters each mode from the coordinates that it was given in, so it is rounded only once.
+    y, (modes, tried) = np.zeros(given.shape), np.full((2, len(t)), NO_MODE)
+    tried[is_regular] = graph.first(origin, given[is_regular])
+    for _ in range(_MOST_MODES):
+        waiting, tried = tried, np.full(len(t), NO_MODE)
+        for mode_index, rows in groups(waiting):
+            driver = graph.drivers[mode_index]
+            entering = graph.transition_map(chart, origin, driver.mode)
+            is_direct = driver.mode.frame.chart.is_rational
+            y[rows] = (guarded if is_direct else settled)(entering, t[rows], given[rows])
+            outcome = driver.leaving(t[rows], y[rows])
+            for index, places in groups(np.maximum(outcome, NO_MODE)):
+                tried[rows[places]] = graph.following(mode_index, index, y[rows[places]])
+            rows = rows[outcome < 0]
+            is_sharp = ~_is_blurred(entering, given[rows], driver.stepper.allowed_errors(y[rows]))
+            modes[rows[is_sharp & _is_clear_of_ends(driver, y[rows], graph.problem.accuracy.goal)]] = (
+                mode_index
+            )
+    return modes, y
+
+
+def _is_blurred(entering: Traced, given: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """A float stands for its decimal, and a difference of weights may tell the two apart."""
+    jacobian, n = interpreted(entering.jacobian_by("state")), given.shape[1]
+    is_blurred = np.ones(len(given), bool)
+    # Slopes that cancel come out too large, so those are taken again with guard digits.
+    for working in WIDENING[:3]:
+        x = given[is_blurred]
+        slopes = abs(at_rows(jacobian, np.zeros(len(x)), x, working))
+        blur = sum(slopes[:, k::n] * abs(x[:, k, None]) for k in range(n)) * _ROUNDING
+        is_blurred[is_blurred] = ~(largest(blur / allowed[is_blurred]) < _QUIET)
+    return is_blurred
+
+
+def _is_clear_of_ends(driver: LaneDriver, y: np.ndarray, goal: float) -> np.ndarray:
+    """Whether rounding the state leaves its distance from each end to the relative accuracy `goal`."""
+    ends = [k for k, spec in enumerate(driver.mode.event_specs) if isinstance(spec.name, Reason)]
+    if not ends:
+        return np.ones(len(y), bool)
+    function, t, nudge = driver.stepper.event_function, np.zeros(len(y)), 2.0**-30
+    values = guarded(function, t, y)[:, ends]
+    changes = (guarded(function, t, y * (1 + nudge * axis))[:, ends] - values for axis in np.eye(y.shape[1]))
+    return ~largest(~(sum(map(abs, changes)) * (_ROUNDING / nudge) < goal * abs(values)))
 
 
 def as_floats(column: np.ndarray) -> np.ndarray:

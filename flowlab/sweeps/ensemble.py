@@ -8,63 +8,83 @@ import numpy as np
 
 from flowlab.arithmetic.exact import rational
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
+from flowlab.codegen.functions import Traced
 from flowlab.flows.events import LossBelow
-from flowlab.solver.batch.layout import GAVE_UP, REACHED, Runs
-from flowlab.solver.batch.stepper import guarded, unguarded
-from flowlab.solver.system import Mode, Role
-from flowlab.sweeps.mode_graph import ModeGraph
+from flowlab.solver.batch import layout as lane
+from flowlab.solver.batch.rows import guarded, largest, settled
+from flowlab.solver.system import Mode
+from flowlab.sweeps.mode_graph import NO_MODE, ModeGraph, groups
+from flowlab.sweeps.outcomes import EVENT, PENDING, REACHED, REASONS
+from flowlab_charts.chart import AtlasChart
 
 # A run that needs more steps or more changes of mode than this is in some trouble, and runs serially.
 _MOST_STEPS, _MOST_TRANSITIONS = 5000, 24
 
 
 class Ensemble:
-    """The runs from the states y. Afterwards, those with `is_done` stand at their ends."""
+    """The runs from the states y of these modes. Afterwards, those that have a reason stand at their ends."""
 
-    def __init__(self, graph: ModeGraph, y: np.ndarray) -> None:
-        self.graph, self.problem, count = graph, graph.problem, len(y)
-        self.t_end, events = float(self.problem.t_end), len(self.problem.events)
-        t, step = np.zeros((2, count))
-        steps, outcome, self.mode_indices = np.zeros((3, count), int)
+    def __init__(self, graph: ModeGraph, mode_indices: np.ndarray, y: np.ndarray) -> None:
+        self.graph, self.problem, self.mode_indices = graph, graph.problem, mode_indices.copy()
+        count, events = len(y), len(self.problem.events)
+        (t, step), (steps, outcome) = np.zeros((2, count)), np.zeros((2, count), int)
         levels, fired = np.zeros((count, events)), np.full((count, events), np.nan)
-        self.runs = Runs(t, y.copy(), step, steps, outcome, levels, fired)
-        self.is_done = np.zeros(count, bool)
+        self.runs = lane.Runs(t, y.copy(), y.copy(), step, steps, outcome, levels, fired)
+        self.reasons = np.full(count, PENDING, np.uint8)
 
-        waiting = {0: self._begin()}
+        max_steps = min(self.problem.accuracy.max_steps or _MOST_STEPS, _MOST_STEPS)
+        waiting = np.where(self._begin(), mode_indices, NO_MODE)
         for _ in range(_MOST_TRANSITIONS):
-            arriving: dict[int, list[np.ndarray]] = {}
-            for mode_index, rows in waiting.items():
-                self._integrate_mode(mode_index, rows)
-                for following, moved in self._transition(mode_index, rows):
-                    arriving.setdefault(following, []).append(moved)
-            waiting = {mode_index: np.concatenate(parts) for mode_index, parts in arriving.items()}
+            for mode_index, rows in list(groups(waiting)):
+                graph.drivers[mode_index].integrate(self.runs, rows, float(self.problem.t_end), max_steps)
+                waiting[rows] = self._transition(mode_index, rows)
         if self._loss_events:
             # Rounding errors may have hidden that the loss fell below a level.
-            loss = self.evaluate(lambda mode, t, y: guarded(graph.loss(mode), t, y))
-            is_missed = np.isnan(fired) & (loss < levels * (1 - 2.0**-50))
-            self.is_done &= ~(is_missed[:, self._loss_events].any(axis=1))
+            is_missed = np.isnan(fired) & (self.evaluate(graph.loss, 1, guarded) < levels * (1 - 2.0**-50))
+            self.reasons[is_missed[:, self._loss_events].any(axis=1)] = PENDING
 
-    def evaluate(self, function: Callable[[Mode, np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        """A function of the mode, the times and the states, for every run."""
-        mode_indices = np.flatnonzero(np.bincount(self.mode_indices, minlength=1)).tolist() or [0]
-        groups = [np.flatnonzero(self.mode_indices == mode_index) for mode_index in mode_indices]
-        parts = [
-            function(self.graph.steppers[mode_index].mode, self.runs.t[rows], self.runs.y[rows])
-            for mode_index, rows in zip(mode_indices, groups, strict=True)
-        ]
-        values = np.empty((len(self.mode_indices), *parts[0].shape[1:]))
-        values[np.concatenate(groups)] = np.concatenate(parts)
+    def evaluate(
+        self,
+        function: Callable[[Mode], Traced],
+        outputs: int,
+        evaluator: Callable[[Traced, np.ndarray, np.ndarray], np.ndarray] = settled,
+        *,
+        among: np.ndarray | bool = True,
+        y: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """A function of each mode, where the runs stand or at the states y. NaN if a run is not `among`."""
+        y, values = self.runs.y if y is None else y, np.full((len(self.reasons), outputs), np.nan)
+        for mode_index, rows in groups(np.where(among, self.mode_indices, NO_MODE)):
+            mode = self.graph.drivers[mode_index].mode
+            values[rows] = evaluator(function(mode), self.runs.t[rows], y[rows])
         return values
+
+    def in_chart(self, chart: AtlasChart, among: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
+        """The runs' coordinates, with NaN where the chart does not reach."""
+
+        def coordinates(mode: Mode) -> Traced:
+            return self.graph.coordinates(mode.frame.chart, mode.origin, chart)
+
+        # An end is a rounding error away from the infinite weights that it stands for.
+        among = among & (chart.extends_weights | ~self.is_at_end)
+        rows = self.evaluate(coordinates, len(chart.coordinates), among=among, y=y)
+        rows[~np.isfinite(largest(abs(rows)))] = np.nan
+        return rows
+
+    @property
+    def is_at_end(self) -> np.ndarray:
+        """Whether a run has met one of the system's own ends."""
+        return self.reasons > EVENT
 
     @property
     def _loss_events(self) -> list[int]:
         return [index for index, event in enumerate(self.problem.events) if isinstance(event, LossBelow)]
 
     def _begin(self) -> np.ndarray:
-        """Set the loss events' levels, fire those that start below theirs, and list the runs that go on."""
-        runs, goes_on = self.runs, np.ones(len(self.mode_indices), bool)
+        """Set the loss events' levels, fire those that start below theirs, and tell which runs go on."""
+        runs, goes_on = self.runs, self.mode_indices != NO_MODE
         if self._loss_events:
-            loss = guarded(self.graph.loss(self.graph.steppers[0].mode), runs.t, runs.y)[:, 0]
+            loss = self.evaluate(self.graph.loss, 1, guarded)[:, 0]
         for index, event in enumerate(self.problem.events):
             if isinstance(event, LossBelow):
                 with precision(MASTER_BITS):
@@ -75,47 +95,25 @@ class Ensemble:
                 is_below = goes_on & (loss < level)
                 runs.fired[is_below, index] = 0
                 if event.stop:
-                    runs.outcome[is_below], self.is_done[is_below], goes_on[is_below] = index, True, False
-        return np.flatnonzero(goes_on)
+                    runs.outcome[is_below], self.reasons[is_below], goes_on[is_below] = index, EVENT, False
+        return goes_on
 
-    def _integrate_mode(self, mode_index: int, rows: np.ndarray) -> None:
-        """Take runs through a mode, and set their outcomes."""
-        runs, stepper = self.runs, self.graph.steppers[mode_index]
-        mode, t, y = stepper.mode, runs.t[rows], runs.y[rows]
-        may_cancel = not mode.is_well_conditioned
-
-        # Where the mode does not suit, it is left without a step.
-        outcome, values = np.full(len(rows), REACHED), unguarded(stepper.event_function, t, y)
-        for index, spec in enumerate(mode.event_specs):
-            if spec.role is not Role.EVENT:
-                outcome[values[:, index] < 0] = index
-        scale = np.minimum(stepper.time_scale(t, y), self.t_end)
-        if (t == 0).any():
-            outcome[(outcome == REACHED) & (t == 0) & stepper.is_at_rest(t, y)] = GAVE_UP
-        if may_cancel:
-            outcome[(outcome == REACHED) & stepper.is_noisy(t, y, scale / 10)] = GAVE_UP
-        runs.outcome[rows] = outcome
-        runs.step[rows] = np.where(t > 0, runs.step[rows], np.minimum(scale / 100, self.t_end / 16))
-
-        rows = rows[outcome == REACHED]
-        stepper.advance(
-            runs, rows, self.t_end, min(self.problem.accuracy.max_steps or _MOST_STEPS, _MOST_STEPS)
-        )
-        if may_cancel:
-            runs.outcome[rows[stepper.is_noisy(runs.t[rows], runs.y[rows], runs.step[rows])]] = GAVE_UP
-
-    def _transition(self, mode_index: int, rows: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        """Mark the runs that have ended, and move the others to their next modes."""
-        runs, graph, moves = self.runs, self.graph, []
-        mode, outcome, events = graph.steppers[mode_index].mode, runs.outcome[rows], runs.fired.shape[1]
-        self.is_done[rows] = (outcome != GAVE_UP) & (outcome < events)
-        for index in range(events, len(mode.event_specs)):
-            moved = rows[outcome == index]
-            if len(moved) and (following := graph.following(mode_index, index)) is not None:
-                entered = graph.steppers[following].mode
-                if entered.frame.chart != mode.frame.chart:
-                    transition_map = graph.transition_map(mode.frame.chart, mode.origin, entered)
-                    runs.y[moved] = guarded(transition_map, runs.t[moved], runs.y[moved])
-                self.mode_indices[moved] = following
-                moves.append((following, moved))
-        return moves
+    def _transition(self, mode_index: int, rows: np.ndarray) -> np.ndarray:
+        """Give ended runs their reasons. Move the others to their next modes, and return those modes."""
+        runs, graph, following = self.runs, self.graph, np.full(len(rows), NO_MODE)
+        mode, outcome = graph.drivers[mode_index].mode, runs.outcome[rows]
+        self.reasons[rows[outcome == lane.REACHED]] = REACHED
+        for index, places in groups(np.maximum(outcome, NO_MODE)):
+            if isinstance(name := mode.event_specs[index].name, int):
+                self.reasons[rows[places]] = EVENT
+            elif name in graph.system.located_ends:
+                self.reasons[rows[places]] = REASONS.index(name)
+            else:
+                following[places] = graph.following(mode_index, index, runs.y[rows[places]])
+        for index, places in groups(following):
+            entered, moved = graph.drivers[index].mode, rows[places]
+            if entered.frame.chart != mode.frame.chart:
+                transition_map = graph.transition_map(mode.frame.chart, mode.origin, entered)
+                runs.y[moved] = settled(transition_map, runs.t[moved], runs.y[moved])
+            self.mode_indices[moved] = index
+        return following

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from gmpy2 import mpfr
+from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, vector
 from flowlab.codegen.functions import Traced
 from flowlab.flows.events import LossBelow
 from flowlab.flows.state import Layout
+from flowlab.models.points import Location
 from flowlab.problems.formulation import FlowFormulation, formulate_flow
 from flowlab.problems.problem import FlowProblem
-from flowlab.solver.batch.stepper import LaneStepper
+from flowlab.solver.batch.driver import LaneDriver
+from flowlab.solver.batch.rows import guarded, largest
 from flowlab.solver.ends import Ending
 from flowlab.solver.solution import LocatedEvent
-from flowlab.solver.system import Entry, InitialValueProblem, Mode, Tolerance
-from flowlab.systems.flow import loss_above
+from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
+from flowlab.systems.flow import SPECIAL, FlowSystem, loss_above
 from flowlab.systems.smooth import SmoothSystem
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
@@ -29,59 +31,100 @@ from flowlab_charts.chart import AtlasChart
 # Beyond this the lanes' matrices leave the cache, and a run's own arithmetic outweighs Python's anyway.
 _MOST_UNKNOWNS = 24
 
+# In the place of a mode's index, for a run that the lanes cannot take on.
+NO_MODE = -1
 
-def suits_lanes(formulation: FlowFormulation) -> bool:
-    """Whether the field is smooth, and the charts are the same for every start."""
+
+def system_for_lanes(formulation: FlowFormulation) -> type[FlowSystem] | None:
+    """One whose fields are smooth and whose ends are located, if the starts are in a chart of one branch."""
     problem = formulation.problem
     charts = problem.start.chart, formulation.error_chart, problem.chart_named(problem.defined_in)
-    return (
-        formulation.is_regular
-        and all(chart.is_rational for chart in charts)
-        and problem.size <= _MOST_UNKNOWNS
-    )
+    if problem.size > _MOST_UNKNOWNS or not all(chart.is_rational for chart in charts):
+        return None
+    if formulation.is_regular:
+        return SmoothSystem
+    return kind if (kind := formulation.system_class()).located_ends else None
+
+
+def groups(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each label that is not negative, with the places at which it stands."""
+    for label in np.flatnonzero(np.bincount(labels + 1)[1:]).tolist():
+        yield label, np.flatnonzero(labels == label)
 
 
 class ModeGraph:
-    """A mode is known by its index in `steppers`. Every start enters the first."""
+    """A mode is known by its index in `drivers`."""
 
-    def __init__(self, problem: FlowProblem, tolerance: Tolerance) -> None:
+    def __init__(self, problem: FlowProblem, kind: type[FlowSystem], tolerance: Tolerance) -> None:
         # The level of a loss event may depend on the start, so the lanes subtract it themselves.
         events = tuple(
             dataclasses.replace(event, value=0, of=None) if isinstance(event, LossBelow) else event
             for event in problem.events
         )
         self.problem, self.tolerance = problem, tolerance
-        self.system = formulate_flow(problem.definition, dataclasses.replace(problem, events=events)).system(
-            SmoothSystem
-        )
-        ivp = InitialValueProblem(self.system, *problem.t_span, problem.start)
-        self.steppers: list[LaneStepper] = []
-        self._points: list[np.ndarray] = []
-        self._transitions: dict[tuple[int, int], int | None] = {}
+        formulation = formulate_flow(problem.definition, dataclasses.replace(problem, events=events))
+        self.system = formulation.system(kind)
+        self.ivp = InitialValueProblem(self.system, *problem.t_span, problem.start)
+        self.drivers: list[LaneDriver] = []
+        self._choices: dict[Hashable, int] = {}
         self._lock = threading.Lock()
-        with precision(MASTER_BITS):
-            self._index_of(self.system.begin(ivp, Tolerance(tolerance.rtol)))
 
-    def following(self, mode_index: int, index: int) -> int | None:
-        """The mode that comes after an event function has stopped this one, or None if that is an end."""
-        with self._lock, precision(MASTER_BITS):
-            if (mode_index, index) not in self._transitions:
-                mode = self.steppers[mode_index].mode
-                event = LocatedEvent(
-                    mode.event_specs[index].name, mpfr(0), mode.frame, self._points[mode_index], -1
-                )
-                entry = self.system.transition(mode, event, self.tolerance)
-                self._transitions[mode_index, index] = (
-                    None if isinstance(entry, Ending) else self._index_of(entry)
-                )
-            return self._transitions[mode_index, index]
+    def first(self, origin: Any, y: np.ndarray) -> np.ndarray:
+        """The mode of each start. They are offsets from `origin`, in the chart of the problem's own."""
+        chart = self.problem.start.chart
 
-    def _index_of(self, entry: Entry) -> int:
-        frames = [stepper.mode.frame for stepper in self.steppers]
-        if entry[0].frame in frames:
-            return frames.index(entry[0].frame)
-        self.steppers.append(LaneStepper(entry[0], self.tolerance))
-        self._points.append(entry[1])
+        def choose(point: np.ndarray) -> Mode:
+            ivp = self.ivp
+            if self.system.deciding_signs(chart) is not None:
+                start = Location(self.problem.definition, chart, [*map(mpq, point)])
+                ivp = dataclasses.replace(ivp, start=start)
+            return self.system.first_mode(ivp, Tolerance(self.tolerance.rtol))
+
+        return self._chosen(None, chart, origin, y, choose)
+
+    def following(self, mode_index: int, index: int, y: np.ndarray) -> np.ndarray:
+        """The mode that comes next for each state at which an event function has stopped this one."""
+        mode = self.drivers[mode_index].mode
+
+        def choose(point: np.ndarray) -> Mode | None:
+            event = LocatedEvent(mode.event_specs[index].name, mpfr(0), mode.frame, point, -1)
+            entry = self.system.transition(mode, event, self.tolerance)
+            return None if isinstance(entry, Ending) else entry[0]
+
+        return self._chosen((mode_index, index), mode.frame.chart, mode.origin, y, choose)
+
+    def _chosen(
+        self,
+        question: Hashable,
+        chart: AtlasChart,
+        origin: Any,
+        y: np.ndarray,
+        choose: Callable[[np.ndarray], Mode | None],
+    ) -> np.ndarray:
+        """The system is asked about one point for each pattern of its deciding signs."""
+        patterns, is_clear = np.zeros(len(y), int), np.isfinite(largest(abs(y)))
+        if (program := self.system.deciding_signs(chart)) is not None:
+            values = guarded(self.system.traced(program, origin), np.zeros(len(y)), y)
+            patterns = (values > 0) @ 2 ** np.arange(program.outputs)
+            # Rounding must not decide a sign.
+            is_clear &= ~largest(~(abs(values) > 2.0**-96 * np.maximum(largest(abs(y)), 1)[:, None]))
+        chosen = np.full(len(y), NO_MODE)
+        for pattern, rows in groups(np.where(is_clear, patterns, NO_MODE)):
+            with self._lock, precision(MASTER_BITS):
+                if (question, pattern) not in self._choices:
+                    offset = vector(map(mpfr, y[rows[0]].tolist()))
+                    mode = choose(offset if origin is None else offset + origin)
+                    self._choices[question, pattern] = NO_MODE if mode is None else self._index_of(mode)
+                chosen[rows] = self._choices[question, pattern]
+        return chosen
+
+    def _index_of(self, mode: Mode) -> int:
+        frames = [driver.mode.frame for driver in self.drivers]
+        if mode.frame in frames:
+            return frames.index(mode.frame)
+        # A special field does not cancel. A run that may meet an end does not approach it exponentially.
+        scales = mode.frame.discrete == SPECIAL and np.any(mode.sizes.leads) and not self.system.located_ends
+        self.drivers.append(LaneDriver(mode, self.tolerance, scales=bool(scales)))
         return len(frames)
 
     def coordinates(self, source: AtlasChart, origin: Any, target: AtlasChart, less: Any = None) -> Traced:

@@ -95,7 +95,11 @@ class ChartMeasure(ErrorMeasure):
     def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:
         source, arithmetic, origin = segment.frame.chart, segment.arithmetic, segment.origin
         if atlas.have_same_coordinates(source, self.chart):
-            found = states.copy() if origin is None else added(arithmetic, states, arithmetic.narrow(origin)[None])
+            found = (
+                states.copy()
+                if origin is None
+                else added(arithmetic, states, arithmetic.narrow(origin)[None])
+            )
         else:
             found, are_right = atlas.convert_rows(
                 source, self.chart, states, arithmetic, origin, bits, self.sizes.floor
@@ -111,6 +115,9 @@ class ChartMeasure(ErrorMeasure):
 class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
     """Its start is a `Location`. A subclass says which mode comes when, and builds it in `build`."""
 
+    # The ends at which an event function stops the run, and that `explain` leaves as they are.
+    located_ends: frozenset[Reason] = frozenset()
+
     def __init__(self, structure: FlowStructure, parameters: FlowParameters) -> None:
         super().__init__(structure, parameters)
         self.definition, self.objective = parameters.definition, structure.objective
@@ -125,6 +132,17 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
 
     def resume(self, ivp: InitialValueProblem, segment: Any, y: np.ndarray, tolerance: Tolerance) -> Entry:
         return self.enter(segment.frame, y, tolerance)
+
+    def first_mode(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Mode:
+        """One for all the starts with the signs of this one. Its guards and hints may leave it at once."""
+        return self.begin(ivp, tolerance)[0]
+
+    def deciding_signs(self, chart: AtlasChart) -> Program | None:
+        """All that `first_mode` and `transition` ask of a point of `chart` is in the signs of its outputs.
+
+        So many runs can share one answer. None means that any point has the same.
+        """
+        return None
 
     def traced(self, program: Program, origin: np.ndarray | None, own: Sequence[Any] = ()) -> Traced:
         """A program of a `Layout`, with values for all its parameters."""

@@ -14,6 +14,7 @@ from flowlab.arithmetic.multiprecision import precision, vector
 from flowlab.codegen.functions import Traced
 from flowlab.flows.state import Layout, State
 from flowlab.geometry import atlas
+from flowlab.models.points import Location
 from flowlab.perceptron.erf import natural_fields as fields
 from flowlab.perceptron.erf.dead_unit import limit_point
 from flowlab.perceptron.erf.series import node_and_mass
@@ -49,17 +50,18 @@ from flowlab_charts.chart import AtlasChart
 
 # On a teacher of one unit everything decays for ever. Below this spread, no digit that was asked for changes.
 _SETTLED = 1e-250
+# With a larger skew, a run enters `Nodes` and not `Moments`.
+_MOST_SKEW = 4
 
 
 class MeasureSystem(FlowSystem):
     """Its special field is the series about the plateau. Its linear one is for a run that has converged."""
 
     definition: Network
+    located_ends = frozenset({Reason.STEP_UNIT, Reason.DERIVATIVE_UNIT, Reason.LINEAR_UNIT})
 
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
-        # The skew is infinite, or NaN, where the total mass is zero.
-        first = Moments() if abs(ivp.start.in_chart(Moments())[1]) <= 4 else Nodes()
-        chart, y = ivp.start.enter(self.structure.chart or first)
+        chart, y = ivp.start.enter(self.structure.chart or _first_chart(ivp.start))
         if tolerance.checked and self._is_exact_fit(chart, y):
             return self.enter(Frame(chart, AT_REST), y, tolerance)
         general = self.enter(Frame(chart, GENERAL), y, tolerance)[0]
@@ -79,7 +81,9 @@ class MeasureSystem(FlowSystem):
         """Whether the loss is a rounding error of the master precision."""
         loss = self.definition.function("loss", chart)
         if isinstance(loss, Traced):
-            values, are_right = evaluate_bounded(loss, DOUBLE_DOUBLE.narrow([*y])[None], DOUBLE_DOUBLE, None, 8)
+            values, are_right = evaluate_bounded(
+                loss, DOUBLE_DOUBLE.narrow([*y])[None], DOUBLE_DOUBLE, None, 8
+            )
             if are_right[0] and DOUBLE_DOUBLE.floats(values)[0, 0] > 1e-200:
                 return False
         return bool(loss(y)[0] < 2.0**-980)
@@ -88,6 +92,13 @@ class MeasureSystem(FlowSystem):
         if isinstance(event.name, Reason):
             return Ending(event.name)
         return self._switch(str(event.name), mode.frame.chart, event.y, tolerance)
+
+    def first_mode(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Mode:
+        chart, y = ivp.start.enter(_first_chart(ivp.start))
+        return self.enter(Frame(chart, GENERAL), y, tolerance)[0]
+
+    def deciding_signs(self, chart: AtlasChart) -> Program:
+        return _deciding_signs(Layout(self.objective, chart))
 
     def error_measures(self, ivp: InitialValueProblem, frame: Frame) -> Sequence[ErrorMeasure]:
         chart, own = self.structure.error_chart, frame.chart.shown_as
@@ -127,7 +138,7 @@ class MeasureSystem(FlowSystem):
         target = {"edge": Edge(), "nodes": Nodes()}.get(name, Moments())
         if name == "moments" and isinstance(chart, Edge):
             # The moments may be singular just here, and so may the edge be at the other node.
-            target = Nodes() if abs(atlas.enter(chart, target, y)[1][1]) > 4 else target
+            target = Nodes() if abs(atlas.enter(chart, target, y)[1][1]) > _MOST_SKEW else target
         chart, y = atlas.enter(chart, target, y)
         return self.enter(Frame(chart, SPECIAL if name == "near" else GENERAL), y, tolerance)
 
@@ -183,6 +194,27 @@ class MeasureSystem(FlowSystem):
             roles |= {"nodes" if isinstance(chart, Moments) else "moments": Role.HINT}
         function = self.traced(_criteria(layout, tuple(roles)), origin, [radius, _SETTLED, negligible])
         return function, [EventSpec(role, name) for name, role in roles.items()]
+
+
+def _first_chart(start: Location) -> AtlasChart:
+    # The skew is infinite, or NaN, where the total mass is zero.
+    return Moments() if abs(start.in_chart(Moments())[1]) <= _MOST_SKEW else Nodes()
+
+
+@cached
+def _deciding_signs(layout: Layout) -> Program:
+    """They choose between `Moments` and `Nodes`, and the branch of the chart that is entered."""
+
+    def values(state: State) -> list[Any]:
+        if isinstance(layout.chart, Moments | Nodes):
+            return [state.in_chart(Nodes())[0]]
+        skew = _MOST_SKEW - abs(state.in_chart(Moments())[1])
+        if layout.chart.extends_weights:
+            return [skew]
+        w1, w2, _, _ = state.in_chart(None)
+        return [skew, abs(w2) - abs(w1), w1, w2]
+
+    return layout.program(values)
 
 
 @cached

@@ -63,6 +63,8 @@ def _release(problem: Problem, work: Workspace, samples: Samples, runs: Runs, k:
     """Write the result of lane k and leave it idle, unless its run goes on."""
     state, run = work.state[:, k], int(work.state[lane.RUN, k])
     runs.step[run], runs.steps[run] = state[lane.T] - state[lane.T_OLD], state[lane.STEPS]
+    for i in range(len(work.y)):
+        runs.y_old[run, i] = work.y_old[i, k]
     if state[lane.PHASE] == lane.STUCK:
         runs.outcome[run] = lane.GAVE_UP
     elif state[lane.PHASE] == lane.FINISHED or not locate_events(problem, work, samples, runs, k):
@@ -84,7 +86,7 @@ def _begin_step(
     t, h, phase, vectors = state[lane.T], state[lane.H], state[lane.PHASE], problem.table[at.VECTORS]
     is_ready, remaining, s = phase == lane.READY, problem.t_end - t, stages.Z.shape[1]
     is_last = remaining <= rule.STRETCH * h
-    is_too_small = ~is_last & ~(h > max(rule.RESOLUTION * t, 1e-100))
+    is_too_small = ~is_last & ~(h > max(rule.RESOLUTION * t, 1e-200))
     state[lane.H] = h = where(is_ready, where(is_last, remaining, (t + h) - t), h)
 
     set_scale(y, stages.polynomial, 0, problem.control.rtol, problem.equation.tolerances, stages.scale)

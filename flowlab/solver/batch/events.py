@@ -66,7 +66,7 @@ def locate_events(problem: Problem, work: Workspace, samples: Samples, runs: Run
         if problem.equation.event_kinds[i] == at.HINT:
             theta = 1.0 if end < 0 and state[lane.T] < problem.t_end else theta
         elif work.armed[i, k] and (start < 0 < end or end < 0 < start) and end * problem.directions[i] >= 0:
-            theta = _find_zero(problem, work, samples, k, i, i < runs.fired.shape[1])
+            theta = _find_zero(problem, work, samples, k, i)
             if theta != theta:
                 runs.outcome[run] = lane.GAVE_UP
                 return True
@@ -102,7 +102,7 @@ def _interpolate(work: Workspace, samples: Samples, k: int) -> None:
 
 
 @jitable
-def _find_zero(problem: Problem, work: Workspace, samples: Samples, k: int, i: int, is_event: bool) -> float:
+def _find_zero(problem: Problem, work: Workspace, samples: Samples, k: int, i: int) -> float:
     """The fraction of lane k's step at which event function i vanishes, or NaN if float64 cannot place it."""
     level, values = work.levels[i, k], samples.values[i]
     low, width, slope, j = 0.0, 1.0, 0.0, 0
@@ -117,7 +117,7 @@ def _find_zero(problem: Problem, work: Workspace, samples: Samples, k: int, i: i
             j += 1
         low, slope = low + j * width, (values[j + 1] - values[j]) / width
     theta = low - (values[j] - level) / slope
-    if not is_event:
+    if problem.equation.event_kinds[i] == at.GUARD:
         return theta if 0 <= theta <= 1 else np.nan
 
     t_old = work.state[lane.T_OLD, k]

@@ -42,12 +42,22 @@ class Runs(NamedTuple):
 
     t: np.ndarray
     y: np.ndarray
+    # The state at the start of the last step, and the length of that step.
+    y_old: np.ndarray
     step: np.ndarray
     steps: np.ndarray
     outcome: np.ndarray
     # The user's events come first among the event functions. For each: its level, and its first time or NaN.
     levels: np.ndarray
     fired: np.ndarray
+
+    def selected(self, rows: np.ndarray) -> Runs:
+        """A copy of these rows."""
+        return Runs(*(column[rows] for column in self))
+
+    def put(self, rows: np.ndarray, runs: Runs) -> None:
+        for column, values in zip(self, runs, strict=True):
+            column[rows] = values
 
 
 class Workspace(NamedTuple):

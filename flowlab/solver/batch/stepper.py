@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import functools
 from typing import cast
 
 import numpy as np
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64
-from flowlab.codegen.compiler import lane_kernel
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jit import Handle, as_numpy, compiled
 from flowlab.codegen.lanes import aligned
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.advance import advance
+from flowlab.solver.batch.rows import WIDENING, at_rows, dithered, interpreted, kernel_of, largest
+from flowlab.solver.batch.underflow import flushed_to_zero
 from flowlab.solver.radau.layout import Control, Stages
 from flowlab.solver.radau.linear import UnpivotedLU
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.system import Mode, Role, Tolerance
 
-# Rounding errors count as harmless below this share of the error allowed.
-QUIET = 2.0**-4
-
 # A run that takes more steps than this is held back by its tolerance, and gains by a high order.
-_FIRST_STEPS = 32
+FIRST_STEPS = 32
 
 
 def _stage_counts(tolerance: Tolerance) -> tuple[int, int]:
@@ -31,87 +31,90 @@ def _stage_counts(tolerance: Tolerance) -> tuple[int, int]:
     return 5 if tolerance.rtol > 3e-7 else 7 if tolerance.rtol > 3e-10 else 9, 11
 
 
-def guarded(function: Traced, t: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """A function of the time and the state, with guard digits."""
-    return function.kernel(FLOAT64, DOUBLE_DOUBLE).at_rows(t, y)
-
-
-def unguarded(function: Traced, t: np.ndarray, y: np.ndarray, dither: bool = False) -> np.ndarray:
-    return lane_kernel(function, dither).at_rows(t, y)
-
-
 class LaneStepper:
-    """Its mode is traced, and not time-reparametrised. Several threads may use it at once."""
+    """Its mode is traced, and not time-reparametrised. Several threads may use it at once.
+
+    The state is in float64. The field is computed in `working`, which may be wider.
+    """
 
     def __init__(self, mode: Mode, tolerance: Tolerance) -> None:
         field, events = mode.field, mode.event_function or mode.field
         assert isinstance(field, Traced) and isinstance(events, Traced) and not mode.reparametrised
-        self.field, self.jacobian, self.event_function = field, field.jacobian_by("state"), events
-        self.mode, self.tolerance = mode, tolerance
-        # The tableaus, tolerances and settings are those of a single run.
-        self.single = Stepper(mode, tolerance, FLOAT64, FLOAT64, _stage_counts(tolerance))
+        self.mode, self.tolerance, self.field, self.event_function = mode, tolerance, field, events
+        # The tableaus, tolerances and settings are those of a single run, whose kernels are never called.
+        unused = dataclasses.replace(mode, field=interpreted(field), event_function=interpreted(events))
+        self.single = Stepper(unused, tolerance, FLOAT64, FLOAT64, _stage_counts(tolerance))
 
-    def advance(self, runs: lane.Runs, waiting: np.ndarray, t_end: float, max_steps: int) -> None:
-        """Take the runs listed in `waiting` as far as the mode goes, and set their outcomes."""
+    @functools.cached_property
+    def jacobian(self) -> Traced:
+        return self.field.jacobian_by("state")
+
+    def advance(
+        self, runs: lane.Runs, rows: np.ndarray, t_end: float, steps: int, working: Arithmetic
+    ) -> None:
+        """Take these runs on, until they leave the mode or have taken `steps` in all. Set their outcomes."""
         n, single, specs = self.field.outputs, self.single, self.mode.event_specs
-        field = lane_kernel(self.field, self.tolerance.dither)
-        jacobian, events = lane_kernel(self.jacobian), lane_kernel(self.event_function)
-        exact = self.event_function.kernel(FLOAT64, DOUBLE_DOUBLE) if runs.fired.size else events
-        equation = single.equation._replace(field=field.handle, events=events.handle)
-        directions = np.array([-1 if spec.role is Role.GUARD else spec.direction for spec in specs], int)
-        stops, control = (
-            np.array([spec.stops for spec in specs], bool),
+        field = kernel_of(self.field, working, self.tolerance.dither)
+        jacobian, events = kernel_of(self.jacobian, working), kernel_of(self.event_function)
+        has_events = any(spec.role is Role.EVENT for spec in specs)
+        exact = kernel_of(self.event_function, DOUBLE_DOUBLE) if has_events else events
+        s, table = (part[int(steps > FIRST_STEPS)] for part in single.method)
+        problem = lane.Problem(
+            single.equation._replace(field=field.handle, events=events.handle),
             cast(Control, as_numpy(single.control)),
+            table,
+            exact.handle,
+            np.array([-1 if spec.role is Role.GUARD else spec.direction for spec in specs], int),
+            np.array([spec.stops for spec in specs], bool),
+            t_end,
+            steps,
         )
+        work, lu = _allocate(n, int(s), len(specs), jacobian.handle)
         samples = lane.Samples(aligned(1), aligned(1 + n), aligned(len(specs)))
-        for s, table, steps in zip(*single.method, (min(_FIRST_STEPS, max_steps), max_steps), strict=True):
-            problem = lane.Problem(equation, control, table, exact.handle, directions, stops, t_end, steps)
-            runs.outcome[waiting] = lane.PAUSED
-            if len(rows := waiting[runs.steps[waiting] < steps]):
-                work, lu = _allocate(n, int(s), len(specs), jacobian.handle)
-                compiled(advance, FLOAT64)(problem, work, lu, samples, runs, rows)
-            waiting = waiting[runs.outcome[waiting] == lane.PAUSED]
-        runs.outcome[waiting] = lane.GAVE_UP
+        loop = compiled(advance, FLOAT64)
+        with flushed_to_zero() if working == FLOAT64 else contextlib.nullcontext():
+            loop(problem, work, lu, samples, runs, rows)
+
+    @property
+    def atol(self) -> np.ndarray:
+        return self.single.equation.tolerances["atol"]
 
     def allowed_errors(self, y: np.ndarray) -> np.ndarray:
-        atol, leads, follows = (self.single.equation.tolerances[x] for x in ("atol", "leads", "follows"))
+        leads, follows = (self.single.equation.tolerances[x] for x in ("leads", "follows"))
         lead = largest(abs(y) * leads)[:, None]
-        return np.maximum(atol + self.tolerance.rtol * np.maximum(abs(y), follows * lead), 1e-305)
+        return np.maximum(self.atol + self.tolerance.rtol * np.maximum(abs(y), follows * lead), 1e-305)
 
-    def time_scale(self, t: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def time_scale(self, t: np.ndarray, y: np.ndarray, working: Arithmetic) -> np.ndarray:
         """The time in which the fastest variable would change by its own size."""
-        speeds = abs(unguarded(self.field, t, y)) * ((y != 0) | (np.asarray(self.mode.sizes.follows) > 0))
+        has_size = (y != 0) | (np.asarray(self.mode.sizes.follows) > 0)
+        speeds = abs(at_rows(self.field, t, y, working)) * has_size
         return 1 / largest(speeds / self.allowed_errors(y)) / self.tolerance.rtol
 
-    def is_at_rest(self, t: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def is_at_rest(self, t: np.ndarray, y: np.ndarray, working: Arithmetic) -> np.ndarray:
         """Where the velocity is zero or mostly rounding error, which would then steer the run."""
-        velocity = unguarded(self.field, t, y)
-        noise = abs(unguarded(self.field, t, dithered(y), dither=True) - velocity)
+        velocity = at_rows(self.field, t, y, working)
+        noise = abs(at_rows(self.field, t, dithered(y), working, dither=True) - velocity)
         return ~(largest(noise) < 1e-3 * largest(abs(velocity)))
 
-    def is_noisy(self, t: np.ndarray, y: np.ndarray, h: np.ndarray) -> np.ndarray:
-        """Where the field's rounding errors would show after a step h, despite any stiff damping."""
-        n, scale = y.shape[1], self.allowed_errors(y)
-        noise = (unguarded(self.field, t, y) - guarded(self.field, t, y)) / scale
-        is_noisy = ~(largest(abs(noise)) * h < QUIET)
-        rows = np.flatnonzero(is_noisy)
-        J = unguarded(self.jacobian, t[rows], y[rows]).reshape(-1, n, n)
-        matrices = np.eye(n) * (4 / h[rows, None, None]) - J * scale[rows, None] / scale[rows, :, None]
-        is_regular = np.isfinite(np.linalg.slogdet(matrices)[1])
-        rows = rows[is_regular]
-        effects = np.linalg.solve(matrices[is_regular], noise[rows, :, None])[..., 0]
-        is_noisy[rows] = ~(largest(abs(effects)) < QUIET)
+    def is_noisy(self, t: np.ndarray, y: np.ndarray, h: np.ndarray, working: Arithmetic) -> np.ndarray:
+        """Where the field's rounding errors would keep Newton's iteration from converging on a step h."""
+        n, scale = y.shape[1], self.allowed_errors(y) * self.single.control.newton_tol
+        wider = WIDENING[WIDENING.index(working) + 1]
+        velocity = at_rows(self.field, t, y, wider) / scale
+        noise = at_rows(self.field, t, y, working) / scale - velocity
+        is_noisy = ~(largest(abs(noise)) * h < 1)
+        # Stiff components damp the errors. But where these are large, the Jacobian cannot be trusted to tell.
+        is_small = largest(abs(noise)) < 1e-3 * np.maximum(
+            largest(abs(velocity)), 1 / self.tolerance.rtol / h
+        )
+        if len(rows := np.flatnonzero(is_noisy & is_small)):
+            J = at_rows(self.jacobian, t[rows], y[rows], working).reshape(-1, n, n)
+            matrices = np.eye(n) * (4 / h[rows, None, None]) - J * scale[rows, None] / scale[rows, :, None]
+            is_regular = np.isfinite(np.linalg.slogdet(matrices)[1])
+            rows = rows[is_regular]
+            effects = np.linalg.solve(matrices[is_regular], noise[rows, :, None])[..., 0]
+            is_noisy[rows] = ~(largest(abs(effects)) < 1 / 4)
         return is_noisy
-
-
-def dithered(y: np.ndarray) -> np.ndarray:
-    """Moved by a rounding error. The sign depends on |y| alone, so that a symmetric start stays symmetric."""
-    return y * np.where(abs(y).view(np.uint64) % 7 < 3, 1 + 2.0**-52, 1 - 2.0**-52)
-
-
-def largest(rows: np.ndarray) -> np.ndarray:
-    """The maximum of each row. NumPy's own is slow on rows this short."""
-    return functools.reduce(np.maximum, rows.T)
 
 
 def _allocate(n: int, s: int, events: int, jacobian: Handle) -> tuple[lane.Workspace, UnpivotedLU]:

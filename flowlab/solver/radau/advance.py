@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from flowlab.codegen.jit import combine, evaluate, inlined, jitable, nearest_float, numbers
+from flowlab.codegen.packed import packed, packs
 from flowlab.solver.radau import collocation
 from flowlab.solver.radau import control as controller
 from flowlab.solver.radau import layout as at
@@ -121,10 +122,10 @@ def _attempt(
         collocation.newton_correction(equation.field, table, s, h_inv, stages, linear)
         control.calls += s
         for i in range(len(y)):
-            for j in range(s):
-                Z[i, j] += S[i, j]
+            for j in range(packs(Z, s)):
+                packed(Z)[i, j] += packed(S)[i, j]
         set_scale(y, Z, s - 1, control.rtol, equation.tolerances, stages.scale)
-        change = norm(S, 0, s, stages.scale)
+        change = norm(packed(S), 0, packs(S, s), stages.scale)
         status, control.rate = controller.check_convergence(
             iteration, change, change_old, control.rate, control.newton_tol, s, control.degree == 1
         )

@@ -13,11 +13,11 @@ from flowlab.codegen.jit import (
     count,
     evaluate,
     inlined,
-    jitable,
     nearest_float,
     numbers,
     where,
 )
+from flowlab.codegen.packed import packed, packs
 from flowlab.solver.radau.control import norm
 from flowlab.solver.radau.layout import A_INV, DEFECT, T_INV, Stages, T
 from flowlab.solver.radau.linear import LinearSolver
@@ -27,7 +27,7 @@ from flowlab.solver.radau.linear import LinearSolver
 EVENT_CLEARANCE = 1e-5
 
 
-@jitable
+@inlined
 def predict(stages: Stages, degree: int, ratio: Real, nodes: np.ndarray, s: int, Z: np.ndarray) -> None:
     """Guess Z by continuing the last step's polynomial over a step `ratio` times as long.
 
@@ -44,21 +44,21 @@ def predict(stages: Stages, degree: int, ratio: Real, nodes: np.ndarray, s: int,
         terms, smallest = where(is_smaller, k + 1.0, terms), where(is_smaller, term + previous, smallest)
         most_terms = k + 1 if count(is_smaller) else most_terms
         previous, power = term, power * growth
-    for j in range(s):
-        theta = 1.0 + ratio * nodes[j]
+    for j in range(packs(weights, s)):
+        theta = 1.0 + ratio * packed(nodes)[j]
         x = theta + theta - 1.0
         twice, current, following = x + x, theta, theta * x
         for k in range(most_terms):
-            weights[k, j] = where(terms > k, current - 1.0, 0.0)
+            packed(weights)[k, j] = where(terms > k, current - 1.0, 0.0)
             current, following = following, twice * following - current
     combine(weights, polynomial, Z, most_terms, s)
 
 
-@jitable
+@inlined
 def set_states(X: np.ndarray, y: np.ndarray, Z: np.ndarray, columns: int) -> None:
     for i in range(len(y)):
-        for j in range(columns):
-            X[1 + i, j] = y[i] + Z[i, j]
+        for j in range(packs(X, columns)):
+            packed(X)[1 + i, j] = y[i] + packed(Z)[i, j]
 
 
 @inlined
@@ -74,8 +74,8 @@ def newton_correction(
     evaluate(field, numbers(stages.X), F, s)
     combine(table[A_INV], numbers(stages.Z), R, s, s)
     for i in range(len(R)):
-        for j in range(s):
-            R[i, j] = F[i, j] - R[i, j] * h_inv
+        for j in range(packs(R, s)):
+            packed(R)[i, j] = packed(F)[i, j] - packed(R)[i, j] * h_inv
     combine(table[T_INV], R, S, s, s)
     linear.solve_stages(stages, s)
     combine(table[T], R, S, s, s)

@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from flowlab.codegen.jit import Mask, Real, jitable, nearest_float, where
+from flowlab.codegen.jit import Mask, Real, inlined, jitable, nearest_float, where
+from flowlab.codegen.packed import greatest
 from flowlab.solver.radau.layout import CONVERGED, DIVERGED, ITERATING, NOT_FINITE
 
 # A step aims this far below the size that would just meet the tolerance, since a rejection wastes it all.
@@ -31,7 +32,7 @@ RESOLUTION = 2.0**-30
 STEP_FROM_REST = 1e-6
 
 
-@jitable
+@inlined
 def set_scale(
     y: np.ndarray, Z: np.ndarray, column: int, rtol: float, tolerances: np.ndarray, scale: np.ndarray
 ) -> None:
@@ -47,7 +48,7 @@ def set_scale(
         scale[i] = max(atol[i] + rtol * size, 1e-305)
 
 
-@jitable
+@inlined
 def norm(X: np.ndarray, first: int, last: int, scale: np.ndarray) -> Real:
     """The maximum norm of X[:, first:last] / scale. It is infinite if an entry is NaN."""
     largest = zero_if_finite = 0.0
@@ -57,7 +58,7 @@ def norm(X: np.ndarray, first: int, last: int, scale: np.ndarray) -> Real:
             size = abs(nearest_float(X[i, j]))
             row, total = max(row, size), total + size
         largest, zero_if_finite = max(largest, row / nearest_float(scale[i])), zero_if_finite + 0.0 * total
-    return where(zero_if_finite == 0.0, largest, math.inf)
+    return where(greatest(zero_if_finite) == 0.0, greatest(largest), math.inf)
 
 
 @jitable

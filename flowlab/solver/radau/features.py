@@ -78,7 +78,7 @@ def _next_piece(left: float, width: float) -> tuple[float, float]:
 def has_defect(
     step: Step, equation: Equation, stages: Stages, linear: LinearSolver, part: float, width: float
 ) -> bool:
-    """Whether the defect at this part of the step, acting for `width` and damped by stiffness, is too large."""
+    """Whether the defect at this part, acting for `width` and damped by stiffness, is too large."""
     X, F, S, R = numbers(stages.X), numbers(stages.F), numbers(stages.S), numbers(stages.R)
     weights, clock, zero = numbers(stages.extrapolation), step.clock, step.h * 0.0
     theta = zero + part

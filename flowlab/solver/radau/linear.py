@@ -11,14 +11,19 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from flowlab.arithmetic.formats import LANES
 from flowlab.codegen import foreign, jit
 from flowlab.codegen.jit import Handle, Mask, Real, count, inlined, jitable, nearest_float, numbers, where
+from flowlab.codegen.packed import foremost, gather, greatest, packed, packs, scatter
 from flowlab.solver.radau.layout import DIVERGED, NOT_FINITE, Control, Stages
 
 # While Newton's iteration contracts this fast, its Jacobian is kept, as in RADAU5.
 REUSE_RATE = 1e-3
 # The same for a Jacobian that costs many iterations.
 _COSTLY_REUSE_RATE = 0.1
+
+
+_Columns = tuple[int, int, int, int]
 
 
 class LinearSolver(Protocol):
@@ -65,22 +70,72 @@ class DenseLU(_LU):
     """LU with partial pivoting, in the run's own arithmetic. J is the tangent along each unit vector."""
 
     def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> bool:
-        seeds, J, factors, n = numbers(self.point), numbers(self.J), numbers(self.factors), len(self.J)
-        h_abs = abs(nearest_float(h))
-        if control.rate > REUSE_RATE:
-            for i in range(n + 1):
-                for j in range(n):
-                    seeds[i, j] = numbers(stages.X)[i, s // 2]
-            _update_jacobian(self.derivative, seeds, n, J, seeds[n + 1, 0] * 0.0)
-            control.jacobians += 1
-        elif abs(h_abs - control.h_factored) <= 1e-6 * h_abs:
-            # The step size has changed by rounding alone.
+        J, factors, n = numbers(self.J), numbers(self.factors), len(self.J)
+        if not _needs_factors(self.derivative, numbers(self.point), J, stages, control, s, h):
             return False
-        control.h_factored = h_abs
-        control.factorisations += 1
         _assemble(J, eigenvalues, s, 1.0 / h, factors)
         is_negative = _factor_with_pivoting(factors, s, self.permutations, stages.scale)
         return is_negative != (n % 2 == 1 and nearest_float(h) < 0)
+
+
+@jit.jitable_methods
+class PackedLU(NamedTuple):
+    """`DenseLU` for float64. A pack holds an entry of four systems, and the real one counts as complex.
+
+    They share the pivots of the first, which for the error estimate's system is itself. Should those not
+    suit another, its poor factors only slow the iteration.
+    """
+
+    derivative: Handle
+    point: np.ndarray
+    J: np.ndarray
+    # For each group of systems, their real and imaginary parts, and their order of rows.
+    factors: np.ndarray
+    permutations: np.ndarray
+    # A right-hand side and a solution. Each row has a real and an imaginary pack.
+    vectors: np.ndarray
+
+    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> bool:
+        J, factors, n = self.J, packed(self.factors), len(self.J)
+        if not _needs_factors(self.derivative, self.point, J, stages, control, s, h):
+            return False
+        is_negative = n % 2 == 1 and h < 0
+        for group in range(s // (2 * LANES) + 1):
+            re, im, order = factors[group, 0], factors[group, 1], self.permutations[group]
+            real, (lowest, second, third, fourth) = _columns(group, s)
+            # The padding after the eigenvalues gives the real one its imaginary part of zero.
+            a, b = (
+                gather(eigenvalues, real),
+                gather(eigenvalues, (lowest or s, second or s, third or s, fourth or s)),
+            )
+            a, b = a * (1.0 / h), b * (1.0 / h)
+            for i in range(n):
+                for j in range(n):
+                    re[i, j], im[i, j] = -J[i, j], 0.0
+                re[i, i], im[i, i], order[i] = re[i, i] + a, b, i
+            for k in range(n):
+                has_swapped = _pivot(re, im, True, order, stages.scale, k)
+                is_negative ^= (group == 0) & (has_swapped != (foremost(re[k, k]) < 0))
+                _eliminate_complex(re, im, k)
+        return is_negative
+
+    def solve_stages(self, stages: Stages, s: int) -> None:
+        x = packed(self.vectors)[1]
+        for group in range(s // (2 * LANES) + 1):
+            real, imaginary = _columns(group, s)
+            _solve_group(self, group, stages.S, real, imaginary)
+            for i in range(len(x)):
+                scatter(stages.R[i], imaginary, x[i, 1])
+                scatter(stages.R[i], real, x[i, 0])
+
+    def solve_error(self, stages: Stages, columns: int) -> None:
+        """A real matrix solves for two columns at once, as the parts of a complex one."""
+        x = packed(self.vectors)[1]
+        for j in range(0, columns, 2):
+            k = min(j + 1, columns - 1)
+            _solve_group(self, 0, stages.S, (j, j, j, j), (k, k, k, k))
+            for i in range(len(x)):
+                stages.R[i, k], stages.R[i, j] = foremost(x[i, 1]), foremost(x[i, 0])
 
 
 @jit.jitable_methods
@@ -207,6 +262,42 @@ def _solve_by(
 
 
 @inlined
+def _needs_factors(
+    derivative: Handle, seeds: np.ndarray, J: np.ndarray, stages: Stages, control: Control, s: int, h: Real
+) -> bool:
+    """Whether the step size or J is new. J is updated here if Newton's iteration was slow."""
+    h_abs, n = abs(nearest_float(h)), len(J)
+    if control.rate > REUSE_RATE:
+        for i in range(n + 1):
+            for j in range(packs(seeds, n)):
+                packed(seeds)[i, j] = numbers(stages.X)[i, s // 2]
+        _update_jacobian(derivative, seeds, n, J, seeds[n + 1, 0] * 0.0)
+        control.jacobians += 1
+    elif abs(h_abs - control.h_factored) <= 1e-6 * h_abs:
+        # The step size has changed by rounding alone.
+        return False
+    control.h_factored = h_abs
+    control.factorisations += 1
+    return True
+
+
+@inlined
+def _columns(group: int, s: int) -> tuple[_Columns, _Columns]:
+    """Those of the real and of the imaginary parts of a group's systems. The last one fills it up."""
+    first, last = 2 * LANES * group, s - 1
+    a, b, c, d = first, min(first + 2, last), min(first + 4, last), min(first + 6, last)
+    return (max(a - 1, 0), max(b - 1, 0), max(c - 1, 0), max(d - 1, 0)), (a, b, c, d)
+
+
+@inlined
+def _solve_group(lu: PackedLU, group: int, S: np.ndarray, real: _Columns, imaginary: _Columns) -> None:
+    factors, rhs, x = packed(lu.factors), packed(lu.vectors)[0], packed(lu.vectors)[1]
+    for i in range(len(S)):
+        rhs[i, 0], rhs[i, 1] = gather(S[i], real), gather(S[i], imaginary)
+    _solve_complex(factors[group, 0], factors[group, 1], lu.permutations[group], rhs, x, 0)
+
+
+@inlined
 def _update_jacobian(kernel: Handle, inputs: np.ndarray, columns: int, J: np.ndarray, zero: Real) -> None:
     """An entry that is not finite is left out of Newton's matrix."""
     jit.evaluate(kernel, inputs, J, columns)
@@ -249,7 +340,7 @@ def _pivot(
     """Returns whether rows were swapped. They are compared in units of `scale`, which may span 100 orders."""
     best, largest = k, -1.0
     for i in range(k, len(scale)):
-        size = (abs(nearest_float(re[i, k])) + abs(nearest_float(im[i, k]))) / scale[order[i]]
+        size = foremost(abs(nearest_float(re[i, k])) + abs(nearest_float(im[i, k]))) / scale[order[i]]
         if size > largest:
             best, largest = i, size
     if best != k:
@@ -279,7 +370,7 @@ def _eliminate_complex(re: np.ndarray, im: np.ndarray, k: int) -> None:
     norm = shrink / (a * a + b * b)
     re[k, k], im[k, k] = a, b = a * norm, -b * norm
     for i in range(k + 1, len(re)):
-        if count((nearest_float(re[i, k]) != 0) | (nearest_float(im[i, k]) != 0)):
+        if count(greatest(abs(nearest_float(re[i, k])) + abs(nearest_float(im[i, k]))) != 0):
             re[i, k], im[i, k] = p, q = re[i, k] * a - im[i, k] * b, re[i, k] * b + im[i, k] * a
             for j in range(k + 1, len(re)):
                 re[i, j] -= p * re[k, j] - q * im[k, j]
@@ -301,7 +392,7 @@ def _solve_real(A: np.ndarray, order: np.ndarray, rhs: np.ndarray, x: np.ndarray
         x[i, column] = total * A[i, i]
 
 
-@jitable
+@inlined
 def _solve_complex(
     re: np.ndarray, im: np.ndarray, order: np.ndarray, rhs: np.ndarray, x: np.ndarray, k: int
 ) -> None:

@@ -12,7 +12,7 @@ from flowlab.arithmetic.multiprecision import round_up
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import tangent_kernel
 from flowlab.solver.radau import layout as at
-from flowlab.solver.radau.linear import DenseLU
+from flowlab.solver.radau.linear import DenseLU, PackedLU
 from flowlab.solver.system import Mode
 from flowlab.tracing.sparsity import sparsity_of
 
@@ -132,18 +132,24 @@ class _Dense:
         seeds = zeros(1 + 2 * n, padded)
         seeds[1 + n :].reshape(-1)[:: padded + 1] = state.converted(np.ones(1))
         self.J, width = zeros(n, padded), method.tables.shape[-1]
-        self.memory = seeds, self.J, zeros(method.stage_counts[-1], n, n), np.zeros((width, n), int)
+        s, orders = method.stage_counts[-1], np.zeros((width, n), int)
+        self.kind: Any = PackedLU if state == FLOAT64 else DenseLU
+        if self.kind is PackedLU:
+            rest = [zeros(s // (2 * LANES) + 1, 2, n, n * LANES), orders, zeros(2, n, 2 * LANES)]
+        else:
+            rest = [zeros(s, n, n), orders]
+        self.memory, self.zero = (seeds, self.J, *rest), zeros(1)
 
     def bind(self, mode: Mode, working: Arithmetic) -> None:
         if mode.jacobian is None:
             self.tangent = mode.field.kernel(self.state, working, tangent=True)
         else:
             self.tangent = tangent_kernel(mode.field, mode.jacobian, self.state)
-        self.solver = DenseLU(self.tangent.handle, *self.memory)
+        self.solver = self.kind(self.tangent.handle, *self.memory)
         self.failures, self.is_interpreted = self.tangent.failures, self.tangent.is_interpreted
 
     def reset(self) -> None:
-        self.J[:] = self.state.zeros(1)
+        self.J[:] = self.zero
 
     def jacobian(self) -> np.ndarray:
         return self.state.floats(self.J[:, : len(self.J)]).copy()

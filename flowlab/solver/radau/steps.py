@@ -15,7 +15,7 @@ from flowlab.solver.radau.layout import Buffer, Control, Equation, Stages, Step
 
 @jitable
 def choose_end(control: Control, clock: np.ndarray, sigmas: np.ndarray) -> tuple[bool, bool]:
-    """Put the end of the next step in `sigmas`. Returns whether it is long enough, and whether it is the last."""
+    """Put the end of the next step in `sigmas`. Returns whether it is long enough, and is the last."""
     sigma, h_abs = sigmas[control.steps], min(control.h_abs, control.max_step)
     is_last = nearest_float(clock[at.SPAN] - sigma) <= min(STRETCH * h_abs, control.max_step * (1 + 1e-9))
     sigmas[control.steps + 1] = clock[at.SPAN] if is_last else sigma + h_abs

@@ -1,4 +1,4 @@
-"""The loop over Taylor steps. It leaves in the buffer what Radau's loop does, and returns for the same reasons."""
+"""The loop over Taylor steps. It fills the buffer as Radau's loop does, and returns for the same reasons."""
 
 from __future__ import annotations
 

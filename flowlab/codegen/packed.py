@@ -1,0 +1,152 @@
+"""A pack of `LANES` neighbouring float64s as one number of compiled code.
+
+LLVM does not vectorise loops as short as those over the stages of a step. Written on `packed` arrays, such
+a loop takes a pack at a time in float64, and a number at a time in every other arithmetic.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
+from numba.np.arrayobj import populate_array
+
+from flowlab.arithmetic.formats import LANES
+from flowlab.codegen.jit import Real
+from flowlab.codegen.number_types import RealType, define
+from flowlab.codegen.packs import INDEX, PACK, broadcast
+from flowlab.codegen.reals import Double
+
+
+def packed(array: np.ndarray) -> np.ndarray:
+    """A contiguous array with padded rows. Compiled code sees one of float64 as an array of packs."""
+    return array
+
+
+def packs(array: np.ndarray, columns: int) -> int:
+    """How many columns of `packed(array)` hold the first `columns` of the array."""
+    return columns
+
+
+def greatest(x: Real) -> Real:
+    """The greatest float in a pack, or NaN if one is. Any other number is its own."""
+    return x
+
+
+def foremost(x: Real) -> Real:
+    """The first float in a pack. Any other number is its own."""
+    return x
+
+
+def gather(row: np.ndarray, places: tuple[int, ...]) -> Real:
+    """In compiled code: the pack of the floats at these places."""
+    raise NotImplementedError
+
+
+def scatter(row: np.ndarray, places: tuple[int, ...], x: Real) -> None:
+    """In compiled code: the reverse of `gather`."""
+    raise NotImplementedError
+
+
+class _PackType(RealType):
+    """Its operators act on each float."""
+
+
+_PACK = _PackType("flowlab_pack")
+register_model(_PackType)(functools.partial(models.PrimitiveModel, be_type=PACK))
+
+
+@lower_cast(types.Float, _PackType)
+@lower_cast(types.Integer, _PackType)
+def _spread(context: Any, builder: ir.IRBuilder, source: Any, target: Any, value: ir.Value) -> ir.Value:
+    return broadcast(builder, context.cast(builder, value, source, types.float64), PACK)
+
+
+def _define(function: Callable[..., Any], arity: int, meaning: Callable[..., Double]) -> None:
+    def lower(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
+        return meaning(*(Double(builder, x, ("contract",)) for x in values)).value
+
+    define(function, _PACK(*[_PACK] * arity), lower)
+
+
+for _name in ("add", "sub", "mul", "truediv"):
+    for _prefix in ("", "i"):
+        _define(getattr(operator, _prefix + _name), 2, getattr(operator, _name))
+_define(operator.neg, 1, operator.neg)
+_define(abs, 1, abs)
+_define(max, 2, lambda a, b: b.where(a < b, a))
+
+
+def _viewed(array: Any) -> Any:
+    if array.dtype != types.float64:
+        return array
+    return types.Array(_PACK, array.ndim, "C", aligned=False) if array.layout == "C" else None
+
+
+type_callable(packed)(lambda context: lambda array: _viewed(array))
+type_callable(packs)(lambda context: lambda array, columns: types.int64)
+for _function in (greatest, foremost):
+    type_callable(_function)(lambda context: lambda x: types.float64 if x == _PACK else x)
+type_callable(gather)(lambda context: lambda row, places: _PACK)
+type_callable(scatter)(lambda context: lambda row, places, x: types.void if x == _PACK else None)
+
+
+@lower_builtin(packed, types.Array)
+def _lower_packed(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
+    if signature.return_type.dtype != _PACK:
+        return values[0]
+    given = context.make_array(signature.args[0])(context, builder, values[0])
+    view = context.make_array(signature.return_type)(context, builder)
+    (*rows, columns), strides = (cgutils.unpack_tuple(builder, x) for x in (given.shape, given.strides))
+    shape, strides = [*rows, builder.udiv(columns, INDEX(LANES))], [*strides[:-1], INDEX(8 * LANES)]
+    populate_array(view, builder.bitcast(given.data, PACK.as_pointer()), shape, strides, 8 * LANES, None)
+    return view._getvalue()
+
+
+@lower_builtin(packs, types.Array, types.Integer)
+def _lower_packs(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
+    size = LANES if signature.args[0].dtype == types.float64 else 1
+    return builder.udiv(builder.add(values[1], INDEX(size - 1)), INDEX(size))
+
+
+@lower_builtin(greatest, types.Any)
+def _lower_greatest(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
+    def greater(a: ir.Value, b: ir.Value) -> ir.Value:
+        is_first = builder.or_(builder.fcmp_ordered(">", a, b), builder.fcmp_unordered("uno", a, a))
+        return builder.select(is_first, a, b)
+
+    if signature.args[0] != _PACK:
+        return values[0]
+    return functools.reduce(greater, [builder.extract_element(values[0], INDEX(k)) for k in range(LANES)])
+
+
+@lower_builtin(foremost, types.Any)
+def _lower_foremost(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
+    return builder.extract_element(values[0], INDEX(0)) if signature.args[0] == _PACK else values[0]
+
+
+def _addresses(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> list[ir.Value]:
+    row = context.make_array(signature.args[0])(context, builder, values[0])
+    return [builder.gep(row.data, [place]) for place in cgutils.unpack_tuple(builder, values[1])]
+
+
+@lower_builtin(gather, types.Array, types.UniTuple)
+def _lower_gather(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
+    pack = ir.Constant(PACK, ir.Undefined)
+    for k, address in enumerate(_addresses(context, builder, signature, values)):
+        pack = builder.insert_element(pack, builder.load(address), INDEX(k))
+    return pack
+
+
+@lower_builtin(scatter, types.Array, types.UniTuple, _PackType)
+def _lower_scatter(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> Any:
+    for k, address in enumerate(_addresses(context, builder, signature, values)):
+        builder.store(builder.extract_element(values[2], INDEX(k)), address)
+    return context.get_dummy_value()

@@ -1,0 +1,86 @@
+"""An integrating factor for variables that are measured as one vector, and grow or decay exponentially.
+
+To keep its relative accuracy, such a vector y needs a step for every few factors of e. So it is written as
+y = exp(ρ)·w, with ρ′ chosen to hold |w| constant. Where the field is linear in y, w then settles on an
+eigenvector, ρ is linear in time, and the steps can grow without bound.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from flowlab.arithmetic.formats import FLOAT64
+from flowlab.codegen.functions import Traced
+from flowlab.solver.batch.layout import Runs
+from flowlab.solver.batch.rows import largest
+from flowlab.solver.batch.stepper import LaneStepper
+from flowlab.solver.system import ErrorScale
+from flowlab.tracing.program import Program
+
+# Below this ρ the field is taken to be linear, and is evaluated there, so that nothing underflows.
+_LEAST_EXPONENT = -300
+# The squares of w must not underflow either.
+_LEAST_SIZE = 1e-100
+
+
+class ScaledStepper:
+    """Steps (w, ρ) from ρ = 0. The mode's field must not cancel as the vector goes to zero."""
+
+    def __init__(self, unscaled: LaneStepper) -> None:
+        mode, tolerance, n = unscaled.mode, unscaled.tolerance, unscaled.field.outputs
+        leads, follows = (np.broadcast_to(x, n) for x in (mode.sizes.leads, mode.sizes.follows))
+        self._leads, self._is_scaled = leads > 0, follows > 0
+        self._least = max(unscaled.atol[self._is_scaled].max() / tolerance.rtol, _LEAST_SIZE)
+        scaled, events = tuple(self._is_scaled.tolist()), unscaled.event_function
+        mode = dataclasses.replace(
+            mode,
+            field=Traced(_field(unscaled.field.program, scaled), unscaled.field.parameters),
+            sizes=ErrorScale([*mode.sizes.floor, 1.0], [*leads, 0], [*follows, 0]),
+            event_function=Traced(_of_scaled(events.program, scaled), events.parameters),
+        )
+        atol = tolerance.atol and (*tolerance.atol, tolerance.rtol)
+        self._stepper = LaneStepper(mode, dataclasses.replace(tolerance, atol=atol))
+
+    def suits(self, y: np.ndarray) -> np.ndarray:
+        """Where the vector's error is relative."""
+        return largest(abs(y[:, self._leads])) > self._least
+
+    def advance(self, runs: Runs, rows: np.ndarray, t_end: float, steps: int) -> None:
+        own = runs.selected(rows)
+        w = np.column_stack([own.y, np.zeros(len(rows))])
+        own = own._replace(y=w, y_old=w.copy())
+        self._stepper.advance(own, np.arange(len(rows)), t_end, steps, FLOAT64)
+        runs.put(rows, own._replace(y=self._unscaled(own.y), y_old=self._unscaled(own.y_old)))
+
+    def _unscaled(self, w: np.ndarray) -> np.ndarray:
+        return w[:, :-1] * np.where(self._is_scaled, np.exp(w[:, -1:]), 1)
+
+
+def _unscaled(x: np.ndarray, scaled: tuple[bool, ...]) -> tuple[list[Any], Any]:
+    """The time and y, and the factor, from the time, w and ρ."""
+    factor = np.exp(np.maximum(x[-1], _LEAST_EXPONENT))
+    return [x[0], *(w * factor if is_so else w for w, is_so in zip(x[1:-1], scaled, strict=True))], factor
+
+
+@functools.lru_cache(maxsize=64)
+def _of_scaled(program: Program, scaled: tuple[bool, ...]) -> Program:
+    return Program(
+        lambda x, p: program.inline(_unscaled(x, scaled)[0], p), program.inputs + 1, program.parameters
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _field(program: Program, scaled: tuple[bool, ...]) -> Program:
+    def velocity(x: np.ndarray, p: np.ndarray) -> list[Any]:
+        (point, factor), is_scaled = _unscaled(x, scaled), np.array(scaled)
+        f, w = program.inline(point, p), x[1:-1][is_scaled]
+        pull = f[is_scaled] * (1 / factor)
+        rate = (w @ pull) / (w @ w)
+        f[is_scaled] = pull - w * rate
+        return [*f, rate]
+
+    return Program(velocity, program.inputs + 1, program.parameters)
