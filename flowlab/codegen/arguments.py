@@ -47,7 +47,7 @@ def _shape(argument: Any) -> Hashable:
     return argument.shape if isinstance(argument, np.ndarray) else None
 
 
-def _value(argument: Any) -> Hashable:
+def _value(argument: Any) -> tuple[Any, ...]:
     kind = type(argument)
     if kind is np.ndarray and not argument.dtype.hasobject:
         return argument.dtype, argument.shape, argument.tobytes()

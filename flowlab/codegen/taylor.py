@@ -36,12 +36,7 @@ class Expansion(NamedTuple):
     values: Code
     recurrences: Recurrences
     rows: int
-
-    @property
-    def convolutions(self) -> int:
-        return int(
-            np.isin(self.recurrences.instructions[:, 0], [_MUL, _SQUARE, _DIV, _SQRT, _INTEGRAL]).sum()
-        )
+    convolutions: int
 
 
 @functools.cache
@@ -106,7 +101,8 @@ def expansion_of(field: Recording) -> Expansion:
         instructions.append([opcode, y, *operands, 0, 0][:5])
     rows_of = (np.array(x, np.int64) for x in ([x.position for x in inputs], outputs))
     recurrences = Recurrences(np.array(instructions, np.int64).reshape(-1, 5), *rows_of)
-    return Expansion(Code(tuple(tape.nodes), tuple(range(len(tape.nodes)))), recurrences, rows)
+    convolutions = sum(opcode in (_MUL, _SQUARE, _DIV, _SQRT, _INTEGRAL) for opcode, *_ in instructions)
+    return Expansion(Code(tuple(tape.nodes), tuple(range(len(tape.nodes)))), recurrences, rows, convolutions)
 
 
 @jitable

@@ -19,8 +19,10 @@ COUNT, EXPONENT, DIGITS = range(3)
 
 def _transposed(builder: ir.IRBuilder, rows: Sequence[ir.Value]) -> list[ir.Value]:
     assert len(rows) == LANES == 4
-    pairs = [[shuffle(builder, *rows[k : k + 2], [j, j + 4, j + 2, j + 6]) for k in (0, 2)] for j in (0, 1)]
-    return [shuffle(builder, *pairs[j], [k, k + 1, k + 4, k + 5]) for k in (0, 2) for j in (0, 1)]
+    pairs = [
+        [shuffle(builder, rows[k], rows[k + 1], [j, j + 4, j + 2, j + 6]) for k in (0, 2)] for j in (0, 1)
+    ]
+    return [shuffle(builder, a, b, [k, k + 1, k + 4, k + 5]) for k in (0, 2) for a, b in pairs]
 
 
 def _pack_at(builder: ir.IRBuilder, number: ir.Value, slot: int) -> ir.Value:

@@ -52,7 +52,7 @@ class Accuracy:
         breaks: Reals | None = None,
     ) -> Accuracy:
         """From a user's arguments, for a problem with `size` coordinates."""
-        options = digits, rtol, atol, dense, floor, max_steps, max_step, breaks
+        options: Any = digits, rtol, atol, dense, floor, max_steps, max_step, breaks
         return (_read_scalars if _SCALARS.issuperset(map(type, options)) else _read)(size, *options)
 
     @functools.cached_property

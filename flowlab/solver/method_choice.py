@@ -14,15 +14,11 @@ from gmpy2 import mpfr
 from flowlab.solver.radau.layout import REPEATED_FAILURE
 from flowlab.solver.radau.stepper import Stepper, stepper_for
 from flowlab.solver.system import HybridSystem
-from flowlab.solver.taylor.stepper import TaylorStepper, expansion_for, order_for
+from flowlab.solver.taylor.stepper import TaylorStepper, cost_ratio, order_for
 
 # The series of exp(hλ) up to order p stays bounded for |hλ| up to about p/e. A step that accuracy bounds
 # has a seventh of that, so one beyond this share of it is bounded by stability.
 _STIFF = 0.5
-# In terms of a dot product: a single sum or product, and a node of a kernel at one point.
-_OPERATION, _NODE = 4, 2
-# Newton's iteration gains about this many digits each time.
-_DIGITS_PER_ITERATION = 4
 _POWER_ITERATIONS = 12
 
 
@@ -44,13 +40,11 @@ class MethodChoice:
             return following
         if self.wait >= 0:
             return stepper
-        h_abs, stable_step = (
-            stepper.control.h_abs,
-            order_for(stepper.tolerance) / math.e / _spectral_radius(stepper, point),
-        )
+        h_abs = stepper.control.h_abs
+        stable_step = order_for(stepper.tolerance) / math.e / _spectral_radius(stepper, point)
         if is_taylor:
             return self._changed(stepper, Stepper) if h_abs > _STIFF * stable_step else stepper
-        if h_abs > stable_step * _cost_ratio(stepper):
+        if h_abs > stable_step * cost_ratio(stepper.mode, stepper.tolerance, stepper.working):
             return stepper
         self.wait = self.patience = 2 * self.patience + 1
         return self._changed(stepper, TaylorStepper)
@@ -67,22 +61,17 @@ def _spectral_radius(stepper: Stepper, point: list[mpfr]) -> float:
     """Of the Jacobian, roughly, by the power method. It is never zero."""
     state, n = stepper.state, len(point) - 1
     tangent, place = stepper.mode.field.kernel(state, stepper.working, tangent=True), state.pack(point)
-    x, growths = np.random.default_rng(0).standard_normal(n), []
-    for _ in range(_POWER_ITERATIONS):
-        x = state.floats(tangent(np.concatenate([place, state.converted(x)])[:, None]))[:, 0]
-        if not 0 < (size := abs(x).max()) < math.inf:
+
+    def times(columns: np.ndarray) -> np.ndarray:
+        places = np.repeat(place[:, None], columns.shape[1], axis=1)
+        return state.floats(tangent(np.vstack([places, state.converted(columns)])))
+
+    # A small matrix takes less time to form than to apply so often.
+    apply = times(np.eye(n)).dot if n <= 2 * _POWER_ITERATIONS else times
+    x, growths = np.sin(np.arange(1, n + 1)[:, None] ** 2), np.zeros(_POWER_ITERATIONS)
+    for k in range(_POWER_ITERATIONS):
+        if not 0 < (size := abs(x := apply(x)).max()) < math.inf:
             return 1e-300
-        x, growths = x / size, [*growths, math.log(size)]
+        x, growths[k] = x / size, math.log(size)
     # The first iterations still show the scaling of the variables.
-    return math.exp(np.mean(growths[_POWER_ITERATIONS // 2 :]))
-
-
-def _cost_ratio(radau: Stepper) -> float:
-    """What one of its steps costs, in Taylor steps."""
-    expansion, n = expansion_for(radau.mode, radau.working), radau.mode.field.outputs
-    p, s = order_for(radau.tolerance), int(radau.method.stage_counts[radau.control.order_index])
-    taylor = (expansion.convolutions + n) * p * p / 2 + len(
-        expansion.recurrences.instructions
-    ) * p * _OPERATION
-    iteration = 3 * n * s * s + s * (4 * n * radau.matrix.cost * _OPERATION + expansion.rows * _NODE)
-    return -math.log10(radau.tolerance.rtol) / _DIGITS_PER_ITERATION * iteration / taylor
+    return math.exp(growths[_POWER_ITERATIONS // 2 :].mean())

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gmpy2 import mpfr, mpq
 
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.arithmetic.multiprecision import NAN
 from flowlab.codegen.composition import Composed, stack
 from flowlab.codegen.functions import Function, Traced
@@ -19,6 +20,7 @@ from flowlab.geometry import atlas
 from flowlab.geometry.objective import Objective
 from flowlab.models.definition import Definition
 from flowlab.solver.ends import Reason
+from flowlab.solver.rounding_bounds import evaluate_bounded
 from flowlab.solver.sampling import added
 from flowlab.solver.solution import Segment
 from flowlab.solver.system import (
@@ -98,7 +100,7 @@ class ChartMeasure(ErrorMeasure):
             found = (
                 states.copy()
                 if origin is None
-                else added(arithmetic, states, arithmetic.narrow(origin)[None])
+                else added(arithmetic, states, arithmetic.narrow([*origin])[None])
             )
         else:
             found, are_right = atlas.convert_rows(
@@ -148,6 +150,18 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         """A program of a `Layout`, with values for all its parameters."""
         zeros = [0] * len(self.structure.weights.coordinates)
         return Traced(program, [*self.definition.parameters, *(zeros if origin is None else origin), *own])
+
+    def vanishes(self, quantity: str, chart: AtlasChart, y: np.ndarray) -> bool:
+        """Whether the loss or the gradient is only the rounding error of a zero, at the master precision."""
+        function = self.definition.function(quantity, chart)
+        if isinstance(function, Traced):
+            # Most points are told from a zero in compiled code.
+            values, are_right = evaluate_bounded(
+                function, DOUBLE_DOUBLE.narrow([*y])[None], DOUBLE_DOUBLE, None, 8
+            )
+            if are_right[0] and abs(DOUBLE_DOUBLE.floats(values)).max() > 1e-200:
+                return False
+        return all(abs(function(y)) < 2.0**-980)
 
     def sizes(self, chart: AtlasChart, is_centred: bool = False) -> ErrorScale:
         # An optional chart is the error chart, or an image of it.

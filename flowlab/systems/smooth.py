@@ -42,8 +42,6 @@ from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
 
 # The preferred chart is left above the first distortion, and entered again below the second.
 _LEAVE, _RETURN = 10**4, 10**3
-# A gradient below this is the rounding error of a zero, at the master precision.
-_ZERO = 2.0**-980
 
 
 class SmoothSystem(FlowSystem):
@@ -161,9 +159,7 @@ class SmoothSystem(FlowSystem):
         # The test costs as much as a short run, so an unchecked one makes it only on a coordinate plane.
         if not tolerance.checked and start.coordinates[0] != 0:
             return False
-        return all(
-            abs(self.definition.function("gradient", self.structure.weights)(start.in_chart(None))) < _ZERO
-        )
+        return self.vanishes("gradient", self.structure.weights, start.in_chart(None))
 
 
 @cached

@@ -47,16 +47,29 @@ def kappa(x: Any, bits: int, root: Any = None) -> Kappa:
         secant = 1 / half
         value = value * secant
         slope = (slope + value * secant / 2) * secant / (4 * whole)
-    return Kappa(value, slope, (1 / (2 * cosines[0] * cosines[0] * cosines[0]) - slope) / 2)
+    return _with_mixed(value, slope, cosines[0])
+
+
+def positive_kappa(x: Any) -> Kappa:
+    """The same in far fewer operations, for 0 < x < 1. It cancels as 1/x."""
+    sine, cosine = np.sqrt(x), np.sqrt(1 - x)
+    value = np.arctan(sine / cosine) / sine
+    return _with_mixed(value, (1 / cosine - value) / (2 * x), cosine)
+
+
+def _with_mixed(value: Any, slope: Any, cosine: Any) -> Kappa:
+    return Kappa(value, slope, (1 / (2 * cosine * cosine * cosine) - slope) / 2)
 
 
 def of_teacher(w: np.ndarray, v: np.ndarray) -> Measure:
     return [as_measure(*unit) for unit in zip(w[:, 0], v, strict=True)]
 
 
-def against(measure: Measure, p: Any, bits: int) -> tuple[Any, Any]:
-    """⟨measure, [p]⟩ and its derivative by p."""
-    terms = [(kappa(p * node, bits), node, mass) for node, mass in measure]
+def against(measure: Measure, p: Any, bits: int | None) -> tuple[Any, Any]:
+    """⟨measure, [p]⟩ and its derivative by p. Without `bits`, all the nodes must be positive."""
+    terms = [
+        (kappa(p * node, bits) if bits else positive_kappa(p * node), node, mass) for node, mass in measure
+    ]
     return sum(k.value * mass for k, _, mass in terms), sum(
         k.slope * (node * mass) for k, node, mass in terms
     )

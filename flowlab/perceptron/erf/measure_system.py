@@ -11,7 +11,6 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.arithmetic.multiprecision import precision, vector
-from flowlab.codegen.functions import Traced
 from flowlab.flows.state import Layout, State
 from flowlab.geometry import atlas
 from flowlab.models.points import Location
@@ -21,7 +20,6 @@ from flowlab.perceptron.erf.series import node_and_mass
 from flowlab.perceptron.network import Network
 from flowlab.solver.differences import NEAR
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.rounding_bounds import evaluate_bounded
 from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.system import (
     Entry,
@@ -52,6 +50,11 @@ from flowlab_charts.chart import AtlasChart
 _SETTLED = 1e-250
 # With a larger skew, a run enters `Nodes` and not `Moments`.
 _MOST_SKEW = 4
+# Beyond double-double, positive nodes that lie apart have a field of their own. Files hold this number.
+REAL_NODES = (5,)
+# It is left where D or the smaller node falls below these, and entered at 16 times as much.
+_LEAST_DISCRIMINANT, _LEAST_NODE = 2.0**-44, 2.0**-14
+_IN_SAME_CHART = {"linear": LINEAR, "settled": AT_REST, "real": REAL_NODES, "general": GENERAL}
 
 
 class MeasureSystem(FlowSystem):
@@ -62,7 +65,7 @@ class MeasureSystem(FlowSystem):
 
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
         chart, y = ivp.start.enter(self.structure.chart or _first_chart(ivp.start))
-        if tolerance.checked and self._is_exact_fit(chart, y):
+        if tolerance.checked and self.vanishes("loss", chart, y):
             return self.enter(Frame(chart, AT_REST), y, tolerance)
         general = self.enter(Frame(chart, GENERAL), y, tolerance)[0]
         if isinstance(chart, Step):
@@ -75,18 +78,9 @@ class MeasureSystem(FlowSystem):
             return self.enter(Frame(chart, SPECIAL), y, tolerance)
         if "edge" in passed:
             chart, y = ivp.start.enter(Edge())
+        elif "real" in passed:
+            return self.enter(Frame(chart, REAL_NODES), y, tolerance)
         return self.enter(Frame(chart, GENERAL), y, tolerance)
-
-    def _is_exact_fit(self, chart: AtlasChart, y: np.ndarray) -> bool:
-        """Whether the loss is a rounding error of the master precision."""
-        loss = self.definition.function("loss", chart)
-        if isinstance(loss, Traced):
-            values, are_right = evaluate_bounded(
-                loss, DOUBLE_DOUBLE.narrow([*y])[None], DOUBLE_DOUBLE, None, 8
-            )
-            if are_right[0] and DOUBLE_DOUBLE.floats(values)[0, 0] > 1e-200:
-                return False
-        return bool(loss(y)[0] < 2.0**-980)
 
     def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
         if isinstance(event.name, Reason):
@@ -133,8 +127,8 @@ class MeasureSystem(FlowSystem):
         return Ending(Reason.DEAD_UNIT, is_beyond=True)
 
     def _switch(self, name: str, chart: AtlasChart, y: np.ndarray, tolerance: Tolerance) -> Entry:
-        if name in ("linear", "settled"):
-            return self.enter(Frame(chart, LINEAR if name == "linear" else AT_REST), y, tolerance)
+        if name in _IN_SAME_CHART:
+            return self.enter(Frame(chart, _IN_SAME_CHART[name]), y, tolerance)
         target = {"edge": Edge(), "nodes": Nodes()}.get(name, Moments())
         if name == "moments" and isinstance(chart, Edge):
             # The moments may be singular just here, and so may the edge be at the other node.
@@ -160,12 +154,15 @@ class MeasureSystem(FlowSystem):
             field = self.traced(fields.near_plateau(layout, terms), origin, fields.coefficients(best, terms))
         elif discrete == LINEAR:
             field = self.traced(fields.linear(layout), origin)
+        elif discrete == REAL_NODES:
+            field = self.traced(fields.at_real_nodes(layout), origin)
         else:
             program = fields.near_step if isinstance(chart, Edge | Step) else fields.general
             field = self.traced(program(layout), origin)
         groups = [self._ends(layout, origin), self._switches(layout, discrete, origin, tolerance)]
         groups = [group for group in groups if group[1]]
-        return self.assemble(frame, origin, field, sizes, groups, is_well_conditioned=discrete != GENERAL)
+        is_tame = discrete in (SPECIAL, LINEAR)
+        return self.assemble(frame, origin, field, sizes, groups, is_well_conditioned=is_tame)
 
     def _ends(self, layout: Layout, origin: np.ndarray | None) -> EventGroup:
         """The zeros of the three quantities that `_boundaries` gives."""
@@ -189,7 +186,11 @@ class MeasureSystem(FlowSystem):
         if best and isinstance(chart, Moments) and arithmetic <= DOUBLE_DOUBLE and discrete != LINEAR:
             radius = fields.radius(float(origin[2]), fields.terms_for(arithmetic), tolerance.rtol)
             roles |= {"far": Role.GUARD} if discrete == SPECIAL else {"near": Role.HINT}
-        if self.structure.chart is None and discrete == GENERAL:
+        if discrete == REAL_NODES:
+            roles |= {"general": Role.GUARD}
+        elif arithmetic > DOUBLE_DOUBLE and discrete == GENERAL and isinstance(chart, Moments | Nodes):
+            roles |= {"real": Role.HINT} if all(w for _, (w,) in self.definition.teacher) else {}
+        if self.structure.chart is None and discrete in (GENERAL, REAL_NODES):
             roles |= {} if isinstance(chart, Edge) else {"edge": Role.GUARD}
             roles |= {"nodes" if isinstance(chart, Moments) else "moments": Role.HINT}
         function = self.traced(_criteria(layout, tuple(roles)), origin, [radius, _SETTLED, negligible])
@@ -250,7 +251,10 @@ def _criteria(layout: Layout, names: tuple[str, ...]) -> Program:
         half = np.sqrt(np.maximum(D, 0))
         # The nodes lie within |x| + √|D| of the plateau's, and that is at most (8x⁴ + 8D²)^(1/4).
         reach, radius = 8 * ((state.offset[2] + state.offset[1] / 2) ** 4 + D * D), state.own[0]
+        clearance = np.minimum(D / _LEAST_DISCRIMINANT, (m - half) / _LEAST_NODE)
         found = {
+            "real": 16 - clearance,
+            "general": clearance - 1,
             "near": 4 * reach - radius**4,
             "far": radius**4 - reach,
             "settled": abs(state.y[0]) - state.own[1],

@@ -18,7 +18,7 @@ from flowlab.arithmetic.matrices import solve, symmetric
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.flows.state import Layout, State
 from flowlab.perceptron.erf import measure, series
-from flowlab.perceptron.erf.measure import against, kappa, parts
+from flowlab.perceptron.erf.measure import against, kappa, parts, positive_kappa
 from flowlab.perceptron.erf.plateau import BestUnit
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
@@ -41,23 +41,45 @@ def _moments_velocity(y: np.ndarray, nu: list[Any], mass_rate: Any) -> list[Any]
     return [(nu[2] - spread * nu[0]) / mass, skew_rate, nu[1] / mass, mass_rate]
 
 
+def _velocity(state: State, c: Any) -> list[Any]:
+    """In `Moments` or `Nodes`. c weighs the mean and the divided difference of values, then of slopes."""
+    _, D, A, B = state.in_chart(Nodes())
+    nu = [c[0], c[1] + c[2], D * c[0] + 2 * c[3], D * (c[1] + 3 * c[2])]
+    if not isinstance(state.layout.chart, Nodes):
+        return _moments_velocity(state.y, _shifted(nu, state.y[1] / 2), nu[0] - A)
+    second, third, determinant = 2 * c[3], 2 * D * c[2], 2 * (B * B - A * A * D)
+    m_rate = (B * second - A * third) / determinant
+    return [m_rate, 2 * (B * third - A * D * second) / determinant, nu[0] - A, nu[1] - B - A * m_rate]
+
+
 @cached
 def general(layout: Layout) -> Program:
     """In `Moments` or `Nodes`, for real and complex nodes alike. It cancels as 1/D² where they meet."""
 
     def velocity(state: State) -> list[Any]:
-        m, D, A, B = state.in_chart(Nodes())
+        m, D, _, _ = state.in_chart(Nodes())
         (inner, outer), bits = measure.node_pairs(m, D), m.tape.bits
         k, (value, slope) = kappa(outer * inner, bits), against(_teacher(state), inner, bits)
         cross = parts(k.slope * outer)
         gram = symmetric(np.block([[parts(k.value), cross], [cross.T, parts(k.mixed)]]))
-        c = solve(gram, np.array([value.a, value.b, slope.a, slope.b]), pivot=False)
-        nu = [c[0], c[1] + c[2], D * c[0] + 2 * c[3], D * (c[1] + 3 * c[2])]
-        if not isinstance(layout.chart, Nodes):
-            return _moments_velocity(state.y, _shifted(nu, state.y[1] / 2), nu[0] - A)
-        second, third, determinant = 2 * c[3], 2 * D * c[2], 2 * (B * B - A * A * D)
-        m_rate = (B * second - A * third) / determinant
-        return [m_rate, 2 * (B * third - A * D * second) / determinant, nu[0] - A, nu[1] - B - A * m_rate]
+        return _velocity(state, solve(gram, np.array([value.a, value.b, slope.a, slope.b]), pivot=False))
+
+    return layout.program(velocity)
+
+
+@cached
+def at_real_nodes(layout: Layout) -> Program:
+    """`general` for positive nodes that lie apart. It cancels more, but is far shorter at many digits."""
+
+    def velocity(state: State) -> list[Any]:
+        m, D, _, _ = state.in_chart(Nodes())
+        half = np.sqrt(D)
+        nodes = np.array([m + half, m - half])
+        value, slope, mixed = np.array([[positive_kappa(p * q) for q in nodes] for p in nodes]).T
+        gram = symmetric(np.block([[value, slope * nodes[:, None]], [slope * nodes, mixed]]))
+        right = np.array([against(_teacher(state), p, None) for p in nodes]).T.ravel()
+        a, b, c, d = solve(gram, right, pivot=False)
+        return _velocity(state, [a + b, (a - b) * half, c + d, (c - d) * half])
 
     return layout.program(velocity)
 

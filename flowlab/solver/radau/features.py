@@ -14,7 +14,7 @@ from flowlab.codegen.intervals import enclose
 from flowlab.codegen.jit import combine, evaluate, inlined, jitable, nearest_float, numbers
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.layout import Control, Equation, Search, Stages, Step
-from flowlab.solver.radau.linear import LinearSolver
+from flowlab.solver.radau.linear import ErrorFilter
 from flowlab.solver.radau.steps import time_at
 
 # In units of the tolerance: what a piece may leave unresolved, and the defect that rejects the step.
@@ -31,7 +31,7 @@ _EVENT_PIECE = 2.0**-5
 
 @inlined
 def resolved_part(
-    step: Step, equation: Equation, control: Control, stages: Stages, linear: LinearSolver
+    step: Step, equation: Equation, control: Control, stages: Stages, linear: ErrorFilter
 ) -> float:
     """1 if the step in `search.series` can stand, and otherwise the part of it to take instead."""
     search, s = equation.search, step.s
@@ -76,7 +76,7 @@ def _next_piece(left: float, width: float) -> tuple[float, float]:
 
 @inlined
 def has_defect(
-    step: Step, equation: Equation, stages: Stages, linear: LinearSolver, part: float, width: float
+    step: Step, equation: Equation, stages: Stages, linear: ErrorFilter, part: float, width: float
 ) -> bool:
     """Whether the defect at this part, acting for `width` and damped by stiffness, is too large."""
     X, F, S, R = numbers(stages.X), numbers(stages.F), numbers(stages.S), numbers(stages.R)

@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 
 from flowlab.codegen.foreign import Call, Calls, table
 from flowlab.codegen.jacobians import Pattern
-from flowlab.solver.radau.linear import Assembly, ExternalLU
+from flowlab.solver.radau.library_lu import Assembly, ExternalLU
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from gmpy2 import mpfr
@@ -285,7 +286,7 @@ def stepper_for(
     kind = kind if kind.suits(mode, tolerance, working) else Stepper
     if (layout := layout_of(mode)) is None or not state.is_compiled:
         return kind(mode, tolerance, state, working)
-    key = (
+    key: Any = (
         kind,
         mode.frame,
         mode.field.outputs,

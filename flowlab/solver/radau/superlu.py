@@ -15,7 +15,7 @@ from scipy.sparse.linalg import splu
 from flowlab.codegen.foreign import Call
 from flowlab.solver.radau.lapack import Factoriser
 from flowlab.solver.radau.layout import Control
-from flowlab.solver.radau.linear import Assembly
+from flowlab.solver.radau.library_lu import Assembly
 
 
 def shifted_factors(J: Any, shift: complex) -> Any:

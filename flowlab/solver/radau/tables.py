@@ -22,13 +22,13 @@ _SOURCES = (
 
 
 def stage_counts_for(arithmetic: Arithmetic, rtol: float) -> tuple[int, ...]:
-    """The stage counts among which a run chooses. The best is about two thirds of the digits."""
+    """The stage counts among which a run chooses. The best is from two thirds of the digits to all of them."""
     if arithmetic == FLOAT64:
         return 3, 5, 7, 11
     if arithmetic == DOUBLE_DOUBLE:
         return 3, 5, 7, 11, 15, 19, 23
     digits = max(-math.log10(rtol), 9)
-    return tuple(sorted({round_up(digits * share, 4) - 1 for share in (0.2, 0.35, 0.5, 0.65)}))
+    return tuple(sorted({round_up(digits * share, 4) - 1 for share in (0.25, 0.45, 0.65, 0.85)}))
 
 
 @functools.cache
@@ -40,13 +40,15 @@ def method(stage_counts: tuple[int, ...], arithmetic: Arithmetic) -> at.Method:
         if stages > 11 and arithmetic.is_compiled:
             # Making a large one takes longer than most runs.
             name = f"tableau_{cache.key(_SOURCES, stages, arithmetic.bits)}"
-            stored = cache.read_or_make(
-                name, lambda s=stages, size=size: _table(s, size, arithmetic).tobytes()
-            )  # type: ignore[misc]
+            stored = cache.read_or_make(name, functools.partial(_bytes_of, stages, size, arithmetic))
             table[:, :size, :size] = np.frombuffer(stored, arithmetic.dtype).reshape(-1, size, size)
         else:
             table[:, :size, :size] = _table(stages, size, arithmetic)
     return at.Method(np.array(stage_counts), tables)
+
+
+def _bytes_of(stages: int, size: int, arithmetic: Arithmetic) -> bytes:
+    return _table(stages, size, arithmetic).tobytes()
 
 
 def _table(stages: int, size: int, arithmetic: Arithmetic) -> np.ndarray:

@@ -13,10 +13,12 @@ from flowlab.arithmetic.formats import LANES, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.codegen.compiler import native_kernel
 from flowlab.codegen.functions import Traced
+from flowlab.codegen.jacobians import Pattern
 from flowlab.codegen.taylor import Expansion, expansion_of
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.radau.tables import method
+from flowlab.solver.rounding import SMALL
 from flowlab.solver.system import Mode, Tolerance
 from flowlab.solver.taylor.advance import MARGIN, Series, advance
 
@@ -24,6 +26,10 @@ from flowlab.solver.taylor.advance import MARGIN, Series, advance
 _NODES = 15
 # The most coefficients in the table, which takes 128 bytes for each.
 _MOST_COEFFICIENTS = 10**6
+# A single sum or product costs as much as this many terms of a dot product, or nodes of a kernel.
+_OPERATION = 4
+# For each digit, Radau's method takes about this many stages, and this many of Newton's iterations.
+_STAGES, _ITERATIONS = 0.65, 0.25
 
 
 def order_for(tolerance: Tolerance) -> int:
@@ -34,6 +40,15 @@ def order_for(tolerance: Tolerance) -> int:
 def expansion_for(mode: Mode, working: Arithmetic) -> Expansion:
     assert isinstance(mode.field, Traced)
     return expansion_of(mode.field.program.trace(working.bits)[0])
+
+
+def cost_ratio(mode: Mode, tolerance: Tolerance, working: Arithmetic) -> float:
+    """What one of Radau's steps costs, in Taylor steps."""
+    expansion, n, digits = expansion_for(mode, working), mode.field.outputs, -math.log10(tolerance.rtol)
+    p, s, instructions = order_for(tolerance), _STAGES * digits, len(expansion.recurrences.instructions)
+    taylor = (expansion.convolutions + n) * p * p / 2 + instructions * p * _OPERATION
+    iteration = 3 * n * s * s + s * (4 * n * min(n, 48) * _OPERATION + expansion.rows)
+    return _ITERATIONS * digits * iteration / taylor
 
 
 class TaylorStepper(Stepper):
@@ -50,6 +65,7 @@ class TaylorStepper(Stepper):
             and (mode.is_searched or not mode.may_cancel)
             and len(field.program.trace(working.bits)[0].code.nodes) * order_for(tolerance)
             <= _MOST_COEFFICIENTS
+            and cost_ratio(mode, tolerance, working) > 0.75
         )
 
     def _method(self, mode: Mode, stage_counts: tuple[int, ...] | None) -> tuple[at.Method, int]:
@@ -79,15 +95,17 @@ class _Memory:
             self.table[expansion.recurrences.inputs[0], 1:2] = working.pack([1])
         parameters = [*mode.field.parameters, *mode.field.program.trace(working.bits)[1]]
         kernel = native_kernel(expansion.values, working, working, parameters, self.dither)
+        assert kernel is not None
         memory = self.point, self.values, self.table, _reciprocals(self.order, working)
         self.solver = Series(expansion.recurrences, kernel, *memory, *_conversions(self.order, self.state))
 
     def reset(self) -> None:
         """A step keeps nothing of the last."""
 
-    def jacobian(self) -> np.ndarray:
+    def jacobian(self) -> Any:
         """Zero, since an explicit method uses none."""
-        return np.zeros((len(self.point) - 1,) * 2)
+        n, none = len(self.point) - 1, np.zeros(0, int)
+        return np.zeros((n, n)) if n <= SMALL else Pattern(n, none, none).matrix(np.zeros(0))
 
 
 @functools.lru_cache(maxsize=16)

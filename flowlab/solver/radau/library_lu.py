@@ -1,0 +1,120 @@
+"""The `LinearSolver` whose factors and solves are calls of a library."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from flowlab.codegen import foreign, jit
+from flowlab.codegen.jit import Real, jitable, nearest_float, numbers
+from flowlab.solver.radau.layout import DIVERGED, NOT_FINITE, Control, Stages
+from flowlab.solver.radau.linear import REUSE_RATE
+
+# While Newton's iteration contracts this fast, a Jacobian that costs many iterations is kept.
+_COSTLY_REUSE_RATE = 0.1
+
+
+class Assembly(NamedTuple):
+    """How the matrices of an `ExternalLU` are put together. They lie end to end in `factors`."""
+
+    # The entries of J, the row of each, and the places in a matrix of each and of the diagonal.
+    entries: np.ndarray
+    rows: np.ndarray
+    places: np.ndarray
+    diagonal: np.ndarray
+    # Where each variable is put in the vectors.
+    position: np.ndarray
+    # The factors on the equations. They have the sign of h, and if `is_scaled` they undo the error's scale.
+    is_scaled: bool
+    weights: np.ndarray
+    factors: np.ndarray
+    # Those of the real system, counted from 1, if its determinant is to be tested.
+    pivots: np.ndarray
+
+
+@jit.jitable_methods
+class ExternalLU(NamedTuple):
+    """A library factors and solves, in float64. It has a list of calls for each number of columns."""
+
+    renew_calls: np.ndarray
+    factor_calls: np.ndarray
+    stage_calls: np.ndarray
+    error_calls: np.ndarray
+    # If so, an old Jacobian, or none, serves for as long as the iteration converges.
+    is_costly: bool
+    assembly: Assembly
+    # γ/|h|, and a row for each column of S, which is solved for in place.
+    shifts: np.ndarray
+    vectors: np.ndarray
+    # A call may set it to other than zero.
+    is_unstable: np.ndarray
+
+    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> bool:
+        h_abs, is_due = abs(nearest_float(h)), control.rate > REUSE_RATE
+        if self.is_costly:
+            has_failed = control.last_failure == DIVERGED or control.last_failure == NOT_FINITE
+            is_due = control.rate > _COSTLY_REUSE_RATE and (control.rate < 1 or has_failed)
+        if is_due:
+            foreign.run(self.renew_calls[s])
+            control.jacobians += 1
+        elif abs(h_abs - control.h_factored) <= 1e-6 * h_abs:
+            return False
+        control.h_factored = h_abs
+        control.factorisations += 1
+        for k in range(s):
+            self.shifts[k] = nearest_float(eigenvalues[k]) / h_abs
+        _assemble_floats(self.assembly, self.shifts, s, math.copysign(1.0, nearest_float(h)), stages.scale)
+        foreign.run(self.factor_calls[s])
+        return self.is_unstable[0] != 0 or _is_negative(self.assembly)
+
+    def solve_stages(self, stages: Stages, s: int) -> None:
+        _solve_by(self.stage_calls[s], self.assembly, self.vectors, numbers(stages.S), numbers(stages.R), s)
+
+    def solve_error(self, stages: Stages, columns: int) -> None:
+        S, R = numbers(stages.S), numbers(stages.R)
+        _solve_by(self.error_calls[columns], self.assembly, self.vectors, S, R, columns)
+
+
+@jitable
+def _assemble_floats(of: Assembly, shifts: np.ndarray, s: int, sign: float, scale: np.ndarray) -> None:
+    """Each matrix is `weights` times γ/h − J."""
+    weights, largest = of.weights, 0.0
+    for i in range(len(scale)):
+        largest = max(largest, scale[i])
+    for i in range(len(scale)):
+        weights[i] = sign * (min(largest / scale[i], 1e150) if of.is_scaled else 1.0)
+    flat, size = of.factors, len(of.factors) // len(shifts)
+    for place in range(s * size):
+        flat[place] = 0.0
+    for k in range(s):
+        # The real and imaginary parts of a complex matrix alternate.
+        is_imaginary, stride = k > 0 and k % 2 == 0, 2 if k > 0 else 1
+        first = (k - 1) * size + 1 if is_imaginary else k * size
+        for e in range(0 if is_imaginary else len(of.entries)):
+            flat[first + stride * of.places[e]] = -of.entries[e] * weights[of.rows[e]]
+        for i in range(len(of.diagonal)):
+            flat[first + stride * of.diagonal[i]] += shifts[k] * abs(weights[i])
+
+
+@jitable
+def _is_negative(of: Assembly) -> bool:
+    is_negative = False
+    for i in range(len(of.pivots)):
+        is_negative ^= (of.pivots[i] != i + 1) != (of.factors[of.diagonal[i]] < 0)
+    return is_negative
+
+
+@jitable
+def _solve_by(
+    calls: np.ndarray, of: Assembly, vectors: np.ndarray, S: np.ndarray, R: np.ndarray, columns: int
+) -> None:
+    for i in range(len(S)):
+        for j in range(columns):
+            vectors[j, of.position[i]] = nearest_float(S[i, j]) * of.weights[i]
+    foreign.run(calls)
+    zero = S[0, 0] * 0.0
+    for i in range(len(S)):
+        for j in range(columns):
+            R[i, j] = zero + vectors[j, of.position[i]]

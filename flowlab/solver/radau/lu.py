@@ -1,0 +1,117 @@
+"""Gaussian elimination on small real and complex matrices, in any arithmetic.
+
+Slot 0 of `factors` holds the LU factors of the real system. Slots k and k + 1, for odd k, hold the real
+and imaginary parts of a complex one, and so do those columns of the vectors. Pivots are stored inverted.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from flowlab.codegen.jit import Real, count, inlined, jitable, nearest_float
+from flowlab.codegen.packed import foremost, greatest
+
+
+@jitable
+def assemble(J: np.ndarray, eigenvalues: np.ndarray, s: int, h_inv: Real, factors: np.ndarray) -> None:
+    for k in range(s):
+        is_imaginary = k > 0 and k % 2 == 0
+        for i in range(len(J)):
+            for j in range(len(J)):
+                factors[k, i, j] = J[i, j] * 0.0 if is_imaginary else -J[i, j]
+            factors[k, i, i] += eigenvalues[k] * h_inv
+
+
+@jitable
+def factor_with_pivoting(factors: np.ndarray, s: int, permutations: np.ndarray, scale: np.ndarray) -> bool:
+    """Returns whether the real system's determinant is negative."""
+    A, is_negative = factors[0], False
+    for slot in range(s):
+        for i in range(len(scale)):
+            permutations[slot, i] = i
+    for k in range(len(scale)):
+        is_negative ^= pivot(A, A, False, permutations[0], scale, k)
+        is_negative ^= nearest_float(A[k, k]) < 0
+        eliminate_real(A, k)
+        for slot in range(1, s, 2):
+            pivot(factors[slot], factors[slot + 1], True, permutations[slot], scale, k)
+            eliminate_complex(factors[slot], factors[slot + 1], k)
+    return is_negative
+
+
+@inlined
+def pivot(
+    re: np.ndarray, im: np.ndarray, is_complex: bool, order: np.ndarray, scale: np.ndarray, k: int
+) -> bool:
+    """Returns whether rows were swapped. They are compared in units of `scale`, which may span 100 orders."""
+    best, largest = k, -1.0
+    for i in range(k, len(scale)):
+        size = foremost(abs(nearest_float(re[i, k])) + abs(nearest_float(im[i, k]))) / scale[order[i]]
+        if size > largest:
+            best, largest = i, size
+    if best != k:
+        order[k], order[best] = order[best], order[k]
+        for j in range(len(scale)):
+            re[k, j], re[best, j] = re[best, j], re[k, j]
+            if is_complex:
+                im[k, j], im[best, j] = im[best, j], im[k, j]
+    return best != k
+
+
+@inlined
+def eliminate_real(A: np.ndarray, k: int) -> None:
+    A[k, k] = 1.0 / A[k, k]
+    for i in range(k + 1, len(A)):
+        if count(nearest_float(A[i, k]) != 0):
+            A[i, k] = m = A[i, k] * A[k, k]
+            for j in range(k + 1, len(A)):
+                A[i, j] -= m * A[k, j]
+
+
+@inlined
+def eliminate_complex(re: np.ndarray, im: np.ndarray, k: int) -> None:
+    # Scaled first, so that the squares cannot overflow.
+    shrink = 1.0 / (abs(re[k, k]) + abs(im[k, k]))
+    a, b = re[k, k] * shrink, im[k, k] * shrink
+    norm = shrink / (a * a + b * b)
+    re[k, k], im[k, k] = a, b = a * norm, -b * norm
+    for i in range(k + 1, len(re)):
+        if count(greatest(abs(nearest_float(re[i, k])) + abs(nearest_float(im[i, k]))) != 0):
+            re[i, k], im[i, k] = p, q = re[i, k] * a - im[i, k] * b, re[i, k] * b + im[i, k] * a
+            for j in range(k + 1, len(re)):
+                re[i, j] -= p * re[k, j] - q * im[k, j]
+                im[i, j] -= p * im[k, j] + q * re[k, j]
+
+
+@jitable
+def solve_real(A: np.ndarray, order: np.ndarray, rhs: np.ndarray, x: np.ndarray, column: int) -> None:
+    n = len(order)
+    for i in range(n):
+        total = rhs[order[i], column]
+        for j in range(i):
+            total -= A[i, j] * x[j, column]
+        x[i, column] = total
+    for i in range(n - 1, -1, -1):
+        total = x[i, column]
+        for j in range(i + 1, n):
+            total -= A[i, j] * x[j, column]
+        x[i, column] = total * A[i, i]
+
+
+@inlined
+def solve_complex(
+    re: np.ndarray, im: np.ndarray, order: np.ndarray, rhs: np.ndarray, x: np.ndarray, k: int
+) -> None:
+    n = len(order)
+    for i in range(n):
+        a, b = rhs[order[i], k], rhs[order[i], k + 1]
+        for j in range(i):
+            a -= re[i, j] * x[j, k] - im[i, j] * x[j, k + 1]
+            b -= re[i, j] * x[j, k + 1] + im[i, j] * x[j, k]
+        x[i, k], x[i, k + 1] = a, b
+    for i in range(n - 1, -1, -1):
+        a, b = x[i, k], x[i, k + 1]
+        for j in range(i + 1, n):
+            a -= re[i, j] * x[j, k] - im[i, j] * x[j, k + 1]
+            b -= re[i, j] * x[j, k + 1] + im[i, j] * x[j, k]
+        x[i, k], x[i, k + 1] = a * re[i, i] - b * im[i, i], a * im[i, i] + b * re[i, i]
