@@ -36,7 +36,7 @@ def descent(y: np.ndarray, t: float, teacher: np.ndarray) -> np.ndarray:
 def main() -> int:
     rng = np.random.default_rng(0)
     teacher, w = (rng.normal(size=(UNITS, INPUTS)) / 4 for _ in range(2))
-    v, transition = np.ones(UNITS), np.linalg.qr(rng.normal(size=(MANY_INPUTS, INPUTS)))[0].T
+    v, embedding = np.ones(UNITS), np.linalg.qr(rng.normal(size=(MANY_INPUTS, INPUTS)))[0].T
     start = np.r_[w.ravel(), v]
     truth = odeint(descent, start, [0, T_END], (teacher,), rtol=3e-14, atol=3e-14, mxstep=10**6)[-1]
 
@@ -54,7 +54,7 @@ def main() -> int:
             for tol in tolerances(3, 7)
         ]
 
-    settings = [*ours("flowlab", np.eye(INPUTS)), *ours("flowlab, 1,000 inputs", transition)]
+    settings = [*ours("flowlab", np.eye(INPUTS)), *ours("flowlab, 1,000 inputs", embedding)]
     lsoda = functools.partial(odeint, descent, start, [0, T_END], (teacher,), mxstep=10**6)
     for tol in tolerances(5, 11):
         run = functools.partial(lsoda, rtol=tol, atol=tol)

@@ -44,6 +44,10 @@ def timed(setting: Setting) -> float:
     return time.perf_counter() - began
 
 
+def best_times(*calls: Callable[[], Any]) -> list[float]:
+    return [result.seconds for result in measure([Setting("", 0, call, lambda _: 0) for call in calls])]
+
+
 def measure(settings: list[Setting]) -> list[Result]:
     """An untimed run gives the error and compiles. Then the settings take turns, and the best time counts."""
     results = []
@@ -53,9 +57,9 @@ def measure(settings: list[Setting]) -> list[Result]:
         except (TypeError, ValueError, RuntimeError):
             error = math.nan
         results.append(Result(setting.solver, setting.rtol, error, math.inf, setting.factor != 1))
-    for transition in range(ROUNDS):
+    for turn in range(ROUNDS):
         for setting, result in zip(settings, results, strict=True):
-            if result.error < 0.1 and (transition == 0 or result.seconds < 0.3 * setting.factor):
+            if result.error < 0.1 and (turn == 0 or result.seconds < 0.3 * setting.factor):
                 first = timed(setting)
                 best = min([first, *(timed(setting) for _ in range(int(SECONDS_A_ROUND / first)))])
                 result.seconds = min(result.seconds, best * setting.factor)

@@ -48,7 +48,7 @@ class Field:
                     if operation == "literal"
                     else [*self.traced.parameters, *extra][operands[0]]
                 )
-                with precision(400):
+                with precision(600):
                     constants.append(Fraction(*map(int, rounded(given).as_integer_ratio())))
                 expression = f"c{len(constants) - 1}"
             else:
@@ -155,7 +155,7 @@ def taylor(field: Field, bits: int = 53) -> Solver:
     kind = {53: float, 113: heyoka.real128}.get(bits, heyoka.real)
 
     def number(x: Any) -> Any:
-        digits = mpmath.nstr(mpmath.mp.clone().fdiv(int(x.numerator), int(x.denominator), prec=400), 70)
+        digits = mpmath.nstr(mpmath.mp.clone().fdiv(int(x.numerator), int(x.denominator), prec=600), 150)
         return heyoka.real(digits, bits) if kind is heyoka.real else kind(digits)
 
     y = [heyoka.make_vars(f"y{k}") for k in range(field.traced.outputs)]

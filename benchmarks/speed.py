@@ -56,7 +56,10 @@ def report(name: str, results: list[Result]) -> None:
                 note = f"rtol {best.rtol:g}" + "  extrapolated" * best.is_extrapolated
                 print(f"  {solver:32}{best.seconds * 1e3:12.4g} ms {best.seconds / ours:10.3g}×  {note}")
         rivals = [b.seconds for s, b in bests.items() if b and not s.startswith("flowlab") and s != OWN_FIELD]
-        ratio = min(rivals, default=math.inf) / ours
+        if not rivals:
+            print("  no stiff peer reaches the error")
+            continue
+        ratio = min(rivals) / ours
         verdict = "met" if ratio >= target else "MISSED"
         print(f"  {ratio:.3g}× the fastest peer; the target of {target:g}× is {verdict}")
 

@@ -1,4 +1,4 @@
-"""What a user waits for apart from steps: starting, compiling, nearness to R, and the check of the digits.
+"""What a user waits for apart from steps: starting, compiling, comparing charts, and nearness to R.
 
 python benchmarks/waiting.py
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 import flowlab as fl
 
 RUN = "run --flow plain --u 1e-2 --z 0.5 --t-end 1e6 --teacher"
+ESCAPE = "run --teacher pos --flow natural --u 1e-2 --z 1.5 --t-end 1 --digits 30"
 
 
 def command(arguments: str, cache: str) -> tuple[float, int]:
@@ -41,13 +42,16 @@ def main() -> None:
             "the same again": f"{RUN} pos",
             "a new teacher": f"{RUN} neg",
             "--help": "--help",
+            "first, 30 digits": f"{ESCAPE} --out {cache}/escape.h5",
+            "first compare": f"compare {cache}/escape.h5",
+            "compare again": f"compare {cache}/escape.h5",
         }.items():
             seconds, files = command(arguments, cache)
-            print(f"{name:16}{seconds:6.2f} s, and {files} new files in the cache")
+            print(f"{name:18}{seconds:6.2f} s, and {files} new files in the cache", flush=True)
     for digits in (10, 25):
         far, near = (quickest("natural", u, 5, digits) for u in ("1e-2", "1e-12"))
         print(f"{digits} digits: the natural flow takes {far * 1e3:.1f} ms from u = 1e-2,", end=" ")
-        print(f"and {near / far:.2f} times that from 1e-12; W1 {quickest('plain', '0.5', 1e8, digits):.3f} s")
+        print(f"and {near / far:.2f} times that from 1e-12")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
-"""The workloads W1 to W4, and the settings that each solver tries on them."""
+"""The workloads, and the settings that each solver tries on them."""
 
 import functools
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import peers
+from calls import NEAR_OVERLAP, PUBLISHED, call_of, published_field, slowdown_or_natural
 from gmpy2 import mpfr, mpq
 from measuring import Setting, tolerances
 
@@ -21,7 +20,8 @@ from flowlab.results.readout import record_of
 from flowlab.solver.system import Tolerance
 from flowlab.tracing.program import Program
 
-REFERENCE = Path(__file__).parents[1] / "data/reference"
+# Every solver tries each atol = scale · rtol.
+SCALES = {"ROBER": (1e-8, 1e-14), "HIRES": (1e-2, 1e-4), "VDPOL": (1,)}
 OWN_FIELD = "numbalsoda on flowlab's field"
 
 
@@ -35,38 +35,37 @@ class Workload:
 def in_weights(model: fl.Perceptron, flow: str, start: fl.Point) -> tuple[peers.Field, list[mpq]]:
     formulation = record_of(fl.integrate(model, flow, start, 1e-9, rtol=1e-3, chart="weights")).formulation
     field = formulation.system(formulation.direct_system_class()).bare_field(formulation.problem.chart, None)
-    return peers.Field(field), [rational(x) for x in start.in_chart("weights", 60)]
+    return peers.Field(field), [rational(x) for x in start.in_chart("weights", 100)]
 
 
 def near_overlap(name: str) -> Iterator[Setting]:
     """The error is relative, of u at the end."""
-    case, model = json.loads((REFERENCE / "perceptron.json").read_text())[name], fl.Perceptron("in")
-    flow, t_end, u = case["flow"], float(case["t_end"]), rational(case["expected"]["overlap"][0])
-    start, is_plain = model.near_overlap(case["u"], case["z"]), flow == "plain"
+    model, flow, start, t_end = slowdown_or_natural(name)
+    u, is_plain = rational(NEAR_OVERLAP[name]["expected"]["overlap"][0]), flow == "plain"
+
+    def read(rtol: float) -> fl.Trajectory:
+        run = fl.integrate(model, flow, start, t_end, rtol=rtol)
+        _ = run.y
+        return run
 
     def off(found: Any) -> float:
         return float(abs(rational(found) / u - 1))
 
     for rtol in tolerances(2, 12) if is_plain else tolerances(4, 24, 1):
-        run = functools.partial(fl.integrate, model, flow, start, t_end, rtol=rtol)
+        run = functools.partial(read, rtol)
         yield Setting("flowlab", rtol, run, lambda run: off(run.exact.in_chart("overlap")[-1, 0]))
 
     field, y0 = in_weights(model, flow, start)
 
-    def tried(name: str, solver: peers.Solver, rtols: list[float], shorter: float = 1) -> Iterator[Setting]:
+    def tried(name: str, solver: peers.Solver, rtols: list[float]) -> Iterator[Setting]:
         for rtol in rtols:
-            run = functools.partial(solver, y0, t_end / shorter, rtol, rtol / 100)
-            # An explicit method's steps are bounded by stability, and its error is taken to be its tolerance.
-            yield Setting(
-                name, rtol, run, (lambda y, e=rtol: e) if shorter > 1 else lambda y: off(y[1] - y[0]), shorter
-            )
+            run = functools.partial(solver, y0, t_end, rtol, rtol / 100)
+            yield Setting(name, rtol, run, lambda y: off(y[1] - y[0]))
 
     for name, make in IMPLICIT.items():
         yield from tried(name, make(field), tolerances(4, 15, 0.5 if is_plain else 3))
-    if is_plain:
-        yield from tried("heyoka", peers.taylor(field), [1e-6, 1e-10], shorter=1e3)
-        yield from tried("mpmath.odefun", peers.odefun(field, 15), [1e-10], shorter=1e7)
-    else:
+    # W1 is too stiff for an explicit method to finish.
+    if not is_plain:
         yield from tried("heyoka", peers.taylor(field, 113), [1e-14, 1e-16, 1e-18])
         yield from tried("heyoka", peers.taylor(field, 128), [1e-13, 1e-15, 1e-17])
         yield from tried("heyoka", peers.taylor(field, 192), [1e-20, 1e-22, 1e-24, 1e-26])
@@ -109,7 +108,7 @@ def basin() -> Iterator[Setting]:
             "numbalsoda", rtol, functools.partial(solver, y0, 1e4, rtol, rtol), lambda y: abs(y - truth).max()
         )
     sample = np.random.default_rng(0).choice(len(y0), 8, replace=False)
-    for name, make in [*((k, v) for k, v in IMPLICIT.items() if k != "numbalsoda"), ("heyoka", peers.taylor)]:
+    for name, make in [(k, v) for k, v in IMPLICIT.items() if k != "numbalsoda"]:
         for rtol in tolerances(6, 10, 2):
 
             def run(solver: peers.Solver = make(field), rtol: float = rtol) -> Any:  # noqa: B008
@@ -118,37 +117,30 @@ def basin() -> Iterator[Setting]:
             yield Setting(name, rtol, run, lambda y: abs(y - truth[sample]).max(), len(y0) / len(sample))
 
 
-def published(name: str, scales: tuple[float, ...]) -> Iterator[Setting]:
-    """The error is the largest relative one at the end. Every solver tries each atol = scale · rtol."""
-    problem = json.loads((REFERENCE / "published.json").read_text())[name]
-    names = ", ".join(f"y{k + 1}" for k in range(len(problem["rhs"])))
-    of_components = eval(f"lambda {names}: [{', '.join(problem['rhs'])}]")
-    y0, truth = (np.array(problem[key], dtype=float) for key in ("y0", "y_end"))
-    t_end, field = (
-        float(problem["t_end"]),
-        peers.Field(Traced(Program(lambda x, p: of_components(*x[1:]), 1 + len(y0), 0))),
-    )
+def published_error(name: str, y: Any) -> float:
+    """The largest relative one at the end."""
+    return abs(np.array(y, dtype=float) / np.array(PUBLISHED[name]["y_end"], dtype=float) - 1).max()
 
-    def f(t: Any, y: Any) -> Any:
-        return of_components(*y)
 
-    def error(y: Any) -> float:
-        return abs(np.array(y, dtype=float) / truth - 1).max()
-
-    for scale in scales:
+def published(name: str) -> Iterator[Setting]:
+    call, error = call_of(name), functools.partial(published_error, name)
+    for scale in SCALES[name]:
         for rtol in tolerances(2, 11):
-            run = functools.partial(fl.solve, f, (0, t_end), y0, rtol=rtol, atol=rtol * scale)
-            yield Setting("flowlab", rtol, run, lambda run: error(run.y[-1]))
-    for peer, make in IMPLICIT.items():
-        solver = make(field)
-        for scale in scales:
-            for rtol in tolerances(3, 11, 2) if peer == "SciPy Radau" else tolerances(4, 14):
-                yield Setting(peer, rtol, functools.partial(solver, y0, t_end, rtol, rtol * scale), error)
+            yield Setting("flowlab", rtol, functools.partial(call, rtol=rtol, atol=rtol * scale), error)
     # ROBER is too stiff for an explicit method to finish.
-    if name != "ROBER":
-        solver = peers.taylor(field)
-        for rtol in tolerances(4, 12, 2):
-            yield Setting("heyoka", rtol, functools.partial(solver, y0, t_end, rtol, rtol), error)
+    yield from published_peers(name, [*IMPLICIT, *["heyoka"] * (name != "ROBER")])
+
+
+def published_peers(name: str, names: list[str]) -> Iterator[Setting]:
+    f, error = published_field(name), functools.partial(published_error, name)
+    y0, t_end = np.array(PUBLISHED[name]["y0"], dtype=float), float(PUBLISHED[name]["t_end"])
+    field = peers.Field(Traced(Program(lambda x, p: f(x[0], x[1:]), 1 + len(y0), 0)))
+    ladders = {"SciPy Radau": tolerances(3, 11, 2), "heyoka": tolerances(4, 12, 2)}
+    for peer in names:
+        solver = IMPLICIT.get(peer, peers.taylor)(field)
+        for scale in (1,) if peer == "heyoka" else SCALES[name]:
+            for rtol in ladders.get(peer, tolerances(4, 14)):
+                yield Setting(peer, rtol, functools.partial(solver, y0, t_end, rtol, rtol * scale), error)
 
 
 IMPLICIT = {
@@ -158,12 +150,9 @@ IMPLICIT = {
     "SciPy Radau": peers.scipy_radau,
 }
 
-_BOTH = {1e-6: 1.5, 1e-10: 1.5}
 WORKLOADS = {
-    "W1": Workload(functools.partial(near_overlap, "slowdown"), {1e-6: 2, 1e-10: 15}),
-    "W2": Workload(functools.partial(near_overlap, "natural_in"), {1e-15: 50, 1e-24: 100}),
+    "W1": Workload(functools.partial(near_overlap, "W1"), {1e-6: 2, 1e-10: 15}),
+    "W2": Workload(functools.partial(near_overlap, "W2"), {1e-15: 50, 1e-24: 100}),
     "W3": Workload(basin, {1e-6: 10}),
-    "ROBER": Workload(functools.partial(published, "ROBER", (1e-8, 1e-14)), _BOTH),
-    "HIRES": Workload(functools.partial(published, "HIRES", (1e-2, 1e-4)), _BOTH),
-    "VDPOL": Workload(functools.partial(published, "VDPOL", (1,)), _BOTH),
+    **{name: Workload(functools.partial(published, name), {1e-6: 1.5, 1e-10: 1.5}) for name in SCALES},
 }

@@ -17,6 +17,7 @@ from scipy.linalg import lapack
 
 from flowlab.arithmetic.formats import FLOAT64, Arithmetic
 from flowlab.arithmetic.multiprecision import rounded, vector
+from flowlab.arithmetic.radix import MOST_STORED_BITS
 from flowlab.codegen.functions import Function, Pointwise, Traced
 from flowlab.codegen.kernel import Kernel, OnColumns
 from flowlab.perceptron.erf.objective import ErfObjective
@@ -117,7 +118,7 @@ class NaturalField(OfWeights):
 
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
         residual, bits = self._residual.in_mpfr(), gmpy2.get_context().precision
-        state = Arithmetic(max(bits, 128))
+        state = Arithmetic(max(bits, MOST_STORED_BITS + 1))
         return lambda point: self._refined(
             vector(point)[:, None], lambda X: vector(residual(X[:, 0]))[:, None], state, bits
         )[:, 0]

@@ -49,4 +49,6 @@ def _size(found: np.ndarray, level: mpfr) -> np.ndarray:
 def _in_batches(loss: Traced, points: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
     kernel = loss.kernel(arithmetic, arithmetic)
     with precision(arithmetic.bits):
-        return np.concatenate([kernel(points[k : k + _BATCH].T)[0] for k in range(0, len(points), _BATCH)])
+        columns = arithmetic.narrow([*points.flat]).reshape(points.shape).T
+        batches = [kernel(columns[:, k : k + _BATCH])[0] for k in range(0, len(points), _BATCH)]
+        return arithmetic.unpack(np.concatenate(batches))

@@ -12,6 +12,7 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.checks import FLOAT_DIGITS
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.solver.differences import NEAR, state_errors
 from flowlab.solver.driver import integrate
 from flowlab.solver.ends import Reason
@@ -22,8 +23,8 @@ from flowlab.solver.system import InitialValueProblem, Tolerance
 COARSE, _FINER = 0.7, 1.5
 _ATTEMPTS = 6
 _MOST_EXTRA_DIGITS = 130
-# A repeated attempt that took more calls than this in multiprecision is the last.
-_MOST_CALLS = 100_000
+# A repeated attempt that took more calls than this in wide numbers is the last.
+_MOST_CALLS = 1_000_000
 # The most steps of the fine run, once the coarse one has stopped in noise.
 _STEPS_BEFORE_NOISE = 300
 
@@ -81,9 +82,8 @@ def integrate_checked(
         if ivp.system.floats_only and digits > FLOAT_DIGITS:
             error, disagreement = max(error, 10.0**-FLOAT_DIGITS), "the function, which computes in float64"
         estimates.append(ErrorEstimate(fine, error, error <= goal, disagreement))
-        is_costly = (
-            attempt > 0 and fine.work.calls > _MOST_CALLS and not fine.segments[-1].arithmetic.is_compiled
-        )
+        is_wide = fine.segments[-1].arithmetic > DOUBLE_DOUBLE
+        is_costly = attempt > 0 and is_wide and fine.work.calls > _MOST_CALLS
         if error <= goal or local_digits >= highest or is_costly or fine.reason is Reason.WORK_LIMIT:
             break
         # Once two runs have parted altogether, their difference no longer says how much is missing.
@@ -105,7 +105,7 @@ def _two_runs(
     if not _is_in_noise(coarse):
         return coarse, integrate_resumably(store, ivp, tight)
     # The call has to be made again with a floor, so only its cheap beginning is worth checking.
-    steps = sum(segment.steps for segment in coarse.segments if segment.arithmetic.is_compiled)
+    steps = sum(segment.steps for segment in coarse.segments if segment.arithmetic <= DOUBLE_DOUBLE)
     fine = integrate(dataclasses.replace(ivp, max_steps=min(max(steps, 1), _STEPS_BEFORE_NOISE)), tight)
     fine.ending = coarse.ending
     return coarse, fine

@@ -64,6 +64,16 @@ def test_other_models_and_flows_are_the_same_alone(singly):
     assert singly == []
 
 
+def test_the_natural_flow_ends_in_the_lanes_as_it_does_alone(singly):
+    starts = POS.near_overlap(u=np.array([[0.05], [0.3]]), z=[-2.5, -1.5, -0.5, 0.4, 1.5, 2.5])
+    sweep = fl.sweep(POS, "natural", starts, 1, digits=8, workers=1)
+    for k, start in enumerate(starts):
+        run = fl.integrate(POS, "natural", start, 1, digits=12)
+        assert sweep.reason[k] == run.end.reason
+        np.testing.assert_allclose(sweep.t[k], run.end.t, rtol=1e-8)
+    assert {"step_unit", "derivative_unit"} <= set(sweep.reason) and len(singly) <= 2
+
+
 def test_a_change_of_chart_stays_in_the_lanes(singly):
     # v1 + v2 passes through zero, where the overlap chart ends.
     starts = [[1, 2, v, -3] for v in (0.5, 1, 2, 2.9)]

@@ -15,6 +15,8 @@ from flowlab.solver.radau.layout import CONVERGED, DIVERGED, ITERATING, NOT_FINI
 
 # A step aims this far below the size that would just meet the tolerance, since a rejection wastes it all.
 SAFETY = 0.85
+# With many stages that would aim at an error below what Newton's iteration leaves, and shrink every step.
+_LEAST_AIM = 0.02
 # The bounds on the ratio of successive accepted steps, as in RADAU5.
 MIN_FACTOR, MAX_FACTOR = 0.2, 8.0
 # Steps are held to this contraction rate. Beyond it, Newton's iteration costs more than a longer step saves.
@@ -98,7 +100,7 @@ def time_scale(y: np.ndarray, F: np.ndarray, rtol: float, tolerances: np.ndarray
 @jitable
 def step_factor(error: Real, s: int) -> Real:
     """The factor on the step that would bring the error estimate, of order s + 1, just under 1."""
-    return SAFETY * max(error, 1e-200) ** (-1.0 / (s + 1))
+    return (max(error, 1e-200) / max(SAFETY ** (s + 1), _LEAST_AIM)) ** (-1.0 / (s + 1))
 
 
 @jitable

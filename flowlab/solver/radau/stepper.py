@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import LANES, Arithmetic
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, LANES, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.base import interrupts
 from flowlab.codegen.intervals import HIGH_DEGREE, enclosure_of
@@ -62,6 +62,9 @@ class Stepper:
 
         # Between steps the error is near the tolerance. At their ends it is mostly what Newton leaves.
         newton_tol = 0.01 if tolerance.dense else min(0.03, math.sqrt(rtol))
+        if tolerance.arithmetic > DOUBLE_DOUBLE:
+            # The defect of many stages magnifies what Newton leaves, and one more iteration costs little.
+            newton_tol = min(newton_tol, 1e-4)
         self.control = at.Control(
             rtol=rtol,
             # No correction can be told from the rounding of the state below 16 units in the last place.

@@ -22,13 +22,13 @@ _SOURCES = (
 
 
 def stage_counts_for(arithmetic: Arithmetic, rtol: float) -> tuple[int, ...]:
-    """The stage counts among which a run chooses. The best is from two thirds of the digits to all of them."""
+    """The stage counts among which a run chooses. More than two thirds of the digits gain nothing."""
     if arithmetic == FLOAT64:
         return 3, 5, 7, 11
     if arithmetic == DOUBLE_DOUBLE:
         return 3, 5, 7, 11, 15, 19, 23
     digits = max(-math.log10(rtol), 9)
-    return tuple(sorted({round_up(digits * share, 4) - 1 for share in (0.25, 0.45, 0.65, 0.85)}))
+    return tuple(sorted({round_up(digits * share, 4) - 1 for share in (0.2, 0.35, 0.5, 0.65)}))
 
 
 @functools.cache
