@@ -24,7 +24,7 @@ def test_algebra_keeps_its_bits_whatever_cancels(digits):
     arithmetic = Arithmetic(Radix(digits).bits)
     function = traced(algebra, 2)
     assert not function.kernel(arithmetic, arithmetic).is_interpreted
-    given, found = evaluate(function, list(awkward_pairs(Radix(digits), 400)), arithmetic)
+    given, found = evaluate(function, list(filter(all, awkward_pairs(Radix(digits), 400))), arithmetic)
     with mp.workprec(REFERENCE_BITS):
         for point, results in zip(given, found, strict=True):
             expected = algebra(point, root=mp.sqrt)

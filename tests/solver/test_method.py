@@ -71,7 +71,7 @@ def test_errors_in_units_of_the_tolerance(end, rtol, most_steps):
     assert run.error is None and run.work.steps <= most_steps
 
 
-@pytest.mark.parametrize("arithmetic", [FLOAT64, Arithmetic(128)])
+@pytest.mark.parametrize("arithmetic", [FLOAT64, Arithmetic.holding(128)])
 def test_a_loaded_stepper_takes_the_steps_of_a_new_one(arithmetic):
     program = Program(lambda x, p: [-p[0] * x[1] ** 2], 2, 1)
     first, second = (Mode(Traced(program, [k]), ErrorScale([1 / k], memory=0.1)) for k in (2, 50))
@@ -80,7 +80,7 @@ def test_a_loaded_stepper_takes_the_steps_of_a_new_one(arithmetic):
         with precision(128):
             stepper.begin_segment(arithmetic.pack([y]), mpfr(0), mpfr(3), capacity=200)
             assert stepper.advance() == at.FINISHED
-        return stepper.segment().y.tolist(), stepper.take_work(stepper.control.steps)
+        return stepper.segment().y.tobytes(), stepper.take_work(stepper.control.steps)
 
     used, new = (Stepper(mode, Tolerance(1e-9), arithmetic, arithmetic) for mode in (first, second))
     run(used, 100)

@@ -23,7 +23,8 @@ def test_the_arrays_are_flat_in_the_order_of_the_shape():
 
 def test_the_ends_of_the_natural_flow_are_those_of_single_runs():
     starts = POS.near_overlap(u=1e-2, z=[1.5, 0.5])
-    sweep = fl.sweep(POS, "natural", starts, 1, digits=6, workers=1)
+    # The lanes do not serve so many digits, so each start has the very bits of its own run.
+    sweep = fl.sweep(POS, "natural", starts, 1, digits=12, workers=1)
     for k, run in enumerate(sweep):
         assert (sweep.reason[k], sweep.t[k], sweep.error[k]) == (run.end.reason, run.end.t, run.error)
         np.testing.assert_array_equal(sweep.final()[k], run.y[-1])

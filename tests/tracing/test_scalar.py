@@ -129,7 +129,7 @@ def test_values_in_the_compiled_interpreter(name, bits, monkeypatch):
 @pytest.mark.parametrize("name", CASES)
 def test_values_of_a_function_that_is_not_traced(name):
     function, _, points = CASES[name]
-    check_values(name, Opaque(lambda x: [function(*x[1:])], 1 + len(points[0]), 1, False), Arithmetic(128))
+    check_values(name, Opaque(lambda x: [function(*x[1:])], 1 + len(points[0]), 1, False), Arithmetic(640))
 
 
 def check_slope(name, point, direction):

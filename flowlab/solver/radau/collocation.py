@@ -44,8 +44,10 @@ def predict(stages: Stages, degree: int, ratio: Real, nodes: np.ndarray, s: int,
         terms, smallest = where(is_smaller, k + 1.0, terms), where(is_smaller, term + previous, smallest)
         most_terms = k + 1 if count(is_smaller) else most_terms
         previous, power = term, power * growth
+    for j in range(s):
+        weights[0, j] = nodes[j]
     for j in range(packs(weights, s)):
-        theta = 1.0 + ratio * packed(nodes)[j]
+        theta = 1.0 + ratio * packed(weights)[0, j]
         x = theta + theta - 1.0
         twice, current, following = x + x, theta, theta * x
         for k in range(most_terms):
