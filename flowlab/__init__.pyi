@@ -6,7 +6,9 @@ from .base.errors import InputError as InputError
 from .flows.events import Event as Event
 from .flows.events import loss_below as loss_below
 from .flows.flow import AbsHessian as AbsHessian
+from .flows.flow import Adam as Adam
 from .flows.flow import MetricFlow as MetricFlow
+from .flows.flow import Momentum as Momentum
 from .flows.flow import Natural as Natural
 from .flows.flow import Pinv as Pinv
 from .flows.flow import Plain as Plain

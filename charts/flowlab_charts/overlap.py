@@ -56,9 +56,11 @@ class Overlap(AtlasChart):
 
     def error_scale(self, floors: Sequence[float], is_centred: bool) -> tuple[Any, ...]:
         """u counts as one vector. The offsets of s and r from the plateau are measured against it."""
-        n, rest = self.shape.inputs, np.zeros(self.shape.size - 2 * self.shape.size // self.shape.units)
+        n, rest = self.shape.inputs, np.zeros(self.shape.size - 2 * self.shape.each)
         leads = self.join(np.ones(n), 0, np.zeros(n), 0, rest).astype(float)
-        follows = self.join(np.ones(n), 0, np.full(n, is_centred), is_centred, rest).astype(float)
+        follows = self.join(np.ones(n), 0, np.full(n, is_centred), is_centred, rest + is_centred).astype(
+            float
+        )
         return np.where(follows > leads, min(floors[0], 1), floors), leads, follows
 
     def distortion(self, weights: Any, y: Any) -> Any:
@@ -119,14 +121,14 @@ class Overlap(AtlasChart):
 
     def _units(self, x: Any) -> tuple[np.ndarray, np.ndarray, Any, Any, np.ndarray]:
         (w, v), (i, j) = self.shape.split(x), self.pair
-        return w[i], w[j], v[i], v[j], self.shape.join(w[self.others], v[self.others])
+        return w[i], w[j], v[i], v[j], self.shape.join(w[self.others], v[self.others], x)
 
     def _weights(self, w1: Any, w2: Any, v1: Any, v2: Any, rest: np.ndarray) -> np.ndarray:
         n, order = self.shape.inputs, np.argsort([*self.pair, *self.others])
         count = n * len(self.others)
         w = np.vstack([w1, w2, rest[:count].reshape(-1, n)])
         v = np.array([v1, v2, *rest[count:]], dtype=object)
-        return self.shape.join(w[order], v[order] if self.shape.fixed_outputs is None else ())
+        return self.shape.join(w[order], v[order] if self.shape.fixed_outputs is None else (), rest)
 
 
 @dataclass(frozen=True)

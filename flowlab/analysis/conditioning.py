@@ -10,7 +10,7 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.matrices import inverse
-from flowlab.arithmetic.multiprecision import NAN, settle, to_float
+from flowlab.arithmetic.multiprecision import NAN, to_digits, to_float
 from flowlab.base.errors import AccuracyError
 from flowlab.codegen.functions import Traced
 from flowlab.geometry import atlas
@@ -35,13 +35,13 @@ def sampled_rows(run: Trajectory) -> np.ndarray:
 def conditions(run: Trajectory, chart: AtlasChart) -> np.ndarray:
     """The largest eigenvalue over the smallest, at each sampled row that is a real network."""
     rows, record = sampled_rows(run), flow_record_of(run)
-    found = np.full(len(rows), math.nan)
+    found, most_bits = np.full(len(rows), math.nan), record.problem.definition.most_bits
     for place in np.flatnonzero(run.is_network[rows]):
         with record.solution.precision():
             frame, _, y = record.rows[rows[place]]
             point = record.location(frame, y)
         try:
-            found[place] = settle(functools.partial(_condition, point, chart), _DIGITS)[0]
+            found[place] = to_digits(functools.partial(_condition, point, chart), _DIGITS, most_bits)[0]
         except AccuracyError:
             # The smallest eigenvalue was a rounding error at every precision.
             found[place] = math.inf

@@ -83,6 +83,30 @@ def settle(compute: Callable[[], Any], digits: int, guard: int = 0) -> np.ndarra
     raise AccuracyError(f"the result did not settle to {digits} digits in {bits}-bit arithmetic")
 
 
+def widths_of_sums(most_bits: int) -> list[int]:
+    """The precisions beyond double-double at which sums are compared. Each has its own compiled code."""
+    return [bits for bits in (136, 184, 280, 472) if bits < most_bits] + [most_bits]
+
+
+def _settle_within(compute: Callable[[], Any], digits: int, most_bits: int) -> np.ndarray:
+    """`settle`, for sums. What still shrinks at `most_bits`, and is near its rounding errors, is a zero."""
+    wanted, widths, previous = bits_for(digits) + 8, widths_of_sums(most_bits), None
+    for bits in [bits for bits in widths if bits >= wanted or bits >= widths[-2]]:
+        with precision(bits), np.errstate(invalid="ignore"):
+            current = np.array(compute(), dtype=object)
+            if previous is not None:
+                agrees = np.array(abs(current - previous) < abs(current) * gmpy2.exp2(-wanted), dtype=bool)
+                vanishes = np.array(abs(current) <= gmpy2.exp2(40 - bits), dtype=bool) & (bits == most_bits)
+                is_same = np.array((current == previous) | ((current != current) & (previous != previous)))
+                if np.all(agrees | vanishes | (is_same.astype(bool) & (bits == most_bits))):
+                    return np.where(vanishes & ~agrees, mpfr(0), current)
+            previous = current
+    raise AccuracyError(
+        f"the result did not settle to {digits} digits in {most_bits}-bit arithmetic, which is the widest "
+        "that this model's averages can have"
+    )
+
+
 def to_mpmath(values: Any, bits: int) -> Any:
     """gmpy2 numbers as mpmath's, rounded to `bits` and not to the caller's mpmath precision."""
 
@@ -103,9 +127,8 @@ def to_float(values: Any) -> Any:
     return array if array.ndim else float(array)
 
 
-def to_digits(compute: Callable[[], Any], digits: int | None) -> Any:
+def to_digits(compute: Callable[[], Any], digits: int | None, most_bits: int = MAX_BITS) -> Any:
     """What `compute` gives, with every digit right: as float64, or as mpmath numbers if `digits` is given."""
-    if digits is None:
-        return to_float(settle(compute, 17))
-    digits = checked_digits(digits)
-    return to_mpmath(settle(compute, digits), bits_for(digits) + 8)
+    wanted = 17 if digits is None else checked_digits(digits)
+    found = _settle_within(compute, wanted, most_bits) if most_bits < MAX_BITS else settle(compute, wanted)
+    return to_float(found) if digits is None else to_mpmath(found, bits_for(wanted) + 8)

@@ -44,4 +44,13 @@ MAX_FLOAT_ORDER = 5000
 # A perceptron's weights, counted within the span that the run keeps to, for each flow. The first limit is
 # for a run in the weights. The second is for another chart, and for pinv and absh beyond MAX_LAPACK_DIGITS.
 MAX_WEIGHTS = {"plain": (2000, 300), "natural": (600, 60), "pinv": (300, 20), "absh": (300, 20)}
+MAX_WEIGHTS |= {"momentum": (300, 300), "adam": (300, 300)}
 MAX_LAPACK_DIGITS = 10
+
+# Samples of a data set, and numbers in all its columns.
+MAX_SAMPLES, MAX_DATA_ENTRIES = 2_000_000, 20_000_000
+
+
+def most_bits_of_sum(samples: int = 0, *, is_double: bool = False) -> int:
+    """The widest arithmetic for a sum over samples, or for a quadrature in one dimension or in two."""
+    return 232 if is_double else 280 if samples > 20_000 else 616

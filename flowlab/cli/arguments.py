@@ -8,12 +8,13 @@ from typing import Any
 from flowlab.base.errors import InputError
 from flowlab.cli.lists import flat
 from flowlab.flows.events import loss_below
-from flowlab.flows.flow import Flow, as_flow, options_of
+from flowlab.flows.flow import FLOWS, Flow, as_flow, options_of
 
 
 def flow(given: Namespace) -> Flow:
     named = as_flow(given.flow)
-    options = {key: vars(given)[key] for key in ("damping", "rcond") if vars(given)[key] is not None}
+    keys = dict.fromkeys(key for each in FLOWS.values() for key in options_of(each))
+    options = {key: vars(given)[key] for key in keys if vars(given)[key] is not None}
     for key in options.keys() - options_of(named).keys():
         raise InputError(
             f"--{key} is {options[key]!r}; expected none, since the flow {named.name} has no {key}"

@@ -64,6 +64,8 @@ def _has_charts(result: Any) -> bool:
 def _check_paths(given: Namespace) -> None:
     """Refuse, before any work, a file that cannot be written or that the command uses twice."""
     taken = {os.path.realpath(Path(given.file).expanduser()): "the file to read"} if "file" in given else {}
+    if vars(given).get("data"):
+        taken[os.path.realpath(Path(given.data).expanduser())] = "--data"
     for option in _OUTPUTS:
         if (path := vars(given)[option]) is None:
             continue

@@ -72,9 +72,12 @@ def _add_problem(command: argparse.ArgumentParser) -> None:
     options.add_model(command)
 
     add = command.add_argument_group("the flow").add_argument
-    add("--flow", required=True, help="plain, natural, pinv or absh")
+    add("--flow", required=True, help="plain, natural, pinv, absh, momentum or adam")
     add("--damping", metavar="X", help="for natural and absh (default: 0)")
     add("--rcond", metavar="X", help="eigenvalues' cutoff, for pinv (default: 1e-9) and absh (default: 0)")
+    add("--friction", metavar="X", help="for momentum (default: 1)")
+    for option, default in (("tau1", "0.01"), ("tau2", "1"), ("epsilon", "1e-8")):
+        add(f"--{option}", metavar="X", help=f"for adam (default: {default})")
     add("--defined-in", metavar="CHART", help="where the gradient is taken (default: weights)")
 
     options.add_start(command)

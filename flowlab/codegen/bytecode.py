@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,13 @@ import numpy as np
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, round_up, rounded
 from flowlab.arithmetic.radix import SLOTS, Radix
+from flowlab.arithmetic.table import Table
 from flowlab.codegen import interpreter
 from flowlab.codegen.elementary import ERF
 from flowlab.codegen.interpreter import FIELDS, HEADER, OPCODES, Kind, interpreter_address, limbs_of
+from flowlab.codegen.kernel import with_addresses
 from flowlab.tracing.code import Code
+from flowlab.tracing.sums import PER_POINT, Loop, schedule
 from flowlab.tracing.tape import LEAVES
 
 # Registers start on a line of the processor's cache, which is this many doubles long.
@@ -22,41 +27,102 @@ _LINE = 8
 
 
 class _Bytecode:
-    """The instructions of some code. Its first registers hold its literals, and then its parameters."""
+    """The instructions of some code. Its first registers hold zero, its literals, and then its parameters."""
 
     def __init__(self, code: Code, kind: Kind, state_limbs: int) -> None:
         nodes = code.nodes
         literals = [k for k, node in enumerate(nodes) if node[0] == "literal"]
         parameters = [k for k, node in enumerate(nodes) if node[0] == "parameter"]
-        self.literals = _limbs(code.literals, kind, kind.bits + 64, False)
+        self.literals = _limbs([0, *code.literals], kind, kind.bits + 64, False)
         self.parameters = [nodes[k][1] for k in parameters]
 
-        last_use = {k: at for at, node in enumerate(nodes) if node[0] not in LEAVES for k in node[1:]}
-        last_use |= dict.fromkeys([*literals, *parameters, *code.outputs], len(nodes))
-        size = limbs_of(kind) * LANES
-        place = {k: size * register for register, k in enumerate([*literals, *parameters])}
-        self.size = size * len(place)
+        listed, loops = _instructions(code, state_limbs)
+        first_use = {x: at for at, (_, *named) in reversed([*enumerate(listed)]) for x in named}
+        last_use = {x: at for at, (_, *named) in enumerate(listed) for x in named}
+        for first, last in loops:
+            # What was made before a loop is read again in each of its rounds.
+            for _, *named in listed[first:last]:
+                last_use |= {x: max(last_use[x], last) for x in named if first_use[x] < first}
+        size, constants = limbs_of(kind) * LANES, [_ZERO, *literals, *parameters]
+        place: dict[Hashable, int] = {k: size * register for register, k in enumerate(constants)}
+        self.size, ending = size * len(place), collections.defaultdict(list)
+        for value, at in last_use.items():
+            ending[at] += [value] * (value not in place and not isinstance(value, _Immediate))
+
         free: list[int] = []
         rows = []
-        for at, (operation, *operands) in enumerate(nodes):
-            if at in place:
-                continue
-            if operation == "input":
-                operation += str(state_limbs)
-            else:
-                # A register is used again as soon as it can be, so that all of them stay in the cache.
-                free += {place[k] for k in operands if last_use[k] == at}
-                operands = [place[k] for k in operands]
-            if not free:
-                free.append(self.size)
-                self.size += size
-            place[at] = free.pop()
-            rows.append([OPCODES[operation], place[at], *operands])
-        rows += [[OPCODES[f"output{state_limbs}"], row, place[k]] for row, k in enumerate(code.outputs)]
+        for at, (operation, target, *operands) in enumerate(listed):
+            # A register is used again as soon as it can be, so that all of them stay in the cache.
+            free += [place[x] for x in ending[at] if x in place]
+            if target not in place and not isinstance(target, _Immediate):
+                if not free:
+                    free.append(self.size)
+                    self.size += size
+                place[target] = free.pop()
+            fields = (x.value if isinstance(x, _Immediate) else place[x] for x in (target, *operands))
+            rows.append([OPCODES[operation], *fields])
         rows.append([OPCODES["stop"]])
         self.words = (
             np.array([row + [0] * (FIELDS - len(row)) for row in rows], np.int32).view(np.int64).ravel()
         )
+
+
+@dataclass(frozen=True)
+class _Immediate:
+    """An operand that names no register."""
+
+    value: int
+
+
+_ZERO = "zero"
+
+
+def _instructions(code: Code, state_limbs: int) -> tuple[list[tuple[Any, ...]], list[tuple[int, int]]]:
+    """Each is an operation, its target and its operands. With them come the first and last of each loop."""
+    nodes = code.nodes
+    listed: list[tuple[Any, ...]] = []
+    loops: list[tuple[int, int]] = []
+
+    def end_loop(operation: str, first: int, *bound: Hashable) -> None:
+        loops.append((first, len(listed)))
+        listed.append((operation, _Immediate(len(listed) - first), *bound))
+
+    def add_sums(loop: Loop, number: int) -> None:
+        own = {k: (number, k) for k in (*loop.constants, *loop.outer, *loop.inner, *loop.totals)}
+
+        def add_nodes(positions: list[int]) -> None:
+            for k in positions:
+                operation, *operands = nodes[k]
+                listed.append((operation, own[k], *map(own.get, operands[2 * (operation in PER_POINT) :])))
+
+        listed.extend(("abs", k, _ZERO) for k in loop.totals)
+        each_lane = len(listed)
+        listed.extend(("spread", own[k], k) for k in loop.constants)
+        listed.extend(("abs", own[k], _ZERO) for k in loop.totals)
+        each_row = len(listed)
+        add_nodes(loop.outer)
+        each_column = len(listed)
+        add_nodes(loop.inner)
+        listed.extend(("add", own[k], own[k], own[nodes[k][3]]) for k in loop.totals)
+        end_loop("next_column", each_column, own[loop.columns])
+        end_loop("next_row", each_row, own[loop.rows])
+        for k in loop.totals:
+            for source in (own[k], *[(own[k], "turned")] * (LANES - 2)):
+                listed.extend(
+                    [("rotate", (own[k], "turned"), source), ("add", own[k], own[k], (own[k], "turned"))]
+                )
+            listed.append(("keep", k, own[k]))
+        end_loop("next_lane", each_lane)
+
+    for number, item in enumerate(schedule(code)):
+        if isinstance(item, Loop):
+            add_sums(item, number)
+        elif nodes[item][0] == "input":
+            listed.append((f"input{state_limbs}", item, _Immediate(nodes[item][1])))
+        elif nodes[item][0] not in LEAVES:
+            listed.append((nodes[item][0], item, *nodes[item][1:]))
+    listed += [(f"output{state_limbs}", _Immediate(row), k) for row, k in enumerate(code.outputs)]
+    return listed, loops
 
 
 _bytecode = functools.lru_cache(maxsize=256)(_Bytecode)
@@ -83,7 +149,8 @@ def _block(
     start += -(block.ctypes.data // 8 + start) % _LINE
     words[interpreter.REGISTERS] = start
     words[interpreter.OUTPUT_DIGITS] = Radix.holding(state.bits).digits
-    parameters = _limbs([values[index] for index in bytecode.parameters], kind, bits, dither)
+    used = with_addresses([values[index] for index in bytecode.parameters], Arithmetic(kind.bits), dither)
+    parameters = _limbs(used, kind, bits, dither)
     constants = np.repeat(np.vstack([bytecode.literals, parameters]), LANES)
     block[start : start + len(constants)] = constants
     return block
@@ -92,7 +159,7 @@ def _block(
 def _in_range(code: Code, values: Sequence[Any]) -> bool:
     """Whether all constants keep their bits as double-doubles."""
     with precision(64):
-        sizes = [abs(rounded(x)) for x in (*values, *code.literals)]
+        sizes = [abs(rounded(x)) for x in (*values, *code.literals) if type(x) is not Table]
     return all(not x or 1 / interpreter.SAFE_SIZE < x < interpreter.SAFE_SIZE for x in sizes)
 
 

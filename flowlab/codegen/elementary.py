@@ -1,6 +1,7 @@
 """The primitive operations without branches, so that all lanes compute together.
 
-Each function is written once, for double-doubles and for wider numbers.
+Each function is written once, for double-doubles and for wider numbers. float64 takes most from the C
+library, and has its own for those that activations spend their time in.
 """
 
 from __future__ import annotations
@@ -178,6 +179,51 @@ def _erfc(x: Any) -> Any:
     return (1 - _small_erf(x)).where(abs(x.high) < 0.5, (2 - large).where(x < 0, large))
 
 
+def _exp_parts(x: Double) -> tuple[Double, Double, Double]:
+    """In float64: two powers of 2 and a small e, such that eˣ is their product times 1 + e."""
+    x = x.like(-750).where(x < -750, x.like(750).where(x.compare(">", 750), x))
+    k = (x * (1 / math.log(2))).intrinsic("rint")
+    with precision(_CONSTANT_BITS):
+        # Cody and Waite's reduction: the multiples of the first piece are exact.
+        piece = mpfr(_LN2, 40)
+        r = (x + k * -piece) + k * (piece - _LN2)
+    half = (k * 0.5).intrinsic("floor")
+    excess = r + r * r * _estrin(r, [mpq(1, math.factorial(n)) for n in range(2, 14)])
+    return half.power_of_two(), (k - half).power_of_two(), excess
+
+
+def _estrin(x: Double, coefficients: Sequence[mpq]) -> Double:
+    """A polynomial in two chains of products, which the processor can overlap."""
+    square = x * x
+    return _polynomial(square, coefficients[0::2]) + x * _polynomial(square, coefficients[1::2])
+
+
+def _float_exp(x: Double) -> Double:
+    first, second, excess = _exp_parts(x)
+    return (excess + 1) * first * second
+
+
+def _float_expm1(x: Double) -> Double:
+    first, second, excess = _exp_parts(x)
+    scale = first * second
+    return (scale * excess + (scale - 1)).where(x < 700, (excess + 1) * first * second)
+
+
+def _float_log1p(x: Double) -> Double:
+    """1 + x = 2ᵏ(1 + f), and log(1 + f) = 2 artanh(f/(2 + f))."""
+    total = x + 1
+    k = (total * math.sqrt(0.5)).binade() + 1
+    shrink = (2 - k).power_of_two() * 0.25
+    # The second term restores what the sum has rounded away.
+    f = x.where(k.compare("==", 0), (total * shrink - 1) + (x - (total - 1)) * shrink)
+    s = f / (f + 2)
+    square = s * s
+    series = square * _estrin(square, [mpq(2, 2 * n + 1) for n in range(1, 11)])
+    value = k * _LN2 + (f - s * (f - series))
+    special = x.like(math.nan).where(total < 0, x.like(-math.inf).where(total < 1, x))
+    return value.where(total.builder.and_(total.is_finite(), total.compare(">", 0)), special)
+
+
 def _from_libm(name: str) -> Callable[..., Double]:
     return lambda x, *others: x.libm(name, *others)
 
@@ -209,9 +255,6 @@ IN_LIMBS: Table = (
 )
 IN_DOUBLES: Table = (
     ALGEBRA
-    | {"atan": _atan}
-    | {
-        name: _from_libm(name)
-        for name in ("exp", "expm1", "log", "log1p", "pow", "sin", "cos", "erf", "erfc")
-    }
+    | {"atan": _atan, "exp": _float_exp, "expm1": _float_expm1, "log1p": _float_log1p}
+    | {name: _from_libm(name) for name in ("log", "pow", "sin", "cos", "erf", "erfc")}
 )

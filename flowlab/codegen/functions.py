@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -13,7 +14,9 @@ import numpy as np
 
 from flowlab.arithmetic.formats import FLOAT64, Arithmetic
 from flowlab.arithmetic.multiprecision import NAN, precision, rounded, vector
+from flowlab.arithmetic.table import Table
 from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_BITS, most_bits_of_sum
 from flowlab.codegen.kernel import Kernel, OnColumns
 from flowlab.tracing.eager import Eager
 from flowlab.tracing.program import Program, Variable
@@ -37,6 +40,8 @@ class Function(ABC):
     is_symmetric = False
     # What a call from Python counts as, in the limit on work.
     cost = 1
+    # A sum over samples or nodes runs only in compiled code, and with at most these bits.
+    has_sums, most_bits = False, MAX_BITS
 
     @abstractmethod
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
@@ -76,6 +81,18 @@ class Traced(Function):
         self.outputs = program.outputs
         self._at_precision: dict[int, Pointwise] = {}
 
+    @property
+    def has_sums(self) -> bool:  # type: ignore[override]
+        return self.program.has_sums
+
+    @functools.cached_property
+    def most_bits(self) -> int:  # type: ignore[override]
+        if not self.has_sums:
+            return MAX_BITS
+        recorded, constants = self.program.trace(FLOAT64.bits)
+        samples = max((len(x) for x in (*self.parameters, *constants) if type(x) is Table), default=0)
+        return most_bits_of_sum(samples, is_double="row" in recorded.code.operations)
+
     @functools.cached_property
     def _key(self) -> tuple[Any, ...]:
         # The float 0.1 means 1/10, and an mpf that equals it does not.
@@ -87,6 +104,9 @@ class Traced(Function):
     def __hash__(self) -> int:
         return hash(self._key)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_at_precision": {}}
+
     def jacobian_by(self, variable: Variable) -> Traced:
         return Traced(self.program.jacobian(variable), self.parameters)
 
@@ -97,6 +117,8 @@ class Traced(Function):
         return vector(self._at_precision[bits](inputs))
 
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
+        if self.has_sums:
+            return self._compiled_at_points(tangent)
         trace, constants = self.program.trace(max(gmpy2.get_context().precision, 128))
         values = [*self.parameters, *constants]
         parameters = list(map(rounded, dither.widened(values, dither=True) if dither else values))
@@ -106,12 +128,26 @@ class Traced(Function):
         self, state: Arithmetic, working: Arithmetic, tangent: bool = False, dither: bool = False
     ) -> Kernel:
         working = state if working.bits <= state.bits else working
+        if working.bits > self.most_bits:
+            working = Arithmetic(self.most_bits)
+            if state > working:
+                return super().kernel(state, working, tangent, dither)
         trace, constants = self.program.trace(working.bits)
         code = trace.tangent if tangent else trace.code
         values = [*self.parameters, *constants]
         if found := _compiler().native_kernel(code, state, working, values, dither, self.unrolls):
-            return Kernel(found[0], found[1], state, self.outputs)
+            return Kernel(found[0], found[1], state, self.outputs, keep_alive=values)
         return super().kernel(state, working, tangent, dither)
+
+    def _compiled_at_points(self, tangent: bool) -> Pointwise:
+        own = Arithmetic.holding(min(max(gmpy2.get_context().precision, 128), self.most_bits))
+        kernel, lock = self.kernel(own, own, tangent), threading.Lock()
+
+        def evaluate(point: Sequence[Any]) -> np.ndarray:
+            with lock:
+                return own.unpack(kernel(own.narrow([*point])[:, None])[:, 0])
+
+        return evaluate
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from flowlab.arithmetic.radix import SLOTS, STORED_RADICES, Radix
 from flowlab.codegen import machine, wide_arrays
 from flowlab.codegen.digits import Digits
 from flowlab.codegen.elementary import ERF, IN_DOUBLES, IN_LIMBS, SIMPLE, Table
-from flowlab.codegen.packs import INDEX, KERNEL, PACK, Packs, broadcast
+from flowlab.codegen.packs import INDEX, KERNEL, PACK, Packs, broadcast, indices, shuffle
 from flowlab.codegen.reals import Double, Pair
 from flowlab.codegen.wide import SLOT, Wide, read, write
 
@@ -33,7 +33,9 @@ FIELDS = 6
 
 # Inputs and outputs are doubles, double-doubles, or (at 0) wide numbers.
 _TRANSFERS = [f"{direction}{limbs}" for direction in ("input", "output") for limbs in range(3)]
-OPCODES = {name: opcode for opcode, name in enumerate(["stop", *_TRANSFERS, *IN_DOUBLES])}
+# Those of a sum. In its loop the lanes hold neighbouring points of the grid, for one column of the inputs.
+_LOOPS = "spread", "row", "column", "sample", "next_column", "next_row", "rotate", "keep", "next_lane"
+OPCODES = {name: opcode for opcode, name in enumerate(["stop", *_TRANSFERS, *IN_DOUBLES, *_LOOPS])}
 
 _ARITY = {"add": 2, "sub": 2, "mul": 2, "div": 2, "pow": 2, "if_less": 4}
 _FIELD = ir.IntType(32)
@@ -82,9 +84,10 @@ class _Writer:
         kernel = ir.Function(self.module, KERNEL, name)
         self.inputs, self.outputs, self.block, count, self.stride = kernel.args
         self.builder = builder = ir.IRBuilder(kernel.append_basic_block())
+        self.counters = {x: cgutils.alloca_once_value(builder, INDEX(0)) for x in ("lane", "row", "column")}
         self.registers = builder.gep(self.block, [self._header(REGISTERS)])
         with cgutils.for_range_slice(builder, INDEX(0), count, INDEX(LANES)) as (self.column, _):
-            inexact = self._run()
+            inexact = self._run(builder.sub(count, self.column))
             if kind == DOUBLE_DOUBLE:
                 self._fall_back(inexact, count)
         builder.ret_void()
@@ -93,7 +96,7 @@ class _Writer:
         builder = self.builder
         return builder.load(builder.bitcast(builder.gep(self.block, [INDEX(word)]), INDEX.as_pointer()))
 
-    def _run(self) -> ir.Value:
+    def _run(self, columns_left: ir.Value) -> ir.Value:
         """Go through the instructions once. Returns the lanes whose results are not to be trusted."""
         builder = self.builder
         first = builder.bitcast(builder.gep(self.block, [INDEX(HEADER)]), _FIELD.as_pointer())
@@ -115,15 +118,66 @@ class _Writer:
                 slots = [self._register(k) for k in range(1, 2 + _ARITY.get(name, 1))]
                 flags = builder.call(self._routine(name, operations[name], len(slots)), slots)
             elif name.startswith("input"):
-                flags = _is_extreme(self._input(int(name[-1])))
+                flags = _is_extreme(self._input(int(name[-1]), self.inputs, self._field(2), self.column))
             else:
                 flags = _MASK(None)
                 self._output(int(name[-1]))
             inexact.add_incoming(builder.or_(inexact, flags), builder.block)
             self.instruction.add_incoming(following, builder.block)
             builder.branch(fetch)
+        for name in _LOOPS:
+            builder.position_at_end(builder.append_basic_block())
+            switch.add_case(_FIELD(OPCODES[name]), builder.block)
+            repeats = self._loop_step(name, columns_left)
+            back = builder.gep(self.instruction, [builder.mul(self._field(1), INDEX(-FIELDS))])
+            after = following if repeats is None else builder.select(repeats, back, following)
+            is_any = builder.icmp_unsigned(
+                "!=", builder.bitcast(inexact, ir.IntType(LANES)), ir.IntType(LANES)(0)
+            )
+            flags = builder.select(is_any, _MASK([1] * LANES), inexact) if name == "next_lane" else inexact
+            inexact.add_incoming(flags, builder.block)
+            self.instruction.add_incoming(after, builder.block)
+            builder.branch(fetch)
         builder.position_at_end(done)
         return inexact
+
+    def _loop_step(self, name: str, columns_left: ir.Value) -> ir.Value | None:
+        """One of the instructions of a sum. One that ends a loop returns whether to go round again."""
+        builder = self.builder
+        if name.startswith("next_"):
+            counter = self.counters[name.removeprefix("next_")]
+            following = builder.add(builder.load(counter), INDEX(LANES if name == "next_column" else 1))
+            if name == "next_lane":
+                below = [builder.icmp_signed("<", following, bound) for bound in (columns_left, INDEX(LANES))]
+                repeats = builder.and_(*below)
+            else:
+                repeats = builder.fcmp_ordered("<", builder.sitofp(following, PACK.element), self._float(2))
+            builder.store(builder.select(repeats, following, INDEX(0)), counter)
+            return repeats
+        lane, column = (builder.load(self.counters[x]) for x in ("lane", "column"))
+        if name == "sample":
+            table = builder.inttoptr(builder.fptosi(self._float(2), INDEX), PACK.element.as_pointer())
+            self._input(0 if isinstance(self.kind, Radix) else self.limbs, table, INDEX(0), column)
+            return None
+        if name in ("row", "column"):
+            index = indices(builder, builder.load(self.counters[name]), PACK, is_run=name == "column")
+            limbs = self._number(builder, self._register(1)).like(Double(builder, index)).limbs
+        else:
+            source, target = ([x.value for x in read(builder, self._register(k), self.limbs)] for k in (2, 1))
+            if name == "spread":
+                limbs = [broadcast(builder, builder.extract_element(x, lane), PACK) for x in source]
+            elif name == "rotate":
+                limbs = [shuffle(builder, x, x, [*range(1, LANES), 0]) for x in source]
+            else:
+                firsts = [builder.extract_element(x, INDEX(0)) for x in source]
+                limbs = [builder.insert_element(x, y, lane) for x, y in zip(target, firsts, strict=True)]
+        write(builder, self._register(1), limbs)
+        return None
+
+    def _float(self, k: int) -> ir.Value:
+        """A whole number that is the same in all the lanes of a register."""
+        high = self._number(self.builder, self._register(k)).high
+        return self.builder.extract_element(high.value, INDEX(0))
 
     def _fall_back(self, inexact: ir.Value, count: ir.Value) -> None:
         """Have another kernel, if one is named, do these columns again. The padding does not count."""
@@ -166,18 +220,18 @@ class _Writer:
         builder.ret(_is_inexact(name, result, operands) if isinstance(result, Pair) else _MASK(None))
         return routine
 
-    def _wide_places(self, array: ir.Value, row: ir.Value) -> list[ir.Value]:
-        first = Packs(self.builder, SLOTS).address(array, self.stride, row, self.column)
+    def _wide_places(self, array: ir.Value, row: ir.Value, column: ir.Value) -> list[ir.Value]:
+        first = Packs(self.builder, SLOTS).address(array, self.stride, row, column)
         return [self.builder.gep(first, [INDEX(SLOTS * lane)]) for lane in range(LANES)]
 
-    def _input(self, limbs: int) -> Double:
+    def _input(self, limbs: int, array: ir.Value, row: ir.Value, column: ir.Value) -> Double:
         """Load a register, and return its first limb."""
-        packs, row, target = Packs(self.builder, limbs), self._field(2), self._register(1)
+        packs, target = Packs(self.builder, limbs), self._register(1)
         if limbs:
-            values = packs.load(packs.address(self.inputs, self.stride, row, self.column))
+            values = packs.load(packs.address(array, self.stride, row, column))
         else:
             digits = min(self.limbs - 1, STORED_RADICES[-1].digits)
-            values = wide_arrays.gather(self.builder, self._wide_places(self.inputs, row), digits).limbs
+            values = wide_arrays.gather(self.builder, self._wide_places(array, row, column), digits).limbs
         if limbs and isinstance(self.kind, Radix):
             high, *low = (self._number(self.builder, target).like(Double(self.builder, x)) for x in values)
             values = sum(low, high).limbs
@@ -194,4 +248,6 @@ class _Writer:
         count = builder.sitofp(self._header(OUTPUT_DIGITS), PACK.element)
         count, found = Double(builder, broadcast(builder, count, PACK)), number.loaded()
         digits = [x.where(count.compare(">", k), 0) for k, x in enumerate(found.digits[: SLOTS - 2])]
-        wide_arrays.scatter(self._wide_places(self.outputs, row), count, Digits(found.exponent, digits))
+        wide_arrays.scatter(
+            self._wide_places(self.outputs, row, self.column), count, Digits(found.exponent, digits)
+        )

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ import numpy as np
 
 from flowlab.arithmetic.formats import Arithmetic
 from flowlab.arithmetic.multiprecision import round_up
+from flowlab.arithmetic.table import Table
 from flowlab.base import interrupts
 
 KERNEL_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
@@ -27,6 +28,11 @@ OnColumns = Callable[[np.ndarray], np.ndarray]
 
 # A multiple of the SIMD width of every kernel.
 _PADDING = 16
+
+
+def with_addresses(values: Sequence[Any], arithmetic: Arithmetic, dither: bool) -> list[Any]:
+    """Parameters, with each table replaced by the address of its numbers, which a float holds exactly."""
+    return [x.address(arithmetic, dither) if type(x) is Table else x for x in values]
 
 
 @dataclass

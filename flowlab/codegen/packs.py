@@ -23,6 +23,12 @@ def broadcast(builder: ir.IRBuilder, x: ir.Value, vector: ir.VectorType) -> ir.V
     return builder.shuffle_vector(builder.insert_element(blank, x, _LANE(0)), blank, order)
 
 
+def indices(builder: ir.IRBuilder, index: ir.Value, vector: ir.VectorType, *, is_run: bool) -> ir.Value:
+    """An integer as a float in every lane, or the run of integers that starts with it."""
+    first = broadcast(builder, builder.sitofp(index, vector.element), vector)
+    return builder.fadd(first, vector([float(lane * is_run) for lane in range(vector.count)]))
+
+
 def shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, order: Sequence[int]) -> ir.Value:
     return builder.shuffle_vector(first, second, ir.VectorType(_LANE, len(order))(list(order)))
 

@@ -92,18 +92,21 @@ class Double(Operators):
     def binade(self) -> Double:
         """⌊log₂|x|⌋ in each lane, and −1023 below the normal numbers."""
         bits = self._bits(abs(self))
-        field = self.builder.lshr(bits, bits.type(52))
-        return self._with(self.builder.sitofp(field, self.value.type)) - 1023
+        # The exponent's field becomes the last bits of 2⁵². AVX2 has no conversion from wide integers.
+        field = self.builder.or_(self.builder.lshr(bits, bits.type(52)), self._bits(self.like(2**52)))
+        return self._with(self.builder.bitcast(field, self.value.type)) - (2**52 + 1023)
+
+    def power_of_two(self) -> Double:
+        """2ˣ in each lane, for a whole x from −1022 to 1023."""
+        bits = self._bits(self + (2**52 + 1023))
+        return self._with(self.builder.bitcast(self.builder.shl(bits, bits.type(52)), self.value.type))
 
     def scaled(self, power: Double) -> Double:
         """x · 2^power in each lane, for a whole power. Two factors reach further than one could."""
         power = power.where(power < 2044, 2044)
         power = power.where(-power < 2044, -2044)
         half = (power * 0.5).intrinsic("floor")
-        for part in (half, power - half):
-            bits = self._bits(part + (2**52 + 1023))
-            self *= self._with(self.builder.bitcast(self.builder.shl(bits, bits.type(52)), self.value.type))
-        return self
+        return self * half.power_of_two() * (power - half).power_of_two()
 
     def _bits(self, x: Double) -> ir.Value:
         return self.builder.bitcast(x.value, ir.VectorType(ir.IntType(64), x.value.type.count))

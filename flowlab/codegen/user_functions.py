@@ -284,6 +284,16 @@ class UserFunction:
             raise Demoted from error
 
 
+def of_one_number(function: Callable[[Any], Any], what: str) -> UserFunction:
+    """An activation or a schedule, which takes a number and no array."""
+
+    def of_array(x: np.ndarray) -> Any:
+        return function(x[0])
+
+    vars(of_array)["__wrapped__"], of_array.__name__ = function, name_of(function)
+    return UserFunction(function if isinstance(function, Placeholder) else of_array, what, 1, ())
+
+
 @contextlib.contextmanager
 def _mpmath_precision(bits: int) -> Iterator[None]:
     with _MPMATH_LOCK, mpmath.workprec(max(bits, mpmath.mp.prec)):

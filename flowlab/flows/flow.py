@@ -14,9 +14,19 @@ from flowlab.arithmetic.checks import choice, long_floats, not_negative
 from flowlab.arithmetic.exact import Real, rational
 from flowlab.arithmetic.matrices import identity, solve
 from flowlab.base.errors import InputError
-from flowlab.codegen.user_functions import UserFunction
+from flowlab.codegen.user_functions import UserFunction, name_of, of_one_number
 from flowlab.geometry.objective import Local
 from flowlab_charts.chart import Chart
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Further variables of a flow, in `vectors` with one entry for each coordinate."""
+
+    vectors: int
+    # Their first values, from a `Local`; and from the options, the size below which each has no digits.
+    start: Callable[[Local], np.ndarray]
+    floors: Callable[..., list[Any]]
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,8 @@ class Rule:
     # Whether a weight may vanish at a singularity, and so needs its digits however small it gets.
     follows_small_weights: bool = False
     user_functions: tuple[UserFunction, ...] = ()
+    # With this, `velocity` also takes each of its vectors, and goes on to give their rates of change.
+    memory: Memory | None = None
 
     @property
     def is_user(self) -> bool:
@@ -51,6 +63,31 @@ def _natural(local: Local, damping: Any) -> np.ndarray:
     return -solve(local.fisher + identity(len(local.y)) * damping, local.gradient, pivot=False)
 
 
+def _scheduled(damping: UserFunction, local: Local) -> np.ndarray:
+    return _natural(local, damping.inline(np.array([local.t]))[()])
+
+
+def _momentum(local: Local, friction: Any, velocity: np.ndarray) -> np.ndarray:
+    return np.concatenate([velocity, -local.gradient - velocity * friction])
+
+
+def _adam(
+    local: Local, tau1: Any, tau2: Any, epsilon: Any, mean: np.ndarray, square: np.ndarray
+) -> np.ndarray:
+    # Only an error can make the square negative.
+    gradient, size = local.gradient, np.sqrt([x.apply("abs") for x in square])
+    return np.concatenate([-mean / (size + epsilon), (gradient - mean) / tau1, (gradient**2 - square) / tau2])
+
+
+_MOMENTUM = Rule(
+    _momentum, is_well_conditioned=True, memory=Memory(1, lambda local: 0 * local.y, lambda _: [1])
+)
+_ADAM = Rule(
+    _adam,
+    memory=Memory(
+        2, lambda local: np.concatenate([local.gradient, local.gradient**2]), lambda _, __, eps: [eps, eps**2]
+    ),
+)
 PLAIN = Rule(_plain, is_well_conditioned=True)
 NATURAL = Rule(_natural, follows_small_weights=True)
 
@@ -70,7 +107,8 @@ class Flow:
 
     def __post_init__(self) -> None:
         vars(self)["_rounded_floats"] = long_floats([getattr(self, option) for option in self._options])
-        vars(self).update({option: not_negative(getattr(self, option), option) for option in self._options})
+        for option in self._options:
+            vars(self)[option] = not_negative(getattr(self, option), option)
         if getattr(self, "rcond", 0) >= 1:
             raise InputError(f"rcond is {vars(self)['rcond']}; expected less than 1")
         if isinstance(self.defined_in, str):
@@ -97,14 +135,63 @@ class Plain(Flow):
 
 @dataclass(frozen=True, repr=False)
 class Natural(Flow):
-    """ξ̇ = −(G + λI)⁻¹∇L, where λ is the `damping`."""
+    """ξ̇ = −(G + λI)⁻¹∇L, where λ is the `damping`: a number, or a function of the time."""
 
-    damping: Real = 0
+    damping: Real | Callable[[Any], Any] = 0
     name = "natural"
     _options = ("damping",)
 
+    def __post_init__(self) -> None:
+        if callable(self.damping):
+            vars(self)["_options"] = ()
+        super().__post_init__()
+
     def _rule(self, size: int) -> Rule:
-        return NATURAL
+        if not callable(self.damping):
+            return NATURAL
+        damping = of_one_number(self.damping, "the damping")
+        return Rule(functools.partial(_scheduled, damping), user_functions=(damping,))
+
+    def __repr__(self) -> str:
+        return f"Natural(damping={name_of(self.damping)})" if callable(self.damping) else super().__repr__()
+
+
+@dataclass(frozen=True, repr=False)
+class Momentum(Flow):
+    """The heavy ball ξ̈ + `friction` · ξ̇ = −∇L, from rest."""
+
+    friction: Real = 1
+    name = "momentum"
+    _options = ("friction",)
+
+    def _rule(self, size: int) -> Rule:
+        return _MOMENTUM
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.friction else "Momentum(friction=0)"
+
+
+@dataclass(frozen=True, repr=False)
+class Adam(Flow):
+    """ξ̇ = −m/(√s + `epsilon`), where m and s are averages of ∇L and its square over `tau1` and `tau2`.
+
+    They start at the first gradient and its square. Adam's rate η and its β give τ = η/(1 − β).
+    """
+
+    tau1: Real = 0.01
+    tau2: Real = 1
+    epsilon: Real = 1e-8
+    name = "adam"
+    _options = ("tau1", "tau2", "epsilon")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for option in self._options:
+            if not getattr(self, option):
+                raise InputError(f"{option} is 0; expected a positive number")
+
+    def _rule(self, size: int) -> Rule:
+        return _ADAM
 
 
 @dataclass(frozen=True, repr=False)
@@ -156,7 +243,9 @@ class MetricFlow(Flow):
         return f"MetricFlow({self.name!r})"
 
 
-FLOWS: dict[str, Flow] = {flow.name: flow for flow in (Plain(), Natural(), Pinv(), AbsHessian())}
+FLOWS: dict[str, Flow] = {
+    flow.name: flow for flow in (Plain(), Natural(), Pinv(), AbsHessian(), Momentum(), Adam())
+}
 
 
 def as_flow(flow: str | Flow) -> Flow:
@@ -176,4 +265,4 @@ def rounded_floats_of(flow: Flow) -> tuple[float, ...]:
 
 
 def is_built_in(flow: Flow) -> bool:
-    return type(flow) is type(FLOWS.get(flow.name))
+    return type(flow) is type(FLOWS.get(flow.name)) and not callable(getattr(flow, "damping", None))

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.flows.flow import Rule
+from flowlab.flows.flow import Memory, Rule
 from flowlab.geometry import atlas
 from flowlab.geometry.objective import Local, Objective
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab_charts.augmented import without_memory
 from flowlab_charts.chart import AtlasChart
 
 
@@ -56,10 +57,13 @@ class State:
         return atlas.transition(self.layout.chart, chart, self.y)
 
     def local(self, chart: AtlasChart) -> Local:
-        return Local(self.layout.objective, chart, self.in_chart(chart), self.model)
+        return Local(self.layout.objective, chart, self.in_chart(chart), self.model, self.t)
 
     def velocity_from(self, chart: AtlasChart | None, velocity: Any) -> np.ndarray:
-        return atlas.pushforward(chart, self.layout.chart, self.y, np.array(velocity, dtype=object))
+        """The rates of a flow's memory, which follow the velocity, stay as they are."""
+        own, given = without_memory(self.layout.chart), np.array(velocity, dtype=object)
+        n = len(own.coordinates)
+        return np.concatenate([atlas.pushforward(chart, own, self.y[:n], given[:n]), given[n:]])
 
 
 # A program of a layout, with the values of its own parameters.
@@ -100,10 +104,16 @@ def smooth_field(
     def field(state: State) -> np.ndarray:
         assert rule.velocity is not None
         state = replace(state, y=without_zeros(state.y))
-        velocity = rule.velocity(state.local(defined_in), *state.own)
+        _, *memory = state.y.reshape(-1, len(defined_in.coordinates))
+        velocity = rule.velocity(state.local(defined_in), *state.own, *memory)
         return without_zeros(state.velocity_from(defined_in, velocity))
 
     return layout.program(field, options)
+
+
+@cached
+def first_memory(layout: Layout, memory: Memory, defined_in: AtlasChart) -> Program:
+    return layout.program(lambda state: memory.start(state.local(defined_in)))
 
 
 @cached

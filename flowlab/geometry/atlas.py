@@ -100,7 +100,7 @@ def convert(source: AtlasChart, target: AtlasChart | None, y: np.ndarray) -> np.
     """The point y in `target`, or NaN if that does not reach it."""
     if len(y) <= 8 and (known := _BUILT_IN_MAPS.get((source, target))):
         converted = known(y.tolist() if isinstance(y, np.ndarray) else y)
-        return converted if all(map(gmpy2.is_finite, converted)) else vector([NAN] * len(y))
+        return converted if all(map(gmpy2.is_finite, converted)) else vector([NAN] * len(converted))
     up, down = _route(source, target)
     if not (up or down):
         return y
@@ -113,7 +113,7 @@ def convert(source: AtlasChart, target: AtlasChart | None, y: np.ndarray) -> np.
     is_inside = (
         contains(target, converted) if target and target.is_user else all(map(gmpy2.is_finite, converted))
     )
-    return converted if is_inside else vector([NAN] * len(y))
+    return converted if is_inside else vector([NAN] * len(converted))
 
 
 def have_same_coordinates(source: AtlasChart, target: AtlasChart | None) -> bool:
@@ -131,7 +131,7 @@ def convert_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The points origin + rows in `target`, by `evaluate_bounded`. Those not marked right need `convert`."""
     if rows.shape[1] > _MOST_TRACED or target.is_user:
-        return arithmetic.zeros(*rows.shape), np.zeros(len(rows), dtype=bool)
+        return arithmetic.zeros(len(rows), len(target.coordinates)), np.zeros(len(rows), dtype=bool)
     return evaluate_bounded(transition_map(source, target), rows, arithmetic, origin, bits, floor)
 
 

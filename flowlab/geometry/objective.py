@@ -63,6 +63,20 @@ class UserObjective(Objective):
         return self.functions(len(x))[1].inline(x)
 
 
+def least_squares(residuals: Callable[[np.ndarray], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """A loss and Gauss and Newton's metric, as a user would write them."""
+
+    def loss(x: np.ndarray) -> Any:
+        r = np.ravel(residuals(x))
+        return r @ r / 2
+
+    def metric(x: np.ndarray) -> np.ndarray:
+        J = jacobian(lambda moved: np.ravel(residuals(moved.view(type(x)))), x)
+        return J.T @ J
+
+    return loss, metric
+
+
 @dataclass(frozen=True, eq=False)
 class Local:
     """The loss and its derivatives at the point y of a chart, taken in that chart."""
@@ -71,9 +85,11 @@ class Local:
     chart: AtlasChart
     y: np.ndarray
     p: np.ndarray
+    # Within a flow, the time.
+    t: Any = None
 
     def moved(self, y: np.ndarray) -> Local:
-        return Local(self.objective, self.chart, y, self.p)
+        return Local(self.objective, self.chart, y, self.p, self.t)
 
     @functools.cached_property
     def _weights(self) -> np.ndarray:

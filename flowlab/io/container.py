@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import json
 import mmap
@@ -16,8 +17,10 @@ from typing import Any, BinaryIO
 import h5py
 import numpy as np
 
+from flowlab.arithmetic.table import Table
 from flowlab.base.errors import InputError
 from flowlab.base.files import as_path, replacing, writable
+from flowlab.io.arrays import dimension, get, member, put
 from flowlab.version import __version__
 
 FORMAT_VERSION = 1
@@ -46,7 +49,7 @@ def writing(path: str | os.PathLike[str], kind: str, problem: dict[str, Any]) ->
 def creating(image: io.BytesIO, kind: str, problem: dict[str, Any]) -> Iterator[h5py.File]:
     # HDF5 1.10's layout is the oldest that has checksums on all its indexes.
     with h5py.File(image, "w", libver=("v110", "v110")) as file:
-        described = json.dumps(problem, allow_nan=False)
+        described = json.dumps(problem, allow_nan=False, default=functools.partial(_put_table, file))
         file.attrs.update(
             format="flowlab",
             format_version=FORMAT_VERSION,
@@ -56,6 +59,26 @@ def creating(image: io.BytesIO, kind: str, problem: dict[str, Any]) -> Iterator[
             problem_crc32=zlib.crc32(described.encode()),
         )
         yield file
+
+
+def _put_table(file: h5py.File, table: Table) -> dict[str, str]:
+    """A column of data is a dataset, which the JSON only names."""
+    group = file.require_group("data")
+    samples = group["sample"] if "sample" in group else dimension(group, "sample", len(table))
+    return {
+        "dataset": put(group, f"column_{len(group) - 1}", table.values, [samples]).name,
+        "sha256": table.digest,
+    }
+
+
+def _get_table(file: h5py.File, described: dict[str, Any]) -> Any:
+    if "dataset" not in described:
+        return described
+    name = described["dataset"].lstrip("/")
+    table = Table(get(file, name, [None], "S" if member(file, name, h5py.Dataset).dtype.kind == "S" else "f"))
+    if table.digest != described["sha256"]:
+        raise ValueError(f"/{name} does not match its checksum")
+    return table
 
 
 @contextmanager
@@ -161,4 +184,4 @@ def described_problem(file: h5py.File) -> dict[str, Any]:
     # HDF5 has no checksum on a string.
     if zlib.crc32(described.encode()) != integer(file, "problem_crc32"):
         raise ValueError("the attribute 'problem' does not match its checksum")
-    return json.loads(described)
+    return json.loads(described, object_hook=functools.partial(_get_table, file))

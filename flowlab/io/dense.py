@@ -23,6 +23,7 @@ from flowlab.problems.problem import OdeProblem, Problem
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment, Work
 from flowlab.systems.flow import Frame
+from flowlab_charts.augmented import Augmented, without_memory
 
 MOST_BITS = 4 * MAX_BITS
 WORK = "steps", "rejected", "calls", "jacobians", "factorisations"
@@ -117,9 +118,12 @@ _ARRAYS = "sigma", "y", "coefficients"
 
 def read_solution(group: h5py.Group, problem: Problem, own: UserParts) -> DenseSolution:
     """`problem` is the one that was integrated."""
-    index, size = get_json(group, "index"), problem.size
+    index = get_json(group, "index")
     bits = whole(index["bits"], "bits", FLOAT64.bits, MOST_BITS)
     frames = {k: _frame(frame, problem, own) for k, frame in enumerate(index["frames"])}
+
+    # A flow with memory has more variables than coordinates.
+    (size,) = {len(frame.chart.coordinates) if frame else problem.size for frame in frames.values()}
 
     def numbers(described: Any, *shape: int) -> Any:
         strings = np.array(described, dtype=bytes)
@@ -181,7 +185,9 @@ def _frame(described: Json, problem: Problem, own: UserParts) -> Frame | None:
     if isinstance(problem, OdeProblem):
         return None
     chart, size = problem.held(restore_chart(described["chart"], own)), problem.size
-    if len(chart.coordinates) != size:
+    if isinstance(chart, Augmented):
+        chart = Augmented(problem.held(chart.parent), chart.vectors)
+    if len(without_memory(chart).coordinates) != size:
         raise ValueError(
             f"the chart {chart.name!r} has {len(chart.coordinates)} coordinates; expected {size}"
         )

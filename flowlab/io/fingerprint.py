@@ -16,6 +16,7 @@ import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.arithmetic.multiprecision import precision, rounded
+from flowlab.arithmetic.table import Table
 from flowlab.codegen.functions import Function, Opaque, Traced
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.flows.flow import is_built_in, options_of
@@ -107,7 +108,7 @@ def _code(recorded: Recording, parameters: Sequence[Any]) -> Any:
 
 
 def _exactly(numbers: Iterable[Any]) -> list[str]:
-    return [format(rounded(x), "a") for x in numbers]
+    return [x.digest if isinstance(x, Table) else format(rounded(x), "a") for x in numbers]
 
 
 def _numbers(value: Any) -> Any:

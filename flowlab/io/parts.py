@@ -2,21 +2,23 @@
 
 from typing import Any
 
+from flowlab.arithmetic.checks import whole
 from flowlab.arithmetic.exact import rational
 from flowlab.arithmetic.json_values import Json, describe_numbers, names, type_of, typed
 from flowlab.base.errors import InputError
 from flowlab.codegen.user_functions import Placeholder, name_of
-from flowlab.flows.flow import FLOWS, Flow, MetricFlow, is_built_in, options_of
+from flowlab.flows.flow import FLOWS, Flow, MetricFlow, Natural, is_built_in, options_of
 from flowlab.geometry.user_chart import UserChart, in_atlas
 from flowlab.io.user_parts import UserParts
 from flowlab.models.model import Model, definition_of
 from flowlab.models.points import Location
 from flowlab.perceptron import description as built_in
+from flowlab_charts.augmented import Augmented
 from flowlab_charts.chart import AtlasChart, Chart, Weights
 
 
 def describe_model(model: Model, own: UserParts) -> Json:
-    own.model = None if type(model) is built_in.MODEL else model
+    own.model = None if built_in.is_described_whole(model) else model
     coordinates = model.coordinates and [str(name) for name in model.coordinates]
     return built_in.describe_model(model) or {
         "type": "user",
@@ -39,6 +41,8 @@ def describe_chart(chart: str | Chart, own: UserParts) -> Any:
     """A name stays a name. A user's chart is numbered, since names may repeat."""
     if isinstance(chart, str):
         return chart
+    if isinstance(chart, Augmented):
+        return {"type": chart.name, "parent": describe_chart(chart.parent, own), "vectors": chart.vectors}
     held, coordinates = in_atlas(chart), [str(name) for name in chart.coordinates]
     if isinstance(held, UserChart):
         return {
@@ -56,6 +60,10 @@ def restore_choice(described: Any, own: UserParts) -> str | Chart:
     """A name, or a chart as the user gave it."""
     if isinstance(described, str):
         return described
+    if described["type"] == Augmented.name:
+        return Augmented(
+            restore_chart(described["parent"], own), whole(described["vectors"], "vectors", 1, 2)
+        )
     if type_of(described, "user", "weights", *built_in.CHARTS) != "user":
         is_weights = described["type"] == "weights"
         return Weights(names(described["coordinates"])) if is_weights else built_in.restore_chart(described)
@@ -90,6 +98,9 @@ def restore_location(described: Json, model: Model, own: UserParts) -> Location:
 
 def describe_flow(flow: Flow, own: UserParts) -> Json:
     defined_in = describe_chart(flow.defined_in, own)
+    if type(flow) is Natural and callable(flow.damping):
+        own.flow = flow
+        return {"type": "scheduled", "damping": name_of(flow.damping), "defined_in": defined_in}
     if not is_built_in(flow):
         own.flow, metric = flow, name_of(getattr(flow, "metric", flow))
         return {"type": "user", "name": str(flow.name), "metric": metric, "defined_in": defined_in}
@@ -99,6 +110,8 @@ def describe_flow(flow: Flow, own: UserParts) -> Json:
 
 def restore_flow(described: Json, own: UserParts) -> Flow:
     defined_in = restore_choice(described["defined_in"], own)
+    if described["type"] == "scheduled":
+        return own.flow or Natural(Placeholder(typed(described["damping"], str)), defined_in=defined_in)
     if type_of(described, "user", *FLOWS) == "user":
         metric = Placeholder(typed(described["metric"], str))
         return own.flow or MetricFlow(metric, typed(described["name"], str), defined_in=defined_in)

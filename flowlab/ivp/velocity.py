@@ -27,6 +27,10 @@ def velocity(
     """The rate of change of the coordinates in `chart`."""
     location = definition_of(model).locate(point)
     problem = flow_problem(flow, location, 1, Accuracy.read(len(location), digits=digits), chart=chart)
+    if problem.rule.memory:
+        raise InputError(
+            f"flow is {problem.flow}, whose velocity depends on its past; expected one without memory"
+        )
     formulation = formulate_flow(location.definition, problem)
     formulation.check()
     inner = formulation.integrated
@@ -43,4 +47,4 @@ def velocity(
         return formulation.embed(branch, field([mpfr(0), *inner.start.in_chart(branch)]))
 
     with np.errstate(all="ignore"):
-        return to_digits(compute, digits)
+        return to_digits(compute, digits, location.definition.most_bits)

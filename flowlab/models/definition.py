@@ -11,7 +11,7 @@ from gmpy2 import mpfr
 from flowlab.arithmetic.checks import choice, exact, long_floats
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base.errors import InputError
-from flowlab.base.limits import MAX_UNKNOWNS
+from flowlab.base.limits import MAX_BITS, MAX_UNKNOWNS
 from flowlab.codegen.functions import Traced
 from flowlab.flows.flow import Rule
 from flowlab.flows.state import Layout, SpecialField
@@ -39,6 +39,8 @@ class Definition:
     # Those that it was given which may have been rounded before, as 8/3 is.
     rounded_floats: tuple[float, ...] = ()
     end_messages: Mapping[Reason, str] = {}
+    # The widest arithmetic in which its functions can be computed.
+    most_bits = MAX_BITS
 
     def __init__(self, model: Model, objective: Objective, parameters: Sequence[Any] = ()) -> None:
         self.model, self.objective, self.parameters = model, objective, parameters
@@ -152,6 +154,10 @@ class Definition:
 
     def origin(self, chart: AtlasChart) -> np.ndarray | None:
         """A point that runs come so near that the state should be the offset from it."""
+        return None
+
+    def float_hessian(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """A function of the weights, if the model has one that is quicker than the gradient's tangents."""
         return None
 
     def special_field(self, rule: Rule, layout: Layout, tolerance: Tolerance) -> SpecialField | None:

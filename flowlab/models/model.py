@@ -11,7 +11,7 @@ from flowlab.arithmetic.exact import Reals
 from flowlab.arithmetic.multiprecision import to_digits
 from flowlab.base.errors import InputError
 from flowlab.geometry import atlas
-from flowlab.geometry.objective import Local, UserObjective
+from flowlab.geometry.objective import Local, UserObjective, least_squares
 from flowlab.models.definition import Definition
 from flowlab.models.points import Location, Point, PointLike, Points
 from flowlab.tracing.derivatives import symbols
@@ -27,6 +27,7 @@ class Model:
     """A loss and a metric, as functions of the weights. Give them by keyword, or define them in a subclass.
 
     Both are written with operators and NumPy's functions. The gradient and the Hessian are derived.
+    With `residuals` r, the loss is ½|r|² and the metric is JᵀJ, where J = ∂r/∂weights, unless they are given.
     """
 
     name = "model"
@@ -43,10 +44,15 @@ class Model:
         *,
         coordinates: Sequence[str] | None = None,
         name: str | None = None,
+        residuals: Callable[[np.ndarray], Any] | None = None,
     ) -> None:
-        for what, function in (("loss", loss), ("metric", metric)):
+        for what, function in (("loss", loss), ("metric", metric), ("residuals", residuals)):
             if not (function is None or callable(function)):
                 raise InputError(f"{what} is {function!r}; expected a function of the weights")
+        if residuals is not None:
+            derived = least_squares(residuals)
+            loss = loss or (derived[0] if self._own_loss is _missing else None)
+            metric = metric or (derived[1] if self.metric is _missing else None)
         given = {"_own_loss": loss, "metric": metric, "coordinates": coordinates, "name": name}
         vars(self).update({key: value for key, value in given.items() if value is not None})
 
@@ -111,12 +117,13 @@ class Model:
 
     def _spectrum(self, of: str, location: Location, chart: AtlasChart, digits: int | None) -> np.ndarray:
         matrix = location.definition.quantity_at(of, location, chart, 2)
-        return to_digits(lambda: eigenvalues(matrix()), digits)
+        return to_digits(lambda: eigenvalues(matrix()), digits, location.definition.most_bits)
 
     def _quantity(
         self, name: str, location: Location, chart: AtlasChart, digits: int | None, axes: int
     ) -> Any:
-        return to_digits(location.definition.quantity_at(name, location, chart, axes), digits)
+        definition = location.definition
+        return to_digits(definition.quantity_at(name, location, chart, axes), digits, definition.most_bits)
 
     def _evaluate(
         self, name: str, point: Any, chart: str | Chart | None, digits: int | None, axes: int

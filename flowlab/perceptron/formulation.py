@@ -15,13 +15,15 @@ from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_LAPACK_DIGITS, MAX_WEIGHTS
 from flowlab.flows.events import UserEvent
-from flowlab.flows.flow import NATURAL, is_built_in, options_of
+from flowlab.flows.flow import FLOWS, NATURAL, PLAIN, is_built_in, options_of
 from flowlab.geometry import atlas
 from flowlab.models.points import Location
+from flowlab.perceptron.channels import MOST_UNITS, ChannelSystem
 from flowlab.perceptron.erf.fixed_chart import FixedChartSystem
 from flowlab.perceptron.erf.measure_system import MeasureSystem
 from flowlab.perceptron.network import Network, check_nearness
 from flowlab.perceptron.reduction import Reduction, reduce
+from flowlab.perceptron.relu.system import KinkSystem
 from flowlab.problems.accuracy import Accuracy
 from flowlab.problems.formulation import FlowFormulation, formulate_flow
 from flowlab.problems.problem import FlowProblem
@@ -50,6 +52,13 @@ class NetworkFormulation(FlowFormulation):
     def system_class(self) -> type[FlowSystem]:
         if self.is_undamped_natural and self.definition.is_scalar_pair:
             return MeasureSystem if self.problem.chart is None else FixedChartSystem
+        problem, shape = self.problem, self.definition.shape
+        if self.definition.data_with_kinks is not None:
+            return KinkSystem
+        is_free = problem.rule == PLAIN and problem.chart is None and self.defined_in.is_weights
+        can_merge = shape.fixed_outputs is None and 2 <= shape.units <= MOST_UNITS
+        if is_free and can_merge and not (self.uses_arrays or self.definition.task.activation.slopes):
+            return ChannelSystem
         return self.direct_system_class()
 
     def direct_system_class(self) -> type[SmoothSystem]:
@@ -62,12 +71,15 @@ class NetworkFormulation(FlowFormulation):
 
     @property
     def is_regular(self) -> bool:
-        return super().is_regular and not self.is_undamped_natural
+        return super().is_regular and not self.is_undamped_natural and self.definition.data_with_kinks is None
 
     def check(self) -> None:
         if self.problem.through and self.is_undamped_natural and not self.definition.is_scalar_pair:
             model = self.definition.model
-            raise InputError(f"through=True does not apply to {model}; it needs two units and a scalar input")
+            raise InputError(
+                f"through=True does not apply to {model}; it needs two erf units and a scalar input"
+            )
+        self._check_task()
         inner: Any = self.integrated
         _ = inner.uses_arrays  # It refuses a network that is too large.
         super().check()
@@ -79,6 +91,29 @@ class NetworkFormulation(FlowFormulation):
                 )
             if isinstance(chart := inner.error_chart, Overlap) and inner.start.chart != chart:
                 check_nearness(chart.split(inner.start.in_chart(chart))[0])
+
+    def _check_task(self) -> None:
+        network, task, flow = self.definition, self.definition.task, self.problem.flow
+        if self.problem.rule.spectrum_of and network.data_with_kinks is not None:
+            raise InputError(
+                f"the {flow.name} flow does not follow the kinks of {task.activation.name}; "
+                "expected another flow, such as fl.Natural(damping=1e-3), or a smooth activation"
+            )
+        if self.is_undamped_natural and task.activation.slopes and network.shape.fixed_outputs is None:
+            raise InputError(
+                f"scaling a {task.activation.name} unit's w against its v changes nothing, so G is singular; "
+                "expected a damping for the natural flow"
+            )
+        if self.is_undamped_natural and task.data and len(task.data) < network.shape.size:
+            raise InputError(
+                f"the data has {len(task.data)} samples for {network.shape.size} weights, so G is singular; "
+                "expected a damping for the natural flow"
+            )
+        # A run needs about 15 digits more than it keeps, and a wider arithmetic still to measure its rounding.
+        if (digits := _digits(self.problem.accuracy)) > (most := (network.most_bits - 48) * 3 // 10 - 12):
+            raise InputError(
+                f"{digits} digits are asked for; expected at most {most} for this model's averages"
+            )
 
     @functools.cached_property
     def defined_in(self) -> AtlasChart:
@@ -94,7 +129,17 @@ class NetworkFormulation(FlowFormulation):
     def uses_arrays(self) -> bool:
         """Whether the field is too large to trace. Raises an `InputError` if arrays cannot do it either."""
         problem, name, size = self.problem, self.problem.flow.name, self.problem.size
-        if not is_built_in(problem.flow) or size <= _MAX_TRACED_WEIGHTS[name]:
+        if name not in MAX_WEIGHTS or size <= _MAX_TRACED_WEIGHTS.get(name, 0):
+            return False
+        if not (self.definition.is_erf and is_built_in(problem.flow) and name in _MAX_TRACED_WEIGHTS):
+            in_weights = (
+                self.definition.task.data and name == "plain" and self.definition.data_with_kinks is None
+            )
+            most = MAX_WEIGHTS[name][not (in_weights and super().error_chart.is_weights)]
+            if size > most and type(problem.flow) is type(FLOWS[name]):
+                raise InputError(
+                    f"the run has {size} unknowns; expected at most {most} for the {name} flow here"
+                )
             return False
         on_arrays, traced = MAX_WEIGHTS[name]
         if not ((problem.chart or self.defined_in).is_weights and self.defined_in.is_weights):
@@ -187,9 +232,8 @@ def reduction_of(problem: FlowProblem) -> Reduction | None:
     """None if there is nothing to gain, or if some part of the problem tells the inputs apart."""
     named = [problem.chart or "weights", problem.defined_in, *(event.chart for event in problem.user_events)]
     is_uniform = all(len(set(sizes or ())) < 2 for sizes in (problem.accuracy.atol, problem.accuracy.floor))
-    if not (
-        is_built_in(problem.flow) and is_uniform and all(problem.chart_named(c).is_rational for c in named)
-    ):
+    is_isotropic = is_built_in(problem.flow) and problem.rule.memory is None
+    if not (is_isotropic and is_uniform and all(problem.chart_named(c).is_rational for c in named)):
         return None
     # The largest eigenvalue sets the cutoff, and may belong to a direction across the span.
     return reduce(problem.start, spare=int(bool(options_of(problem.flow).get("rcond"))))

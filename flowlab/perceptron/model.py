@@ -1,8 +1,10 @@
-"""The perceptron as users see it: a student network that learns a teacher of the same kind."""
+"""The perceptron as users see it: a student network that learns a teacher of its own kind, or data."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,20 +16,25 @@ from flowlab.arithmetic.checks import (
     choice,
     exact,
     exact_vector,
+    flag,
     long_floats,
+    not_negative,
     warn_if_rounded,
     whole,
 )
-from flowlab.arithmetic.exact import Reals, plainest
+from flowlab.arithmetic.exact import Real, Reals, plainest, rational
 from flowlab.arithmetic.multiprecision import to_digits
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_INPUTS, MAX_UNITS
 from flowlab.models.model import Model
 from flowlab.models.points import Location, Point, Points, location_of
 from flowlab.perceptron import large
-from flowlab.perceptron.erf.plateau import Plateau, Teacher
+from flowlab.perceptron.activations import as_activation
+from flowlab.perceptron.data.samples import as_data
+from flowlab.perceptron.erf.plateau import Teacher
 from flowlab.perceptron.network import TRACED_POINTS, Network
 from flowlab.perceptron.reduction import held_within
+from flowlab.perceptron.task import Task
 from flowlab_charts import Overlap, Shape
 from flowlab_charts.chart import AtlasChart, Chart
 
@@ -37,30 +44,71 @@ Units = Sequence[Sequence[Any]] | np.ndarray
 TEACHERS = {"in": [(1, 1)], "pos": [(10, "0.4"), (5, 4)], "neg": [(10, "0.3"), (-10, 1)]}
 
 
-class Perceptron(Model):
-    """f(x) = Σ vᵢ φ(wᵢ·x) with φ(a) = erf(a/√2) and x ~ N(0, I), under the loss ½⟨(f − f₀)²⟩.
+@dataclass(frozen=True, eq=False)
+class Plateau:
+    """The best single unit r φ(s·x) + c and its loss. Nearby, L ≈ loss − ½ (1 − z²) uᵀKu."""
 
-    `teacher` is "in", "pos", "neg", or a list of units (v, w), where w is a number or a vector. The student
-    has two `units` unless told otherwise. With `fixed_outputs` its v are those numbers, and do not learn.
+    s: Any
+    r: Any
+    loss: Any
+    _curvature: Callable[[], np.ndarray] = field(repr=False)
+    c: Any = 0
+
+    @functools.cached_property
+    def K(self) -> np.ndarray:
+        return self._curvature()
+
+
+class Perceptron(Model):
+    """f(x) = Σ vᵢ φ(wᵢ·x), under the loss ½⟨(f − y)²⟩. By default φ(a) = erf(a/√2).
+
+    `teacher` is "in", "pos", "neg", or a list of units (v, w), where w is a number or a vector. It gives y
+    for x ~ N(0, I). Or else `data` is a pair (x, y), a data frame or a file, whose last column is y unless
+    `target` names another. The student has two `units` unless told otherwise. With `fixed_outputs` its v are
+    those numbers, and do not learn. With `bias`, the last entry of each w is a bias, and with `output_bias`
+    the last weight is added to f. `weight_decay` λ adds ½λ|weights|² to the loss.
     """
 
     name = "perceptron"
 
     def __init__(
-        self, teacher: str | Units, units: int | None = None, fixed_outputs: Reals | None = None
+        self,
+        teacher: str | Units | None = None,
+        units: int | None = None,
+        fixed_outputs: Reals | None = None,
+        *,
+        activation: str | Callable[[Any], Any] = "erf",
+        bias: bool = False,
+        output_bias: bool = False,
+        weight_decay: Real = 0,
+        data: Any = None,
+        target: str | int | None = None,
     ) -> None:
+        if (teacher is None) == (data is None):
+            given = "neither a teacher nor data is" if data is None else "both a teacher and data are"
+            raise InputError(f"{given} given; expected one of them")
+        if data is None and target is not None:
+            raise InputError(f"target is {target!r}; expected data with it")
         name = choice(teacher, "teacher", TEACHERS) if isinstance(teacher, str) else None
-        read = _read_teacher(TEACHERS[name] if name else teacher)
+        has_bias, decay = flag(bias, "bias"), rational(not_negative(weight_decay, "weight_decay"))
+        listed = [(v, [w, 0] if has_bias else w) for v, w in TEACHERS[name]] if name else teacher
         count = None if units is None else whole(units, "units", 1, MAX_UNITS)
         outputs = None if fixed_outputs is None else exact_vector(fixed_outputs, "fixed_outputs", count)
         count = whole(len(outputs), "units", 1, MAX_UNITS) if outputs else count or 2
-        network = Network(read, Shape(count, len(read[0][1]), outputs), _wrapped)
+        source: Any = (_read_teacher(listed), None) if data is None else ((), as_data(data, target))
+        task = Task(source[0], source[1], as_activation(activation), has_bias, decay)
+        task.check()
+        network = Network(
+            task, Shape(count, task.inputs, outputs, flag(output_bias, "output_bias")), _wrapped
+        )
         network.model, network.teacher_name = self._holding(network), name
-        network.rounded_floats = long_floats([teacher, fixed_outputs])
+        network.rounded_floats = long_floats([teacher, fixed_outputs, weight_decay])
 
     def _holding(self, network: Network) -> Perceptron:
         self._network, self.units, self.inputs = network, network.shape.units, network.shape.inputs
         self.coordinates = network.shape.names(range(self.units))
+        self.activation, self.bias = network.task.activation.name, network.task.bias
+        self.output_bias, self.weight_decay = network.shape.output_bias, plainest(network.task.weight_decay)
         return self
 
     def _define(self) -> Network:
@@ -74,6 +122,12 @@ class Perceptron(Model):
         ]
 
     @property
+    def data(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """x, with one row a sample, and y, in float64."""
+        data = self._network.task.data
+        return data and (np.column_stack([table.floats for table in data.inputs]), data.target.floats.copy())
+
+    @property
     def fixed_outputs(self) -> list[Any] | None:
         outputs = self._network.shape.fixed_outputs
         return None if outputs is None else [*map(plainest, outputs)]
@@ -85,19 +139,32 @@ class Perceptron(Model):
         return hash(self._network)
 
     def __repr__(self) -> str:
-        teacher = self._network.teacher_name or self.teacher
+        teacher, data = self._network.teacher_name or self.teacher, self._network.task.data
         shown = repr(teacher) if self.inputs <= 4 else f"<{len(teacher)} units on {self.inputs} inputs>"
-        if self.fixed_outputs:
-            return f"Perceptron({shown}, fixed_outputs={self.fixed_outputs})"
-        return f"Perceptron({shown})" if self.units == 2 else f"Perceptron({shown}, units={self.units})"
+        defaults = {
+            "fixed_outputs": None,
+            "activation": "erf",
+            "bias": False,
+            "output_bias": False,
+            "weight_decay": 0,
+        }
+        defaults = defaults if self.fixed_outputs else {"units": 2} | defaults
+        options = [
+            f"{name}={x!r}" for name, default in defaults.items() if (x := getattr(self, name)) != default
+        ]
+        return f"Perceptron({', '.join([f'data=<{len(data)} samples>' if data else shown, *options])})"
 
     def plateau(self, digits: int | None = None, guess: Reals | None = None) -> Plateau:
         """The best single unit, or the local optimum that is reached from s = `guess`."""
         if digits is not None:
             warn_if_rounded(self._network.rounded_floats, checked_digits(digits))
         best = self._network.best(None if guess is None else exact_vector(guess, "guess", self.inputs))
-        *s, r, loss = to_digits(lambda: [*best.unit()[0], best.unit()[1], best.loss()], digits)
-        return Plateau(np.array(s) if s[1:] else s[0], r, loss, lambda: best.curvature(digits))
+
+        def numbers() -> list[Any]:
+            return [*best.unit()[0], best.unit()[1], best.loss(), best.output_bias()]
+
+        *s, r, loss, c = to_digits(numbers, digits, self._network.most_bits)
+        return Plateau(np.array(s) if s[1:] else s[0], r, loss, lambda: best.curvature(digits), c)
 
     def near_overlap(
         self,
@@ -108,22 +175,26 @@ class Perceptron(Model):
         *,
         pair: Sequence[int] = (0, 1),
         others: Units = (),
+        c: Reals | None = None,
     ) -> Any:
         """The point with these overlap coordinates, or many if arrays are given. z defaults to 0.
 
-        s and r default to the plateau's. For a vector input, the last axis of u and of s is the input's.
-        The units `pair` are the ones that overlap, and `others` lists the rest as (v, w), or as w if their
-        outputs are fixed.
+        s, r and the output bias c default to the plateau's. Where w is a vector, the last axis of u and of s
+        is along it. The units `pair` are the ones that overlap, and `others` lists the rest as (v, w), or as
+        w if their outputs are fixed.
         """
         chart, shape = self.overlap_chart(pair), self._network.shape
         if shape.fixed_outputs is not None and not (z is None and r is None):
             raise InputError(f"z is {z!r} and r is {r!r}; expected neither, since the outputs are fixed")
+        if c is not None and not shape.output_bias:
+            raise InputError(f"c is {c!r}; expected none, since the model has no output_bias")
         columns = [
             *self._columns(u, "u"),
             *shape.if_free(_array(0 if z is None else z)),
             *([None] * self.inputs if s is None else self._columns(s, "s")),
             *shape.if_free(r if r is None else _array(r)),
             *map(_array, self._others(others)),
+            *[c if c is None else _array(c)] * shape.output_bias,
         ]
         shapes = [column.shape for column in columns if column is not None]
         try:
@@ -170,7 +241,7 @@ class Perceptron(Model):
     def _quantity(
         self, name: str, location: Location, chart: AtlasChart, digits: int | None, axes: int
     ) -> Any:
-        if self._network.shape.size <= TRACED_POINTS:
+        if self._network.shape.size <= TRACED_POINTS or not self._network.is_erf:
             return super()._quantity(name, location, chart, digits, axes)
         return large.evaluate(name, location, chart, digits, axes)
 
@@ -187,7 +258,7 @@ class Perceptron(Model):
         return super()._evaluate(name, point, chart, digits, axes)
 
     def _spectrum(self, of: str, location: Location, chart: AtlasChart, digits: int | None) -> np.ndarray:
-        return large.spectrum(of, location, chart, digits)
+        return (large.spectrum if self._network.is_erf else super()._spectrum)(of, location, chart, digits)
 
 
 def _wrapped(network: Network) -> Perceptron:

@@ -14,15 +14,21 @@ from gmpy2 import mpfr, mpq
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.arithmetic.multiprecision import rounded, vector
 from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_EXACT_ORDER
 from flowlab.flows.flow import NATURAL, PLAIN, Rule
 from flowlab.flows.state import Layout, SpecialField
 from flowlab.models.definition import Definition
 from flowlab.models.model import Model
 from flowlab.models.points import Location
 from flowlab.perceptron import direct, ends
+from flowlab.perceptron.averages.sampled import DataObjective
+from flowlab.perceptron.best_unit import LocalBestUnit, local_best_unit
+from flowlab.perceptron.data.samples import Data, as_data
 from flowlab.perceptron.erf.objective import TWO_OVER_PI, ErfObjective
 from flowlab.perceptron.erf.plain_field import PlainSeries
-from flowlab.perceptron.erf.plateau import BestUnit, Teacher, best_unit
+from flowlab.perceptron.erf.plateau import BestUnit, best_unit
+from flowlab.perceptron.mean_value import MeanValueField
+from flowlab.perceptron.task import Task
 from flowlab.solver.ends import Ending
 from flowlab.solver.system import Tolerance
 from flowlab.tracing.derivatives import symbols
@@ -39,27 +45,41 @@ _NEAREST = mpq(999, 1000 * 10**MIN_EXPONENT)
 
 
 class Network(Definition):
-    """A student of some shape, and its teacher. `wrap` makes the `Perceptron` that users see of it."""
+    """A student of some shape, and its task. `wrap` makes the `Perceptron` that users see of it."""
 
-    objective: ErfObjective
     end_messages = ends.MESSAGES
     teacher_name: str | None = None
 
-    def __init__(self, teacher: Teacher, shape: Shape, wrap: Callable[[Network], Model]) -> None:
-        v, w = zip(*teacher, strict=True)
-        self.teacher, self.shape, self.wrap, self._hash = teacher, shape, wrap, hash((v, w[0][:4], shape))
-        self.is_scalar_pair = shape == Shape()
+    def __init__(self, task: Task, shape: Shape, wrap: Callable[[Network], Model]) -> None:
+        self.task, self.teacher, self.shape, self.wrap = task, task.teacher, shape, wrap
+        self._hash = hash((tuple((v, w[:4]) for v, w in task.teacher), task.data and len(task.data), shape))
+        # The network of the chapter, which has charts, fields and formulas on arrays of its own.
+        self.is_erf = task.has_erf_closed_form and not (task.weight_decay or shape.output_bias)
+        self.is_scalar_pair, self.most_bits = self.is_erf and shape == Shape(), task.most_bits
         self._weights = Weights(shape.names(range(shape.units)))
         self._origins: dict[tuple[AtlasChart, int], np.ndarray] = {}
-        super().__init__(
-            wrap(self), ErfObjective(shape, len(v)), (TWO_OVER_PI, *(x for row in w for x in row), *v)
-        )
+        super().__init__(wrap(self), *task.objective(shape))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Network) and (self.teacher, self.shape) == (other.teacher, other.shape)
+        return isinstance(other, Network) and (self.task, self.shape) == (other.task, other.shape)
 
     def __hash__(self) -> int:
         return self._hash
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "best_if_any" or self.is_erf}
+
+    @functools.cached_property
+    def data_with_kinks(self) -> Data | None:
+        """The samples at which the loss has kinks. One Gaussian input acts on such units as ±1 does."""
+        task = self.task
+        if not task.activation.slopes or task.data is not None:
+            return task.data if task.activation.slopes else None
+        if task.inputs > 1 or self.shape.output_bias:
+            return None
+        below, above = task.activation.slopes
+        y = [sum(v * w * x * (above if w * x > 0 else below) for v, (w,) in task.teacher) for x in (1, -1)]
+        return as_data(([1, -1], y), None)
 
     def has_overlap(self, i: int, j: int) -> bool:
         outputs = self.shape.fixed_outputs
@@ -69,29 +89,34 @@ class Network(Definition):
         charts = {like.name.lower(): like, "weights": self._weights}
         if not isinstance(like, Overlap) and self.has_overlap(0, 1):
             charts["overlap"] = Overlap(self.shape)
-        return charts | _SCALAR_CHARTS if self.is_scalar_pair else charts
+        if self.shape == Shape():
+            charts |= _SCALAR_CHARTS if self.is_erf else {"blowdown": Blowdown()}
+        return charts
 
     def chart(self, chart: str | Chart, like: AtlasChart) -> AtlasChart:
         if isinstance(chart, str) and chart == "weights":
             return self._weights
-        if isinstance(chart, str) and chart.lower() in _SCALAR_CHARTS and not self.is_scalar_pair:
+        if isinstance(chart, str) and chart.lower() in _SCALAR_CHARTS.keys() - self.charts(like):
+            needs = "erf units, a teacher and no weight decay"
             raise InputError(
-                f"the chart {chart!r} does not apply to {self.model}; "
-                "it needs two free units and a scalar input"
+                f"the chart {chart!r} does not apply to {self.model}; it needs "
+                + (needs if self.shape == Shape() else "two free units and a scalar input, and no biases")
             )
         return super().chart(chart, like)
 
     def preferred_chart(self, like: AtlasChart) -> AtlasChart | None:
-        return self.charts(like).get("overlap")
+        """Among many units, nothing singles out the first two."""
+        is_apt = self.is_erf or self.shape.units == 2 or isinstance(like, Overlap)
+        return self.charts(like).get("overlap") if is_apt and self.data_with_kinks is None else None
 
     def image_for(self, preferred: AtlasChart, start: Location) -> AtlasChart:
         """The one in which both units point the same way, and the way of the best unit if there is one."""
-        if not isinstance(preferred, Overlap) or self.shape.fixed_outputs is not None:
+        if not (isinstance(preferred, Overlap) and self.task.activation.is_odd) or self.shape.fixed_outputs:
             return preferred
         weights, n, (i, j) = start.in_chart(None), self.shape.inputs, preferred.pair
         w1, w2 = weights[i * n : i * n + n], weights[j * n : j * n + n]
         is_opposed = sum(map(operator.mul, w1, w2)) < 0
-        if not (is_opposed or (self.is_scalar_pair and max(w1[0], w2[0]) < 0)):
+        if not (is_opposed or (self.shape == Shape() and max(w1[0], w2[0]) < 0)):
             return preferred
         first = side(w1 @ self.best_if_any.unit()[0]) if self.best_if_any else 1
         signs = first, -first if is_opposed else first
@@ -118,31 +143,38 @@ class Network(Definition):
         w, v = self.shape.split(location.in_chart(None))
         if not all(map(gmpy2.is_finite, w.flat)):
             return False
-        rows = w.tolist()
-        distinct = {tuple(min(row, [-x for x in row])) for row in rows}
-        has_idle = self.shape.fixed_outputs is None and not all(map(any, rows))
+        rows, is_odd = w.tolist(), self.task.activation.is_odd
+        distinct = {tuple(min(row, [-x for x in row]) if is_odd else row) for row in rows}
+        has_idle = is_odd and self.shape.fixed_outputs is None and not all(map(any, rows))
         return len(distinct) < self.shape.units or not all(v) or has_idle
 
     def function(self, name: str, chart: AtlasChart) -> Callable[[np.ndarray], Any]:
+        if not isinstance(objective := self.objective, ErfObjective):
+            if name in ("fisher", "hessian") and self.shape.size > MAX_EXACT_ORDER:
+                raise InputError(
+                    f"the {name} has order {self.shape.size}; expected at most {MAX_EXACT_ORDER}"
+                )
+            return super().function(name, chart)
         if self.shape.size <= TRACED_POINTS or not chart.is_rational:
             return super().function(name, chart)
-        return lambda y: direct.evaluate(
-            self.objective, name, chart, y, vector(map(rounded, self.parameters))
-        )
+        return lambda y: direct.evaluate(objective, name, chart, y, vector(map(rounded, self.parameters)))
 
     def parameters_on(self, tape: Tape) -> np.ndarray:
-        return symbols(tape, [1 / (2 * tape.symbol(1).arctan()), *self.parameters[1:]])
+        two_over_pi = 1 / (2 * tape.symbol(1).arctan())
+        return symbols(tape, [two_over_pi if x is TWO_OVER_PI else x for x in self.parameters])
 
     def cancellation_in_loss(self, points: np.ndarray) -> np.ndarray:
         teacher = sum(abs(v) * (1 + sum(map(abs, w))) for v, w in self.teacher)
         return (1 + teacher + abs(points).sum(axis=1)) ** 6
 
-    def best(self, guess: tuple[mpq, ...] | None = None) -> BestUnit:
-        outputs = self.shape.fixed_outputs
-        return best_unit(self.teacher, outputs and sum(outputs), guess)
+    def best(self, guess: tuple[mpq, ...] | None = None) -> BestUnit | LocalBestUnit:
+        output = (outputs := self.shape.fixed_outputs) and sum(outputs)
+        if self.is_erf:
+            return best_unit(self.teacher, output, guess)
+        return local_best_unit(self.task, output, self.shape.output_bias, guess)
 
     @functools.cached_property
-    def best_if_any(self) -> BestUnit | None:
+    def best_if_any(self) -> Any:
         try:
             return self.best()
         except InputError:
@@ -156,26 +188,40 @@ class Network(Definition):
         return self.best().loss()
 
     def plateau_in(self, chart: Any) -> np.ndarray:
-        (s, r), shape = (self.best_if_any or self.best()).unit(), self.shape
-        return chart.join(0 * s, 0, s, r, [0] * (shape.size - 2 * shape.size // shape.units))
+        best, shape = self.best_if_any or self.best(), self.shape
+        (s, r), rest = best.unit(), [0] * (shape.size - 2 * shape.each)
+        return chart.join(0 * s, 0, s, r, [*rest[:-1], best.output_bias()] if shape.output_bias else rest)
 
     def origin(self, chart: AtlasChart) -> np.ndarray | None:
         """The plateau, since s and r would lose their distance from it."""
-        if not (isinstance(chart, Overlap) and self.shape.units == 2 and self.has_plateau):
+        # Weight decay tilts the overlap set, and at a kink the gradient need not vanish.
+        is_critical = not (self.task.weight_decay or self.task.activation.slopes)
+        if not (isinstance(chart, Overlap) and self.shape.units == 2 and is_critical and self.has_plateau):
             return None
         if (key := (chart, gmpy2.get_context().precision)) not in self._origins:
             self._origins[key] = self.plateau_in(chart)
         return self._origins[key]
 
-    def special_field(self, rule: Rule, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
-        if rule != PLAIN or not self.is_scalar_pair or (origin := self.origin(layout.chart)) is None:
+    def float_hessian(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        objective, data = self.task.data_term(self.shape)[0], self.task.data
+        if not (isinstance(objective, DataObjective) and data and self.shape.size > TRACED_POINTS):
             return None
-        assert self.best_if_any is not None
-        return (
-            PlainSeries(self.best_if_any, origin, layout, tolerance)
-            if tolerance.arithmetic <= DOUBLE_DOUBLE
-            else None
-        )
+        columns, decay = np.array([table.floats for table in data.tables]), float(self.task.weight_decay)
+        return lambda x: objective.hessian_in_floats(x, columns) + decay * np.eye(len(x))
+
+    def special_field(self, rule: Rule, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
+        if rule != PLAIN or (self.is_erf and not self.is_scalar_pair):
+            return None
+        if (origin := self.origin(layout.chart)) is None:
+            return None
+        if not self.is_erf:
+            inputs = self.task.data.inputs if self.task.data else ()
+            largest = max(1, float(np.linalg.norm([abs(table.floats).max() for table in inputs] or 4)))
+            return MeanValueField(
+                origin, layout, tolerance.rtol, min(self.task.activation.strip, 1) / largest
+            )
+        is_narrow = tolerance.arithmetic <= DOUBLE_DOUBLE
+        return PlainSeries(self.best_if_any, origin, layout, tolerance) if is_narrow else None
 
     def name_end(self, near: np.ndarray, far: np.ndarray, power: Callable[..., np.ndarray]) -> Ending | None:
         return ends.name_end(self.shape, near, far, power)

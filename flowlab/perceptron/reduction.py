@@ -43,6 +43,8 @@ def reduce(location: Location, spare: int = 0) -> Reduction | None:
     """With `spare` dimensions across the span, or None if that saves nothing."""
     network = location.definition
     assert isinstance(network, Network)
+    if network.task.data or network.task.bias:
+        return None
     if not location.chart.is_rational or (inputs := network.shape.inputs) <= 1 + spare:
         return None
     if location not in _spans:
@@ -173,15 +175,17 @@ class _Within(Network):
 
     def __init__(self, reduction: Reduction, teacher: Teacher) -> None:
         self.reduction, large = reduction, reduction.large
-        super().__init__(teacher, dataclasses.replace(large.shape, inputs=reduction.inputs), large.wrap)
+        shape = dataclasses.replace(large.shape, inputs=reduction.inputs)
+        super().__init__(dataclasses.replace(large.task, teacher=teacher), shape, large.wrap)
 
     def best(self, guess: Any = None) -> Any:
         return _BestWithin(self.reduction, self.reduction.large.best())
 
 
 class _BestWithin:
-    def __init__(self, reduction: Reduction, best: BestUnit) -> None:
-        self.reduction, self.best, self.is_teacher, self.loss = reduction, best, best.is_teacher, best.loss
+    def __init__(self, reduction: Reduction, best: Any) -> None:
+        self.reduction, self.best, self.loss, self.output_bias = reduction, best, best.loss, best.output_bias
+        self.is_teacher = isinstance(best, BestUnit) and best.is_teacher
         self.teacher = merged(reduction.small.teacher)
         self._unit = functools.cache(self._projected)
 

@@ -79,8 +79,8 @@ class FlowFormulation:
 
     @property
     def is_regular(self) -> bool:
-        """Whether the field is smooth, and runs are not expected to end at a singularity."""
-        return not self.problem.rule.spectrum_of
+        """Whether the field is smooth and has no memory, and runs are not expected to end at a singularity."""
+        return not (self.problem.rule.spectrum_of or self.problem.rule.memory)
 
     def check(self) -> None:
         """Refuse what cannot be run."""

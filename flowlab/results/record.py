@@ -151,7 +151,7 @@ class Record:
             return None
         (first, last), floats = self.span(), times.floats
         with np.errstate(all="ignore"):
-            table = tables.states_at(self.solution, floats, convert)
+            table = tables.states_at(self.solution, floats, convert, self.problem.size)
         missing = np.flatnonzero(np.isnan(table[:, 0]) | (floats <= float(first)) | (floats >= float(last)))
         for start in range(0, len(missing), _EXACT_BATCH):
             places = missing[start : start + _EXACT_BATCH]

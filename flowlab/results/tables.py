@@ -65,10 +65,10 @@ def _without_cut_end(solution: DenseSolution, table: np.ndarray) -> np.ndarray:
     return table
 
 
-def states_at(solution: DenseSolution, times: np.ndarray, convert: Conversion) -> np.ndarray:
+def states_at(solution: DenseSolution, times: np.ndarray, convert: Conversion, size: int) -> np.ndarray:
     """The state at the decimals that `times` print as, in any order. They must lie within the run."""
     first = solution.segments[0]
-    table, batch = np.empty((len(times), first.size)), max(_BATCH // first.size, 1)
+    table, batch = np.empty((len(times), size)), max(_BATCH // first.size, 1)
     order, locate = np.argsort(first.direction * times, kind="stable"), Locator(solution, DOUBLE_DOUBLE)
     for start in range(0, len(times), batch):
         places = order[start : start + batch]

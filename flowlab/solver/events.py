@@ -21,7 +21,7 @@ def locate_events(stepper: Stepper, *, is_first_step: bool) -> tuple[list[Crossi
     """The events in the last step, up to the first terminal one, and the evaluations that they took."""
     mode, segment, bits = stepper.mode, stepper.segment(), stepper.state.bits + 24
     curve = segment.curve(segment.steps - 1)
-    at_end = stepper.final_event_values()
+    at_end, is_cleared = stepper.final_event_values(), stepper.cleared_guards()
     found: list[tuple[mpfr, EventSpec, int]] = []
 
     @functools.cache
@@ -35,6 +35,8 @@ def locate_events(stepper: Stepper, *, is_first_step: bool) -> tuple[list[Crossi
     # Zeros that are 2^-k apart need 2k bits to be told from none.
     with precision(round_up(bits + mode.event_guard_bits + 192, 64)):
         for index, spec in enumerate(mode.event_specs):
+            if is_cleared[index]:
+                continue
             if spec.role is Role.HINT:
                 found += [(mpfr(1), spec, -1)] if at_end[index] < 0 else []
                 continue

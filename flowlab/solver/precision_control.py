@@ -12,6 +12,7 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, to_float, vector
+from flowlab.base.errors import AccuracyError
 from flowlab.codegen.functions import Function
 from flowlab.solver.radau.stepper import Stepper, stepper_for
 from flowlab.solver.rounding import bits_needed
@@ -54,6 +55,11 @@ def adjust_precision(
         h = _step(stepper, span, scale, functools.partial(_speeds, mode.field, point))
         J = stepper.matrix.jacobian()
         needed = bits_needed(mode.field, point, scale, h, stepper.working, J, mode.may_cancel)
+    if mode.field.has_sums and max(needed) + 8 > mode.field.most_bits:
+        raise AccuracyError(
+            f"at t = {float(point[0]):.6g} the field cancels more than the {mode.field.most_bits} bits that "
+            "its averages can have. Start further from the singular set, damp the flow, or end it earlier"
+        )
     state, working = chosen(*needed)
     stepper.needs_range = stepper.needs_range or overflows(stepper, point, math.copysign(1, span))
     working = max(working, WIDE_RANGE) if stepper.needs_range else working
@@ -92,7 +98,7 @@ def _step(stepper: Stepper, span: float, scale: np.ndarray, speeds: Callable[[],
 
 
 def _speeds(field: Function, point: list[mpfr]) -> np.ndarray:
-    with precision(640):
+    with precision(128 if field.has_sums else 640):
         return field(point)
 
 

@@ -5,18 +5,30 @@ Rounding error above the tolerance does not show as a wrong answer, but as ever 
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+import threading
 from collections.abc import Sequence
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import Arithmetic
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.arithmetic.matrices import identity, solve
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, round_up, smallness, to_float, vector
+from flowlab.arithmetic.multiprecision import (
+    MASTER_BITS,
+    precision,
+    round_up,
+    smallness,
+    to_float,
+    vector,
+    widths_of_sums,
+)
 from flowlab.base.limits import MAX_BITS
-from flowlab.codegen.functions import Function
+from flowlab.codegen.functions import Function, Traced
+from flowlab.codegen.kernel import Kernel
 from flowlab.solver.radau.newton_matrix import solve_shifted
 
 # Rounding errors are kept this many bits below what is allowed.
@@ -40,6 +52,8 @@ def bits_needed(
 
     `scale` is the error allowed in each variable. `J` is the stepper's last Jacobian, or zero.
     """
+    if field.has_sums:
+        return _bits_for_sums(field, point, scale, h, J)
     bits = round_up(least.bits + 32, 64)
     while True:
         reference = reference_bits(point, bits, may_cancel)
@@ -56,15 +70,53 @@ def bits_needed(
         bits *= 2
 
     with precision(bits + 128):
-        n, state = len(scale), vector(point[1:])
-        # Rounding changes the time, and each variable, by its own size times the unit roundoff.
-        signs = np.array([[1, (-1) ** k] for k in range(n)])
         later = point[0] + gmpy2.copy_sign(point[0], mpfr(h)) * gmpy2.exp2(-bits)
-        differences = np.column_stack([noise, field([later, *state]) - values[0]]) * gmpy2.exp2(bits)
-        sources = np.column_stack([differences, signs * state[:, None] * (4 / mpfr(h))])
-        effects = _after_one_step(field, point, sources, scale, h, J)
-        for_state, for_field = np.max(abs(effects[:, 2:])), np.max(abs(effects[:, :2]))
-        return bits_for_growth(for_state), bits_for_growth(for_field)
+        by_time = field([later, *point[1:]]) - values[0]
+        return _bits_for(field, point, np.column_stack([noise, by_time]) * gmpy2.exp2(bits), scale, h, J)
+
+
+def _bits_for(
+    field: Function, point: Sequence[mpfr], errors: np.ndarray, scale: np.ndarray, h: float, J: np.ndarray
+) -> tuple[float, float]:
+    """From the field's errors per unit roundoff. The last column is that which rounding the time causes."""
+    # Rounding changes each variable by its own size times the unit roundoff.
+    signs = np.array([[1, (-1) ** k] for k in range(len(scale))])
+    sources = np.column_stack([errors, signs * vector(point[1:])[:, None] * (4 / mpfr(h))])
+    effects = abs(_after_one_step(field, point, sources, scale, h, J))
+    return bits_for_growth(np.max(effects[:, -3:])), bits_for_growth(np.max(effects[:, :-3]))
+
+
+def _bits_for_sums(
+    field: Function, point: Sequence[mpfr], scale: np.ndarray, h: float, J: np.ndarray
+) -> tuple[float, float]:
+    """Each compiled arithmetic is compared with the next. That shows a quadrature's error too."""
+    at_least, ladder = 0.0, [FLOAT64, DOUBLE_DOUBLE, *map(Arithmetic, widths_of_sums(field.most_bits))]
+    for own, finer in itertools.pairwise(ladder):
+        with precision(finer.bits + 64):
+            x = own.unpack(own.narrow(point))
+            found, exact = (
+                each.unpack(_kernel(field, each, threading.get_ident())(each.narrow([*x])[:, None]))[:, 0]
+                for each in (own, finer)
+            )
+            if not all(map(gmpy2.is_finite, exact)) and finer is ladder[-1]:
+                return 0, 0
+            # One error may be small by chance, and a radix is often far more exact than it promises.
+            errors = (found - exact) * gmpy2.exp2(own.bits + (16 if own.is_wide else 1))
+            is_finite = all(map(gmpy2.is_finite, errors))
+            needed = _bits_for(field, point, np.column_stack([errors, 0 * errors]), scale, h, J)
+            speed = max(np.max(abs(exact) / scale), 1 / abs(h))
+            if is_finite and np.max(abs(found - exact) / scale) <= LINEAR * speed:
+                return needed[0], max(needed[1], at_least)
+            at_least = max(at_least, min(needed[1] if is_finite else math.inf, own.bits + 1))
+    return 0, math.inf
+
+
+@functools.lru_cache(maxsize=32)
+def _kernel(field: Function, arithmetic: Arithmetic, thread: int) -> Kernel:
+    """No machine code is written for a measurement alone."""
+    assert isinstance(field, Traced)
+    measured = Traced(field.program, field.parameters, unrolls=field.unrolls and arithmetic == FLOAT64)
+    return measured.kernel(arithmetic, arithmetic)
 
 
 def reference_bits(point: Sequence[mpfr], bits: int, may_cancel: bool) -> int:
@@ -86,7 +138,7 @@ def _after_one_step(
     n, scaled = len(scale), sources / scale[:, None]
     if not isinstance(J, np.ndarray):
         return solve_shifted(J, 4 / h, np.nan_to_num(to_float(scaled)), scale)
-    if n > SMALL or field.jacobian is not None:
+    if n > SMALL or field.jacobian is not None or field.has_sums:
         matrix = np.eye(n) * 4 / h - J * scale / scale[:, None]
         return np.linalg.lstsq(np.nan_to_num(matrix), np.nan_to_num(to_float(scaled)))[0]
     tangent = field.in_mpfr(tangent=True)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.arithmetic.multiprecision import NAN
 from flowlab.codegen.composition import Composed, stack
 from flowlab.codegen.functions import Function, Traced
@@ -37,6 +37,7 @@ from flowlab.solver.system import (
 )
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab_charts.augmented import Augmented
 from flowlab_charts.chart import AtlasChart
 
 # A function, and what the solver does with each of its outputs.
@@ -154,6 +155,9 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
     def vanishes(self, quantity: str, chart: AtlasChart, y: np.ndarray) -> bool:
         """Whether the loss or the gradient is only the rounding error of a zero, at the master precision."""
         function = self.definition.function(quantity, chart)
+        if isinstance(function, Traced) and function.has_sums:
+            floats = function.kernel(FLOAT64, FLOAT64)(FLOAT64.narrow([*y])[:, None])
+            return abs(floats).max() < 1e-6 and all(abs(function(y)) < 2.0 ** (40 - function.most_bits))
         if isinstance(function, Traced):
             # Most points are told from a zero in compiled code.
             values, are_right = evaluate_bounded(
@@ -164,6 +168,10 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         return all(abs(function(y)) < 2.0**-980)
 
     def sizes(self, chart: AtlasChart, is_centred: bool = False) -> ErrorScale:
+        if isinstance(chart, Augmented):
+            assert self.structure.rule.memory is not None
+            floors = self.structure.rule.memory.floors(*map(float, self.parameters.options))
+            return _with_memory(self.sizes(chart.parent, is_centred), floors)
         # An optional chart is the error chart, or an image of it.
         floor = self.structure.floor if chart == self.structure.error_chart or chart.is_optional else None
         return _error_scale(chart, floor, is_centred)
@@ -229,6 +237,14 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
 @cached
 def _error_scale(chart: AtlasChart, floor: tuple[float, ...] | None, is_centred: bool) -> ErrorScale:
     return ErrorScale(*chart.error_scale(floor or chart.floors(), is_centred))
+
+
+def _with_memory(own: ErrorScale, floors: list[float]) -> ErrorScale:
+    """Where a small distance keeps its relative accuracy, the memory is measured against that."""
+    n, further = len(own.floor), np.repeat(floors, len(own.floor))
+    leads, follows = (np.broadcast_to(x, n) for x in (own.leads, own.follows))
+    floor = np.append(own.floor, further * min(own.floor))
+    return ErrorScale(floor, np.append(leads, 0 * further), np.append(follows, further * leads.any()))
 
 
 @cached

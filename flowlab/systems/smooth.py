@@ -8,9 +8,12 @@ import functools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+from gmpy2 import mpfr
 
-from flowlab.codegen.functions import Function
-from flowlab.flows.state import Layout, SpecialField, State, Term, smooth_field
+from flowlab.arithmetic.multiprecision import vector
+from flowlab.codegen.functions import Function, Traced
+from flowlab.flows.flow import PLAIN
+from flowlab.flows.state import Layout, SpecialField, State, Term, first_memory, smooth_field
 from flowlab.geometry import atlas
 from flowlab.models.points import Location
 from flowlab.solver.ends import Ending, Reason
@@ -38,6 +41,7 @@ from flowlab.systems.flow import (
 )
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab_charts.augmented import Augmented, without_memory
 from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
 
 # The preferred chart is left above the first distortion, and entered again below the second.
@@ -49,6 +53,7 @@ class SmoothSystem(FlowSystem):
         chart, y = ivp.start.enter(self.structure.chart or self._first_chart(ivp.start))
         if self._is_at_rest(ivp.start, tolerance):
             return self.mode_at_rest(chart, y, self.sizes(chart)), y
+        chart, y = self.with_memory(chart, y)
         return self.enter(Frame(chart, self.first_discrete(chart, y, tolerance)), y, tolerance)
 
     def resume(
@@ -62,14 +67,35 @@ class SmoothSystem(FlowSystem):
         if event.name == Reason.LEFT_CHART:
             return Ending(Reason.LEFT_CHART)
         if event.name == "chart":
-            other = self.structure.error_chart if chart.is_weights else self.structure.weights
-            return self.enter(Frame(other, discrete), atlas.convert(chart, other, event.y), tolerance)
+            own = without_memory(chart)
+            other = self.structure.error_chart if own.is_weights else self.structure.weights
+            y, memory = np.split(event.y, [len(own.coordinates)])
+            other, y = self.with_memory(other, atlas.convert(own, other, y), memory)
+            return self.enter(Frame(other, discrete), y, tolerance)
         return self.enter(Frame(chart, SPECIAL if event.name == "special" else GENERAL), event.y, tolerance)
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
         solution.events = [event for event in solution.events if event.name != LEAVES_CHART.name]
         is_stalled = ending.reason in (Reason.BLOW_UP, Reason.NOT_FINITE) and solution.t != 0
         return recognise(self, solution, ending) if is_stalled else ending
+
+    def with_memory(
+        self, chart: AtlasChart, y: np.ndarray, values: np.ndarray | None = None
+    ) -> tuple[AtlasChart, np.ndarray]:
+        """The chart and the point with the flow's memory, if it has any. By default that starts here."""
+        if (memory := self.structure.rule.memory) is None:
+            return chart, y
+        if values is None:
+            program = first_memory(Layout(self.objective, chart), memory, self.structure.defined_in)
+            values = self.traced(program, None)([mpfr(0), *y])
+        return Augmented(chart, memory.vectors), np.concatenate([y, values])
+
+    def origin_of(self, chart: AtlasChart) -> np.ndarray | None:
+        if not isinstance(chart, Augmented):
+            return self.definition.origin(chart)
+        origin, own = vector(mpfr(0) for _ in chart.coordinates), self.definition.origin(chart.parent)
+        origin[: len(chart.parent.coordinates)] = mpfr(0) if own is None else own
+        return origin
 
     def first_discrete(self, chart: AtlasChart, y: np.ndarray, tolerance: Tolerance) -> tuple[int, ...]:
         if (zeros := self._kept_at_zero(chart)) and not any(map(y.item, zeros)):
@@ -78,14 +104,15 @@ class SmoothSystem(FlowSystem):
         return SPECIAL if special and special.suits(y) else GENERAL
 
     def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
-        chart, rule, origin = frame.chart, self.structure.rule, self.definition.origin(frame.chart)
-        sizes, special = self.sizes(chart, origin is not None), self._special_field(chart, tolerance)
+        chart, rule, origin = frame.chart, self.structure.rule, self.origin_of(frame.chart)
+        is_centred = self.definition.origin(without_memory(chart)) is not None
+        sizes, special = self.sizes(chart, is_centred), self._special_field(chart, tolerance)
 
         def bound(term: Term) -> Function:
             return self.traced(term[0], origin, term[1])
 
         if frame.discrete == SYMMETRIC:
-            field = bound(self._general_field(chart, self._kept_at_zero(chart)))
+            field = self.general_field(chart, origin, self._kept_at_zero(chart))
             return self.assemble(
                 frame, origin, field, self.sizes(chart), is_well_conditioned=rule.is_well_conditioned
             )
@@ -99,31 +126,40 @@ class SmoothSystem(FlowSystem):
             hints.append((bound(special.hint()), [EventSpec(Role.HINT, "special")]))
         if rule.follows_small_weights and chart.is_weights and self.structure.chart is None:
             sizes = ErrorScale([DISTANCE_FLOOR] * len(chart.coordinates))
-        field = bound(self._general_field(chart))
+        field = self.general_field(chart, origin)
         return self.assemble(
             Frame(chart, GENERAL), origin, field, sizes, hints, is_well_conditioned=rule.is_well_conditioned
         )
 
     def bare_field(self, chart: AtlasChart, y: np.ndarray) -> Function:
         """The velocity near y, as a function of the time and of the coordinates themselves."""
-        program, options = self._general_field(chart)
-        return self.traced(program, None, options)
+        return self.general_field(chart, None)
 
     def chart_hints(self, layout: Layout, origin: np.ndarray | None) -> Sequence[EventGroup]:
         if not self._may_switch:
             return []
-        preferred = self.structure.error_chart if layout.chart.is_weights else layout.chart
+        own = without_memory(layout.chart)
+        preferred = self.structure.error_chart if own.is_weights else own
         return [(self.traced(_suits(layout, preferred), origin), [EventSpec(Role.HINT, "chart")])]
 
     def _kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
         structure = self.structure
         return self.definition.kept_at_zero(structure.rule, chart) if structure.defined_in.is_weights else ()
 
-    def _general_field(self, chart: AtlasChart, zeros: tuple[int, ...] = ()) -> Term:
-        structure, options = self.structure, self.parameters.options
-        return smooth_field(
-            Layout(self.objective, chart), structure.rule, structure.defined_in, len(options), zeros
-        ), options
+    def general_field(
+        self, chart: AtlasChart, origin: np.ndarray | None, zeros: tuple[int, ...] = ()
+    ) -> Traced:
+        rule, defined_in, options = self.structure.rule, self.structure.defined_in, self.parameters.options
+        program = smooth_field(Layout(self.objective, chart), rule, defined_in, len(options), zeros)
+        field = self.traced(program, origin, options)
+        if (
+            rule == PLAIN
+            and chart.is_weights
+            and chart == defined_in
+            and (H := self.definition.float_hessian())
+        ):
+            field.jacobian, field.is_symmetric = lambda point: -H(point[1:]), True
+        return field
 
     def _special_field(self, chart: AtlasChart, tolerance: Tolerance) -> SpecialField | None:
         if not self.structure.defined_in.is_weights:
@@ -168,6 +204,6 @@ def _suits(layout: Layout, preferred: AtlasChart) -> Program:
 
     def hint(state: State) -> np.ndarray:
         distortion = preferred.distortion(state.in_chart(None), state.in_chart(preferred))
-        return _LEAVE - distortion if layout.chart == preferred else distortion - _RETURN
+        return _LEAVE - distortion if without_memory(layout.chart) == preferred else distortion - _RETURN
 
     return layout.program(hint)

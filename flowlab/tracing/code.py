@@ -36,6 +36,11 @@ class Code:
     def operations(self) -> frozenset[str]:
         return frozenset(node[0] for node in self.nodes) - LEAVES
 
+    @property
+    def has_sums(self) -> bool:
+        """If so, only compiled code can run it."""
+        return "total" in self.operations
+
     @functools.cached_property
     def inputs(self) -> int:
         """How many of the inputs it reads."""

@@ -10,6 +10,7 @@ import gmpy2
 import mpmath
 
 from flowlab.arithmetic.exact import Irrational, rational
+from flowlab.arithmetic.table import Table
 from flowlab.tracing.arrays import is_number
 
 _LAZY = type(mpmath.pi)
@@ -19,7 +20,7 @@ def exact_constant(value: Any) -> Any:
     """`value`, or None if it is no real number. `mpmath.pi` and its like stand for all their digits."""
     if isinstance(value, _LAZY) and value.name != mpmath.eps.name:
         return _irrational(value.func)
-    return value if isinstance(value, Irrational) or is_number(value) else None
+    return value if isinstance(value, Irrational | Table) or is_number(value) else None
 
 
 def decimal_of(value: Any) -> Any:

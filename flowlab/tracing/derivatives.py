@@ -36,6 +36,10 @@ _RULES: dict[str, Callable[..., Symbol]] = {
     "erf": lambda y, a, da: da * _erf_slope(a),
     "erfc": lambda y, a, da: -da * _erf_slope(a),
     "if_less": lambda y, a, b, c, d, da, db, dc, dd: a.if_less(b, dc, dd),
+    "total": lambda y, rows, columns, a, _, __, da: (
+        da if da.position == ZERO else rows.apply("total", columns, da)
+    ),
+    **dict.fromkeys(("row", "column", "sample"), lambda y, *_: y.like(0)),
     "stop_gradient": lambda y, a, da: y.like(0),
     "variation": lambda y, a, da: da,
 }

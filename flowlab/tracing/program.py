@@ -34,9 +34,15 @@ class Program:
         self._jacobians: dict[Variable | tuple[int, ...], Program] = {}
         self.outputs = len(self.trace(FLOAT64.bits)[0].outputs)
 
+    @functools.cached_property
+    def has_sums(self) -> bool:
+        recorded = self.trace(FLOAT64.bits)[0]
+        return any(node[0] == "total" for node in recorded.nodes) and recorded.code.has_sums
+
     def trace(self, bits: int) -> tuple[Recording, list[Any]]:
         """The recording for this precision, and the constants that were made its last parameters."""
-        bits = bits if bits <= DOUBLE_DOUBLE.bits else round_up(bits, 128)
+        # Nearby precisions share a trace, unless a quadrature would have to pay for the spare bits.
+        bits = bits if bits <= DOUBLE_DOUBLE.bits or self.has_sums else round_up(bits, 128)
         if found := self._traces.get(None) or self._traces.get(bits):
             return found
         tape = Tape(self.parameters, bits)

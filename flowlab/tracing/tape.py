@@ -117,7 +117,7 @@ class Symbol(Scalar):
         if len(others) != 1:
             if a == ZERO and operation == "neg":
                 return self
-            if others and others[-1].position == others[-2].position:
+            if operation == "if_less" and others[-1].position == others[-2].position:
                 return others[-1]
             return self.tape.record((operation, a, *[other.position for other in others]))
         other = others[0]

@@ -10,10 +10,10 @@ import numpy as np
 
 from flowlab.arithmetic.formats import FLOAT64, LANES
 from flowlab.base import progress
-from flowlab.codegen.jit import compiled
 from flowlab.perceptron.training import loop
 from flowlab.training import columns, schedules
 from flowlab.training.configuration import REASONS, Configuration, Record
+from flowlab.training.examples import examples_for
 
 # A chain has diverged once a weight is this many times the largest of the start's, the teacher's and 1.
 DIVERGENCE = 1e6
@@ -28,24 +28,18 @@ class _Worker:
     def __init__(self, configuration: Configuration, record: Record, halt: threading.Event) -> None:
         self.configuration, self.record, self.halt = configuration, record, halt
         model, gain, self.size = configuration.model, configuration.gain, configuration.starts.shape[1]
-        size, teacher = self.size, columns.teacher(model)
+        size = self.size
         rule = {
             "sgd": loop.SGD,
             "natural": loop.NATURAL,
             "adaptive": loop.ADAPTIVE + configuration.first_order,
         }
         power = {"sgd": 1, "adaptive": 2, "natural": 3}[configuration.rule]
-        self.longest = int(np.clip(_OPERATIONS // (size**power + len(teacher)), 1, _LONGEST))
-        self.common = rule[configuration.rule], (model.units, len(model.teacher), model.inputs, size)
-        self.teacher, self.largest = teacher, max(1.0, abs(teacher).max())
-        self.constants = (
-            configuration.noise,
-            configuration.damping,
-            getattr(gain, "alpha", 0.0),
-            getattr(gain, "beta", 0.0),
-        )
-        self.examples = np.empty((self.longest, model.inputs + (configuration.noise > 0)))
-        self.vectors = np.zeros((3, model.units * (model.inputs + 1)))
+        operations = configuration.batch * (size**power + len(columns.teacher(model)))
+        self.longest = int(np.clip(_OPERATIONS // operations, 1, max(_LONGEST // configuration.batch, 1)))
+        self.rule, self.examples = rule[configuration.rule], examples_for(configuration, self.longest)
+        self.constants = configuration.damping, getattr(gain, "alpha", 0.0), getattr(gain, "beta", 0.0)
+        self.vectors = np.zeros((3, model.units * (model.inputs + 1) + 1))
         self.matrix = np.zeros((size, size) if power > 1 else (0, 0))
         self.loss = None if configuration.stop_below is None else columns.loss_of(model)
         self.fisher = 0, np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0))
@@ -55,11 +49,10 @@ class _Worker:
 
     def run(self, chain: int) -> None:
         configuration, record, size = self.configuration, self.record, self.size
-        rng = np.random.Generator(
-            np.random.SFC64(np.random.SeedSequence(configuration.seed, spawn_key=[chain]))
-        )
+        stream = np.random.SFC64(np.random.SeedSequence(configuration.seed, spawn_key=[chain]))
+        self.examples.begin(np.random.Generator(stream))
         network = columns.networks(configuration.model, configuration.starts[chain, None])[0]
-        bound = DIVERGENCE * max(self.largest, abs(network).max())
+        bound = DIVERGENCE * max(1.0, self.examples.largest, abs(network).max())
         state = np.concatenate([network, record.last_state[chain, size:], [0]])
         kept = np.array([*range(size), loop.TIME, loop.GAIN])
         matrix = self.matrix if record.last_inverse is None else record.last_inverse[chain]
@@ -71,7 +64,7 @@ class _Worker:
             rows = slice(*record.step.searchsorted([first, first + length], side="right"))
             checks = self._checks(first, first + length)
             stops = np.unique(np.concatenate([record.step[rows], checks, [first + length]]))
-            examples = rng.standard_normal(out=self.examples[:length])
+            examples = self.examples.draw(length)
             before = state.copy(), matrix if self.loss is None else matrix.copy()
             done, status, saved = self._advance(state, matrix, bound, first, examples, stops)
             if status or done == configuration.steps:
@@ -110,28 +103,18 @@ class _Worker:
         examples: np.ndarray,
         stops: np.ndarray,
     ) -> tuple[int, int, np.ndarray]:
-        gain, rate, count = self.configuration.gain, self.configuration.rate, len(examples)
+        gain, rate = self.configuration.gain, self.configuration.rate
+        count = len(examples) // self.configuration.batch
         is_adaptive = isinstance(gain, schedules.AdaptiveGain)
         gains = np.zeros(0) if is_adaptive else schedules.values(gain, "gain", done, count)  # type: ignore[arg-type]
         rates = np.zeros(0) if rate is None else schedules.values(rate, "rate", done, count, below=1)
         saved = np.empty((len(stops), len(state)))
-        given = (
-            (*self.constants, bound),
-            loop.activation_table(),
-            self.teacher,
-            state,
-            done,
-            examples,
-            gains,
-            rates,
-        )
-        done, status = compiled(loop.advance, FLOAT64)(
-            *self.common, *given, stops, saved, matrix, self.vectors, self.fisher
-        )
+        given = state, done, examples, gains, rates, stops, saved, matrix, self.vectors, self.fisher
+        done, status = self.examples.advance(self.rule, (*self.constants, bound), *given)
         return done, status, saved
 
     def compile(self) -> None:
-        self._advance(np.zeros(0), self.matrix, 0.0, 0, self.examples[:0], np.zeros(0, int))
+        self._advance(np.zeros(0), self.matrix, 0.0, 0, np.zeros((0, 1)), np.zeros(0, int))
 
 
 def fill(configuration: Configuration, record: Record, threads: int | None) -> None:

@@ -37,16 +37,19 @@ def networks(model: Perceptron, weights: np.ndarray) -> np.ndarray:
 
 
 def teacher(model: Perceptron) -> np.ndarray:
-    v, w = zip(*model.teacher, strict=True)
-    return np.concatenate([np.array(w, dtype=float).ravel(), np.array(v, dtype=float)])
+    """Its w and then its v. It is empty for a model with data."""
+    units = network_of(model).teacher
+    return np.array([*(x for _, w in units for x in w), *(v for v, _ in units)], dtype=float)
 
 
 def loss_of(model: Perceptron, working: Arithmetic = FLOAT64) -> OnRows:
     """The loss of each row of weights. A small model's is computed in the arithmetic `working`."""
-    objective, parameters = network_of(model).objective, FLOAT64.pack(network_of(model).parameters)
-    if (model.units + objective.teachers) ** 2 * model.inputs > _TRACED_PRODUCTS:
-        return lambda weights: np.array([objective.loss(row, parameters) for row in weights]).clip(0)
-    evaluate = traced(model, "loss").kernel(FLOAT64, working).at_rows
+    network = network_of(model)
+    if network.is_erf and (model.units + len(network.teacher)) ** 2 * model.inputs > _TRACED_PRODUCTS:
+        p = FLOAT64.pack(network.parameters)
+        return lambda weights: np.array([network.objective.loss(row, p) for row in weights]).clip(0)
+    loss = traced(model, "loss")
+    evaluate = loss.kernel(FLOAT64, FLOAT64 if loss.has_sums else working).at_rows
     return lambda weights: evaluate(weights)[:, 0].clip(0)
 
 

@@ -35,6 +35,7 @@ class Configuration:
     inverse: np.ndarray | None
     stop_below: float | None
     check_every: int
+    batch: int = 1
 
     def settings(self) -> dict[str, Any]:
         """The options, in a form that JSON can carry."""
@@ -48,6 +49,7 @@ class Configuration:
             "first_order",
             "stop_below",
             "check_every",
+            *["batch"] * (self.batch > 1),
         )
         return {name: _plain(getattr(self, name)) for name in names}
 

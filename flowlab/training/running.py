@@ -15,7 +15,14 @@ from flowlab.arithmetic import checks
 from flowlab.arithmetic.checks import choice, flag, whole
 from flowlab.base.errors import FlowWarning, InputError
 from flowlab.base.files import writable
-from flowlab.base.limits import MAX_CHAINS, MAX_NATURAL_WEIGHTS, MAX_TRAINING_STEPS, MAX_UNKNOWNS, MAX_WORKERS
+from flowlab.base.limits import (
+    MAX_CHAINS,
+    MAX_NATURAL_WEIGHTS,
+    MAX_SAMPLES,
+    MAX_TRAINING_STEPS,
+    MAX_UNKNOWNS,
+    MAX_WORKERS,
+)
 from flowlab.flows.events import Events, LossBelow, as_events
 from flowlab.io.lock import sole_writer
 from flowlab.models.model import definition_of
@@ -48,6 +55,7 @@ def train(
     rows: ArrayLike | None = None,
     workers: int | None = None,
     out: str | os.PathLike[str] | None = None,
+    batch: int = 1,
 ) -> Training:
     """Learn from one fresh example a step: ξ ← ξ − η (f − y) P ∇f, with y = f₀(x) + `noise` · N(0, 1).
 
@@ -56,6 +64,7 @@ def train(
     `AdaptiveGain`. Many starts, or a number of `chains`, give independent chains. Each stops at `loss_below`
     among the `events`, which is tested every `check_every` steps. `rows` is how many states to keep after the
     start, or a list of the steps to keep. The file `out` is written even if the run is interrupted.
+    A step averages over a `batch` of examples. Those of a model with data are its samples, shuffled.
     """
     if not isinstance(model, Perceptron):
         raise InputError(f"model is {model!r}; expected a Perceptron, since training needs examples")
@@ -102,6 +111,7 @@ def train(
         matrix,
         _stop(events, model, weights),
         whole(check_every, "check_every", 1, MAX_TRAINING_STEPS),
+        whole(batch, "batch", 1, min(MAX_SAMPLES, checks.MAX_ENTRIES // 16 // (2 * size + model.inputs))),
     )
     threads = None if workers is None else whole(workers, "workers", 1, MAX_WORKERS)
     with contextlib.nullcontext() if path is None else sole_writer(path):

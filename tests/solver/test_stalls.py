@@ -63,12 +63,14 @@ def test_a_component_in_noise_gets_more_bits():
 
 def test_one_in_the_noise_of_a_function_in_floats_is_named_with_a_floor_that_serves():
     def solve(**options):
-        return fl.solve(lambda t, y: heavy_ball(t, y.astype(float)), (0, 300), [2] * 4 + [0] * 4, **options)
+        return fl.solve(
+            lambda t, y: heavy_ball(t, np.array([*map(float, y)])), (0, 1000), [2] * 4 + [0] * 4, **options
+        )
 
     with pytest.warns(fl.FlowWarning, match=r"y\[[4-7]\].*floor=") as caught:
-        assert solve(digits=6).end.reason == "work_limit"
+        assert solve().end.reason == "work_limit"
     floor = float(str(caught[0].message).split("floor=")[1].split(",")[0])
-    assert solve(digits=6, floor=floor).y[-1, :4] == pytest.approx(MINIMUM, rel=1e-6)
+    assert solve(floor=floor).y[-1, :4] == pytest.approx(MINIMUM, rel=1e-10)
 
 
 def test_a_component_below_its_floor_stays_under_its_square_root():

@@ -16,9 +16,12 @@ _MOST_AXES = 16
 
 
 def model(given: Namespace) -> Perceptron:
-    is_name = re.fullmatch(ITEM, given.teacher.strip())
-    teacher = given.teacher if is_name else _units(given.teacher, "--teacher")
-    return Perceptron(teacher, given.units, flat(given.fixed_outputs, "--fixed-outputs"))
+    teacher = given.teacher
+    if teacher is not None and not re.fullmatch(ITEM, teacher.strip()):
+        teacher = _units(teacher, "--teacher")
+    names = "activation", "bias", "output_bias", "weight_decay", "data", "target"
+    outputs = flat(given.fixed_outputs, "--fixed-outputs")
+    return Perceptron(teacher, given.units, outputs, **{name: vars(given)[name] for name in names})
 
 
 def _units(text: str, name: str) -> list[Any]:

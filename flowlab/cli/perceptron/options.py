@@ -15,11 +15,22 @@ NUMBERS: Any = {"nargs": "+", "metavar": "X"}
 
 def add_model(command: ArgumentParser) -> None:
     add = command.add_argument_group("the model").add_argument
+    source = (
+        command.add_argument_group("what it learns").add_mutually_exclusive_group(required=True).add_argument
+    )
+    source("--teacher", help="in, pos, neg, or units (v, w) such as '(2, [1, 0]), (-1, [0, 0.5])'")
+    source("--data", metavar="FILE", help="a CSV or text file with one row a sample")
     add(
-        "--teacher", required=True, help="in, pos, neg, or units (v, w) such as '(2, [1, 0]), (-1, [0, 0.5])'"
+        "--target",
+        metavar="COLUMN",
+        help="the name, or the index from 0, of y in that file (default: the last)",
     )
     add("--units", metavar="M", help="the student's units (default: 2)")
     add("--fixed-outputs", **NUMBERS, help="the student's v, which then do not learn")
+    add("--activation", default="erf", help="erf (the default), tanh, logistic, softplus, gelu, silu or relu")
+    add("--bias", action="store_true", help="the last entry of each w is a bias")
+    add("--output-bias", action="store_true", help="the last weight is added to the output")
+    add("--weight-decay", default="0", metavar="X", help="add X/2 times the squared weights to the loss")
 
 
 def add_start(command: ArgumentParser) -> None:

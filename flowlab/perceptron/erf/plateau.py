@@ -6,8 +6,6 @@ It lies in the span of the teacher's weights, so that is where it is sought.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import gmpy2
@@ -33,20 +31,6 @@ from flowlab_charts import Shape
 
 # Units as (v, w).
 Teacher = tuple[tuple[mpq, tuple[mpq, ...]], ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Plateau:
-    """The best single unit r φ(s·x) and its loss. Nearby, L ≈ loss − ½ (1 − z²) uᵀKu."""
-
-    s: Any
-    r: Any
-    loss: Any
-    _curvature: Callable[[], np.ndarray] = field(repr=False)
-
-    @functools.cached_property
-    def K(self) -> np.ndarray:
-        return self._curvature()
 
 
 def merged(teacher: Teacher) -> Teacher:
@@ -90,6 +74,9 @@ class BestUnit:
             return vector(map(rounded, self.teacher[0][1])), rounded(self.teacher[0][0])
         x, s = self._found()
         return +s, +x[-1]
+
+    def output_bias(self) -> mpfr:
+        return mpfr(0)
 
     def loss(self) -> mpfr:
         return mpfr(0) if self.is_teacher else self._evaluate("loss", self._found()[0])

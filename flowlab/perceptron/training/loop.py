@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from flowlab.codegen.jit import evaluate, jitable
+from flowlab.codegen.jit import evaluate, inlined, jitable
 from flowlab.perceptron.erf.activation import activation, taylor_table
 from flowlab.perceptron.training.preconditioners import damp_inverse, solve_damped, track_inverse
 
@@ -41,6 +41,38 @@ def output(
             for k in range(inputs):
                 gradient[first + np.uint64(k)] = network[last] * slope * x[k]
     return total
+
+
+@inlined
+def fisher_at(state: np.ndarray, fisher: tuple[int, np.ndarray, np.ndarray, np.ndarray]) -> np.ndarray:
+    kernel, parameters, point, entries = fisher
+    for i in range(len(point)):
+        point[i, 0] = state[i]
+    evaluate((kernel, parameters), point, entries, 1)
+    return entries
+
+
+@inlined
+def move(
+    state: np.ndarray,
+    direction: np.ndarray,
+    error: float,
+    gain: float,
+    alpha: float,
+    target: float,
+    bound: float,
+) -> bool:
+    """Take a step. An adaptive gain moves towards `target`. Returns whether all stays bounded."""
+    is_bounded = True
+    for i in range(len(direction)):
+        state[i] -= gain * error * direction[i]
+        is_bounded &= abs(state[i]) < bound
+    # Kahan's sum, so that the time is right after 10¹² steps.
+    lapse = gain - state[CARRY]
+    time = state[TIME] + lapse
+    state[TIME], state[CARRY] = time, (time - state[TIME]) - lapse
+    state[GAIN] = gain * math.exp(alpha * (target - gain)) if alpha else gain
+    return is_bounded and state[GAIN] < math.inf
 
 
 @jitable
@@ -77,11 +109,7 @@ def advance(
             label = output(table, teacher, teachers, inputs, x, nothing) + noise * x[len(x) - 1]
             error = output(table, state, units, inputs, x, gradient) - label
             if rule == NATURAL:
-                kernel, parameters, point, entries = fisher
-                for i in range(size):
-                    point[i, 0] = state[i]
-                evaluate((kernel, parameters), point, entries, 1)
-                if not solve_damped(entries, damping, matrix, gradient, direction):
+                if not solve_damped(fisher_at(state, fisher), damping, matrix, gradient, direction):
                     return done, SINGULAR
             elif rule != SGD:
                 if not track_inverse(matrix, rates[k], rule == FIRST_ORDER, gradient, direction):
@@ -90,18 +118,8 @@ def advance(
                     # One diagonal entry a step, in turn, keeps the cost of a step quadratic.
                     damp_inverse(matrix, rates[k] * damping * size, done % size, spare)
 
-            gain = state[GAIN] if alpha else gains[k]
-            is_bounded = True
-            for i in range(size):
-                state[i] -= gain * error * direction[i]
-                is_bounded &= abs(state[i]) < bound
-            # Kahan's sum, so that the time is right after 10¹² steps.
-            lapse = gain - state[CARRY]
-            time = state[TIME] + lapse
-            state[TIME], state[CARRY] = time, (time - state[TIME]) - lapse
-            state[GAIN] = gain * math.exp(alpha * (beta * error * error / 2 - gain)) if alpha else gain
-            done += 1
-            if not (is_bounded and state[GAIN] < math.inf):
+            gain, done = state[GAIN] if alpha else gains[k], done + 1
+            if not move(state, direction, error, gain, alpha, beta * error * error / 2, bound):
                 return done, DIVERGED
         for i in range(len(state)):
             saved[stop, i] = state[i]

@@ -18,6 +18,7 @@ from flowlab.codegen.intervals import HIGH_DEGREE, enclosure_of
 from flowlab.codegen.jit import as_numpy, compiled
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.advance import advance
+from flowlab.solver.radau.collocation import EVENT_CLEARANCE
 from flowlab.solver.radau.control import set_scale
 from flowlab.solver.radau.newton_matrix import NewtonMatrix, affordable, layout_of, newton_matrix
 from flowlab.solver.radau.tables import method, stage_counts_for
@@ -263,6 +264,13 @@ class Stepper:
     def cuts(self) -> list[float]:
         """Fractions of the last step, between which samples show what the event functions do."""
         return self.equation.search.cuts[: self.control.cuts].tolist()
+
+    def cleared_guards(self) -> np.ndarray:
+        """Which event functions are guards that the last step's samples show to be positive throughout."""
+        count = self.control.degree + 1
+        hull = self.state.floats(self._stages.hull[:, :count])
+        is_positive = hull.min(axis=1) > EVENT_CLEARANCE * abs(hull).max(axis=1)
+        return is_positive & (self.equation.event_kinds == at.GUARD) & (not self.control.may_vanish)
 
     def final_event_values(self) -> np.ndarray:
         """The event functions at the end of the last step."""

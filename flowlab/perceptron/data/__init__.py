@@ -1,0 +1,1 @@
+"""Data sets: from arrays, data frames and text files, held exactly."""

@@ -1,0 +1,1 @@
+"""All that is true only of units that are linear on each side of zero."""
