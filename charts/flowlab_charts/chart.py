@@ -122,6 +122,10 @@ class AtlasChart(Chart):
         """How much worse conditioned these coordinates are than the weights."""
         raise NotImplementedError
 
+    def loss_of_small_weights(self, weights: Any) -> Any:
+        """A further distortion, for a flow in which one weight may vanish while another diverges."""
+        return 0
+
     def can_start(self, y: Any) -> bool:
         """Whether a run that may choose its chart can take its first step from y."""
         return True

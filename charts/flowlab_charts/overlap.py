@@ -69,6 +69,13 @@ class Overlap(AtlasChart):
         smaller = np.minimum(*(1 + w[unit] @ w[unit] for unit in self.pair))
         return (u @ u) * (1 + z * z * (u @ u) / (1 + u @ u)) / smaller
 
+    def loss_of_small_weights(self, weights: Any) -> Any:
+        """It is large where one w is small beside u, while one v dwarfs the other."""
+        w1, w2, v1, v2, _ = self._units(weights)
+        apart, outputs = (w2 - w1) @ (w2 - w1), v1 * v1 + v2 * v2
+        smaller = np.minimum(w1 @ w1, w2 @ w2) * outputs + apart * np.minimum(v1 * v1, v2 * v2)
+        return apart * outputs / (smaller + DISTANCE_FLOOR**2)
+
     def can_start(self, y: Any) -> bool:
         u, z = self.split(y)[:2]
         return abs(z) * max(abs(u)) < 1e6

@@ -25,7 +25,16 @@ class _Stop(checkpoints.Checkpoints):
             raise KeyboardInterrupt
 
 
+def networks() -> None:
+    model = fl.Perceptron(data=HERE / "points.csv", activation="tanh", bias=True, output_bias=True)
+    fl.integrate(model, fl.Momentum(0.5), [1, 0, -1, 0.5, 1, 1, 0], 1, rtol=1e-6).save(HERE / "data.h5")
+
+    model = fl.Perceptron([(5, 0.5), (-12, 1), (9, 2)])
+    fl.integrate(model, "plain", [1, 1.6, 3, -3], 1e7, rtol=1e-5).save(HERE / "channel.h5")
+
+
 def main() -> None:
+    networks()
     model = fl.Perceptron("pos")
     start, lower = model.near_overlap(u=1e-2, z=1.5), fl.loss_below(0.999972, of="start")
     run = fl.integrate(model, "natural", start, 1.7e-5, digits=16, through=True, events=lower)

@@ -45,7 +45,8 @@ class _Bytecode:
                 last_use |= {x: max(last_use[x], last) for x in named if first_use[x] < first}
         size, constants = limbs_of(kind) * LANES, [_ZERO, *literals, *parameters]
         place: dict[Hashable, int] = {k: size * register for register, k in enumerate(constants)}
-        self.size, ending = size * len(place), collections.defaultdict(list)
+        self.size = size * len(place)
+        ending: dict[int, list[Hashable]] = collections.defaultdict(list)
         for value, at in last_use.items():
             ending[at] += [value] * (value not in place and not isinstance(value, _Immediate))
 
@@ -170,6 +171,9 @@ def interpreted(
     address_of = functools.partial(interpreter_address, has_erf=not code.operations.isdisjoint(ERF))
     if working == state and state <= DOUBLE_DOUBLE:
         return address_of(state), _block(code, state, state, values, 0, dither).view(state.dtype)
+    if code.has_sums and working == DOUBLE_DOUBLE:
+        # Terms that underflow cannot harm a sum.
+        return address_of(working), _block(code, working, state, values, 0, dither)
     bits = max(working.bits, 128)
     radix = Radix.holding(bits)
     block = _block(code, radix, state, values, bits, dither)

@@ -131,11 +131,7 @@ class _Writer:
             repeats = self._loop_step(name, columns_left)
             back = builder.gep(self.instruction, [builder.mul(self._field(1), INDEX(-FIELDS))])
             after = following if repeats is None else builder.select(repeats, back, following)
-            is_any = builder.icmp_unsigned(
-                "!=", builder.bitcast(inexact, ir.IntType(LANES)), ir.IntType(LANES)(0)
-            )
-            flags = builder.select(is_any, _MASK([1] * LANES), inexact) if name == "next_lane" else inexact
-            inexact.add_incoming(flags, builder.block)
+            inexact.add_incoming(inexact, builder.block)
             self.instruction.add_incoming(after, builder.block)
             builder.branch(fetch)
         builder.position_at_end(done)

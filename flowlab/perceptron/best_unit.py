@@ -1,4 +1,4 @@
-"""The best single unit of any task: the lowest local minimum that many starts find, polished by Newton's rule."""
+"""The best single unit: the lowest local minimum from many starts, polished by Newton's method."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class LocalBestUnit:
             except InputError:
                 self._polished.clear()
         raise InputError(
-            "this model has no plateau: the search found no single unit that is a proper minimum of the loss. "
+            "this model has no plateau: no single unit was found that is a proper minimum of the loss. "
             "The best may lie at infinity. Give s and r yourself, or pick a local optimum with guess="
         )
 
@@ -164,7 +164,7 @@ class LocalBestUnit:
         return distinct[:6]
 
     def _scales(self) -> tuple[Any, np.ndarray, float]:
-        """The search runs on standardised data: the inputs' spreads, the map that centres them, and y's size."""
+        """To standardise the data: the inputs' spreads, the map that centres them, and y's size."""
         data, shift = self.task.data, np.eye(self.shape.inputs)
         if data is None:
             return 1.0, shift, max(abs(float(v)) for v, _ in self.task.teacher) or 1.0
@@ -179,7 +179,7 @@ class LocalBestUnit:
         )
 
     def _upright(self, x: np.ndarray) -> np.ndarray:
-        """An odd unit is the same with the signs of s and r changed. The first entry of s gets to be positive."""
+        """An odd unit is the same with the signs of s and r changed. This makes s start positive."""
         s = x[: self.shape.inputs]
         if self.task.activation.is_odd and self.output is None and s[abs(s) > 1e-6 * abs(s).max()][0] < 0:
             x[: len(s) + 1] *= -1

@@ -31,7 +31,7 @@ MESSAGES = {
 
 # For an end that was only recognised from the last steps, and so cannot be passed.
 _DAMP = "The flow has left weight space. Damp it to go on."
-_DETAILS = {
+DETAILS = {
     Reason.STEP_UNIT: f"one unit became a step: its w ran to infinity. {_DAMP}",
     Reason.LINEAR_UNIT: f"one unit became linear: its w went to zero as its v ran to infinity. {_DAMP}",
     Reason.DERIVATIVE_UNIT: (
@@ -52,4 +52,4 @@ def name_end(
         Reason.DERIVATIVE_UNIT: sum(outputs < -CLEAR_POWER) >= 2,
         Reason.DEAD_UNIT: any(outputs > CLEAR_POWER),
     }
-    return next((Ending(reason, _DETAILS[reason]) for reason, holds in signs.items() if holds), None)
+    return next((Ending(reason, DETAILS[reason]) for reason, holds in signs.items() if holds), None)

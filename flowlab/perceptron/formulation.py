@@ -13,14 +13,16 @@ import numpy as np
 from flowlab.arithmetic.formats import FLOAT64
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float
 from flowlab.base.errors import InputError
-from flowlab.base.limits import MAX_LAPACK_DIGITS, MAX_WEIGHTS
+from flowlab.base.limits import MAX_BITS, MAX_LAPACK_DIGITS, MAX_WEIGHTS
 from flowlab.flows.events import UserEvent
 from flowlab.flows.flow import FLOWS, NATURAL, PLAIN, is_built_in, options_of
 from flowlab.geometry import atlas
 from flowlab.models.points import Location
+from flowlab.perceptron.averages.sampled import SampledObjective
 from flowlab.perceptron.channels import MOST_UNITS, ChannelSystem
 from flowlab.perceptron.erf.fixed_chart import FixedChartSystem
 from flowlab.perceptron.erf.measure_system import MeasureSystem
+from flowlab.perceptron.least_squares import MOST_FACTORED, NormalEquationsSystem, QRSystem
 from flowlab.perceptron.network import Network, check_nearness
 from flowlab.perceptron.reduction import Reduction, reduce
 from flowlab.perceptron.relu.system import KinkSystem
@@ -55,6 +57,11 @@ class NetworkFormulation(FlowFormulation):
         problem, shape = self.problem, self.definition.shape
         if self.definition.data_with_kinks is not None:
             return KinkSystem
+        if self.is_undamped_natural and self.definition.most_bits < MAX_BITS:
+            can_factor = (
+                isinstance(self.definition.objective, SampledObjective) and shape.size <= MOST_FACTORED
+            )
+            return QRSystem if can_factor and self._starts_within(1e-6) else NormalEquationsSystem
         is_free = problem.rule == PLAIN and problem.chart is None and self.defined_in.is_weights
         can_merge = shape.fixed_outputs is None and 2 <= shape.units <= MOST_UNITS
         if is_free and can_merge and not (self.uses_arrays or self.definition.task.activation.slopes):
@@ -109,7 +116,7 @@ class NetworkFormulation(FlowFormulation):
                 f"the data has {len(task.data)} samples for {network.shape.size} weights, so G is singular; "
                 "expected a damping for the natural flow"
             )
-        # A run needs about 15 digits more than it keeps, and a wider arithmetic still to measure its rounding.
+        # A run needs about 15 digits more than it keeps, and still more to measure its rounding.
         if (digits := _digits(self.problem.accuracy)) > (most := (network.most_bits - 48) * 3 // 10 - 12):
             raise InputError(
                 f"{digits} digits are asked for; expected at most {most} for this model's averages"
@@ -154,9 +161,12 @@ class NetworkFormulation(FlowFormulation):
                 f"expected at most {limit} for the {name} flow{case}"
             )
         # Only the overlap chart keeps the digits of a small u.
-        if isinstance(chart := self.start.chart, Overlap) and problem.chart is None and size <= traced:
-            return not (case or max(abs(chart.split(self.start.coordinates)[0])) < 1e-3)
-        return not case
+        return not (case or (problem.chart is None and size <= traced and self._starts_within(1e-3)))
+
+    def _starts_within(self, distance: float) -> bool:
+        """Whether the start was given this near to the overlap set."""
+        chart = self.start.chart
+        return isinstance(chart, Overlap) and max(abs(chart.split(self.start.coordinates)[0])) < distance
 
     def in_subspace(self, dimension: int, spare: int) -> FlowFormulation:
         reduction = reduce(self.start, spare) if dimension else None

@@ -41,7 +41,11 @@ from flowlab_charts.chart import AtlasChart, Chart
 # Each as (v, w).
 Units = Sequence[Sequence[Any]] | np.ndarray
 
-TEACHERS = {"in": [(1, 1)], "pos": [(10, "0.4"), (5, 4)], "neg": [(10, "0.3"), (-10, 1)]}
+TEACHERS: dict[str, list[tuple[Any, Any]]] = {
+    "in": [(1, 1)],
+    "pos": [(10, "0.4"), (5, 4)],
+    "neg": [(10, "0.3"), (-10, 1)],
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,8 +128,9 @@ class Perceptron(Model):
     @property
     def data(self) -> tuple[np.ndarray, np.ndarray] | None:
         """x, with one row a sample, and y, in float64."""
-        data = self._network.task.data
-        return data and (np.column_stack([table.floats for table in data.inputs]), data.target.floats.copy())
+        if (data := self._network.task.data) is None:
+            return None
+        return np.column_stack([table.floats for table in data.inputs]), data.target.floats.copy()
 
     @property
     def fixed_outputs(self) -> list[Any] | None:

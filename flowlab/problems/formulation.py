@@ -79,7 +79,7 @@ class FlowFormulation:
 
     @property
     def is_regular(self) -> bool:
-        """Whether the field is smooth and has no memory, and runs are not expected to end at a singularity."""
+        """Whether the field is smooth and has no memory, and runs do not usually end at a singularity."""
         return not (self.problem.rule.spectrum_of or self.problem.rule.memory)
 
     def check(self) -> None:

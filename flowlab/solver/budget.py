@@ -11,7 +11,7 @@ from flowlab.solver.radau.layout import STEP_TOO_SMALL
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.singularity import diagnose
 from flowlab.solver.solution import DenseSolution, Work
-from flowlab.solver.system import HybridSystem
+from flowlab.solver.system import HybridSystem, InitialValueProblem
 
 # Progress is judged over this many attempts, which is more than a sharp but smooth transition takes.
 _WINDOW = 1500
@@ -25,8 +25,9 @@ _WIDE_CALL, _WIDE_COEFFICIENT = 0.05, 0.25
 
 
 class WorkBudget:
-    def __init__(self, solution: DenseSolution, t0: mpfr, rtol: float, max_steps: int | None) -> None:
-        self.solution, self.t0, self.rtol, self.max_steps = solution, t0, rtol, max_steps
+    def __init__(self, solution: DenseSolution, ivp: InitialValueProblem, rtol: float) -> None:
+        self.solution, self.t0, self.rtol, self.max_steps = solution, mpfr(ivp.t0), rtol, ivp.max_steps
+        self.shortest_step = ivp.system.shortest_step(rtol)
         self.python_calls = self.instant_transitions = self.noisy_work = 0.0
         self.window, self.calls = (solution.work, solution.t), solution.work.calls
 
@@ -36,8 +37,7 @@ class WorkBudget:
 
     @property
     def min_step(self) -> float:
-        """Far below the tolerance, so that a fast transition is not taken for a singularity."""
-        return max(min(1e-40, 1e-5 * self.rtol) * float(self._elapsed), 1e-305)
+        return max(self.shortest_step * float(self._elapsed), 1e-305)
 
     @property
     def _elapsed(self) -> mpfr:

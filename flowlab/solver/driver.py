@@ -71,7 +71,7 @@ class _Driver:
     def __post_init__(self) -> None:
         self.system, self.t0, self.t_end = self.ivp.system, mpfr(self.ivp.t0), mpfr(self.ivp.t_end)
         self.narrowest = narrowest(self.tolerance.bits, self.system.floats_only)
-        self.budget = WorkBudget(self.solution, self.t0, self.tolerance.rtol, self.ivp.max_steps)
+        self.budget = WorkBudget(self.solution, self.ivp, self.tolerance.rtol)
         self.breaks = Breaks(self.ivp, (FLOAT64 if self.system.floats_only else self.narrowest).bits)
 
     def start(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:

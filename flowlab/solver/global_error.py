@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import itertools
 import math
@@ -149,8 +150,10 @@ def _difference(
 
     times, errors = state_errors(ivp, coarse, fine, goal)
     if fine.falls_short and not is_cut_short:
-        spoilt = int(np.argmax(errors > goal))
-        if errors[spoilt] > goal and abs(fine.t - times[spoilt]) < NEAR * abs(fine.t - t0):
+        near = bisect.bisect(
+            range(len(errors)), 0, key=lambda k: abs(fine.t - times[k]) < NEAR * abs(fine.t - t0)
+        )
+        if (spoilt := near + int(np.argmax(np.append(errors[near:] > goal, True)))) < len(errors):
             fine.trim(times[spoilt - 1])
             errors = errors[:spoilt]
     elif _is_in_noise(fine) and (spoilt := int(np.argmax(errors > goal))):

@@ -196,6 +196,10 @@ class HybridSystem(ABC, Generic[Structure, Parameters]):
         """The mode that `key` stands for, which is built when it is first entered."""
         return kept(self._modes, key, build)
 
+    def shortest_step(self, rtol: float) -> float:
+        """As a part of the elapsed time. It is tiny, so that a fast transition is not taken for an end."""
+        return min(1e-40, 1e-5 * rtol)
+
     def prepare(self, ivp: InitialValueProblem, tolerance: Tolerance) -> InitialValueProblem:
         """Called before each run. It may move the end time."""
         return ivp

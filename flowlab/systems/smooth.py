@@ -140,7 +140,8 @@ class SmoothSystem(FlowSystem):
             return []
         own = without_memory(layout.chart)
         preferred = self.structure.error_chart if own.is_weights else own
-        return [(self.traced(_suits(layout, preferred), origin), [EventSpec(Role.HINT, "chart")])]
+        program = _suits(layout, preferred, self.structure.rule.follows_small_weights)
+        return [(self.traced(program, origin), [EventSpec(Role.HINT, "chart")])]
 
     def _kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
         structure = self.structure
@@ -199,11 +200,13 @@ class SmoothSystem(FlowSystem):
 
 
 @cached
-def _suits(layout: Layout, preferred: AtlasChart) -> Program:
+def _suits(layout: Layout, preferred: AtlasChart, follows_small_weights: bool) -> Program:
     """Negative where the other of the two charts would do better."""
 
     def hint(state: State) -> np.ndarray:
         distortion = preferred.distortion(state.in_chart(None), state.in_chart(preferred))
+        if follows_small_weights:
+            distortion += preferred.loss_of_small_weights(state.in_chart(None))
         return _LEAVE - distortion if without_memory(layout.chart) == preferred else distortion - _RETURN
 
     return layout.program(hint)

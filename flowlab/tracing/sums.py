@@ -67,7 +67,9 @@ class Loop:
 @functools.lru_cache(maxsize=256)
 def schedule(code: Code) -> list[int | Loop]:
     """An order in which to compute the nodes. Sums over one grid share a loop unless one needs another."""
-    nodes, depths, stages = code.nodes, [], []
+    nodes = code.nodes
+    depths: list[int] = []
+    stages: list[int] = []
     for operation, *operands in nodes:
         operands = [] if operation in LEAVES else operands
         own = 0 if operation not in PER_POINT else 1 if operation == "row" else 2

@@ -55,7 +55,7 @@ class Batches:
         self.kernel = Traced(batches.example_program(objective), teacher.tolist()).kernel(FLOAT64, FLOAT64)
         size, self.inputs, width = network.shape.size, task.inputs - task.bias, round_up(self.batch, LANES)
         self.memory = np.ones((size + self.inputs + 1, width)), np.zeros((1 + size, width))
-        self.data = task.data and np.column_stack([table.floats for table in task.data.tables])
+        self.data = np.column_stack([table.floats for table in task.data.tables]) if task.data else None
         self.largest = abs(teacher if self.data is None else self.data[:, -1]).max()
 
     def begin(self, rng: np.random.Generator) -> None:

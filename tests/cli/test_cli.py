@@ -230,3 +230,12 @@ def test_a_warning_keeps_out_of_the_json(capsys):
     out, err = capsys.readouterr()
     assert json.loads(out)["end"]["reason"] == "work_limit"
     assert err.startswith("flowlab: warning: ") and err.count("\n") == 1
+
+
+def test_a_network_on_a_data_file(flowlab, tmp_path):
+    (tmp_path / "points.csv").write_text("y;x\n1;0,5\n2;1,5\n0;-1\n")
+    network = "--data points.csv --target y --activation Tanh --bias --weight-decay 1E-2"
+    flowlab(f"run {network} --flow momentum --friction 2 --weights 1 0 -1 1 1 1 --t-end 1 --out run.h5")
+    model = fl.Perceptron(data=([0.5, 1.5, -1], [1, 2, 0]), activation="tanh", bias=True, weight_decay=0.01)
+    run = fl.load("run.h5")
+    assert (run.model, run.flow) == (model, fl.Momentum(2)) and "tanh" in flowlab("show run.h5")

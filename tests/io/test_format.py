@@ -47,6 +47,13 @@ def test_the_sample_in_a_span():
     assert basis.shape == (3, 4) and w @ basis.T @ basis == pytest.approx(w, abs=1e-12)
 
 
+@pytest.mark.parametrize("name", ["data", "channel"])
+def test_the_samples_of_other_networks(name):
+    run = fl.load(SAMPLES / f"{name}.h5")
+    assert run.at(run.t[1:] * 0.9) == pytest.approx(run.refine(8).at(run.t[1:] * 0.9), rel=1e-3, abs=1e-4)
+    assert run.loss[-1] == pytest.approx(run.model.loss(run.y[-1]), rel=1e-9)
+
+
 def test_the_sample_equation_has_its_digits():
     exact = fl.load(SAMPLES / "equation.h5").exact
     with mpmath.workdps(50):

@@ -18,7 +18,9 @@ def cases(kind):
 
 def set_up(name):
     case = CASES[name]
-    model = fl.Perceptron(**{key: case[key] for key in ("teacher", "data", "activation", "bias") if key in case})
+    model = fl.Perceptron(
+        **{key: case[key] for key in ("teacher", "data", "activation", "bias") if key in case}
+    )
     start = model.near_overlap(case["u"], case["z"]) if "u" in case else case.get("weights")
     return case, model, start, case["expected"]
 

@@ -125,13 +125,14 @@ class _Plane:
         length = A.sqrt()
         along = length if is_same else B.sqrt() if first is None else (-A).if_less(0, C / length, 0)
         rule = rule_for(activation, [length, along], [alpha, beta], like)
+        self.inner_weight: Any
         if is_same or any(self.are_constant):
-            self.grid = Grid(like.like(1), rule.count)
+            self.grid = Grid(like.like(1), rule.length)
             (xi, self.outer_weight), across, self.inner_weight = rule.node(self.grid.column), 0, 1
         else:
             spread = (B - along * along).maximum(0).sqrt()
             inner = uniform(activation, spread)
-            self.grid = Grid(rule.count, inner.count)
+            self.grid = Grid(rule.length, inner.length)
             (xi, self.outer_weight), (eta, self.inner_weight) = (
                 rule.node(self.grid.row),
                 inner.node(self.grid.column),

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,12 +26,12 @@ _WIDEST_ANGLE = mpq(3, 5)
 
 
 class Rule(NamedTuple):
-    count: Symbol
+    length: Symbol
     # From the index of a node to the node and its weight, which includes the density.
     node: Callable[[Symbol], tuple[Symbol, Symbol]]
 
 
-def rule_for(activation: Activation, slopes: Sequence[Any], offsets: Sequence[Any], like: Symbol) -> Rule:
+def rule_for(activation: Activation, slopes: Any, offsets: Any, like: Symbol) -> Rule:
     """For products of φ(slope · x + offset) and its derivatives."""
     slopes, offsets = (stop_gradient(symbols(like.tape, x)) for x in (slopes, offsets))
     if activation.own is not None:
@@ -95,7 +95,7 @@ def _density(x: Symbol, factor: Symbol) -> Symbol:
 
 
 def _limited(count: Symbol, step: Symbol) -> tuple[Symbol, Symbol]:
-    return count.if_less(_MOST_NODES, count, 1), count.if_less(_MOST_NODES, step, step.like(-1).sqrt())
+    return count.if_less(_MOST_NODES, count, 1), step * count.if_less(_MOST_NODES, 1, -1).sqrt()
 
 
 def _size(x: Symbol) -> Symbol:

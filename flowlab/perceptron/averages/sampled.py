@@ -61,6 +61,18 @@ class Fit:
     def fisher(self) -> np.ndarray:
         return self.samples.average(self.jacobian, self.jacobian)
 
+    def correction(self) -> np.ndarray:
+        """G⁻¹∇L, by the modified Gram–Schmidt method on the Jacobian and the residuals."""
+        rows = np.vstack([self.jacobian, self.residuals])
+        R = np.zeros((len(rows) - 1, len(rows)), dtype=object)
+        for k in range(len(R)):
+            products = self.samples.average(rows[k : k + 1], rows[k:])[0]
+            R[k, k + 1 :] = products[1:] / products[0]
+            rows[k + 1 :] -= R[k, k + 1 :, None] * rows[k]
+        for k in reversed(range(len(R))):
+            R[:k, -1] -= R[:k, k] * R[k, -1]
+        return R[:, -1]
+
     def hessian(self) -> np.ndarray:
         H, (inputs, _, average), (m, n) = self.fisher(), self.samples, (self.shape.units, self.shape.inputs)
         mixed, bent = average(self.residuals * self.phi(1), inputs), self.residuals * self.phi(2)
@@ -121,7 +133,8 @@ class DataObjective(SampledObjective):
         """By BLAS, and with nothing traced that grows as the square of the weights. The last row is y."""
         count, step, H = columns.shape[1], max(_BLOCK // len(x), 256), np.zeros((len(x), len(x)))
         for first in range(0, count, step):
-            block, computed = columns[:, first : first + step], []
+            block = columns[:, first : first + step]
+            computed: list[np.ndarray] = []
 
             def derivative(order: int, a: np.ndarray, computed: list[np.ndarray] = computed) -> np.ndarray:
                 computed[:] = computed or self.activation.in_floats(2, a)
@@ -139,7 +152,7 @@ class ScalarGaussianObjective(SampledObjective):
     def samples(self, x: np.ndarray, p: np.ndarray) -> Samples:
         w = np.vstack([self.student(x)[0], self.teacher(p)[0]])
         rule = rule_for(self.activation, w[:, 0], w[:, 1] if self.bias else [0] * len(w), x[0])
-        grid = Grid(x[0].like(1), rule.count)
+        grid = Grid(x[0].like(1), rule.length)
         node, weight = rule.node(grid.column)
         inputs = self.with_bias(np.array([[node]], dtype=object))
         return Samples(inputs, self.teacher_at(inputs, p), _average_on(grid, weight))

@@ -72,8 +72,8 @@ def as_data(given: Any, target: str | int | None) -> Data:
         )
     check_extent(shape[0], len(columns))
     tables = [_table(column, k if names is None else names[k]) for k, column in enumerate(columns)]
-    y = tables.pop(_place(target, names, len(tables)))
-    return Data(tuple(tables), y)
+    last = tables.pop(_place(target, names, len(tables)))
+    return Data(tuple(tables), last)
 
 
 def _is_pair(given: Sequence[Any]) -> bool:

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 
-import charset_normalizer
 import numpy as np
+import webencodings
 
 from flowlab.base.errors import InputError
 from flowlab.base.files import as_path
@@ -37,9 +37,8 @@ def read_columns(given: str | os.PathLike[str]) -> tuple[list[str] | None, list[
     try:
         if (size := path.stat().st_size) > (most := _BYTES_A_NUMBER * MAX_DATA_ENTRIES):
             raise InputError(f"it has {size:,} bytes; expected at most {most:,}")
-        if (decoded := charset_normalizer.from_path(path).best()) is None:
-            raise InputError("it is no text; expected a CSV or text file. Save a spreadsheet as CSV")
-        return _columns(str(decoded).translate(_TYPOGRAPHY).splitlines(keepends=True))
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8")
+        return _columns(text.translate(_TYPOGRAPHY).splitlines(keepends=True))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (InputError, csv.Error) as error:
@@ -66,6 +65,12 @@ def _is_words(cells: list[str]) -> bool:
     )
 
 
+def _is_comment(cells: list[str]) -> bool:
+    """A spreadsheet's errors, such as #DIV/0!, start in the same way."""
+    is_error = re.fullmatch(r"#[^\s0-9.+-]\S*", cells[0]) and not _is_words(cells[1:])
+    return cells[0].startswith("#") and not (is_error and cells[1:])
+
+
 def _delimiter(lines: list[str]) -> str:
     """The one that makes the most cells numbers, in rows that have at least two cells."""
 
@@ -74,7 +79,9 @@ def _delimiter(lines: list[str]) -> str:
         return sum(2 * _is_numbers(cells) + any(map(_NUMBER.fullmatch, cells)) for cells in rows if cells[1:])
 
     if not score(best := max(_DELIMITERS, key=score)):
-        raise InputError("no line has two numbers; expected a column for each input, and one for y")
+        raise InputError(
+            "no line has two numbers; expected CSV or text, with a column for each input and for y"
+        )
     return best
 
 
@@ -114,7 +121,8 @@ def _header_and_body(rows: list[Row], delimiter: str) -> tuple[list[str] | None,
         cells = cells[1:] if delimiter == " " and not cells[0] else cells
         count = sum(map(bool, cells))
         # Blanks also part the words of a title, so there the count has to fit.
-        if _is_words(cells) and (count == width or (count >= 2 and count < width and delimiter != " ")):
+        is_plausible = 2 <= count <= len(rows[start][1]) and delimiter != " "
+        if _is_words(cells) and (count == width or is_plausible):
             header, above = cells, above[k + 1 :]
             break
     labels = [""] + [str(k) for k in range(width)]
@@ -123,7 +131,7 @@ def _header_and_body(rows: list[Row], delimiter: str) -> tuple[list[str] | None,
     suspects = [
         row for row in above if header or (len(row[1]) == len(rows[start][1]) and not _is_words(row[1]))
     ]
-    return header, [row for row in suspects + rows[start:] if not row[1][0].startswith("#")]
+    return header, [row for row in suspects + rows[start:] if not _is_comment(row[1])]
 
 
 def _check_marks(lines: list[int], columns: list[list[str]], delimiter: str) -> None:

@@ -32,7 +32,7 @@ class Selection:
         """Resolve the `working` kinks, and any other `touching` one that the field then runs into."""
         sides, normals = self.pattern.sides, self.pattern.kinks.unit_normals
         for _ in range(_MOST_ROUNDS):
-            found = [self.velocity_of(kink) for kink in working or [None]]
+            found = [*map(self.velocity_of, working)] or [self.velocity_of(None)]
             base, jumps = found[0][0], np.array([jump for _, jump in found])[: len(working)]
             outward = np.zeros(jumps.shape)
             for row, (unit, plane) in zip(outward, working, strict=True):

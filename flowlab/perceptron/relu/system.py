@@ -127,7 +127,7 @@ class KinkSystem(SmoothSystem):
 
     @functools.cached_property
     def programs(self) -> Any:
-        """From a function of `sliding`, a chart and a number of kinks. Those of a user's rule are kept too."""
+        """From a function of `sliding`, a chart and a number of kinks. A user's rule is traced once too."""
         return functools.cache(lambda build, chart, kinks: build(self.sides_in(chart), kinks))
 
 

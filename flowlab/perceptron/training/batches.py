@@ -60,7 +60,8 @@ def advance(
                 mean[i] = _mean_product(outputs, 1 + i, batch) + decay * state[i]
 
             if rule == loop.NATURAL:
-                if not solve_damped(loop.fisher_at(state, fisher), damping, matrix, mean, direction):
+                loop.form_fisher(state, fisher)
+                if not solve_damped(fisher[3], damping, matrix, mean, direction):
                     return done, loop.SINGULAR
             elif rule != loop.SGD:
                 for i in range(size):

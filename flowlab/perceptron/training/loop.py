@@ -44,12 +44,12 @@ def output(
 
 
 @inlined
-def fisher_at(state: np.ndarray, fisher: tuple[int, np.ndarray, np.ndarray, np.ndarray]) -> np.ndarray:
+def form_fisher(state: np.ndarray, fisher: tuple[int, np.ndarray, np.ndarray, np.ndarray]) -> None:
+    """It leaves the entries in the last array of `fisher`."""
     kernel, parameters, point, entries = fisher
     for i in range(len(point)):
         point[i, 0] = state[i]
     evaluate((kernel, parameters), point, entries, 1)
-    return entries
 
 
 @inlined
@@ -109,7 +109,8 @@ def advance(
             label = output(table, teacher, teachers, inputs, x, nothing) + noise * x[len(x) - 1]
             error = output(table, state, units, inputs, x, gradient) - label
             if rule == NATURAL:
-                if not solve_damped(fisher_at(state, fisher), damping, matrix, gradient, direction):
+                form_fisher(state, fisher)
+                if not solve_damped(fisher[3], damping, matrix, gradient, direction):
                     return done, SINGULAR
             elif rule != SGD:
                 if not track_inverse(matrix, rates[k], rule == FIRST_ORDER, gradient, direction):
