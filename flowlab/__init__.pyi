@@ -1,5 +1,6 @@
 from . import meanfield as meanfield
 from .analysis.comparison import compare as compare
+from .analysis.continuation import continuation as continuation
 from .base.errors import AccuracyError as AccuracyError
 from .base.errors import FlowWarning as FlowWarning
 from .base.errors import InputError as InputError
@@ -24,6 +25,7 @@ from .models.points import Point as Point
 from .perceptron.model import Perceptron as Perceptron
 from .solver.ends import Reason as Reason
 from .sweeps.result import Sweep as Sweep
+from .sweeps.sweeping import solve_many as solve_many
 from .sweeps.sweeping import sweep as sweep
 from .tracing.jitted import jit as jit
 from .training.result import Training as Training

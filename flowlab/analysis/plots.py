@@ -1,4 +1,4 @@
-"""The charts side by side: their reach, their cost, their deviation and their conditioning."""
+"""The figures of a comparison of charts, and of a branch of critical points."""
 
 from __future__ import annotations
 
@@ -10,19 +10,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from flowlab.analysis.chart_run import deviations, outcome
-from flowlab.plots.style import COLOURS, literal, panels, scale_time, wants_log_time
+from flowlab.plots.style import COLOURS, literal, panels, scale_time, shared_legend, wants_log_time
 
 if TYPE_CHECKING:
     from flowlab.analysis.comparison import Comparison
+    from flowlab.analysis.continuation import Branch
 
 # Curves of two charts often coincide, and colour alone would hide one.
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 
 
-def plot_comparison(comparison: Comparison) -> Figure:
+def plot_comparison(comparison: Comparison, ax: Any = None) -> Figure:
     run, entries = comparison.run, list(comparison.values())
     title = f"{run.flow} on {run.model}, in each chart"
-    figure, (reach, cost, deviation, condition) = panels(4, title, size=(4.8, 2.8))
+    figure, (reach, cost, deviation, condition) = panels(4, title, ax, size=(4.8, 2.8))
     is_log = wants_log_time(run.t, [passage.t for passage in run.passages])
     for axes in (reach, deviation, condition):
         scale_time(axes, is_log)
@@ -59,7 +60,26 @@ def plot_comparison(comparison: Comparison) -> Figure:
     for axes in (deviation, condition):
         if any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
             axes.set_yscale("log")
-    figure.legend(lines, names, loc="outside lower center", ncols=min(len(names), 6), frameon=False)
+    if ax is None or np.size(ax) > 2:
+        shared_legend([deviation], ax, lines, names, min(len(names), 6))
+    return figure
+
+
+def plot_branch(branch: Branch, ax: Any = None) -> Figure:
+    """The weights, dashed where the point is unstable, and the eigenvalues."""
+    figure, (weights, spectrum) = panels(2, "A branch of critical points", ax, size=(4.2, 2.8))
+    rows = np.arange(len(branch.index))
+    for part in np.split(rows, np.flatnonzero(np.diff(branch.index > 0)) + 1):
+        shown = rows[max(part[0] - 1, 0) : part[-1] + 1]
+        weights.set_prop_cycle(color=COLOURS)
+        weights.plot(branch.parameter[shown], branch.y[shown], linestyle="--" if branch.index[part[0]] else "-")
+    spectrum.plot(branch.parameter, branch.eigenvalues, color=COLOURS[0])
+    weights.set(xlabel="parameter", ylabel="weights, dashed if unstable")
+    spectrum.set(xlabel="parameter", ylabel="eigenvalues of the Hessian")
+    sizes = abs(branch.eigenvalues[branch.eigenvalues != 0])
+    spectrum.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(np.quantile(sizes, 0.1))) if len(sizes) else 1)
+    for axes, change in itertools.product((weights, spectrum), branch.changes):
+        axes.axvline(float(change.parameter), color="black", linestyle=":", linewidth=1)
     return figure
 
 

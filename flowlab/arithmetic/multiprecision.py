@@ -131,4 +131,20 @@ def to_digits(compute: Callable[[], Any], digits: int | None, most_bits: int = M
     """What `compute` gives, with every digit right: as float64, or as mpmath numbers if `digits` is given."""
     wanted = 17 if digits is None else checked_digits(digits)
     found = _settle_within(compute, wanted, most_bits) if most_bits < MAX_BITS else settle(compute, wanted)
-    return to_float(found) if digits is None else to_mpmath(found, bits_for(wanted) + 8)
+    return for_user(found, None if digits is None else wanted)
+
+
+def confirmed(coarse: np.ndarray, fine: np.ndarray, bits: int, negligible: Any) -> np.ndarray | None:
+    """The finer of two approximations if each entry has `bits`, or is a zero, and otherwise None.
+
+    A zero is below `negligible`, and far smaller in the finer one.
+    """
+    agrees = np.array(abs(coarse - fine) <= abs(fine) * gmpy2.exp2(-bits), dtype=bool)
+    shrinks = np.array((abs(fine) <= abs(coarse) * 2.0**-16) | (coarse == 0), dtype=bool)
+    vanishes = shrinks & np.array(abs(fine) <= negligible, dtype=bool)
+    return np.where(agrees, fine, mpfr(0)) if (agrees | vanishes).all() else None
+
+
+def for_user(values: Any, digits: int | None) -> Any:
+    """As float64, or as mpmath numbers if `digits` is given."""
+    return to_float(values) if digits is None else to_mpmath(values, bits_for(digits) + 8)

@@ -33,6 +33,16 @@ def with_symbols(args: Sequence[Any], chosen: Choice, symbols: Iterator[Any]) ->
     return [_like(a, symbols) if is_free else a for a, is_free in zip(args, chosen, strict=True)]
 
 
+def numbers(args: Sequence[Any]) -> list[Any]:
+    """All that might be parameters."""
+    return parameters(args, choices(args)[0])
+
+
+def with_numbers(args: Sequence[Any], values: Sequence[Any]) -> tuple[Any, ...]:
+    pairs, given = zip(args, choices(args)[0], strict=True), iter(values)
+    return tuple(_like(a, given, np.ndarray) if is_free else a for a, is_free in pairs)
+
+
 def signature(args: Sequence[Any], chosen: Choice) -> Hashable:
     """Equal for `args` that give the same trace. None if one is an object that may change unnoticed."""
     try:
@@ -84,10 +94,10 @@ def _number_kind(argument: Any) -> str:
     return "i" if all(isinstance(x, int | np.integer) for x in items) else "f"
 
 
-def _like(argument: Any, symbols: Iterator[Any]) -> Any:
+def _like(argument: Any, symbols: Iterator[Any], kind: type[np.ndarray] = Array) -> Any:
     """The argument, with the next symbols in place of its numbers."""
     if type(argument) in (list, tuple):
-        return type(argument)(_like(item, symbols) for item in argument)
+        return type(argument)(_like(item, symbols, kind) for item in argument)
     if isinstance(argument, np.ndarray):
-        return np.fromiter(symbols, object, argument.size).reshape(argument.shape).view(Array)
+        return np.fromiter(symbols, object, argument.size).reshape(argument.shape).view(kind)
     return next(symbols)

@@ -80,6 +80,8 @@ class UserFunction:
     args: tuple[Any, ...] | None = None
     # The time and the state at which a right-hand side starts. Only its branches become guards.
     start: tuple[Any, ...] | None = None
+    # If given, the trace has the numbers of these arguments as its parameters, in place of those of `args`.
+    traced_args: tuple[Any, ...] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UserFunction, (self.function, self.what, self.size, self.shape, self.args, self.start)
@@ -125,11 +127,11 @@ class UserFunction:
         for chosen in choices if traces else ():
             if traces and (kept := traces.get(self._key(chosen))):
                 vars(self)["_kept"] = kept
-                return Traced(kept.program, [*arguments.parameters(args, chosen), *kept.constants])
+                return Traced(kept.program, [*arguments.parameters(self.traced_args or args, chosen), *kept.constants])
         for chosen in choices:
             # The key comes first, since the function may write into its arguments.
             key = None if traces is None else self._key(chosen)
-            values = arguments.parameters(args, chosen)
+            values = arguments.parameters(self.traced_args or args, chosen)
             try:
                 trace = self._traced(args, chosen, values)
             except Exception as error:  # A function can fail on symbols in any way at all.

@@ -44,7 +44,7 @@ def dimension(group: h5py.Group, name: str, values: Any) -> h5py.Dataset:
         is_text = np.asarray(values).dtype.kind == "U"
         labels = np.array(values, dtype=str).astype(h5py.string_dtype()) if is_text else values
         scale = group.create_dataset(name, data=labels) if is_text else put(group, name, labels)
-        scale.make_scale(name)
+        scale.make_scale(name.rpartition("/")[2])
     return scale
 
 

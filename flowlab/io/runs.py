@@ -69,13 +69,14 @@ def write(file: h5py.File, record: Record, own: UserParts, of_functions: str) ->
         if isinstance(column, AtlasChart):
             file[place].attrs["columns"] = [str(name) for name in column.coordinates]
         if place in in_decimals:
-            put(exact, _exact_place(place), record.decimals(column), axes)
+            own_axes = [time, *_column_axis(exact, place, column, 0)] if isinstance(column, AtlasChart) else axes
+            put(exact, _exact_place(place), record.decimals(column), own_axes)
         if (
             isinstance(record, FlowRecord)
             and isinstance(column, AtlasChart)
             and _is_resampled(record, column)
         ):
-            _write_between(file.require_group("between"), place, record.resampled(column), axes[-1])
+            _write_between(file.require_group("between"), place, record.resampled(column), column)
     write_solution(file.create_group("dense"), solution, own)
     write_subspace(file["dense"], record.formulation)
 
@@ -96,17 +97,22 @@ def _exact_place(place: str) -> str:
     return "time" if place == "t" else place
 
 
-def _column_axis(file: h5py.File, place: str, column: Column, width: int) -> list[h5py.Dataset]:
+def coordinate_axis(group: h5py.Group, place: str, chart: AtlasChart) -> h5py.Dataset:
+    """It lies beside its table. At the root, xarray would multiply the rows of every table by its length."""
+    return dimension(group, f"{place}_coordinate", [str(name) for name in chart.coordinates])
+
+
+def _column_axis(file: h5py.Group, place: str, column: Column, width: int) -> list[h5py.Dataset]:
     if isinstance(column, AtlasChart):
-        names = [str(name) for name in column.coordinates]
-        return [dimension(file, f"{place.removeprefix('charts/')}_coordinate", names)]
+        return [coordinate_axis(file, place, column)]
     return [dimension(file, "component", range(width))] if column is None else []
 
 
-def _write_between(group: h5py.Group, place: str, values: Any, coordinate: h5py.Dataset) -> None:
+def _write_between(group: h5py.Group, place: str, values: Any, chart: AtlasChart) -> None:
     lengths = {"step": values.shape[0], "node": values.shape[1]}
     axes = [group[name] if name in group else dimension(group, name, n) for name, n in lengths.items()]
-    put(group, place.removeprefix("charts/"), values, [*axes, coordinate])
+    name = place.removeprefix("charts/")
+    put(group, name, values, [*axes, coordinate_axis(group, name, chart)])
 
 
 def _needs_decimals(record: Record, column: Column) -> bool:

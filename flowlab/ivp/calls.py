@@ -67,8 +67,8 @@ def flow_problem(
     through: bool = False,
     events: Events = (),
 ) -> FlowProblem:
-    if (end := exact(t_end, "t_end")) <= 0:
-        raise InputError(f"t_end is {t_end!r}; expected a positive time")
+    if (end := exact(t_end, "t_end")) == 0:
+        raise InputError(f"t_end is {t_end!r}; expected a positive time, or a negative one to run backwards")
     named = None if is_auto(chart) else start.branch(start.definition.chart(chart, start.chart))
     through, listed = flag(through, "through"), as_events(events)
     if counts := listed and [event.count for event in listed if isinstance(event, CountedEvent)]:

@@ -42,7 +42,10 @@ from flowlab.solver.solution import Work
 from flowlab_charts.chart import Chart
 
 if TYPE_CHECKING:
+    import xarray
     from matplotlib.figure import Figure
+
+    from flowlab.variational.sensitivity import Sensitivity
 
 
 class Trajectory(Readout):
@@ -122,16 +125,39 @@ class Trajectory(Readout):
         problem, out = dataclasses.replace(self._record.problem, accuracy=accuracy), options.pop("out", None)
         return run(_changed(problem, **options), out)
 
+    def sensitivity(self, to: str = "start", chart: str | Chart | None = None, **own: Any) -> Sensitivity:
+        """The derivatives of the last state, and of the time of an end or a stopping event.
+
+        They are `to` the "start", the "teacher", a flow's option or "args", and have the run's digits. States
+        are in `chart`, by default the weights. A loaded run takes your own functions as `extend` does.
+        """
+        from flowlab.variational.sensitivity import sensitivity
+
+        return sensitivity(self._record, _changed(self._record.problem, **own), to, chart)
+
+    def lyapunov(self, chart: str | Chart | None = None, **own: Any) -> np.ndarray:
+        """The finite-time exponents ln(σ)/T, descending. σ are the singular values of ∂(last state)/∂start."""
+        from flowlab.variational.lyapunov import exponents
+
+        return exponents(self._record, _changed(self._record.problem, **own), chart)
+
+    def to_xarray(self, chart: str | Chart | None = None) -> xarray.Dataset:
+        """A variable for each coordinate, and for the loss. A flow has the weights, and those of `chart`."""
+        from flowlab.results.labelled import run_dataset
+
+        return run_dataset(self._record, chart)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an HDF5 file. If that fails, what was there before stays whole."""
         from flowlab.io.runs import save
 
         save(self._record, path)
 
-    def plot(self, chart: str | Chart | None = None) -> Figure:
+    def plot(self, chart: str | Chart | None = None, ax: Any = None) -> Figure:
+        """On one `ax`: a flow's loss, or the coordinates in `chart`, or an equation's state."""
         from flowlab.plots.trajectory import plot_trajectory
 
-        return plot_trajectory(self, chart)
+        return plot_trajectory(self, chart, ax)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from flowlab.io.pickling import reduced

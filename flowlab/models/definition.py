@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from gmpy2 import mpfr
+from gmpy2 import mpfr, mpq
 
 from flowlab.arithmetic.checks import choice, exact, long_floats
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
@@ -135,6 +135,15 @@ class Definition:
 
     def cancellation_in_loss(self, points: np.ndarray) -> np.ndarray:
         """A bound on the terms of the loss at each point. Needed only if `function` is not traced."""
+        raise NotImplementedError
+
+    # The numbers that a result may be differentiated by, or that a sweep may vary.
+
+    @property
+    def variables(self) -> Mapping[str, Sequence[mpq]]:
+        return {}
+
+    def with_variable(self, name: str, values: Sequence[mpq]) -> Definition:
         raise NotImplementedError
 
     # The plateau, which is the best smaller model.

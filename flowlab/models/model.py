@@ -1,5 +1,6 @@
 """A model as users see it: its points, and its loss, gradient and matrices there to any number of digits."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,11 +11,17 @@ from flowlab.arithmetic.eigenvalues import eigenvalues
 from flowlab.arithmetic.exact import Reals
 from flowlab.arithmetic.multiprecision import to_digits
 from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_DIGITS
+from flowlab.codegen.functions import Traced
 from flowlab.geometry import atlas
 from flowlab.geometry.objective import Local, UserObjective, least_squares
+from flowlab.models.critical import CriticalPoint, critical_point
+from flowlab.models.critical_search import search
 from flowlab.models.definition import Definition
 from flowlab.models.points import Location, Point, PointLike, Points
+from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import symbols
+from flowlab.tracing.program import Program
 from flowlab.tracing.tape import Symbol
 from flowlab_charts.chart import AtlasChart, Chart
 
@@ -115,6 +122,18 @@ class Model:
         name = choice(of, "of", ("fisher", "hessian"))
         return self._spectrum(name, *self._located(point, chart, digits), digits)
 
+    def critical_point(self, guess: Any, digits: int | None = None) -> CriticalPoint:
+        """The zero of the gradient that Newton's method reaches from a point, or from the end of a run."""
+        guess = guess.end.point if hasattr(guess, "end") else guess
+        return critical_point(self._located(guess, None, digits)[0], digits)
+
+    def critical_points(self, starts: int | Any = 200, *, seed: int = 0) -> list[CriticalPoint]:
+        """Those that are reached from so many random weights, or from rows of weights, by rising loss.
+
+        Images under a symmetry are listed once, and so is each family of degenerate points.
+        """
+        return search(self._define(), starts, seed)
+
     def _spectrum(self, of: str, location: Location, chart: AtlasChart, digits: int | None) -> np.ndarray:
         matrix = location.definition.quantity_at(of, location, chart, 2)
         return to_digits(lambda: eigenvalues(matrix()), digits, location.definition.most_bits)
@@ -128,6 +147,9 @@ class Model:
     def _evaluate(
         self, name: str, point: Any, chart: str | Chart | None, digits: int | None, axes: int
     ) -> Any:
+        if (many := self._many(point)) is not None:
+            function = None if digits else self._function_of(many, name, chart)
+            return many.evaluated(function, lambda one: self._evaluate(name, one, chart, digits, axes))
         is_list = isinstance(point, list | tuple) or (isinstance(point, np.ndarray) and point.ndim == 1)
         tapes = [x.tape for x in point if isinstance(x, Symbol)] if is_list else []
         if not tapes:
@@ -140,6 +162,24 @@ class Model:
         )
         return getattr(Local(definition.objective, target, atlas.transition(None, target, x), p), name)
 
+    def _function_of(self, points: Points, name: str, chart: str | Chart | None) -> Traced | None:
+        """A quantity as a function of the coordinates that the points were given in, if that is traced."""
+        definition, source = self._define(), points.given_in
+        target = definition.chart(chart or source, source)
+        if not (target.is_rational and isinstance(function := definition.function(name, target), Traced)):
+            return None
+        return Traced(_composed(function.program, source, target), function.parameters)
+
+    def _many(self, given: Any) -> Points | None:
+        """The points of this model, if several are given."""
+        if isinstance(given, Points):
+            return given if given.model == self else self.point("weights", given.in_chart(digits=MAX_DIGITS))
+        if isinstance(given, list | tuple) and any(isinstance(x, Point) for x in given):
+            given = [self._define().locate(x) for x in given]
+            given = [to_digits(functools.partial(x.in_chart, None), MAX_DIGITS) for x in given]
+        is_table = isinstance(given, list | tuple | np.ndarray) and np.asarray(given, dtype=object).ndim > 1
+        return self.point("weights", given) if is_table else None
+
     def _located(
         self, point: PointLike, chart: str | Chart | None, digits: int | None
     ) -> tuple[Location, AtlasChart]:
@@ -149,6 +189,11 @@ class Model:
         if digits is not None:
             warn_if_rounded((*definition.rounded_floats, *given.rounded_floats), checked_digits(digits))
         return given, given.branch(definition.chart(chart or given.chart, given.chart))
+
+
+@cached
+def _composed(program: Program, source: AtlasChart, target: AtlasChart) -> Program:
+    return Program(lambda y, p: program.inline(atlas.transition(source, target, y), p), program.inputs, program.parameters)
 
 
 def definition_of(model: Model) -> Definition:

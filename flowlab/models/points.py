@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +11,21 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
+from flowlab.arithmetic.checks import exact
 from flowlab.arithmetic.exact import Reals
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, rounded, to_digits, vector
 from flowlab.base.errors import InputError
+from flowlab.codegen.functions import Traced
 from flowlab.geometry import atlas
 from flowlab_charts.chart import AtlasChart, Chart
 
 if TYPE_CHECKING:
     from flowlab.models.definition import Definition
     from flowlab.models.model import Model
+
+# Up to this many points do not repay loading compiled code.
+_FEW = 32
 
 
 class Location:
@@ -168,6 +174,33 @@ class Points(Sequence[Point]):
         given = [None if column is None else column.flat[index] for column in self.columns]
         return Point(self.definition.location(self.given_in, given))
 
+    def in_chart(self, chart: str | Chart = "weights", digits: int | None = None) -> np.ndarray:
+        """Along a last axis, with NaN where the chart does not reach."""
+        target = self.definition.chart(chart, self.given_in)
+        function = None if target.is_user else atlas.transition_map(self.given_in, target)
+        return self.evaluated(None if digits else function, lambda point: point.in_chart(chart, digits))
+
+    def evaluated(self, function: Any, at_point: Callable[[Point], Any]) -> np.ndarray:
+        """`at_point` at each. A `Traced` of the coordinates does that in float64 wherever it can."""
+        if not len(self):
+            raise InputError("there are no points; expected at least one")
+        first = np.asarray(at_point(self[0]))
+        found, is_open = np.empty((len(self), *first.shape), first.dtype), np.ones(len(self), bool)
+        if isinstance(function, Traced) and len(self) > _FEW:
+            values, is_open = _in_compiled_code(function, self._exact_columns())
+            found[:] = values.reshape(found.shape)
+        for k in np.flatnonzero(is_open).tolist():
+            found[k] = at_point(self[k])
+        return found.reshape(*self.shape, *first.shape)
+
+    def _exact_columns(self) -> list[list[Any]]:
+        with precision(MASTER_BITS):
+            named = zip(self.columns, self.given_in.coordinates, self[0]._location.values(), strict=True)
+            return [
+                [shared] * len(self) if column is None else [exact(x, name) for x in column.ravel().tolist()]
+                for column, name, shared in named
+            ]
+
     def selected(self, indices: np.ndarray) -> Points:
         """Those at these flat positions."""
         columns = tuple(None if column is None else column.flat[indices] for column in self.columns)
@@ -175,3 +208,16 @@ class Points(Sequence[Point]):
 
     def __repr__(self) -> str:
         return f"Points({len(self)} in {self.given_in.name})"
+
+
+def _in_compiled_code(function: Traced, columns: list[list[Any]]) -> tuple[np.ndarray, np.ndarray]:
+    """A row of floats for each point, and where other roundings of the inputs and the work change them."""
+    flat, function = [x for column in columns for x in column], Traced(function.program, function.parameters, unrolls=False)
+    coarse, fine = (
+        DOUBLE_DOUBLE.floats(
+            function.kernel(DOUBLE_DOUBLE, working)(DOUBLE_DOUBLE.pack(flat, dither).reshape(len(columns), -1))
+        ).T
+        for working, dither in ((DOUBLE_DOUBLE, True), (Arithmetic(136), False))
+    )
+    with np.errstate(all="ignore"):
+        return fine, ~(abs(coarse / fine - 1) < 2.0**-51).all(axis=1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from flowlab.perceptron.network import Network, check_nearness
 from flowlab.perceptron.reduction import Reduction, reduce
 from flowlab.perceptron.relu.system import KinkSystem
 from flowlab.problems.accuracy import Accuracy
-from flowlab.problems.formulation import FlowFormulation, formulate_flow
+from flowlab.problems.formulation import NOT_BACKWARDS, FlowFormulation, formulate_flow
 from flowlab.problems.problem import FlowProblem
 from flowlab.systems.flow import FlowSystem
 from flowlab.systems.smooth import SmoothSystem
@@ -50,6 +50,13 @@ class NetworkFormulation(FlowFormulation):
     def __init__(self, problem: FlowProblem) -> None:
         super().__init__(problem)
         self.is_undamped_natural = problem.rule == NATURAL and not options_of(problem.flow)["damping"]
+
+    def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> FlowFormulation:
+        is_measure = self.is_undamped_natural and self.definition.is_scalar_pair
+        formulation = NetworkFormulation(dataclasses.replace(self.problem, chart=None) if is_measure else self.problem)
+        formulation.excluded |= set(excluded)
+        formulation.uses_arrays = False
+        return formulation
 
     def system_class(self) -> type[FlowSystem]:
         if self.is_undamped_natural and self.definition.is_scalar_pair:
@@ -106,6 +113,8 @@ class NetworkFormulation(FlowFormulation):
                 f"the {flow.name} flow does not follow the kinks of {task.activation.name}; "
                 "expected another flow, such as fl.Natural(damping=1e-3), or a smooth activation"
             )
+        if self.problem.t_end < 0 and network.data_with_kinks is not None:
+            raise InputError(NOT_BACKWARDS.format(f"a flow of {task.activation.name} units"))
         if self.is_undamped_natural and task.activation.slopes and network.shape.fixed_outputs is None:
             raise InputError(
                 f"scaling a {task.activation.name} unit's w against its v changes nothing, so G is singular; "

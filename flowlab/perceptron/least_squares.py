@@ -56,7 +56,7 @@ class NormalEquationsSystem(SmoothSystem):
         if event.name != "steep":
             return super().transition(mode, event, tolerance)
         left, exponent = self._extrapolated(event.y)
-        if -10 < exponent < -CLEAR_POWER and 0 < left < 1e-3 * event.t:
+        if -10 < exponent < -CLEAR_POWER and 0 < left / event.t < 1e-3:
             return Ending(Reason.STEP_UNIT, DETAILS[Reason.STEP_UNIT], exponent, is_beyond=True)
         return super().build(mode.frame, tolerance), event.y
 

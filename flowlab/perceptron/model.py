@@ -26,14 +26,17 @@ from flowlab.arithmetic.exact import Real, Reals, plainest, rational
 from flowlab.arithmetic.multiprecision import to_digits
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_INPUTS, MAX_UNITS
+from flowlab.models.critical import critical_point
 from flowlab.models.model import Model
 from flowlab.models.points import Location, Point, Points, location_of
 from flowlab.perceptron import large
 from flowlab.perceptron.activations import as_activation
+from flowlab.perceptron.best_network import BestNetwork, best_network
 from flowlab.perceptron.data.samples import as_data
 from flowlab.perceptron.erf.plateau import Teacher
 from flowlab.perceptron.network import TRACED_POINTS, Network
 from flowlab.perceptron.reduction import held_within
+from flowlab.perceptron.slow_manifold import SlowManifold
 from flowlab.perceptron.task import Task
 from flowlab_charts import Overlap, Shape
 from flowlab_charts.chart import AtlasChart, Chart
@@ -159,17 +162,28 @@ class Perceptron(Model):
         ]
         return f"Perceptron({', '.join([f'data=<{len(data)} samples>' if data else shown, *options])})"
 
-    def plateau(self, digits: int | None = None, guess: Reals | None = None) -> Plateau:
-        """The best single unit, or the local optimum that is reached from s = `guess`."""
+    def plateau(self, digits: int | None = None, guess: Reals | None = None, *, units: int = 1) -> Plateau:
+        """The best network of fewer `units`, or the local optimum that is reached from s = `guess`.
+
+        With more than one unit, s, r and K have a first axis for the units.
+        """
         if digits is not None:
             warn_if_rounded(self._network.rounded_floats, checked_digits(digits))
-        best = self._network.best(None if guess is None else exact_vector(guess, "guess", self.inputs))
+        count = whole(units, "units", 1, MAX_UNITS)
+        flat = None if guess is None else exact_vector(np.ravel(_array(guess)), "guess", count * self.inputs)
+        if count > 1:
+            return _plateau_of(best_network(self._network, count, flat), digits)
+        best = self._network.best(flat)
 
         def numbers() -> list[Any]:
             return [*best.unit()[0], best.unit()[1], best.loss(), best.output_bias()]
 
         *s, r, loss, c = to_digits(numbers, digits, self._network.most_bits)
         return Plateau(np.array(s) if s[1:] else s[0], r, loss, lambda: best.curvature(digits), c)
+
+    def slow_manifold(self, order: int = 4, digits: int | None = None) -> SlowManifold:
+        """The plain flow's invariant surface beside the overlap set, with the powers of u up to `order`."""
+        return SlowManifold(self._network, order, digits)
 
     def near_overlap(
         self,
@@ -181,13 +195,21 @@ class Perceptron(Model):
         pair: Sequence[int] = (0, 1),
         others: Units = (),
         c: Reals | None = None,
+        split: int | None = None,
     ) -> Any:
         """The point with these overlap coordinates, or many if arrays are given. z defaults to 0.
 
         s, r and the output bias c default to the plateau's. Where w is a vector, the last axis of u and of s
         is along it. The units `pair` are the ones that overlap, and `others` lists the rest as (v, w), or as
-        w if their outputs are fixed.
+        w if their outputs are fixed. With `split`, the defaults are that unit of the best network of one unit
+        less, and its other units.
         """
+        if split is not None and whole(split, "split", 0, self.units - 2) + self.units > 2:
+            w, v, bias = best_network(self._network, self.units - 1, None).exact_units()
+            k = whole(split, "split", 0, self.units - 2)
+            s, r = (np.squeeze(w[k]) if s is None else s), v[k] if r is None else r
+            others = others if len(others) else [(v[j], w[j]) for j in range(len(v)) if j != k]
+            c = bias if c is None else c
         chart, shape = self.overlap_chart(pair), self._network.shape
         if shape.fixed_outputs is not None and not (z is None and r is None):
             raise InputError(f"z is {z!r} and r is {r!r}; expected neither, since the outputs are fixed")
@@ -264,6 +286,14 @@ class Perceptron(Model):
 
     def _spectrum(self, of: str, location: Location, chart: AtlasChart, digits: int | None) -> np.ndarray:
         return (large.spectrum if self._network.is_erf else super()._spectrum)(of, location, chart, digits)
+
+
+def _plateau_of(best: BestNetwork, digits: int | None) -> Plateau:
+    found = critical_point(best.location, digits)
+    weights = found.point.in_chart("weights", digits)
+    w, v = (np.array(x, dtype=weights.dtype) for x in best.shape.split(weights))
+    c = weights[-1] if best.shape.output_bias else 0
+    return Plateau(w if best.shape.inputs > 1 else w[:, 0], v, found.loss, lambda: best.curvatures(digits), c)
 
 
 def _wrapped(network: Network) -> Perceptron:

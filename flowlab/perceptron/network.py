@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gmpy2
@@ -166,6 +167,18 @@ class Network(Definition):
     def cancellation_in_loss(self, points: np.ndarray) -> np.ndarray:
         teacher = sum(abs(v) * (1 + sum(map(abs, w))) for v, w in self.teacher)
         return (1 + teacher + abs(points).sum(axis=1)) ** 6
+
+    @property
+    def variables(self) -> Mapping[str, Sequence[mpq]]:
+        teacher = [x for v, w in self.teacher for x in (v, *w)]
+        return ({"teacher": teacher} if teacher else {}) | {"weight_decay": [self.task.weight_decay]}
+
+    def with_variable(self, name: str, values: Sequence[mpq]) -> Network:
+        if name == "weight_decay":
+            return Network(dataclasses.replace(self.task, weight_decay=values[0]), self.shape, self.wrap)
+        rows = np.array(values, dtype=object).reshape(len(self.teacher), -1)
+        teacher = tuple((v, tuple(w)) for v, *w in rows)
+        return Network(dataclasses.replace(self.task, teacher=teacher), self.shape, self.wrap)
 
     def best(self, guess: tuple[mpq, ...] | None = None) -> BestUnit | LocalBestUnit:
         output = (outputs := self.shape.fixed_outputs) and sum(outputs)

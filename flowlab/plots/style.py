@@ -10,7 +10,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 
+from flowlab.base.errors import InputError
 from flowlab.base.text import printable
 
 # Okabe and Ito's palette for colour-blind readers, without its black and its faint yellow.
@@ -44,9 +46,23 @@ def literal(text: Any) -> str:
 
 
 def panels(
-    count: int, title: str, *, columns: int = 2, size: tuple[float, float] = (4.4, 2.3), **shared: Any
+    count: int,
+    title: str,
+    ax: Any = None,
+    *,
+    columns: int = 2,
+    size: tuple[float, float] = (4.4, 2.3),
+    **shared: Any,
 ) -> tuple[Figure, list[Axes]]:
-    """A figure and its axes in reading order. `size` is one panel's, in inches."""
+    """A figure and its axes in reading order. `size` is one panel's, in inches.
+
+    The user's axes `ax` take the first panels, and the others are drawn where nobody sees them.
+    """
+    if ax is not None:
+        given = [*np.ravel(ax)]
+        if not given or not all(isinstance(axes, Axes) for axes in given):
+            raise InputError(f"ax is {ax!r}; expected matplotlib's axes, or a list of them")
+        return given[0].figure, [*given, *(Figure().add_subplot() for _ in range(count - len(given)))][:count]
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     width = max(size[0] * columns, 6.4)
@@ -61,6 +77,22 @@ def panels(
     lines = textwrap.fill(printable(title), int(11 * width), max_lines=3, placeholder=" ...").splitlines()
     figure.suptitle("\n".join(map(literal, lines)), fontsize="medium")
     return figure, grid[:count]
+
+
+def shared_legend(grid: list[Axes], ax: Any, handles: Any, labels: Any, columns: int) -> None:
+    """Below the figure, or within the user's axes."""
+    if ax is None:
+        grid[0].figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+    else:
+        grid[0].add_artist(Legend(grid[0], [*handles], [*labels], fontsize="small"))
+
+
+def label_time(grid: list[Axes], ax: Any, is_log: bool, label: str) -> None:
+    """Panels that share the time are in one column if there are at most three."""
+    for axes in grid:
+        scale_time(axes, is_log)
+    for axes in grid[-1 if len(grid) <= 3 else -2 :] if ax is None else grid:
+        axes.set_xlabel(label)
 
 
 def is_wide(values: np.ndarray) -> bool:

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
 from flowlab.arithmetic.multiprecision import to_float
-from flowlab.plots.style import COLOURS, END_COLOURS, is_wide, literal, panels, scale_time, wants_log_time
+from flowlab.plots.style import COLOURS, END_COLOURS, is_wide, label_time, literal, panels, shared_legend, wants_log_time
 from flowlab.problems.problem import FlowProblem
 from flowlab.problems.user_code import missing_functions
 from flowlab.results.flow_record import FlowRecord, record_for
@@ -32,7 +32,7 @@ _MOST_PANELS = 6
 Panel = tuple[str, list[str], np.ndarray]
 
 
-def plot_trajectory(run: Readout, chart: str | Chart | None = None) -> Figure:
+def plot_trajectory(run: Readout, chart: str | Chart | None = None, ax: Any = None) -> Figure:
     """By default the coordinates are those in which the run has its digits."""
     record = record_of(run)
     shown = record.chart(chart or record.error_chart)
@@ -53,16 +53,17 @@ def plot_trajectory(run: Readout, chart: str | Chart | None = None) -> Figure:
         title = f"{problem.flow} on {problem.definition.model}, in the chart {shown.name}"
         listed = _losses(view, is_unresolved[:, 0]) + grouped([*map(str, shown.coordinates)], y)
 
-    figure, grid = panels(len(listed), title, columns=1 if len(listed) <= 3 else 2, sharex=True)
-    scale_time(grid[0], is_log)
+    if isinstance(ax, Axes) and (shown is None or chart is not None):
+        names = shown.coordinates if shown else [f"y[{k}]" for k in range(y.shape[1])]
+        listed = [("coordinates" if shown else "$y$", [*map(literal, names)], y)]
+    figure, grid = panels(len(listed), title, ax, columns=1 if len(listed) <= 3 else 2, sharex=True)
+    label_time(grid, ax, is_log, "$t$")
     gaps = _gaps(run) if passages else []
     for axes, panel in zip(grid, listed, strict=True):
         _draw(axes, t, *panel)
         marks = _mark(axes, run, gaps)
-    for axes in grid[-1 if len(listed) <= 3 else -2 :]:
-        axes.set_xlabel("$t$")
     if marks:
-        figure.legend(marks.values(), marks, loc="outside lower center", ncols=3, frameon=False)
+        shared_legend(grid, ax, marks.values(), marks, 3)
     return figure
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,7 +23,7 @@ from flowlab.models.points import Location
 from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
 from flowlab.problems.sharing import shared_parts
 from flowlab.solver.system import InitialValueProblem
-from flowlab.systems.flow import LEAVES_CHART, FlowEvent, FlowParameters, FlowStructure, FlowSystem
+from flowlab.systems.flow import LEAVES_CHART, LINEAR, FlowEvent, FlowParameters, FlowStructure, FlowSystem
 from flowlab.systems.piecewise import system_of
 from flowlab.systems.smooth import SmoothSystem
 from flowlab.systems.switching import SwitchingSystem
@@ -31,12 +31,17 @@ from flowlab_charts.chart import AtlasChart
 
 System = TypeVar("System", bound=FlowSystem)
 
+NOT_BACKWARDS = "t_end is negative; expected a positive time, since {} may slide, and so has no unique past"
+
 
 class OdeFormulation:
     subspace = 0, 0
 
     def __init__(self, problem: OdeProblem) -> None:
         self.problem, self.integrated = problem, self
+
+    def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> OdeFormulation:
+        return self
 
     def check(self) -> None:
         """Only its trace can show that a large equation is sparse. The rest is checked as it is read."""
@@ -69,6 +74,14 @@ class FlowFormulation:
 
     def __init__(self, problem: FlowProblem) -> None:
         self.problem, self.definition, self.start = problem, problem.definition, problem.start
+        # The linear field of a run that has converged holds only forwards.
+        self.excluded: frozenset[tuple[int, ...]] = frozenset([LINEAR] * (problem.t_end < 0))
+
+    def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> FlowFormulation:
+        """The same curve in the whole space, with traced fields and without some discrete states."""
+        formulation = FlowFormulation(self.problem)
+        formulation.excluded |= set(excluded)
+        return formulation
 
     def system_class(self) -> type[FlowSystem]:
         return self.direct_system_class()
@@ -86,6 +99,8 @@ class FlowFormulation:
         """Refuse what cannot be run."""
         for event in self.problem.user_events:
             self.problem.chart_named(event.chart)
+        if self.problem.t_end < 0 and self.problem.rule.spectrum_of:
+            raise InputError(NOT_BACKWARDS.format(f"the {self.problem.flow.name} flow"))
         if (size := self.integrated.problem.size) > MAX_UNKNOWNS:
             raise InputError(f"the model has {size} weights; expected at most {MAX_UNKNOWNS}")
 
@@ -128,6 +143,7 @@ class FlowFormulation:
             through=problem.through,
             events=tuple(events),
             boundaries=tuple(boundaries),
+            excluded=self.excluded,
         )
         t_end = problem.t_end if problem.rule.spectrum_of else None
         parameters = FlowParameters(definition, tuple(options_of(problem.flow).values()), levels, t_end)

@@ -117,7 +117,7 @@ class FlowRecord(Record):
         (frame, t, y), solution = row, self.solution
         is_singular = solution.reason in SINGULAR and not solution.falls_short and not chart.extends_weights
         # The end is a rounding error away from the infinite weights that it stands for.
-        if is_singular and abs(t - solution.t) <= t * 2.0**-900:
+        if is_singular and abs(t - solution.t) <= abs(t) * 2.0**-900:
             return NAN
         if not self.between or not atlas.is_cut_off(frame.chart, chart):
             return self.formulation.convert(frame.chart, chart, y)

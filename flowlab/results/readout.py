@@ -81,6 +81,9 @@ class Readout:
         self._record, self._solution = record, record.solution
         self._columns: dict[Column, np.ndarray] = {}
 
+    def __repr__(self) -> str:
+        return f"<The numbers of a run to t = {float(self._solution.t):.10g}, as mpmath's with {self._record.bits} bits>"
+
     def _out(self, values: Any) -> Any:
         return to_mpmath(values, self._record.bits)
 

@@ -41,6 +41,9 @@ def adjust_precision(
     mode, span = stepper.mode, float(t_end - point[0])
     # Newton's iteration has to reach its own tolerance, which lies below that of the step.
     scale = stepper.allowed_errors(to_float(point[1:])) * stepper.control.newton_tol
+    # Variations cancel about as much as the field does that they belong to.
+    field, whole = mode.varied or mode.field, point
+    point, scale = [point[0], *point[-field.outputs :]], scale[-field.outputs :]
 
     def chosen(for_state: float, for_field: float) -> tuple[Arithmetic, Arithmetic]:
         state = max(least, _resized(stepper.state, for_state))
@@ -52,16 +55,16 @@ def adjust_precision(
         needed = probe.bits_needed(scale, _step(stepper, span, scale, lambda: speeds))
     # The probe is only believed if it changes nothing.
     if needed is None or chosen(*needed) != (stepper.state, stepper.working):
-        h = _step(stepper, span, scale, functools.partial(_speeds, mode.field, point))
+        h = _step(stepper, span, scale, functools.partial(_speeds, field, point))
         J = stepper.matrix.jacobian()
-        needed = bits_needed(mode.field, point, scale, h, stepper.working, J, mode.may_cancel)
+        needed = bits_needed(field, point, scale, h, stepper.working, J, mode.may_cancel)
     if mode.field.has_sums and max(needed) + 8 > mode.field.most_bits:
         raise AccuracyError(
             f"at t = {float(point[0]):.6g} the field cancels more than the {mode.field.most_bits} bits that "
             "its averages can have. Start further from the singular set, damp the flow, or end it earlier"
         )
     state, working = chosen(*needed)
-    stepper.needs_range = stepper.needs_range or overflows(stepper, point, math.copysign(1, span))
+    stepper.needs_range = stepper.needs_range or overflows(stepper, whole, math.copysign(1, span))
     working = max(working, WIDE_RANGE) if stepper.needs_range else working
     if (state, working) == (stepper.state, stepper.working):
         return stepper

@@ -88,12 +88,14 @@ class ErrorScale:
         sizeᵢ = max(|yᵢ|, floorᵢ, memory · peakᵢ, followsᵢ · maxⱼ leadsⱼ |yⱼ|),
 
     where peakᵢ is the largest |yᵢ| so far. The last term lets several variables be measured as one vector.
+    With `like`, it is also at least the size of the variable that has the index likeᵢ.
     """
 
     floor: Sequence[float] | np.ndarray
     leads: np.ndarray | Sequence[float] | float = 0.0
     follows: np.ndarray | Sequence[float] | float = 0.0
     memory: float = 0.0
+    like: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,8 @@ class Mode:
     is_searched: bool = False
     # Newton's iteration takes this in place of the field's own derivative.
     jacobian: Jacobian | None = None
+    # If given, the field of the last variables. The others are their variations, and share their factors.
+    varied: Traced | None = None
 
     @functools.cached_property
     def has_unsearched_features(self) -> bool:

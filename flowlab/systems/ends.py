@@ -16,8 +16,8 @@ CLEAR_POWER = 0.15
 
 def recognise(system: FlowSystem, solution: DenseSolution, ending: Ending) -> Ending:
     structure, (segment, last, _) = system.structure, solution.last()
-    gap = max(solution.t - last, solution.t * 1e-14)
-    ratio = float(min(1e4, 0.01 * solution.t / gap))
+    share = max(1 - last / solution.t, 1e-14)
+    gap, ratio = share * solution.t, float(min(1e4, 0.01 / share))
     if ratio < 3:
         return ending
     found = solution.at([solution.t - gap * factor for factor in (1, 2, ratio, 2 * ratio)])

@@ -76,6 +76,8 @@ class FlowStructure(NamedTuple):
     through: bool
     events: tuple[FlowEvent, ...]
     boundaries: tuple[FlowEvent, ...]
+    # The discrete states that a run must do without.
+    excluded: frozenset[tuple[int, ...]] = frozenset()
 
 
 class FlowParameters(NamedTuple):

@@ -144,8 +144,9 @@ class SmoothSystem(FlowSystem):
         return [(self.traced(program, origin), [EventSpec(Role.HINT, "chart")])]
 
     def _kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
-        structure = self.structure
-        return self.definition.kept_at_zero(structure.rule, chart) if structure.defined_in.is_weights else ()
+        if SYMMETRIC in self.structure.excluded or not self.structure.defined_in.is_weights:
+            return ()
+        return self.definition.kept_at_zero(self.structure.rule, chart)
 
     def general_field(
         self, chart: AtlasChart, origin: np.ndarray | None, zeros: tuple[int, ...] = ()
@@ -163,7 +164,7 @@ class SmoothSystem(FlowSystem):
         return field
 
     def _special_field(self, chart: AtlasChart, tolerance: Tolerance) -> SpecialField | None:
-        if not self.structure.defined_in.is_weights:
+        if SPECIAL in self.structure.excluded or not self.structure.defined_in.is_weights:
             return None
         if (key := (chart, tolerance.rtol)) not in (known := self._special_fields):
             layout = Layout(self.objective, chart)
@@ -194,7 +195,7 @@ class SmoothSystem(FlowSystem):
     def _is_at_rest(self, start: Location, tolerance: Tolerance) -> bool:
         """Whether the gradient is zero. Rounding errors would push a run off an unstable equilibrium."""
         # The test costs as much as a short run, so an unchecked one makes it only on a coordinate plane.
-        if not tolerance.checked and start.coordinates[0] != 0:
+        if AT_REST in self.structure.excluded or (not tolerance.checked and start.coordinates[0] != 0):
             return False
         return self.vanishes("gradient", self.structure.weights, start.in_chart(None))
 

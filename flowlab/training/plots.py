@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from flowlab.models.model import definition_of
-from flowlab.plots.style import COLOURS, END_COLOURS, is_wide, panels, scale_time, wants_log_time
+from flowlab.plots.style import COLOURS, END_COLOURS, is_wide, label_time, panels, shared_legend, wants_log_time
 from flowlab.plots.trajectory import grouped
 from flowlab.training.result import FAILURES, Training, chart_of
 from flowlab_charts.chart import Chart
@@ -16,7 +17,7 @@ from flowlab_charts.chart import Chart
 _MOST_CHAINS, _MOST_LINES = 24, 200
 
 
-def plot_training(run: Training, chart: str | Chart | None = None) -> Figure:
+def plot_training(run: Training, chart: str | Chart | None = None, ax: Any = None) -> Figure:
     """By default the coordinates are the model's preferred ones if they are few, or else the weights."""
     preferred = (
         definition_of(run.model).preferred_chart(chart_of(run, None)) if run.model.units <= 2 else None
@@ -31,9 +32,9 @@ def plot_training(run: Training, chart: str | Chart | None = None) -> Figure:
 
     title = f"{run.rule} on {run.model}, in the chart {shown.name}"
     title += f": {count} of {len(run):,} chains" * (len(run) > 1)
-    figure, grid = panels(len(tables[0]), title, columns=1 if len(tables[0]) <= 3 else 2, sharex=True)
+    figure, grid = panels(len(tables[0]), title, ax, columns=1 if len(tables[0]) <= 3 else 2, sharex=True)
     is_log = wants_log_time(max((own.t for own in chains), key=len))
-    scale_time(grid[0], is_log)
+    label_time(grid, ax, is_log, "$t$, the sum of the gains")
     style = {"linewidth": 1.2} if count == 1 else {"linewidth": 0.6, "alpha": 0.6}
     marks = {}
     for own, table in zip(chains, tables, strict=True):
@@ -50,8 +51,6 @@ def plot_training(run: Training, chart: str | Chart | None = None) -> Figure:
                 (marks[own.end.reason],) = axes.plot(t[-1], values[-1], marker, color=colour, ms=4, zorder=3)
     if is_wide(np.concatenate([own.loss for own in chains])):
         grid[0].set_yscale("log", nonpositive="mask")
-    for axes in grid[-1 if len(grid) <= 3 else -2 :]:
-        axes.set_xlabel("$t$, the sum of the gains")
     if marks:
-        figure.legend(marks.values(), marks, loc="outside lower center", ncols=3, frameon=False)
+        shared_legend(grid, ax, marks.values(), marks, 3)
     return figure

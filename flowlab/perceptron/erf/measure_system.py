@@ -65,7 +65,7 @@ class MeasureSystem(FlowSystem):
 
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
         chart, y = ivp.start.enter(self.structure.chart or _first_chart(ivp.start))
-        if tolerance.checked and self.vanishes("loss", chart, y):
+        if tolerance.checked and AT_REST not in self.structure.excluded and self.vanishes("loss", chart, y):
             return self.enter(Frame(chart, AT_REST), y, tolerance)
         general = self.enter(Frame(chart, GENERAL), y, tolerance)[0]
         if isinstance(chart, Step):
@@ -116,7 +116,7 @@ class MeasureSystem(FlowSystem):
         """Where the steps crowd towards the end, the last rows are as ill-conditioned as at a blow-up."""
         segment, event = solution.segments[-1], solution.events[-1]
         last_step = segment.row(max(segment.steps - 1, 0))[0]
-        if solution.t - last_step > NEAR * solution.t:
+        if 1 - last_step / solution.t > NEAR:
             return Ending(Reason.DEAD_UNIT)
         moments, y = atlas.enter(event.frame.chart, Moments(), event.y)
         field = self.traced(fields.general(Layout(self.objective, moments)), None)
@@ -180,10 +180,12 @@ class MeasureSystem(FlowSystem):
         chart, arithmetic, best = layout.chart, tolerance.arithmetic, self.definition.best_if_any
         roles: dict[str, Role] = {}
         radius = negligible = 0.0
-        if origin is not None and best and best.is_teacher:
+        excluded = self.structure.excluded
+        if origin is not None and best and best.is_teacher and LINEAR not in excluded:
             negligible = fields.negligible(float(origin[2]), tolerance.rtol)
             roles |= {"settled" if discrete == LINEAR else "linear": Role.HINT}
-        if best and isinstance(chart, Moments) and arithmetic <= DOUBLE_DOUBLE and discrete != LINEAR:
+        has_series = isinstance(chart, Moments) and arithmetic <= DOUBLE_DOUBLE and SPECIAL not in excluded
+        if best and has_series and discrete != LINEAR:
             radius = fields.radius(float(origin[2]), fields.terms_for(arithmetic), tolerance.rtol)
             roles |= {"far": Role.GUARD} if discrete == SPECIAL else {"near": Role.HINT}
         if discrete == REAL_NODES:

@@ -48,6 +48,8 @@ def set_scale(
     for i in range(len(y)):
         size = max(max(scale[i], follows[i] * lead), memory[i] * peak[i])
         scale[i] = max(atol[i] + rtol * size, 1e-305)
+    for i in range(len(y)):
+        scale[i] = max(scale[i], scale[tolerances["like"][i]])
 
 
 @inlined

@@ -32,7 +32,9 @@ NODES, EIGENVALUES, DEFECT_POINTS = range(3)
 T0, SPAN, T_FIRST, T_BOUND, DIRECTION, H_OLD = range(6)
 
 # For each variable: its absolute tolerance, its `ErrorScale`, and its largest magnitude so far.
-TOLERANCES = np.dtype([(x, float) for x in ("atol", "leads", "follows", "memory", "peak")], align=True)
+TOLERANCES = np.dtype(
+    [(x, float) for x in ("atol", "leads", "follows", "memory", "peak")] + [("like", np.int64)], align=True
+)
 
 
 @record

@@ -42,6 +42,8 @@ class LinearSolver(ErrorFilter, Protocol):
 
 @jit.jitable_methods
 class _LU(NamedTuple):
+    """If there are more variables than J has rows, Newton's matrix is block diagonal, with J in each block."""
+
     # The kernel that gives J, and its inputs.
     derivative: Handle
     point: np.ndarray
@@ -50,16 +52,19 @@ class _LU(NamedTuple):
     permutations: np.ndarray
 
     def solve_stages(self, stages: Stages, s: int) -> None:
-        factors, S, R = numbers(self.factors), numbers(stages.S), numbers(stages.R)
-        lu.solve_real(factors[0], self.permutations[0], S, R, 0)
-        for k in range(1, s, 2):
-            lu.solve_complex(factors[k], factors[k + 1], self.permutations[k], S, R, k)
+        factors, n = numbers(self.factors), len(self.J)
+        for first in range(0, len(stages.S), n):
+            S, R = numbers(stages.S)[first : first + n], numbers(stages.R)[first : first + n]
+            lu.solve_real(factors[0], self.permutations[0], S, R, 0)
+            for k in range(1, s, 2):
+                lu.solve_complex(factors[k], factors[k + 1], self.permutations[k], S, R, k)
 
     def solve_error(self, stages: Stages, columns: int) -> None:
-        for j in range(columns):
-            lu.solve_real(
-                numbers(self.factors)[0], self.permutations[0], numbers(stages.S), numbers(stages.R), j
-            )
+        n = len(self.J)
+        for first in range(0, len(stages.S), n):
+            S, R = numbers(stages.S)[first : first + n], numbers(stages.R)[first : first + n]
+            for j in range(columns):
+                lu.solve_real(numbers(self.factors)[0], self.permutations[0], S, R, j)
 
 
 @jit.jitable_methods
@@ -71,7 +76,7 @@ class DenseLU(_LU):
         if not _needs_factors(self.derivative, numbers(self.point), J, stages, control, s, h):
             return False
         lu.assemble(J, eigenvalues, s, 1.0 / h, factors)
-        is_negative = lu.factor_with_pivoting(factors, s, self.permutations, stages.scale)
+        is_negative = lu.factor_with_pivoting(factors, s, self.permutations, stages.scale[-n:])
         return is_negative != (n % 2 == 1 and nearest_float(h) < 0)
 
 
@@ -111,7 +116,7 @@ class PackedLU(NamedTuple):
                     re[i, j], im[i, j] = -J[i, j], 0.0
                 re[i, i], im[i, i], order[i] = re[i, i] + a, b, i
             for k in range(n):
-                has_swapped = lu.pivot(re, im, True, order, stages.scale, k)
+                has_swapped = lu.pivot(re, im, True, order, stages.scale[-n:], k)
                 is_negative ^= (group == 0) & (has_swapped != (foremost(re[k, k]) < 0))
                 lu.eliminate_complex(re, im, k)
         return is_negative
@@ -120,19 +125,21 @@ class PackedLU(NamedTuple):
         x = packed(self.vectors)[1]
         for group in range(s // (2 * LANES) + 1):
             real, imaginary = _columns(group, s)
-            _solve_group(self, group, stages.S, real, imaginary)
-            for i in range(len(x)):
-                scatter(stages.R[i], imaginary, x[i, 1])
-                scatter(stages.R[i], real, x[i, 0])
+            for first in range(0, len(stages.S), len(x)):
+                _solve_group(self, group, stages.S[first : first + len(x)], real, imaginary)
+                for i in range(len(x)):
+                    scatter(stages.R[first + i], imaginary, x[i, 1])
+                    scatter(stages.R[first + i], real, x[i, 0])
 
     def solve_error(self, stages: Stages, columns: int) -> None:
         """A real matrix solves for two columns at once, as the parts of a complex one."""
         x = packed(self.vectors)[1]
         for j in range(0, columns, 2):
             k = min(j + 1, columns - 1)
-            _solve_group(self, 0, stages.S, (j, j, j, j), (k, k, k, k))
-            for i in range(len(x)):
-                stages.R[i, k], stages.R[i, j] = foremost(x[i, 1]), foremost(x[i, 0])
+            for first in range(0, len(stages.S), len(x)):
+                _solve_group(self, 0, stages.S[first : first + len(x)], (j, j, j, j), (k, k, k, k))
+                for i in range(len(x)):
+                    stages.R[first + i, k], stages.R[first + i, j] = foremost(x[i, 1]), foremost(x[i, 0])
 
 
 @jit.jitable_methods
@@ -162,8 +169,9 @@ def _needs_factors(
     h_abs, n = abs(nearest_float(h)), len(J)
     if control.rate > REUSE_RATE:
         for i in range(n + 1):
+            row = i + len(stages.S) - n if i else 0
             for j in range(packs(seeds, n)):
-                packed(seeds)[i, j] = numbers(stages.X)[i, s // 2]
+                packed(seeds)[i, j] = numbers(stages.X)[row, s // 2]
         _update_jacobian(derivative, seeds, n, J, seeds[n + 1, 0] * 0.0)
         control.jacobians += 1
     elif abs(h_abs - control.h_factored) <= 1e-6 * h_abs:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from flowlab.solver.radau.structure import Structure
 
 # Up to this many unknowns, dense factors in the run's own arithmetic are quick whatever the pattern.
-_SMALL = 48
+MOST_DENSE = 48
 # Up to this many, they are kept for a full Jacobian, and for a tolerance that wants over `_MANY_STAGES`.
 _MEDIUM, _MANY_STAGES = 300, 31
 # Beyond this many stages, the tableau's eigenvectors are too ill-conditioned for factors in float64.
@@ -54,8 +54,10 @@ class NewtonMatrix(Protocol):
 
 def layout_of(mode: Mode) -> Hashable:
     """Modes for which this is equal can share a `NewtonMatrix`. It is None if none is worth keeping."""
+    if mode.varied is not None:
+        return mode.field.outputs, mode.varied.outputs
     field, structure = mode.field, _structure(mode)
-    if field.outputs <= _SMALL and field.jacobian is None:
+    if field.outputs <= MOST_DENSE and field.jacobian is None:
         return field.outputs
     if _size(mode) > _MOST_KEPT:
         return None
@@ -65,7 +67,7 @@ def layout_of(mode: Mode) -> Hashable:
 def affordable(stage_counts: tuple[int, ...], mode: Mode) -> tuple[int, ...]:
     """Each stage has a matrix of its own to store and factor."""
     is_external = _is_external(mode, stage_counts[-1] > _MANY_STAGES)
-    size = _size(mode) if is_external else mode.field.outputs**2
+    size = _size(mode) if is_external else (mode.varied or mode.field).outputs ** 2
     counts = tuple(s for s in stage_counts if s == stage_counts[0] or s * size <= _MOST_STORED)
     if is_external:
         return tuple(s for s in counts if s <= _MAX_FLOAT_STAGES) or (_MAX_FLOAT_STAGES,)
@@ -75,7 +77,7 @@ def affordable(stage_counts: tuple[int, ...], mode: Mode) -> tuple[int, ...]:
 def newton_matrix(
     mode: Mode, state: Arithmetic, method: at.Method, control: at.Control, stages: at.Stages
 ) -> NewtonMatrix:
-    n, counts = mode.field.outputs, method.stage_counts.tolist()
+    n, counts = (mode.varied or mode.field).outputs, method.stage_counts.tolist()
     if not _is_external(mode, counts[-1] > _MAX_FLOAT_STAGES):
         return _Dense(n, state, method)
     # Imported late, because SciPy is slow to load.
@@ -98,10 +100,10 @@ def solve_shifted(J: Any, shift: float, right: np.ndarray, scale: np.ndarray) ->
 
 def _is_external(mode: Mode, has_many_stages: bool) -> bool:
     """Whether a library factors the matrices, in float64."""
-    n = mode.field.outputs
+    n = (mode.varied or mode.field).outputs
     if mode.field.jacobian is not None or n > _MEDIUM:
         return True
-    if n <= _SMALL or has_many_stages:
+    if n <= MOST_DENSE or has_many_stages:
         return False
     return not ((structure := _structure(mode)) and structure.is_full)
 
@@ -109,7 +111,7 @@ def _is_external(mode: Mode, has_many_stages: bool) -> bool:
 def _structure(mode: Mode) -> Structure | None:
     """That of a large Jacobian which comes from the field's tangents."""
     field = mode.field
-    if field.outputs <= _SMALL or field.jacobian is not None or mode.jacobian is not None:
+    if field.outputs <= MOST_DENSE or field.jacobian is not None or mode.jacobian is not None:
         return None
     from flowlab.solver.radau.structure import full_structure, structure_of
 
@@ -142,7 +144,7 @@ class _Dense:
 
     def bind(self, mode: Mode, working: Arithmetic) -> None:
         if mode.jacobian is None:
-            self.tangent = mode.field.kernel(self.state, working, tangent=True)
+            self.tangent = (mode.varied or mode.field).kernel(self.state, working, tangent=True)
         else:
             self.tangent = tangent_kernel(mode.field, mode.jacobian, self.state)
         self.solver = self.kind(self.tangent.handle, *self.memory)

@@ -132,6 +132,7 @@ class Stepper:
             tolerances["atol"][: len(tolerances) - mode.reparametrised] = self.tolerance.atol
         tolerances["leads"], tolerances["follows"] = sizes.leads, sizes.follows
         tolerances["memory"] = sizes.memory
+        tolerances["like"] = np.arange(len(tolerances)) if sizes.like is None else sizes.like
 
         field = events = mode.field.kernel(state, self.working, dither=self.tolerance.dither)
         if mode.event_function is not None:

@@ -1,0 +1,133 @@
+"""Zeros of the gradient to any digits, also where the Hessian is singular."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpfr, mpq
+
+from flowlab.arithmetic.checks import checked_digits
+from flowlab.arithmetic.eigenvalues import eigenvalues
+from flowlab.arithmetic.matrices import identity, solve
+from flowlab.arithmetic.multiprecision import bits_for, confirmed, for_user, precision, round_up
+from flowlab.base.errors import AccuracyError, InputError
+from flowlab.base.limits import MAX_EXACT_ORDER
+from flowlab.models.points import Location, Point
+
+if TYPE_CHECKING:
+    from flowlab.models.definition import Definition
+
+# From a point to the values of some equations there, and their Jacobian.
+Equations = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+_MOST_STEPS = 300
+# An iteration that gets this many times as far from the origin as its guess is on its way to infinity.
+_FAR = 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class CriticalPoint:
+    """`eigenvalues` are those of the Hessian in the weights. `index` are negative, and `nullity` zero."""
+
+    point: Point
+    loss: Any
+    eigenvalues: np.ndarray
+    index: int
+    nullity: int
+
+    def __repr__(self) -> str:
+        return f"<CriticalPoint of index {self.index} and nullity {self.nullity}, loss {float(self.loss):.10g}: {self.point}>"
+
+
+def stationarity(definition: Definition, size: int) -> Equations:
+    """The gradient and the Hessian, in the weights."""
+    if size > MAX_EXACT_ORDER:
+        raise InputError(f"the model has {size} weights; expected at most {MAX_EXACT_ORDER} for a critical point")
+    weights = definition.weights(size)
+    gradient, hessian = (definition.function(name, weights) for name in ("gradient", "hessian"))
+    return lambda x: (np.ravel(gradient(x)), np.reshape(hessian(x), (size, size)))
+
+
+def converge(equations: Equations, x: np.ndarray, most_steps: int = _MOST_STEPS) -> np.ndarray | None:
+    """A root near x, as accurate as the current precision and its multiplicity allow, or None.
+
+    Levenberg and Marquardt's steps, damped by the residual, converge quadratically to a point of a manifold
+    of roots (Yamashita and Fukushima, 2001). At a multiple root they shrink geometrically, and are summed.
+    """
+    bits, x = gmpy2.get_context().precision, x + mpfr(0)
+    farthest, lengths, is_slow = _FAR * (1 + max(abs(x))), [], False
+    for _ in range(most_steps):
+        if is_slow and lengths[-1:] < [1e-2]:
+            # A step that is damped far more leads back to the floor of a curved valley.
+            x = x - _step(*equations(x), 1 + max(abs(x)), 1 / 2)
+        (values, J), scale = equations(x), 1 + max(abs(x))
+        if not all(map(gmpy2.is_finite, [*values, *J.flat])) or scale > farthest:
+            return None
+        if not values.any():
+            return x
+        lengths.append(length := max(abs(step := _step(values, J, scale, 1))) / scale)
+        is_slow = is_slow if len(lengths) < 2 else length > lengths[-2] / 256
+        if length < gmpy2.exp2(-bits // 2) or (length < gmpy2.exp2(-bits // 4) and is_slow):
+            # A step may also be short because the residual is least here without being zero.
+            rounding = abs(J).max() * scale * gmpy2.exp2(-2 * bits // 3)
+            return x - step if max(abs(values)) <= max(4 * max(abs(J @ step)), rounding) else None
+        older, ratio = [0, 0, *(b / a for a, b in itertools.pairwise(lengths))][-2:]
+        if length < 1e-2 and 0.4 < ratio < 0.95 and abs(ratio - older) < 0.005:
+            step, lengths = step * round(1 / (1 - ratio)), []
+        x = x - step
+    return None
+
+
+def _step(values: np.ndarray, J: np.ndarray, scale: mpfr, power: float) -> np.ndarray:
+    """The damping goes as this power of the residual."""
+    bits, largest = gmpy2.get_context().precision, abs(J).max() or 1
+    damping = largest * max(max(abs(values)) / scale / largest, gmpy2.exp2(-3 * bits // 5)) ** power
+    with precision(2 * bits):
+        return solve(J.T @ J + identity(len(J.T)) * damping**2, J.T @ values)
+
+
+def refined(definition: Definition, guess: np.ndarray, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+    """The weights, and the loss and eigenvalues there, each with `wanted` bits or exactly zero."""
+    equations, weights = stationarity(definition, len(guess)), definition.weights(len(guess))
+    widest = min(max(2048, round_up(12 * wanted, 64)), definition.most_bits)
+    x: Any = guess
+    found = []
+    for bits in (min(136, widest // 2), widest // 2, widest):
+        with precision(bits):
+            if (x := converge(equations, x)) is None:
+                raise AccuracyError(
+                    "Newton's method did not converge to a critical point from this guess. "
+                    "Give one that is nearer, such as the end of a longer run. There may be none at finite weights"
+                )
+            found.append((x, np.append(definition.function("loss", weights)(x), eigenvalues(equations(x)[1]))))
+    with precision(widest):
+        x, numbers = (
+            confirmed(coarse, fine, wanted, (1 + max(abs(fine))) * gmpy2.exp2(-widest // 5))
+            for coarse, fine in zip(*found[1:], strict=True)
+        )
+    if x is None or numbers is None:
+        raise AccuracyError(
+            f"the critical point is too degenerate to settle in {widest}-bit arithmetic. Ask for fewer digits"
+        )
+    return x, numbers
+
+
+def critical_point(guess: Location, digits: int | None) -> CriticalPoint:
+    definition, wanted = guess.definition, bits_for(17 if digits is None else checked_digits(digits)) + 8
+    with precision(definition.most_bits // 4):
+        x, numbers = refined(definition, guess.in_chart(None), wanted)
+    # Weights that are equal at the root round to one number.
+    held = [mpq(mpfr(weight, wanted + 64)) for weight in x]
+    loss, *sizes = numbers
+    return CriticalPoint(
+        Point(Location(definition, definition.weights(len(x)), held)),
+        for_user(loss, digits),
+        for_user(np.array(sizes), digits),
+        sum(size < 0 for size in sizes),
+        sum(size == 0 for size in sizes),
+    )

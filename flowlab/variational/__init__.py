@@ -1,0 +1,1 @@
+"""The variational equations of a run: its sensitivities and its Lyapunov exponents."""
