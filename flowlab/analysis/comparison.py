@@ -39,10 +39,10 @@ class Comparison(Mapping[str, ChartRun]):
         """The times of every `condition`: `run.t`, thinned if the run is long or the model large."""
         return self.run.t[sampled_rows(self.run)]
 
-    def plot(self) -> Figure:
+    def plot(self, ax: Any = None) -> Figure:
         from flowlab.analysis.plots import plot_comparison
 
-        return plot_comparison(self)
+        return plot_comparison(self, ax)
 
     def __getitem__(self, name: str) -> ChartRun:
         key = name.name if isinstance(name, Chart) else name

@@ -12,7 +12,7 @@ from typing import Any
 from flowlab.base.files import replacing
 from flowlab.cli.json_output import Facts, digits_of, number
 from flowlab.results.readout import record_of
-from flowlab.sweeps.grids import given_coordinates
+from flowlab.sweeps.result import given_columns, plan_of, table_of
 
 Rows = Iterator[Iterable[Any]]
 
@@ -49,13 +49,9 @@ def comparison(_: Any, facts: Facts) -> Rows:
 
 
 def sweep(swept: Any, facts: Facts) -> Rows:
-    starts = given_coordinates(swept.starts)
-    columns = [(f"start_{name}", values.ravel()) for name, values in starts.items()]
-    columns += [
-        (key, getattr(swept, key)) for key in ("reason", "t", "loss", "excess_loss", "error", "steps")
-    ]
-    columns += [(f"event_{index}", times) for index, times in enumerate(swept.event_times.T)]
-    columns += zip(facts["coordinates"], swept.final(facts["chart"]).T, strict=True)
+    names = plan_of(swept).names[: plan_of(swept).template.size]
+    columns = [("start_" * (name in names) + name, x.ravel()) for name, x in given_columns(swept).items()]
+    columns += table_of(swept, facts["chart"]).items()
     yield [name for name, _ in columns]
     for row in zip(*(values for _, values in columns), strict=True):
         yield [value.item() for value in row]

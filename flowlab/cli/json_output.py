@@ -14,7 +14,7 @@ from flowlab.flows.events import LossBelow
 from flowlab.models.points import location_of
 from flowlab.problems.problem import FlowProblem, Problem
 from flowlab.results.readout import record_of
-from flowlab.sweeps.result import plan_of
+from flowlab.sweeps.result import plan_of, shown_chart
 from flowlab.training.result import chart_of
 
 Facts = dict[str, Any]
@@ -119,13 +119,14 @@ def comparison(compared: Any, _: None) -> Facts:
 
 def sweep(swept: Any, chart: str | None) -> Facts:
     problem, ends = plan_of(swept).template, {}
-    shown = plan_of(swept).formulation.error_chart if chart is None else problem.chart_named(chart)
+    shown = shown_chart(swept, chart)
     for reason, count in swept.counts.items():
         own = swept.reason == reason
-        ends[reason] = {"count": count, "t": _spread(swept.t[own]), "loss": _spread(swept.loss[own])}
+        ends[reason] = {"count": count, "t": _spread(swept.t[own]), "loss": _spread(getattr(swept, "loss", swept.t * np.nan)[own])}
     return {
         "kind": "sweep",
         **_problem(problem),
+        **({"varied": [*dict(varied)]} if (varied := plan_of(swept).varied) else {}),
         "starts": len(swept),
         "shape": list(swept.shape),
         "chart": shown.name,

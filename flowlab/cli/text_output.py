@@ -128,6 +128,7 @@ def sweep(swept: Any, facts: Facts) -> str:
     rows = [["end", "starts", "at t", "with the loss"]]
     rows += [[name, f"{e['count']:,}", span(e["t"]), span(e["loss"])] for name, e in facts["ends"].items()]
     lines = [["starts", " x ".join(map(str, facts["shape"]))]]
+    lines += [["varied", name] for name in facts.get("varied", [])]
     for index, event in enumerate(facts["events"]):
         when = f", at t = {span(event['t'])}" * bool(event["count"])
         lines.append([event_name(plan_of(swept).template, index), f"{event['count']:,} starts{when}"])

@@ -18,9 +18,9 @@ from flowlab.codegen.packs import PACK
 from flowlab.codegen.unrolled import write_kernel
 from flowlab.tracing.code import Code
 
-# LLVM takes about 0.3 s over this many nodes. Longer code goes to the compiled interpreter, which is
+# LLVM takes about 0.6 s over this many nodes. Longer code goes to the compiled interpreter, which is
 # about five times slower in float64, and one and a half times in double-double.
-_UNROLL_LIMIT = {FLOAT64.bits: 3000, DOUBLE_DOUBLE.bits: 500}
+_UNROLL_LIMIT = {FLOAT64.bits: 6000, DOUBLE_DOUBLE.bits: 500}
 
 # A sweep repays the compilation of longer code. With more than 8 lanes at a time, its values would spill.
 _LANE_UNROLL_LIMIT, _LANE_PACK = 6000, ir.VectorType(ir.DoubleType(), 8)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import math
 import threading
@@ -210,6 +211,9 @@ class UserFunction:
     def verified(self, point: Sequence[Any], t_end: Any) -> Function | PiecewiseTrace:
         """The first form that agrees with the function at `point`, and near it until `t_end`."""
         trace, key = self.trace, None
+        if self.traced_args is not None:
+            form = dataclasses.replace(self, traced_args=None).verified(point, t_end)
+            return form if isinstance(form, Opaque) or isinstance(trace, Exception) else trace
         if isinstance(trace, Unrepeatable):
             raise verification.not_repeatable(self.what, str(trace))
         kept, function = vars(self).get("_kept"), plain(self.function)

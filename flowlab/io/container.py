@@ -23,7 +23,8 @@ from flowlab.base.files import as_path, replacing, writable
 from flowlab.io.arrays import dimension, get, member, put
 from flowlab.version import __version__
 
-FORMAT_VERSION = 1
+# The newest. A file carries the oldest version that describes it.
+FORMAT_VERSION = 2
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _HEAP = b"GCOL\x01\0\0\0"
 # What h5py raises on a broken file, and what a reader raises on a part that is not as it should be.
@@ -46,13 +47,13 @@ def writing(path: str | os.PathLike[str], kind: str, problem: dict[str, Any]) ->
 
 
 @contextmanager
-def creating(image: io.BytesIO, kind: str, problem: dict[str, Any]) -> Iterator[h5py.File]:
+def creating(image: io.BytesIO, kind: str, problem: dict[str, Any], version: int = 1) -> Iterator[h5py.File]:
     # HDF5 1.10's layout is the oldest that has checksums on all its indexes.
     with h5py.File(image, "w", libver=("v110", "v110")) as file:
         described = json.dumps(problem, allow_nan=False, default=functools.partial(_put_table, file))
         file.attrs.update(
             format="flowlab",
-            format_version=FORMAT_VERSION,
+            format_version=version,
             flowlab_version=__version__,
             kind=kind,
             problem=described,

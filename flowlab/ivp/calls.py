@@ -109,6 +109,36 @@ def solve(
     those times. No step is longer than `max_step`, and none crosses one of the times `breaks`, at which `f`
     may jump.
     """
+    problem = ode_problem(
+        f,
+        t_span,
+        y0,
+        t_eval=t_eval,
+        events=events,
+        args=args,
+        dense=dense,
+        digits=digits,
+        rtol=rtol,
+        atol=atol,
+        floor=floor,
+        max_steps=max_steps,
+        max_step=max_step,
+        breaks=breaks,
+    )
+    return run(problem, out, [t_span, y0])
+
+
+def ode_problem(
+    f: Callable[..., Any],
+    t_span: Reals,
+    y0: Reals,
+    *,
+    events: Events,
+    args: Any,
+    t_eval: Reals | None = None,
+    dense: bool = False,
+    **of_accuracy: Any,
+) -> OdeProblem:
     if not callable(f):
         raise InputError(f"f is {f!r}; expected a function f(t, y)")
     (first, last), start = exact_vector(t_span, "t_span", 2), _initial_state(y0)
@@ -119,22 +149,10 @@ def solve(
     if len(own) < len(listed):
         raise InputError("an event is loss_below, but an equation has no loss; expected fl.Event")
     times = chosen_times(t_eval, first, last)
-    dense = dense or times is not None
-    accuracy = Accuracy.read(
-        len(start),
-        digits=digits,
-        rtol=rtol,
-        atol=atol,
-        dense=dense,
-        floor=floor,
-        max_steps=max_steps,
-        max_step=max_step,
-        breaks=breaks,
-    )
-    problem = OdeProblem.of(
+    accuracy = Accuracy.read(len(start), dense=dense or times is not None, **of_accuracy)
+    return OdeProblem.of(
         f, (first, last), start, args=as_arguments(args), t_eval=times, events=own, accuracy=accuracy
     )
-    return run(problem, out, [t_span, y0])
 
 
 def _initial_state(y0: Reals) -> tuple[mpq, ...]:

@@ -15,7 +15,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
 from flowlab.arithmetic.multiprecision import to_float
-from flowlab.plots.style import COLOURS, END_COLOURS, is_wide, label_time, literal, panels, shared_legend, wants_log_time
+from flowlab.plots.style import (
+    COLOURS,
+    END_COLOURS,
+    is_wide,
+    label_time,
+    literal,
+    panels,
+    shared_legend,
+    wants_log_time,
+)
 from flowlab.problems.problem import FlowProblem
 from flowlab.problems.user_code import missing_functions
 from flowlab.results.flow_record import FlowRecord, record_for

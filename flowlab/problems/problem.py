@@ -157,6 +157,10 @@ class OdeProblem:
         return len(self.y0)
 
     @property
+    def user_events(self) -> list[UserEvent]:
+        return [*self.events]
+
+    @property
     def user_functions(self) -> UserFunctions:
         return [("events", event.g) for event in self.events] + [("f", self.f)]
 

@@ -4,30 +4,30 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from flowlab.arithmetic.formats import FLOAT64
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.codegen.functions import Traced
-from flowlab.models.points import Points
+from flowlab.problems.formulation import formulate_flow
+from flowlab.problems.problem import FlowProblem
 from flowlab.solver.batch.rows import dithered, largest
-from flowlab.solver.global_error import COARSE, tolerance_pair
-from flowlab.sweeps.eligibility import first_states
+from flowlab.solver.system import Tolerance
+from flowlab.sweeps.eligibility import Starts, first_states
 from flowlab.sweeps.ensemble import Ensemble
+from flowlab.sweeps.grids import Grid
+from flowlab.sweeps.lifting import Lifting
 from flowlab.sweeps.mode_graph import NO_MODE, ModeGraph, groups, system_for_lanes
 from flowlab.sweeps.outcomes import PENDING, Deferred, Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab_charts.chart import AtlasChart
 
 
-def mode_graphs(plan: Plan) -> list[ModeGraph]:
-    """One for each pass that the starts need, the finest first. There are none if the lanes cannot serve."""
-    problem, accuracy = plan.template, plan.template.accuracy
-    is_checked, formulation = accuracy.digits is not None, plan.formulation
-    tolerances = tolerance_pair((accuracy.digits or 0) + COARSE)[::-1] if is_checked else [accuracy.tolerance]
-    if (kind := system_for_lanes(formulation)) is None or tolerances[0].arithmetic != FLOAT64:
+def mode_graphs(plan: Plan, tolerances: list[Tolerance]) -> list[ModeGraph]:
+    """One for each tolerance, or none if the lanes cannot serve."""
+    lifting = Lifting(plan)
+    formulation = formulate_flow(plan.flow_problem.definition, cast(FlowProblem, lifting.problem))
+    if (kind := system_for_lanes(formulation, lifting.count)) is None:
         return []
     try:
         events = formulation.system(kind).structure.events
@@ -36,36 +36,40 @@ def mode_graphs(plan: Plan) -> list[ModeGraph]:
         return []
     if not all(isinstance(event.function, Traced | None) for event in events):
         return []
-    return [ModeGraph(problem, kind, tolerance) for tolerance in tolerances]
+    return [ModeGraph(lifting, kind, tolerance) for tolerance in tolerances]
 
 
 @np.errstate(all="ignore")
-def run_batch(plan: Plan, graphs: list[ModeGraph], starts: Points, indices: np.ndarray) -> Outcomes:
-    """The outcomes of those `starts` that the lanes could finish."""
-    fine = Ensemble(graphs[0], *first_states(graphs[0], starts))
+def run_batch(plan: Plan, graphs: list[ModeGraph], grid: Grid, indices: np.ndarray) -> Outcomes:
+    """The outcomes of those rows that the lanes could finish."""
+    starts = Starts(plan, grid)
+    fine = Ensemble(graphs[0], starts, *first_states(graphs[0], starts))
     runs, steps, error = fine.runs, fine.runs.steps, np.full(len(indices), np.nan)
     is_kept = fine.reasons != PENDING
     if (digits := plan.template.accuracy.digits) is not None:
         modes, y = first_states(graphs[1], starts)
-        coarse = Ensemble(graphs[1], np.where(is_kept, modes, NO_MODE), dithered(y))
+        coarse = Ensemble(graphs[1], starts, np.where(is_kept, modes, NO_MODE), dithered(y))
         is_kept &= fine.reasons == coarse.reasons
         steps, error = steps + coarse.runs.steps, _difference(coarse, fine, is_kept)
         is_kept &= error <= 10.0**-digits
 
-    def loss(less: Any) -> np.ndarray:
-        return fine.evaluate(lambda mode: fine.graph.loss(mode, less), 1, among=is_kept)[:, 0]
+    def loss(less: Any, among: np.ndarray) -> np.ndarray:
+        return fine.evaluate(lambda mode: fine.graph.loss(mode, less), 1, among=among)[:, 0]
 
-    model = plan.template.definition
-    with precision(MASTER_BITS):
-        plateau = model.plateau_loss() if model.has_plateau else None
+    def excess_loss() -> np.ndarray:
+        found = np.full(len(indices), np.nan)
+        for plateau, rows in starts.plateau_losses():
+            found[rows] = loss(plateau, is_kept & (np.bincount(rows, minlength=len(found)) > 0))[rows]
+        return found
+
     columns: dict[str, Callable[[], np.ndarray]] = {
         "reason": lambda: fine.reasons,
         "t": lambda: runs.t,
         "steps": lambda: steps,
         "error": lambda: error,
         "event_times": lambda: runs.fired,
-        "loss": lambda: loss(0),
-        "excess_loss": lambda: runs.t * np.nan if plateau is None else loss(plateau),
+        "loss": lambda: loss(0, is_kept),
+        "excess_loss": excess_loss,
         **{
             f"charts/{name}": functools.partial(fine.in_chart, chart, is_kept)
             for name, chart in plan.charts.items()

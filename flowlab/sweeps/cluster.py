@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from flowlab.base.errors import InputError
-from flowlab.models.points import Points
-from flowlab.sweeps.batch import mode_graphs, run_batch
-from flowlab.sweeps.local import block_size, pieces, unfinished
+from flowlab.sweeps.grids import Grid
+from flowlab.sweeps.lanes import Lanes, pieces
+from flowlab.sweeps.local import unfinished
 from flowlab.sweeps.outcomes import FAILED, WORKERS_DIED, Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.serial import run_serially
@@ -44,7 +44,7 @@ def connected(client: Any) -> Iterator[Any]:
         yield own
 
 
-def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any) -> Generator[Outcomes]:
+def run_on_cluster(plan: Plan, starts: Grid, indices: np.ndarray, client: Any) -> Generator[Outcomes]:
     """The outcomes of the starts at `indices`.
 
     Dask runs a task again if its worker dies. Each task's result is taken once, so each start comes once.
@@ -62,8 +62,8 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
     window, arrivals = 2 * threads(), as_completed(loop=client.loop)
     running: dict[Any, np.ndarray] = {}
     suspects: list[np.ndarray] = []
-    if mode_graphs(plan):
-        blocks = pieces(indices, block_size(plan, len(indices), window))
+    if (lanes := Lanes(plan)).serve:
+        blocks = lanes.blocks(starts, indices, window)
         waiting = collections.deque((_run_block, block) for block in blocks)
     else:
         waiting = collections.deque(serial_tasks(indices))
@@ -96,5 +96,5 @@ def run_on_cluster(plan: Plan, starts: Points, indices: np.ndarray, client: Any)
         client.cancel(list(running))
 
 
-def _run_block(plan: Plan, starts: Points, indices: np.ndarray) -> Outcomes:
-    return run_batch(plan, mode_graphs(plan), starts, indices).computed()
+def _run_block(plan: Plan, starts: Grid, indices: np.ndarray) -> Outcomes:
+    return Lanes(plan).run(starts, indices).computed()

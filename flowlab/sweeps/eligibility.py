@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import collections
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from gmpy2 import mpfr
 
-from flowlab.arithmetic.checks import exact
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_EXPONENT
 from flowlab.codegen.functions import Traced
-from flowlab.models.points import Points
+from flowlab.models.definition import Definition
 from flowlab.solver.batch.driver import LaneDriver
 from flowlab.solver.batch.rows import WIDENING, at_rows, guarded, interpreted, largest, settled
 from flowlab.solver.ends import Reason
+from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.mode_graph import NO_MODE, ModeGraph, groups
+from flowlab.sweeps.plan import Plan
 
 _ROUNDING = 2.0**-53
 # Rounding errors count as harmless below this share of the error allowed.
@@ -24,17 +29,56 @@ _QUIET = 2.0**-4
 _MOST_MODES = 3
 
 
-def first_states(graph: ModeGraph, starts: Points) -> tuple[np.ndarray, np.ndarray]:
-    """The first mode of each start, or NO_MODE if the lanes may not take it, and its state there."""
-    chart, t = starts.given_in, np.zeros(len(starts))
-    # A coordinate that is left to the plateau is an offset of zero from there.
-    given = np.array([t if column is None else as_floats(column).ravel() for column in starts.columns]).T
-    origin = None
-    if any(column is None for column in starts.columns):
-        with precision(MASTER_BITS):
-            plateau = starts.definition.plateau_in(chart)
-        origin = [x if column is None else 0 for x, column in zip(plateau, starts.columns, strict=True)]
+class Starts:
+    """The rows of a grid in floats. A coordinate that is left to a shared plateau is an offset of zero."""
 
+    def __init__(self, plan: Plan, grid: Grid) -> None:
+        self.plan, self.grid, self.given, self.origin = plan, grid, grid.floats(), None
+        n, chart = plan.template.size, plan.start_chart
+        is_open = np.array([column is None for column in grid.columns[:n]])
+        with precision(MASTER_BITS):
+            if is_open.any() and not self._has_models:
+                self.origin = np.where(is_open, plan.flow_problem.definition.plateau_in(chart), 0)
+            for definition, rows in self.models if is_open.any() and self._has_models else ():
+                self.given[np.ix_(rows, np.flatnonzero(is_open))] = (
+                    to_float(definition.plateau_in(chart)[is_open]) if definition and definition.has_plateau else np.nan
+                )
+        for column, (name, _) in zip(self.given.T[n:], plan.varied, strict=True):
+            # Where an option is zero, the flow is of another kind.
+            column[(column <= 0) & (name != "teacher")] = np.nan
+
+    @property
+    def _has_models(self) -> bool:
+        return any(name in self.plan.flow_problem.definition.variables for name, _ in self.plan.varied)
+
+    @functools.cached_property
+    def models(self) -> list[tuple[Definition | None, np.ndarray]]:
+        """Each with its rows. It is None if some number is bad."""
+        if not self._has_models:
+            return [(self.plan.flow_problem.definition, np.arange(len(self.grid)))]
+        rows = collections.defaultdict(list)
+        for k in range(len(self.grid)):
+            rows[tuple(self.grid.row(k)[self.plan.template.size :])].append(k)
+        return [(self._definition(values), np.array(own)) for values, own in rows.items()]
+
+    def _definition(self, values: tuple[Any, ...]) -> Definition | None:
+        try:
+            return self.plan.at(values).definition
+        except InputError:
+            return None
+
+    def plateau_losses(self) -> Iterator[tuple[mpfr, np.ndarray]]:
+        """Of the models that have a plateau, each with its rows."""
+        for definition, rows in self.models:
+            if definition and definition.has_plateau:
+                with precision(MASTER_BITS):
+                    loss = definition.plateau_loss()
+                yield loss, rows
+
+
+def first_states(graph: ModeGraph, starts: Starts) -> tuple[np.ndarray, np.ndarray]:
+    """The first mode of each start, or NO_MODE if the lanes may not take it, and its state there."""
+    chart, given, origin, t = graph.problem.start.chart, starts.given, starts.origin, np.zeros(len(starts.given))
     is_regular = ~largest((given != 0) & ~(abs(np.log10(abs(given))) < MAX_EXPONENT - 1))
     for own in {chart, graph.system.structure.error_chart}:
         if not own.is_weights:
@@ -84,17 +128,3 @@ def _is_clear_of_ends(driver: LaneDriver, y: np.ndarray, goal: float) -> np.ndar
     values = guarded(function, t, y)[:, ends]
     changes = (guarded(function, t, y * (1 + nudge * axis))[:, ends] - values for axis in np.eye(y.shape[1]))
     return ~largest(~(sum(map(abs, changes)) * (_ROUNDING / nudge) < goal * abs(values)))
-
-
-def as_floats(column: np.ndarray) -> np.ndarray:
-    """The nearest float64 to what each entry means, or NaN for what is no number."""
-    if column.dtype == float or column.dtype.kind in "iu":
-        return column.astype(float)
-    return np.fromiter(map(_as_float, column.flat), float).reshape(column.shape)
-
-
-def _as_float(value: Any) -> float:
-    try:
-        return value if type(value) is float else float(exact(value, "a coordinate"))
-    except InputError:
-        return np.nan

@@ -13,18 +13,20 @@ from flowlab.flows.events import LossBelow
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.rows import guarded, largest, settled
 from flowlab.solver.system import Mode
-from flowlab.sweeps.mode_graph import NO_MODE, ModeGraph, groups
+from flowlab.sweeps.eligibility import Starts
+from flowlab.sweeps.mode_graph import MOST_STEPS, NO_MODE, ModeGraph, groups
 from flowlab.sweeps.outcomes import EVENT, PENDING, REACHED, REASONS
 from flowlab_charts.chart import AtlasChart
 
-# A run that needs more steps or more changes of mode than this is in some trouble, and runs serially.
-_MOST_STEPS, _MOST_TRANSITIONS = 5000, 24
+# A run that needs more changes of mode than this is in some trouble, and runs serially.
+_MOST_TRANSITIONS = 24
 
 
 class Ensemble:
     """The runs from the states y of these modes. Afterwards, those that have a reason stand at their ends."""
 
-    def __init__(self, graph: ModeGraph, mode_indices: np.ndarray, y: np.ndarray) -> None:
+    def __init__(self, graph: ModeGraph, starts: Starts, mode_indices: np.ndarray, y: np.ndarray) -> None:
+        self.starts = starts
         self.graph, self.problem, self.mode_indices = graph, graph.problem, mode_indices.copy()
         count, events = len(y), len(self.problem.events)
         (t, step), (steps, outcome) = np.zeros((2, count)), np.zeros((2, count), int)
@@ -32,7 +34,7 @@ class Ensemble:
         self.runs = lane.Runs(t, y.copy(), y.copy(), step, steps, outcome, levels, fired)
         self.reasons = np.full(count, PENDING, np.uint8)
 
-        max_steps = min(self.problem.accuracy.max_steps or _MOST_STEPS, _MOST_STEPS)
+        max_steps = min(self.problem.accuracy.max_steps or MOST_STEPS, MOST_STEPS)
         waiting = np.where(self._begin(), mode_indices, NO_MODE)
         for _ in range(_MOST_TRANSITIONS):
             for mode_index, rows in list(groups(waiting)):
@@ -87,9 +89,11 @@ class Ensemble:
             loss = self.evaluate(self.graph.loss, 1, guarded)[:, 0]
         for index, event in enumerate(self.problem.events):
             if isinstance(event, LossBelow):
-                with precision(MASTER_BITS):
-                    unit = self.problem.definition.plateau_loss() if event.of == "plateau" else 1
-                    level = float(unit * rational(event.value)) * (loss if event.of == "start" else 1)
+                level = np.full(len(loss), np.nan if event.of else float(event.value))
+                level = loss * float(event.value) if event.of == "start" else level
+                for plateau, rows in self.starts.plateau_losses() if event.of == "plateau" else ():
+                    with precision(MASTER_BITS):
+                        level[rows] = float(plateau * rational(event.value))
                 runs.levels[:, index] = level
                 goes_on &= abs(loss - level) > 2.0**-40 * abs(level) + 1e-24
                 is_below = goes_on & (loss < level)

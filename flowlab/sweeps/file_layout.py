@@ -18,7 +18,8 @@ from flowlab.io.arrays import dimension
 from flowlab.io.container import creating
 from flowlab.io.description import describe
 from flowlab.io.fingerprint import fingerprint
-from flowlab.models.points import Points
+from flowlab.io.runs import coordinate_axis
+from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.outcomes import REASONS, column_types
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.rows import BOOKKEEPING, MESSAGE, place_of
@@ -32,16 +33,17 @@ _BLOCK = 2**18
 class FileLayout:
     """Everything about a file that is fixed before any start has run."""
 
-    def __init__(self, plan: Plan, starts: Points) -> None:
-        self.plan, self.count, self.starts = plan, len(starts), StoredStarts(starts)
+    def __init__(self, plan: Plan, starts: Grid) -> None:
+        self.plan, self.count, self.starts = plan, len(starts), StoredStarts(plan, starts)
         self.described: Json = describe(plan.template)
         self.described |= {"starts": self.starts.described, "charts": list(plan.charts)}
+        self.described |= {"varied": [*map(list, plan.varied)]} if plan.varied else {}
         self.fingerprint = fingerprint(plan.template)
 
     def create(self, path: Path, messages: int) -> None:
         # HDF5 does not recover from a full disk, so it writes to memory, and leaves the rows out.
         image = _Sparse()
-        with creating(image, "sweep", self.described) as file:
+        with creating(image, "sweep", self.described, version=2) as file:
             blanks = self._lay_out(file, max(messages, 1))
         with path.open("wb") as handle:
             for offset, piece in image.pieces:
@@ -62,7 +64,7 @@ class FileLayout:
         def reserve(name: str, kind: np.dtype, blank: Any, *scales: h5py.Dataset) -> h5py.Dataset:
             layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            dataset = file.create_dataset(place_of(name), tuple(map(len, scales)), kind, dcpl=layout)
+            dataset = file.create_dataset(place_of(name, file), tuple(map(len, scales)), kind, dcpl=layout)
             for axis, scale in enumerate(scales):
                 dataset.dims[axis].attach_scale(scale)
             blanks.append((dataset.id.get_offset() or 0, dataset.size, np.array(blank, kind)))
@@ -70,12 +72,12 @@ class FileLayout:
 
         for name, (kind, row, blank) in (column_types(self.plan) | BOOKKEEPING).items():
             if name.startswith("charts/"):
-                columns = [str(x) for x in self.plan.charts[name.removeprefix("charts/")].coordinates]
-                axis = dimension(file, place_of(name).removeprefix("charts/") + "_coordinate", columns)
-                reserve(name, kind, blank, start, axis).attrs["columns"] = columns
+                chart = self.plan.charts[name.removeprefix("charts/")]
+                axis = coordinate_axis(file, place_of(name, file), chart)
+                reserve(name, kind, blank, start, axis).attrs["columns"] = [*map(str, chart.coordinates)]
             else:
-                reserve(name, kind, blank, start, *(dimension(file, "event", length) for length in row))
-        reserve("messages", MESSAGE, b"", dimension(file, "message_slot", messages))
+                reserve(name, kind, blank, start, *(dimension(file, "events/event", length) for length in row))
+        reserve("messages", MESSAGE, b"", dimension(file, "failures/message_slot", messages))
         codes = np.arange(len(REASONS), dtype="u1")
         file["reason"].attrs.update(flag_values=codes, flag_meanings=" ".join(REASONS))
         return blanks

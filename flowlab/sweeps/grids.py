@@ -1,33 +1,67 @@
-"""The coordinates of many starts as floats, for a figure or a table."""
+"""What differs between the runs of a sweep: their starts, and some parameters."""
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from flowlab.arithmetic.checks import exact
 from flowlab.base.errors import InputError
-from flowlab.models.points import Points
+from flowlab.base.limits import MAX_STARTS
 
 
-def given_coordinates(starts: Points) -> dict[str, np.ndarray]:
-    """By name, in the shape of the grid. Those that were left to the plateau are not among them."""
-    pairs = zip(starts.given_in.coordinates, starts.columns, strict=True)
-    return {str(name): _floats(column) for name, column in pairs if column is not None}
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """An array of `shape` for each coordinate and then each parameter, with the numbers as they were given.
+
+    A coordinate that is None is left to the plateau.
+    """
+
+    columns: tuple[np.ndarray | None, ...]
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def of(columns: list[np.ndarray | None]) -> Grid:
+        shapes = [column.shape for column in columns if column is not None]
+        try:
+            shape = np.broadcast_shapes(*shapes) or (1,)
+        except ValueError:
+            listed = [*dict.fromkeys(shapes)]
+            raise InputError(f"the starts and parameters have the shapes {listed}; expected them to broadcast") from None
+        if not 1 <= math.prod(shape) <= MAX_STARTS:
+            raise InputError(f"there are {math.prod(shape)} starts; expected 1 to {MAX_STARTS}")
+        return Grid(tuple(x if x is None or x.shape == shape else np.broadcast_to(x, shape) for x in columns), shape)
+
+    def __len__(self) -> int:
+        return math.prod(self.shape)
+
+    def row(self, index: int) -> list[Any]:
+        index = range(len(self))[index]
+        return [None if column is None else column.flat[index] for column in self.columns]
+
+    def selected(self, indices: np.ndarray) -> Grid:
+        """The rows at these flat positions."""
+        return Grid(tuple(None if column is None else column.flat[indices] for column in self.columns), indices.shape)
+
+    def floats(self) -> np.ndarray:
+        """A row for each run. What is left to the plateau is 0."""
+        return np.array([np.zeros(len(self)) if x is None else as_floats(x).ravel() for x in self.columns]).T
 
 
-def _floats(column: np.ndarray) -> np.ndarray:
-    if column.dtype.kind in "fiu":
+def as_floats(column: np.ndarray) -> np.ndarray:
+    """The nearest float64 to what each entry means, or NaN for what is no number."""
+    if column.dtype == float or column.dtype.kind in "iu":
         return column.astype(float)
     # Along an axis that was broadcast there is only one value to read.
     distinct = column[tuple(slice(None if stride else 1) for stride in column.strides)]
-    return np.broadcast_to(np.vectorize(_float, otypes=[float])(distinct), column.shape)
+    return np.broadcast_to(np.fromiter(map(_as_float, distinct.flat), float).reshape(distinct.shape), column.shape)
 
 
-def _float(given: Any) -> float:
-    """A start that is no number has failed."""
+def _as_float(value: Any) -> float:
     try:
-        return float(exact(given, "a start"))
+        return value if type(value) is float else float(exact(value, "a coordinate"))
     except InputError:
         return np.nan

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import math
 import pickle
 import time
 from collections.abc import Generator
@@ -12,8 +11,8 @@ from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 
 import numpy as np
 
-from flowlab.models.points import Points
-from flowlab.sweeps.batch import mode_graphs, run_batch
+from flowlab.sweeps.grids import Grid
+from flowlab.sweeps.lanes import Lanes
 from flowlab.sweeps.outcomes import Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.serial import run_serially
@@ -22,24 +21,22 @@ from flowlab.sweeps.serial import run_serially
 _STARTUP_SECONDS = 3.0
 # The work is judged by starts that have taken this long.
 _TRIAL_SECONDS = 0.3
-# A thread takes blocks of at least so many starts, and of at most so many numbers in their Jacobians.
-_SMALLEST_BLOCK, _LARGEST_BLOCK = 128, 2**17
 
 
 def run_locally(
-    plan: Plan, starts: Points, indices: np.ndarray, workers: int, is_eager: bool
+    plan: Plan, starts: Grid, indices: np.ndarray, workers: int, is_eager: bool
 ) -> Generator[Outcomes]:
     """The outcomes of the starts at `indices`, in no fixed order. If eager, no column is left for later."""
-    graphs = mode_graphs(plan)
-    if not graphs:
+    lanes = Lanes(plan)
+    if not lanes.serve:
         yield from _in_processes(plan, starts, indices, workers)
         return
 
     def run(block: np.ndarray) -> tuple[Outcomes, np.ndarray]:
-        part = run_batch(plan, graphs, starts.selected(block), block)
+        part = lanes.run(starts.selected(block), block)
         return part.computed() if is_eager else part, unfinished(block, part)
 
-    blocks, left = collections.deque(pieces(indices, block_size(plan, len(indices), workers))), [indices[:0]]
+    blocks, left = collections.deque(lanes.blocks(starts, indices, workers)), [indices[:0]]
     with ThreadPoolExecutor(workers) as pool:
         # Few blocks are under way at a time, so that memory stays small and an interrupt is soon heard.
         running: collections.deque[Future] = collections.deque()
@@ -52,20 +49,11 @@ def run_locally(
     yield from _in_processes(plan, starts, np.concatenate(left), workers)
 
 
-def block_size(plan: Plan, count: int, workers: int) -> int:
-    most = _LARGEST_BLOCK // len(plan.template.start) ** 2
-    return max(min(math.ceil(count / workers), most), _SMALLEST_BLOCK)
-
-
-def pieces(indices: np.ndarray, size: int) -> list[np.ndarray]:
-    return [indices[first : first + size] for first in range(0, len(indices), max(size, 1))]
-
-
 def unfinished(block: np.ndarray, part: Outcomes) -> np.ndarray:
     return np.delete(block, np.searchsorted(block, part.indices))
 
 
-def _in_processes(plan: Plan, starts: Points, indices: np.ndarray, workers: int) -> Generator[Outcomes]:
+def _in_processes(plan: Plan, starts: Grid, indices: np.ndarray, workers: int) -> Generator[Outcomes]:
     """Here, until the rest is worth sharing. What other processes could not take also runs here."""
     spent = 0.0
     for done, one in enumerate(indices[:, None]):
@@ -81,7 +69,7 @@ def _in_processes(plan: Plan, starts: Points, indices: np.ndarray, workers: int)
 
 
 def _shared(
-    plan: Plan, starts: Points, indices: np.ndarray, workers: int
+    plan: Plan, starts: Grid, indices: np.ndarray, workers: int
 ) -> Generator[Outcomes, None, np.ndarray]:
     """Returns the starts that are left, if a user's function could not be sent or could not be received."""
     from joblib import Parallel, delayed

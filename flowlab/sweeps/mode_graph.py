@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gmpy2 import mpfr, mpq
@@ -22,24 +22,28 @@ from flowlab.solver.batch.rows import guarded, largest
 from flowlab.solver.ends import Ending
 from flowlab.solver.solution import LocatedEvent
 from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
-from flowlab.systems.flow import SPECIAL, FlowSystem, loss_above
+from flowlab.sweeps.lifting import Lifting
+from flowlab.systems.flow import LINEAR, SPECIAL, FlowSystem, loss_above
 from flowlab.systems.smooth import SmoothSystem
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts.chart import AtlasChart
 
 # Beyond this the lanes' matrices leave the cache, and a run's own arithmetic outweighs Python's anyway.
-_MOST_UNKNOWNS = 24
+MOST_UNKNOWNS = 24
+
+# A run that needs more steps than this is in some trouble, and runs serially.
+MOST_STEPS = 5000
 
 # In the place of a mode's index, for a run that the lanes cannot take on.
 NO_MODE = -1
 
 
-def system_for_lanes(formulation: FlowFormulation) -> type[FlowSystem] | None:
+def system_for_lanes(formulation: FlowFormulation, parameters: int) -> type[FlowSystem] | None:
     """One whose fields are smooth and whose ends are located, if the starts are in a chart of one branch."""
     problem = formulation.problem
     charts = problem.start.chart, formulation.error_chart, problem.chart_named(problem.defined_in)
-    if problem.size > _MOST_UNKNOWNS or not all(chart.is_rational for chart in charts):
+    if problem.size + parameters > MOST_UNKNOWNS or problem.t_end < 0 or not all(chart.is_rational for chart in charts):
         return None
     if formulation.is_regular:
         return SmoothSystem
@@ -53,19 +57,22 @@ def groups(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 
 class ModeGraph:
-    """A mode is known by its index in `drivers`."""
+    """A mode is known by its index in `drivers`. Their states end with the parameters that vary."""
 
-    def __init__(self, problem: FlowProblem, kind: type[FlowSystem], tolerance: Tolerance) -> None:
+    def __init__(self, lifting: Lifting, kind: type[FlowSystem], tolerance: Tolerance) -> None:
+        problem = self.problem = cast(FlowProblem, lifting.problem)
         # The level of a loss event may depend on the start, so the lanes subtract it themselves.
         events = tuple(
             dataclasses.replace(event, value=0, of=None) if isinstance(event, LossBelow) else event
             for event in problem.events
         )
-        self.problem, self.tolerance = problem, tolerance
+        self.lifting, self.tolerance = lifting, tolerance
         formulation = formulate_flow(problem.definition, dataclasses.replace(problem, events=events))
+        formulation.excluded |= {SPECIAL, LINEAR} if lifting.count else set()
         self.system = formulation.system(kind)
         self.ivp = InitialValueProblem(self.system, *problem.t_span, problem.start)
         self.drivers: list[LaneDriver] = []
+        self._modes: list[Mode] = []
         self._choices: dict[Hashable, int] = {}
         self._lock = threading.Lock()
 
@@ -84,7 +91,7 @@ class ModeGraph:
 
     def following(self, mode_index: int, index: int, y: np.ndarray) -> np.ndarray:
         """The mode that comes next for each state at which an event function has stopped this one."""
-        mode = self.drivers[mode_index].mode
+        mode = self._modes[mode_index]
 
         def choose(point: np.ndarray) -> Mode | None:
             event = LocatedEvent(mode.event_specs[index].name, mpfr(0), mode.frame, point, -1)
@@ -104,7 +111,7 @@ class ModeGraph:
         """The system is asked about one point for each pattern of its deciding signs."""
         patterns, is_clear = np.zeros(len(y), int), np.isfinite(largest(abs(y)))
         if (program := self.system.deciding_signs(chart)) is not None:
-            values = guarded(self.system.traced(program, origin), np.zeros(len(y)), y)
+            values = guarded(self.lifting(self.system.traced(program, origin)), np.zeros(len(y)), y)
             patterns = (values > 0) @ 2 ** np.arange(program.outputs)
             # Rounding must not decide a sign.
             is_clear &= ~largest(~(abs(values) > 2.0**-96 * np.maximum(largest(abs(y)), 1)[:, None]))
@@ -112,7 +119,7 @@ class ModeGraph:
         for pattern, rows in groups(np.where(is_clear, patterns, NO_MODE)):
             with self._lock, precision(MASTER_BITS):
                 if (question, pattern) not in self._choices:
-                    offset = vector(map(mpfr, y[rows[0]].tolist()))
+                    offset = vector(map(mpfr, y[rows[0], : self.problem.size].tolist()))
                     mode = choose(offset if origin is None else offset + origin)
                     self._choices[question, pattern] = NO_MODE if mode is None else self._index_of(mode)
                 chosen[rows] = self._choices[question, pattern]
@@ -124,21 +131,24 @@ class ModeGraph:
             return frames.index(mode.frame)
         # A special field does not cancel. A run that may meet an end does not approach it exponentially.
         scales = mode.frame.discrete == SPECIAL and np.any(mode.sizes.leads) and not self.system.located_ends
-        self.drivers.append(LaneDriver(mode, self.tolerance, scales=bool(scales)))
+        self._modes.append(mode)
+        self.drivers.append(LaneDriver(self.lifting.mode(mode), self.lifting.tolerance(self.tolerance), scales=bool(scales)))
         return len(frames)
 
-    def coordinates(self, source: AtlasChart, origin: Any, target: AtlasChart, less: Any = None) -> Traced:
-        """The coordinates in `target` less some constants, as a function of the time and a state."""
+    def coordinates(self, source: AtlasChart, origin: Any, target: AtlasChart) -> Traced:
+        """The coordinates in `target`, as a function of the time and a state."""
+        return self.lifting(self._coordinates(source, origin, target, None))
+
+    def transition_map(self, source: AtlasChart, origin: Any, mode: Mode) -> Traced:
+        return self.lifting(self._coordinates(source, origin, mode.frame.chart, mode.origin), 1)
+
+    def _coordinates(self, source: AtlasChart, origin: Any, target: AtlasChart, less: Any) -> Traced:
         own: Sequence[Any] = [0] * len(source.coordinates) if less is None else less
         return self.system.traced(_coordinates(Layout(self.system.objective, source), target), origin, own)
 
-    def transition_map(self, source: AtlasChart, origin: Any, mode: Mode) -> Traced:
-        return self.coordinates(source, origin, mode.frame.chart, mode.origin)
-
     def loss(self, mode: Mode, less: Any = 0) -> Traced:
-        return self.system.traced(
-            loss_above(Layout(self.system.objective, mode.frame.chart)), mode.origin, [less]
-        )
+        program = loss_above(Layout(self.system.objective, mode.frame.chart))
+        return self.lifting(self.system.traced(program, mode.origin, [less]))
 
 
 @cached

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from flowlab.problems.problem import FlowProblem
 from flowlab.sweeps.plan import Plan
 
 # A reason is kept as its position here, in files too. New ones go at the end.
@@ -23,9 +24,10 @@ WORKERS_DIED = "each worker that took this start died"
 
 def column_types(plan: Plan) -> dict[str, tuple[np.dtype, tuple[int, ...], Any]]:
     """For each array: its type, the shape of a row, and what a row holds until its start has run."""
-    real, size = np.dtype("<f8"), len(plan.template.start)
+    real, size = np.dtype("<f8"), plan.template.size
+    losses = ("loss", "excess_loss") * isinstance(plan.template, FlowProblem)
     return {
-        **dict.fromkeys(("t", "loss", "excess_loss", "error"), (real, (), np.nan)),
+        **dict.fromkeys(("t", *losses, "error"), (real, (), np.nan)),
         "steps": (np.dtype("<i8"), (), 0),
         "event_times": (real, (len(plan.template.events),), np.nan),
         **{f"charts/{name}": (real, (size,), np.nan) for name in plan.charts},

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,11 +10,8 @@ from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from flowlab.plots.style import END_COLOURS, is_wide, literal, panels
-from flowlab.sweeps.grids import given_coordinates
-
-if TYPE_CHECKING:
-    from flowlab.sweeps.result import Sweep
+from flowlab.plots.style import END_COLOURS, is_wide, literal, panels, shared_legend
+from flowlab.sweeps.result import Sweep, given_columns, subject_of
 
 _MOST_EVENTS = 3
 
@@ -22,31 +19,32 @@ _MOST_EVENTS = 3
 Varied = tuple[str, np.ndarray]
 
 
-def plot_sweep(sweep: Sweep) -> Figure:
+def plot_sweep(sweep: Sweep, ax: Any = None) -> Figure:
     """The ends, their times, the events' times and the last loss, against the coordinates that vary."""
     reasons, quantities = list(sweep.counts), _quantities(sweep)
     colours = [END_COLOURS[reason] for reason in reasons]
     codes = sum(code * (sweep.reason == reason) for code, reason in enumerate(reasons))
     by_reason: Any = {"cmap": ListedColormap(colours), "norm": Normalize(-0.5, len(reasons) - 0.5)}
-    varied, title = _varied(sweep), f"{sweep.flow} on {sweep.model}, from {len(sweep):,} starts"
+    varied, title = _varied(sweep), f"{subject_of(sweep)}, from {len(sweep):,} starts"
 
     if len(varied) == 1:
-        figure, grid = panels(len(quantities), title, columns=1, sharex=True)
+        figure, grid = panels(len(quantities), title, ax, columns=1, sharex=True)
         for axes, (label, values) in zip(grid, quantities.items(), strict=True):
             axes.scatter(varied[0][1].ravel(), values, 14, codes, rasterized=len(sweep) > 5000, **by_reason)
             axes.set(ylabel=label, yscale=_scale(values), xscale=_scale(varied[0][1]))
-        grid[-1].set_xlabel(varied[0][0])
+        for axes in grid[-1:] if ax is None else grid:
+            axes.set_xlabel(varied[0][0])
     else:
         count = 1 + len(quantities)
-        figure, grid = panels(count, title, columns=2 if count == 4 else 3, size=(4.2, 3.4))
+        figure, grid = panels(count, title, ax, columns=2 if count == 4 else 3, size=(4.2, 3.4))
         _map(grid[0], varied, np.asarray(codes), by_reason)
         grid[0].set_title("how it ends", fontsize="medium")
         for axes, (label, values) in zip(grid[1:], quantities.items(), strict=True):
             norm = LogNorm() if _scale(values) == "log" else Normalize()
-            figure.colorbar(_map(axes, varied, values, {"cmap": "cividis", "norm": norm}), ax=axes)
+            axes.figure.colorbar(_map(axes, varied, values, {"cmap": "cividis", "norm": norm}), ax=axes)
             axes.set_title(label, fontsize="medium")
     keys = [Patch(color=END_COLOURS[reason], label=f"{reason} ({n:,})") for reason, n in sweep.counts.items()]
-    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False)
+    shared_legend(grid, ax, keys, [key.get_label() for key in keys], 4)
     return figure
 
 
@@ -56,14 +54,16 @@ def _quantities(sweep: Sweep) -> dict[str, np.ndarray]:
     for index, times in enumerate(sweep.event_times.T[:_MOST_EVENTS]):
         if (np.isfinite(times) & ~np.isclose(times, sweep.t, atol=0)).any():
             found[f"time of event {index}"] = times
-    return found | {"loss at the end": sweep.loss}
+    if hasattr(sweep, "loss"):
+        return found | {"loss at the end": sweep.loss}
+    return found | {f"y[{k}] at the end": column for k, column in enumerate(sweep.final().T[:2])}
 
 
 def _varied(sweep: Sweep) -> list[Varied]:
     """One or two coordinates that tell the starts apart. Two that span a grid come first."""
     varied = [
         (literal(name), np.squeeze(values))
-        for name, values in given_coordinates(sweep.starts).items()
+        for name, values in given_columns(sweep).items()
         if np.fmin.reduce(values, None) < np.fmax.reduce(values, None)
     ]
     along = [next((pair for pair in varied if _runs_along(pair[1], axis)), None) for axis in (0, 1)]

@@ -14,14 +14,14 @@ from flowlab.io.checkpoints import first_difference
 from flowlab.io.container import described_problem, reading, text
 from flowlab.io.fingerprint import matches
 from flowlab.io.lock import sole_writer
-from flowlab.models.points import Points
 from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
+from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.rows import RowWriter
 
 
 @contextlib.contextmanager
-def opened(plan: Plan, starts: Points, out: str | os.PathLike[str]) -> Iterator[RowWriter]:
+def opened(plan: Plan, starts: Grid, out: str | os.PathLike[str]) -> Iterator[RowWriter]:
     """The file of this sweep, made if it is not there. Any other file is left as it is."""
     target, file_layout = writable(out), FileLayout(plan, starts)
     if has_contents(target):

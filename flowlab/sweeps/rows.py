@@ -23,12 +23,16 @@ from flowlab.sweeps.plan import Plan
 BOOKKEEPING: dict[str, Any] = {"message": (np.dtype("<u4"), (), 0), "checksum": (np.dtype("<u4"), (), 0)}
 MESSAGE = h5py.string_dtype("utf-8", 512)
 
+# Format 1 had these at the root, where their second dimensions multiplied the rows of a data frame.
+_MOVED = {"event_times": "events/times", "messages": "failures/messages"}
 _NO_ROOM = "the file had no room left for this message; integrate the start alone to see it"
 # Rows are checked this many at a time, and more bytes than this are left in the file until they are used.
 _BLOCK, _LARGE = 2**16, 2**26
 
 
-def place_of(column: str) -> str:
+def place_of(column: str, file: h5py.File) -> str:
+    if column in _MOVED and file.attrs["format_version"] > 1:
+        return _MOVED[column]
     group, slash, name = column.partition("/")
     return f"{group}/{link_name(name)}" if slash else column
 
@@ -57,11 +61,11 @@ class RowWriter:
         self.count, self.types = count, column_types(plan) | BOOKKEEPING
         with reading(path) as file:
             self.offsets = {
-                name: _offset(file, place_of(name), (count, *row), kind)
+                name: _offset(file, place_of(name, file), (count, *row), kind)
                 for name, (kind, row, _) in self.types.items()
             }
-            self.offsets["messages"] = _offset(file, "messages", None, MESSAGE)
-            self.messages = file["messages"][()]
+            self.offsets["messages"] = _offset(file, place_of("messages", file), None, MESSAGE)
+            self.messages = file[place_of("messages", file)][()]
         # It takes no lock, so that others may read the file all the while.
         self.handle = path.open("r+b")
 

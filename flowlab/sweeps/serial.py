@@ -9,21 +9,21 @@ import numpy as np
 from flowlab.arithmetic.multiprecision import NAN, to_float
 from flowlab.base.errors import AccuracyError, InputError
 from flowlab.ivp.trajectory import attempt
-from flowlab.models.points import Points
 from flowlab.results.flow_record import FlowRecord
-from flowlab.results.readout import flow_record_of
-from flowlab.results.record import Row
+from flowlab.results.readout import record_of
+from flowlab.results.record import Record, Row
+from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.outcomes import FAILED, REASONS, Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab_charts.chart import AtlasChart
 
 
-def run_serially(plan: Plan, starts: Points, indices: np.ndarray) -> Outcomes:
+def run_serially(plan: Plan, starts: Grid, indices: np.ndarray) -> Outcomes:
     """The outcomes of `starts`, which have these `indices` in their sweep."""
     outcomes = Outcomes.blank(plan, indices)
     for row, index in enumerate(indices.tolist()):
         try:
-            summary = _summary(plan, flow_record_of(attempt(plan.problem(starts[row]))))
+            summary = _summary(plan, record_of(attempt(plan.problem(starts.row(row)))))
         except Exception as error:
             is_ours = isinstance(error, InputError | AccuracyError)
             outcomes.failures[index] = str(error) if is_ours else f"{type(error).__name__}: {error}"
@@ -33,25 +33,26 @@ def run_serially(plan: Plan, starts: Points, indices: np.ndarray) -> Outcomes:
     return outcomes
 
 
-def _summary(plan: Plan, record: FlowRecord) -> dict[str, Any]:
+def _summary(plan: Plan, record: Record) -> dict[str, Any]:
     solution, problem = record.solution, record.problem
     with solution.precision():
         end = record.end()
-        loss = record.loss(end[0], end[2])
         firings = {event.name: event.t for event in reversed(solution.events)}
-        return {
+        summary = {
             "reason": REASONS.index(solution.reason),
             "t": to_float(solution.t),
-            "loss": to_float(loss),
-            "excess_loss": to_float(loss - record.plateau_loss()),
             "error": np.nan if record.error is None else record.error,
             "steps": solution.work.steps,
             "event_times": to_float([firings.get(index, NAN) for index in range(len(problem.events))]),
             **{f"charts/{name}": _in_chart(record, chart, end) for name, chart in plan.charts.items()},
         }
+        if isinstance(record, FlowRecord):
+            loss = record.loss(end[0], end[2])
+            summary |= {"loss": to_float(loss), "excess_loss": to_float(loss - record.plateau_loss())}
+    return summary
 
 
-def _in_chart(record: FlowRecord, chart: AtlasChart, end: Row) -> Any:
+def _in_chart(record: Record, chart: AtlasChart, end: Row) -> Any:
     try:
         return to_float(record.in_chart(chart, [end])[0])
     except InputError:

@@ -16,8 +16,8 @@ from flowlab.base.files import replacing, writable
 from flowlab.io.arrays import get
 from flowlab.io.container import described_problem
 from flowlab.io.description import restore
-from flowlab.problems.problem import FlowProblem
 from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
+from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.outcomes import PENDING, REASONS, Outcomes, column_types
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.result import Sweep
@@ -25,8 +25,8 @@ from flowlab.sweeps.rows import BOOKKEEPING, RowWriter, checksums, failures_of, 
 from flowlab.sweeps.stored_starts import read_starts
 
 
-def save(sweep: Sweep, plan: Plan, given: Mapping[str, np.ndarray], path: str | os.PathLike[str]) -> None:
-    file_layout, messages = FileLayout(plan, sweep.starts), len(set(sweep.failures.values()))
+def save(sweep: Sweep, plan: Plan, grid: Grid, given: Mapping[str, np.ndarray], path: str | os.PathLike[str]) -> None:
+    file_layout, messages = FileLayout(plan, grid), len(set(sweep.failures.values()))
     columns = {name: given[name] for name in column_types(plan)}
     with replacing(writable(path)) as draft:
         file_layout.create(draft, messages + SPARE_MESSAGES * ("pending" in sweep.counts))
@@ -36,16 +36,15 @@ def save(sweep: Sweep, plan: Plan, given: Mapping[str, np.ndarray], path: str | 
 
 def read(file: h5py.File) -> Sweep:
     described = described_problem(file)
-    if not isinstance(template := restore(described), FlowProblem):
-        raise ValueError("its problem is no flow")
-    plan = Plan(template, tuple(typed(name, str) for name in described["charts"]))
+    varied = tuple((typed(name, str), typed(k, int)) for name, k in described.get("varied", []))
+    plan = Plan(restore(described), tuple(typed(name, str) for name in described["charts"]), varied)
     count, types = math.prod(described["starts"]["shape"]), column_types(plan) | BOOKKEEPING
     # The reasons are read first. A sweep that is under way writes them last.
     order = sorted(types, key=lambda name: name != "reason")
     columns = {
-        name: get(file, place_of(name), [count, *types[name][1]], types[name][0].kind) for name in order
+        name: get(file, place_of(name, file), [count, *types[name][1]], types[name][0].kind) for name in order
     }
-    messages, is_pending = get(file, "messages", [None], "S"), columns["reason"] == PENDING
+    messages, is_pending = get(file, place_of("messages", file), [None], "S"), columns["reason"] == PENDING
     is_spoilt = ~is_pending & (checksums(columns, messages) != columns["checksum"])
     if is_spoilt.any():
         raise ValueError(

@@ -13,18 +13,18 @@ from flowlab.arithmetic.json_values import Json, describe_numbers, typed
 from flowlab.base.errors import InputError
 from flowlab.io.arrays import dimension, get, member, put
 from flowlab.io.runs import link_name
-from flowlab.models.points import Points
+from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.plan import Plan
 
 
 class StoredStarts:
     """`described` has the shape, the axes along which each coordinate varies, and a hash of the values."""
 
-    def __init__(self, starts: Points) -> None:
+    def __init__(self, plan: Plan, starts: Grid) -> None:
         axes = [None if column is None else _varying(column) for column in starts.columns]
         self.arrays = {
             name: _plain(column[tuple(slice(None) if k in varying else 0 for k in range(column.ndim))])
-            for name, column, varying in zip(_names(starts.given_in), starts.columns, axes, strict=True)
+            for name, column, varying in zip(_names(plan), starts.columns, axes, strict=True)
             if column is not None and varying is not None
         }
         self.axes = [varying for varying in axes if varying is not None]
@@ -36,16 +36,16 @@ class StoredStarts:
 
     def write(self, file: h5py.File) -> None:
         group = file.create_group("starts")
-        scales = [dimension(file, f"axis_{k}", length) for k, length in enumerate(self.described["shape"])]
+        scales = [dimension(group, f"axis_{k}", length) for k, length in enumerate(self.described["shape"])]
         for (name, array), axes in zip(self.arrays.items(), self.axes, strict=True):
             put(group, name, array, [scales[k] for k in axes])
 
 
-def read_starts(file: h5py.File, plan: Plan, described: Json) -> Points:
-    chart, shape = plan.template.start.chart, tuple(typed(n, int) for n in described["shape"])
+def read_starts(file: h5py.File, plan: Plan, described: Json) -> Grid:
+    shape = tuple(typed(n, int) for n in described["shape"])
     columns: list[np.ndarray | None] = []
     arrays = []
-    for name, axes in zip(_names(chart), described["axes"], strict=True):
+    for name, axes in zip(_names(plan), described["axes"], strict=True):
         if axes is None:
             columns.append(None)
             continue
@@ -56,11 +56,11 @@ def read_starts(file: h5py.File, plan: Plan, described: Json) -> Points:
         columns.append(np.broadcast_to(spread.astype(object) if is_text else spread, shape))
     if _digest(arrays) != described["sha256"]:
         raise ValueError("/starts does not match its checksum")
-    return Points(plan.template.definition, chart, tuple(columns), shape)
+    return Grid(tuple(columns), shape)
 
 
-def _names(chart: Any) -> list[str]:
-    names = [link_name(str(name)) for name in chart.coordinates]
+def _names(plan: Plan) -> list[str]:
+    names = [*map(link_name, plan.names)]
     return names if len(set(names)) == len(names) else [str(k) for k in range(len(names))]
 
 

@@ -149,10 +149,10 @@ class Training:
 
         save(self, self._configuration, self._record, self._last_loss, path)
 
-    def plot(self, chart: str | Chart | None = None) -> Figure:
+    def plot(self, chart: str | Chart | None = None, ax: Any = None) -> Figure:
         from flowlab.training.plots import plot_training
 
-        return plot_training(self, chart)
+        return plot_training(self, chart, ax)
 
     def __repr__(self) -> str:
         return f"<Training by {self.rule} on {self.model}. {self.end.message}>"

@@ -82,7 +82,11 @@ def _field(program: Program, count: int, places: tuple[tuple[int, int], ...]) ->
 
         velocity, change = linearize(field, np.concatenate([y, own[varied]]))
         pushes = [[lengths[j] if index == j else 0 for index, _ in places] for j in range(count)]
-        rates = (change([*column, *push]) for column, push in zip(variations, pushes, strict=True))  # type: ignore[arg-type]
+        if not places and count >= n:
+            # The Jacobian's columns are shorter code than as many full tangents.
+            J = np.column_stack([change(unit) for unit in np.eye(n, dtype=object)])
+            return [*(np.array(variations) @ J.T).flat, *velocity]
+        rates = (change(np.array([*column, *push])) for column, push in zip(variations, pushes, strict=True))
         return [*np.concatenate([*rates]), *velocity]
 
     return Program(formula, 1 + (count + 1) * n, program.parameters + count)

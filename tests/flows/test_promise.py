@@ -101,7 +101,7 @@ def test_a_start_below_the_loss_stops_at_once():
         ({"digits": 101}, "from 3 to 100"),
         ({"digits": 10, "rtol": 1e-8}, "one or the other"),
         ({"t_end": np.nan}, "finite"),
-        ({"t_end": -1}, "positive"),
+        ({"t_end": 0}, "positive"),
         ({"start": [1, 2, 3]}, "expected 4"),
         ({"start": [1, 1, 2, 3]}, "singular set"),
         ({"start": [1, 2, 0, 3]}, "singular set"),

@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import flowlab as fl
-from flowlab.sweeps import local, rows
+from flowlab.sweeps import lanes, rows
 
 POS = fl.Perceptron("pos")
 # The row u = 0 is at rest, and runs singly.
@@ -33,7 +33,7 @@ def test_every_start_comes_once_though_a_worker_is_killed(client, tmp_path, monk
         arrived.extend(part.indices.tolist())
         put(writer, part)
 
-    monkeypatch.setattr(local, "_LARGEST_BLOCK", 0)
+    monkeypatch.setattr(lanes, "_LARGEST_BLOCK", 0)
     monkeypatch.setattr(rows.RowWriter, "put", noting)
     there = fl.sweep(POS, "plain", GRID, 1e3, rtol=1e-6, client=client, out=tmp_path / "a.h5")
     assert sorted(arrived) == list(range(len(GRID)))

@@ -85,7 +85,7 @@ def test_a_run_that_is_cut_short_warns():
         {"starts": [1, 2, 3, 4]},
         {"starts": [[1, 2, 3]]},
         {"starts": 7},
-        {"t_end": -1},
+        {"t_end": 0},
         {"digits": 1000},
         {"chart": "atlas"},
         {"events": fl.Event(min, chart="atlas")},

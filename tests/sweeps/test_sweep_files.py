@@ -15,7 +15,7 @@ import pytest
 import xarray
 
 import flowlab as fl
-from flowlab.sweeps import local, rows
+from flowlab.sweeps import lanes, rows
 
 POS = fl.Perceptron("pos")
 SAMPLE = Path(__file__).parents[2] / "data" / "samples" / "sweep.h5"
@@ -38,9 +38,9 @@ def assert_same(a, b, where=...):
 @pytest.fixture
 def computed(monkeypatch):
     """The starts that have gone into the lanes, in blocks of 128."""
-    seen, run = [], local.run_batch
-    monkeypatch.setattr(local, "_LARGEST_BLOCK", 0)
-    monkeypatch.setattr(local, "run_batch", lambda *given: seen.extend(given[-1].tolist()) or run(*given))
+    seen, run = [], lanes.run_batch
+    monkeypatch.setattr(lanes, "_LARGEST_BLOCK", 0)
+    monkeypatch.setattr(lanes, "run_batch", lambda *given: seen.extend(given[-1].tolist()) or run(*given))
     return seen
 
 
@@ -81,11 +81,12 @@ def test_h5py_and_xarray_read_it(tmp_path):
         np.testing.assert_array_equal(names[file["reason"][:]], sweep.reason)
         np.testing.assert_array_equal(file["starts/z"][:], np.linspace(-3, 3, 20))
     with xarray.open_dataset(path, engine="h5netcdf") as root:
-        assert root["event_times"].dims == ("start", "event")
+        assert len(root.to_dataframe()) == len(sweep)
         np.testing.assert_array_equal(root["loss"], sweep.loss)
     with xarray.open_datatree(path, engine="h5netcdf") as tree:
         u = tree["charts"]["overlap"].sel(overlap_coordinate="u")
         np.testing.assert_array_equal(u, sweep.final("overlap")[:, 0])
+        assert tree["events"]["times"].dims == ("start", "event")
         assert tree["starts"]["u"].dims == ("axis_0",)
 
 
@@ -114,8 +115,8 @@ def test_ctrl_c_keeps_what_was_computed_and_the_same_call_does_the_rest(tmp_path
 KILLED = """
 import os, signal, sys
 sys.path.insert(0, sys.argv[1])
-from test_sweep_files import basin, local, random
-local._LARGEST_BLOCK = 0
+from test_sweep_files import basin, lanes, random
+lanes._LARGEST_BLOCK = 0
 calls = []
 def count(frame, event, function):
     if event == "c_call" and function.__name__ in ("write", "flush", "truncate", "fsync", "replace"):

@@ -1,0 +1,66 @@
+"""Parameters that differ between lanes. They become further variables, which do not move."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from flowlab.codegen.functions import Traced
+from flowlab.problems.parameters import Tags
+from flowlab.solver.system import ErrorScale, Mode, Tolerance
+from flowlab.sweeps.plan import Plan
+from flowlab.tracing.program import Program
+
+
+class Lifting:
+    """It acts on the functions of `problem`, in which the parameters are tagged."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.tags, self.count = Tags(plan.parameters), len(plan.varied)
+        self.problem = self.tags.tagged(plan.template)
+        listed = [(name, k) for name, values in self.tags.parameters.items() for k in range(len(values))]
+        self._variables = {listed.index(varied): k for k, varied in enumerate(plan.varied)}
+
+    def __call__(self, function: Traced, rate: int | None = None) -> Traced:
+        """With a `rate`, that multiple of each parameter is a further output."""
+        if not self.count:
+            return function
+        program = _lifted(function.program, self._places(function), self.count, rate)
+        return Traced(program, self.tags.untagged(function).parameters, unrolls=function.unrolls)
+
+    def _places(self, function: Traced) -> tuple[tuple[int, int], ...]:
+        return tuple((self._variables[k], place) for k, place in self.tags.places(function) if k in self._variables)
+
+    def reaches(self, field: Any) -> bool:
+        """Whether the field has each of the parameters."""
+        return isinstance(field, Traced) and len({k for k, _ in self._places(field)}) == self.count
+
+    def mode(self, mode: Mode) -> Mode:
+        if not self.count:
+            return mode
+        field, events, sizes, zeros = mode.field, mode.event_function, mode.sizes, np.zeros(self.count)
+        assert isinstance(field, Traced) and isinstance(events, Traced | None)
+        leads, follows = (np.append(np.broadcast_to(x, field.outputs), zeros) for x in (sizes.leads, sizes.follows))
+        return dataclasses.replace(
+            mode,
+            field=self(field, 0),
+            event_function=events and self(events),
+            sizes=ErrorScale(np.append(sizes.floor, zeros + 1), leads, follows, sizes.memory),
+        )
+
+    def tolerance(self, tolerance: Tolerance) -> Tolerance:
+        return dataclasses.replace(tolerance, atol=tolerance.atol and (*tolerance.atol, *[1.0] * self.count))
+
+
+@functools.lru_cache(maxsize=256)
+def _lifted(program: Program, places: tuple[tuple[int, int], ...], count: int, rate: int | None) -> Program:
+    def formula(x: np.ndarray, p: np.ndarray) -> list[Any]:
+        inputs, values, parameters = x[:-count], x[-count:], p.copy()
+        for k, place in places:
+            parameters[place] = values[k]
+        return [*program.inline(inputs, parameters), *([] if rate is None else values * rate)]
+
+    return Program(formula, program.inputs + count, program.parameters)
