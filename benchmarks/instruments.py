@@ -58,7 +58,9 @@ def many() -> bool:
     truth = [fl.solve(rober, (0, T_END), [1, 0, 0], args=(k,)).y[-1] for k in rates[::100]]
 
     def ours(rates: np.ndarray, rtol: float, atol: float) -> np.ndarray:
-        return fl.solve_many(rober, (0, T_END), [1, 0, 0], args=(rates,), rtol=rtol, atol=atol, workers=1).final()
+        return fl.solve_many(
+            rober, (0, T_END), [1, 0, 0], args=(rates,), rtol=rtol, atol=atol, workers=1
+        ).final()
 
     # Each solver's quickest setting is found on a hundredth of the problems.
     solvers = {"flowlab": ours, "numbalsoda": functools.partial(loop, compiled_rober.address)}
@@ -69,13 +71,18 @@ def many() -> bool:
         for scale in (1e-8, 1e-14)
     }
     settings = {
-        key: Setting(key[0], key[1], functools.partial(call, rates[::100]), lambda y: abs(y / truth - 1).max())
+        key: Setting(
+            key[0], key[1], functools.partial(call, rates[::100]), lambda y: abs(y / truth - 1).max()
+        )
         for key, call in calls.items()
     }
     results = measure([*settings.values()])
     chosen = [[*calls.values()][results.index(best)] for best in fastest(results, 1e-6).values()]
     found, peer = best_times(*(functools.partial(call, rates) for call in chosen))
-    print(f"{PROBLEMS:,} ROBER problems to 1e-6: {found:.2f} s, numbalsoda {peer:.2f} s: {peer / found:.1f}× (target 5)")
+    print(
+        f"{PROBLEMS:,} ROBER problems to 1e-6: {found:.2f} s, numbalsoda {peer:.2f} s: "
+        f"{peer / found:.1f}× (target 5)"
+    )
     return peer >= 5 * found
 
 

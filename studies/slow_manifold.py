@@ -5,7 +5,7 @@ reduced equations?
 
 The book takes the merged unit (s, r) to sit at its optimum, and finds du/dt = 2(1 − z²)Ku. But the optimum
 tilts with u, as s* + s₁u and r* + r₁u, which changes the rate λ. Then (λ, s₁, r₁) solve three linear
-equations, whose coefficients come from quadrature here. If s and r were infinitely stiff, λ would be the
+equations, which are the first order of `slow_manifold`. If s and r were infinitely stiff, λ would be the
 printed rate over 1 + z².
 
 Rates are measured from u₀ = 10⁻³⁰, where the flow is linear, once the other modes have died. The tilt and the
@@ -20,7 +20,6 @@ import numpy as np
 
 import flowlab as fl
 from studies import _kit as kit
-from studies._quadrature import curvature, mean, tangents, unit
 
 TEACHERS = ("pos", "neg")
 UNSTABLE, STABLE = 0.3, 1.5  # values of z on "pos"
@@ -37,11 +36,9 @@ class Reduction:
 
     def __init__(self, teacher: str) -> None:
         model = fl.Perceptron(teacher)
-        self.s, self.r = s, r = model.plateau().s, model.plateau().r
-        residual = sum(float(v) * unit(float(w)) for v, w in model.teacher) - r * unit(s)
-        self.K = r / 4 * mean(residual * curvature(s))
-        # One unit's Hessian in (r, s).
-        self.hessian = mean(tangents(s, r)[:, None] * tangents(s, r)) - np.diag([0, 4 * self.K])
+        plateau = model.plateau()
+        self.s, self.r, self.K = plateau.s, plateau.r, plateau.K[0, 0]
+        self.manifold = model.slow_manifold(order=1)
 
     def printed(self, z: Any) -> Any:
         return 2 * (1 - z**2) * self.K
@@ -50,16 +47,9 @@ class Reduction:
         return self.printed(z) / (1 + z**2)
 
     def slow_mode(self, z: float) -> tuple[float, float, float]:
-        """λ, r₁ and s₁, from the mode of (u, r, s) that outlasts the others."""
-        by_r, by_s = self.hessian
-        matrix = [
-            [self.printed(z), *(z * by_s)],
-            [0, *(-2 * by_r)],
-            [-z * self.printed(z) / 2, *(-(1 + z**2) / 2 * by_s)],
-        ]
-        rates, modes = np.linalg.eig(matrix)
-        u, r, s = modes[:, rates.argmax()]
-        return rates.max(), r / u, s / u
+        """λ, r₁ and s₁."""
+        s1, r1, rate, _ = self.manifold.series(z)[:, 1]
+        return rate, r1, s1
 
     def slow(self, zs: np.ndarray) -> np.ndarray:
         return np.array([self.slow_mode(z)[0] for z in zs])
@@ -133,7 +123,7 @@ def rates(stored: kit.Stored, teacher: str, axes: Any) -> tuple[list[kit.Claim],
     if teacher == "pos":
         claims.append(matches("the non-zero eigenvalue of −H least in size", moving[:, 0], expected=False))
 
-    fine = np.linspace(0, 3, 121)
+    fine = np.linspace(0, 3, 41)
     axes.axhline(0, c="0.8", lw=0.6, zorder=0)
     axes.plot(z, measured, "o", label="measured")
     axes.plot(fine, theory.slow(fine), **kit.THEORY, label="slow root")

@@ -33,8 +33,16 @@ def networks() -> None:
     fl.integrate(model, "plain", [1, 1.6, 3, -3], 1e7, rtol=1e-5).save(HERE / "channel.h5")
 
 
+def sweeps() -> None:
+    rates = np.array([0.5, 1, 2])
+    half = fl.Event(lambda t, y, k: y[0] - 0.5, stop=False)
+    many = fl.solve_many(lambda t, y, k: [-k * y[0]], (0, 1), [[[1]], [[2]]], args=(rates,), events=half)
+    many.save(HERE / "sweep-2.h5")
+
+
 def main() -> None:
     networks()
+    sweeps()
     model = fl.Perceptron("pos")
     start, lower = model.near_overlap(u=1e-2, z=1.5), fl.loss_below(0.999972, of="start")
     run = fl.integrate(model, "natural", start, 1.7e-5, digits=16, through=True, events=lower)

@@ -97,11 +97,15 @@ def continuation(
         changes = [change for k in range(1, len(nodes)) for change in curve.changes(nodes, k, digits)]
         rows = to_float([[*node.z, curve.loss(node.z)] for node in nodes])
     spectra = np.sort(np.pad(to_float([node.sizes for node in nodes]), ((0, 0), (0, curve.nullity))), axis=1)
-    return Branch(rows[:, -2], rows[:, :-2], rows[:, -1], spectra, (spectra < 0).sum(axis=1), changes, message)
+    return Branch(
+        rows[:, -2], rows[:, :-2], rows[:, -1], spectra, (spectra < 0).sum(axis=1), changes, message
+    )
 
 
 class _Curve:
-    def __init__(self, family: Callable[[Any], Model], guess: Any, first: mpfr, last: mpfr, wanted: int) -> None:
+    def __init__(
+        self, family: Callable[[Any], Model], guess: Any, first: mpfr, last: mpfr, wanted: int
+    ) -> None:
         self.family, self.first, self.last, self.wanted = family, first, last, wanted
         guess = guess.end.point if hasattr(guess, "end") else getattr(guess, "point", guess)
         found = critical_point(self.definition(first).locate(guess), None)
@@ -123,7 +127,10 @@ class _Curve:
         step = abs(self.last - self.first) * gmpy2.exp2(-gmpy2.get_context().precision // 2)
 
         def equations(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            (gradient, H), beyond = stationarity(self.definition(z[-1]), self.size)(z[:-1]), self.definition(z[-1] + step)
+            (gradient, H), beyond = (
+                stationarity(self.definition(z[-1]), self.size)(z[:-1]),
+                self.definition(z[-1] + step),
+            )
             slope = (beyond.function("gradient", beyond.weights(self.size))(z[:-1]) - gradient) / step
             row = normal * (max(abs(H).max(), abs(slope).max()) / max(abs(normal)))
             return np.append(gradient, row @ (z - predicted)), np.vstack([np.column_stack([H, slope]), row])
@@ -144,8 +151,9 @@ class _Curve:
         start, second = (self.at_parameter(self.start, parameter) for parameter in (self.first, nudged))
         if start is None or second is None or max(abs(second.z - start.z) / self.scales(start.z)) > 1e-2:
             raise AccuracyError(
-                f"the continuation is singular at its start, {float(self.first):g}: the critical point does not "
-                "persist as it is when the parameter changes. Start a little way from a fold or a bifurcation"
+                f"the continuation is singular at its start, {float(self.first):g}: the critical point does "
+                "not persist as it is when the parameter changes. Start a little way from a fold or a "
+                "bifurcation"
             )
         nodes, secant, length = [start], second.z - start.z, _LONGEST / 4
         low, high = sorted([self.first, self.last])
@@ -156,12 +164,18 @@ class _Curve:
             if is_last := not low < predicted[-1] < high:
                 edge = min(max(predicted[-1], low), high)
                 predicted = z + tangent * ((edge - z[-1]) / tangent[-1])
-            node = self.at_parameter(predicted, edge) if is_last else self.corrected(predicted, tangent / scales**2)
+            node = (
+                self.at_parameter(predicted, edge)
+                if is_last
+                else self.corrected(predicted, tangent / scales**2)
+            )
             # A long correction may have reached another branch.
             bend = np.inf if node is None else max(abs(node.z - predicted) / scales) / length
             if node is None or bend > 0.1 or not (is_last or low < node.z[-1] < high):
                 if (length := length / 2) < _SHORTEST:
-                    return nodes, _warned(f"The continuation is singular at {float(z[-1]):.10g}: no step beyond it converges.")
+                    return nodes, _warned(
+                        f"The continuation is singular at {float(z[-1]):.10g}: no step beyond it converges."
+                    )
                 # The last secant may be too long to show the tangent.
                 if near := self.corrected(z + tangent * length / 64, tangent / scales**2):
                     secant = near.z - z

@@ -72,12 +72,16 @@ def plot_branch(branch: Branch, ax: Any = None) -> Figure:
     for part in np.split(rows, np.flatnonzero(np.diff(branch.index > 0)) + 1):
         shown = rows[max(part[0] - 1, 0) : part[-1] + 1]
         weights.set_prop_cycle(color=COLOURS)
-        weights.plot(branch.parameter[shown], branch.y[shown], linestyle="--" if branch.index[part[0]] else "-")
+        weights.plot(
+            branch.parameter[shown], branch.y[shown], linestyle="--" if branch.index[part[0]] else "-"
+        )
     spectrum.plot(branch.parameter, branch.eigenvalues, color=COLOURS[0])
     weights.set(xlabel="parameter", ylabel="weights, dashed if unstable")
     spectrum.set(xlabel="parameter", ylabel="eigenvalues of the Hessian")
     sizes = abs(branch.eigenvalues[branch.eigenvalues != 0])
-    spectrum.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(np.quantile(sizes, 0.1))) if len(sizes) else 1)
+    spectrum.set_yscale(
+        "symlog", linthresh=10 ** np.floor(np.log10(np.quantile(sizes, 0.1))) if len(sizes) else 1
+    )
     for axes, change in itertools.product((weights, spectrum), branch.changes):
         axes.axvline(float(change.parameter), color="black", linestyle=":", linewidth=1)
     return figure

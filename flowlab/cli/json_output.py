@@ -122,7 +122,11 @@ def sweep(swept: Any, chart: str | None) -> Facts:
     shown = shown_chart(swept, chart)
     for reason, count in swept.counts.items():
         own = swept.reason == reason
-        ends[reason] = {"count": count, "t": _spread(swept.t[own]), "loss": _spread(getattr(swept, "loss", swept.t * np.nan)[own])}
+        ends[reason] = {
+            "count": count,
+            "t": _spread(swept.t[own]),
+            "loss": _spread(getattr(swept, "loss", swept.t * np.nan)[own]),
+        }
     return {
         "kind": "sweep",
         **_problem(problem),

@@ -128,7 +128,9 @@ class UserFunction:
         for chosen in choices if traces else ():
             if traces and (kept := traces.get(self._key(chosen))):
                 vars(self)["_kept"] = kept
-                return Traced(kept.program, [*arguments.parameters(self.traced_args or args, chosen), *kept.constants])
+                return Traced(
+                    kept.program, [*arguments.parameters(self.traced_args or args, chosen), *kept.constants]
+                )
         for chosen in choices:
             # The key comes first, since the function may write into its arguments.
             key = None if traces is None else self._key(chosen)

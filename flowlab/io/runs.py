@@ -69,7 +69,9 @@ def write(file: h5py.File, record: Record, own: UserParts, of_functions: str) ->
         if isinstance(column, AtlasChart):
             file[place].attrs["columns"] = [str(name) for name in column.coordinates]
         if place in in_decimals:
-            own_axes = [time, *_column_axis(exact, place, column, 0)] if isinstance(column, AtlasChart) else axes
+            own_axes = (
+                [time, *_column_axis(exact, place, column, 0)] if isinstance(column, AtlasChart) else axes
+            )
             put(exact, _exact_place(place), record.decimals(column), own_axes)
         if (
             isinstance(record, FlowRecord)

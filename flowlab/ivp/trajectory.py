@@ -136,7 +136,7 @@ class Trajectory(Readout):
         return sensitivity(self._record, _changed(self._record.problem, **own), to, chart)
 
     def lyapunov(self, chart: str | Chart | None = None, **own: Any) -> np.ndarray:
-        """The finite-time exponents ln(σ)/T, descending. σ are the singular values of ∂(last state)/∂start."""
+        """The exponents ln(σ)/T, descending, where σ are the singular values of ∂(last state)/∂start."""
         from flowlab.variational.lyapunov import exponents
 
         return exponents(self._record, _changed(self._record.problem, **own), chart)

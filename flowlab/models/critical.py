@@ -41,13 +41,16 @@ class CriticalPoint:
     nullity: int
 
     def __repr__(self) -> str:
-        return f"<CriticalPoint of index {self.index} and nullity {self.nullity}, loss {float(self.loss):.10g}: {self.point}>"
+        kind = f"index {self.index} and nullity {self.nullity}"
+        return f"<CriticalPoint of {kind}, loss {float(self.loss):.10g}: {self.point}>"
 
 
 def stationarity(definition: Definition, size: int) -> Equations:
     """The gradient and the Hessian, in the weights."""
     if size > MAX_EXACT_ORDER:
-        raise InputError(f"the model has {size} weights; expected at most {MAX_EXACT_ORDER} for a critical point")
+        raise InputError(
+            f"the model has {size} weights; expected at most {MAX_EXACT_ORDER} for a critical point"
+        )
     weights = definition.weights(size)
     gradient, hessian = (definition.function(name, weights) for name in ("gradient", "hessian"))
     return lambda x: (np.ravel(gradient(x)), np.reshape(hessian(x), (size, size)))
@@ -60,7 +63,8 @@ def converge(equations: Equations, x: np.ndarray, most_steps: int = _MOST_STEPS)
     of roots (Yamashita and Fukushima, 2001). At a multiple root they shrink geometrically, and are summed.
     """
     bits, x = gmpy2.get_context().precision, x + mpfr(0)
-    farthest, lengths, is_slow = _FAR * (1 + max(abs(x))), [], False
+    farthest, is_slow = _FAR * (1 + max(abs(x))), False
+    lengths: list[Any] = []
     for _ in range(most_steps):
         if is_slow and lengths[-1:] < [1e-2]:
             # A step that is damped far more leads back to the floor of a curved valley.
@@ -102,9 +106,12 @@ def refined(definition: Definition, guess: np.ndarray, wanted: int) -> tuple[np.
             if (x := converge(equations, x)) is None:
                 raise AccuracyError(
                     "Newton's method did not converge to a critical point from this guess. "
-                    "Give one that is nearer, such as the end of a longer run. There may be none at finite weights"
+                    "Give one that is nearer, such as the end of a longer run. "
+                    "There may be none at finite weights"
                 )
-            found.append((x, np.append(definition.function("loss", weights)(x), eigenvalues(equations(x)[1]))))
+            found.append(
+                (x, np.append(definition.function("loss", weights)(x), eigenvalues(equations(x)[1])))
+            )
     with precision(widest):
         x, numbers = (
             confirmed(coarse, fine, wanted, (1 + max(abs(fine))) * gmpy2.exp2(-widest // 5))

@@ -81,6 +81,11 @@ def _starts(definition: Definition, starts: Any, seed: int) -> np.ndarray:
     if np.ndim(starts):
         return np.atleast_2d(definition.model.point("weights", starts).in_chart()).astype(float)
     if not (names := definition.model.coordinates):
-        raise InputError("the model's size is not known; expected its coordinates=, or rows of weights as starts")
-    count, rng = whole(starts, "starts", 1, _MOST_STARTS), np.random.default_rng(whole(seed, "seed", 0, 2**63))
+        raise InputError(
+            "the model's size is not known; expected its coordinates=, or rows of weights as starts"
+        )
+    count, rng = (
+        whole(starts, "starts", 1, _MOST_STARTS),
+        np.random.default_rng(whole(seed, "seed", 0, 2**63)),
+    )
     return rng.normal(size=(count, len(names))) * np.exp(rng.uniform(-1, 2, size=(count, len(names))))

@@ -193,7 +193,11 @@ class Model:
 
 @cached
 def _composed(program: Program, source: AtlasChart, target: AtlasChart) -> Program:
-    return Program(lambda y, p: program.inline(atlas.transition(source, target, y), p), program.inputs, program.parameters)
+    return Program(
+        lambda y, p: program.inline(atlas.transition(source, target, y), p),
+        program.inputs,
+        program.parameters,
+    )
 
 
 def definition_of(model: Model) -> Definition:

@@ -212,10 +212,15 @@ class Points(Sequence[Point]):
 
 def _in_compiled_code(function: Traced, columns: list[list[Any]]) -> tuple[np.ndarray, np.ndarray]:
     """A row of floats for each point, and where other roundings of the inputs and the work change them."""
-    flat, function = [x for column in columns for x in column], Traced(function.program, function.parameters, unrolls=False)
+    flat, function = (
+        [x for column in columns for x in column],
+        Traced(function.program, function.parameters, unrolls=False),
+    )
     coarse, fine = (
         DOUBLE_DOUBLE.floats(
-            function.kernel(DOUBLE_DOUBLE, working)(DOUBLE_DOUBLE.pack(flat, dither).reshape(len(columns), -1))
+            function.kernel(DOUBLE_DOUBLE, working)(
+                DOUBLE_DOUBLE.pack(flat, dither).reshape(len(columns), -1)
+            )
         ).T
         for working, dither in ((DOUBLE_DOUBLE, True), (Arithmetic(136), False))
     )

@@ -39,8 +39,8 @@ class BestNetwork:
                 self.location: Location = location_of(found.point)
                 return
         raise InputError(
-            f"no network of {units} units was found that is a proper minimum of the loss. The best may lie at "
-            "infinity, or need fewer units. Pick a local optimum with guess="
+            f"no network of {units} units was found that is a proper minimum of the loss. The best may lie "
+            "at infinity, or need fewer units. Pick a local optimum with guess="
         )
 
     def _weights(self) -> Any:
@@ -72,7 +72,9 @@ class BestNetwork:
         from scipy.optimize import minimize
 
         shape, rng, count = self.shape, np.random.default_rng(0), self.shape.units * self.shape.inputs
-        loss, gradient, hessian = (in_floats(self.network, name, shape.size) for name in ("loss", "gradient", "hessian"))
+        loss, gradient, hessian = (
+            in_floats(self.network, name, shape.size) for name in ("loss", "gradient", "hessian")
+        )
 
         def curvature(x: np.ndarray) -> np.ndarray:
             return np.nan_to_num(hessian(x[None])).reshape(len(x), -1)

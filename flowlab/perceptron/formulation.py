@@ -53,7 +53,9 @@ class NetworkFormulation(FlowFormulation):
 
     def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> FlowFormulation:
         is_measure = self.is_undamped_natural and self.definition.is_scalar_pair
-        formulation = NetworkFormulation(dataclasses.replace(self.problem, chart=None) if is_measure else self.problem)
+        formulation = NetworkFormulation(
+            dataclasses.replace(self.problem, chart=None) if is_measure else self.problem
+        )
         formulation.excluded |= set(excluded)
         formulation.uses_arrays = False
         return formulation

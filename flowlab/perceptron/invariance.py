@@ -38,14 +38,23 @@ class Invariance:
         powers = [[*itertools.accumulate([x] * self.terms, lambda a, b: a * b, initial=1)] for x in w]
         moments = [v1 * a + v2 * b for a, b in zip(*powers, strict=True)]
         # The correlation of f − f₀ with a unit, as a series in that unit's offset.
-        error = [sum(moment * k for moment, k in zip(moments, row, strict=True)) - m for row, m in zip(self.units, self.teacher, strict=True)]
+        error = [
+            sum(moment * k for moment, k in zip(moments, row, strict=True)) - m
+            for row, m in zip(self.units, self.teacher, strict=True)
+        ]
         slope = [coefficient * k for k, coefficient in enumerate(error)][1:]
-        gradient = [polynomial(slope, w[0]) * v1, polynomial(slope, w[1]) * v2, *(polynomial(error, x) for x in w)]
+        gradient = [
+            polynomial(slope, w[0]) * v1,
+            polynomial(slope, w[1]) * v2,
+            *(polynomial(error, x) for x in w),
+        ]
         return -chart.push(y, np.array(gradient))
 
     def defect(self, z: Series, h: np.ndarray) -> np.ndarray:
         du, dz, *rates = self.velocity(z, h)
-        return np.array([(rate - x.derivative(0) * du - x.derivative(1) * dz).c for rate, x in zip(rates, h, strict=True)])
+        return np.array(
+            [(rate - x.derivative(0) * du - x.derivative(1) * dz).c for rate, x in zip(rates, h, strict=True)]
+        )
 
     def solve(self, z0: mpfr) -> np.ndarray:
         """The series of s − s*, r − r*, u̇ and ż."""
@@ -115,8 +124,8 @@ def _correlations(network: Network, s: mpfr, terms: int) -> tuple[np.ndarray, np
     to_series = inverse(np.array([[x**k for k in range(count)] for x in offsets]))[:terms]
     to_series = to_series / vector(step**k for k in range(terms))[:, None]
     nodes, zero = [s + x * step for x in offsets], mpfr(0)
-    teacher = vector(-gradient([a, a, zero, zero])[2] for a in nodes)
+    teacher = vector(-gradient(vector([a, a, zero, zero]))[2] for a in nodes)
     units = np.zeros((count, count), dtype=object)
     for i, j in itertools.combinations_with_replacement(range(count), 2):
-        units[i, j] = units[j, i] = gradient([nodes[i], nodes[j], zero, mpfr(1)])[2] + teacher[i]
+        units[i, j] = units[j, i] = gradient(vector([nodes[i], nodes[j], zero, mpfr(1)]))[2] + teacher[i]
     return to_series @ teacher, to_series @ units @ to_series.T

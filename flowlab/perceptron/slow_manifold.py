@@ -24,13 +24,13 @@ _MOST_ORDER = 16
 
 
 class SlowManifold:
-    """s and r as power series in u at each z, and the reduced flow of (u, z). The series need not converge."""
+    """s and r as power series in u at each z, and the reduced flow of (u, z). They need not converge."""
 
     def __init__(self, network: Network, order: int, digits: int | None) -> None:
         if network.shape != Shape() or network.task.weight_decay or network.task.activation.slopes:
             raise InputError(
-                f"the model is {network.model}; expected two smooth units with free outputs on a scalar input, "
-                "without biases or weight decay"
+                f"the model is {network.model}; expected two smooth units with free outputs on a scalar "
+                "input, without biases or weight decay"
             )
         self.order, self._network = whole(order, "order", 1, _MOST_ORDER), network
         self._digits = None if digits is None else checked_digits(digits)
@@ -50,10 +50,10 @@ class SlowManifold:
 
     def point(self, u: Real, z: Real) -> Point:
         """The point on it, which a run can start from."""
-        u, z = exact(u, "u"), exact(z, "z")
+        given = [exact(u, "u"), exact(z, "z")]
         with precision(self._widths[1]):
-            s, r = (mpq(polynomial(row, u)) for row in self._series(z)[:2])
-        return Point(self._network.location(Overlap(), [u, z, s, r]))
+            s, r = (mpq(polynomial(row, given[0])) for row in self._series(given[1])[:2])
+        return Point(self._network.location(Overlap(), [*given, s, r]))
 
     def velocity(self, u: Real, z: Real) -> np.ndarray:
         """The reduced flow: u̇ and ż."""
@@ -97,7 +97,9 @@ class SlowManifold:
 
     def _edge_of(self, sign: int) -> np.ndarray:
         if not self._network.best().curvature(None)[0, 0]:
-            raise InputError("K is 0, so no part of the plateau attracts at a rate; expected a model with K ≠ 0")
+            raise InputError(
+                "K is 0, so no part of the plateau attracts at a rate; expected a model with K ≠ 0"
+            )
 
         def compute(bits: int) -> np.ndarray:
             du, dz = self._invariance(bits, self.order + 1).solve(mpfr(1))[2:]
@@ -113,8 +115,8 @@ class SlowManifold:
         with precision(bits):
             if (result := confirmed(found[0], found[1], wanted, gmpy2.exp2(-self._wanted))) is None:
                 raise AccuracyError(
-                    f"{what} did not settle. A multiple of the slow rate may equal a fast one there, which is a "
-                    "resonance. Otherwise lower the order or the digits"
+                    f"{what} did not settle. A multiple of the slow rate may equal a fast one there, which "
+                    "is a resonance. Otherwise lower the order or the digits"
                 )
         return result
 

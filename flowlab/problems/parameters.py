@@ -29,8 +29,12 @@ def with_parameters(problem: Problem, name: str, values: Sequence[mpq]) -> Probl
     """A start that refers to the plateau then refers to the new one. Of `args`, only the traces change."""
     if isinstance(problem, OdeProblem):
         args = arguments.with_numbers(problem.f.args or (), values)
-        events = (dataclasses.replace(e, g=dataclasses.replace(e.g, traced_args=args)) for e in problem.events)
-        return dataclasses.replace(problem, f=dataclasses.replace(problem.f, traced_args=args), events=(*events,))
+        events = (
+            dataclasses.replace(e, g=dataclasses.replace(e.g, traced_args=args)) for e in problem.events
+        )
+        return dataclasses.replace(
+            problem, f=dataclasses.replace(problem.f, traced_args=args), events=(*events,)
+        )
     if name in options_of(problem.flow):
         return dataclasses.replace(problem, flow=dataclasses.replace(problem.flow, **{name: values[0]}))
     start, definition = problem.start, problem.definition.with_variable(name, values)

@@ -82,7 +82,8 @@ class Readout:
         self._columns: dict[Column, np.ndarray] = {}
 
     def __repr__(self) -> str:
-        return f"<The numbers of a run to t = {float(self._solution.t):.10g}, as mpmath's with {self._record.bits} bits>"
+        t, bits = float(self._solution.t), self._record.bits
+        return f"<The numbers of a run to t = {t:.10g}, as mpmath's with {bits} bits>"
 
     def _out(self, values: Any) -> Any:
         return to_mpmath(values, self._record.bits)

@@ -41,7 +41,9 @@ class Starts:
                 self.origin = np.where(is_open, plan.flow_problem.definition.plateau_in(chart), 0)
             for definition, rows in self.models if is_open.any() and self._has_models else ():
                 self.given[np.ix_(rows, np.flatnonzero(is_open))] = (
-                    to_float(definition.plateau_in(chart)[is_open]) if definition and definition.has_plateau else np.nan
+                    to_float(definition.plateau_in(chart)[is_open])
+                    if definition and definition.has_plateau
+                    else np.nan
                 )
         for column, (name, _) in zip(self.given.T[n:], plan.varied, strict=True):
             # Where an option is zero, the flow is of another kind.
@@ -78,7 +80,12 @@ class Starts:
 
 def first_states(graph: ModeGraph, starts: Starts) -> tuple[np.ndarray, np.ndarray]:
     """The first mode of each start, or NO_MODE if the lanes may not take it, and its state there."""
-    chart, given, origin, t = graph.problem.start.chart, starts.given, starts.origin, np.zeros(len(starts.given))
+    chart, given, origin, t = (
+        graph.problem.start.chart,
+        starts.given,
+        starts.origin,
+        np.zeros(len(starts.given)),
+    )
     is_regular = ~largest((given != 0) & ~(abs(np.log10(abs(given))) < MAX_EXPONENT - 1))
     for own in {chart, graph.system.structure.error_chart}:
         if not own.is_weights:

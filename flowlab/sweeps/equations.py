@@ -36,13 +36,16 @@ def equation_drivers(plan: Plan, tolerances: list[Tolerance]) -> list[LaneDriver
     mode = ivp.system.begin(ivp, tolerances[0])[0]
     functions = [own for own in (mode.field, mode.event_function) if own]
     if not lifting.reaches(mode.field) or (
-        accuracy.digits and any(enclosure_of(own, range(own.outputs), HIGH_DEGREE) is not EMPTY for own in functions)
+        accuracy.digits
+        and any(enclosure_of(own, range(own.outputs), HIGH_DEGREE) is not EMPTY for own in functions)
     ):
         return []
     direction, mode = 1 if ivp.t_end > ivp.t0 else -1, lifting.mode(mode)
 
     def shifted(function: Any, factor: int) -> Any:
-        return function and Traced(_shifted(function.program, direction, factor), [*function.parameters, ivp.t0])
+        return function and Traced(
+            _shifted(function.program, direction, factor), [*function.parameters, ivp.t0]
+        )
 
     mode = dataclasses.replace(
         mode,
@@ -69,16 +72,27 @@ def run_equations(plan: Plan, drivers: list[LaneDriver], grid: Grid, indices: np
     is_kept = ~largest((given != 0) & ~(abs(np.log10(abs(given))) < MAX_EXPONENT - 1))
     passes = []
     for driver, y in zip(drivers, (given, dithered(given)), strict=False):
-        (t, step), (steps, outcome), levels = np.zeros((2, count)), np.zeros((2, count), int), np.zeros((count, len(problem.events)))
+        (t, step), (steps, outcome), levels = (
+            np.zeros((2, count)),
+            np.zeros((2, count), int),
+            np.zeros((count, len(problem.events))),
+        )
         passes.append(runs := lane.Runs(t, y.copy(), y.copy(), step, steps, outcome, levels, levels + np.nan))
-        driver.integrate(runs, np.flatnonzero(is_kept), float(abs(last - first)), min(accuracy.max_steps or MOST_STEPS, MOST_STEPS))
+        driver.integrate(
+            runs,
+            np.flatnonzero(is_kept),
+            float(abs(last - first)),
+            min(accuracy.max_steps or MOST_STEPS, MOST_STEPS),
+        )
         is_kept &= (runs.outcome >= lane.REACHED) & (runs.outcome == passes[0].outcome)
     runs, error = passes[0], np.full(count, np.nan)
     if accuracy.digits:
         ours, theirs = (np.column_stack([own.y[:, :n], own.t, own.fired]) for own in passes)
         # A component that vanishes at an event is measured by its size a step before.
         sizes, before = abs(ours), abs(runs.y_old[:, :n]) * (runs.outcome >= 0)[:, None]
-        sizes[:, :n] = np.maximum(np.where(sizes[:, :n] < 1e-6 * before, before, sizes[:, :n]), accuracy.floor or 0)
+        sizes[:, :n] = np.maximum(
+            np.where(sizes[:, :n] < 1e-6 * before, before, sizes[:, :n]), accuracy.floor or 0
+        )
         is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
         error = largest(np.where(is_same, 0, abs(ours - theirs) / sizes))
         is_kept &= error <= 10.0**-accuracy.digits

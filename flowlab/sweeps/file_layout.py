@@ -76,7 +76,9 @@ class FileLayout:
                 axis = coordinate_axis(file, place_of(name, file), chart)
                 reserve(name, kind, blank, start, axis).attrs["columns"] = [*map(str, chart.coordinates)]
             else:
-                reserve(name, kind, blank, start, *(dimension(file, "events/event", length) for length in row))
+                reserve(
+                    name, kind, blank, start, *(dimension(file, "events/event", length) for length in row)
+                )
         reserve("messages", MESSAGE, b"", dimension(file, "failures/message_slot", messages))
         codes = np.arange(len(REASONS), dtype="u1")
         file["reason"].attrs.update(flag_values=codes, flag_meanings=" ".join(REASONS))

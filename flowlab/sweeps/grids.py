@@ -30,10 +30,14 @@ class Grid:
             shape = np.broadcast_shapes(*shapes) or (1,)
         except ValueError:
             listed = [*dict.fromkeys(shapes)]
-            raise InputError(f"the starts and parameters have the shapes {listed}; expected them to broadcast") from None
+            raise InputError(
+                f"the starts and parameters have the shapes {listed}; expected them to broadcast"
+            ) from None
         if not 1 <= math.prod(shape) <= MAX_STARTS:
             raise InputError(f"there are {math.prod(shape)} starts; expected 1 to {MAX_STARTS}")
-        return Grid(tuple(x if x is None or x.shape == shape else np.broadcast_to(x, shape) for x in columns), shape)
+        return Grid(
+            tuple(x if x is None or x.shape == shape else np.broadcast_to(x, shape) for x in columns), shape
+        )
 
     def __len__(self) -> int:
         return math.prod(self.shape)
@@ -44,7 +48,9 @@ class Grid:
 
     def selected(self, indices: np.ndarray) -> Grid:
         """The rows at these flat positions."""
-        return Grid(tuple(None if column is None else column.flat[indices] for column in self.columns), indices.shape)
+        return Grid(
+            tuple(None if column is None else column.flat[indices] for column in self.columns), indices.shape
+        )
 
     def floats(self) -> np.ndarray:
         """A row for each run. What is left to the plateau is 0."""
@@ -57,7 +63,9 @@ def as_floats(column: np.ndarray) -> np.ndarray:
         return column.astype(float)
     # Along an axis that was broadcast there is only one value to read.
     distinct = column[tuple(slice(None if stride else 1) for stride in column.strides)]
-    return np.broadcast_to(np.fromiter(map(_as_float, distinct.flat), float).reshape(distinct.shape), column.shape)
+    return np.broadcast_to(
+        np.fromiter(map(_as_float, distinct.flat), float).reshape(distinct.shape), column.shape
+    )
 
 
 def _as_float(value: Any) -> float:

@@ -26,9 +26,12 @@ class Lanes:
     def __init__(self, plan: Plan) -> None:
         self.plan, accuracy = plan, plan.template.accuracy
         # The finest comes first.
-        tolerances = [*tolerance_pair(accuracy.digits + COARSE)[::-1]] if accuracy.digits else [accuracy.tolerance]
+        tolerances = (
+            [*tolerance_pair(accuracy.digits + COARSE)[::-1]] if accuracy.digits else [accuracy.tolerance]
+        )
         is_equation = isinstance(plan.template, OdeProblem)
-        prepare, self._run = (equation_drivers, run_equations) if is_equation else (mode_graphs, run_batch)
+        prepare: Any = equation_drivers if is_equation else mode_graphs
+        self._run: Any = run_equations if is_equation else run_batch
         self._passes: Any = prepare(plan, tolerances) if tolerances[0].arithmetic == FLOAT64 else []
 
     @property
@@ -47,7 +50,7 @@ class Lanes:
         return [block for group in groups for block in pieces(group, size)]
 
     def run(self, grid: Grid, indices: np.ndarray) -> Outcomes:
-        """The outcomes of those rows that the lanes could finish. They have these `indices` in their sweep."""
+        """The outcomes of those rows that the lanes could finish. They have these `indices` in the sweep."""
         plan, n = self.plan, self.plan.template.size
         if "teacher" in dict(plan.varied) and all(np.all(x == x[0]) for x in grid.columns[n:]):  # type: ignore[index]
             # One teacher has its own plateau, and the fields that do not cancel near it.
@@ -55,7 +58,9 @@ class Lanes:
                 fixed = Lanes(dataclasses.replace(plan, template=plan.at(grid.row(0)[n:]), varied=()))
             except InputError:
                 return Outcomes.blank(plan, indices[:0])
-            if fixed.serve and (fixed.plan.flow_problem.definition.has_plateau or not plan.needs_plateau(grid)):
+            if fixed.serve and (
+                fixed.plan.flow_problem.definition.has_plateau or not plan.needs_plateau(grid)
+            ):
                 return fixed.run(Grid(grid.columns[:n], grid.shape), indices)
         return self._run(plan, self._passes, grid, indices)
 

@@ -32,7 +32,9 @@ class Lifting:
         return Traced(program, self.tags.untagged(function).parameters, unrolls=function.unrolls)
 
     def _places(self, function: Traced) -> tuple[tuple[int, int], ...]:
-        return tuple((self._variables[k], place) for k, place in self.tags.places(function) if k in self._variables)
+        return tuple(
+            (self._variables[k], place) for k, place in self.tags.places(function) if k in self._variables
+        )
 
     def reaches(self, field: Any) -> bool:
         """Whether the field has each of the parameters."""
@@ -43,7 +45,9 @@ class Lifting:
             return mode
         field, events, sizes, zeros = mode.field, mode.event_function, mode.sizes, np.zeros(self.count)
         assert isinstance(field, Traced) and isinstance(events, Traced | None)
-        leads, follows = (np.append(np.broadcast_to(x, field.outputs), zeros) for x in (sizes.leads, sizes.follows))
+        leads, follows = (
+            np.append(np.broadcast_to(x, field.outputs), zeros) for x in (sizes.leads, sizes.follows)
+        )
         return dataclasses.replace(
             mode,
             field=self(field, 0),

@@ -43,7 +43,11 @@ def system_for_lanes(formulation: FlowFormulation, parameters: int) -> type[Flow
     """One whose fields are smooth and whose ends are located, if the starts are in a chart of one branch."""
     problem = formulation.problem
     charts = problem.start.chart, formulation.error_chart, problem.chart_named(problem.defined_in)
-    if problem.size + parameters > MOST_UNKNOWNS or problem.t_end < 0 or not all(chart.is_rational for chart in charts):
+    if (
+        problem.size + parameters > MOST_UNKNOWNS
+        or problem.t_end < 0
+        or not all(chart.is_rational for chart in charts)
+    ):
         return None
     if formulation.is_regular:
         return SmoothSystem
@@ -132,7 +136,9 @@ class ModeGraph:
         # A special field does not cancel. A run that may meet an end does not approach it exponentially.
         scales = mode.frame.discrete == SPECIAL and np.any(mode.sizes.leads) and not self.system.located_ends
         self._modes.append(mode)
-        self.drivers.append(LaneDriver(self.lifting.mode(mode), self.lifting.tolerance(self.tolerance), scales=bool(scales)))
+        self.drivers.append(
+            LaneDriver(self.lifting.mode(mode), self.lifting.tolerance(self.tolerance), scales=bool(scales))
+        )
         return len(frames)
 
     def coordinates(self, source: AtlasChart, origin: Any, target: AtlasChart) -> Traced:

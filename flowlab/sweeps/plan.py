@@ -62,7 +62,11 @@ class Plan:
     @property
     def start_chart(self) -> AtlasChart:
         template = self.template
-        return template.start.chart if isinstance(template, FlowProblem) else Weights((*state_names(template.size),))
+        return (
+            template.start.chart
+            if isinstance(template, FlowProblem)
+            else Weights((*state_names(template.size),))
+        )
 
     @property
     def names(self) -> list[str]:
@@ -98,7 +102,9 @@ class Plan:
             numbers[k] = x
         args = arguments.with_numbers(template.f.args or (), numbers)
         f = dataclasses.replace(template.f, args=args, start=(template.t_span[0], *y0))
-        events = (dataclasses.replace(event, g=dataclasses.replace(event.g, args=args)) for event in template.events)
+        events = (
+            dataclasses.replace(event, g=dataclasses.replace(event.g, args=args)) for event in template.events
+        )
         return dataclasses.replace(template, f=f, y0=y0, events=(*events,))
 
     def needs_plateau(self, grid: Grid) -> bool:
@@ -108,7 +114,9 @@ class Plan:
     @property
     def parameters(self) -> dict[str, Sequence[mpq]]:
         """The template's values under each name of which some vary."""
-        return {name: values for name, values in parameters_of(self.template).items() if name in dict(self.varied)}
+        return {
+            name: values for name, values in parameters_of(self.template).items() if name in dict(self.varied)
+        }
 
     @functools.cached_property
     def charts(self) -> dict[str, AtlasChart]:

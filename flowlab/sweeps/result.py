@@ -120,7 +120,9 @@ class Sweep:
         """The last points, one row a start, with NaN where the chart does not reach."""
         if not isinstance(template := self._plan.template, FlowProblem):
             if chart != "weights":
-                raise InputError(f"chart is {chart!r}; expected none, since this sweep came from fl.solve_many")
+                raise InputError(
+                    f"chart is {chart!r}; expected none, since this sweep came from fl.solve_many"
+                )
             return self._column("charts/y")
         target = template.chart_named(chart)
         for name, kept in self._plan.charts.items():
@@ -150,7 +152,7 @@ class Sweep:
         save(self, self._plan, self._grid, self._columns, path)
 
     def to_xarray(self, chart: str | Chart | None = None) -> xarray.Dataset:
-        """With the sweep's shape. What was given is among its coordinates, and a start's names begin with `start_`."""
+        """With the sweep's shape. What was given is among its coordinates, the starts as `start_<name>`."""
         import xarray
 
         given, n = given_columns(self), self._plan.template.size
@@ -160,7 +162,10 @@ class Sweep:
             # A coordinate that varies along one axis alone labels that axis.
             along = [k for k in range(x.ndim) if (x != x.take([0], k)).any()]
             if len(along) == 1 and axes[along[0]].startswith("axis_"):
-                axes[along[0]], starts[name] = name, np.moveaxis(x, along[0], 0).reshape(x.shape[along[0]], -1)[:, 0]
+                axes[along[0]], starts[name] = (
+                    name,
+                    np.moveaxis(x, along[0], 0).reshape(x.shape[along[0]], -1)[:, 0],
+                )
         coordinates = {name: (name if name in axes else axes, np.array(x)) for name, x in starts.items()}
         variables = {name: np.array(x).reshape(self.shape) for name, x in table_of(self, chart).items()}
         return xarray.Dataset({name: (axes, x) for name, x in variables.items()}, coordinates)

@@ -25,7 +25,9 @@ from flowlab.sweeps.rows import BOOKKEEPING, RowWriter, checksums, failures_of, 
 from flowlab.sweeps.stored_starts import read_starts
 
 
-def save(sweep: Sweep, plan: Plan, grid: Grid, given: Mapping[str, np.ndarray], path: str | os.PathLike[str]) -> None:
+def save(
+    sweep: Sweep, plan: Plan, grid: Grid, given: Mapping[str, np.ndarray], path: str | os.PathLike[str]
+) -> None:
     file_layout, messages = FileLayout(plan, grid), len(set(sweep.failures.values()))
     columns = {name: given[name] for name in column_types(plan)}
     with replacing(writable(path)) as draft:

@@ -78,7 +78,9 @@ def sweep(
     return _run(dataclasses.replace(plan, varied=varied), Grid.of(given + columns), workers, out, client)
 
 
-def _varied(model: Model, flow: Flow, teacher: Any, damping: Any) -> tuple[list[Any], tuple[tuple[str, int], ...]]:
+def _varied(
+    model: Model, flow: Flow, teacher: Any, damping: Any
+) -> tuple[list[Any], tuple[tuple[str, int], ...]]:
     columns, varied = [], []
     if teacher is not None:
         count, given = len(definition_of(model).variables.get("teacher", ())), _array(teacher)
@@ -86,14 +88,16 @@ def _varied(model: Model, flow: Flow, teacher: Any, damping: Any) -> tuple[list[
             given = given.reshape(*given.shape[:-2], count)
         if not count or given.shape[-1:] != (count,):
             raise InputError(
-                f"teacher has shape {given.shape}; expected a model with a teacher, and last axes for its units "
-                "and for v and the entries of w"
+                f"teacher has shape {given.shape}; expected a model with a teacher, and last axes for its "
+                "units and for v and the entries of w"
             )
         columns += [given[..., k] for k in range(count)]
         varied += [("teacher", k) for k in range(count)]
     if damping is not None:
         if "damping" not in options_of(flow):
-            raise InputError(f"damping is given, but the flow is {flow}; expected one with a constant damping")
+            raise InputError(
+                f"damping is given, but the flow is {flow}; expected one with a constant damping"
+            )
         columns.append(_array(damping))
         varied.append(("damping", 0))
     return columns, tuple(varied)
@@ -136,7 +140,9 @@ def solve_many(
     grid = Grid.of([*columns])
     options: Any = {"digits": digits, "rtol": rtol, "atol": atol, "floor": floor, "max_steps": max_steps}
     first = [*map(_example, columns[: starts.shape[-1]])]
-    template = ode_problem(f, t_span, first, events=events, args=given, max_step=max_step, breaks=breaks, **options)
+    template = ode_problem(
+        f, t_span, first, events=events, args=given, max_step=max_step, breaks=breaks, **options
+    )
     return _run(Plan(template, varied=tuple(varied)), grid, workers, out, client)
 
 

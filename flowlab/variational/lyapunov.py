@@ -103,7 +103,10 @@ def _field(program: Program, k: int) -> Program:
 
 def exponents(record: Record, problem: Problem, chart: str | Chart | None) -> np.ndarray:
     if record.solution.reason not in (Reason.REACHED, Reason.EVENT) or record.solution.t == problem.t_span[0]:
-        raise InputError(f"the run ended as {record.solution.reason}; expected one that ends at a regular point, after its start")
+        raise InputError(
+            f"the run ended as {record.solution.reason}; "
+            "expected one that ends at a regular point, after its start"
+        )
     with record.solution.precision(), np.errstate(all="ignore"):
         varied, n = VariationalProblem(record, problem, "start", chart), problem.size
         # From a generic basis, the columns order themselves by their growth.

@@ -62,7 +62,9 @@ class VariationalProblem:
         self.problem = problem
         # These fields hold only for the run itself, or have a model's parameters in their coefficients.
         excluded = [AT_REST, SYMMETRIC, *[SPECIAL, LINEAR] * bool(self.tags.values)]
-        fixed = _with_fixed_start(problem) if self.tags.values and isinstance(problem, FlowProblem) else problem
+        fixed = (
+            _with_fixed_start(problem) if self.tags.values and isinstance(problem, FlowProblem) else problem
+        )
         self.ivp = formulate(self.tags.tagged(fixed)).traced_throughout(excluded).ivp()
         # Those of the parameters that the field was found to depend on.
         self.found: set[int] = set()
@@ -76,12 +78,16 @@ class VariationalProblem:
         peaks = peaks_of(self.record.solution, self.problem.size)
         return np.where(peaks > 0, peaks, peaks.max() or 1)
 
-    def run(self, kind: type[System], columns: np.ndarray, tolerance: Tolerance) -> tuple[System, DenseSolution]:
+    def run(
+        self, kind: type[System], columns: np.ndarray, tolerance: Tolerance
+    ) -> tuple[System, DenseSolution]:
         """Each of the `columns` is a change of the varied quantities. For parameters they are diagonal."""
         columns = np.frompyfunc(mpfr, 1, 1)(columns)
 
         def first(mode: Mode, y: np.ndarray) -> np.ndarray:
-            self.found |= {k for k, _ in self.tags.places(mode.field)} if isinstance(mode.field, Traced) else set()
+            self.found |= (
+                {k for k, _ in self.tags.places(mode.field)} if isinstance(mode.field, Traced) else set()
+            )
             return self._first_variations(system, mode, y, columns)
 
         system = kind(self.ivp, first, self.tags, columns.diagonal(), {})
@@ -118,7 +124,9 @@ class VariationalProblem:
     def _level_changes(self, system: VariationalSystem, columns: np.ndarray) -> dict[Any, np.ndarray]:
         """A loss event's level may be a part of the start's loss, or of the plateau's."""
         events = enumerate(self.problem.events)
-        relative = {k: event for k, event in events if isinstance(event, LossBelow) and event.of and event.stop}
+        relative = {
+            k: event for k, event in events if isinstance(event, LossBelow) and event.of and event.stop
+        }
         return {k: rational(e.value) * self._loss_changes(e.of, columns) for k, e in relative.items()}
 
     def _loss_changes(self, of: str | None, columns: np.ndarray) -> np.ndarray:
@@ -134,7 +142,11 @@ class VariationalProblem:
                 definition = with_parameters(problem, self.to, values).definition  # type: ignore[union-attr]
             else:
                 start = start + change
-            return definition.function("loss", self.start_chart)(start)[0] if of == "start" else definition.plateau_loss()
+            return (
+                definition.function("loss", self.start_chart)(start)[0]
+                if of == "start"
+                else definition.plateau_loss()
+            )
 
         here = loss(0 * columns[0])
         return vector((loss(step * column) - here) / step for column in columns.T)
@@ -171,5 +183,7 @@ def largest_ratio(differences: np.ndarray, sizes: np.ndarray) -> float:
 def _with_fixed_start(problem: FlowProblem) -> FlowProblem:
     """Its coordinates no longer refer to the plateau."""
     start = problem.start
-    coordinates = [mpq(x) if given is None else given for given, x in zip(start.coordinates, start.values(), strict=True)]
+    coordinates = [
+        mpq(x) if given is None else given for given, x in zip(start.coordinates, start.values(), strict=True)
+    ]
     return dataclasses.replace(problem, start=Location(start.definition, start.chart, coordinates))

@@ -55,7 +55,9 @@ class _SensitivitySystem(VariationalSystem):
         places, own, count = self.tags.places(field), self.tags.untagged(field), len(self.lengths)
         program, n = _field(field.program, count, places), field.outputs
         extended = Traced(program, [*own.parameters, *self.lengths], unrolls=field.unrolls)
-        leads, follows = (np.append(np.zeros(count * n), np.broadcast_to(x, n)) for x in (sizes.leads, sizes.follows))
+        leads, follows = (
+            np.append(np.zeros(count * n), np.broadcast_to(x, n)) for x in (sizes.leads, sizes.follows)
+        )
         like = count * n + np.arange((count + 1) * n) % n
         scale = ErrorScale(np.tile(sizes.floor, count + 1), leads, follows, sizes.memory, like)
         return extended, scale, own if n <= MOST_DENSE else None
@@ -108,7 +110,7 @@ def sensitivity(record: Record, problem: Problem, to: str, chart: str | Chart | 
         def compute(tolerance: Tolerance) -> _End:
             while True:
                 end, reach = _end_of(varied, lengths, tolerance)
-                is_short = (0 < reach) & (reach < _SHORT) & (lengths < longest)
+                is_short = (reach > 0) & (reach < _SHORT) & (lengths < longest)
                 if not is_short.any():
                     return end
                 lengths[is_short] = np.minimum(lengths / np.maximum(reach, 1e-30), longest)[is_short]

@@ -162,7 +162,9 @@ class VariationalSystem(HybridSystem[None, None]):
 
         here, ahead = value(point), point + step * direction
         slope = (value(ahead) - here) / step
-        bend = ((value(ahead + step * self.direction(ahead[0], ahead[1:])) - value(ahead)) / step - slope) / step
+        bend = (
+            (value(ahead + step * self.direction(ahead[0], ahead[1:])) - value(ahead)) / step - slope
+        ) / step
         nudge = step_for(function)
         error = sum(abs(value(point + nudge * row) - here) for row in np.diag(vector(sizes))) / nudge
         if not slope * slope > 100 * abs(bend) * error * tolerance.rtol:
@@ -185,10 +187,16 @@ class VariationalSystem(HybridSystem[None, None]):
         self.current, events = mode, mode.event_function
         if not (isinstance(mode.field, Traced) and isinstance(events, Traced | None)):
             raise InputError("f or an event cannot be traced, so it has no derivative; expected one that can")
-        held = np.roll(variations, -1, axis=0) if mode.reparametrised else self._at_fixed_time(t, y, variations)[1:]
+        held = (
+            np.roll(variations, -1, axis=0)
+            if mode.reparametrised
+            else self._at_fixed_time(t, y, variations)[1:]
+        )
         further = self.packed(held, before)
         if (size := len(further) + len(y)) > MAX_UNKNOWNS:
-            raise InputError(f"the variational equations have {size} unknowns; expected at most {MAX_UNKNOWNS}")
+            raise InputError(
+                f"the variational equations have {size} unknowns; expected at most {MAX_UNKNOWNS}"
+            )
         field, sizes, varied = self.extended(mode.field, mode.sizes)
         if events is not None:
             events = self.tags.untagged(events)
@@ -238,5 +246,7 @@ def in_chart(source: AtlasChart, target: AtlasChart, y: np.ndarray, variations: 
 @functools.lru_cache(maxsize=64)
 def _of_last(program: Program, further: int) -> Program:
     return Program(
-        lambda x, p: program.inline([x[0], *x[1 + further :]], p), program.inputs + further, program.parameters
+        lambda x, p: program.inline([x[0], *x[1 + further :]], p),
+        program.inputs + further,
+        program.parameters,
     )

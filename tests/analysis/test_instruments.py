@@ -58,7 +58,9 @@ def test_each_unit_of_a_smaller_network_has_its_K():
 
 
 def test_a_branch_goes_round_its_folds():
-    branch = fl.continuation(lambda b: bowl(lambda x: x[0] ** 4 / 4 - x[0] ** 2 / 2 - b * x[0], 1), [-1.3], (-1, 1), digits=25)
+    branch = fl.continuation(
+        lambda b: bowl(lambda x: x[0] ** 4 / 4 - x[0] ** 2 / 2 - b * x[0], 1), [-1.3], (-1, 1), digits=25
+    )
     assert [(c.index, c.is_fold) for c in branch.changes] == [(1, True), (0, True)]
     assert branch.y[:, 0] ** 3 - branch.y[:, 0] == pytest.approx(branch.parameter, abs=1e-14)
     with mpmath.workdps(30):
@@ -70,7 +72,10 @@ def test_the_plateau_changes_stability_where_K_changes_sign():
         return fl.Perceptron([(10, 0.4), (5, 4), (b, 1.2)])
 
     (change,) = fl.continuation(family, family(-5).near_overlap(0, 0.5), (-5, -7)).changes
-    assert change.parameter == pytest.approx(-6.474846, abs=1e-6) and (change.index, change.is_fold) == (0, False)
+    assert change.parameter == pytest.approx(-6.474846, abs=1e-6) and (change.index, change.is_fold) == (
+        0,
+        False,
+    )
     assert abs(family(change.parameter).plateau().K) < 1e-15
 
 
@@ -92,10 +97,17 @@ def test_the_defect_falls_as_the_next_power_of_u(order):
 def test_a_run_on_the_manifold_has_no_fast_transient(model):
     manifold, plateau = model.slow_manifold(4), model.plateau()
     start = manifold.point(1e-3, 0.5)
-    assert manifold.series(0.5)[2, 1] == pytest.approx(-model.spectrum(model.near_overlap(0, 0.5), "hessian")[0 if plateau.K > 0 else 1], rel=1e-13)
-    assert manifold.velocity(1e-3, 0.5) == pytest.approx(fl.velocity(model, "plain", start, "overlap")[:2], rel=1e-7, abs=1e-15)
+    assert manifold.series(0.5)[2, 1] == pytest.approx(
+        -model.spectrum(model.near_overlap(0, 0.5), "hessian")[0 if plateau.K > 0 else 1], rel=1e-13
+    )
+    assert manifold.velocity(1e-3, 0.5) == pytest.approx(
+        fl.velocity(model, "plain", start, "overlap")[:2], rel=1e-7, abs=1e-15
+    )
     u, z, s, r = end = fl.integrate(model, "plain", start, 0.5, digits=14).in_chart("overlap")[-1]
-    assert end == pytest.approx(np.array(manifold.point(u, z)), abs=1e-13) and abs(s - plateau.s) + abs(r - plateau.r) > 1e-6
+    assert (
+        end == pytest.approx(np.array(manifold.point(u, z)), abs=1e-13)
+        and abs(s - plateau.s) + abs(r - plateau.r) > 1e-6
+    )
 
 
 def test_on_a_teacher_of_one_unit_the_first_term_is_the_projected_coefficient():
@@ -112,7 +124,10 @@ def test_the_edge_parts_the_trapped_starts_from_the_rest(teacher, u):
     model, left = fl.Perceptron(teacher), fl.loss_below(0.99, of="plateau")
     manifold = model.slow_manifold(4)
     width = manifold.edge(u) - 1
-    runs = [fl.integrate(model, "plain", manifold.point(u, 1 + width * k), 1e12, events=left, rtol=1e-10) for k in (0.9999, 1.0001)]
+    runs = [
+        fl.integrate(model, "plain", manifold.point(u, 1 + width * k), 1e12, events=left, rtol=1e-10)
+        for k in (0.9999, 1.0001)
+    ]
     assert [run.end.reason for run in runs] == ["event", "reached"]
 
 

@@ -219,6 +219,16 @@ def test_the_sample_loads_whole():
         np.testing.assert_allclose(sweep.t[k], sweep[k].end.t, rtol=1e-7)
 
 
+def test_the_sample_of_format_2_loads_whole():
+    sweep = fl.load(SAMPLE.with_name("sweep-2.h5"))
+    y0, k = np.array([[1], [2]]), np.array([0.5, 1, 2])
+    np.testing.assert_allclose(sweep.final().reshape(2, 3), y0 * np.exp(-k), rtol=1e-10)
+    times = np.log(2 * y0) / k
+    np.testing.assert_allclose(
+        sweep.event_times.reshape(2, 3), np.where(times < 1, times, np.nan), rtol=1e-10
+    )
+
+
 def test_a_missing_or_misshapen_part_gets_one_clear_error(tmp_path):
     with h5py.File(SAMPLE) as file:
         parts = [

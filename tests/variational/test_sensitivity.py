@@ -24,7 +24,9 @@ def assert_agrees(change, run_of, values, digits, chart=None, column=None):
             end = run_of(moved, 2 * digits + 2).exact.end
             ends.append(np.r_[end.t, end.point if chart is None else end.point.in_chart(chart, 50)])
         expected = (ends[0] - ends[1]) * (step.denominator // 2)
-        found = np.vstack([change.exact.t, change.exact.y]) @ [mpmath.mpf(x.numerator) / x.denominator for x in direction]
+        found = np.vstack([change.exact.t, change.exact.y]) @ [
+            mpmath.mpf(x.numerator) / x.denominator for x in direction
+        ]
         assert abs(found[0] - expected[0]) <= 10.0**-digits * abs(expected[0]) + 1e-40
         assert max(abs(found - expected)) < 10.0**-digits * max(abs(expected))
 
@@ -97,7 +99,9 @@ def test_the_time_of_an_end_and_the_damping():
     run = run_of(NEAR, 8)
     change, step = run.sensitivity(chart="overlap"), Fraction(1, 10**8)
     later, earlier = (run_of([NEAR[0] + x, *NEAR[1:]], 18).exact.end.t for x in (step, -step))
-    assert change.t[0] == pytest.approx(float((later - earlier) / 2e-8), rel=1e-8) and np.isnan(change.y).all()
+    assert (
+        change.t[0] == pytest.approx(float((later - earlier) / 2e-8), rel=1e-8) and np.isnan(change.y).all()
+    )
 
     def damped(values, digits):
         return fl.integrate(POS, fl.Natural(*values), FAR, 1, digits=digits)
@@ -125,7 +129,9 @@ def test_relu_on_data():
 
 
 def test_what_has_no_sensitivity_says_so():
-    run = fl.solve(lambda t, y: [3 * (t - 1) ** 2], (0, 2), [-1], events=fl.Event(lambda t, y: y[0]), rtol=1e-10)
+    run = fl.solve(
+        lambda t, y: [3 * (t - 1) ** 2], (0, 2), [-1], events=fl.Event(lambda t, y: y[0]), rtol=1e-10
+    )
     with pytest.raises(fl.AccuracyError, match="grazes"):
         run.sensitivity()
     with pytest.raises(fl.InputError, match="start"):

@@ -42,7 +42,7 @@ class LinearSolver(ErrorFilter, Protocol):
 
 @jit.jitable_methods
 class _LU(NamedTuple):
-    """If there are more variables than J has rows, Newton's matrix is block diagonal, with J in each block."""
+    """With more variables than J has rows, Newton's matrix is block diagonal, with J in each block."""
 
     # The kernel that gives J, and its inputs.
     derivative: Handle
