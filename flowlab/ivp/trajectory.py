@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     import xarray
     from matplotlib.figure import Figure
 
+    from flowlab.proofs.proof import Proof
     from flowlab.variational.sensitivity import Sensitivity
 
 
@@ -140,6 +141,15 @@ class Trajectory(Readout):
         from flowlab.variational.lyapunov import exponents
 
         return exponents(self._record, _changed(self._record.problem, **own), chart)
+
+    def prove(self, digits: int | None = None, **own: Any) -> Proof:
+        """Balls that contain the true solution, by default to the run's digits and to at least 15.
+
+        It raises an `AccuracyError` if it cannot prove them, or if they show the run's digits to be wrong.
+        """
+        from flowlab.proofs.proving import prove
+
+        return prove(self._record, _changed(self._record.problem, **own), digits)
 
     def to_xarray(self, chart: str | Chart | None = None) -> xarray.Dataset:
         """A variable for each coordinate, and for the loss. A flow has the weights, and those of `chart`."""

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -34,6 +34,9 @@ from flowlab.systems.smooth import SmoothSystem
 from flowlab_charts import Overlap
 from flowlab_charts.chart import AtlasChart
 
+if TYPE_CHECKING:
+    from flowlab.problems.statements import ProblemStatement
+
 # Up to this many weights, the whole field is traced.
 _MAX_TRACED_WEIGHTS = {"plain": 30, "natural": 30, "pinv": 10, "absh": 10}
 
@@ -59,6 +62,12 @@ class NetworkFormulation(FlowFormulation):
         formulation.excluded |= set(excluded)
         formulation.uses_arrays = False
         return formulation
+
+    def statement(self) -> ProblemStatement:
+        from flowlab.perceptron.statements import MeasureStatement, NetworkStatement
+
+        is_measure = self.is_undamped_natural and self.definition.is_scalar_pair
+        return (MeasureStatement if is_measure else NetworkStatement)(self.problem, self.defined_in)
 
     def system_class(self) -> type[FlowSystem]:
         if self.is_undamped_natural and self.definition.is_scalar_pair:
@@ -127,8 +136,8 @@ class NetworkFormulation(FlowFormulation):
                 f"the data has {len(task.data)} samples for {network.shape.size} weights, so G is singular; "
                 "expected a damping for the natural flow"
             )
-        # A run needs about 15 digits more than it keeps, and still more to measure its rounding.
-        if (digits := _digits(self.problem.accuracy)) > (most := (network.most_bits - 48) * 3 // 10 - 12):
+        # A run needs about 12 digits more than it keeps.
+        if (digits := _digits(self.problem.accuracy)) > (most := self.most_digits - 12):
             raise InputError(
                 f"{digits} digits are asked for; expected at most {most} for this model's averages"
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from gmpy2 import mpfr
@@ -12,7 +12,7 @@ from gmpy2 import mpfr
 from flowlab.arithmetic.exact import rational
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, smallness
 from flowlab.base.errors import InputError
-from flowlab.base.limits import MAX_UNKNOWNS
+from flowlab.base.limits import MAX_BITS, MAX_UNKNOWNS
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.flows.events import LossBelow
 from flowlab.flows.flow import options_of
@@ -29,19 +29,27 @@ from flowlab.systems.smooth import SmoothSystem
 from flowlab.systems.switching import SwitchingSystem
 from flowlab_charts.chart import AtlasChart
 
+if TYPE_CHECKING:
+    from flowlab.problems.statements import ProblemStatement
+
 System = TypeVar("System", bound=FlowSystem)
 
 NOT_BACKWARDS = "t_end is negative; expected a positive time, since {} may slide, and so has no unique past"
 
 
 class OdeFormulation:
-    subspace = 0, 0
+    subspace, most_digits = (0, 0), MAX_BITS
 
     def __init__(self, problem: OdeProblem) -> None:
         self.problem, self.integrated = problem, self
 
     def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> OdeFormulation:
         return self
+
+    def statement(self) -> ProblemStatement:
+        from flowlab.problems.statements import OdeStatement
+
+        return OdeStatement(self.problem)
 
     def check(self) -> None:
         """Only its trace can show that a large equation is sparse. The rest is checked as it is read."""
@@ -82,6 +90,17 @@ class FlowFormulation:
         formulation = FlowFormulation(self.problem)
         formulation.excluded |= set(excluded)
         return formulation
+
+    def statement(self) -> ProblemStatement:
+        """The problem as a proof states it. It is imported late, since runs have no use for balls."""
+        from flowlab.problems.statements import FlowStatement
+
+        return FlowStatement(self.problem, self.defined_in)
+
+    @property
+    def most_digits(self) -> int:
+        """Those of the tightest tolerance. A run needs more bits than that to measure its rounding."""
+        return (self.definition.most_bits - 48) * 3 // 10
 
     def system_class(self) -> type[FlowSystem]:
         return self.direct_system_class()

@@ -230,10 +230,10 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
             level = self.parameters.levels[int(spec.name)][0]
             return self.traced(loss_above(layout), origin, [level]), [spec]
         if isinstance(function, Traced):
-            return self.traced(_of_point(layout, chart, function.program), origin, function.parameters), [
+            return self.traced(of_point(layout, chart, function.program), origin, function.parameters), [
                 spec
             ]
-        return Composed(function, self.traced(_of_point(layout, chart, None), origin)), [spec]
+        return Composed(function, self.traced(of_point(layout, chart, None), origin)), [spec]
 
 
 @cached
@@ -260,7 +260,7 @@ def _time_left(layout: Layout) -> Program:
 
 
 @cached
-def _of_point(layout: Layout, chart: AtlasChart, outer: Program | None) -> Program:
+def of_point(layout: Layout, chart: AtlasChart, outer: Program | None) -> Program:
     """The time and the coordinates in `chart`, or a program of them."""
     apply: Callable[..., Any] = outer.inline if outer else lambda x, _: x
     return layout.program(

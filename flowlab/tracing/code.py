@@ -86,6 +86,13 @@ class Recording:
         return _finish(tape, self.replay(tape, tape.leaves("input", self.inputs), keeps_markers=False))
 
     @functools.cached_property
+    def code_for_proofs(self) -> Code:
+        """It takes the second operand of each `alternative`, and `code` the first."""
+        tape = Tape(0, 0)
+        inputs = tape.leaves("input", self.inputs)
+        return _finish(tape, self.replay(tape, inputs, keeps_markers=False, alternative=1))
+
+    @functools.cached_property
     def tangent(self) -> Code:
         """Code for the change of the outputs. Its further inputs are changes of all inputs but the first."""
         tape = Tape(0, 0)
@@ -96,12 +103,15 @@ class Recording:
         return Recording(tuple(tape.nodes), outputs, len(inputs)).code
 
     def replay(
-        self, tape: Tape, inputs: Any, parameters: Any = None, keeps_markers: bool = True
+        self, tape: Tape, inputs: Any, parameters: Any = None, keeps_markers: bool = True, alternative: int = 0
     ) -> np.ndarray:
         """Record it on `tape`. Only derivatives need the markers `stop_gradient` and `variation`."""
         values: dict[int, Symbol] = {}
-        for position in _needed(self.nodes, self.outputs):
-            node = self.nodes[position]
+        nodes = self.nodes
+        if not keeps_markers:
+            nodes = tuple([("copy", x[1 + alternative]) if x[0] == "alternative" else x for x in nodes])
+        for position in _needed(nodes, self.outputs):
+            node = nodes[position]
             operation, operands = node[0], [values[k] for k in _operands(node)]
             if operation in LEAVES:
                 given = inputs if operation == "input" else parameters if operation == "parameter" else None

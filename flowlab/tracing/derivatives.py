@@ -39,7 +39,8 @@ _RULES: dict[str, Callable[..., Symbol]] = {
     "total": lambda y, rows, columns, a, _, __, da: (
         da if da.position == ZERO else rows.apply("total", columns, da)
     ),
-    **dict.fromkeys(("row", "column", "sample"), lambda y, *_: y.like(0)),
+    "alternative": lambda y, a, b, da, db: da.apply("alternative", db),
+    **dict.fromkeys(("row", "column", "sample", "ball"), lambda y, *_: y.like(0)),
     "stop_gradient": lambda y, a, da: y.like(0),
     "variation": lambda y, a, da: da,
 }
@@ -53,6 +54,12 @@ def stop_gradient(x: np.ndarray) -> np.ndarray:
 def variation(x: np.ndarray) -> np.ndarray:
     """x − stop_gradient(x): zeros that have the derivative of x, and cost nothing where that is not taken."""
     return np.frompyfunc(lambda symbol: symbol.apply("variation"), 1, 1)(x)
+
+
+def remainder(bound: Symbol, *variables: Symbol) -> Symbol:
+    """For proofs: a function of which it is only known that it and its first derivatives are within ±bound."""
+    ball = bound.apply("ball")
+    return ball + sum(ball * x.apply("variation") for x in variables)
 
 
 def symbols(tape: Tape, values: Any) -> np.ndarray:

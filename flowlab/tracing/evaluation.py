@@ -106,6 +106,8 @@ class Evaluation:
                 gradient[operands[0]] = adjoints[k]
             elif operation == "if_less":
                 operands, partials = [self._chosen(*operands)], (1,)
+            elif operation == "alternative":
+                partials = (1,)
             elif operation in _PARTIALS:
                 partials = _PARTIALS[operation](values[k], *(values[j] for j in operands))
             for j, partial in zip(operands, partials, strict=False):
@@ -142,6 +144,10 @@ class Evaluation:
             if (chosen := self._chosen(*operands)) not in values:
                 return [chosen]
             value, bound = values[chosen], bounds[chosen]
+        elif operation == "alternative":
+            if operands[0] not in values:
+                return operands[:1]
+            value, bound = values[operands[0]], bounds[operands[0]]
         elif operation == "coefficient":
             index, (argument, partition) = operands[0], self.switches[operands[0]]
             if argument not in values:

@@ -62,6 +62,10 @@ class Scalar(StandIn):
     def if_less(self, bound: Any, then: Any, otherwise: Any) -> Self:
         return self.apply("if_less", self.like(bound), self.like(then), self.like(otherwise))
 
+    def in_proofs(self, formula: Callable[..., Any], *operands: Any) -> Self:
+        """The same number. A proof computes it by `formula`, which may overflow but has no cases."""
+        return self
+
     __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", reflected=True)
     __mul__, __rmul__ = _binary("mul"), _binary("mul", reflected=True)
@@ -137,12 +141,14 @@ class Scalar(StandIn):
         x = self.like(x)
         angle = 2 * (self / (self.hypot(x) + x._size())._or_one()).arctan()
         half_turn = self.if_less(0, -4, 4) * self.like(1).arctan()
-        return x.if_less(0, half_turn - angle, angle)
+        angle = x.if_less(0, half_turn - angle, angle)
+        return angle.in_proofs(lambda y, x: 2 * (y / (y.hypot(x) + x)).arctan(), self, x)
 
     def hypot(self, other: Any) -> Self:
         a, b = self._size(), self.like(other)._size()
         small, large = a.if_less(b, a, b), a.if_less(b, b, a)
-        return large * (1 + (small / large._or_one()) ** 2).sqrt()
+        length = large * (1 + (small / large._or_one()) ** 2).sqrt()
+        return length.in_proofs(lambda a, b: (a * a + b * b).sqrt(), self, other)
 
     def _or_one(self) -> Self:
         """A size as a divisor, where the dividend is zero if the size is."""
@@ -157,11 +163,12 @@ class Scalar(StandIn):
     def tanh(self) -> Self:
         side = self.if_less(0, -1, 1)
         excess = (-2 * side * self).expm1()
-        return -side * excess / (excess + 2)
+        return (-side * excess / (excess + 2)).in_proofs(lambda a: 1 - 2 / ((a + a).exp() + 1), self)
 
     def arcsinh(self) -> Self:
         side = self.if_less(0, -1, 1)
-        return side * (side * self + self * (self / (1 + self.hypot(1)))).log1p()
+        value = side * (side * self + self * (self / (1 + self.hypot(1)))).log1p()
+        return value.in_proofs(lambda a: (a + a.hypot(1)).log(), self)
 
     def arccosh(self) -> Self:
         return (self - 1 + (self - 1).sqrt() * (self + 1).sqrt()).log1p()
@@ -183,14 +190,15 @@ class Scalar(StandIn):
 
     def expit(self) -> Self:
         decay = (-self._size()).exp()
-        return self.if_less(0, decay, 1) / (1 + decay)
+        return (self.if_less(0, decay, 1) / (1 + decay)).in_proofs(lambda a: 1 / (1 + (-a).exp()), self)
 
     def ndtr(self) -> Self:
         return (-self / self.like(2).sqrt()).erfc() / 2
 
     def logaddexp(self, other: Any) -> Self:
         small, large = self.if_less(other, self, other), self.if_less(other, other, self)
-        return large + (small - large).exp().log1p()
+        value = large + (small - large).exp().log1p()
+        return value.in_proofs(lambda a, b: (a.exp() + b.exp()).log(), self, other)
 
     def logaddexp2(self, other: Any) -> Self:
         unit = self.like(2).log()

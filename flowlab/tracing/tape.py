@@ -137,6 +137,11 @@ class Symbol(Scalar):
                 return self
         return self.tape.record((operation, a, b))
 
+    def in_proofs(self, formula: Callable[..., Any], *operands: Any) -> Symbol:
+        # Fresh operands keep the formula's nodes apart from all others, so that it changes no other code.
+        fresh = [x.apply("alternative", x) for x in map(self.like, operands)]
+        return self.apply("alternative", formula(*fresh))
+
     def to_integer(self, rounding: str) -> Symbol:
         self.tape.has_refused = True
         raise Untraceable("it rounds its argument to an integer")

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from gmpy2 import mpq
 
 from flowlab.arithmetic.quadratic import Quadratic
 from flowlab.geometry import atlas
+from flowlab.tracing.derivatives import remainder
+from flowlab.tracing.tape import Symbol
 from flowlab_charts import Edge, Nodes, Step
 from flowlab_charts.chart import AtlasChart
 from flowlab_charts.moments import as_measure
@@ -40,9 +43,13 @@ def kappa(x: Any, bits: int, root: Any = None) -> Kappa:
         cosines.append(np.sqrt((1 + cosines[-1]) / 2))
 
     # Now |x| ≤ (π/2)² / 4^halvings.
-    value, slope = 0, 0
-    for n in reversed(range(math.ceil(bits / (2 * halvings - 1.3)) + 1)):
+    terms = math.ceil(bits / (2 * halvings - 1.3)) + 1
+    value: Any = 0
+    slope: Any = 0
+    for n in reversed(range(terms)):
         value, slope = value * x + mpq(math.comb(2 * n, n), 4**n * (2 * n + 1)), slope * x + value
+    if isinstance(x, Symbol):
+        value, slope = (y.in_proofs(functools.partial(_with_tail, terms), y, x) for y in (value, slope))
     for whole, half in zip(cosines[-2::-1], cosines[:0:-1], strict=True):
         secant = 1 / half
         value = value * secant
@@ -50,8 +57,15 @@ def kappa(x: Any, bits: int, root: Any = None) -> Kappa:
     return _with_mixed(value, slope, cosines[0])
 
 
-def positive_kappa(x: Any) -> Kappa:
-    """The same in far fewer operations, for 0 < x < 1. It cancels as 1/x."""
+def _with_tail(terms: int, partial_sum: Symbol, x: Symbol) -> Symbol:
+    """Coefficient n of κ is below 1/n, so the tails of κ, κ′ and κ″ are below Σ n|x|ⁿ⁻². The root needs |x| < ½."""
+    return partial_sum + remainder(4 * terms * x ** (terms - 2) / (1 - 4 * x * x).sqrt(), x)
+
+
+def real_kappa(x: Any, bits: int | None) -> Kappa:
+    """Without `bits`, the same in far fewer operations, for 0 < x < 1. That cancels as 1/x."""
+    if bits:
+        return kappa(x, bits)
     sine, cosine = np.sqrt(x), np.sqrt(1 - x)
     value = np.arctan(sine / cosine) / sine
     return _with_mixed(value, (1 / cosine - value) / (2 * x), cosine)
@@ -67,9 +81,7 @@ def of_teacher(w: np.ndarray, v: np.ndarray) -> Measure:
 
 def against(measure: Measure, p: Any, bits: int | None) -> tuple[Any, Any]:
     """⟨measure, [p]⟩ and its derivative by p. Without `bits`, all the nodes must be positive."""
-    terms = [
-        (kappa(p * node, bits) if bits else positive_kappa(p * node), node, mass) for node, mass in measure
-    ]
+    terms = [(real_kappa(p * node, bits), node, mass) for node, mass in measure]
     return sum(k.value * mass for k, _, mass in terms), sum(
         k.slope * (node * mass) for k, node, mass in terms
     )

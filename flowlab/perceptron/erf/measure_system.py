@@ -165,14 +165,12 @@ class MeasureSystem(FlowSystem):
         return self.assemble(frame, origin, field, sizes, groups, is_well_conditioned=is_tame)
 
     def _ends(self, layout: Layout, origin: np.ndarray | None) -> EventGroup:
-        """The zeros of the three quantities that `_boundaries` gives."""
-        is_edge = isinstance(layout.chart, Edge | Step)
-        second = Reason.STEP_UNIT if is_edge else Reason.DERIVATIVE_UNIT
+        """The zeros of the three quantities that `boundaries` gives."""
         specs = [
             EventSpec(Role.EVENT, reason, stops=reason is Reason.DEAD_UNIT or not self.structure.through)
-            for reason in (Reason.DEAD_UNIT, second, Reason.LINEAR_UNIT)
+            for reason in ends_in(layout.chart)
         ]
-        return self.traced(_boundaries(layout), origin), specs
+        return self.traced(boundaries(layout), origin), specs
 
     def _switches(
         self, layout: Layout, discrete: tuple[int, ...], origin: Any, tolerance: Tolerance
@@ -220,8 +218,14 @@ def _deciding_signs(layout: Layout) -> Program:
     return layout.program(values)
 
 
+def ends_in(chart: AtlasChart) -> tuple[Reason, ...]:
+    """The end at the zero of each of the `boundaries`."""
+    second = Reason.STEP_UNIT if isinstance(chart, Edge | Step) else Reason.DERIVATIVE_UNIT
+    return Reason.DEAD_UNIT, second, Reason.LINEAR_UNIT
+
+
 @cached
-def _boundaries(layout: Layout) -> Program:
+def boundaries(layout: Layout) -> Program:
     """What vanishes where a unit dies, where it becomes a step or meets the other, and at a node of 0."""
 
     def values(state: State) -> list[Any]:

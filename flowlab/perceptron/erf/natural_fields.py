@@ -18,14 +18,14 @@ from flowlab.arithmetic.matrices import solve, symmetric
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.flows.state import Layout, State
 from flowlab.perceptron.erf import measure, series
-from flowlab.perceptron.erf.measure import against, kappa, parts, positive_kappa
+from flowlab.perceptron.erf.measure import against, kappa, parts, real_kappa
 from flowlab.perceptron.erf.plateau import BestUnit
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts import Edge, Nodes, Step
 
 
-def _teacher(state: State) -> measure.Measure:
+def teacher_of(state: State) -> measure.Measure:
     return measure.of_teacher(*state.layout.objective.teacher(state.model))  # type: ignore[attr-defined]
 
 
@@ -43,11 +43,17 @@ def _moments_velocity(y: np.ndarray, nu: list[Any], mass_rate: Any) -> list[Any]
 
 def _velocity(state: State, c: Any) -> list[Any]:
     """In `Moments` or `Nodes`. c weighs the mean and the divided difference of values, then of slopes."""
-    _, D, A, B = state.in_chart(Nodes())
+    D = state.in_chart(Nodes())[1]
     nu = [c[0], c[1] + c[2], D * c[0] + 2 * c[3], D * (c[1] + 3 * c[2])]
+    return velocity_towards(state, nu, 2 * c[3], 2 * D * c[2])
+
+
+def velocity_towards(state: State, nu: Any, second: Any, third: Any) -> list[Any]:
+    """From the moments of ν about the nodes' mean. The last two are ν₂ − Dν₀ and ν₃ − Dν₁."""
+    _, D, A, B = state.in_chart(Nodes())
     if not isinstance(state.layout.chart, Nodes):
         return _moments_velocity(state.y, _shifted(nu, state.y[1] / 2), nu[0] - A)
-    second, third, determinant = 2 * c[3], 2 * D * c[2], 2 * (B * B - A * A * D)
+    determinant = 2 * (B * B - A * A * D)
     m_rate = (B * second - A * third) / determinant
     return [m_rate, 2 * (B * third - A * D * second) / determinant, nu[0] - A, nu[1] - B - A * m_rate]
 
@@ -59,7 +65,7 @@ def general(layout: Layout) -> Program:
     def velocity(state: State) -> list[Any]:
         m, D, _, _ = state.in_chart(Nodes())
         (inner, outer), bits = measure.node_pairs(m, D), m.tape.bits
-        k, (value, slope) = kappa(outer * inner, bits), against(_teacher(state), inner, bits)
+        k, (value, slope) = kappa(outer * inner, bits), against(teacher_of(state), inner, bits)
         cross = parts(k.slope * outer)
         gram = symmetric(np.block([[parts(k.value), cross], [cross.T, parts(k.mixed)]]))
         return _velocity(state, solve(gram, np.array([value.a, value.b, slope.a, slope.b]), pivot=False))
@@ -68,16 +74,16 @@ def general(layout: Layout) -> Program:
 
 
 @cached
-def at_real_nodes(layout: Layout) -> Program:
-    """`general` for positive nodes that lie apart. It cancels more, but is far shorter at many digits."""
+def at_real_nodes(layout: Layout, are_positive: bool = True) -> Program:
+    """`general` for real nodes that lie apart. It cancels more, but is far shorter at many digits."""
 
     def velocity(state: State) -> list[Any]:
         m, D, _, _ = state.in_chart(Nodes())
         half = np.sqrt(D)
-        nodes = np.array([m + half, m - half])
-        value, slope, mixed = np.array([[positive_kappa(p * q) for q in nodes] for p in nodes]).T
+        nodes, bits = np.array([m + half, m - half]), None if are_positive else m.tape.bits
+        value, slope, mixed = np.array([[real_kappa(p * q, bits) for q in nodes] for p in nodes]).T
         gram = symmetric(np.block([[value, slope * nodes[:, None]], [slope * nodes, mixed]]))
-        right = np.array([against(_teacher(state), p, None) for p in nodes]).T.ravel()
+        right = np.array([against(teacher_of(state), p, bits) for p in nodes]).T.ravel()
         a, b, c, d = solve(gram, right, pivot=False)
         return _velocity(state, [a + b, (a - b) * half, c + d, (c - d) * half])
 
@@ -174,7 +180,7 @@ def near_step(layout: Layout) -> Program:
         b, sharpness, p, a = point = state.in_chart(edge)
         (P, C), bits = edge.outer_node(point), b.tape.bits
         own, cross, outer = kappa(p * p, bits), kappa(p * P, bits), kappa(P * P, bits, C).value
-        at_p, at_P = (against(_teacher(state), node, bits) for node in (p, P))
+        at_p, at_P = (against(teacher_of(state), node, bits) for node in (p, P))
         E = 1 - C * outer
         # The unknowns weigh the value and the derivative at p, the value at P, and C² times its derivative.
         rows = [
