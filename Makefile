@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint bench
 
 demo: .venv/installed
-	$(BIN)/python -m studies escape slowdown
+	$(BIN)/python -m studies escape slowdown --quick
 
 test: .venv/installed
 	$(BIN)/python -m pytest -q -n 2

@@ -2,15 +2,16 @@
 
 Does the natural gradient escape from the stable part of the plateau, where the plain gradient is trapped?
 
-Two erf units learn a teacher of two, and start at the distance u₀ = w₂ − w₁ from the best single unit, whose
-loss is L₁. The flow is followed in charts that stay regular where the weights diverge, so each end is located
-as a root. An end is named after what one unit becomes: a step (w → ∞), a derivative (the units merge as
-v → ±∞, on the cusp of the blow-down chart) or a linear function (w → 0).
+Two erf units learn a teacher, and start at the distance u₀ = w₂ − w₁ from the best single unit, whose loss is
+L₁. Each unit is a mass at the node p = w²/(1 + w²). One unit soon becomes faint, and its node moves downhill on
+|E(p)|, for a curve E that depends on the teacher alone. The flow escapes if it meets a zero of E. Otherwise it
+ends: a unit becomes a step (w → ∞), a linear function (w → 0) or dead (v → 0), or the two merge into a
+derivative. docs/escape.md has the theorem for teachers of two units.
 
 There are two ways past an end: to continue analytically, and to damp G by λI. Both are measured. So are the
 reports of ordinary solvers.
 
-The predictions are limits for u₀ → 0. They are found from G and ∇L at single points and by quadrature, so
+The predictions are limits for u₀ → 0. They come from E, and from G and ∇L at single points, so
 they owe nothing to the runs. That Gauss–Newton flows run into the boundary of a model is known (Transtrum,
 Machta and Sethna, Phys. Rev. E 83, 036701, 2011).
 """
@@ -19,12 +20,11 @@ from __future__ import annotations
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.optimize import brentq
 
 import flowlab as fl
 from studies import _kit as kit
-from studies._escape import damping, ends, routes, solvers
-from studies._escape.cases import BLUE, CUSP, DAMPED, STEP, U0, VERMILION
+from studies._escape import damping, ends, outcomes, proofs, routes, solvers
+from studies._escape.cases import BLUE, DAMPED, ESCAPING, HALVING, STEP, U0, VERMILION
 from studies._escape.theory import Limit
 
 HORIZON = 30
@@ -32,7 +32,8 @@ HORIZON = 30
 
 def compute(out: kit.Output) -> None:
     fl.integrate(STEP.model, "plain", STEP.start(), HORIZON).save(out.path(STEP.file("plain")))
-    for part in (ends, routes, damping, solvers):
+    fl.integrate(HALVING.model, "natural", HALVING.start(), 3).save(out.path(HALVING.file("exact")))
+    for part in (outcomes, proofs, ends, routes, damping, solvers):
         part.compute(out)
 
 
@@ -40,24 +41,17 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     plain, exact, continued = (
         fl.load(stored.path(STEP.file(run))) for run in ("plain", "exact", "continued")
     )
-    first_ends, teachers, damped = (
-        ends.analyse_map(stored),
-        routes.analyse_teachers(stored),
-        damping.analyse(stored),
-    )
-    times, plane, others = ends.analyse_times(stored), routes.analyse_plane(stored), solvers.analyse(stored)
-    parts = first_ends, times, plane, teachers, damped, others
-
-    plateau, above = exact.model.plateau().loss, exact.excess_loss[-1]
-    halved = brentq(lambda t: exact.model.loss(continued.at(t)) - plateau / 2, 0.01, continued.end.t)
-    u, threshold, _ = damping.thresholds(stored, STEP)
-    on_cusp = fl.load(stored.path(CUSP.file("exact")))
+    predicted, proved = outcomes.analyse(stored), proofs.analyse(stored)
+    teachers, damped = routes.analyse_teachers(stored), damping.analyse(stored)
+    parts = predicted, proved, ends.analyse(stored), routes.analyse_plane(stored), teachers, damped
+    parts += (solvers.analyse(stored),)  # type: ignore[assignment]
+    above = exact.excess_loss[-1]
 
     misprint = kit.Misprint(
         "§12.2.5",
         "the natural flow enters R and leaves it at once",
-        "from the stable segment it leaves weight space, in a time of order u₀² or u₀³, with L still above "
-        "L₁",
+        "for a teacher of two units it leaves weight space instead, in a time of order u₀² or u₀³, with L "
+        "still above L₁",
         kit.at_most(
             f"{STEP}: the least L − L₁ of the exact flow", 0, exact.excess_loss.min(), expected=False
         ),
@@ -66,10 +60,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     questions = [
         kit.OpenQuestion(
             "Does the natural gradient escape from the stable segment at all?",
-            f"Not as a curve of weights: {first_ends.answer}. It does escape if it is continued "
-            f"analytically: {teachers.answer}. With damping it depends on λ and on the route.",
-            "Whether this holds for every teacher, for vector inputs or for more units. Nothing here is a "
-            "proof.",
+            "Never for a teacher of two units, and sometimes for a larger one. The analytic continuation "
+            f"through an end does escape: {teachers.answer}. With damping it depends on λ and on the route.",
+            "A proof that E decides the outcome, and what happens with vector inputs or a larger student.",
         ),
         kit.OpenQuestion(
             "Does the route go round the cusp?",
@@ -86,14 +79,13 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ),
     ]
     answer = (
-        f"Not by itself, for these teachers of two units. "
-        f"Measured: from u₀ = {U0}, z₀ = {STEP.z} on pos, one weight runs to infinity and the "
-        f"solution ceases to exist at t* = {exact.end.t:.6g}, with the loss still {above:.1e} above the "
-        f"plateau's. From z₀ = −{-CUSP.z} the units merge, at t* = {on_cusp.end.t:.6g}. In all, "
-        f"{first_ends.answer}. Continued analytically through infinity, the first flow halves the loss at "
-        f"t = {halved:.4f}. Damped, it escapes only for λ < {threshold[-1] / u[-1] ** 5:.2g} u₀⁵, and tends "
-        "to the continuation as λ → 0; the second stays trapped at every damping tried. Conjectured: that "
-        "the same holds for all teachers of two units."
+        "It depends on the teacher. For a teacher of two units it never does: the flow ceases to exist while "
+        "the loss is still above the plateau's. For a few larger teachers it does.\n\n"
+        "Proved by argument: for any teacher of two units that has a plateau, the loss stays at or above L₁, "
+        "and from near the plateau the flow ends by the time (L₀ − L₁)/c.\n\n"
+        f"Proved by enclosure: {proved.answer}\n\n"
+        f"Measured: {predicted.answer} Continued analytically through its ends, the flow escapes for teachers "
+        "of two units as well. A damped flow follows it only on some routes, and only for λ of order u₀⁵."
     )
     return kit.Findings(
         answer,
@@ -115,15 +107,15 @@ def analyse(stored: kit.Stored) -> kit.Findings:
 def headline(
     stored: kit.Stored, plain: fl.Trajectory, exact: fl.Trajectory, continued: fl.Trajectory
 ) -> kit.Plate:
-    figure, (losses, weights, phases) = kit.panels(1, 3, height=3.4)
+    figure, (losses, larger, phases) = kit.panels(1, 3, height=3.4)
     draw_losses(losses, plain, exact, continued)
-    draw_weight(weights, continued, fl.load(stored.path(STEP.file("escaping"))))
+    draw_escape(larger, fl.load(stored.path(HALVING.file("exact"))))
     draw_phases(phases, *damping.thresholds(stored, STEP)[:2])
     caption = (
-        "The natural flow from the stable segment (teacher pos, z₀ = 1.5; u₀ = 0.01 in a and b). (a) It "
-        "ends at t*, just above the plateau, and only its analytic continuation falls below. The vertical "
-        "axis is logarithmic away from zero. (b) At t* one unit becomes a step. (c) Damping keeps the "
-        "weights finite, and traps the flow unless it is tiny. The dashed line is the theory, with nothing "
+        "The natural flow from the stable segment (z₀ = 1.5; u₀ = 0.01 in a and b). (a) For pos, a "
+        "teacher of two units, it ends at t*, just above the plateau, and only its analytic continuation falls below. The vertical "
+        "axis is logarithmic away from zero. (b) For a teacher of four it meets no end, and halves the loss. "
+        "(c) On pos, damping keeps the weights finite, and traps the flow unless it is tiny. The dashed line is the theory, with nothing "
         "fitted."
     )
     return kit.Plate("escape", figure, caption)
@@ -147,20 +139,17 @@ def draw_losses(axes: Axes, plain: fl.Trajectory, exact: fl.Trajectory, continue
     axes.set_yscale("symlog", linthresh=1e-5, linscale=1.5)
     axes.set(xscale="log", xlim=(1e-7, HORIZON), ylim=(-1.5, 2e-4), yticks=[-1, -1e-2, -1e-4, 0, 1e-4])
     axes.set(xlabel="time $t$", ylabel="loss above the plateau, $(L - L_1)/L_1$")
-    axes.set_title("The flow ends before it escapes")
+    axes.set_title("Teacher of two: it ends first")
 
 
-def draw_weight(axes: Axes, continued: fl.Trajectory, damped: fl.Trajectory) -> None:
-    end, left = continued.passages[0].t, np.geomspace(1e-3, 0.2, 100)
-    for share, colour in ((1 - left, VERMILION), (1 + left, BLUE)):
-        axes.semilogy(share, continued.at(end * share)[:, 1], color=colour, lw=2.2)
-    share = np.linspace(0.8, 1.2, 300)
-    axes.semilogy(share, damped.at(end * share)[:, 1], color="black", lw=0.9)
-    axes.text(0.98, 1e3, r"$w_2 \to \infty$" + "\n" + r"$v_2 \to 0$", color=VERMILION, ha="right")
-    axes.text(1.02, 1e3, "back, with $v_2$\nof the other sign", color=BLUE)
-    axes.annotate(DAMPED, (1, 35), (1, 1.5), ha="center", arrowprops={"arrowstyle": "->", "lw": 0.5})
-    axes.set(xlabel="time $t/t^*$", ylabel="input weight $w_2$", xlim=(0.8, 1.2), ylim=(1, 1e4))
-    axes.set_title("A weight runs to infinity")
+def draw_escape(axes: Axes, run: fl.Trajectory) -> None:
+    plateau, shown = run.model.plateau().loss, run.t > 0
+    axes.plot(run.t[shown], run.excess_loss[shown] / plateau, color=VERMILION, lw=2.2)
+    axes.axhline(0, color="black", lw=0.5)
+    axes.text(2e-7, -3e-2, "natural flow:\nescapes", color=VERMILION, fontweight="bold")
+    axes.set_yscale("symlog", linthresh=1e-5, linscale=1.5)
+    axes.set(xscale="log", xlim=(1e-7, HORIZON), ylim=(-1.5, 2e-4), yticks=[-1, -1e-2, -1e-4, 0, 1e-4])
+    axes.set(xlabel="time $t$", ylabel="$(L - L_1)/L_1$", title="A teacher of four: it escapes")
 
 
 def draw_phases(axes: Axes, u: np.ndarray, threshold: np.ndarray) -> None:

@@ -57,6 +57,15 @@ def compare(given: Namespace) -> Report:
     return _report(given, fl.compare(loaded, flat(given.charts, "--charts"), max_steps=given.max_steps))
 
 
+def prove(given: Namespace) -> Report:
+    if not isinstance(loaded := fl.load(given.file), fl.Trajectory):
+        raise InputError(f"{given.file} holds a {json_output.kind_of(loaded)}; expected one trajectory")
+    record = record_of(loaded)
+    record.chart(given.chart)  # A wrong name is refused before the work.
+    facts = json_output.proof(record, loaded.prove(given.digits), given.chart)
+    return facts, text_output.proof(facts)
+
+
 def _has_charts(result: Any) -> bool:
     return isinstance(result, fl.Trajectory) and isinstance(record_of(result).problem, FlowProblem)
 

@@ -16,6 +16,7 @@ from flowlab.problems.problem import FlowProblem, Problem
 from flowlab.results.readout import record_of
 from flowlab.sweeps.result import plan_of, shown_chart
 from flowlab.training.result import chart_of
+from flowlab.solver.ends import SINGULAR
 
 Facts = dict[str, Any]
 
@@ -94,6 +95,24 @@ def trajectory(run: Any, chart: str | None) -> Facts:
         "events": [{"index": event.index, "t": number(event.t, digits)} for event in run.exact.events],
         "error": number(run.error),
         "work": vars(run.work),
+    }
+
+
+def proof(record: Any, proved: Any, given: str | None) -> Facts:
+    """A ball is a string such as "[1.5 +/- 2e-20]", which `flint.arb` reads."""
+    end, digits = proved.end, max(proved.digits, 3) + SPARE_DIGITS
+    chart = record.chart(given or (record.end()[0].chart.shown_as.name if end.reason in SINGULAR else None))
+    state = zip(chart.coordinates, proved.at(end.t, chart), strict=True)
+    return {
+        **_problem(record.problem),
+        "proved_digits": proved.digits,
+        "deviation": number(proved.deviation),
+        "events": [
+            {"name": event_name(record.problem, event.index), "t": event.t.str(digits)} for event in proved.events
+        ],
+        "end": {"reason": str(end.reason), "t": end.t.str(digits), "loss": proved.loss(end.t).str(digits)},
+        "chart": chart.name,
+        "state": {name: x.str(digits) for name, x in state},
     }
 
 

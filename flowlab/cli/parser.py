@@ -10,7 +10,7 @@ from flowlab.base.errors import InputError
 from flowlab.cli.perceptron import options
 from flowlab.version import __version__
 
-_STATUS = "Exit status: 0 done, 2 bad input, 3 the digits could not be confirmed, 130 interrupted."
+_STATUS = "Exit status: 0 done, 2 bad input, 3 the digits could not be confirmed or proved, 130 interrupted."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -57,6 +57,12 @@ def parser() -> argparse.ArgumentParser:
         "--max-steps", metavar="N", help="for each chart (default: 500 + 20 times the run's)"
     )
     _add_outputs(compare, "one row a chart")
+
+    prove = command("prove", "enclose the true solution of a saved run, and check the run", "prove escape.h5")
+    prove.add_argument("file", help="a run of a built-in flow that flowlab saved")
+    prove.add_argument("--digits", metavar="N", help="of the balls (default: the run's, and at least 15)")
+    prove.add_argument("--chart", help="the coordinates to show (default: the weights, if they are finite)")
+    prove.add_argument("--json", action="store_true", help="write JSON, and nothing else, to standard output")
 
     example = "sweep --teacher pos --flow plain --u=-1:1:64 --z=-3:3:64 --t-end 1e4 --out basin.h5"
     sweep = command("sweep", "follow one flow from a grid of starts", example, options.RANGES)

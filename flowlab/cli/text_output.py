@@ -90,6 +90,15 @@ def _rows(run: Any, facts: Facts) -> str:
     return printable(f"{len(chosen)} of its {len(y):,} rows{where}:") + "\n" + table(rows, right=range(9))
 
 
+def proof(facts: Facts) -> str:
+    end, deviation = facts["end"], facts["deviation"]
+    rows = [[event["name"], f"t = {event['t']}"] for event in facts["events"]]
+    rows += [[end["reason"], f"t = {end['t']}"], ["loss", end["loss"]], *map(list, facts["state"].items())]
+    run = "has other events or another end" if deviation is None else f"is within {deviation:.1e} of it at the points checked"
+    verdict = f"The true solution is proved to lie in these balls, to {facts['proved_digits']} digits."
+    return "\n".join([_paragraph(_heading(facts)), "", verdict, table([["", *row] for row in rows]), f"The stored run {run}."])
+
+
 def comparison(compared: Any, facts: Facts) -> str:
     run, entries = compared.run, compared.values()
     allowed = min(_STRAYS * 10.0 ** -digits_of(record_of(run).problem), 0.1)

@@ -13,7 +13,7 @@ from flint import arb, fmpq
 
 from flowlab.enclosures.formulas import Formula, ball
 from flowlab.enclosures.taylor_models import UNIT, Unproved
-from flowlab.enclosures.tubes import Ellipsoid, Tube
+from flowlab.enclosures.tubes import Curve, Ellipsoid, Step, Tube
 from flowlab.enclosures.zeros import Zeros
 
 
@@ -55,15 +55,19 @@ class Statement(ABC):
     @abstractmethod
     def events(self, chart: Any, near: np.ndarray, bits: int) -> list[Event]: ...
 
+    def check(self, chart: Any) -> None:  # noqa: B027
+        """Raises `Unproved` unless the formulas hold in this chart."""
+
     def transition(self, source: Any, target: Any) -> Formula:
         raise NotImplementedError
 
 
 class Enclosure:
-    """Call `enter` and `append` for each tube, until `stop` is set or there are no more. Then call `finish`."""
+    """Propose a `step`, verify it and `accept` it, until `stop` is set or t_end is reached. Then `finish`."""
 
     def __init__(self, statement: Statement, chart: Hashable, bits: int) -> None:
         self.statement, self.chart, self.bits, self.t = statement, chart, bits, statement.t0
+        statement.check(chart)
         self.direction = -1 if statement.t_end < statement.t0 else 1
         self.state = Ellipsoid.of([*map(ball, statement.start(chart))])
         self.tubes: list[Tube] = []
@@ -73,17 +77,22 @@ class Enclosure:
         self._changes_of_chart = 0
         self._searches: dict[Hashable, tuple[Event, Zeros]] = {}
 
-    def enter(self, chart: Hashable) -> Ellipsoid:
-        """Where the solution is now. The next tube has to start from this."""
+    def step(self, chart: Hashable, curve: Curve) -> Step:
+        if curve.first != self.t or (curve.last - curve.first) * self.direction <= 0:
+            raise Unproved("the steps leave a gap")
+        self.statement.check(chart)
         if chart != self.chart:
             self.state, self.chart = self.state.mapped(self.statement.transition(self.chart, chart)), chart
             self._changes_of_chart += 1
-        return self.state
+        field = functools.partial(self.statement.field, chart, curve.at(UNIT))
+        self._step = Step(field, self.bits, self.state, curve)
+        return self._step
 
-    def append(self, tube: Tube) -> None:
-        curve = tube.curve
-        if curve.first != self.t or (curve.last - curve.first) * self.direction <= 0:
-            raise Unproved("the steps leave a gap")
+    def accept(self) -> None:
+        """The tube of the last step that was proposed."""
+        tube, curve = self._step.tube, self._step.curve
+        if self._step.entry is not self.state:
+            raise Unproved("the step does not start where the solution is")
         for event in self.statement.events(self.chart, curve.at(UNIT), self.bits):
             key = event.name if isinstance(event.name, int) else (event.name, self._changes_of_chart)
             if key not in self._searches:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from flint import arb, ctx, fmpq
+from gmpy2 import is_finite, mpfr
 
 from flowlab.arithmetic.exact import Irrational, rational
 from flowlab.arithmetic.multiprecision import precision
@@ -35,8 +36,11 @@ def ball(number: Any) -> Any:
         # MPFR and mpmath give their constants to within a few of the further bits.
         with precision(ctx.prec + 32):
             return ball(number.compute()) * (1 + UNIT / 2**ctx.prec)
-    if isinstance(number, float) and not np.isfinite(number):
+    if isinstance(number, float | mpfr) and not is_finite(number):
         raise Unproved("a constant is not finite")
+    if isinstance(number, mpfr):
+        mantissa, exponent = map(int, number.as_mantissa_exp())
+        return mantissa * arb(2) ** exponent
     return arb(fraction(number))
 
 

@@ -10,7 +10,7 @@ then |e|′ ≤ m|e| + δ. Where the bound that follows lies strictly inside the
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,6 +72,10 @@ class Curve:
     last: fmpq
     polynomials: tuple[arb_poly, ...]
 
+    def __post_init__(self) -> None:
+        if not all(c.is_exact() for p in self.polynomials for c in p.coeffs()):
+            raise Unproved("a curve is not exact")
+
     @property
     def h(self) -> arb:
         return arb((self.last - self.first) / 2)
@@ -102,25 +106,27 @@ class Tube:
 
 
 class Step:
-    """Construct it, call `linearise`, and then `tube`. Each may use another form of one and the same field."""
+    """`field` gives the field in a form that suits so many bits. Call `linearise`, and then `verify`."""
 
-    def __init__(self, field: Formula, curve: Curve) -> None:
-        self.curve = curve
-        velocity = as_models(np.array(field(curve.time(), curve.points()), dtype=object))
+    tube: Tube
+
+    def __init__(self, field: Callable[[int], Formula], bits: int, entry: Ellipsoid, curve: Curve) -> None:
+        self._field, self.entry, self.curve = field, entry, curve
+        velocity = as_models(np.array(field(bits)(curve.time(), curve.points()), dtype=object))
         self.defect = curve.slopes() - velocity * curve.h
         # A collocation polynomial's defect oscillates, so its coefficients are far larger than it is.
         parts = [(arb(k) / 8, arb(k + 1) / 8) for k in range(-8, 8)]
         self.defect_bounds = np.array([max(bounds(d.on(*part)) for part in parts) for d in self.defect])
 
-    def linearise(self, field: Formula, widths: np.ndarray) -> np.ndarray:
+    def linearise(self, bits: int, widths: np.ndarray) -> np.ndarray:
         """A, which holds for the tube of these widths."""
-        J = field.derivatives(self.curve.time(), self.curve.points(widths))[:, 1:]
+        J = self._field(bits).derivatives(self.curve.time(), self.curve.points(widths))[:, 1:]
         self._assumed, self._A = widths, as_models(J) * self.curve.h
         return self._A
 
-    def tube(self, entry: Ellipsoid, shape: np.ndarray) -> Tube:
+    def verify(self, shape: np.ndarray) -> Tube:
         """`shape` holds the polynomials of C, of which only the lower triangle is read."""
-        curve, n = self.curve, len(shape)
+        curve, entry, n = self.curve, self.entry, len(shape)
         exact = [[TaylorModel(shape[max(i, j), min(i, j)]).split()[0] for j in range(n)] for i in range(n)]
         C = np.array([[TaylorModel(p) for p in row] for row in exact], dtype=object)
         slope = np.array([[TaylorModel(p.derivative()) for p in row] for row in exact], dtype=object)
@@ -138,4 +144,5 @@ class Step:
             raise TooThin(widths)
         speeds = bounds(bounds(self._A) @ widths + self.defect_bounds)
         leaving = Ellipsoid(curve.at(1), values_at(C, 1), (radius * growth + gain).upper())
-        return Tube(curve, widths, speeds, m, leaving)
+        self.tube = Tube(curve, widths, speeds, m, leaving)
+        return self.tube

@@ -34,6 +34,7 @@ from flowlab.perceptron.activations import as_activation
 from flowlab.perceptron.best_network import BestNetwork, best_network
 from flowlab.perceptron.data.samples import as_data
 from flowlab.perceptron.erf.plateau import Teacher
+from flowlab.perceptron.erf.faint_unit import EscapeCurve
 from flowlab.perceptron.network import TRACED_POINTS, Network
 from flowlab.perceptron.reduction import held_within
 from flowlab.perceptron.slow_manifold import SlowManifold
@@ -184,6 +185,10 @@ class Perceptron(Model):
     def slow_manifold(self, order: int = 4, digits: int | None = None) -> SlowManifold:
         """The plain flow's invariant surface beside the overlap set, with the powers of u up to `order`."""
         return SlowManifold(self._network, order, digits)
+
+    def escape_curve(self) -> EscapeCurve:
+        """The curve E that predicts how the natural flow leaves the plateau. It needs two erf units."""
+        return EscapeCurve(self._network)
 
     def near_overlap(
         self,

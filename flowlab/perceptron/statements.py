@@ -98,10 +98,12 @@ class MeasureStatement(NetworkStatement):
         return branch
 
     def chart_for(self, frame: Any) -> AtlasChart:
-        chart = frame.chart
-        if atlas.lineage(chart)[:1] != [self._branch] or (isinstance(chart, Edge) and chart.parent.end != 1):
+        return frame.chart
+
+    def check(self, chart: AtlasChart) -> None:
+        is_known = isinstance(chart, Moments | Nodes) or (isinstance(chart, Edge) and chart.parent.end == 1)
+        if not is_known or atlas.lineage(chart)[0] != self._branch:
             raise Unproved("the run leaves the networks")
-        return chart
 
     def field(self, chart: AtlasChart, near: np.ndarray, bits: int) -> Formula:
         layout = self.layout(chart)

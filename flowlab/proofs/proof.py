@@ -88,13 +88,15 @@ class Proof:
     def _evaluated(self, t: Any, function: Callable[..., Any], what: str) -> np.ndarray:
         given, rows, enclosure = np.array(t, dtype=object), [], self._enclosure
         with working(self._bits):
-            span = arb(enclosure.statement.t0), self.end.t
+            # The last tube reaches a little past a stopping event.
+            span = arb(enclosure.statement.t0), self.end.t if self.end.reason in SINGULAR else arb(enclosure.t)
+            low, high = min(x.lower() for x in span), max(x.upper() for x in span)
             for entry in given.flat:
                 time = entry if isinstance(entry, arb) else ball(exact(entry, "t"))
-                if not time.is_finite() or all(time < x for x in span) or all(time > x for x in span):
+                if not (low <= time.lower() and time.upper() <= high):
                     raise InputError(
                         f"t is {entry}; expected a time from {float(span[0])!r} to proof.end.t, "
-                        f"which is {span[1].str(20)}"
+                        f"which is {self.end.t.str(20)}"
                     )
                 try:
                     parts = [function(time, *state) for state in enclosure.states(time)]

@@ -59,7 +59,7 @@ class Search:
         self.statement, self.solution = statement, solution
         self.tolerance, self.bits = arb(10.0**-digits), math.ceil(digits * math.log2(10)) + 16
         self.enclosure = Enclosure(statement, statement.chart_for(solution.segments[0].frame), self.bits)
-        self._short, self._guess = _SHORT, None
+        self._short = _SHORT
 
     def run(self, report: Callable[[float], None]) -> None:
         enclosure, total = self.enclosure, sum(segment.steps for segment in self.solution.segments)
@@ -78,11 +78,10 @@ class Search:
 
     def _cover(self, step: _RunStep, last: fmpq, halvings: int) -> None:
         enclosure, chart = self.enclosure, self.statement.chart_for(step.frame)
-        entry = enclosure.enter(chart)
         try:
             curve, length = self._curve(step, chart, last, halvings)
             with working(length=length):
-                tube = self._tube(curve, chart, entry, halvings)
+                self._verify(enclosure.step(chart, curve), halvings)
         except Unproved:
             if not halvings:
                 raise
@@ -91,7 +90,7 @@ class Search:
                     self._cover(step, end, halvings - 1)
             return
         with working(length=length):
-            enclosure.append(tube)
+            enclosure.accept()
 
     def _curve(self, step: _RunStep, chart: Any, last: fmpq, halvings: int) -> tuple[Curve, int]:
         """With the length of the models that its defect needs."""
@@ -117,10 +116,9 @@ class Search:
             coefficients.pop()
         return arb_poly(coefficients)
 
-    def _tube(self, curve: Curve, chart: Any, entry: Ellipsoid, halvings: int) -> Tube:
-        near = curve.at(UNIT)
-        step = Step(self.statement.field(chart, near, self.bits), curve)
-        largest = max(bounds(near)) or arb(1)
+    def _verify(self, step: Step, halvings: int) -> None:
+        curve, entry = step.curve, step.entry
+        largest = max(bounds(curve.at(UNIT))) or arb(1)
         for defect, bound, slope in zip(step.defect, step.defect_bounds, bounds(curve.slopes()), strict=True):
             # Halving pays only if the remainder makes up the bound.
             least = max(bound / 2, 1000 * self.tolerance * slope, largest / 2 ** (ctx.prec - 48))
@@ -135,30 +133,31 @@ class Search:
         short = self._short
         while True:
             try:
-                tube = self._verified(step, chart, entry, noise, short, halvings)
+                self._try(step, noise, short, halvings)
             except Unproved:
                 if short >= min(ctx.cap, self._short + 2 * _SHORT):
                     raise
                 short += _SHORT
             else:
                 self._short = short
-                return tube
+                return
 
-    def _verified(self, step: Step, chart: Any, entry: Ellipsoid, noise: np.ndarray, length: int, halvings: int) -> Tube:
-        field = self.statement.field(chart, step.curve.at(UNIT), min(16 + 5 * length, self.bits))
+    def _try(self, step: Step, noise: np.ndarray, length: int, halvings: int) -> None:
+        """With models of this length for the Jacobian."""
+        enclosure, entry, bits = self.enclosure, step.entry, min(16 + 5 * length, self.bits)
         widths = norms.sizes(entry, noise)
         if self.statement.is_symmetric:
             widths[:] = max(widths)
-        if self._guess is not None and self.enclosure.charts[-1:] == [chart]:
-            widths = np.maximum(widths, self._guess)
+        if enclosure.charts[-1:] == [enclosure.chart]:
+            widths = np.maximum(widths, enclosure.tubes[-1].widths)
         for attempts_left in (2, 1, 0):
             with working(length=length):
-                A = step.linearise(field, widths := bounds(16 * widths))
+                A = step.linearise(bits, widths := bounds(16 * widths))
             with np.errstate(all="ignore"):
                 C, rate = (norms.euclidean(entry, noise), math.inf) if self.statement.is_symmetric else norms.adapted(A, entry, noise)
             try:
                 with working(length=max(length, 2 + max(len(p) for p in C.flat if p is not None))):
-                    tube = step.tube(entry, C)
+                    tube = step.verify(C)
                 break
             except TooThin as thin:
                 if not attempts_left or any(thin.widths > 1e12 * widths):
@@ -166,5 +165,3 @@ class Search:
                 widths = thin.widths
         if halvings and tube.rate > min(rate, 2) + 0.7:
             raise Unproved
-        self._guess = tube.widths  # type: ignore[assignment]
-        return tube

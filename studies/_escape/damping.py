@@ -26,6 +26,8 @@ from studies._escape.theory import Limit
 RTOL = 1e-8
 DAMPINGS = (1e-16, 1e-18, 1e-20, 1e-22)
 WITH_THRESHOLD = (STEP, STEP_THEN_CUSP)
+# A distance at which the theory's error is small, and a damping that is as large against its u₀⁵ as the last.
+NEAR, NEAR_DAMPING = 1e-5, 1e-37
 
 
 def damped(case: Case, damping: float, u: float = U0, **options: Any) -> fl.Trajectory:
@@ -43,10 +45,11 @@ def bracket(case: Case, u: float, halvings: int) -> tuple[float, float]:
 
 
 def compute(out: kit.Output) -> None:
-    u, halvings = out.choose(quick=([1e-2, 1e-3], 10), full=([1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4], 16))
+    u, halvings = out.choose(quick=([1e-3, 1e-4], 13), full=([1e-1, 1e-2, 1e-3, 1e-4, 1e-5], 16))
     for case in WITH_THRESHOLD:
         out.save(case.file("threshold"), u=u, bracket=[bracket(case, each, halvings) for each in u])
     damped(STEP, DAMPING, dense=True).save(out.path(STEP.file("escaping")))
+    out.save("resting", z=damped(CUSP, NEAR_DAMPING, NEAR).end.point.in_chart("overlap")[1])
     for case in CASES:
         runs = [damped(case, damping) for damping in DAMPINGS]
         out.save(
@@ -54,7 +57,6 @@ def compute(out: kit.Output) -> None:
             damping=DAMPINGS,
             excess=[run.excess_loss[-1] for run in runs],
             largest=[abs(run.y[:, :2] if case == STEP else run.y).max() for run in runs],
-            z=[run.end.point.in_chart("overlap")[1] for run in runs],
         )
 
 
@@ -74,6 +76,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         slope, span = kit.last_slope(u, measured), np.log(u[-2] / u[-1])
         claims += [
             kit.close(f"{case}: the power of u₀ in λ_c", 5, slope, atol=slack[-2:].sum() / span),
+            kit.close(
+                f"{case}: that power, against the 6 of G's least eigenvalue", 6, slope, atol=slack[-2:].sum() / span, expected=False
+            ),
             kit.close(
                 f"{case}: λ_c/u₀⁵ at u₀ = {u[-1]:g}", constant, measured[-1] / u[-1] ** 5, rtol=slack[-1]
             ),
@@ -102,11 +107,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         sizes.loglog(damping, runs["largest"][-1] * (damping / damping[-1]) ** -0.25, **kit.THEORY)
 
     runs = stored.load(CUSP.file("damped"))
-    resting = Limit.of(CUSP.model).resting_z(U0, CUSP.z, runs["damping"][-1])
+    resting = Limit.of(CUSP.model).resting_z(NEAR, CUSP.z, NEAR_DAMPING)
     claims += [
         kit.equal(f"{CUSP}: dampings that stay above L₁", len(runs["excess"]), np.sum(runs["excess"] > 0)),
         kit.close(
-            f"{CUSP}: the z at which the least of them rests", resting, runs["z"][-1], rtol=FIRST_ORDER * U0
+            f"{CUSP}, u₀ = {NEAR:g}: the z at which λ = {NEAR_DAMPING:g} rests", resting, stored.load("resting")["z"], rtol=FIRST_ORDER * NEAR
         ),
     ]
 

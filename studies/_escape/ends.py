@@ -1,18 +1,12 @@
-"""Where, when and how the exact flow ends."""
+"""When and how the exact flow ends."""
 
 from __future__ import annotations
 
 import numpy as np
-from matplotlib.colors import to_rgb
-from matplotlib.patches import Patch
 
 import flowlab as fl
 from studies import _kit as kit
-from studies._escape.cases import CASES, CUSP, END_COLOURS, FIRST_ORDER, HALVES, STYLES, in_words
-from studies._escape.theory import Limit
-
-TEACHERS = ("pos", "neg")
-SMALL = 1e-2  # the map's rows up to this u₀ are held against the theory of u₀ → 0
+from studies._escape.cases import CASES, CUSP, FIRST_ORDER, STYLES, in_words
 
 # At a simple zero of a regular coordinate, these go as powers of t* − t. The unit is the one that is leaving.
 APPROACH: dict[str, dict[str, float]] = {
@@ -23,15 +17,6 @@ APPROACH: dict[str, dict[str, float]] = {
 
 
 def compute(out: kit.Output) -> None:
-    rows, columns = out.choose(quick=(2, 6), full=(10, 24))
-    u, z = 10 ** _centres(-3, 0, rows), _centres(-3, 3, columns)
-    out.save("grid", u=u, z=z)
-    for teacher in TEACHERS:
-        model = fl.Perceptron(teacher)
-        starts = model.near_overlap(u=u[:, None], z=z)
-        sweep = fl.sweep(model, "natural", starts, 2, rtol=1e-6, events=HALVES, workers=1)
-        sweep.save(out.path(f"map_{teacher}"))
-
     u = out.choose(quick=[1e-2, 1e-6, 1e-8], full=[10.0**-k for k in range(1, 9)])
     out.save("scaling", u=u)
     for case in CASES:
@@ -39,59 +24,16 @@ def compute(out: kit.Output) -> None:
         fl.integrate(case.model, "natural", case.start(), 1).save(out.path(case.file("exact")))
 
 
-def _centres(low: float, high: float, cells: int) -> np.ndarray:
-    return low + (high - low) * (np.arange(cells) + 0.5) / cells
-
-
-def analyse_map(stored: kit.Stored) -> kit.Findings:
-    grid = stored.load("grid")
-    figure, panels = kit.panels(1, 2, height=3.1)
-    claims, on_stable, ended_above = [], 0, 0
-    for teacher, axes in zip(TEACHERS, panels, strict=True):
-        sweep = fl.load(stored.path(f"map_{teacher}"))
-        limit, reason = Limit.of(sweep.model), sweep.reason.reshape(sweep.shape)
-        small, stable = grid["u"] <= SMALL, np.array([limit.is_stable(z) for z in grid["z"]])
-        near = np.outer(small, stable)
-        is_above = np.isin(reason, list(APPROACH)) & (sweep.excess_loss.reshape(sweep.shape) > 0)
-        predicted = np.array([limit.first_end(z) for z in grid["z"]])
-        on_stable, ended_above = on_stable + near.sum(), ended_above + is_above[near].sum()
-        name = f"{teacher}: starts on the stable segment with u₀ ≤ {SMALL} that end"
-        claims += [
-            kit.equal(f"{name} in finite time, above L₁", near.sum(), is_above[near].sum()),
-            kit.equal(f"{name} as the sign of γ̇ predicts", near.sum(), (reason == predicted)[near].sum()),
-        ]
-
-        colours = [[to_rgb(END_COLOURS.get(cell, "black")) for cell in row] for row in reason]
-        axes.pcolormesh(np.linspace(-3, 3, len(grid["z"]) + 1), np.logspace(-3, 0, len(reason) + 1), colours)
-        for edge in (-1, 1):
-            axes.axvline(edge, **kit.THEORY)
-        for z in (-2, 0, 2):
-            segment = "stable" if limit.is_stable(z) else "unstable"
-            axes.text(z, 1.3e-3, segment, ha="center", bbox={"fc": "white", "ec": "none", "pad": 2})
-        axes.set(xlabel="asymmetry $z_0$", ylabel="distance $u_0$", yscale="log", title=f"teacher {teacher}")
-    labels = {end: in_words(end) for end in APPROACH} | {"event": "no end before $L$ halves"}
-    handles = [Patch(color=END_COLOURS[end], label=label) for end, label in labels.items()]
-    figure.legend(handles=handles, loc="outside lower center", ncols=4)
-    caption = (
-        "The first end of the exact natural flow. Near the overlap set it depends only on which side of "
-        "z = ±1 (dashed) the start lies. A black cell has none of these outcomes by t = 2."
-    )
-    answer = (
-        f"{ended_above} of {on_stable} starts near the stable segments of two teachers end above the plateau"
-    )
-    return kit.Findings(answer, claims, [kit.Plate("first_end", figure, caption)])
-
-
-def analyse_times(stored: kit.Stored) -> kit.Findings:
+def analyse(stored: kit.Stored) -> kit.Findings:
     u = stored.load("scaling")["u"]
     figure, (times, weights) = kit.panels(1, 2, height=3.2)
     claims = []
     for case in CASES:
         sweep, run = (fl.load(stored.path(case.file(what))) for what in ("scaling", "exact"))
-        limit, power = Limit.of(run.model), 3 if case == CUSP else 2
-        unit_time, slope = limit.end_time(1, case.z), np.diff(np.log(sweep.t)) / np.diff(np.log(u))
+        outcome, power = run.model.escape_curve().outcome(1, case.z), 3 if case == CUSP else 2
+        unit_time, slope = outcome.t, np.diff(np.log(sweep.t)) / np.diff(np.log(u))
         claims += [
-            kit.equal(f"{case}: the first end", limit.first_end(case.z), run.end.reason),
+            kit.equal(f"{case}: the first end", outcome.reason, run.end.reason),
             kit.close(f"{case}: the power of u₀ in t*", power, slope[-1], atol=FIRST_ORDER * u[-2]),
             kit.close(
                 f"{case}: t*/u₀{'³' if power == 3 else '²'} at u₀ = {u[-1]:g}",

@@ -22,6 +22,7 @@ from studies._escape.cases import (
     STYLES,
     U0,
     VERMILION,
+    random_case,
 )
 from studies._escape.theory import Limit, blown_down
 
@@ -35,33 +36,17 @@ def compute(out: kit.Output) -> None:
     fl.integrate(CUSP.model, "natural", CUSP.start(NEAR), NEAR**2, through=True).save(out.path("crossing"))
 
     rng, count = out.rng("teachers"), out.choose(quick=4, full=40)
-    rows: list[dict] = []
-    while len(rows) < count:
-        v, w = rng.choice([-1, 1], 2) * rng.uniform(1, 10, 2), 0.25 * 16 ** rng.uniform(size=2)
-        model = fl.Perceptron(np.column_stack([v, w]).round(2))
-        if max(w) > 1.5 * min(w) and _has_plateau(model):
-            rows.append(_follow(model, rng))
+    rows = [_follow(*random_case(rng, 2)) for _ in range(count)]
     out.save("teachers", **{key: [row[key] for row in rows] for key in rows[0]})
 
 
-def _has_plateau(model: fl.Perceptron) -> bool:
-    try:
-        model.plateau()
-    except fl.InputError:
-        return False
-    return True
-
-
-def _follow(model: fl.Perceptron, rng: np.random.Generator) -> dict:
+def _follow(model: fl.Perceptron, z: float) -> dict:
     """One start on the stable segment, continued until the loss has halved."""
-    limit = Limit.of(model)
-    z = round(rng.choice([-1, 1]) * rng.uniform(*((0, 0.9) if limit.is_stable(0) else (1.1, 3))), 2)
     start = model.near_overlap(u=1e-4, z=z)
     run = fl.integrate(model, "natural", start, 5, rtol=1e-6, through=True, events=HALVES)
     return {
         "teacher": np.array(model.teacher, dtype=float),
         "z": z,
-        "predicted": limit.first_end(z),
         "route": " ".join(passage.reason for passage in run.passages),
         "end": str(run.end.reason),
         "t": run.end.t,
@@ -173,10 +158,6 @@ def analyse_teachers(stored: kit.Stored) -> kit.Findings:
     first = np.array([route[0] for route in routes])
     halved, once = sample["end"] == "event", [route.count("step_unit") == 1 for route in routes]
     claims = [
-        kit.equal("random teachers whose flow ends before L halves", count, np.sum(first != "none")),
-        kit.equal(
-            "of these, first ends that the sign of γ̇ predicts", count, np.sum(first == sample["predicted"])
-        ),
         kit.equal("continuations that pass a step unit, or its mirror image, exactly once", count, sum(once)),
         kit.equal("continuations that halve L", count, halved.sum()),
     ]
@@ -196,7 +177,7 @@ def analyse_teachers(stored: kit.Stored) -> kit.Findings:
     times.legend(loc="lower center")
     caption = (
         "Random teachers of two units, each with one start on its stable segment at u₀ = 0.0001. They have "
-        "1 < |v| < 10, and 0.25 < w < 4 in a ratio of at least 1.5. (a) The ends that the continuation "
+        "1 < |v| < 10, and 0.25 < w < 8. (a) The ends that the continuation "
         "passes, in order. (b) The time that it takes to halve the loss, coloured by the first end."
     )
     answer = (

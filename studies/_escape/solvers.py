@@ -15,6 +15,8 @@ from studies._escape.cases import STEP, Case
 
 STEPS, FIXED_STEPS, RTOL, PATIENCE = (1e-2, 1e-3, 1e-4), 1000, 1e-3, 300
 UNSTABLE = Case("neg", 1.5)  # where the notes saw a fixed-step solver raise the loss
+# The control: well away from the singular set, the same solvers must succeed. Radau is held to TIGHT.
+BENIGN, TIGHT = np.array([0.5, 3.0, 9.0, 5.0]), 1e-8
 Field = Callable[[np.ndarray], np.ndarray]
 
 
@@ -42,10 +44,10 @@ def euler(field: Field, start: np.ndarray, step: float) -> dict:
     return {"t": step * np.arange(len(rows)), "y": np.array(rows)}
 
 
-def radau(field: Field, start: np.ndarray) -> dict:
+def radau(field: Field, start: np.ndarray, rtol: float = RTOL) -> dict:
     t, rows = [0.0], [start]
     try:
-        solver, message = Radau(lambda _, y: field(y), 0, start, 1, rtol=RTOL), None
+        solver, message = Radau(lambda _, y: field(y), 0, start, 1, rtol=rtol, atol=rtol / 1000), None
         while solver.status == "running" and len(t) <= PATIENCE:
             message = solver.step()
             t.append(solver.t)
@@ -66,6 +68,13 @@ def compute(out: kit.Output) -> None:
         out.save(f"euler_{step:g}", t=path["t"][shown], loss=[model.loss(y) for y in path["y"][shown]])
     out.save("radau_float64", **radau(rounded, start))
     out.save("radau_exact", **radau(exact, start))
+    out.save("radau_tight", **radau(exact, start, TIGHT))
+    out.save(
+        "control",
+        exact=fl.integrate(model, "natural", BENIGN, 1).y[-1],
+        radau=radau(rounded, BENIGN, TIGHT)["y"][-1],
+        rises=[np.diff(model.loss(euler(rounded, BENIGN, step)["y"][:50])).max() > 0 for step in STEPS],
+    )
 
     start = UNSTABLE.start().in_chart("weights")
     after = start + min(STEPS) * fl.velocity(UNSTABLE.model, "natural", start)
@@ -77,6 +86,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     run, unstable = (fl.load(stored.path(case.file("exact"))) for case in (STEP, UNSTABLE))
     continued, plateau = fl.load(stored.path(STEP.file("continued"))), run.model.plateau().loss
     rounded, exact = stored.load("radau_float64"), stored.load("radau_exact")
+    tight, control = stored.load("radau_tight"), stored.load("control")
     least, *_, largest = run.model.spectrum(run.start)
     fixed = {step: stored.load(f"euler_{step:g}") for step in STEPS}
     growth = stored.load("one_step")["growth"]
@@ -84,12 +94,18 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     claims = [
         kit.at_least("G's condition number at the start, against 1/ε of float64", 2.0**52, largest / least),
         kit.equal("fixed step sizes that raise the loss, or cannot take a step", len(STEPS), rises),
-        # Its global error is at most the sum of its local ones.
+        kit.equal("control: those that do so from a start far from the singular set", 0, control["rises"].sum()),
+        kit.at_most(
+            f"control: the error at t = 1 of SciPy's Radau in float64 from there, at rtol = {TIGHT:g}",
+            100 * TIGHT,
+            abs(control["radau"] / control["exact"] - 1).max(),
+        ),
+        # w goes as (t* − t)⁻², so its last value says how much time was left.
         kit.close(
-            "SciPy's Radau on the exact field: its last time",
+            f"SciPy's Radau on the exact field, at rtol = {TIGHT:g}: its last time",
             run.end.t,
-            exact["t"][-1],
-            rtol=len(exact["t"]) * RTOL,
+            tight["t"][-1],
+            rtol=len(tight["t"]) * TIGHT + abs(tight["y"][-1, 1]) ** -0.5,
         ),
         kit.at_least(
             f"{UNSTABLE}: growth of L in one step of {min(STEPS):g} along the exact field", 1, growth

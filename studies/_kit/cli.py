@@ -122,7 +122,8 @@ def _print_findings(result: Result) -> None:
     for claim in result.claims:
         values = f"{wording.measured(claim)} against {wording.predicted(claim)} ({claim.criterion})"
         print(f"  {wording.verdict(claim):<19} {claim.name}: {values}")
-    print("", textwrap.indent(textwrap.fill(result.answer, 100), "  "), "", sep="\n")
+    paragraphs = "\n\n".join(textwrap.fill(text, 100) for text in result.answer.split("\n\n"))
+    print("", textwrap.indent(paragraphs, "  "), "", sep="\n")
 
 
 def _summary(results: Sequence[Result], report: Path) -> str:

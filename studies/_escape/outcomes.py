@@ -1,0 +1,127 @@
+"""The curve E: what it predicts for one teacher of each outcome, and for random teachers."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.axes import Axes
+
+import flowlab as fl
+from studies import _kit as kit
+from studies._escape.cases import (
+    CUSP,
+    DYING,
+    END_COLOURS,
+    ESCAPING,
+    LEAVES,
+    STEP,
+    Case,
+    in_words,
+    random_case,
+)
+
+# The theory drops terms of relative size u₀, with a coefficient that depends on the teacher. So each start is
+# run from two distances, and the error of the predicted time has to fall by most of their ratio.
+DISTANCES, GAIN = (1e-6, 1e-8), 30
+# Below this, that error is the prediction's own or the run's.
+RESOLVED = 1e-5
+SIZES = 2, 3, 4, 5
+EXAMPLES = STEP, CUSP, Case("linear", -1.5), DYING, ESCAPING
+
+
+def _measured(model: fl.Perceptron, u: float, z: float) -> fl.Trajectory:
+    return fl.integrate(model, "natural", model.near_overlap(u, z), 1e-3, rtol=1e-8, events=LEAVES)
+
+
+def _row(model: fl.Perceptron, z: float) -> dict:
+    runs, outcome = [_measured(model, u, z) for u in DISTANCES], model.escape_curve().outcome(DISTANCES[-1], z)
+    power = 3 if outcome.reason == "derivative_unit" else 2
+    return {
+        "units": len(model.teacher),
+        "predicted": outcome.reason,
+        "measured": "escape" if runs[-1].end.reason == "event" else str(runs[-1].end.reason),
+        "predicted_t": outcome.t * (np.array(DISTANCES) / DISTANCES[-1]) ** power,
+        "measured_t": [run.end.t for run in runs],
+    }
+
+
+def compute(out: kit.Output) -> None:
+    rng, each = out.rng("outcomes"), out.choose(quick=3, full=100)
+    for name, rows in (
+        ("outcomes", [_row(*random_case(rng, units)) for units in SIZES for _ in range(each)]),
+        ("examples", [_row(case.model, case.z) for case in EXAMPLES]),
+    ):
+        out.save(name, **{key: [row[key] for row in rows] for key in rows[0]})
+    for case in EXAMPLES:
+        _measured(case.model, 1e-4, case.z).save(out.path(case.file("faint")))
+
+
+def analyse(stored: kit.Stored) -> kit.Findings:
+    sample, examples = stored.load("outcomes"), stored.load("examples")
+    count, escapes = len(sample["units"]), sample["measured"] == "escape"
+    is_right = sample["predicted"] == sample["measured"]
+    far, near = abs(sample["measured_t"] / sample["predicted_t"] - 1).T
+    claims = [
+        kit.equal("one teacher of each outcome: kinds measured", 5, len({*examples["measured"]})),
+        kit.equal("of these, outcomes that E predicts", 5, np.sum(examples["predicted"] == examples["measured"])),
+        kit.equal("random teachers whose outcome E predicts", count, is_right.sum()),
+        kit.equal(
+            f"those whose predicted time is right to {RESOLVED:g}, or nears the measured one as u₀ falls",
+            count,
+            np.sum(near <= np.maximum(far / GAIN, RESOLVED)),
+        ),
+        kit.equal("teachers of two units that escape", 0, escapes[sample["units"] == 2].sum()),
+    ]
+    shares = (f"{escapes[own].sum()} of {own.sum()} with {n} units" for n in SIZES for own in [sample["units"] == n])
+    answer = (
+        f"one curve, E, predicts the outcome for {is_right.sum()} of {count} random teachers, and its time to a "
+        f"median error of {np.median(near):.0e}. The flow escapes for {', '.join(shares)}."
+    )
+    return kit.Findings(answer, claims, [_draw_curves(stored), _draw_sample(sample)])
+
+
+def _draw_curves(stored: kit.Stored) -> kit.Plate:
+    figure, panels = kit.panels(2, 3, height=2.6)
+    for case, axes in zip(EXAMPLES, panels, strict=False):
+        _draw_curve(axes, case, fl.load(stored.path(case.file("faint"))))
+    panels[-1].remove()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="center", bbox_to_anchor=(0.84, 0.27))
+    caption = (
+        "The curve E for one teacher of each outcome, and the faint unit's node in a run from u₀ = 0.0001. It "
+        "starts at the plateau's node and moves downhill on |E|. In (b) it meets the other unit at once."
+    )
+    return kit.Plate("curves", figure, caption)
+
+
+def _draw_curve(axes: Axes, case: Case, run: fl.Trajectory) -> None:
+    curve = run.model.escape_curve()
+    outcome, p = curve.outcome(1e-4, case.z), np.sin(np.linspace(0, np.pi / 2, 100)) ** 2
+    w, v = np.split(run.y[run.is_network], 2, axis=1)
+    faint = np.take_along_axis(w, abs(v * w / np.hypot(1, w)).argmin(axis=1)[:, None], axis=1)[:, 0]
+    nodes = faint**2 / (1 + faint**2)
+    axes.axhline(0, color="0.7", lw=0.6)
+    axes.plot(p, curve(p), **kit.THEORY, label="$E(p)$")
+    axes.plot(nodes, curve(nodes), "o-", color=END_COLOURS[outcome.reason], lw=3, label="the run's steps")
+    axes.plot(curve.node, curve(curve.node), "ko", mfc="none", ms=10, label="the plateau's node")
+    axes.plot(outcome.node, curve(outcome.node), "kx", ms=7, label="predicted outcome")
+    axes.set(xlabel="node $p$", ylabel="$E$", title=f"{case.label}: {in_words(outcome.reason)}")
+
+
+def _draw_sample(sample: dict) -> kit.Plate:
+    figure, (shares, times) = kit.panels(1, 2, height=3.2)
+    below = np.zeros(len(SIZES))
+    for (reason, colour), marker in zip(END_COLOURS.items(), kit.MARKERS, strict=False):
+        own = sample["measured"] == reason
+        counts = np.array([np.sum(own & (sample["units"] == n)) for n in SIZES])
+        shares.bar(SIZES, counts, bottom=below, color=colour, label=in_words(reason))
+        below += counts
+        times.loglog(sample["predicted_t"][own, -1], sample["measured_t"][own, -1], marker, color=colour, ms=3)
+    span = np.sort(sample["predicted_t"][:, -1])[[0, -1]]
+    times.plot(span, span, **kit.THEORY)
+    shares.set(xlabel="units of the teacher", ylabel="teachers", xticks=SIZES)
+    times.set(xlabel="predicted time", ylabel="measured time")
+    figure.legend(loc="outside lower center", ncols=5)
+    caption = (
+        "Random teachers with 1 < |v| < 10 and 0.25 < w < 8, each with one start on its stable segment at "
+        f"u₀ = {DISTANCES[-1]:g}. (a) What the flow meets first. (b) When, against the prediction from E."
+    )
+    return kit.Plate("outcomes", figure, caption)
