@@ -3,10 +3,10 @@
 Does the natural gradient escape from the stable part of the plateau, where the plain gradient is trapped?
 
 Two erf units learn a teacher, and start at the distance u₀ = w₂ − w₁ from the best single unit, whose loss is
-L₁. Each unit is a mass at the node p = w²/(1 + w²). One unit soon becomes faint, and its node moves downhill on
-|E(p)|, for a curve E that depends on the teacher alone. The flow escapes if it meets a zero of E. Otherwise it
-ends: a unit becomes a step (w → ∞), a linear function (w → 0) or dead (v → 0), or the two merge into a
-derivative. docs/escape.md has the theorem for teachers of two units.
+L₁. Each unit is a mass at the node p = w²/(1 + w²). One unit soon becomes faint, and its node moves downhill
+on |E(p)|, for a curve E that depends on the teacher alone. The flow escapes if it meets a zero of E.
+Otherwise it ends: a unit becomes a step (w → ∞), a linear function (w → 0) or dead (v → 0), or the two merge
+into a derivative. docs/escape.md has the theorem for teachers of two units.
 
 There are two ways past an end: to continue analytically, and to damp G by λI. Both are measured. So are the
 reports of ordinary solvers.
@@ -24,7 +24,7 @@ from matplotlib.axes import Axes
 import flowlab as fl
 from studies import _kit as kit
 from studies._escape import damping, ends, outcomes, proofs, routes, solvers
-from studies._escape.cases import BLUE, DAMPED, ESCAPING, HALVING, STEP, U0, VERMILION
+from studies._escape.cases import BLUE, HALVING, STEP, VERMILION
 from studies._escape.theory import Limit
 
 HORIZON = 30
@@ -65,10 +65,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             "A proof that E decides the outcome, and what happens with vector inputs or a larger student.",
         ),
         kit.OpenQuestion(
-            "Does the route go round the cusp?",
+            "The blow-down chart has a cusp-shaped region that holds no network. Does the route go round it?",
             "No. It heads away from the cusp, or into it, where the flow ends and its continuation crosses "
             "with complex weights. δ then changes sign at infinity, as one unit becomes a step. So the "
-            "notes' other guess, a route through infinity in weight space, is the right one.",
+            "route goes through infinity in weight space.",
         ),
         kit.OpenQuestion(
             "Does vanishing damping select the analytic continuation?",
@@ -84,8 +84,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "Proved by argument: for any teacher of two units that has a plateau, the loss stays at or above L₁, "
         "and from near the plateau the flow ends by the time (L₀ − L₁)/c.\n\n"
         f"Proved by enclosure: {proved.answer}\n\n"
-        f"Measured: {predicted.answer} Continued analytically through its ends, the flow escapes for teachers "
-        "of two units as well. A damped flow follows it only on some routes, and only for λ of order u₀⁵."
+        f"Measured: {predicted.answer} Continued analytically through its ends, the flow escapes for "
+        "teachers of two units as well. A damped flow follows it only on some routes, and only for λ of "
+        "order u₀⁵."
     )
     return kit.Findings(
         answer,
@@ -112,11 +113,11 @@ def headline(
     draw_escape(larger, fl.load(stored.path(HALVING.file("exact"))))
     draw_phases(phases, *damping.thresholds(stored, STEP)[:2])
     caption = (
-        "The natural flow from the stable segment (z₀ = 1.5; u₀ = 0.01 in a and b). (a) For pos, a "
-        "teacher of two units, it ends at t*, just above the plateau, and only its analytic continuation falls below. The vertical "
-        "axis is logarithmic away from zero. (b) For a teacher of four it meets no end, and halves the loss. "
-        "(c) On pos, damping keeps the weights finite, and traps the flow unless it is tiny. The dashed line is the theory, with nothing "
-        "fitted."
+        "The natural flow from the stable segment (z₀ = 1.5; u₀ = 0.01 in a and b). (a) For pos, a teacher "
+        "of two units, it ends at t*, just above the plateau, and only its analytic continuation falls "
+        "below. The vertical axis is logarithmic away from zero. (b) For a teacher of four it meets no end, "
+        "and halves the loss. (c) On pos, damping keeps the weights finite, and traps the flow unless it is "
+        "tiny. The dashed line is the theory, with nothing fitted."
     )
     return kit.Plate("escape", figure, caption)
 
@@ -143,7 +144,7 @@ def draw_losses(axes: Axes, plain: fl.Trajectory, exact: fl.Trajectory, continue
 
 
 def draw_escape(axes: Axes, run: fl.Trajectory) -> None:
-    plateau, shown = run.model.plateau().loss, run.t > 0
+    plateau, shown = HALVING.model.plateau().loss, run.t > 0
     axes.plot(run.t[shown], run.excess_loss[shown] / plateau, color=VERMILION, lw=2.2)
     axes.axhline(0, color="black", lw=0.5)
     axes.text(2e-7, -3e-2, "natural flow:\nescapes", color=VERMILION, fontweight="bold")
@@ -153,14 +154,14 @@ def draw_escape(axes: Axes, run: fl.Trajectory) -> None:
 
 
 def draw_phases(axes: Axes, u: np.ndarray, threshold: np.ndarray) -> None:
-    span, limits = np.array([5e-5, 0.2]), (1e-27, 1e-7)
+    span, limits = np.array([5e-6, 0.2]), (1e-32, 1e-7)
     theory = Limit.of(STEP.model).threshold(1, STEP.z) * span**5
     axes.fill_between(span, theory, limits[1], color="0.9", lw=0)
     axes.fill_between(span, limits[0], theory, color=BLUE, alpha=0.15, lw=0)
     axes.loglog(u, threshold, "o", color=VERMILION, ms=6, label="measured")
     axes.loglog(span, theory, **kit.THEORY, label=r"theory, $\lambda_c \propto u_0^5$")
-    axes.text(2e-4, 1e-12, "trapped", color="0.35", size=12)
-    axes.text(8e-3, 1e-20, "escapes", color=BLUE, size=12, fontweight="bold")
+    axes.text(3e-5, 1e-13, "trapped", color="0.35", size=12)
+    axes.text(3e-3, 1e-22, "escapes", color=BLUE, size=12, fontweight="bold")
     axes.set(xlabel="starting distance $u_0$", ylabel=r"damping $\lambda$", xlim=span, ylim=limits)
     axes.set_title("Only tiny damping escapes")
     axes.legend(loc="lower right")

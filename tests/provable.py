@@ -40,7 +40,13 @@ def spiral(rng):
 def prothero_robinson(rng):
     k, y0, T = short(10 ** rng.uniform(0, 7)), short(rng.uniform(-2, 2)), short(rng.uniform(0.5, 4))
     K, Y = exact(k, y0)
-    return lambda t, y: -k * (y - np.sin(t)) + np.cos(t), [y0], T, lambda t: [t.sin() + Y * (-K * t).exp()], None
+    return (
+        lambda t, y: -k * (y - np.sin(t)) + np.cos(t),
+        [y0],
+        T,
+        lambda t: [t.sin() + Y * (-K * t).exp()],
+        None,
+    )
 
 
 def stiff_and_skewed(rng):
@@ -66,7 +72,7 @@ def pulse(rng):
 
 
 def functions(rng):
-    """The solution is g(t), for an elementary g. It is met again on the right, so both g and g′ are enclosed."""
+    """The solution is an elementary g(t), and the field holds both g and g′."""
     g, slope, truth = [
         (np.tanh, lambda t: 1 / np.cosh(t) ** 2, arb.tanh),
         (np.arctan, lambda t: 1 / (1 + t * t), arb.atan),
@@ -74,7 +80,11 @@ def functions(rng):
         (np.arcsinh, lambda t: 1 / np.hypot(1, t), arb.asinh),
         (np.expm1, np.exp, arb.expm1),
         (special.erf, lambda t: 2 * np.exp(-t * t) / np.sqrt(0 * t + mpmath.pi), arb.erf),
-        (lambda t: np.logaddexp(t, 0) - np.log(2 + 0 * t), special.expit, lambda t: ((1 + t.exp()) / 2).log()),
+        (
+            lambda t: np.logaddexp(t, 0) - np.log(2 + 0 * t),
+            special.expit,
+            lambda t: ((1 + t.exp()) / 2).log(),
+        ),
         (lambda t: (1 + t) ** 1.3 - 1, lambda t: 1.3 * (1 + t) ** 0.3, lambda t: (1 + t) ** arb("1.3") - 1),
     ][rng.integers(8)]
     k, T = short(rng.uniform(-3, 1)), short(rng.choice([rng.uniform(0.5, 5), rng.uniform(-0.9, -0.2)]))
@@ -101,4 +111,7 @@ def attempt(seed):
         fires = event is not None and bool(abs(event[1]) < abs(exact(T)[0]))
         pairs += [(proof.events[0].t, event[1])] if fires and proof.events else []
         is_right = fires == bool(proof.events) and all(ball.contains(true) for ball, true in pairs)
-    return family.__name__, "contains" if is_right and proof.digits >= 15 else "MISSES" if not is_right else "too wide"
+    return (
+        family.__name__,
+        "contains" if is_right and proof.digits >= 15 else "MISSES" if not is_right else "too wide",
+    )

@@ -55,6 +55,7 @@ def most_bits_of_sum(samples: int = 0, *, is_double: bool = False) -> int:
     """The widest arithmetic for a sum over samples, or for a quadrature in one dimension or in two."""
     return 232 if is_double else 280 if samples > 20_000 else 616
 
+
 # A proof works in Python, and its time grows with the samples and with the cube of the unknowns.
 MAX_PROVED_UNKNOWNS, MAX_PROVED_SAMPLES = 24, 500
 # Those of the tightest tolerance with which a proof makes its run again.

@@ -14,9 +14,9 @@ from flowlab.flows.events import LossBelow
 from flowlab.models.points import location_of
 from flowlab.problems.problem import FlowProblem, Problem
 from flowlab.results.readout import record_of
+from flowlab.solver.ends import SINGULAR
 from flowlab.sweeps.result import plan_of, shown_chart
 from flowlab.training.result import chart_of
-from flowlab.solver.ends import SINGULAR
 
 Facts = dict[str, Any]
 
@@ -108,7 +108,8 @@ def proof(record: Any, proved: Any, given: str | None) -> Facts:
         "proved_digits": proved.digits,
         "deviation": number(proved.deviation),
         "events": [
-            {"name": event_name(record.problem, event.index), "t": event.t.str(digits)} for event in proved.events
+            {"name": event_name(record.problem, event.index), "t": event.t.str(digits)}
+            for event in proved.events
         ],
         "end": {"reason": str(end.reason), "t": end.t.str(digits), "loss": proved.loss(end.t).str(digits)},
         "chart": chart.name,

@@ -94,9 +94,21 @@ def proof(facts: Facts) -> str:
     end, deviation = facts["end"], facts["deviation"]
     rows = [[event["name"], f"t = {event['t']}"] for event in facts["events"]]
     rows += [[end["reason"], f"t = {end['t']}"], ["loss", end["loss"]], *map(list, facts["state"].items())]
-    run = "has other events or another end" if deviation is None else f"is within {deviation:.1e} of it at the points checked"
+    run = (
+        "has other events or another end"
+        if deviation is None
+        else f"is within {deviation:.1e} of it at the points checked"
+    )
     verdict = f"The true solution is proved to lie in these balls, to {facts['proved_digits']} digits."
-    return "\n".join([_paragraph(_heading(facts)), "", verdict, table([["", *row] for row in rows]), f"The stored run {run}."])
+    return "\n".join(
+        [
+            _paragraph(_heading(facts)),
+            "",
+            verdict,
+            table([["", *row] for row in rows]),
+            f"The stored run {run}.",
+        ]
+    )
 
 
 def comparison(compared: Any, facts: Facts) -> str:

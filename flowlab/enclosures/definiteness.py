@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import scipy.linalg
 from flint import arb
 
 from flowlab.enclosures.taylor_models import TaylorModel, Unproved
 
-as_models = np.frompyfunc(TaylorModel.of, 1, 1)
-values_at = np.frompyfunc(TaylorModel.at, 2, 1)
-_restricted = np.frompyfunc(TaylorModel.on, 3, 1)
+as_models: Any = np.frompyfunc(TaylorModel.of, 1, 1)
+values_at: Any = np.frompyfunc(TaylorModel.at, 2, 1)
+_restricted: Any = np.frompyfunc(TaylorModel.on, 3, 1)
 
 
 def is_positive_definite(matrix: np.ndarray, halvings: int) -> bool:

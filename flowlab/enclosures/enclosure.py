@@ -18,14 +18,14 @@ from flowlab.enclosures.zeros import Zeros
 
 
 class Event(NamedTuple):
-    """The zeros of one output of `function`. The one of the number `count` stops the solution, unless that is 0."""
+    """The zeros of one output of `function`. Number `stops_at` ends the solution, unless that is 0."""
 
     # The index of a user's event, or the name of an end. Only an end's function may change with the chart.
     name: int | str
     function: Formula
     output: int = 0
     direction: int = 0
-    count: int = 1
+    stops_at: int = 1
     # If so, being negative at the start counts as a zero.
     is_level: bool = False
 
@@ -102,9 +102,9 @@ class Enclosure:
         self.charts.append(self.chart)
         self.t, self.state = curve.last, tube.exit
         stops = [
-            fired[event.count - 1]
+            fired[event.stops_at - 1]
             for event, zeros in self._searches.values()
-            if 0 < event.count <= len(fired := self._fired(event, zeros))
+            if 0 < event.stops_at <= len(fired := self._fired(event, zeros))
         ]
         self.stop = min(stops, key=self._order, default=None)
 
@@ -135,8 +135,12 @@ class Enclosure:
         return event.function.vanishes(self.t, self.statement.start(self.chart))
 
     def _fired(self, event: Event, zeros: Zeros) -> list[Firing]:
-        at_start = [Firing(event.name, arb(self.statement.t0), -1)] * (event.is_level and zeros.first_sign < 0)
-        return at_start + [Firing(event.name, *zero) for zero in zeros.found if event.direction != -zero.direction]
+        at_start = [Firing(event.name, arb(self.statement.t0), -1)] * (
+            event.is_level and zeros.first_sign < 0
+        )
+        return at_start + [
+            Firing(event.name, *zero) for zero in zeros.found if event.direction != -zero.direction
+        ]
 
     def states(self, t: arb) -> list[tuple[Any, np.ndarray]]:
         """Charts and balls. The solution at any time in t that the tubes reach lies in one of these."""
@@ -147,7 +151,9 @@ class Enclosure:
             if arb(curve.first * self.direction) > signed:
                 break
             tau = (t - arb((curve.first + curve.last) / 2)) / curve.h
-            found.append((chart, curve.at(tau.intersection(UNIT) if tau.overlaps(UNIT) else tau) + tube.widths * UNIT))
+            found.append(
+                (chart, curve.at(tau.intersection(UNIT) if tau.overlaps(UNIT) else tau) + tube.widths * UNIT)
+            )
         return found
 
     @functools.cached_property

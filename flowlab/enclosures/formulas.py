@@ -53,7 +53,7 @@ def _if_less(a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 def _power(base: Any, exponent: Any) -> Any:
     if not (isinstance(exponent, arb) and exponent.is_integer()):
         return (_checked(base.log()) * exponent).exp()
-    result, n = arb(1), int(exponent.unique_fmpz())
+    result, n = arb(1), int(exponent.fmpq().numerator)
     for bit in f"{abs(n):b}":
         result = result * result * base if bit == "1" else result * result
     return result if n >= 0 else 1 / result
@@ -63,7 +63,9 @@ def _checked(x: Any) -> Any:
     return finite(x) if type(x) is arb else x
 
 
-_RATIONAL = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")} | {"div": operator.truediv}
+_RATIONAL = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")} | {
+    "div": operator.truediv
+}
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **_RATIONAL,
     **{name: operator.methodcaller(name) for name in ("sqrt", "exp", "expm1", "log", "log1p")},
@@ -98,9 +100,14 @@ class Formula:
     parameters: Sequence[Any]
     bits: int = 53
 
-    def __call__(self, t: Any, y: Sequence[Any], number: Callable[[Any], Any] = ball) -> list[Any]:
+    def __call__(
+        self, t: Any, y: Sequence[Any] | np.ndarray, number: Callable[[Any], Any] = ball
+    ) -> list[Any]:
         recorded, constants = self.program.trace(self.bits)
-        code, given = recorded.code_for_proofs, {"input": [t, *y], "parameter": [*self.parameters, *constants]}
+        code, given = (
+            recorded.code_for_proofs,
+            {"input": [t, *y], "parameter": [*self.parameters, *constants]},
+        )
         values: list[Any] = []
         has_sums = code.has_sums
         for operation, *operands in code.nodes:
@@ -116,13 +123,13 @@ class Formula:
             values.append(value)
         return [values[k] for k in code.outputs]
 
-    def derivatives(self, t: Any, y: Sequence[Any]) -> np.ndarray:
+    def derivatives(self, t: Any, y: Sequence[Any] | np.ndarray) -> np.ndarray:
         """A row for each output, and a column for t and for each of y."""
         # The values are computed too, since a derivative may look smooth where its function jumps.
         found = Formula(_with_derivatives(self.program), self.parameters, self.bits)(t, y)
         return np.array(found, dtype=object).reshape(self.program.outputs, -1)[:, 1:]
 
-    def vanishes(self, t: fmpq, y: Sequence[Any]) -> bool:
+    def vanishes(self, t: fmpq, y: Sequence[Any] | np.ndarray) -> bool:
         """Whether the first output is certainly zero at this point, whose numbers are exact or balls."""
         operations = self.program.trace(self.bits)[0].code_for_proofs.operations
         is_exact = not any(isinstance(x, arb | Irrational | Table) for x in (*y, *self.parameters))

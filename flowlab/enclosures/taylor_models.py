@@ -144,7 +144,7 @@ class TaylorModel:
         return self._sin_cos()[1]
 
     def _integral(self, name: str, slope: TaylorModel) -> TaylorModel:
-        """f(p + r) = f(p(0)) + ∫ f′(p) p′ + f′(ξ) r. `slope` holds f′ on all of this model, and so at p and ξ."""
+        """f(p + r) = f(p(0)) + ∫ f′(p) p′ + f′(ξ) r. `slope` holds f′ on all of this model."""
         p, rest = self.split()
         growth = (slope * TaylorModel(p.derivative())).polynomial.integral()
         return TaylorModel(growth + (finite(getattr(p[0], name)()) + slope.range() * rest))

@@ -95,7 +95,7 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Tube:
-    """The solution is within `widths` of the curve, and its derivative by τ within `speeds` of the curve's."""
+    """The solution is within `widths` of the curve, and its slope by τ within `speeds` of the curve's."""
 
     curve: Curve
     widths: np.ndarray

@@ -58,7 +58,13 @@ class Zeros:
             self._search(value(), slope, curve.time(), arb(-1), arb(1), 0)
 
     def _search(
-        self, value: TaylorModel, slope: Callable[[], TaylorModel], time: TaylorModel, a: arb, b: arb, depth: int
+        self,
+        value: TaylorModel,
+        slope: Callable[[], TaylorModel],
+        time: TaylorModel,
+        a: arb,
+        b: arb,
+        depth: int,
     ) -> None:
         if sign := sign_of(value.on(a, b).range()):
             self._see(sign)

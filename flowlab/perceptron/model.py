@@ -33,8 +33,8 @@ from flowlab.perceptron import large
 from flowlab.perceptron.activations import as_activation
 from flowlab.perceptron.best_network import BestNetwork, best_network
 from flowlab.perceptron.data.samples import as_data
-from flowlab.perceptron.erf.plateau import Teacher
 from flowlab.perceptron.erf.faint_unit import EscapeCurve
+from flowlab.perceptron.erf.plateau import Teacher
 from flowlab.perceptron.network import TRACED_POINTS, Network
 from flowlab.perceptron.reduction import held_within
 from flowlab.perceptron.slow_manifold import SlowManifold

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -55,9 +54,13 @@ class NetworkStatement(FlowStatement):
     def _enclose_best_unit(self, bits: int) -> tuple[np.ndarray, Any, Any, arb]:
         """s, r, the output bias and the loss, of the critical point that the model has as its plateau."""
         shape, best = self.definition.shape, self.definition.best()
-        single = Shape(1, shape.inputs, shape.fixed_outputs and (sum(shape.fixed_outputs),), shape.output_bias)
+        single = Shape(
+            1, shape.inputs, shape.fixed_outputs and (sum(shape.fixed_outputs),), shape.output_bias
+        )
         objective, parameters = self.definition.task.objective(single)
-        gradient, loss = (Formula(_of_unit(objective, name, single.size), parameters) for name in ("gradient", "loss"))
+        gradient, loss = (
+            Formula(_of_unit(objective, name, single.size), parameters) for name in ("gradient", "loss")
+        )
         with precision(MASTER_BITS):
             (s, r), c = best.unit(), best.output_bias()
         x = enclosed_root(gradient, [*map(ball, [*s, *single.if_free(r), *[c] * shape.output_bias])])
@@ -127,7 +130,7 @@ class MeasureStatement(NetworkStatement):
         return super().events(chart, near, bits) + ends
 
 
-def _nodes(chart: AtlasChart, near: Sequence[arb]) -> tuple[float, float]:
+def _nodes(chart: AtlasChart, near: Any) -> tuple[float, float]:
     """Their mean, and about their largest half distance."""
     m, D, _, _ = Nodes().from_parent(near) if isinstance(chart, Moments) else near
     return float(m), math.sqrt(float(D.abs_upper()))
@@ -148,6 +151,8 @@ def _loss_at_nodes(layout: Layout) -> Program:
         m, D, A, B = state.in_chart(Nodes())
         error = [(m + half, (A + B / half) / 2) for half in (np.sqrt(D), -np.sqrt(D))]
         error += [(q, -a) for q, a in natural_fields.teacher_of(state)]
-        return state.model[0] * sum(a * against(error, p, m.tape.bits)[0] for p, a in error) / 2 - state.own[0]
+        return (
+            state.model[0] * sum(a * against(error, p, m.tape.bits)[0] for p, a in error) / 2 - state.own[0]
+        )
 
     return layout.program(loss, 1)

@@ -48,7 +48,7 @@ def _trace(function: UserFunction, point: Sequence[Any], t_end: Any = None) -> T
 
 
 def _event(index: int, given: UserEvent, function: Formula) -> Event:
-    return Event(index, function, direction=given.direction, count=1 if given.stop else given.count)
+    return Event(index, function, direction=given.direction, stops_at=1 if given.stop else given.count)
 
 
 class OdeStatement(ProblemStatement):
@@ -118,7 +118,9 @@ class FlowStatement(ProblemStatement):
 
     def field(self, chart: AtlasChart, near: np.ndarray, bits: int) -> Formula:
         options = tuple(options_of(self.problem.flow).values())
-        return self.formula(smooth_field(self.layout(chart), self.problem.rule, self.defined_in, len(options)), options)
+        return self.formula(
+            smooth_field(self.layout(chart), self.problem.rule, self.defined_in, len(options)), options
+        )
 
     def loss_above(self, level: Any, chart: AtlasChart, near: np.ndarray, bits: int) -> Formula:
         return self.formula(loss_above(self.layout(chart)), [level])
@@ -128,7 +130,7 @@ class FlowStatement(ProblemStatement):
         for k, given in enumerate(self.problem.events):
             if isinstance(given, LossBelow):
                 function = self.loss_above(ball(given.value) * self._unit(given.of), chart, near, bits)
-                found.append(Event(k, function, direction=-1, count=int(given.stop), is_level=True))
+                found.append(Event(k, function, direction=-1, stops_at=int(given.stop), is_level=True))
             else:
                 g = self._events[k]
                 program = of_point(self.layout(chart), self.problem.chart_named(given.chart), g.program)

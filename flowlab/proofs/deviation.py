@@ -28,9 +28,13 @@ def deviations(record: Record, enclosure: Enclosure, proof: Proof) -> Iterator[t
         yield math.inf, f"the events, of which there are {len(proof.events)}"
     else:
         stored = [solution.t, *(event.t for event in sorted(fired, key=lambda event: event.name))]
-        for t, true in zip(stored, [proof.end, *sorted(proof.events, key=lambda event: event.index)], strict=True):
-            size = max(true.t.abs_upper(), (true.t - t0).abs_upper()) or arb(1)
-            yield float((ball(t) - true.t).abs_upper() / size), f"the time {float(t):.10g} of an event or the end"
+        proved = [proof.end.t, *(event.t for event in sorted(proof.events, key=lambda event: event.index))]
+        for t, true in zip(stored, proved, strict=True):
+            size = max(true.abs_upper(), (true - t0).abs_upper()) or arb(1)
+            yield (
+                float((ball(t) - true).abs_upper() / size),
+                f"the time {float(t):.10g} of an event or the end",
+            )
 
     peak = max(record.problem.accuracy.floor or [float(record.chart(None) is not None)])
     for segment in solution.segments:
@@ -41,12 +45,17 @@ def deviations(record: Record, enclosure: Enclosure, proof: Proof) -> Iterator[t
                 for chart, balls in enclosure.states(ball(row[1]))[:1]:
                     peak = max(peak, *(abs(float(x)) for x in balls))
                     (y,) = record.in_chart(chart, [row])
-                    distance = max(float((ball(x) - true).abs_upper()) if abs(x) < math.inf else math.inf for x, true in zip(y, balls, strict=True))
+                    distance = max(
+                        float((ball(x) - true).abs_upper()) if abs(x) < math.inf else math.inf
+                        for x, true in zip(y, balls, strict=True)
+                    )
                     yield distance / (peak or 1), f"the state at t = {float(row[1]):.10g}"
 
     from_steps = record_for(record.formulation, solution)
     from_steps.between = record.between
     for column in {"t", record.chart(None)} & record.stored.keys():
         stored_table, table = record.floats(column), from_steps.floats(column)
-        if stored_table.shape != table.shape or not np.allclose(stored_table, table, 1e-13, 1e-30 * peak, equal_nan=True):
+        if stored_table.shape != table.shape or not np.allclose(
+            stored_table, table, 1e-13, 1e-30 * peak, equal_nan=True
+        ):
             yield math.inf, "the stored table, which is not that of the stored steps"

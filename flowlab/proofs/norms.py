@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 from flint import arb, arb_poly
@@ -61,7 +62,7 @@ def _carried(maps: np.ndarray, C: np.ndarray) -> np.ndarray:
 
 def _propagators(series: np.ndarray) -> np.ndarray:
     """From τ = −1 to each point, by the Taylor series of Φ′ = AΦ."""
-    terms = [np.eye(series.shape[1])]
+    terms: list[Any] = [np.eye(series.shape[1])]
     for k in range(48):
         terms.append(sum(a @ b for a, b in zip(series, reversed(terms), strict=False)) / (k + 1))
     values = np.moveaxis(polynomial.polyval(_POINTS, np.array(terms)), -1, 0)

@@ -45,19 +45,22 @@ class Proof:
         self._record, self._enclosure, self._bits, stop = record, enclosure, bits, enclosure.stop
         reason = Reason.REACHED if stop is None else Reason.EVENT if isinstance(stop.name, int) else stop.name
         self.end = ProvedEnd(Reason(reason), stop.t if stop else arb(enclosure.t))
-        self.events = [ProvedEvent(name, t, sign) for name, t, sign in enclosure.firings if isinstance(name, int)]
+        self.events = [
+            ProvedEvent(name, t, sign) for name, t, sign in enclosure.firings if isinstance(name, int)
+        ]
         self.digits, self.deviation = self._digits(), math.nan
 
     def _digits(self) -> int:
         t0, peak = arb(self._enclosure.statement.t0), arb(0)
-        ratios = [x.t.rad() / max(x.t.abs_upper(), (x.t - t0).abs_upper()) for x in (self.end, *self.events) if x.t.rad() > 0]
+        times = [self.end.t, *(event.t for event in self.events)]
+        ratios = [t.rad() / max(t.abs_upper(), (t - t0).abs_upper()) for t in times if t.rad() > 0]
         for tube in self._enclosure.tubes:
             peak = max(peak, *(y.abs_lower() for tau in (-1, 0, 1) for y in tube.curve.at(tau)))
             ratios.append(max(tube.widths) / (peak or 1))
         return math.floor(min(float(-ratio.log_base(10)) for ratio in ratios))
 
     def at(self, t: Any, chart: str | Chart | None = None) -> np.ndarray:
-        """The state at a time, a ball of times or an array of either. A flow's is by default in the weights."""
+        """The state at a time, a ball of times or an array of either, by default in the weights."""
         statement, target = self._enclosure.statement, self._record.chart(chart)
 
         def convert(time: arb, source: Any, y: np.ndarray) -> Any:
@@ -89,7 +92,10 @@ class Proof:
         given, rows, enclosure = np.array(t, dtype=object), [], self._enclosure
         with working(self._bits):
             # The last tube reaches a little past a stopping event.
-            span = arb(enclosure.statement.t0), self.end.t if self.end.reason in SINGULAR else arb(enclosure.t)
+            span = (
+                arb(enclosure.statement.t0),
+                self.end.t if self.end.reason in SINGULAR else arb(enclosure.t),
+            )
             low, high = min(x.lower() for x in span), max(x.upper() for x in span)
             for entry in given.flat:
                 time = entry if isinstance(entry, arb) else ball(exact(entry, "t"))
@@ -101,9 +107,13 @@ class Proof:
                 try:
                     parts = [function(time, *state) for state in enclosure.states(time)]
                 except Unproved as why:
-                    raise AccuracyError(f"{what} at t = {float(time):.10g} cannot be enclosed: {why}") from None
+                    raise AccuracyError(
+                        f"{what} at t = {float(time):.10g} cannot be enclosed: {why}"
+                    ) from None
                 rows.append([functools.reduce(arb.union, column) for column in zip(*parts, strict=True)])
         return np.array(rows, dtype=object).reshape(*given.shape, -1)
 
     def __repr__(self) -> str:
-        return f"<Proof to {self.digits} digits: {self.end.reason} at t = {self.end.t.str(max(self.digits, 5))}>"
+        return (
+            f"<Proof to {self.digits} digits: {self.end.reason} at t = {self.end.t.str(max(self.digits, 5))}>"
+        )

@@ -44,7 +44,11 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
     local_digits, progress = min(wanted + _SPARE_DIGITS + statement.spare_digits, most), -1.0
     while True:
         solution, t = integrate(ivp, Tolerance(10.0**-local_digits, dense=True)), float(ivp.t0)
-        with solution.precision(), working(bits := bits_for(local_digits) + _GUARD_BITS), Bar("Proving", 1) as bar:
+        with (
+            solution.precision(),
+            working(bits := bits_for(local_digits) + _GUARD_BITS),
+            Bar("Proving", 1) as bar,
+        ):
             try:
                 _require_provable(statement, solution)
                 search = Search(statement, solution, local_digits)
@@ -56,7 +60,8 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
                 before, progress = progress, abs(t - float(ivp.t0))
                 if local_digits >= most or (before > 0 and progress <= 1.001 * before):
                     raise AccuracyError(
-                        f"the run could not be proved beyond t = {t:.10g}, even with {local_digits} digits: {why}"
+                        f"the run could not be proved beyond t = {t:.10g}, "
+                        f"even with {local_digits} digits: {why}"
                     ) from None
                 local_digits = min(math.ceil(1.6 * local_digits), most)
                 continue
@@ -66,7 +71,10 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
                 continue
             proof.deviation, where = max(deviations(record, search.enclosure, proof))
         if digits is not None and proof.digits < wanted:
-            raise AccuracyError(f"{wanted} digits were asked for, but only {proof.digits} could be proved", digits=proof.digits)
+            raise AccuracyError(
+                f"{wanted} digits were asked for, but only {proof.digits} could be proved",
+                digits=proof.digits,
+            )
         claimed = problem.accuracy.digits
         if claimed and proof.deviation > _LENIENCE * 10.0 ** -min(claimed, proof.digits - 1):
             raise AccuracyError(
@@ -82,7 +90,11 @@ def _require_provable(statement: ProblemStatement, solution: DenseSolution) -> N
             f"it ends as {solution.reason} at t = {float(solution.t):.10g}, where its field is not smooth. "
             "A run to an earlier time may be proved"
         )
-    if passed := [event for event in solution.events if isinstance(event.name, str) and event.t != solution.t]:
-        raise Unproved(f"it goes through an end at t = {float(passed[0].t):.10g}. Without through=True it may be")
+    if passed := [
+        event for event in solution.events if isinstance(event.name, str) and event.t != solution.t
+    ]:
+        raise Unproved(
+            f"it goes through an end at t = {float(passed[0].t):.10g}. Without through=True it may be"
+        )
     if not any(segment.steps for segment in solution.segments):
         raise Unproved("it ends where it starts")

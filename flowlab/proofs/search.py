@@ -12,7 +12,7 @@ from flint import arb, arb_poly, ctx, fmpq
 from flowlab.enclosures.enclosure import Enclosure
 from flowlab.enclosures.formulas import ball, fraction
 from flowlab.enclosures.taylor_models import UNIT, TaylorModel, Unproved, working
-from flowlab.enclosures.tubes import Curve, Ellipsoid, Step, TooThin, Tube, bounds
+from flowlab.enclosures.tubes import Curve, Step, TooThin, bounds
 from flowlab.problems.statements import ProblemStatement
 from flowlab.proofs import norms
 from flowlab.solver.ends import Reason
@@ -49,7 +49,9 @@ def _steps(segment: Segment) -> Iterator[_RunStep]:
             terms = (T * ball(c) for T, c in zip(basis, row, strict=False) if c)
             polynomials.append(sum(terms, arb_poly([ball(y) + ball(shift)])))
         length = times[k + 1] - times[k]
-        yield _RunStep(segment.frame, times[k], length, polynomials, times[k] + length * fraction(segment.top(k)))
+        yield _RunStep(
+            segment.frame, times[k], length, polynomials, times[k] + length * fraction(segment.top(k))
+        )
 
 
 class Search:
@@ -101,7 +103,9 @@ class Search:
         length = max(math.ceil(1.2 * max(map(len, polynomials))) + 6, self.bits // 6)
         if chart is not None and chart != step.frame.chart:
             with working(length=length):
-                y = self.statement.transition(step.frame.chart, chart)(arb(0), [*map(TaylorModel, polynomials)])
+                y = self.statement.transition(step.frame.chart, chart)(
+                    arb(0), [*map(TaylorModel, polynomials)]
+                )
                 parts = [TaylorModel.of(x).split() for x in y]
             if halvings and any(rest.abs_upper() > self.tolerance * p(UNIT).abs_upper() for p, rest in parts):
                 raise Unproved
@@ -154,7 +158,11 @@ class Search:
             with working(length=length):
                 A = step.linearise(bits, widths := bounds(16 * widths))
             with np.errstate(all="ignore"):
-                C, rate = (norms.euclidean(entry, noise), math.inf) if self.statement.is_symmetric else norms.adapted(A, entry, noise)
+                C, rate = (
+                    (norms.euclidean(entry, noise), math.inf)
+                    if self.statement.is_symmetric
+                    else norms.adapted(A, entry, noise)
+                )
             try:
                 with working(length=max(length, 2 + max(len(p) for p in C.flat if p is not None))):
                     tube = step.verify(C)

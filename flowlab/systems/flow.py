@@ -230,9 +230,7 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
             level = self.parameters.levels[int(spec.name)][0]
             return self.traced(loss_above(layout), origin, [level]), [spec]
         if isinstance(function, Traced):
-            return self.traced(of_point(layout, chart, function.program), origin, function.parameters), [
-                spec
-            ]
+            return self.traced(of_point(layout, chart, function.program), origin, function.parameters), [spec]
         return Composed(function, self.traced(of_point(layout, chart, None), origin)), [spec]
 
 

@@ -103,7 +103,12 @@ class Recording:
         return Recording(tuple(tape.nodes), outputs, len(inputs)).code
 
     def replay(
-        self, tape: Tape, inputs: Any, parameters: Any = None, keeps_markers: bool = True, alternative: int = 0
+        self,
+        tape: Tape,
+        inputs: Any,
+        parameters: Any = None,
+        keeps_markers: bool = True,
+        alternative: int = 0,
     ) -> np.ndarray:
         """Record it on `tape`. Only derivatives need the markers `stop_gradient` and `variation`."""
         values: dict[int, Symbol] = {}

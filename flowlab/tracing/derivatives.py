@@ -57,7 +57,7 @@ def variation(x: np.ndarray) -> np.ndarray:
 
 
 def remainder(bound: Symbol, *variables: Symbol) -> Symbol:
-    """For proofs: a function of which it is only known that it and its first derivatives are within ±bound."""
+    """For proofs: an unknown function that is within ±bound, as are its first derivatives."""
     ball = bound.apply("ball")
     return ball + sum(ball * x.apply("variation") for x in variables)
 

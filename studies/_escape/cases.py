@@ -73,7 +73,10 @@ def in_words(reason: str) -> str:
 def random_case(rng: np.random.Generator, units: int) -> tuple[fl.Perceptron, float]:
     """A teacher that has a plateau, and a z on its stable segment. No two of its w are within 20 %."""
     while True:
-        v, w = rng.choice([-1, 1], units) * rng.uniform(1, 10, units), np.sort(0.25 * 32 ** rng.uniform(size=units))
+        v, w = (
+            rng.choice([-1, 1], units) * rng.uniform(1, 10, units),
+            np.sort(0.25 * 32 ** rng.uniform(size=units)),
+        )
         model = fl.Perceptron(np.column_stack([v, w]).round(2))
         try:
             K = model.plateau().K.item()

@@ -77,7 +77,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         claims += [
             kit.close(f"{case}: the power of u₀ in λ_c", 5, slope, atol=slack[-2:].sum() / span),
             kit.close(
-                f"{case}: that power, against the 6 of G's least eigenvalue", 6, slope, atol=slack[-2:].sum() / span, expected=False
+                f"{case}: that power, against the 6 of G's least eigenvalue",
+                6,
+                slope,
+                atol=slack[-2:].sum() / span,
+                expected=False,
             ),
             kit.close(
                 f"{case}: λ_c/u₀⁵ at u₀ = {u[-1]:g}", constant, measured[-1] / u[-1] ** 5, rtol=slack[-1]
@@ -111,7 +115,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     claims += [
         kit.equal(f"{CUSP}: dampings that stay above L₁", len(runs["excess"]), np.sum(runs["excess"] > 0)),
         kit.close(
-            f"{CUSP}, u₀ = {NEAR:g}: the z at which λ = {NEAR_DAMPING:g} rests", resting, stored.load("resting")["z"], rtol=FIRST_ORDER * NEAR
+            f"{CUSP}, u₀ = {NEAR:g}: the z at which λ = {NEAR_DAMPING:g} rests",
+            resting,
+            stored.load("resting")["z"],
+            rtol=FIRST_ORDER * NEAR,
         ),
     ]
 

@@ -33,7 +33,10 @@ def _measured(model: fl.Perceptron, u: float, z: float) -> fl.Trajectory:
 
 
 def _row(model: fl.Perceptron, z: float) -> dict:
-    runs, outcome = [_measured(model, u, z) for u in DISTANCES], model.escape_curve().outcome(DISTANCES[-1], z)
+    runs, outcome = (
+        [_measured(model, u, z) for u in DISTANCES],
+        model.escape_curve().outcome(DISTANCES[-1], z),
+    )
     power = 3 if outcome.reason == "derivative_unit" else 2
     return {
         "units": len(model.teacher),
@@ -62,7 +65,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     far, near = abs(sample["measured_t"] / sample["predicted_t"] - 1).T
     claims = [
         kit.equal("one teacher of each outcome: kinds measured", 5, len({*examples["measured"]})),
-        kit.equal("of these, outcomes that E predicts", 5, np.sum(examples["predicted"] == examples["measured"])),
+        kit.equal(
+            "of these, outcomes that E predicts", 5, np.sum(examples["predicted"] == examples["measured"])
+        ),
         kit.equal("random teachers whose outcome E predicts", count, is_right.sum()),
         kit.equal(
             f"those whose predicted time is right to {RESOLVED:g}, or nears the measured one as u₀ falls",
@@ -71,10 +76,13 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ),
         kit.equal("teachers of two units that escape", 0, escapes[sample["units"] == 2].sum()),
     ]
-    shares = (f"{escapes[own].sum()} of {own.sum()} with {n} units" for n in SIZES for own in [sample["units"] == n])
+    shares = (
+        f"{escapes[own].sum()} of {own.sum()} with {n} units" for n in SIZES for own in [sample["units"] == n]
+    )
     answer = (
-        f"one curve, E, predicts the outcome for {is_right.sum()} of {count} random teachers, and its time to a "
-        f"median error of {np.median(near):.0e}. The flow escapes for {', '.join(shares)}."
+        f"one curve, E, predicts the outcome for {is_right.sum()} of {count} random teachers, and its "
+        f"time to a median error of {np.median(near):.0e}. "
+        f"The flow escapes for {', '.join(shares)}."
     )
     return kit.Findings(answer, claims, [_draw_curves(stored), _draw_sample(sample)])
 
@@ -86,21 +94,25 @@ def _draw_curves(stored: kit.Stored) -> kit.Plate:
     panels[-1].remove()
     figure.legend(*panels[0].get_legend_handles_labels(), loc="center", bbox_to_anchor=(0.84, 0.27))
     caption = (
-        "The curve E for one teacher of each outcome, and the faint unit's node in a run from u₀ = 0.0001. It "
-        "starts at the plateau's node and moves downhill on |E|. In (b) it meets the other unit at once."
+        "The curve E for one teacher of each outcome, and the faint unit's node in a run from u₀ = 0.0001. "
+        "It starts at the plateau's node and moves downhill on |E|. In (b) it meets the other unit at once."
     )
     return kit.Plate("curves", figure, caption)
 
 
 def _draw_curve(axes: Axes, case: Case, run: fl.Trajectory) -> None:
-    curve = run.model.escape_curve()
+    curve = case.model.escape_curve()
     outcome, p = curve.outcome(1e-4, case.z), np.sin(np.linspace(0, np.pi / 2, 100)) ** 2
-    w, v = np.split(run.y[run.is_network], 2, axis=1)
+    t = run.t[-1] * np.append(np.linspace(0, 0.95, 20), 1 - np.geomspace(0.03, 1e-4, 6))
+    w, v = np.split(run.at(t), 2, axis=1)
     faint = np.take_along_axis(w, abs(v * w / np.hypot(1, w)).argmin(axis=1)[:, None], axis=1)[:, 0]
     nodes = faint**2 / (1 + faint**2)
-    axes.axhline(0, color="0.7", lw=0.6)
+    if outcome.reason == "escape":
+        axes.axhline(0, color="0.7", lw=0.6)
+    if outcome.reason in ("escape", "dead_unit"):
+        p = np.linspace(2 * curve.node - outcome.node, 2 * outcome.node - curve.node, 100).clip(0, 1)
     axes.plot(p, curve(p), **kit.THEORY, label="$E(p)$")
-    axes.plot(nodes, curve(nodes), "o-", color=END_COLOURS[outcome.reason], lw=3, label="the run's steps")
+    axes.plot(nodes, curve(nodes), "o-", color=END_COLOURS[outcome.reason], lw=3, label="a run")
     axes.plot(curve.node, curve(curve.node), "ko", mfc="none", ms=10, label="the plateau's node")
     axes.plot(outcome.node, curve(outcome.node), "kx", ms=7, label="predicted outcome")
     axes.set(xlabel="node $p$", ylabel="$E$", title=f"{case.label}: {in_words(outcome.reason)}")
@@ -114,7 +126,9 @@ def _draw_sample(sample: dict) -> kit.Plate:
         counts = np.array([np.sum(own & (sample["units"] == n)) for n in SIZES])
         shares.bar(SIZES, counts, bottom=below, color=colour, label=in_words(reason))
         below += counts
-        times.loglog(sample["predicted_t"][own, -1], sample["measured_t"][own, -1], marker, color=colour, ms=3)
+        times.loglog(
+            sample["predicted_t"][own, -1], sample["measured_t"][own, -1], marker, color=colour, ms=3
+        )
     span = np.sort(sample["predicted_t"][:, -1])[[0, -1]]
     times.plot(span, span, **kit.THEORY)
     shares.set(xlabel="units of the teacher", ylabel="teachers", xticks=SIZES)

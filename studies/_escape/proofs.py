@@ -13,15 +13,21 @@ _BITS = 256
 
 
 def compute(out: kit.Output) -> None:
-    ends = out.choose(quick={CUSP: 1, ESCAPING: 2e-5}, full={CUSP: 1, STEP: 1, STEP_THEN_CUSP: 1, ESCAPING: 1, HALVING: 2})
+    ends: dict[Case, float] = out.choose(
+        quick={CUSP: 1, ESCAPING: 2e-5}, full={CUSP: 1, STEP: 1, STEP_THEN_CUSP: 1, ESCAPING: 1, HALVING: 2}
+    )
     rows = []
     for case, t_end in ends.items():
         proof = fl.integrate(case.model, "natural", case.start(), t_end).prove()
         with ctx.workprec(_BITS):
             first, last = proof.excess_loss([0, proof.end.t])
             plateau = proof.loss(0) - first
-            has_bound = case == CUSP or case == STEP_THEN_CUSP
-            c = rate_bound(case.model.teacher, plateau, out.choose(quick=100, full=2)) if has_bound else arb(0)
+            has_bound = case in (CUSP, STEP_THEN_CUSP)
+            c = (
+                rate_bound(case.model.teacher, plateau, out.choose(quick=100, full=2))
+                if has_bound
+                else arb(0)
+            )
         balls = {"t": proof.end.t, "first": first, "last": last, "plateau": plateau, "c": c}
         rows.append({"teacher": case.teacher, "z": case.z, "reason": str(proof.end.reason)})
         rows[-1] |= {name: ball.str(20) for name, ball in balls.items()}
@@ -33,13 +39,24 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     for k, reason in enumerate(table["reason"]):
         case = Case(str(table["teacher"][k]), float(table["z"][k]))
         with ctx.workprec(_BITS):
-            t, first, last, plateau, c = (arb(str(table[name][k])) for name in ("t", "first", "last", "plateau", "c"))
+            t, first, last, plateau, c = (
+                arb(str(table[name][k])) for name in ("t", "first", "last", "plateau", "c")
+            )
             share = 1 + last / plateau
         if reason == "reached":
             level = 0.5 if case == HALVING else 1
-            claims.append(kit.equal(f"{case}: proved, G stays invertible and L falls below {level:g} L₁", True, first > 0 and share < level))
+            claims.append(
+                kit.equal(
+                    f"{case}: proved, G stays invertible and L falls below {level:g} L₁",
+                    True,
+                    first > 0 and share < level,
+                )
+            )
             terms = " + ".join(f"{v}φ({w}x)" for v, w in case.model.teacher).replace("+ -", "− ")
-            sentences.append(f"for the teacher {terms}, the flow meets no end and has L/L₁ = {float(share):.8f} at t = {float(t):g}")
+            sentences.append(
+                f"for the teacher {terms}, the flow meets no end "
+                f"and has L/L₁ = {float(share):.8f} at t = {float(t):g}"
+            )
         else:
             claims.append(kit.equal(f"{case}: proved, the flow ends above L₁", True, last > 0))
             sentences.append(f"{case} ends as a {reason.replace('_', ' ')} at t* = {t.str(16, radius=False)}")

@@ -10,11 +10,12 @@ import heapq
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from flint import arb, arb_mat, ctx
 
 # Nodes that repeat are moved outwards from their box by multiples of this, which the bits make up for.
-_BITS, _APART = 384, arb(2) ** -40
+_BITS, _APART = 512, arb(2) ** -58
 # Where both nodes are within the square of this from 1, coordinate number _FAR is nearly a step's.
 _CORNER, _FAR = 2.0**-17, 10**6
 
@@ -46,7 +47,10 @@ def _determinants(nodes: list[arb], teacher: list[arb]) -> list[arb]:
         return arb_mat([[gram[i][j] for j in columns] for i in rows]).det() / vandermonde
 
     own = [*range(n)]
-    return [divided(own, own), *(divided([*own, i], [*own, j]) for i, j in ((n, n), (n, n + 1), (n + 1, n + 1)))]
+    return [
+        divided(own, own),
+        *(divided([*own, i], [*own, j]) for i, j in ((n, n), (n, n + 1), (n + 1, n + 1))),
+    ]
 
 
 class _LeastLoss:
@@ -66,7 +70,9 @@ class _LeastLoss:
         (least, *lows), (most, *highs) = self._at_corner(far, -1), self._at_corner(near, 1)
         nodes = [(1 - arb(x) ** 2).union(1 - arb(y) ** 2) for x, y in ranges]
         a, b = (mass * math.prod(q - p for p in nodes) for q, mass in self.teacher)
-        total = sum(x * m.union(M) for x, m, M in zip((a * a, 2 * a * b, b * b), lows, highs, strict=True))
+        total: Any = sum(
+            x * m.union(M) for x, m, M in zip((a * a, 2 * a * b, b * b), lows, highs, strict=True)
+        )
         return (total.lower().max(0) / (2 * most)).lower(), (total / (2 * least)).upper()
 
 
@@ -81,7 +87,7 @@ def _least_loss_in_corner(teacher: Measure) -> arb:
 
 
 def rate_bound(units: Sequence[tuple[float, float]], plateau_loss: arb, slack: float) -> arb:
-    """It is within the factor `slack` of what this way of bounding can give. L₁ is the ball `plateau_loss`."""
+    """It is within the factor `slack` of what this way of bounding can give."""
     with ctx.workprec(_BITS):
         exact = [(arb(str(v)), arb(str(w))) for v, w in units]
         teacher = [(w * w / (1 + w * w), v * w / (1 + w * w).sqrt()) for v, w in exact]
@@ -94,7 +100,9 @@ def rate_bound(units: Sequence[tuple[float, float]], plateau_loss: arb, slack: f
         def is_above_floor(near: float, far: float) -> bool:
             middle = (near + far) / 2
             is_shown = least_loss((near, far))[0] > floor
-            return is_shown or (far - near > 1e-7 and is_above_floor(near, middle) and is_above_floor(middle, far))
+            return is_shown or (
+                far - near > 1e-7 and is_above_floor(near, middle) and is_above_floor(middle, far)
+            )
 
         # Then the best unit is not linear, and the theorem gives L ≥ floor on the stable side.
         if not (least_loss((1, 1))[0] > plateau and is_above_floor(0, 1)):

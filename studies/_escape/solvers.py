@@ -14,7 +14,7 @@ from studies import _kit as kit
 from studies._escape.cases import STEP, Case
 
 STEPS, FIXED_STEPS, RTOL, PATIENCE = (1e-2, 1e-3, 1e-4), 1000, 1e-3, 300
-UNSTABLE = Case("neg", 1.5)  # where the notes saw a fixed-step solver raise the loss
+UNSTABLE = Case("neg", 1.5)  # where a fixed step raises the loss even without rounding
 # The control: well away from the singular set, the same solvers must succeed. Radau is held to TIGHT.
 BENIGN, TIGHT = np.array([0.5, 3.0, 9.0, 5.0]), 1e-8
 Field = Callable[[np.ndarray], np.ndarray]
@@ -94,7 +94,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     claims = [
         kit.at_least("G's condition number at the start, against 1/ε of float64", 2.0**52, largest / least),
         kit.equal("fixed step sizes that raise the loss, or cannot take a step", len(STEPS), rises),
-        kit.equal("control: those that do so from a start far from the singular set", 0, control["rises"].sum()),
+        kit.equal(
+            "control: those that do so from a start far from the singular set", 0, control["rises"].sum()
+        ),
         kit.at_most(
             f"control: the error at t = 1 of SciPy's Radau in float64 from there, at rtol = {TIGHT:g}",
             100 * TIGHT,
@@ -135,10 +137,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"(“{exact['message']}”), which is the end, though it cannot say so."
     )
     question = kit.OpenQuestion(
-        "Why did a fixed-step solver raise the loss on the natural flow of neg?",
+        "Why does a fixed-step solver raise the loss on the natural flow of neg, which only lowers it?",
         "Rounding is not the only cause. From u₀ = 0.01, z₀ = 1.5 the solution ends at t* = "
         f"{unstable.end.t:.3g}, well within the first step. One Euler step of {min(STEPS):g} along the "
         f"exact field multiplies L by {growth:.3g}.",
-        "The notes' own implicit solver was not run.",
     )
     return kit.Findings("", claims, [kit.Plate("solvers", figure, caption)], open_questions=[question])

@@ -4,9 +4,9 @@ import mpmath
 import numpy as np
 import pytest
 from flint import arb
+from reference import CASES
 
 import flowlab as fl
-from reference import CASES
 from studies._escape.cases import random_case
 from studies._escape.rate_bound import rate_bound
 
@@ -64,13 +64,17 @@ def test_the_curve_gives_the_loss_of_a_faint_unit():
     model = fl.Perceptron([(1, 0.3), (-8, 3), (-8, 4)])
     curve = model.escape_curve()
     outcome = curve.outcome(1e-6, 0.3)
-    run = fl.integrate(model, "natural", model.near_overlap(1e-6, 0.3), 1, events=fl.loss_below(1, of="plateau"))
+    run = fl.integrate(
+        model, "natural", model.near_overlap(1e-6, 0.3), 1, events=fl.loss_below(1, of="plateau")
+    )
     nodes = run.y[-1, :2] ** 2 / (1 + run.y[-1, :2] ** 2)
     assert outcome.reason == "escape" and abs(nodes - outcome.node).min() < 1e-6
     assert abs(curve(outcome.node)) < 1e-9 * abs(curve(curve.node))
 
 
-@pytest.mark.parametrize("call", [lambda: fl.Perceptron("in").escape_curve(), lambda: fl.Perceptron("pos").escape_curve()(2)])
+@pytest.mark.parametrize(
+    "call", [lambda: fl.Perceptron("in").escape_curve(), lambda: fl.Perceptron("pos").escape_curve()(2)]
+)
 def test_bad_input(call):
     with pytest.raises(fl.InputError, match="expected"):
         call()

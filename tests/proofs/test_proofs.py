@@ -6,11 +6,11 @@ import h5py
 import numpy as np
 import pytest
 from flint import arb, ctx
+from provable import attempt
+from reference import CASES
 
 import flowlab as fl
 from flowlab.cli import main
-from provable import attempt
-from reference import CASES
 
 PUBLISHED = json.loads((Path(__file__).parents[2] / "data/reference/published.json").read_text())
 
@@ -75,7 +75,9 @@ def test_robertson_keeps_its_total():
     assert total.contains(1) and total.rad() < 1e-15
 
 
-@pytest.mark.parametrize(("flow", "activation", "t_end"), [("plain", "softplus", 5), ("natural", "tanh", 0.02)])
+@pytest.mark.parametrize(
+    ("flow", "activation", "t_end"), [("plain", "softplus", 5), ("natural", "tanh", 0.02)]
+)
 def test_networks_on_data_against_more_digits(flow, activation, t_end):
     x = np.linspace(-2, 2, 9)
     model = fl.Perceptron(data=(x, np.sin(2 * x).round(3)), activation=activation)
@@ -122,7 +124,10 @@ def flow(flow="plain", **network):
         (lambda: fl.solve(lambda t, y: [abs(t - 1)], (0, 2), [1]), "branches"),
         (lambda: fl.solve(lambda t, y: [float(y[0])], (0, 1), [1], rtol=1e-4), "traced"),
         (lambda: fl.solve(lambda t, y: -y, (0, 1), [1] * 25), "limit is 24"),
-        (lambda: fl.solve(lambda t, y: [np.hypot(t - 1, 0)], (0, 1.7), [1], rtol=1e-4), "beyond t = (1|0.99)"),
+        (
+            lambda: fl.solve(lambda t, y: [np.hypot(t - 1, 0)], (0, 1.7), [1], rtol=1e-4),
+            "beyond t = (1|0.99)",
+        ),
         (lambda: fl.solve(lambda t, y: -y, (0, 2), [1], events=lambda t, y: (t - 1) ** 2), "touch zero"),
         (lambda: flow("pinv"), "pinv"),
         (lambda: flow(activation="tanh"), "quadrature"),
@@ -165,7 +170,9 @@ def test_a_file_that_was_tampered_with_fails(name, tmp_path, capsys):
     path = str(tmp_path / "a.h5")
     fl.integrate(fl.Perceptron("pos"), "plain", [1, 2, 3, 4], 7, out=path)
     assert main(["prove", path, "--json"]) == 0
-    assert arb(json.loads(capsys.readouterr().out)["state"]["w1"]).overlaps(arb(fl.load(path).y[-1, 0], 1e-10))
+    assert arb(json.loads(capsys.readouterr().out)["state"]["w1"]).overlaps(
+        arb(fl.load(path).y[-1, 0], 1e-10)
+    )
     with h5py.File(path, "r+") as file:
         TAMPERINGS[name](file)
     status, said = (2, "do not agree") if name == "end time" else (3, "not the solution")

@@ -33,7 +33,7 @@ def _coefficients(q: Any, m: Any, terms: int) -> list[Any]:
 
 
 def _table(m: Any, terms: int) -> list[list[Any]]:
-    """Row a has the coefficients of yᵃy′ᵇ in κ(pp′), for a + b < terms. They follow from p ∂κ/∂p = p′ ∂κ/∂p′."""
+    """Row a has the coefficients of yᵃy′ᵇ in κ(pp′), for a + b < terms, from p ∂κ/∂p = p′ ∂κ/∂p′."""
     k = {(a, 0): x for a, x in enumerate(_coefficients(m, m, terms))}
     for b in range(terms // 2):
         for a in range(b + 1, terms - b - 1):
@@ -58,7 +58,7 @@ def _normal_equations(state: State, terms: int) -> tuple[np.ndarray, np.ndarray]
     (m, D, _, _), teacher = state.in_chart(Nodes()), teacher_of(state)
     by_rows = [_reduced(row, D) for row in _table(m, terms)]
     gram = symmetric(np.array([_reduced([*column], D) for column in zip(*by_rows, strict=True)]))
-    right = _reduced([*sum(np.array(_coefficients(q, m, terms)) * a for q, a in teacher)], D)
+    right = _reduced([*np.sum([np.array(_coefficients(q, m, terms)) * a for q, a in teacher], axis=0)], D)
 
     # With R = 1 − |m| and ρ² = D/R², Cauchy's estimate is (π/2)/Rⁿ for a coefficient of the order n. All the
     # terms of that order, and their derivatives, are below π(n + 4)⁶ ρⁿ⁻¹⁰/(256 R¹¹). The root needs ρ < ½.

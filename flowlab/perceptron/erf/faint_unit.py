@@ -48,18 +48,21 @@ class EscapeCurve:
     def __init__(self, network: Network) -> None:
         if not network.is_scalar_pair or network.best().is_teacher:  # type: ignore[union-attr]
             raise InputError(
-                f"the model is {network.model}; expected two erf units on a scalar input, and a teacher of more than one"
+                f"the model is {network.model}; expected two erf units on a scalar input, "
+                "and a teacher of more than one"
             )
         with precision(_BITS):
             best: Any = network.best()
             self._teacher = [node_and_mass(*unit) for unit in best.teacher]
             self._p, self._mass = p, _ = node_and_mass(*best.unit()[::-1])
             value, slope, mixed = _kappa(p * p)
-            self._inverse = np.array([[mixed, -p * slope], [-p * slope, value]]) / (value * mixed - (p * slope) ** 2)
+            self._inverse = np.array([[mixed, -p * slope], [-p * slope, value]]) / (
+                value * mixed - (p * slope) ** 2
+            )
             self._best = self._inverse @ self._against_teacher(p)
         self.node = float(p)
 
-    def _against_teacher(self, p: mpfr) -> np.ndarray:
+    def _against_teacher(self, p: mpfr) -> Any:
         return sum(np.array([a, a * q]) * _kappa(p * q)[:2] for q, a in self._teacher)
 
     def _local(self, node: Any) -> tuple[float, float, float, float]:
@@ -71,10 +74,17 @@ class EscapeCurve:
             # Rows for [p] and [p]′, and columns for the plateau's two.
             cross = np.array([[value, p * slope], [star * slope, mixed]])
             value, slope, mixed = _kappa(p * p)
-            (norm, turn), (_, speed) = np.array([[value, p * slope], [p * slope, mixed]]) - cross @ self._inverse @ cross.T
+            (norm, turn), (_, speed) = (
+                np.array([[value, p * slope], [p * slope, mixed]]) - cross @ self._inverse @ cross.T
+            )
             e, rate = self._against_teacher(p) - cross @ self._best
             length = gmpy2.sqrt(norm)
-            found = e / length, (rate - e * turn / norm) / length, (speed - turn * turn / norm) / norm, length / (p - star) ** 2
+            found = (
+                e / length,
+                (rate - e * turn / norm) / length,
+                (speed - turn * turn / norm) / norm,
+                length / (p - star) ** 2,
+            )
         return tuple(map(float, found))  # type: ignore[return-value]
 
     def __call__(self, p: Reals) -> Any:
@@ -85,14 +95,21 @@ class EscapeCurve:
 
     def outcome(self, u: Real, z: Real) -> Outcome:
         """What the natural flow from `near_overlap(u, z)` meets first, to leading order in u."""
-        gap, z = float(exact(u, "u")) * 2 * math.sqrt(self.node) * (1 - self.node) ** 1.5, float(exact(z, "z"))
+        gap, z = (
+            float(exact(u, "u")) * 2 * math.sqrt(self.node) * (1 - self.node) ** 1.5,
+            float(exact(z, "z")),
+        )
         if gap == 0 or abs(z) == 1:
-            raise InputError(f"u is {u!r} and z is {z!r}; expected a start off the singular set, where u = 0 or z = ±1")
+            raise InputError(
+                f"u is {u!r} and z is {z!r}; expected a start off the singular set, where u = 0 or z = ±1"
+            )
         E, slope, speed, length = self._local(self._p)
         rho = float(self._mass) * (1 - z * z) * gap * gap / 4 * length
         velocity = slope / (rho * speed)
         if abs(z) > 1 and z * gap * velocity < 0:
-            return Outcome("derivative_unit", (abs(z) - math.sqrt(z * z - 1)) * abs(gap / velocity), self.node)
+            return Outcome(
+                "derivative_unit", (abs(z) - math.sqrt(z * z - 1)) * abs(gap / velocity), self.node
+            )
         reason, node = self._first_met(math.copysign(1, rho), velocity > 0)
         if reason == "escape" and rho * E > 0:
             return Outcome(reason, 0.0, self.node)
@@ -105,7 +122,7 @@ class EscapeCurve:
         is_stable, before = sign * first[0] < 0, self.node
         for angle in np.linspace(math.asin(math.sqrt(self.node)), math.pi / 2 * is_rising, _SAMPLES)[1:]:
             node = math.sin(angle) ** 2
-            for k in np.flatnonzero(self._local(node)[:2] * first <= 0):
+            for k in np.flatnonzero(first * self._local(node)[:2] <= 0):
                 root = brentq(lambda p, k=k: self._local(p)[k], before, node)
                 return "dead_unit" if k and is_stable else "escape", root
             before = node
@@ -127,7 +144,9 @@ class EscapeCurve:
 
         vars(arrives)["terminal"] = True
         start = [-math.log1p(-self.node), 0, 0]
-        return float(solve_ivp(field, (0, np.inf), start, "LSODA", events=arrives, rtol=1e-10, atol=1e-12).y[2, -1])
+        return float(
+            solve_ivp(field, (0, np.inf), start, "LSODA", events=arrives, rtol=1e-10, atol=1e-12).y[2, -1]
+        )
 
     def __repr__(self) -> str:
         return f"<EscapeCurve: E = {self(self.node):.6g} at the plateau's node {self.node:.6g}>"

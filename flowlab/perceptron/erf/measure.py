@@ -58,7 +58,7 @@ def kappa(x: Any, bits: int, root: Any = None) -> Kappa:
 
 
 def _with_tail(terms: int, partial_sum: Symbol, x: Symbol) -> Symbol:
-    """Coefficient n of κ is below 1/n, so the tails of κ, κ′ and κ″ are below Σ n|x|ⁿ⁻². The root needs |x| < ½."""
+    """As cₙ < 1/n, the tails of κ, κ′ and κ″ are below Σ n|x|ⁿ⁻². The root requires |x| < ½."""
     return partial_sum + remainder(4 * terms * x ** (terms - 2) / (1 - 4 * x * x).sqrt(), x)
 
 
