@@ -108,7 +108,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     ends = "; ".join(f"{name}, {outcome(run)}" for name, run in natural.items())
     unstable = " and ".join(name for name in names if name not in natural)
     return kit.Findings(
-        answer="The results that rest only on smoothness carry over. G degenerates as u⁶, the sign of "
+        answer="Most of them. How the Fisher matrix degenerates, which starts are stable and how slowly a "
+        "spare unit merges are the same for every smooth network tried. How the natural flow ends "
+        "is not.\n\n"
+        "The results that rest only on smoothness carry over. G degenerates as u⁶, the sign of "
         "(1 − z²)K decides stability, and a spare unit merges as t^(−1/2). Noise in the labels ends that "
         "slow law, because it makes K differ from zero. How the natural flow ends depends on the network. "
         f"From the stable segment: {ends}."

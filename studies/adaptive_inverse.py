@@ -94,7 +94,7 @@ def compute_recursion(out: kit.Output) -> None:
             ends[name] = [run.end.step for run in runs]
     out.save("definiteness", **ends)
 
-    steps, chains = out.choose(quick=(2000, 300), full=(20_000, 3000))
+    steps, chains = out.choose(quick=(1000, 1500), full=(20_000, 3000))
     common = {"steps": steps, "chains": chains, "noise": NOISE, "rows": np.geomspace(1, steps, 40)}
     right = np.linalg.inv(NEURON.fisher([1, 1]))
     for k, (first, first_order) in enumerate([(right, False), (right, True), (np.eye(2), False)]):
@@ -133,8 +133,8 @@ def truncation(stored: kit.Stored, axes: Axes) -> kit.Misprint:
     name, neglected = "the power of ε in one step's error", 100 * SMALL_RATES.max()
     return kit.Misprint(
         "(12.84)–(12.85)",
-        "the recursion is the Taylor expansion of G⁻¹ at the new weights",
-        "it is the expansion of the inverse of a running average of ggᵀ",
+        "the recursion is the Taylor expansion of $G^{-1}$ at the new weights",
+        "it is the expansion of the inverse of a running average of $gg^T$",
         kit.close(f"{name}, against the new G⁻¹", 2, of_moved, atol=neglected, expected=False),
         kit.close(name, 2, of_average, atol=neglected),
     )
@@ -164,6 +164,7 @@ def definiteness(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], str]:
             "first order, wrong start: share indefinite at the first step, over all rates",
             at_once,
             kit.sample_mean(np.mean(ends["wrong"] == 0, axis=0)),
+            resolution=at_once / 5,
         ),
         kit.at_least(
             f"first order, {middle}: share indefinite from the wrong start, less the right", 0, harm
@@ -190,13 +191,22 @@ def efficiency(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
         # At the Cramér–Rao bound each of the two weights adds σ²/2t to the loss.
         ratios = run.loss[1:] * (run.step[1:, None] + DELAY) / NOISE**2
         axes.semilogx(run.step[1:], ratios.mean(axis=1), ":" if k == 1 else "-", label=label)
-        name, last = f"{label.split(',')[0]}: loss over the Cramér–Rao bound", kit.sample_mean(ratios[-1])
-        # The start at the teacher counts as DELAY examples without noise.
-        memory = DELAY / (run.steps + DELAY)
+        # The start at the teacher counts as DELAY examples without noise, which shows while it is recent.
+        row = np.argmin(abs(run.step[1:] - 3 * DELAY))
+        step, ratio = run.step[1:][row], kit.sample_mean(ratios[row])
+        name, share = (
+            f"{label.split(',')[0]}: loss over the Cramér–Rao bound at step {step}",
+            step / (step + DELAY),
+        )
         if k < 2:
-            claims.append(kit.within_errors(name, 1 - memory, last, bias=memory))
+            # The theory leaves out the mean of (gᵀG⁻¹g)² over t + t₀. That mean is 8 for a Gaussian g.
+            claims.append(
+                kit.within_errors(
+                    f"{name}, against t/(t + {DELAY})", share, ratio, bias=8 * share / (step + DELAY), rival=1
+                )
+            )
         else:
-            claims.append(kit.at_most(f"{name}, when the estimate starts from I", 1 - memory, last))
+            claims.append(kit.at_most(f"{name}, when the estimate starts from I", share, ratio))
     axes.axhline(1, **kit.THEORY)
     axes.set(xlabel="steps", ylabel="loss over the Cramér–Rao bound", ylim=(0, 1.45))
     return claims
@@ -301,7 +311,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "tried.",
     )
     return kit.Findings(
-        answer=f"{inverse} {structure}",
+        answer="The recursion keeps the inverse of a running average, and breaks down if its step is too "
+        "large for its first guess. The cheaper metrics leave the unstable part of the plateau "
+        "quickly, as the natural gradient does, but neither leaves the stable part.\n\n"
+        f"{inverse} {structure}",
         claims=claims + of_flows,
         figures=[
             kit.Plate("recursion", recursion, recursion_caption),

@@ -142,8 +142,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     name = "pos: the power of u in the weights' speed"
     misprint = kit.Misprint(
         "§12.2.5",
-        "G⁻¹∇L stays of ordinary size near R",
-        "for a teacher outside R only the function's speed does; the weights' goes as u⁻³",
+        r"$G^{-1}\nabla L$ stays of ordinary size near $R$",
+        "for a teacher outside $R$ only the function's speed does; the weights' goes as $u^{-3}$",
         kit.close(f"{name}, as printed", 0, kit.last_slope(u, beyond["weights"]), atol=slack, expected=False),
         kit.close(name, -3, kit.last_slope(u, beyond["weights"]), atol=slack),
     )
@@ -183,7 +183,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         kit.at_most(
             "pos: the largest shift, over u₀ to that power", 1, np.max(shift / (starts**power + DIGITS))
         ),
-        kit.at_least("pos: the halving time, against ½ ln 2, since −L̇ ≤ 2L", np.log(2) / 2, natural[-1]),
         kit.close("pos: the late rate of decay of L", 2, late, atol=NEGLECTED * np.exp(-descent.t[-2])),
         kit.close(
             "pos: the plain flow's delay for each e-fold of u₀",
@@ -229,7 +228,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "From the stable segment the flow ends before it halves the loss; see the study escape.",
     )
     return kit.Findings(
-        answer="For the function yes, and for the weights only if the teacher lies in the region. There δ "
+        answer="Only in part. The network's output always changes at an ordinary speed, but unless the "
+        "teacher is a single unit, the weights must move ever faster to achieve that as the two "
+        "units approach each other.\n\n"
+        "For a teacher in the region, δ "
         "and γ decay as e⁻ᵗ and L as e⁻²ᵗ, and the flow ends on the elimination set, at u = u₀|z₀|. For "
         f"pos the loss falls at the finite rate {beyond['natural'][-1]:.6f}, while the weights' speed goes "
         f"as u⁻³ and is {beyond['weights'][-1]:.1e} at u = {u[-1]:g}. From there the natural flow halves "

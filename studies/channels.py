@@ -99,7 +99,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "plus derivative, cφ(wx) + axφ′(wx). (c) A random start either comes to rest or enters a channel."
     )
     return kit.Findings(
-        answer="In a channel two units turn into one unit and its derivative, which no finite weights can "
+        answer="Two units can merge while their output weights grow without end, so that learning never "
+        "comes to rest. This is very slow, and some random starts do it.\n\n"
+        "In a channel two units turn into one unit and its derivative, which no finite weights can "
         f"represent. The distance between them falls as t to the power {exponent:.4f}, and the limit is the "
         f"best fit of that form. Of {growth.shape[1]} random starts on this teacher, a share of {shares[0]} "
         f"ends in a channel. On random teachers of three units the share is {shares[1]}.",

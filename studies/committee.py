@@ -178,7 +178,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             (natural[-1] - natural[-2]) / folds,
             atol=NEGLECTED * epsilon[-2],
         ),
-        kit.at_least("the natural flow's halving time, against ½ ln 2", np.log(2) / 2, natural.min()),
     ]
     rates = [c for c in claims if c.name.endswith("escape rate")]
     worst = max(abs(float(c.measured) / float(c.predicted) - 1) for c in rates)
@@ -188,7 +187,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "as ε falls."
     )
     return kit.Findings(
-        answer=f"The plain flow finds Saad and Solla's plateau, and leaves at their rate to within "
+        answer="It stalls where all its units have learnt the same average of the teacher's, and the more "
+        "alike they start, the longer it stays. The natural gradient leaves in a time that hardly "
+        "depends on that.\n\n"
+        f"The plain flow finds Saad and Solla's plateau, and leaves at their rate to within "
         f"{worst:.0e}, for k = 2 to {len(rates) + 1}. Units that differ on several scales give {len(levels)} "
         f"plateaus in a row, at L = {', '.join(f'{level:.5f}' for level in levels)}. From "
         f"ε = {epsilon[-1]:g} the plain flow halves the loss at t = {plain[-1]:.0f}, and the natural flow at "

@@ -174,7 +174,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"plateau's loss. Only the natural flow is one curve; the damping is λ = {DAMPING:g}."
     )
     return kit.Findings(
-        answer="Integrating in another chart changes only the conditioning and the cost. From u₀ = "
+        answer="Following a flow in other coordinates gives the same curve, though its cost and its "
+        "rounding errors may differ enormously. Defining the flow in other coordinates gives "
+        "another curve, for all but the natural gradient.\n\n"
+        "Integrating in another chart changes only the conditioning and the cost. From u₀ = "
         f"{u:g}, G's condition number is {weights['condition'][-1]:.0e} in the weights and "
         f"{blowdown['condition'][-1]:.0f} in the blow-down chart. Ten digits take {weights['calls'][-1]:,} "
         f"evaluations at {weights['bits'][-1]} bits in the weights, and {moments['calls'][-1]:,} at "

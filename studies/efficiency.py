@@ -15,7 +15,7 @@ The linearised estimator, whose variance is known, is its control variate.
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -113,7 +113,7 @@ def compute(out: kit.Output) -> None:
     out.save("recursion", t=times, natural=natural[..., 0], plain=plain)
 
     times = np.geomspace(EARLY_START, out.choose(quick=300, full=2000), 16).round().astype(int)
-    runs, rates = out.choose(quick=4000, full=20_000), np.array([*SIMULATED.values()])
+    runs, rates = 40_000, np.array([*SIMULATED.values()])
     out.save(
         "simulation",
         t=times,
@@ -121,7 +121,7 @@ def compute(out: kit.Output) -> None:
         online=np.stack([simulated_ratios(pair, times, runs, out.rng(f"{pair}")) for pair in rates], axis=2),
         batch=[least_squares_ratios(size, runs, out.rng(f"batch {size}")) for size in BATCH_SIZES],
     )
-    runs, size = out.choose(quick=(500, 600), full=(2000, 2000))
+    runs, size = out.choose(quick=(1000, 600), full=(2000, 2000))
     out.save("logistic", **logistic_errors(runs, size, out.rng("logistic")))
 
 
@@ -218,6 +218,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             f"simulated: {rule}, {DIRECTIONS[j]}, t = {simulation['t'][n]}",
             simulation["exact"][n, i, j],
             kit.sample_mean(simulation["online"][n, :, i, j]),
+            rival=1 if n == 3 else None,  # early on, the fourth moments must show
+            resolution=simulation["exact"][n, i, j] / 20,
         )
         for i, rule in enumerate(SIMULATED)
         for n, j in ((3, 0), (-1, 0), (-1, 1))
@@ -225,14 +227,22 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     claims += exact.values()
     for size, ratios in zip(BATCH_SIZES[1:], simulation["batch"][1:], strict=True):
         name = f"least squares, t = {size}: t/(t − k − 1)"
-        claims.append(kit.within_errors(name, size / (size - 3), kit.sample_mean(ratios)))
+        claims.append(kit.within_errors(name, size / (size - 3), kit.sample_mean(ratios), rival=1))
     # As in the linear model, the theory leaves out the score's fourth moment times (log t)/t, in proportion
     # to the estimator's variance. The steep direction's is the larger, and it feeds the flat one.
     neglected = run["fourth_moment"] * np.log1p(run["size"] / DELAY) / run["size"]
-    for direction, estimators in logistic.items():
-        for rule, pair in estimators.items():
-            bias = neglected * logistic["steep"][rule][0]
-            claims.append(kit.within_errors(f"logistic: {rule}, {direction}", *pair, bias=bias))
+    for direction, rule in product(DIRECTIONS, ("batch", "natural")):
+        (theory, ratio), bias = logistic[direction][rule], neglected * logistic["steep"][rule][0]
+        claims.append(
+            kit.within_errors(
+                f"logistic: {rule}, {direction}", theory, ratio, bias=bias, resolution=theory / 5
+            )
+        )
+    # In the flat direction the plain rule's neglected terms are a quarter of its ratio, too much for a claim.
+    (theory, ratio), rival = logistic["steep"]["plain"], logistic["steep"]["natural"][0]
+    claims.append(
+        kit.within_errors("logistic: plain, steep", theory, ratio, bias=neglected * theory, rival=rival)
+    )
     steep = {rule: measured for rule, (_, measured) in logistic["steep"].items()}
     caption = (
         "Black is theory, and bars are standard errors. (a) Simulation against the exact recursion. (b) "
@@ -241,7 +251,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "log(t/t₀)/t. (e, f) Logistic regression; a start at the truth lets the ratio fall below 1."
     )
     return kit.Findings(
-        answer=f"It does, with the gain 1/t: after {recursion['t'][-1]:,} examples the variance is "
+        answer="It does. Seeing each example once, with the gain 1/t, the natural gradient becomes as "
+        "accurate as any unbiased estimate can be. Other gains lose accuracy, and so does the plain "
+        "gradient.\n\n"
+        f"With that gain, after {recursion['t'][-1]:,} examples the variance is "
         f"{exact['1'].measured:.5f} times the bound. The excess falls as (log t)/t, where the batch "
         "estimator's falls as 1/t. A gain c/t costs the factor c²/(2c − 1) for c > 1/2, and loses the rate "
         f"1/t otherwise. At the condition number κ = {CONDITION:g} the best plain gain still costs "

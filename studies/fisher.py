@@ -153,8 +153,8 @@ def expansion(near: dict[str, Any], axes: Axes) -> tuple[kit.Claim, kit.Misprint
     name = "remainder of the second-order expansion"
     return order("remainder of the third-order expansion", 4, u, cubic), kit.Misprint(
         "(12.139)",
-        "f = rφ + ⅛(1 − z²)u²J + O(u³)",
-        "f = rφ + (r/8)(1 − z²)u²J + O(u³)",
+        r"$f = r\varphi + \frac{1}{8}(1 - z^2)u^2J + O(u^3)$",
+        r"$f = r\varphi + \frac{r}{8}(1 - z^2)u^2J + O(u^3)$",
         replace(order(f"{name}, as printed", 3, u, printed), expected=False),
         order(name, 3, u, corrected),
     )
@@ -185,8 +185,8 @@ def null_spaces(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Misprint]:
     ]
     return claims, kit.Misprint(
         "(12.126)–(12.127)",
-        "G's null directions are those within R: one, on R_o",
-        "two (n + 1 for n inputs), since parting the units changes f only at second order",
+        "the null directions of $G$ are those within $R$: one, on $R_o$",
+        "two ($n + 1$ for $n$ inputs), since parting the units changes $f$ only at second order",
         *refuted(kit.equal, "on R_o: null directions of G", 1, 2, nullity(overlap)),
     )
 
@@ -221,15 +221,15 @@ def against_hessian(stored: kit.Stored, curvature: float) -> tuple[list[kit.Clai
     return claims, [
         kit.Misprint(
             "(12.32)",
-            "G = ∇∇L",
-            "∇∇L = G + ⟨(f − f₀)∇∇f⟩",
+            r"$G = \nabla\nabla L$",
+            r"$\nabla\nabla L = G + \langle(f - f_0)\nabla\nabla f\rangle$",
             kit.at_most(f"{name}: |H − G| / |H|, as printed", ROUNDING, left[0], expected=False),
             kit.at_most(f"{name}: |H − G − ⟨(f − f₀)∇∇f⟩| / |H|", ROUNDING, left[1]),
         ),
         kit.Misprint(
             "§12.1.3",
-            "H = G in the singular regions",
-            "only for a teacher in R; on the plateau H − G is −(1 − z²)K along u",
+            "$H = G$ in the singular regions",
+            "only for a teacher in $R$; on the plateau $H - G$ is $-(1 - z^2)K$ along $u$",
             *refuted(kit.close, "on the plateau: H − G along u", *on_plateau, atol=QUADRATURE),
         ),
     ]
@@ -253,7 +253,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "three expansions of f leave over, with lines of the stated slopes."
     )
     return kit.Findings(
-        answer=f"Down to u = {u[-1]:g}, G's two small eigenvalues are {spectrum[-1, 0] / u[-1] ** 6:.3g} u⁶ "
+        answer="As two units approach each other, two changes of the weights cease to affect the output, "
+        "one of them far sooner than the other. The Fisher matrix there is the loss's curvature "
+        "only if the teacher is a single unit.\n\n"
+        f"Down to u = {u[-1]:g}, G's two small eigenvalues are {spectrum[-1, 0] / u[-1] ** 6:.3g} u⁶ "
         f"and {spectrum[-1, 1] / u[-1] ** 2:.3g} u², so its determinant goes as u⁸. A block-diagonal G has "
         f"u² for both. On R_o, G has {null_row.corrected.measured} null directions, and it is the Hessian "
         "only if the teacher lies in R. In the blow-down chart G is regular: its condition number tends to "

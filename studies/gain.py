@@ -65,7 +65,7 @@ def compute(out: kit.Output) -> None:
         train(f"sampled_{noise}", fl.AdaptiveGain(0.02, alpha=4, beta=1), noise)
     train("finite_sum", lambda step: 1 / (step + 10) ** 2)
     train("infinite_sum", lambda step: 1 / (step + 10))
-    out.save("tracking", **track(out.choose(quick=200, full=2000), out.rng("tracking")))
+    out.save("tracking", **track(out.choose(quick=800, full=2000), out.rng("tracking")))
 
 
 def averaged_equations(stored: kit.Stored, gains: Axes, errors: Axes) -> tuple[list[kit.Claim], kit.Misprint]:
@@ -86,19 +86,18 @@ def averaged_equations(stored: kit.Stored, gains: Axes, errors: Axes) -> tuple[l
 
     # At α = 2, η/e − ln(1/e) is conserved, so t·e falls only as 1/(2 ln t).
     first, last = (gain / error + np.log(error) for error, gain in (FIRST, ends[2]))
+    share = ends[2][0] / ends[2][1]  # 1/η grows at the rate 2(1 − e/η), and e/η changes by its square
     claims = [
         kit.close("α = 4: tη", 1 / 2, T_END * ends[4][1], atol=neglected),
         kit.close("α = 4: te", 1 / 2 - 1 / 4, T_END * ends[4][0], atol=neglected),
-        kit.close(
-            "α = 2: tη, which nears its limit as 1/ln t", 1 / 2, T_END * ends[2][1], rtol=1 / np.log(T_END)
-        ),
+        kit.close("α = 2: tη, against 1/(2 − 2e/η)", 1 / (2 - 2 * share), T_END * ends[2][1], atol=share**2),
         kit.close("α = 2: η/e + ln e keeps its first value", first, last, atol=1e-8),
         kit.close("α = 1: e falls as 1/t to the power 2/α", 2, decay, atol=2 * neglected),
     ]
     return claims, kit.Misprint(
         "(12.99)–(12.100)",
-        "η ≈ 1/(2t) and e ≈ (1/2 − 1/α)/(βt), for any α",
-        "so for α > 2; for α < 2, η ≈ 1/(αt) and e falls as t^(−2/α)",
+        r"$\eta \approx 1/(2t)$ and $e \approx (1/2 - 1/\alpha)/(\beta t)$, for any $\alpha$",
+        r"so for $\alpha > 2$; for $\alpha < 2$, $\eta \approx 1/(\alpha t)$ and $e \propto t^{-2/\alpha}$",
         kit.close("tη at α = 1, as printed", 1 / 2, T_END * ends[1][1], atol=neglected, expected=False),
         kit.close("tη at α = 1", 1, T_END * ends[1][1], atol=neglected),
     )
@@ -113,12 +112,21 @@ def sampled_rule(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], kit.M
     axes.set(xlabel="steps $t$", ylabel=r"mean gain $\eta$")
     # The start shifts the time by about 1/e₀, and the terms that are neglected are ln t times that.
     shift = np.log(steps) / (runs[0].loss[0, 0] * steps)
+    # The rivals are 1/α, which holds for α < 2, and the limit of a large α.
     claims += [
         kit.within_errors(
-            "sampled, no noise: tη", 1 / 2, kit.sample_mean(steps * runs[0].gain[-1]), bias=shift / 2
+            "sampled, no noise: tη",
+            1 / 2,
+            kit.sample_mean(steps * runs[0].gain[-1]),
+            bias=shift / 2,
+            rival=1 / 4,
         ),
         kit.within_errors(
-            "sampled, no noise: te", 1 / 4, kit.sample_mean(steps * runs[0].loss[-1]), bias=shift / 4
+            "sampled, no noise: te",
+            1 / 4,
+            kit.sample_mean(steps * runs[0].loss[-1]),
+            bias=shift / 4,
+            rival=1 / 2,
         ),
     ]
     stalls = {}
@@ -128,11 +136,21 @@ def sampled_rule(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], kit.M
         axes.plot([steps / 30, steps], [stall, stall], **kit.THEORY)
         # The weight's own fluctuation adds to the loss a share of the order of the gain.
         claims.append(
-            kit.within_errors(f"the gain at late times, σ = {noise}", stall, stalls[noise], bias=stall**2)
+            kit.within_errors(
+                f"the gain at late times, σ = {noise}",
+                stall,
+                stalls[noise],
+                bias=stall**2,
+                rival=1 / (2 * steps),
+                resolution=stall / 10,
+            )
         )
     name = f"the gain at late times, σ = {NOISES[1]}, as printed"
     printed = kit.within_errors(name, 1 / (2 * steps), stalls[NOISES[1]], bias=2 / steps, expected=False)
-    forms = "the mean loss is e, so η falls as 1/(2t)", "the mean loss is e + σ²/2, so η stalls at βσ²/2"
+    forms = (
+        r"the mean loss is $e$, so $\eta$ falls as $1/(2t)$",
+        r"the mean loss is $e + \sigma^2/2$, so $\eta$ stalls at $\beta\sigma^2/2$",
+    )
     return claims, kit.Misprint("(12.95)", *forms, printed, claims[-2]), stalls[NOISES[1]]
 
 
@@ -141,8 +159,8 @@ def sum_of_gains(stored: kit.Stored) -> kit.Misprint:
     name = "the share of the first loss that is left"
     return kit.Misprint(
         "(12.87)",
-        "Σ η > ∞, which no gains satisfy; tested as Σ η < ∞, with η = 1/(t + 10)²",
-        "Σ η = ∞, as for η = 1/(t + 10)",
+        r"$\Sigma\eta > \infty$, which no gains satisfy; tested as a finite sum, $\eta = 1/(t + 10)^2$",
+        r"$\Sigma\eta = \infty$, as for $\eta = 1/(t + 10)$",
         kit.at_most(f"{name} by a finite sum", 0.01, kit.sample_mean(finite[-1] / finite[0]), expected=False),
         kit.at_most(name, 0.01, kit.sample_mean(infinite[-1] / infinite[0])),
     )
@@ -167,11 +185,19 @@ def moving_target(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], str]
     axes.set(xlabel="steps $t$", ylabel="mean square error")
     # The adaptive gain wanders about the best one with the relative variance αη.
     claims = [
-        kit.within_errors("walking target, best constant gain: mean square error", level, constant),
         kit.within_errors(
-            "walking target, adaptive gain: the same", level, adaptive, bias=level * TRACKING_ALPHA * best
+            "walking target, best constant gain: mean square error", level, constant, resolution=level / 10
         ),
-        kit.within_errors("walking target, gain 1/t: the same", lag, falling, bias=lag * 10 / clock[0]),
+        kit.within_errors(
+            "walking target, adaptive gain: the same",
+            level,
+            adaptive,
+            bias=level * TRACKING_ALPHA * best,
+            resolution=level / 10,
+        ),
+        kit.within_errors(
+            "walking target, gain 1/t: the same", lag, falling, bias=lag * 10 / clock[0], resolution=lag / 4
+        ),
         kit.at_most(
             "after a jump: steps to recover, adaptive over constant",
             0.5,
@@ -197,7 +223,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"that walks, and jumps at step {BEFORE:,}."
     )
     return kit.Findings(
-        answer="The book's solution η = 1/(2t), e = (1/2 − 1/α)/(βt) holds for α > 2. At α = 2, te falls "
+        answer="With exact labels the gain dies away as the book says, provided that it adapts fast "
+        "enough. With noisy labels it settles at a constant, which lets it follow a target that "
+        "moves.\n\n"
+        "The book's solution η = 1/(2t), e = (1/2 − 1/α)/(βt) holds for α > 2. At α = 2, te falls "
         f"logarithmically, and at α = 1, tη tends to {limits.corrected.measured:.4f} = 1/α. The sampled "
         f"rule agrees if the labels are exact. Under noise σ = {NOISES[1]} the gain stalls at {stall}, "
         f"where βσ²/2 is {NOISES[1] ** 2 / 2:g}. {tracker}",

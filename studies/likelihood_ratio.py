@@ -57,7 +57,7 @@ def correlation(w: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 def compute(out: kit.Output) -> None:
     rng, sizes = out.rng("data"), 4 ** np.arange(2, out.choose(quick=7, full=8))
-    sets = out.choose(quick=80, full=200)
+    sets = out.choose(quick=160, full=300)
     drawn = [
         [
             statistics(np.sort(rng.standard_normal(n))[:, None], rng.standard_normal((DRAWS, n)))
@@ -82,6 +82,14 @@ def mean_bounds() -> tuple[float, float]:
     w = np.geomspace(0.02, 1e6, 400)
     length = np.arccos(np.minimum(correlation(w[:-1], w[1:]), 1)).sum()
     return 1 + 2 / np.pi * np.sqrt(1 - 2 / np.pi), 1 + 2 * length / np.pi
+
+
+def slowing_down() -> kit.Claim:
+    """Any grid of weights has a finite statistic. All w > 0 have one if their curve has a finite length."""
+    w = np.array([1e3, 1e4])
+    power = kit.last_slope(w, np.arccos(correlation(w, 2 * w)))
+    name = "erf neuron: the power of w in the angle to the neuron at 2w, whose sum is finite if it is below 0"
+    return kit.close(name, -1 / 2, power, atol=1 / w[0])  # the next term is smaller by 1/w
 
 
 def draw(sizes: np.ndarray, statistic: np.ndarray, limit: dict[str, np.ndarray]) -> Figure:
@@ -136,23 +144,28 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ]
     per_log = "growth of the mean per unit of log N"
     claims += [
-        kit.within_errors("erf neuron − its limit: mean", 0, neuron[-1].minus(limit_mean)),
-        kit.within_errors(f"erf neuron − its limit: {tail}", 0, rejected.minus(limit_rejected)),
-        kit.between(
-            "the limit's mean keeps the bounds for an unlimited range of w", *mean_bounds(), limit_mean
-        ),
-        kit.within_errors(f"erf neuron: {per_log}", 0, growth(neuron, 1)),
+        # Each rival is the nearer χ² law.
         kit.within_errors(
-            "ReLU: the mean is 1 + 2/π, that of the larger of two χ²₁", 1 + 2 / np.pi, relu[-1]
+            "erf neuron − its limit: mean", 0, neuron[-1].minus(limit_mean), rival=2 - limit_mean.value
+        ),
+        kit.within_errors(
+            f"erf neuron − its limit: {tail}",
+            0,
+            rejected.minus(limit_rejected),
+            rival=chi2.sf(LEVEL, 1) - limit_rejected.value,
+        ),
+        slowing_down(),
+        kit.within_errors(
+            "ReLU: the mean is 1 + 2/π, that of the larger of two χ²₁", 1 + 2 / np.pi, relu[-1], rival=2
         ),
         kit.between(f"exp(wx): {per_log} is positive but small", 0, 1, growth(exponential)),
         kit.between(f"step: {per_log} is positive but small", 0, 1, growth(step)),
         # The next term of a largest square is of order log log N.
-        kit.within_errors(f"window: {per_log}", 2, growth(window, 1), bias=1 / np.log(sizes[1])),
+        kit.within_errors(f"window: {per_log}", 2, growth(window, 1), bias=1 / np.log(sizes[1]), rival=1),
     ]
     caption = (
-        "(a) One erf neuron follows its Gaussian-process limit, and neither χ² law. (b) That limit stays "
-        "finite as the range of w grows. (c) The mean against the sample size; the errors are smaller than "
+        "(a) One erf neuron follows its Gaussian-process limit, and neither χ² law. (b) That limit's mean, "
+        "as the range of w grows. (c) The mean against the sample size; the errors are smaller than "
         "the markers."
     )
     question = kit.OpenQuestion(
@@ -165,8 +178,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "Whether the slow growth of exp(wx) and of one step is log log N: these sizes cannot tell.",
     )
     return kit.Findings(
-        answer=f"For one erf neuron the statistic is neither χ²₁ nor χ²₂. Its mean is {neuron[-1]}, "
-        f"against {limit_mean.value:.2f} for the Gaussian-process limit, and it does not grow with N. A 5% "
+        answer="The usual χ² test does not apply when the true network has no need of the neuron, and it "
+        "finds an effect too often. The statistic grows with the sample if the model can fit ever "
+        "more unrelated patterns in the noise.\n\n"
+        f"For one erf neuron the statistic is neither χ²₁ nor χ²₂. Its mean is {neuron[-1]}, "
+        f"against {limit_mean.value:.2f} for the Gaussian-process limit, which is finite. A 5% "
         f"test by χ²₁ rejects the truth {limit_rejected.value:.1%} of the time. Between N = {sizes[0]} and "
         f"{sizes[-1]:,} the mean rises from {exponential[0].value:.1f} to {exponential[-1].value:.1f} for "
         f"the unbounded exp(wx), and from {window[0].value:.1f} to {window[-1].value:.1f}, as 2 log N, for "

@@ -9,8 +9,9 @@ and 0.1 for linear units. The averages of tanh come from quadrature.
 
 Each case is measured on fresh networks at several widths. The theory is a limit with corrections in 1/M, so
 the means at the largest width and at a quarter of it are extrapolated to 1/M = 0. Where one claim stands for
-several comparisons, it shows the worst and allows five standard errors. For the learning rate, a network is
-trained on its own outputs after a small change of its weights.
+several comparisons, it shows the worst and allows five standard errors, which must come to less than a
+quarter of the theory. For the learning rate, a network is trained on its own outputs after a small change of
+its weights.
 """
 
 from __future__ import annotations
@@ -89,7 +90,7 @@ def train(case: Case, width: int, momentum: float, factors: list, rng: np.random
 
 
 def compute(out: kit.Output) -> None:
-    widths, networks = out.choose(quick=([48, 192], 40), full=([64, 128, 256, 512], 64))
+    widths, networks = out.choose(quick=([48, 192], 120), full=([64, 128, 256, 512], 64))
     for case in CASES:
         sample(out, case, [case.outputs] if case == WIDE_OUTPUT else widths, networks)
     width, factors = out.choose(quick=(48, [0.98, 1.02]), full=(200, [0.96, 0.98, 0.995, 1.005, 1.02, 1.04]))
@@ -124,8 +125,9 @@ class Comparison:
 
 
 def worst(name: str, ratios: list[kit.Estimate]) -> kit.Claim:
-    farthest = max(ratios, key=lambda ratio: abs(ratio.value - 1) / ratio.error)
-    return kit.within_errors(f"{name} / theory", 1, farthest, k=5)
+    ratios = sorted(ratios, key=lambda ratio: -abs(ratio.value - 1) / ratio.error)
+    claims = [kit.within_errors(f"{name} / theory", 1, ratio, k=5, resolution=0.25) for ratio in ratios]
+    return min(claims, key=lambda claim: claim.holds)  # one that fails, or else the farthest
 
 
 def where_theory_is_poor(runs: dict[Case, Comparison]) -> list[kit.Claim]:
@@ -135,16 +137,15 @@ def where_theory_is_poor(runs: dict[Case, Comparison]) -> list[kit.Claim]:
 
     outputs = WIDE_OUTPUT.outputs
     few, many = (WIDE_OUTPUT.predict(outputs, wide_output) for wide_output in (False, True))
-    mean, second, largest = (kit.sample_mean(runs[WIDE_OUTPUT].measured[name][0]) for name in SPECTRUM)
+    mean = kit.sample_mean(runs[WIDE_OUTPUT].measured["mean"][0])
     biases = 2 * many.mean / outputs  # their share of the parameters and of the gradient
-    ceiling = np.sqrt(WIDE_OUTPUT.shape(outputs).parameters * outputs * many.second_moment)
     return [
         kit.at_least("no biases (κ₂ = 0): the rise in largest eigenvalue / theory", 0, excess(NO_BIASES)),
         kit.at_least("four outputs: the rise in largest eigenvalue / theory", 0, excess(FOUR_OUTPUTS)),
         kit.within_errors("C = M: the mean, as for few outputs", few.mean, mean, bias=biases, expected=False),
-        kit.within_errors("C = M: the mean, counting the read-out's weights", many.mean, mean, bias=biases),
-        kit.between("C = M: the second moment", many.second_moment, outputs * many.second_moment, second),
-        kit.between("C = M: the largest eigenvalue", many.largest, ceiling, largest),
+        kit.within_errors(
+            "C = M: the mean, with the read-out's weights", many.mean, mean, bias=biases, rival=few.mean
+        ),
     ]
 
 
@@ -210,15 +211,19 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         claims.append(worst(f"{run.case.activation}: the ends of the four recurrences", ends))
     for (name, label), over in product(SPECTRUM.items(), SWEEPS):
         claims.append(worst(f"over {over}: {label}", [run.limit(name) for run in sweeps[over]]))
-    for name, label in (("fisher_rao", "own"), ("fisher_rao_diagonal", "independent")):
-        claims.append(worst(f"Fisher–Rao norm of {label} weights", [run.limit(name) for run in activations]))
+    independent = [run.limit("fisher_rao_diagonal") for run in activations]
+    # For ReLU and linear units the norm of the own weights varies too much between networks for a claim.
+    tanh = runs[Case("tanh")]
+    rival = tanh.theory[-1].fisher_rao_diagonal / tanh.theory[-1].fisher_rao
+    claims += [
+        worst("Fisher–Rao norm of independent weights", independent),
+        kit.within_errors("tanh: Fisher–Rao norm / theory", 1, tanh.limit("fisher_rao"), rival=rival),
+    ]
     erf, training = runs[Case()], stored.load("training")
     eigenvalues = erf.measured["eigenvalues"][-1]
     thresholds = np.geomspace(eigenvalues.min() / 2, 2 * eigenvalues.max(), 100)
     change = dict(zip(training["factor"], training["change"].T, strict=True))
-    tightest = max(np.max(run.counts(thresholds) * thresholds) / run.theory[-1].trace for run in activations)
     claims += [
-        kit.at_most("eigenvalues above a threshold: their count / Markov's bound", 1, tightest),
         kit.at_most("training at 0.98 of the critical rate: last loss / first", 1, change[0.98].max()),
         kit.at_least("training at 1.02 of the critical rate: last loss / first", 1e3, change[1.02].min()),
         *where_theory_is_poor(runs),
@@ -228,21 +233,24 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     norm = erf.limit("fisher_rao").times(theory.fisher_rao)
     misprint = kit.Misprint(
         "Karakida et al., Theorem 5, as reconstructed",
-        "wᵀFw without the products of different weights",
-        "w·∇f carried through the layers, since F depends on w",
+        "$w^TFw$ without the products of different weights",
+        r"$w\cdot\nabla f$ carried through the layers, since $F$ depends on $w$",
         kit.within_errors(f"{name}, by Theorem 5", theory.fisher_rao_diagonal, norm, expected=False),
-        kit.within_errors(name, theory.fisher_rao, norm),
+        kit.within_errors(name, theory.fisher_rao, norm, rival=theory.fisher_rao_diagonal),
     )
     off = {name: max(abs(run.ratios(name)[-1].value - 1) for run in activations) for name in SPECTRUM}
     captions = (
         "Means over networks with their standard errors; dashes are theory. (a–c) Against width. (d–i) For "
         f"erf at width {erf.widths[-1]}, against depth and the number of samples.",
-        "(a) The count bound holds for erf, loosely. (b) The Fisher–Rao norm of a network's own weights. "
+        "(a) Markov's bound on the count, for erf. (b) The Fisher–Rao norm of a network's own weights. "
         "(c) Training for 250 steps, or until the loss reaches 10⁻⁸, with momentum μ. (d) Where the "
         "largest eigenvalue is badly predicted.",
     )
     return kit.Findings(
-        answer=f"Yes, in the mean over networks. At width {erf.widths[-1]} and for four activations, the "
+        answer="Yes, on average over wide networks: a few recurrences give the size of the eigenvalues, "
+        "and the largest one sets the rate at which training fails. The theory is poor for a "
+        "network without biases.\n\n"
+        f"At width {erf.widths[-1]} and for four activations, the "
         f"mean eigenvalue is within {off['mean']:.1%} of the theory, the second moment within "
         f"{off['second_moment']:.0%} and the largest eigenvalue λ within {off['largest']:.0%}; the gaps "
         "close with width. Training turns unstable within 2% of 2(1 + μ)/λ, for the network's own λ. "

@@ -176,7 +176,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "they are."
     )
     return kit.Findings(
-        answer=f"The stable segment traps an open set of starts: {shares['pos']:.0%} of the map's stable "
+        answer="The plateau traps a whole region of starts, and yet a start as close to it as you like may "
+        "leave. Those that leave lie in a thin wedge at the edge of the stable segment.\n\n"
+        f"The stable segment traps an open set of starts: {shares['pos']:.0%} of the map's stable "
         f"side on pos, and {shares['neg']:.0%} on neg. But the basin narrows to a wedge at |z| = 1: at u₀ = "
         f"{u0[0]:g} its boundary lies at |z − 1| = {limits['pos']:.4f} |u₀/r| on pos and {limits['neg']:.4f} "
         f"|u₀/r| on neg. So the segment attracts without being Lyapunov stable. A start only {close[-1]:g} "

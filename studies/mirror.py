@@ -133,8 +133,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     name = "(mirror step − natural step) / ε²"
     step_row = kit.Misprint(
         "(12.61)–(12.62)",
-        "a mirror step is −εf′/G",
-        "−εf′/G − ε²G′f′²/(2G³) + O(ε³)",
+        r"a mirror step is $-\varepsilon f'/G$",
+        r"$-\varepsilon f'/G - \varepsilon^2 G'(f')^2/(2G^3) + O(\varepsilon^3)$",
         kit.close(f"{name}, if they were equal", 0, coefficient, atol=first_neglected, expected=False),
         kit.close(name, second_order, coefficient, atol=first_neglected),
     )
@@ -142,7 +142,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     chart_row = kit.Misprint(
         "§12.1.6",
         "mirror descent is the same in every chart",
-        "in affine charts only: the potential's Hessian gains ψ′h″",
+        r"in affine charts only: the potential's Hessian gains $\psi'h''$",
         kit.close(f"{name}, if invariant", flow(DURATION), curved_end, atol=second_neglected, expected=False),
         kit.close(name, stored.load("limit")["curved"], curved_end, atol=second_neglected),
     )
@@ -188,7 +188,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "the chart."
     )
     return kit.Findings(
-        answer=f"A mirror step is a natural step to first order: the two differ by {abs(coefficient):.3f} "
+        answer="The two methods agree when the steps are small. But a curved change of coordinates alters "
+        "the path of mirror descent, and leaves that of the natural gradient alone.\n\n"
+        f"A mirror step is a natural step to first order: the two differ by {abs(coefficient):.3f} "
         "ε², and in the limit they give one flow. An affine chart changes mirror descent by "
         f"{affine_gap:.0e}, which is rounding. A curved chart moves p(1) from {flow(DURATION):.4f} to "
         f"{curved_end:.4f}, however small the step, while the natural flow stays where it was.",

@@ -122,7 +122,7 @@ def compute(out: kit.Output) -> None:
         plain=[case.gradient() for case in starts],
         natural=[np.linalg.solve(case.fisher(), case.gradient()) for case in starts],
     )
-    runs, steps = out.choose(quick=(200, 8000), full=(800, 50_000))
+    runs, steps = out.choose(quick=(800, 20_000), full=(1600, 50_000))
     out.save("learning", **learn(process, runs, steps, out.rng("samples")))
 
 
@@ -143,10 +143,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     name = "the learned w along G⁻¹∇J, as a share of it"
     misprint = kit.Misprint(
         "(12.55)–(12.56)",
-        "w ← w + αδ a(x), with a(x) the mean score, which is zero",
-        "w ← w + α(δ − a·w) a, with a the sampled action's score",
+        r"$w \leftarrow w + \alpha\delta\,a(x)$, with $a(x)$ the mean score, which is zero",
+        r"$w \leftarrow w + \alpha(\delta - a\cdot w)\,a$, with $a$ the sampled action's score",
         kit.within_errors(f"{name}, as printed", 1, progress("printed"), bias=memory, expected=False),
-        kit.within_errors(name, 1, progress("corrected"), bias=memory),
+        kit.within_errors(name, 1, progress("corrected"), bias=memory, rival=0, resolution=0.1),
     )
     moved = np.abs(learning["printed"]).max()
     claims = [
@@ -159,11 +159,13 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             spread,
             kit.sample_mean(clock[-1] * squares["corrected"][-1]),
             bias=memory * (spread + delay * natural @ natural),
+            resolution=spread / 3,
         ),
         kit.within_errors(
             "without the term −a·w: mean update along (1 − γ)∇J, as a share of it",
             1,
             kit.sample_mean(learning["undamped"] @ gradient / (gradient @ gradient)),
+            resolution=0.1,
         ),
     ]
 
@@ -186,7 +188,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     )
     left = np.sqrt(squares["corrected"][-1].mean() / (natural @ natural))
     return kit.Findings(
-        answer=f"∇J = Gw holds to {mismatch:.0e}, and for a tabular policy w is Q(x, u) − Q(x, 0). The "
+        answer="Yes: the weights of the best linear critic are the natural gradient of the reward. The "
+        "recursion as printed never moves, and a small correction makes it converge to them.\n\n"
+        f"∇J = Gw holds to {mismatch:.0e}, and for a tabular policy w is Q(x, u) − Q(x, 0). The "
         f"printed recursion multiplies by the mean score, which is zero: in {learning['t'][-1]:,} samples w "
         f"moves by {moved:.0e}. The corrected one comes within {left:.1%} of the natural gradient, and its "
         "square error falls as 1/t.",

@@ -164,7 +164,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "(c) The time to leave goes as 1/ε for the plain flow, and as ln(1/ε) for the natural one."
     )
     return kit.Findings(
-        answer=f"The natural gradient is the constant vector of cost gaps, even at odds of exp(±60), so its "
+        answer="Yes: the natural gradient is the same everywhere, so it soon gives up a bad outcome of "
+        "which it was nearly certain. The plain gradient stays there exponentially longer.\n\n"
+        f"The natural gradient is the constant vector of cost gaps, even at odds of exp(±60), so its "
         f"flow is exponential reweighting. From ε = {epsilon[-1]:.0e} it leaves the worst vertex at t = "
         f"{times['natural'][-1]:.1f}, about ln(1/ε). The plain flow takes {times['plain'][-1]:.3g}, which is "
         f"{times['plain'][-1] * epsilon[-1]:.4f}/ε.",

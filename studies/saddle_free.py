@@ -107,8 +107,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     slack, name = NEGLECTED * u[-2] ** 0.25, "the delay for each e-fold of u₀"
     misprint = kit.Misprint(
         "§12.1.3, §12.2.5",
-        "near R, the flow of |H| behaves as the natural flow does",
-        "it leaves the unstable segment in the time ln(1/u₀), and is trapped on the stable one",
+        "near $R$, the flow of $|H|$ behaves as the natural flow does",
+        r"it leaves the unstable segment in the time $\ln(1/u_0)$, and is trapped on the stable one",
         kit.close(
             f"absh: {name}, against the natural flow's",
             delay["natural"],
@@ -170,7 +170,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     of_cutoffs, cutoff_plate = cutoffs(stored)
     reach = U0 / np.sqrt(eigenvalue_shares(np.array([U0]), UNSTABLE)[0, 1])
     return kit.Findings(
-        answer=f"No. From u₀ = {u[-1]:g} on the unstable segment absh halves the loss at t = "
+        answer="No. Both can stall where the natural gradient does not: the saddle-free method takes "
+        "longer the nearer it starts to the singular region, and a pseudo-inverse discards the very "
+        "directions that lead away from it.\n\n"
+        f"From u₀ = {u[-1]:g} on the unstable segment absh halves the loss at t = "
         f"{times['absh'][-1]:.1f}, and the natural flow at {times['natural'][-1]:.3f}. Each e-fold of u₀ "
         f"delays absh by {delay['absh']:.4f}, but that is a mean over two stages, in which u grows at the "
         f"rates {early:.2f} and {late:.2f}. On the stable segment absh is trapped. A cutoff in G brings the "

@@ -76,7 +76,7 @@ def iterate(gain: float, steps: int) -> list[float]:
 
 def compute(out: kit.Output) -> None:
     rng, weights = out.rng("examples"), 2.0 ** np.arange(8)
-    x, noise = rng.standard_normal((2, out.choose(quick=200_000, full=4_000_000)))
+    x, noise = rng.standard_normal((2, out.choose(quick=1_000_000, full=4_000_000)))
     sampled = (example(w, x) for w in weights)
     means = [kit.sample_mean(((error - noise) * tangent) ** 2) for error, tangent in sampled]
     out.save("sizes", w=weights, square=means, fisher=[UNIT.fisher([w])[0, 0] for w in weights])
@@ -88,7 +88,7 @@ def compute(out: kit.Output) -> None:
     )
 
     seeds = out.rng("chains")
-    starts, chains = out.choose(quick=([8, 16, 32], 300), full=([8, 16, 32, 64], 1000))
+    starts, chains = out.choose(quick=([8, 16, 32], 1000), full=([8, 16, 32, 64], 1000))
     lost = {name: np.zeros((len(starts), len(GAINS))) for name in ("natural", "damped")}
     for name, flow in FLOWS.items():
         for k, start in enumerate(starts):
@@ -152,16 +152,20 @@ def sizes(found: dict[str, Any], axes: Axes) -> tuple[list[kit.Claim], kit.Mispr
         kit.at_most(
             "G: largest relative error against its closed form", 1e-14, abs(metric / fisher(w) - 1).max()
         ),
-        kit.within_errors("Ḡ/G at the teacher, against the number of weights", 1, size[0]),
-        kit.within_errors(f"Ḡ/G at w = {w[3]:g}", theory[3], size[3]),
-        kit.within_errors(f"Ḡ/G at w = {w[-1]:g}, against its limit", SATURATED, size[-1], bias=2 / w[-1]),
-        kit.within_errors("exponent in w of the plain gradient's mean square", -3, exponent(0), bias=bias),
+        kit.within_errors("Ḡ/G at the teacher, against the number of weights", 1, size[0], resolution=0.05),
+        kit.within_errors(f"Ḡ/G at w = {w[3]:g}", theory[3], size[3], rival=1, resolution=theory[3] / 10),
+        kit.within_errors(
+            f"Ḡ/G at w = {w[-1]:g}, against its limit", SATURATED, size[-1], bias=2 / w[-1], rival=1
+        ),
+        kit.within_errors(
+            "exponent in w of the plain gradient's mean square", -3, exponent(0), bias=bias, resolution=1 / 4
+        ),
     ], kit.Misprint(
         "§12.1.7.2",
         "saturation leaves the natural gradient's size alone",
-        "only in the metric G; in the weights its mean square grows as w³",
+        "only in the metric $G$; in the weights its mean square grows as $w^3$",
         kit.within_errors(f"{name}, if unaffected", 0, exponent(2), bias=bias, expected=False),
-        kit.within_errors(name, 3, exponent(2), bias=bias),
+        kit.within_errors(name, 3, exponent(2), bias=bias, rival=0, resolution=1 / 4),
     )
 
 
@@ -209,8 +213,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     # The pull towards the teacher is 2(w − √2), and the law keeps only 2w.
     name, bias = "on-line: exponent in w₀ of the largest safe gain", np.sqrt(2) / starts[0]
     online_claims = [
-        kit.within_errors(name, -1, exponent, bias=bias),
-        kit.at_most(f"{name}, against the −½ that the root mean square step suggests", -0.5, exponent),
+        # The root mean square step suggests the power −½.
+        kit.within_errors(name, -1, exponent, bias=bias, rival=-0.5),
         kit.at_least(
             "damped: least safe gain, over the undamped one where G = λ",
             1,
@@ -236,7 +240,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "and the line is drawn through the last point."
     )
     question = kit.OpenQuestion(
-        "What is the right claim about saturation, and how should the gain be chosen?",
+        "In what sense is the natural gradient free of saturation, and how should the gain be chosen?",
         f"The natural gradient's mean square in the metric rises only from 1 to {SATURATED:.3f}, and "
         f"averaged steps are safe up to a gain of 1. On line, keep ηw below {product}: the safe gain goes as "
         f"w₀ to the power {exponent}. That is stricter than the root mean square step suggests, since the "
@@ -246,7 +250,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "The constant is for one unit, unit noise and one chain lost in ten.",
     )
     return kit.Findings(
-        answer=f"In the metric it is free: from w₀ = {starts[-1]} the natural flow returns at t = "
+        answer="On average it is: the natural flow soon brings back a unit whose weight is far too large. "
+        "But single examples then cause huge steps, so on-line learning needs a gain that shrinks "
+        "as the weight grows.\n\n"
+        f"In the metric it is free: from w₀ = {starts[-1]} the natural flow returns at t = "
         f"{times['natural']:.1f}, and the plain flow at {times['plain']:,.0f}. In the weights it is not: one "
         "example's step has a mean square that grows as w³, and the largest safe on-line gain is about "
         f"{product.value:.1f}/w₀. Damping puts a floor under that gain, and brings back some of the delay.",

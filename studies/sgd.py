@@ -74,15 +74,14 @@ def compute(out: kit.Output) -> None:
     start = POS.near_overlap(u=0.5, z=0.3)
     fl.integrate(POS, "plain", start, t_end=FLOW_TIME, digits=8).save(out.path("flow"))
     for k, gain in enumerate(FLOW_GAINS):
-        chains = out.choose(quick=1000, full=8000)
-        train(f"mean_{k}", POS, start, gain=gain, steps=round(FLOW_TIME / gain), chains=chains, rows=1)
+        train(f"mean_{k}", POS, start, gain=gain, steps=round(FLOW_TIME / gain), chains=8000, rows=1)
 
     watched: list[Any] = [
         (f"thermal_{k}", POS, START, gain, noise) for k, (gain, noise) in enumerate(THERMAL)
     ]
     watched += [(f"drift_{k}", model, z, DRIFT_GAIN, noise) for k, (model, z, noise) in enumerate(DRIFTS)]
     for name, model, z, gain, noise in watched:
-        rows, chains = np.linspace(SETTLED, WATCHED, 41) / gain, out.choose(quick=30, full=300)
+        rows, chains = np.linspace(SETTLED, WATCHED, 41) / gain, out.choose(quick=120, full=300)
         start, steps = model.near_overlap(u=0, z=z), round(WATCHED / gain)
         train(name, model, start, gain=gain, steps=steps, noise=noise, chains=chains, rows=rows)
     start = NEG.near_overlap(u=0, z=0.9)
@@ -118,10 +117,10 @@ def weighted_fit(x: np.ndarray, y: list[kit.Estimate], degree: int) -> list[kit.
 def power_claim(
     name: str, power: float, gains: np.ndarray, y: list[kit.Estimate], neglected: float
 ) -> kit.Claim:
-    """That |y| goes as a power of the gain, but for terms of the relative size η · `neglected`."""
+    """That |y| goes as a power of η other than ½, but for terms of the relative size η · `neglected`."""
     logs = [kit.Estimate(np.log(abs(value)), error / abs(value)) for value, error in y]
     bias = max(gains) * neglected / np.ptp(np.log(gains))
-    return kit.within_errors(name, power, weighted_fit(np.log(gains), logs, 1)[1], bias=bias)
+    return kit.within_errors(name, power, weighted_fit(np.log(gains), logs, 1)[1], bias=bias, rival=1 / 2)
 
 
 def censored_line(x: np.ndarray, y: np.ndarray, scale: np.ndarray, is_seen: np.ndarray) -> list[kit.Estimate]:
@@ -169,7 +168,9 @@ def towards_the_flow(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
     )
     limit = weighted_fit(gains, means, 2)[0]
     return [
-        kit.within_errors("the mean of u less the flow's, extrapolated to η = 0", 0, limit),
+        kit.within_errors(
+            "the mean of u less the flow's, extrapolated to η = 0", 0, limit, rival=means[0].value
+        ),
         power_claim("the mean's lag behind the flow: power of η", 1, gains[:3], means[:3], stiffness),
         power_claim("the variance of u: power of η", 1, gains, squares, stiffness),
     ]
@@ -187,7 +188,11 @@ def thermal_level(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
         name, least = f"label noise {noise}: ⟨u²⟩", levels[-1].times(1 / gains[-1])
         claims += [
             kit.within_errors(
-                f"{name}/η at η = {gains[-1]}", level, least, bias=level * gains[-1] * neglected
+                f"{name}/η at η = {gains[-1]}",
+                level,
+                least,
+                bias=level * gains[-1] * neglected,
+                resolution=level / 5,
             ),
             power_claim(f"{name}, power of η", 1, gains, levels, neglected),
         ]
@@ -203,7 +208,9 @@ def drift_of_z(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
         rate = kit.sample_mean(np.polyfit(run.t[1:, 0], z, 1)[0] / DRIFT_GAIN)
         _, drift, neglected, _ = linear_theory(model, z.mean(), noise)
         name = f"{'pos' if model is POS else f'neg, label noise {noise}'}, z = {start}: (dz/dt)/η"
-        claims.append(kit.within_errors(name, drift, rate, bias=-drift * DRIFT_GAIN * neglected))
+        claims.append(
+            kit.within_errors(name, drift, rate, bias=-drift * DRIFT_GAIN * neglected, resolution=-drift / 4)
+        )
         measured.append((z.mean(), rate))
     for k, (name, model, noise, own, span) in enumerate(
         [
@@ -242,7 +249,7 @@ def escape(stored: kit.Stored, paths: Axes, law: Axes) -> tuple[list[kit.Claim],
     scaled, variation = steps * each**2, stats.variation(steps[0], ddof=1)
     spread = kit.Estimate(variation, variation / np.sqrt(2 * (steps.shape[1] - 1)))
     claims = [
-        kit.within_errors("steps to escape: power of 1/η", 2, power, bias=bias),
+        kit.within_errors("steps to escape: power of 1/η", 2, power, bias=bias, resolution=1 / 4),
         kit.between(
             f"η² × steps to escape at η = {gains[2]:.2g}, from reaching the edge to growing past it",
             arrival,
@@ -335,7 +342,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "Where the drift leads inwards, as on neg, no escape was seen, and its time was not measured.",
     )
     return kit.Findings(
-        answer=f"{drift} {law} {curves}",
+        answer="It can. The noise of single examples pushes the network steadily along the plateau, and "
+        "for some teachers over its edge. Halving the gain then makes the escape take about four "
+        "times as many steps.\n\n"
+        f"{drift} {law} {curves}",
         claims=claims + of_escape + of_race,
         figures=[kit.Plate("noise", near, near_caption), kit.Plate("escape", far, far_caption)],
         open_questions=[question],

@@ -167,8 +167,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     name, allowed = "the power of u in the distance of z from the foot point", FIRST_ORDER * far[0]
     foot = kit.Misprint(
         "(12.142)",
-        "z moves by O(u²)",
-        "z moves by −z r₁u/r, and it is v₁ − v₂ that moves by O(u²)",
+        "$z$ moves by $O(u^2)$",
+        "$z$ moves by $-zr_1u/r$, and it is $v_1 - v_2$ that moves by $O(u^2)$",
         kit.close(f"{name}, as printed", 2, z_order, rtol=allowed, expected=False),
         kit.close(name, 1, z_order, rtol=allowed),
     )
@@ -180,8 +180,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     name = "the first integral's drift on the reduced flow, over u₀²/2"
     integral = kit.Misprint(
         "(12.147)",
-        "u²/2 = (2r²/3) ln((z² + 3)³/|z|) + c",
-        "u²/2 = (2r²/3) ln((z² + 3)²/|z|) + c, on the reduced flow only",
+        r"$\dfrac{u^2}{2} = \dfrac{2r^2}{3}\,\ln\dfrac{(z^2 + 3)^3}{|z|} + c$",
+        r"$\dfrac{u^2}{2} = \dfrac{2r^2}{3}\,\ln\dfrac{(z^2 + 3)^2}{|z|} + c$, on the reduced flow only",
         kit.at_most(f"{name}, with the exponent 3", noise, cubed, expected=False),
         kit.at_most(name, noise, squared),
     )
@@ -219,7 +219,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     )
     worst = max(float(pos[1].measured), float(neg[1].measured))
     return kit.Findings(
-        answer="The printed rate has the right sign, but it is right in size only at z = 0. At z = 3 the "
+        answer="The book is right about whether two nearby units merge or part, but it overstates how "
+        "fast. It holds the other weights fixed, and in fact they shift as the units move.\n\n"
+        "The printed rate has the right sign, but it is right in size only at z = 0. At z = 3 the "
         f"true rate is {pos_share[-1]:.0%} of it on pos and {neg_share[-1]:.0%} on neg. The slow root gives "
         f"every measured rate to {worst:.0e}, and an escape takes {delay:.4f} ln(1/u₀) = ln(1/u₀)/λ. Since r "
         f"tilts with u, z moves as u to the power {z_order:.2f}, and v₁ − v₂, with the power {v_order:.2f}, "
@@ -228,14 +230,19 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         claims=claims,
         figures=[kit.Plate("rates", rate_figure, caption), draw_manifold(theory, leaving, curves)],
         misprints=[
-            kit.Misprint("(12.141)", "λ = 2(1 − z²)K", "λ is the slow root, with s and r tilted", *pos[:2]),
+            kit.Misprint(
+                "(12.141)",
+                r"$\lambda = 2(1 - z^2)K$",
+                r"$\lambda$ is the slow root, with $s$ and $r$ tilted",
+                *pos[:2],
+            ),
             foot,
             integral,
         ],
         open_questions=[
             kit.OpenQuestion(
-                "Is the slow-manifold correction right, or does it need s and r to be slaved quickly?",
-                "It is right, and is the exact linearisation. Its root is the largest non-zero eigenvalue "
+                "Does the rate of u come out right once s and r tilt with it, even if they settle slowly?",
+                "Yes, that is the exact linearisation. Its root is the largest non-zero eigenvalue "
                 f"of −H on the overlap set, and gives the rate to {worst:.0e}. That includes z = 0 on pos, "
                 "where u grows faster than s and r settle, so that the root is not the eigenvalue least in "
                 "size.",

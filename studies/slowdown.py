@@ -24,7 +24,7 @@ from studies._quadrature import curvature, mean, tangents
 
 S, R = 1, 1  # the teacher "in" is R φ(Sx)
 U0, SHOWN = 0.2, (0.3, 1.5)
-NEAR_EDGE = 0.85  # nearer to z = 1 than u₀/r
+EDGE_U0, NEAR_EDGE = 0.004, 0.997  # nearer to z = 1 than u₀/r, with a u₀ small enough to neglect u₀³
 PLAIN_END, NATURAL_END = 1e16, 25
 # The plain laws neglect terms of relative size zu, with |z| ≤ 3 and u < 3e-5 in the last two decades.
 # The natural one neglects terms of relative size e⁻ᵗ, from t = 10 on.
@@ -50,8 +50,9 @@ def compute(out: kit.Output) -> None:
     model = fl.Perceptron("in")
     asymmetries = [*SHOWN, *out.choose(quick=[0.7, 2.5], full=[0, 0.5, 0.7, 1.25, 2, 2.5, 3])]
     out.save("starts", z=asymmetries)
-    for z in [*asymmetries, NEAR_EDGE]:
+    for z in asymmetries:
         fl.integrate(model, "plain", model.near_overlap(U0, z), PLAIN_END).save(out.path(f"plain_z{z:g}"))
+    fl.integrate(model, "plain", model.near_overlap(EDGE_U0, NEAR_EDGE), PLAIN_END).save(out.path("edge"))
     for z in SHOWN:
         run = fl.integrate(model, "natural", model.near_overlap(U0, z), NATURAL_END)
         run.save(out.path(f"natural_z{z:g}"))
@@ -106,30 +107,34 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     )
 
     # With s and r settled, u² − r²(z²/2 − ln z) is conserved, but for terms in u³. Its curve may reach z = 1.
-    u_edge, z_edge, _, _ = fl.load(stored.path(f"plain_z{NEAR_EDGE}")).in_chart("overlap")[-1]
-    left = U0**2 - R**2 * ((NEAR_EDGE**2 - 1) / 2 - np.log(NEAR_EDGE))
+    u_edge, z_edge, _, _ = fl.load(stored.path("edge")).in_chart("overlap")[-1]
+    left = EDGE_U0**2 - R**2 * ((NEAR_EDGE**2 - 1) / 2 - np.log(NEAR_EDGE))
     claims += [
         kit.close(f"z₀ = {NEAR_EDGE}: z at the end, on the elimination set", 1, z_edge, rtol=1e-10),
-        kit.close(f"z₀ = {NEAR_EDGE}: u² at the end", left, u_edge**2, atol=U0**3),
+        kit.close(f"z₀ = {NEAR_EDGE}: u² at the end", left, u_edge**2, atol=EDGE_U0**3),
     ]
     misprint = kit.Misprint(
         "(12.141) with (12.143), for a teacher in R",
-        "c = r²(1 − z²)² ⟨J²⟩ / 16",
-        "c = r²(1 − z²)² ⟨(PJ)²⟩ / (16 (1 + z²))",
+        r"$c = \dfrac{r^2(1 - z^2)^2\langle J^2\rangle}{16}$",
+        r"$c = \dfrac{r^2(1 - z^2)^2\langle(PJ)^2\rangle}{16(1 + z^2)}$",
         *coefficients[:2],
     )
 
     inner, outer = (laws[z0] for z0 in SHOWN)
     excess = printed_c(ends) / cs
     return kit.Findings(
-        answer=f"The plain flow has no time scale: u falls as t to the power {inner['u exponent']:.4f} and "
+        answer="Very slowly: to halve the distance between the two units takes four times as long as all "
+        "the learning so far. The book has that law right, but its coefficient is far too "
+        "large.\n\n"
+        f"The plain flow has no time scale: u falls as t to the power {inner['u exponent']:.4f} and "
         f"the loss as t to the power {inner['L exponent']:.4f} for |z| < 1, and with the powers "
         f"{outer['u exponent']:.4f} and {outer['L exponent']:.4f} for |z| > 1. The book's coefficient is "
         f"{excess.min():.0f} to {excess.max():.0f} times too large, while the projected one is within "
         f"{mismatch:.0e} on {len(cs)} runs. The natural flow's loss falls exponentially, at the rate "
         f"{rates[SHOWN[0]]:.4f}: by t = {NATURAL_END} it is as low as the plain flow's at t = "
         f"{catching_up(plain[SHOWN[0]], natural[SHOWN[0]]):.0e}. A start close to |z| = 1 is an exception: "
-        f"from z₀ = {NEAR_EDGE} the plain flow switches one unit off, and u stops at {u_edge:.2f}.",
+        f"from u₀ = {EDGE_U0} and z₀ = {NEAR_EDGE} the plain flow switches one unit off, and u stops at "
+        f"{u_edge:.4f}.",
         claims=claims,
         figures=[draw(plain, natural, laws)],
         misprints=[misprint],

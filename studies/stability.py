@@ -152,8 +152,8 @@ def sign_of_k(stored: kit.Stored) -> kit.Misprint:
     name, measured = "in: K = (du/dt)/2u at z = 0", point["velocity"][0] / (2 * u)
     return kit.Misprint(
         "(12.149)",
-        "K = +(r/4)⟨eJ⟩",
-        "K = −(r/4)⟨eJ⟩",
+        r"$K = +\frac{r}{4}\langle eJ\rangle$",
+        r"$K = -\frac{r}{4}\langle eJ\rangle$",
         kit.close(f"{name}, as printed", correlation, measured, rtol=FIRST_ORDER, expected=False),
         kit.close(name, -correlation, measured, rtol=FIRST_ORDER),
     )
@@ -206,7 +206,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     K = {teacher: fl.Perceptron(teacher).plateau().K[0, 0] for teacher in TEACHERS}
     agreeing = sum(int(claim.measured) for claim in claims if "fate" in claim.name)
     return kit.Findings(
-        answer=f"The sign of (1 − z²)K gives the fate of {agreeing} of {2 * len(ends)} runs: the plateau is "
+        answer="Wherever the two units coincide at the best single unit, learning is at rest, and the "
+        "book's rule says correctly which of those points attract. Where one unit is switched off, "
+        "learning in general moves on.\n\n"
+        f"The sign of (1 − z²)K gives the fate of {agreeing} of {2 * len(ends)} runs: the plateau is "
         f"stable for |z| > 1 on pos (K = {K['pos']:.4f}) and for |z| < 1 on neg (K = {K['neg']:.4f}). The "
         "elimination set is not made of equilibria, unless the teacher is a single unit. On pos, dz/dt at "
         f"z = 1 is {float(on_edge[1].measured) / U0**2:.5f} u², where −4K/r² is "
@@ -231,8 +234,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         misprints=[
             kit.Misprint(
                 "(12.144)",
-                "every point of R is an equilibrium",
-                "on z = 1, dz/dt ≈ −4Ku²/r², unless the teacher is in R",
+                "every point of $R$ is an equilibrium",
+                r"on $z = 1$, $dz/dt \approx -4Ku^2/r^2$, unless the teacher is in $R$",
                 *on_edge[:2],
             ),
             sign,

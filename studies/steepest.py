@@ -195,8 +195,8 @@ def missing_gradient(stored: kit.Stored) -> kit.Misprint:
     name, neglected = "fall of the loss in one step, over the gain", rule["size"] * abs(HESSIAN).max()
     return kit.Misprint(
         "(12.14)",
-        "the learning rule without its ∇",
-        "with ∇, so that a small step lowers L by η|∇L|²",
+        r"the learning rule without its $\nabla$",
+        r"with $\nabla$, so that a small step lowers $L$ by $\eta|\nabla L|^2$",
         kit.close(f"{name}, without ∇", g @ g, rule["without_gradient"], rtol=neglected, expected=False),
         kit.close(name, g @ g, rule["with_gradient"], rtol=neglected),
     )
@@ -214,7 +214,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "(1, 0.1), over their closed forms. Only Newton's goes to the saddle."
     )
     return kit.Findings(
-        answer=f"A search finds the steepest step along −G⁻¹∇L; the plain direction gets {share:.0%} of its "
+        answer="Yes. If the metric measures the length of a step, no direction lowers the loss faster than "
+        "the natural gradient, whatever the coordinates. Unlike Newton's method, it is not drawn to "
+        "a saddle.\n\n"
+        f"A search finds the steepest step along −G⁻¹∇L; the plain direction gets {share:.0%} of its "
         f"fall. G⁻¹∇L changes charts as a vector and ∇L as a covector, so the coin's natural flow takes "
         f"{times['natural_p']:.4f} in p and {times['natural_logit']:.4f} in the logit, and its plain flow "
         f"{times['plain_p']:.2f} and {times['plain_logit']:.1f}. Newton's method is drawn to a saddle; the "

@@ -147,7 +147,7 @@ def degeneracy(stored: kit.Stored, axes: Any) -> list[kit.Claim]:
         powers = kit.last_slope(u, data["nearby"])
         claims += [
             kit.equal(f"n = {n}: the nullity of G at u = 0", n + 1, np.sum(np.linalg.eigvalsh(G) < ROUNDING)),
-            kit.at_most(f"n = {n}: G on the notes' n + 1 null vectors", ROUNDING, abs(null @ G).max()),
+            kit.at_most(f"n = {n}: G on its n + 1 predicted null vectors", ROUNDING, abs(null @ G).max()),
             kit.at_most(
                 f"n = {n}: the powers of u in G's eigenvalues, against one 6, n 2s and n + 1 zeros",
                 NEGLECTED * u[-2],
@@ -178,12 +178,14 @@ def depth(stored: kit.Stored, axes: Any) -> tuple[list[kit.Claim], float, float]
     at_one, fine = measured[lengths == 1][0], np.logspace(-1, 2, 61)
     axes.semilogx(lengths, measured, "o", label="measured")
     axes.semilogx(fine, [*map(diagonal_depth, fine)], **kit.THEORY, label="best on the diagonal")
-    axes.axhline(0.5, **kit.PRINTED, label="the notes' guess")
+    axes.axhline(0.5, **kit.PRINTED, label="one unit of two")
     axes.set(xlabel="length of the teacher's weights", ylabel="share left unexplained", ylim=(0, 0.55))
     axes.legend(loc="center left")
     name = "two orthonormal units: the share left unexplained"
     claims = [
-        kit.close(f"{name}, as guessed", 0.5, at_one, atol=0.1, expected=False),
+        kit.close(
+            f"{name}, if one unit explained only one of the two", 0.5, at_one, atol=0.1, expected=False
+        ),
         kit.close(f"{name}, from Saad and Solla", 1 - 12 / np.pi * np.arcsin(1 / 4), at_one, atol=ROUNDING),
         kit.at_most(
             "two orthogonal units of any length: that share against the search on the diagonal",
@@ -255,7 +257,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{1 - at_one:.1%} of the teacher, and no less than {1 - deepest:.0%} at any length tried."
     )
     return kit.Findings(
-        answer=f"{theorem} G has n + 1 null directions on the overlap set, of which one closes as u⁶ and the "
+        answer="Yes. With several inputs the same rule decides where learning is trapped, the Fisher "
+        "matrix degenerates in the same way, and the natural flow can still end in a finite time. "
+        "Some teachers now have no stable segment at all.\n\n"
+        f"{theorem} G has n + 1 null directions on the overlap set, of which one closes as u⁶ and the "
         f"rest as u². {how_it_ends}",
         claims=[*claims, *degeneracy(stored, fisher_axes), *of_depth, *of_ends],
         figures=[
@@ -275,7 +280,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ],
         open_questions=[
             kit.OpenQuestion(
-                "Do the matrix statements hold for vector inputs, and is the plateau much deeper there?",
+                "Does the rule for stability hold for vector inputs, and how deep is the plateau there?",
                 f"{theorem} {how_it_ends}",
                 "A chart that is regular at these ends, and so the continuation through them.",
             )

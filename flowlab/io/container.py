@@ -146,7 +146,13 @@ def _check_heaps(handle: BinaryIO) -> None:
 
 
 def _check_format(source: Path, file: h5py.File) -> None:
-    if "format" not in file.attrs or str(file.attrs["format"]) != "flowlab":
+    kind = str(file.attrs.get("format"))
+    if kind == "flowlab study table":
+        raise Refusal(
+            f"{source} is a study's table of plain arrays; expected a run or a sweep. "
+            "Read it with h5py, or with Stored.load of the studies' kit"
+        )
+    if kind != "flowlab":
         raise Refusal(f"{source} is another program's HDF5 file; expected a flowlab file")
     version = integer(file, "format_version", 1)
     if version > FORMAT_VERSION:

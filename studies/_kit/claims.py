@@ -53,14 +53,40 @@ def close(
 
 
 def within_errors(
-    name: str, predicted: Real, measured: Estimate, *, k: float = 4, bias: float = 0, expected: bool = True
+    name: str,
+    predicted: Real,
+    measured: Estimate,
+    *,
+    k: float = 4,
+    bias: float = 0,
+    rival: Real | None = None,
+    resolution: Real | None = None,
+    expected: bool = True,
 ) -> Claim:
-    """|measured − predicted| ≤ k standard errors + bias, where `bias` bounds the neglected terms.
+    """|measured − predicted| ≤ k standard errors + bias, on data that are sharp enough to disagree.
+
+    `bias` bounds the neglected terms. The band must be narrower than `resolution` and than the distance to
+    `rival`, a competing prediction, which the same band must reject. With neither, the resolution is half of
+    the prediction; zero has no such scale, so give it one. Noise refutes nothing: a statement that ought to
+    fail is judged by the band alone.
 
     The default k suits a report of some hundred claims: a true one fails once in 16,000 seeds.
     """
-    holds = abs(measured.value - predicted) <= k * measured.error + bias < math.inf
+    if resolution is not None and not 0 < resolution < math.inf:
+        raise InputError(f"the claim {name!r} got resolution={resolution}; expected a positive number")
+    if rival is not None and not 0 < abs(rival - predicted) < math.inf:
+        raise InputError(f"the claim {name!r} got rival={rival}; expected a number other than the prediction")
+    if rival is None and resolution is None and predicted != 0:
+        resolution = abs(predicted) / 2
+    band = k * measured.error + bias
+    holds = abs(measured.value - predicted) <= band < math.inf
     criterion = f"within {k:g} standard errors" + (f" + {bias:.2g}" if bias else "")
+    if expected and resolution is not None:
+        holds = holds and band < resolution
+        criterion += f", a band of {band:.2g} that must be under {float(resolution):.2g}"
+    if expected and rival is not None:
+        holds = holds and band < min(abs(rival - predicted), abs(rival - measured.value))
+        criterion += f", which must rule out {float(rival):.4g}"
     return Claim(
         name, _plain(predicted), _plain(measured.value), criterion, bool(holds), expected, measured.error
     )

@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from flowlab import InputError
 from studies._kit import wording
+from studies._kit.formulas import plain
 from studies._kit.report import write_report
 from studies._kit.runner import DEFAULT_OUT, Result, Settings, run_all
 from studies._kit.study import Study, discover
@@ -90,18 +91,20 @@ def _check(settings: Settings) -> None:
 
 def _list(studies: Sequence[Study], as_json: bool) -> None:
     if as_json:
-        rows = [{"name": study.name, "title": study.title, "question": study.question} for study in studies]
+        rows = [{"name": s.name, "title": plain(s.title), "question": plain(s.question)} for s in studies]
         print(json.dumps(rows, indent=2))
     else:
         for study in studies:
-            print(f"{study.name:<18} {study.title}")
+            print(f"{study.name:<18} {plain(study.title)}")
 
 
 def _run(studies: Sequence[Study], settings: Settings, as_json: bool) -> int:
     results = run_all(studies, settings)
     if as_json:
         rows = [
-            {"study": result.study.name, **asdict(claim)} for result in results for claim in result.claims
+            {"study": result.study.name, **asdict(claim), "name": plain(claim.name)}
+            for result in results
+            for claim in result.claims
         ]
         print(json.dumps(rows, indent=2, allow_nan=False))
     for result in results:
@@ -118,11 +121,11 @@ def _run(studies: Sequence[Study], settings: Settings, as_json: bool) -> int:
 
 
 def _print_findings(result: Result) -> None:
-    print(f"{result.study.name}: {result.study.title}")
+    print(f"{result.study.name}: {plain(result.study.title)}")
     for claim in result.claims:
         values = f"{wording.measured(claim)} against {wording.predicted(claim)} ({claim.criterion})"
-        print(f"  {wording.verdict(claim):<19} {claim.name}: {values}")
-    paragraphs = "\n\n".join(textwrap.fill(text, 100) for text in result.answer.split("\n\n"))
+        print(f"  {wording.verdict(claim):<19} {plain(claim.name)}: {values}")
+    paragraphs = "\n\n".join(textwrap.fill(text, 100) for text in plain(result.answer).split("\n\n"))
     print("", textwrap.indent(paragraphs, "  "), "", sep="\n")
 
 
@@ -130,6 +133,6 @@ def _summary(results: Sequence[Result], report: Path) -> str:
     total = sum(len(result.claims) for result in results)
     surprises = [f"{result.study.name}: {claim.name}" for result in results for claim in result.surprises]
     lines = [f"{total - len(surprises)} of {total} claims came out as expected."]
-    lines += [f"Not as expected: {surprise}" for surprise in surprises]
+    lines += [f"Not as expected: {plain(surprise)}" for surprise in surprises]
     lines += [f"Figure: {figure.png} (and .pdf)" for result in results for figure in result.figures]
     return "\n".join([*lines, f"Report: {report}"])

@@ -42,6 +42,7 @@ class Output:
     def save(self, name: str, /, **arrays: ArrayLike) -> None:
         """Store numbers, strings and arrays of either. Pass an mpmath number as a string."""
         with h5py.File(self.path(name), "w", track_order=True) as file:
+            file.attrs["format"] = "flowlab study table"  # so that `fl.load` can say what it is
             for key, value in arrays.items():
                 array = np.asarray(value)
                 if array.dtype.kind == "O":

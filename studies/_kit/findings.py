@@ -41,7 +41,7 @@ class OpenQuestion:
 
 @dataclass(frozen=True)
 class Findings:
-    """`answer` is a few plain sentences, with its numbers taken from the measurements."""
+    """`answer` opens with a plain sentence or two. After a blank line come its measured figures."""
 
     answer: str
     claims: Sequence[Claim]

@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 
 import flowlab as fl
-from studies._kit import wording
+from studies._kit import formulas, wording
 from studies._kit.findings import Misprint
 from studies._kit.runner import Result
 from studies._kit.study import HEADLINE
@@ -24,6 +24,7 @@ def write_report(results: Sequence[Result], out: Path) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters.update(typeset=formulas.typeset, plain=formulas.plain)
     environment.filters["embedded"] = lambda png: base64.b64encode(png.read_bytes()).decode()
     environment.filters["relative"] = lambda path: path.relative_to(out).as_posix()
     page = environment.get_template("report.html.jinja").render(

@@ -5,9 +5,12 @@ from __future__ import annotations
 from studies._kit.claims import Claim, Value
 from studies._kit.estimates import Estimate
 
+SIGNS = {"at most": "≤ ", "at least": "≥ "}
+
 
 def predicted(claim: Claim) -> str:
-    return _shown(claim.predicted)
+    """A bound carries its sign, so that it is not read as a predicted value."""
+    return SIGNS.get(claim.criterion.partition(",")[0], "") + _shown(claim.predicted)
 
 
 def measured(claim: Claim) -> str:

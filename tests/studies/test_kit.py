@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import flowlab as fl
 from flowlab import InputError
 from studies import _kit as kit
 
@@ -15,7 +16,7 @@ from studies import _kit as kit
         (lambda x: kit.close("", -10, x, rtol=0.1), -10.9, -11.1),
         (lambda x: kit.close("", 0, x, atol=0.1), -0.09, 0.11),
         (lambda x: kit.within_errors("", 1, kit.Estimate(x, 0.1)), 1.39, 1.41),
-        (lambda x: kit.within_errors("", 1, kit.Estimate(x, 0.1), k=2, bias=0.5), 0.31, 0.29),
+        (lambda x: kit.within_errors("", 1, kit.Estimate(x, 0.1), k=2, bias=0.5, resolution=1), 0.31, 0.29),
         (lambda x: kit.at_most("", 1, x), 1, 1.01),
         (lambda x: kit.at_least("", 1, x), 1, 0.99),
         (lambda x: kit.at_least("", 1, kit.Estimate(x, 0.1)), 1.31, 1.29),
@@ -27,6 +28,36 @@ def test_verdict_turns_at_the_stated_edge(claim, inside, outside):
     assert claim(inside).holds is True
     assert claim(outside).holds is False
     assert claim(math.nan).holds is False
+
+
+@pytest.mark.parametrize(
+    ("options", "sharp", "noisy"),
+    [
+        ({}, 0.24, 0.26),
+        ({"resolution": 0.2}, 0.049, 0.051),
+        ({"rival": 4}, 0.49, 0.51),
+        ({"bias": 0.6}, 0.09, 0.11),
+    ],
+)
+def test_noise_fails_a_claim_even_when_the_value_is_right(options, sharp, noisy):
+    assert kit.within_errors("", 2, kit.Estimate(2, sharp), **options).holds
+    assert not kit.within_errors("", 2, kit.Estimate(2, noisy), **options).holds
+
+
+def test_a_measurement_that_suits_the_rival_too_supports_neither():
+    between = kit.Estimate(1.5, 0.15)
+    assert not kit.within_errors("", 1, between, rival=2).holds
+    assert not kit.within_errors("", 2, between, rival=1).holds
+
+
+def test_noise_refutes_nothing():
+    assert not kit.within_errors("", 1, kit.Estimate(3, 10), rival=3, expected=False).as_expected
+
+
+def test_load_says_what_a_table_is(tmp_path):
+    kit.Output(tmp_path).save("table", x=[1, 2])
+    with pytest.raises(InputError, match="a study's table"):
+        fl.load(tmp_path / "table.h5")
 
 
 def test_long_numbers_keep_their_digits():
@@ -63,6 +94,8 @@ def test_random_streams_depend_on_seed_and_label_alone(tmp_path):
     [
         (lambda: kit.close("c", 1, 1), "positive tolerance"),
         (lambda: kit.close("c", 1, math.nan, rtol=1, expected=False), "NaN"),
+        (lambda: kit.within_errors("c", 1, kit.Estimate(1, 1), rival=1), "other than"),
+        (lambda: kit.within_errors("c", 1, kit.Estimate(1, 1), resolution=0), "positive"),
         (lambda: kit.fit_line([1, 2], [1, 2]), "3 or more"),
         (lambda: kit.fit_line([1, 2, 3], [1, 2, 3, 4]), "as many"),
         (lambda: kit.fit_power_law([1, 2, 3], [1, -2, 3]), "-2"),
