@@ -112,7 +112,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "spare unit merges are the same for every smooth network tried. How the natural flow ends "
         "is not.\n\n"
         "The results that rest only on smoothness carry over. G degenerates as u⁶, the sign of "
-        "(1 − z²)K decides stability, and a spare unit merges as t^(−1/2). Noise in the labels ends that "
+        "(1 − z²)K decides stability, and a spare unit merges as $t^{-1/2}$. Noise in the labels ends that "
         "slow law, because it makes K differ from zero. How the natural flow ends depends on the network. "
         f"From the stable segment: {ends}."
         + f" For {unstable}, K is indefinite and no segment is stable."

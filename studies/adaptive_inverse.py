@@ -123,11 +123,8 @@ def compute(out: kit.Output) -> None:
                 run.save(out.path(f"{name}_{z}_{distance}"))
 
 
-def truncation(stored: kit.Stored, axes: Axes) -> kit.Misprint:
+def truncation(stored: kit.Stored) -> kit.Misprint:
     average, moved = stored.load("one_step")["errors"].T
-    axes.loglog(SMALL_RATES, moved, "s-", label=r"from the new $G^{-1}$")
-    axes.loglog(SMALL_RATES, average, "o-", label="from the average's inverse")
-    axes.set(xlabel=r"rate $\varepsilon$, equal to the gain", ylabel="relative distance after one step")
     of_average, of_moved = (kit.fit_power_law(SMALL_RATES, errors).slope for errors in (average, moved))
     # The next term is smaller by εgᵀPg, and gᵀPg is rarely above 100.
     name, neglected = "the power of ε in one step's error", 100 * SMALL_RATES.max()
@@ -140,18 +137,8 @@ def truncation(stored: kit.Stored, axes: Axes) -> kit.Misprint:
     )
 
 
-def definiteness(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], str]:
+def definiteness(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
     ends = stored.load("definiteness")
-    labels = {
-        "wrong": f"first order, from {TOO_LARGE}$G^{{-1}}$",
-        "right": "first order, from $G^{-1}$",
-        "exact": "exact",
-    }
-    for (name, label), marker in zip(labels.items(), kit.MARKERS, strict=False):
-        values, errors = np.transpose([kit.sample_mean(own < HORIZON) for own in ends[name]])
-        axes.errorbar(RATES, values, errors, marker=marker, label=label)
-    axes.set(xscale="log", xlabel=r"rate $\varepsilon$", ylabel=f"share indefinite within {HORIZON} steps")
-
     x, (w, v) = np.linspace(-8, 8, 16_001), np.reshape(TEACHER, (2, 2, 1))
     g = np.vstack([2 * v * x * norm.pdf(w * x), erf(w * x / np.sqrt(2))])
     lengths = TOO_LARGE * np.sum(g * np.linalg.solve(POS.fisher(TEACHER), g), axis=0)
@@ -184,18 +171,21 @@ def definiteness(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], str]:
     )
 
 
-def efficiency(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
+def over_the_bound(stored: kit.Stored, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The steps, and each chain's loss over the Cramér–Rao bound, where each weight adds σ²/2t."""
+    run = fl.load(stored.path(f"efficiency_{k}"))
+    return run.step[1:], run.loss[1:] * (run.step[1:, None] + DELAY) / NOISE**2
+
+
+def efficiency(stored: kit.Stored) -> list[kit.Claim]:
     claims = []
-    for k, label in enumerate(["exact, from $G^{-1}$", "first order, from $G^{-1}$", "exact, from $I$"]):
-        run = fl.load(stored.path(f"efficiency_{k}"))
-        # At the Cramér–Rao bound each of the two weights adds σ²/2t to the loss.
-        ratios = run.loss[1:] * (run.step[1:, None] + DELAY) / NOISE**2
-        axes.semilogx(run.step[1:], ratios.mean(axis=1), ":" if k == 1 else "-", label=label)
+    for k, form in enumerate(["exact", "first order", "exact"]):
+        steps, ratios = over_the_bound(stored, k)
         # The start at the teacher counts as DELAY examples without noise, which shows while it is recent.
-        row = np.argmin(abs(run.step[1:] - 3 * DELAY))
-        step, ratio = run.step[1:][row], kit.sample_mean(ratios[row])
+        row = np.argmin(abs(steps - 3 * DELAY))
+        step, ratio = steps[row], kit.sample_mean(ratios[row])
         name, share = (
-            f"{label.split(',')[0]}: loss over the Cramér–Rao bound at step {step}",
+            f"{form}: loss over the Cramér–Rao bound at step {step}",
             step / (step + DELAY),
         )
         if k < 2:
@@ -207,19 +197,14 @@ def efficiency(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
             )
         else:
             claims.append(kit.at_most(f"{name}, when the estimate starts from I", share, ratio))
-    axes.axhline(1, **kit.THEORY)
-    axes.set(xlabel="steps", ylabel="loss over the Cramér–Rao bound", ylim=(0, 1.45))
     return claims
 
 
-def singular_structure(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
+def singular_structure(stored: kit.Stored) -> list[kit.Claim]:
     spectra, claims = stored.load("spectra"), []
     u, overlap = spectra["u"], POS.near_overlap(u=0, z=UNSTABLE).in_chart("weights")
     null = np.array([[0, 0, 1, -1], [overlap[3], -overlap[2], 0, 0]])
-    for (name, metric), colour in zip(ALL_METRICS.items(), kit.COLOURS, strict=False):
-        axes.loglog(u, spectra[name][:, :2], color=colour, ls=":" if name == "K-FAC" else "-")[0].set_label(
-            name
-        )
+    for name, metric in ALL_METRICS.items():
         for k, power in enumerate((6, 2) if name == "Fisher" else (2, 2)):
             slope = kit.fit_power_law(u[:3], spectra[name][:3, k]).slope
             claims.append(kit.close(f"{name}: power of u in eigenvalue {k + 1}", power, slope, atol=u[2]))
@@ -228,22 +213,25 @@ def singular_structure(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
             claims.append(
                 kit.at_most(f"{name}: on the two null vectors of G on the overlap set", 1e-12, left)
             )
-    axes.set(xlabel="$u$", ylabel="the two least eigenvalues")
     return claims
 
 
-def flows(stored: kit.Stored, leaving: Axes, sinking: Axes) -> tuple[list[kit.Claim], str]:
-    plateau, claims, times = POS.plateau(), [], {}
+def falling_time(name: str) -> float:
+    """From the stable segment to u = 0, over u₀²."""
+    plateau = POS.plateau()
     s, r, variance = plateau.s, plateau.r, 1 / (1 + 2 * plateau.s**2)
     masses = {"blocks": 12 * s**2 * variance**3.5 / np.pi, "K-FAC": 4 * s**2 * variance**2.5 / np.pi}
-    for name, colour in zip(ALL_METRICS, kit.COLOURS, strict=False):
+    return r**2 * (STABLE**2 - 1) * masses[name] / (32 * plateau.K[0, 0])
+
+
+def flows(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
+    claims, times = [], {}
+    for name in ALL_METRICS:
         runs = [fl.load(stored.path(f"{name}_{UNSTABLE}_{u}")) for u in DISTANCES]
-        times[name], t = runs[-1].end.t, np.linspace(0, runs[-1].end.t, 60)
-        leaving.plot(t, [POS.loss(weights) for weights in runs[-1].at(t)], color=colour, label=name)
+        times[name] = runs[-1].end.t
         if name not in METRICS:
             continue
         falls = [fl.load(stored.path(f"{name}_{STABLE}_{u}")) for u in DISTANCES]
-        lasting = r**2 * (STABLE**2 - 1) * masses[name] / (32 * plateau.K[0, 0])
         last, nearest = falls[-1], DISTANCES[-1]
         claims += [
             kit.equal(
@@ -264,17 +252,11 @@ def flows(stored: kit.Stored, leaving: Axes, sinking: Axes) -> tuple[list[kit.Cl
             ),
             kit.close(
                 f"{name}, stable: the time to reach u = 0, over u₀²",
-                lasting,
+                falling_time(name),
                 last.end.t / nearest**2,
                 rtol=2 * nearest,
             ),
         ]
-        for k, (run, u) in enumerate(zip(falls, DISTANCES, strict=True)):
-            squares = (run.in_chart("overlap")[:, 0] / u) ** 2
-            sinking.plot(run.t / u**2, squares, color=colour, lw=1, label=None if k else name)
-        sinking.plot([0, lasting], [1, 0], **kit.THEORY, label="theory" if name == "K-FAC" else None)
-    leaving.set(xlabel="$t$", ylabel="loss")
-    sinking.set(xlabel="$t/u_0^2$", ylabel="$u^2/u_0^2$")
     return claims, (
         f"From the unstable segment their flows halve the loss at t = {times['blocks']:.2f} and "
         f"{times['K-FAC']:.2f}, however near the start, against {times['Fisher']:.2f} for the natural flow. "
@@ -283,18 +265,71 @@ def flows(stored: kit.Stored, leaving: Axes, sinking: Axes) -> tuple[list[kit.Cl
     )
 
 
-def analyse(stored: kit.Stored) -> kit.Findings:
+def draw_truncation(stored: kit.Stored, axes: Axes) -> None:
+    average, moved = stored.load("one_step")["errors"].T
+    axes.loglog(SMALL_RATES, moved, "s-", label=r"from the new $G^{-1}$")
+    axes.loglog(SMALL_RATES, average, "o-", label="from the average's inverse")
+    axes.set(xlabel=r"rate $\varepsilon$, equal to the gain", ylabel="relative distance after one step")
+
+
+def draw_definiteness(stored: kit.Stored, axes: Axes) -> None:
+    ends = stored.load("definiteness")
+    labels = {
+        "wrong": f"first order, from {TOO_LARGE}$G^{{-1}}$",
+        "right": "first order, from $G^{-1}$",
+        "exact": "exact",
+    }
+    for (name, label), marker in zip(labels.items(), kit.MARKERS, strict=False):
+        values, errors = np.transpose([kit.sample_mean(own < HORIZON) for own in ends[name]])
+        axes.errorbar(RATES, values, errors, marker=marker, label=label)
+    axes.set(xscale="log", xlabel=r"rate $\varepsilon$", ylabel=f"share indefinite within {HORIZON} steps")
+
+
+def draw_efficiency(stored: kit.Stored, axes: Axes) -> None:
+    for k, label in enumerate(["exact, from $G^{-1}$", "first order, from $G^{-1}$", "exact, from $I$"]):
+        steps, ratios = over_the_bound(stored, k)
+        axes.semilogx(steps, ratios.mean(axis=1), ":" if k == 1 else "-", label=label)
+    axes.axhline(1, **kit.THEORY)
+    axes.set(xlabel="steps", ylabel="loss over the Cramér–Rao bound", ylim=(0, 1.45))
+
+
+def draw_spectra(stored: kit.Stored, axes: Axes) -> None:
+    spectra = stored.load("spectra")
+    for name, colour in zip(ALL_METRICS, kit.COLOURS, strict=False):
+        lines = axes.loglog(
+            spectra["u"], spectra[name][:, :2], color=colour, ls=":" if name == "K-FAC" else "-"
+        )
+        lines[0].set_label(name)
+    axes.set(xlabel="$u$", ylabel="the two least eigenvalues")
+
+
+def draw_flows(stored: kit.Stored, leaving: Axes, sinking: Axes) -> None:
+    for name, colour in zip(ALL_METRICS, kit.COLOURS, strict=False):
+        run = fl.load(stored.path(f"{name}_{UNSTABLE}_{DISTANCES[-1]}"))
+        t = np.linspace(0, run.end.t, 60)
+        leaving.plot(t, [POS.loss(weights) for weights in run.at(t)], color=colour, label=name)
+        if name not in METRICS:
+            continue
+        for k, u in enumerate(DISTANCES):
+            run = fl.load(stored.path(f"{name}_{STABLE}_{u}"))
+            squares = (run.in_chart("overlap")[:, 0] / u) ** 2
+            sinking.plot(run.t / u**2, squares, color=colour, lw=1, label=None if k else name)
+        sinking.plot(
+            [0, falling_time(name)], [1, 0], **kit.THEORY, label="theory" if name == "K-FAC" else None
+        )
+    leaving.set(xlabel="$t$", ylabel="loss")
+    sinking.set(xlabel="$t/u_0^2$", ylabel="$u^2/u_0^2$")
+
+
+def draw(stored: kit.Stored) -> list[kit.Plate]:
     (recursion, first), (metrics, second) = kit.panels(1, 3, height=3), kit.panels(1, 3, height=3)
-    misprint, (claims, lost) = truncation(stored, first[0]), definiteness(stored, first[1])
-    claims += efficiency(stored, first[2]) + singular_structure(stored, second[0])
-    of_flows, escapes = flows(stored, *second[1:])
+    draw_truncation(stored, first[0])
+    draw_definiteness(stored, first[1])
+    draw_efficiency(stored, first[2])
+    draw_spectra(stored, second[0])
+    draw_flows(stored, *second[1:])
     for axes in first + second:
         axes.legend()
-    inverse = f"The recursion is the inverse of a running average, to first order in ε. {lost}"
-    structure = (
-        "The block-diagonal and K-FAC metrics keep both null directions of G, but their least eigenvalue "
-        f"goes as u² where G's goes as u⁶. {escapes}"
-    )
     recursion_caption = (
         "(a) One step of the recursion from G⁻¹. (b) Failures at the teacher pos. (c) One neuron with the "
         f"gain and the rate 1/(t + {DELAY}), started at the teacher. An estimate that starts too small "
@@ -303,6 +338,20 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     metrics_caption = (
         f"On pos. (a) The metrics at z = {UNSTABLE}. (b) Their flows from there, with u₀ = {DISTANCES[-1]}, "
         f"until the loss has halved. (c) From z = {STABLE}, with u₀ = {', '.join(map(str, DISTANCES))}."
+    )
+    return [
+        kit.Plate("recursion", recursion, recursion_caption),
+        kit.Plate("metrics", metrics, metrics_caption),
+    ]
+
+
+def analyse(stored: kit.Stored) -> kit.Findings:
+    misprint, (claims, lost), (of_flows, escapes) = truncation(stored), definiteness(stored), flows(stored)
+    claims += efficiency(stored) + singular_structure(stored)
+    inverse = f"The recursion is the inverse of a running average, to first order in ε. {lost}"
+    structure = (
+        "The block-diagonal and K-FAC metrics keep both null directions of G, but their least eigenvalue "
+        f"goes as u² where G's goes as u⁶. {escapes}"
     )
     question = kit.OpenQuestion(
         "Do the adaptive inverse and K-FAC work on a network with hidden units?",
@@ -316,10 +365,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "quickly, as the natural gradient does, but neither leaves the stable part.\n\n"
         f"{inverse} {structure}",
         claims=claims + of_flows,
-        figures=[
-            kit.Plate("recursion", recursion, recursion_caption),
-            kit.Plate("metrics", metrics, metrics_caption),
-        ],
+        figures=draw(stored),
         misprints=[misprint],
         open_questions=[question],
     )

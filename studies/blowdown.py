@@ -84,10 +84,9 @@ def memory_exponent(model: fl.Perceptron) -> float:
     return -(rates(w + h)[1] - rates(w - h)[1]) / (h * rates(w)[0])
 
 
-def teacher_inside(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Plate]:
-    figure, (decay, plane) = kit.panels(1, 2, height=3.1)
+def teacher_inside(stored: kit.Stored) -> list[kit.Claim]:
     claims = []
-    for z0, colour in zip(ASYMMETRIES, kit.COLOURS, strict=False):
+    for z0 in ASYMMETRIES:
         run = fl.load(stored.path(f"in{z0:+}"))
         mu, (u, z) = run.in_chart("blowdown")[:, :2], run.in_chart("overlap")[:, :2].T
         drift = abs(mu / mu[0] * np.exp(run.t)[:, None] - 1).max(axis=0)
@@ -97,19 +96,28 @@ def teacher_inside(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Plate]:
             kit.at_most(f"{name}: the relative drift of δeᵗ", NEGLECTED * NEAR**2, drift[0]),
             kit.at_most(f"{name}: the relative drift of γeᵗ", NEGLECTED * NEAR, drift[1]),
             kit.at_most(f"{name}: the relative drift of Le²ᵗ", NEGLECTED * NEAR**2, loss_drift),
-            kit.close(f"{name}: the last z, on R_e", np.sign(z0), z[-1], atol=left + DIGITS),
+            kit.close(f"{name}: the last z, on $R_e$", np.sign(z0), z[-1], atol=left + DIGITS),
             kit.close(f"{name}: the last u, against u₀|z₀|", NEAR * abs(z0), u[-1], rtol=NEGLECTED * NEAR),
         ]
-        u, z = run.at(np.linspace(0, 8, 100), "overlap")[:, :2].T
-        plane.plot(z, u / NEAR, color=colour, lw=2.4, marker="o", ms=6, markevery=[0], label=f"$z_0 = {z0}$")
-        plane.plot(z, z0 / z, **kit.THEORY, label="$uz = u_0z_0$" if z0 == ASYMMETRIES[-1] else None)
 
     plain = fl.load(stored.path("in_plain"))
     u, z = plain.in_chart("overlap")[:, :2].T
     claims += [
-        kit.at_most("in, the plain flow: the last u/u₀, on its way to R_o", 0.1, u[-1] / u[0]),
+        kit.at_most("in, the plain flow: the last u/u₀, on its way to $R_o$", 0.1, u[-1] / u[0]),
         kit.close("in, the plain flow: the last z", Z, z[-1], atol=NEGLECTED * NEAR),
     ]
+    return claims
+
+
+def draw_inside(stored: kit.Stored) -> kit.Plate:
+    figure, (decay, plane) = kit.panels(1, 2, height=3.1)
+    for z0, colour in zip(ASYMMETRIES, kit.COLOURS, strict=False):
+        run = fl.load(stored.path(f"in{z0:+}"))
+        u, z = run.at(np.linspace(0, 8, 100), "overlap")[:, :2].T
+        plane.plot(z, u / NEAR, color=colour, lw=2.4, marker="o", ms=6, markevery=[0], label=f"$z_0 = {z0}$")
+        plane.plot(z, z0 / z, **kit.THEORY, label="$uz = u_0z_0$" if z0 == ASYMMETRIES[-1] else None)
+
+    u, z = fl.load(stored.path("in_plain")).in_chart("overlap")[:, :2].T
     plane.plot(z, u / NEAR, color="0.5", label="plain flow")
     for edge in (-1, 1):
         plane.axvline(edge, color="0.8", lw=3, zorder=0)
@@ -131,11 +139,47 @@ def teacher_inside(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Plate]:
         "blow-down chart. (b) It keeps uz, and so ends on the elimination set z = ±1. The plain flow ends "
         "on u = 0."
     )
-    return claims, kit.Plate("inside", figure, caption)
+    return kit.Plate("inside", figure, caption)
+
+
+def draw_outside(
+    stored: kit.Stored, natural: np.ndarray, plain: np.ndarray, limit: float, rate: float
+) -> kit.Plate:
+    within, beyond, starts = stored.load("speeds_in"), stored.load("speeds_pos"), stored.load("halving")["u"]
+    u = beyond["u"]
+    figure, (weights, function, halving) = kit.panels(1, 3, height=3)
+    weights.loglog(u, beyond["weights"], "o", label="teacher pos")
+    weights.loglog(u, within["weights"], "^", color=kit.COLOURS[2], label="teacher in")
+    weights.loglog(u, beyond["weights"][-1] * (u / u[-1]) ** -3, **kit.THEORY, label="$u^{-3}$")
+    weights.set(xlabel="distance $u$", ylabel="speed of the fastest weight")
+    for flow, marker, times in (("natural", "o", natural), ("plain", "s", plain)):
+        function.loglog(u, beyond[flow], marker, label=flow)
+        halving.loglog(starts, times, marker, label=flow)
+    function.axhline(limit, **kit.THEORY, label=r"$\|Pe_0\|^2$ and $u^2$")
+    function.loglog(u, beyond["plain"][-1] * (u / u[-1]) ** 2, **kit.THEORY)
+    function.set(xlabel="distance $u$", ylabel=r"fall of the loss, $-\dot L$")
+    span = np.geomspace(starts[-1], starts[0])
+    halving.loglog(
+        span,
+        plain[-1] - np.log(span / span[0]) / rate,
+        **kit.THEORY,
+        label=r"$\ln(1/u_0)/\lambda$ + constant",
+    )
+    halving.set(xlabel="starting distance $u_0$", ylabel="time to halve the loss", ylim=(0.1, 300))
+    weights.legend(loc="upper right")
+    function.legend(loc="lower right")
+    halving.legend(loc="center left")
+    caption = (
+        f"A teacher outside the region, at z = {Z}. Towards the overlap set (a) the natural flow moves the "
+        "weights ever faster, while (b) it lowers the loss at a finite rate. (c) So its time to leave the "
+        "unstable segment has a limit. The plain flow's grows, at a pace set by the Hessian's negative "
+        "eigenvalue −λ."
+    )
+    return kit.Plate("outside", figure, caption)
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
-    claims, inside = teacher_inside(stored)
+    claims = teacher_inside(stored)
     within, beyond = stored.load("speeds_in"), stored.load("speeds_pos")
     u, limit = beyond["u"], projected_residual(OUTSIDE)
     slack = NEGLECTED * u[-2]
@@ -192,39 +236,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ),
     ]
 
-    figure, (weights, function, halving) = kit.panels(1, 3, height=3)
-    weights.loglog(u, beyond["weights"], "o", label="teacher pos")
-    weights.loglog(u, within["weights"], "^", color=kit.COLOURS[2], label="teacher in")
-    weights.loglog(u, beyond["weights"][-1] * (u / u[-1]) ** -3, **kit.THEORY, label="$u^{-3}$")
-    weights.set(xlabel="distance $u$", ylabel="speed of the fastest weight")
-    for flow, marker, times in (("natural", "o", natural), ("plain", "s", plain)):
-        function.loglog(u, beyond[flow], marker, label=flow)
-        halving.loglog(starts, times, marker, label=flow)
-    function.axhline(limit, **kit.THEORY, label=r"$\|Pe_0\|^2$ and $u^2$")
-    function.loglog(u, beyond["plain"][-1] * (u / u[-1]) ** 2, **kit.THEORY)
-    function.set(xlabel="distance $u$", ylabel=r"fall of the loss, $-\dot L$")
-    span = np.geomspace(starts[-1], starts[0])
-    halving.loglog(
-        span,
-        plain[-1] - np.log(span / span[0]) / rate,
-        **kit.THEORY,
-        label=r"$\ln(1/u_0)/\lambda$ + constant",
-    )
-    halving.set(xlabel="starting distance $u_0$", ylabel="time to halve the loss", ylim=(0.1, 300))
-    weights.legend(loc="upper right")
-    function.legend(loc="lower right")
-    halving.legend(loc="center left")
-    caption = (
-        f"A teacher outside the region, at z = {Z}. Towards the overlap set (a) the natural flow moves the "
-        "weights ever faster, while (b) it lowers the loss at a finite rate. (c) So its time to leave the "
-        "unstable segment has a limit. The plain flow's grows, at a pace set by the Hessian's negative "
-        "eigenvalue −λ."
-    )
     question = kit.OpenQuestion(
         "Is the natural flow's halving time independent of u₀, even very close to the overlap set?",
         f"In the limit, yes. On the unstable segment of pos it is {natural[-1]:.9f} at u₀ = {starts[-1]:g}, "
         f"and differs from that by {shift[0]:.1e} at u₀ = {starts[0]:g}. The difference vanishes as "
-        f"u₀^{power:.3f}, a power that depends on the teacher.",
+        f"$u_0^{{{power:.3f}}}$, a power that depends on the teacher.",
         "From the stable segment the flow ends before it halves the loss; see the study escape.",
     )
     return kit.Findings(
@@ -237,7 +253,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"as u⁻³ and is {beyond['weights'][-1]:.1e} at u = {u[-1]:g}. From there the natural flow halves "
         f"the loss at t = {natural[-1]:.6f}, and the plain flow at t = {plain[-1]:.0f}.",
         claims=claims,
-        figures=[inside, kit.Plate("outside", figure, caption)],
+        figures=[draw_inside(stored), draw_outside(stored, natural, plain, limit, rate)],
         misprints=[misprint],
         open_questions=[question],
     )

@@ -4,7 +4,7 @@ The plain flow, too, can merge two units while their output weights run to oppos
 that go, what is the limit, and how often does it happen?
 
 Martinelli and others (arXiv:2506.14951) found these channels, and argued that the distance u between the
-units falls as t^(−1/4). Here two erf units learn the teacher 5φ(x/2) − 12φ(x) + 9φ(2x), and one run is
+units falls as $t^{-1/4}$. Here two erf units learn the teacher 5φ(x/2) − 12φ(x) + 9φ(2x), and one run is
 followed to t = 10²⁰. Its limit is compared with the best fit of a unit plus its derivative, which SciPy finds
 by quadrature.
 
@@ -58,6 +58,34 @@ def best_fit(guess: np.ndarray) -> tuple[np.ndarray, float]:
     return found.x, found.cost
 
 
+def draw(
+    t: np.ndarray, u: np.ndarray, v1: np.ndarray, merged: tuple, limit: np.ndarray, growth: np.ndarray
+) -> kit.Plate:
+    figure, (merging, limits, counts) = kit.panels(1, 3, height=3.1)
+    merging.loglog(t, abs(u), label="distance $|u|$")
+    merging.loglog(t, abs(v1.astype(float)), label="output weight $|v_1|$")
+    for power in (-1 / 4, 1 / 4):
+        last = abs(u[-1] if power < 0 else float(v1[-1]))
+        merging.plot(
+            t[60:], last * (t[60:] / LATE) ** power, **kit.THEORY, label="$t^{\\pm 1/4}$" * (power > 0)
+        )
+    for name, known, found in zip("cwa", limit, merged, strict=True):
+        limits.loglog(t, abs(found - known), label=f"${name}$")
+    counts.hist(
+        growth.T, np.linspace(-0.0125, 0.3125, 14).tolist(), label=["this teacher", "random teachers"]
+    )
+    merging.set(xlabel="time $t$", ylabel="size")
+    limits.set(xlabel="time $t$", ylabel="distance from the best fit")
+    counts.set(xlabel="power of $t$ in $|v|$", ylabel="random starts")
+    for axes in (merging, limits, counts):
+        axes.legend()
+    caption = (
+        "(a) The units merge while their output weights diverge. (b) Together they tend to the best unit "
+        "plus derivative, cφ(wx) + axφ′(wx). (c) A random start either comes to rest or enters a channel."
+    )
+    return kit.Plate("channels", figure, caption)
+
+
 def analyse(stored: kit.Stored) -> kit.Findings:
     run, growth = fl.load(stored.path("channel")), stored.load("starts")["growth"]
     t = np.geomspace(1, LATE, 201)
@@ -76,28 +104,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     ]
     shares = [kit.sample_mean(row > 0.1) for row in growth]
 
-    figure, (merging, limits, counts) = kit.panels(1, 3, height=3.1)
-    merging.loglog(t, abs(u), label="distance $|u|$")
-    merging.loglog(t, abs(v1.astype(float)), label="output weight $|v_1|$")
-    for power in (-1 / 4, 1 / 4):
-        last = abs(u[-1] if power < 0 else float(v1[-1]))
-        merging.plot(
-            t[60:], last * (t[60:] / LATE) ** power, **kit.THEORY, label="$t^{\\pm 1/4}$" * (power > 0)
-        )
-    for name, known, found in zip("cwa", limit, (c, w, a), strict=True):
-        limits.loglog(t, abs(found - known), label=f"${name}$")
-    counts.hist(
-        growth.T, np.linspace(-0.0125, 0.3125, 14).tolist(), label=["this teacher", "random teachers"]
-    )
-    merging.set(xlabel="time $t$", ylabel="size")
-    limits.set(xlabel="time $t$", ylabel="distance from the best fit")
-    counts.set(xlabel="power of $t$ in $|v|$", ylabel="random starts")
-    for axes in (merging, limits, counts):
-        axes.legend()
-    caption = (
-        "(a) The units merge while their output weights diverge. (b) Together they tend to the best unit "
-        "plus derivative, cφ(wx) + axφ′(wx). (c) A random start either comes to rest or enters a channel."
-    )
     return kit.Findings(
         answer="Two units can merge while their output weights grow without end, so that learning never "
         "comes to rest. This is very slow, and some random starts do it.\n\n"
@@ -106,7 +112,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"best fit of that form. Of {growth.shape[1]} random starts on this teacher, a share of {shares[0]} "
         f"ends in a channel. On random teachers of three units the share is {shares[1]}.",
         claims=claims,
-        figures=[kit.Plate("channels", figure, caption)],
+        figures=[draw(t, u, v1, (c, w, a), limit, growth)],
     )
 
 

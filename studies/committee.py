@@ -82,14 +82,17 @@ def curve(run: fl.Trajectory, t: np.ndarray) -> np.ndarray:
     return np.array([run.model.loss(y) for y in run.at(t)])
 
 
-def symmetric(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Plate]:
-    figure, (curves, losses, rates) = kit.panels(1, 3, height=3.1)
-    claims, sizes = [], stored.load("grids")["sizes"]
-    for k, colour in zip(sizes, kit.COLOURS, strict=False):
-        run = fl.load(stored.path(f"plain_{k}"))
-        early, late = time_of(run, EARLY), time_of(run, LATE)
-        w, rate = weights(run, early), np.log(LATE / EARLY) / (late - early)
-        loss, first_order = run.model.loss(w.ravel()), NEGLECTED * EARLY
+def on_plateau(run: fl.Trajectory) -> tuple[np.ndarray, Any, float]:
+    """The weights, the loss and the rate of escape."""
+    early, late = time_of(run, EARLY), time_of(run, LATE)
+    w = weights(run, early)
+    return w, run.model.loss(w.ravel()), np.log(LATE / EARLY) / (late - early)
+
+
+def symmetric(stored: kit.Stored) -> list[kit.Claim]:
+    claims, first_order = [], NEGLECTED * EARLY
+    for k in stored.load("grids")["sizes"]:
+        w, loss, rate = on_plateau(fl.load(stored.path(f"plain_{k}")))
         claims += [
             kit.close(f"k = {k}: the plateau's loss", plateau_loss(k), loss, atol=NEGLECTED * EARLY**2),
             kit.close(f"k = {k}: w₁·w₂ there", 1 / (2 * k - 1), w[0] @ w[1], atol=first_order),
@@ -98,6 +101,31 @@ def symmetric(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Plate]:
             ),
             kit.close(f"k = {k}: the escape rate", escape_rate(k), rate, rtol=NEGLECTED * LATE),
         ]
+    return claims
+
+
+def stages(stored: kit.Stored) -> tuple[list[kit.Claim], np.ndarray]:
+    run = fl.load(stored.path("stages"))
+    k, t = run.model.units, np.linspace(0, run.end.t, 400)
+    losses = curve(run, t)
+    # A plateau is where ln L falls more slowly than before and after.
+    fall = -np.diff(np.log(losses))
+    flats = 1 + np.flatnonzero((fall[1:-1] < fall[:-2]) & (fall[1:-1] < fall[2:]) & (fall[1:-1] < 0.01))
+    claims = [kit.equal(f"k = {k}, units that differ on {k - 1} scales: plateaus", k - 1, len(flats))]
+    for specialised, flat in enumerate(flats):
+        # The loss nears a plateau, and leaves it, at a rate of at least λ. So it is within |L̇|/λ of it.
+        left = losses[flat] * fall[flat] / t[1] / escape_rate(k)
+        predicted = plateau_loss(k - specialised)
+        name = f"k = {k}: the plateau on which {k - specialised} units are merged"
+        claims.append(kit.close(name, predicted, losses[flat], atol=left + 10.0**-DIGITS))
+    return claims, losses[flats]
+
+
+def draw_symmetric(stored: kit.Stored) -> kit.Plate:
+    figure, (curves, losses, rates) = kit.panels(1, 3, height=3.1)
+    for k, colour in zip(stored.load("grids")["sizes"], kit.COLOURS, strict=False):
+        run = fl.load(stored.path(f"plain_{k}"))
+        _, loss, rate = on_plateau(run)
         t = np.linspace(0, run.end.t, 200)
         curves.semilogy(t, curve(run, t), c=colour, label=f"$k = {k}$")
         losses.plot(k, loss, "o", c=colour, zorder=3)
@@ -116,43 +144,27 @@ def symmetric(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Plate]:
         f"(a) The plain flow from small weights, whose units differ by {EPSILON:g}. (b, c) The plateau that "
         "it finds, and the rate at which the units then specialise."
     )
-    return claims, kit.Plate("symmetric", figure, caption)
+    return kit.Plate("symmetric", figure, caption)
 
 
-def stages(stored: kit.Stored, axes: Any) -> tuple[list[kit.Claim], np.ndarray]:
+def draw_stages(stored: kit.Stored, epsilon: np.ndarray, times: dict[str, np.ndarray]) -> kit.Plate:
+    figure, (staged, curves, halving) = kit.panels(1, 3, height=3.1)
     run = fl.load(stored.path("stages"))
     k, t = run.model.units, np.linspace(0, run.end.t, 400)
-    losses = curve(run, t)
-    # A plateau is where ln L falls more slowly than before and after.
-    fall = -np.diff(np.log(losses))
-    flats = 1 + np.flatnonzero((fall[1:-1] < fall[:-2]) & (fall[1:-1] < fall[2:]) & (fall[1:-1] < 0.01))
-    claims = [kit.equal(f"k = {k}, units that differ on {k - 1} scales: plateaus", k - 1, len(flats))]
-    for specialised, flat in enumerate(flats):
-        # The loss nears a plateau, and leaves it, at a rate of at least λ. So it is within |L̇|/λ of it.
-        left = losses[flat] * fall[flat] / t[1] / escape_rate(k)
-        predicted = plateau_loss(k - specialised)
-        name = f"k = {k}: the plateau on which {k - specialised} units are merged"
-        claims.append(kit.close(name, predicted, losses[flat], atol=left + 10.0**-DIGITS))
-        axes.axhline(predicted, **kit.THEORY, label="plateaus of $k, k - 1, \\ldots$" * (specialised == 0))
-    axes.plot(t, losses, label=f"$k = {k}$")
-    axes.set(xlabel="time $t$", ylabel="loss $L$", ylim=(0, 1.4 * plateau_loss(k)))
-    axes.legend()
-    return claims, losses[flats]
+    for merged in range(k, 1, -1):
+        staged.axhline(
+            plateau_loss(merged), **kit.THEORY, label="plateaus of $k, k - 1, \\ldots$" * (merged == k)
+        )
+    staged.plot(t, curve(run, t), label=f"$k = {k}$")
+    staged.set(xlabel="time $t$", ylabel="loss $L$", ylim=(0, 1.4 * plateau_loss(k)))
+    staged.legend()
 
-
-def analyse(stored: kit.Stored) -> kit.Findings:
-    claims, plate = symmetric(stored)
-    figure, (staged, curves, halving) = kit.panels(1, 3, height=3.1)
-    of_stages, levels = stages(stored, staged)
-
-    epsilon, times = stored.load("grids")["epsilon"], {}
     for flow, marker in (("plain", "s"), ("natural", "o")):
         run = fl.load(stored.path(f"curve_{flow}"))
         t = np.geomspace(0.01, run.end.t, 100)
         curves.loglog(t, curve(run, t), label=flow)
-        times[flow] = fl.load(stored.path(f"halving_{flow}")).event_times[:, 0]
         halving.loglog(epsilon, times[flow], marker, label=flow)
-    plain, natural, span = times["plain"], times["natural"], np.geomspace(epsilon[-1], epsilon[0])
+    plain, span = times["plain"], np.geomspace(epsilon[-1], epsilon[0])
     delay = plain[-1] - np.log(span / span[0]) / escape_rate(RIVALS)
     halving.loglog(span, delay, **kit.THEORY, label=r"$\ln(1/\varepsilon)/\lambda$ + constant")
     curves.set(xlabel="time $t$", ylabel="loss $L$")
@@ -160,6 +172,21 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     curves.legend(loc="lower left")
     halving.legend(loc="center left")
 
+    caption = (
+        f"(a) Units that differ on several scales specialise in turn. (b) Both flows for k = {RIVALS}, from "
+        f"ε = {epsilon[1]:g} off the plateau in a random direction. (c) Only the plain flow's delay grows "
+        "as ε falls."
+    )
+    return kit.Plate("stages", figure, caption)
+
+
+def analyse(stored: kit.Stored) -> kit.Findings:
+    claims = symmetric(stored)
+    of_stages, levels = stages(stored)
+
+    epsilon = stored.load("grids")["epsilon"]
+    times = {flow: fl.load(stored.path(f"halving_{flow}")).event_times[:, 0] for flow in ("plain", "natural")}
+    plain, natural = times.values()
     ratio = epsilon[-2] / epsilon[-1]
     folds = np.log(ratio)
     # The plain delay is off by about ε ln ε, times a factor of the direction. Richardson's rule removes most.
@@ -181,11 +208,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     ]
     rates = [c for c in claims if c.name.endswith("escape rate")]
     worst = max(abs(float(c.measured) / float(c.predicted) - 1) for c in rates)
-    caption = (
-        f"(a) Units that differ on several scales specialise in turn. (b) Both flows for k = {RIVALS}, from "
-        f"ε = {epsilon[1]:g} off the plateau in a random direction. (c) Only the plain flow's delay grows "
-        "as ε falls."
-    )
     return kit.Findings(
         answer="It stalls where all its units have learnt the same average of the teacher's, and the more "
         "alike they start, the longer it stays. The natural gradient leaves in a time that hardly "
@@ -196,7 +218,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"ε = {epsilon[-1]:g} the plain flow halves the loss at t = {plain[-1]:.0f}, and the natural flow at "
         f"t = {natural[-1]:.4f}, which has ceased to depend on ε.",
         claims=claims,
-        figures=[plate, kit.Plate("stages", figure, caption)],
+        figures=[draw_symmetric(stored), draw_stages(stored, epsilon, times)],
     )
 
 

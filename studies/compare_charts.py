@@ -15,7 +15,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 import flowlab as fl
 from studies import _kit as kit
@@ -100,29 +100,21 @@ def same_curve(stored: kit.Stored, tables: dict[str, dict[str, Any]]) -> list[ki
     ]
 
 
-def other_curves(stored: kit.Stored, paths: Axes, losses: Axes) -> tuple[list[kit.Claim], dict[str, float]]:
+def other_curves(stored: kit.Stored) -> tuple[list[kit.Claim], dict[str, float]]:
     """The claims, and how far apart in (u, z, s, r) each flow's two versions halve the loss."""
     claims, gaps = [], {}
-    for name, colour in zip(PAIRS, kit.COLOURS, strict=False):
+    for name in PAIRS:
         runs = {home: fl.load(stored.path(f"{name}_in_{home}")) for home in ("weights", "overlap")}
         # The ends have one loss, so a mere change of speed would leave them together.
         first, second = (run.in_chart("overlap")[-1] for run in runs.values())
         gaps[name] = (abs(first - second) / np.maximum(abs(first), 1)).max()
         claim = f"{name} flow, defined in two charts: distance between the points of half loss"
         claims.append(kit.at_most(claim, 2 * 10**-DIGITS, gaps[name], expected=name == "natural"))
-        styles: Any = {"label": name, "linewidth": 3.5, "alpha": 0.45}, {"linewidth": 1.2, "linestyle": "--"}
-        for run, style in zip(runs.values(), styles, strict=True):
-            t = run.end.t * np.linspace(0, 1, 40) ** 3
-            paths.plot(*run.at(t, "overlap")[:, :2].T, color=colour, **style)
-            loss = [MODEL.loss(point) for point in run.at(t[1:])]
-            losses.semilogx(t[1:], np.divide(loss, MODEL.plateau().loss), color=colour, **style)
-    paths.plot(FAR, Z, "ko")
-    paths.set(xlabel="$u$", ylabel="$z$")
-    losses.set(xlabel="time $t$", ylabel="loss over the plateau's", xlim=(1e-3, None))
     return claims, gaps
 
 
-def draw_costs(tables: dict[str, dict[str, Any]], axes: list[Axes]) -> None:
+def draw_costs(tables: dict[str, dict[str, Any]]) -> Figure:
+    figure, axes = kit.panels(2, 2)
     labels = {
         "condition": "condition number of $G$ at the start",
         "float64": "relative error of a float64 solve",
@@ -143,16 +135,30 @@ def draw_costs(tables: dict[str, dict[str, Any]], axes: list[Axes]) -> None:
     axes[3].set_ylim(bottom=1e3)
     axes[3].yaxis.set_minor_formatter("")
     axes[0].legend()
+    return figure
+
+
+def draw_curves(stored: kit.Stored) -> Figure:
+    figure, (paths, losses) = kit.panels(1, 2)
+    for name, colour in zip(PAIRS, kit.COLOURS, strict=False):
+        runs = [fl.load(stored.path(f"{name}_in_{home}")) for home in ("weights", "overlap")]
+        styles: Any = {"label": name, "linewidth": 3.5, "alpha": 0.45}, {"linewidth": 1.2, "linestyle": "--"}
+        for run, style in zip(runs, styles, strict=True):
+            t = run.end.t * np.linspace(0, 1, 40) ** 3
+            paths.plot(*run.at(t, "overlap")[:, :2].T, color=colour, **style)
+            loss = [MODEL.loss(point) for point in run.at(t[1:])]
+            losses.semilogx(t[1:], np.divide(loss, MODEL.plateau().loss), color=colour, **style)
+    paths.plot(FAR, Z, "ko")
+    paths.set(xlabel="$u$", ylabel="$z$")
+    losses.set(xlabel="time $t$", ylabel="loss over the plateau's", xlim=(1e-3, None))
+    losses.legend(loc="lower left")
+    return figure
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
     tables = {chart: stored.load(chart) for chart in CHARTS}
     weights, blowdown, moments, step = (tables[name] for name in ("weights", "blowdown", "moments", "step"))
-    costs, axes = kit.panels(2, 2)
-    draw_costs(tables, axes)
-    curves, (paths, losses) = kit.panels(1, 2)
-    claims, gaps = other_curves(stored, paths, losses)
-    losses.legend(loc="lower left")
+    claims, gaps = other_curves(stored)
 
     u = weights["u"][-1]
     question = kit.OpenQuestion(
@@ -186,7 +192,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"loss moves by {gaps['plain']:.2f} for the plain flow, {gaps['damped']:.2f} for the damped natural "
         f"flow, and {gaps['natural']:.1g} for the natural flow.",
         claims=[*same_curve(stored, tables), *claims],
-        figures=[kit.Plate("costs", costs, cost_caption), kit.Plate("curves", curves, curve_caption)],
+        figures=[
+            kit.Plate("costs", draw_costs(tables), cost_caption),
+            kit.Plate("curves", draw_curves(stored), curve_caption),
+        ],
         open_questions=[question],
     )
 

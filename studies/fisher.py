@@ -95,11 +95,12 @@ def compute(out: kit.Output) -> None:
     out.save("images", loss=[POS.loss(GENERIC[order] * sign) for sign in signs for order in orders])
 
 
-def small_eigenvalues(near: dict[str, Any], gram: np.ndarray, axes: list[Axes]) -> list[kit.Claim]:
-    u, r, spectrum, blocks = near["u"], near["r"], near["spectrum"], near["blocks"]
+def eigenvalue_laws(near: dict[str, Any], gram: np.ndarray) -> dict[str, tuple[np.ndarray, int, float]]:
+    """The measured values, with the power of u and the factor that they should have."""
+    r, spectrum = near["r"], near["spectrum"]
     # A step in z moves γ alone, once u, s and r have made up for the rest. A step in u moves δ.
     without_gamma = np.delete(np.delete(gram, 1, 0), 1, 1)
-    laws = {
+    return {
         "smallest eigenvalue": (spectrum[:, 0], 6, 2 / r**2 / np.linalg.inv(gram)[1, 1]),
         "next eigenvalue": (
             spectrum[:, 1],
@@ -108,22 +109,16 @@ def small_eigenvalues(near: dict[str, Any], gram: np.ndarray, axes: list[Axes]) 
         ),
         "determinant": (spectrum.prod(axis=1), 8, 16 * (1 - Z**2) ** 2 / r**2 * np.linalg.det(gram)),
     }
-    claims = []
-    for (name, (values, power, factor)), marker in zip(laws.items(), kit.MARKERS, strict=False):
+
+
+def small_eigenvalues(near: dict[str, Any], gram: np.ndarray) -> list[kit.Claim]:
+    u, blocks, claims = near["u"], near["blocks"], []
+    for name, (values, power, factor) in eigenvalue_laws(near, gram).items():
         claim = f"G's {name} over u^{power}, at u = {u[-1]:g}"
         claims.append(kit.close(claim, factor, values[-1] / u[-1] ** power, rtol=QUADRATURE))
         claims.append(order(f"G's {name}", power, u, values))
-        axes[0].loglog(u, values, marker, label=f"{name}, $u^{power}$")
-        axes[0].plot(u, factor * u**power, **kit.THEORY, label="from $\\Gamma$" if power == 8 else None)
-    axes[0].set(xlabel="$u$", ylabel="eigenvalue or determinant of $G$")
     claims += [order(f"block-diagonal G's eigenvalue {k + 1}", 2, u, blocks[:, k]) for k in (0, 1)]
 
-    regular = np.linalg.cond(near["blowdown"])
-    axes[1].loglog(u, spectrum[:, -1] / spectrum[:, 0], "o", label="in the weights")
-    axes[1].plot(u, blocks[:, -1] / blocks[:, 0], "s", label="its diagonal blocks")
-    axes[1].plot(u, regular, "^", label="in the blow-down chart")
-    axes[1].axhline(np.linalg.cond(gram), **kit.THEORY, label="$\\Gamma$")
-    axes[1].set(xlabel="$u$", ylabel="condition number of $G$")
     gaps = np.linalg.norm(near["blowdown"] - gram, axis=(1, 2)) / np.linalg.norm(gram)
     return [*claims, kit.at_most(f"blow-down chart: |G − Γ| / |Γ|, at u = {u[-1]:g}", ROUNDING, gaps[-1])]
 
@@ -143,13 +138,8 @@ def refuted(
     )
 
 
-def expansion(near: dict[str, Any], axes: Axes) -> tuple[kit.Claim, kit.Misprint]:
+def expansion(near: dict[str, Any]) -> tuple[kit.Claim, kit.Misprint]:
     u, (printed, corrected, cubic) = near["u"], near["remainders"].T
-    forms = ("as printed", printed, 2), ("with $r$", corrected, 3), ("and the cubic term", cubic, 4)
-    for (label, values, power), marker in zip(forms, kit.MARKERS, strict=False):
-        axes.loglog(u, values, marker, label=f"{label}, $u^{power}$")
-        axes.plot(u, values[-1] * (u / u[-1]) ** power, **kit.THEORY)
-    axes.set(xlabel="$u$", ylabel="remainder of $f(1/2)$")
     name = "remainder of the second-order expansion"
     return order("remainder of the third-order expansion", 4, u, cubic), kit.Misprint(
         "(12.139)",
@@ -173,11 +163,11 @@ def null_spaces(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Misprint]:
         return kit.at_most(name, ROUNDING, abs(np.array(vectors) @ matrix).max() / np.linalg.norm(matrix))
 
     claims = [
-        annuls("on R_o: G times (0, 0, 1, −1) and (v₂, −v₁, 0, 0), over |G|", overlap, along, apart),
-        annuls("on R_o: the same for the block-diagonal G", blocks, along, apart),
-        kit.equal(f"on R_o with {INPUTS} inputs: null directions of G", INPUTS + 1, nullity(wide)),
-        kit.equal("on R_e: null directions of G", 1, nullity(dead)),
-        annuls("on R_e: G times (0, 1, 0, 0), over |G|", dead, [0, 1, 0, 0]),
+        annuls("on $R_o$: G times (0, 0, 1, −1) and (v₂, −v₁, 0, 0), over |G|", overlap, along, apart),
+        annuls("on $R_o$: the same for the block-diagonal G", blocks, along, apart),
+        kit.equal(f"on $R_o$ with {INPUTS} inputs: null directions of G", INPUTS + 1, nullity(wide)),
+        kit.equal("on $R_e$: null directions of G", 1, nullity(dead)),
+        annuls("on $R_e$: G times (0, 1, 0, 0), over |G|", dead, [0, 1, 0, 0]),
         kit.equal("at a generic point: null directions of G", 0, nullity(stored.load("generic")["fisher"])),
         kit.equal(
             "of 64 flips and swaps of weights, those that keep L (2ᵐm!)", 8, np.sum(losses == losses[0])
@@ -187,7 +177,7 @@ def null_spaces(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Misprint]:
         "(12.126)–(12.127)",
         "the null directions of $G$ are those within $R$: one, on $R_o$",
         "two ($n + 1$ for $n$ inputs), since parting the units changes $f$ only at second order",
-        *refuted(kit.equal, "on R_o: null directions of G", 1, 2, nullity(overlap)),
+        *refuted(kit.equal, "on $R_o$: null directions of G", 1, 2, nullity(overlap)),
     )
 
 
@@ -208,9 +198,9 @@ def against_hessian(stored: kit.Stored, curvature: float) -> tuple[list[kit.Clai
         hessian = stored.load(name)["hessian"]
         negative = np.sum(np.linalg.eigvalsh(hessian) < -ROUNDING * np.linalg.norm(hessian))
         claims += [
-            kit.equal(f"on R_o at z = {z}: null directions of H", 1, nullity(hessian)),
+            kit.equal(f"on $R_o$ at z = {z}: null directions of H", 1, nullity(hessian)),
             kit.equal(
-                f"on R_o at z = {z}: negative eigenvalues of H", int((1 - z**2) * curvature > 0), negative
+                f"on $R_o$ at z = {z}: negative eigenvalues of H", int((1 - z**2) * curvature > 0), negative
             ),
         ]
     left, name = (
@@ -235,15 +225,34 @@ def against_hessian(stored: kit.Stored, curvature: float) -> tuple[list[kit.Clai
     ]
 
 
-def analyse(stored: kit.Stored) -> kit.Findings:
-    near = stored.load("approach")
-    u, r, spectrum, (phi, first, second, third) = near["u"], near["r"], near["spectrum"], unit(near["s"])
-    tangents = np.array([r / 8 * second, r / 24 * third, r * first, phi])
-    gram, curvature = (tangents * MASS) @ tangents.T, r / 4 * MASS @ ((TEACHER - r * phi) * second)
+def draw_eigenvalues(near: dict[str, Any], gram: np.ndarray, axes: list[Axes]) -> None:
+    u, spectrum, blocks, laws = near["u"], near["spectrum"], near["blocks"], eigenvalue_laws(near, gram)
+    for (name, (values, power, factor)), marker in zip(laws.items(), kit.MARKERS, strict=False):
+        axes[0].loglog(u, values, marker, label=f"{name}, $u^{power}$")
+        axes[0].plot(u, factor * u**power, **kit.THEORY, label="from $\\Gamma$" if power == 8 else None)
+    axes[0].set(xlabel="$u$", ylabel="eigenvalue or determinant of $G$")
 
+    regular = np.linalg.cond(near["blowdown"])
+    axes[1].loglog(u, spectrum[:, -1] / spectrum[:, 0], "o", label="in the weights")
+    axes[1].plot(u, blocks[:, -1] / blocks[:, 0], "s", label="its diagonal blocks")
+    axes[1].plot(u, regular, "^", label="in the blow-down chart")
+    axes[1].axhline(np.linalg.cond(gram), **kit.THEORY, label="$\\Gamma$")
+    axes[1].set(xlabel="$u$", ylabel="condition number of $G$")
+
+
+def draw_expansion(near: dict[str, Any], axes: Axes) -> None:
+    u, (printed, corrected, cubic) = near["u"], near["remainders"].T
+    forms = ("as printed", printed, 2), ("with $r$", corrected, 3), ("and the cubic term", cubic, 4)
+    for (label, values, power), marker in zip(forms, kit.MARKERS, strict=False):
+        axes.loglog(u, values, marker, label=f"{label}, $u^{power}$")
+        axes.plot(u, values[-1] * (u / u[-1]) ** power, **kit.THEORY)
+    axes.set(xlabel="$u$", ylabel="remainder of $f(1/2)$")
+
+
+def draw(near: dict[str, Any], gram: np.ndarray) -> kit.Plate:
     figure, axes = kit.panels(1, 3, height=3)
-    eigenvalue_claims, (cubic, factor_row) = small_eigenvalues(near, gram, axes), expansion(near, axes[2])
-    (null_claims, null_row), (hessian_claims, rows) = null_spaces(stored), against_hessian(stored, curvature)
+    draw_eigenvalues(near, gram, axes)
+    draw_expansion(near, axes[2])
     for panel in axes:
         panel.legend()
         panel.yaxis.set_major_locator(FixedLocator([10.0**k for k in range(-200, 200, 20)]))
@@ -252,18 +261,29 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "only the blocks of G hides most of its degeneracy, and the blow-down chart removes it. (c) What "
         "three expansions of f leave over, with lines of the stated slopes."
     )
+    return kit.Plate("fisher", figure, caption)
+
+
+def analyse(stored: kit.Stored) -> kit.Findings:
+    near = stored.load("approach")
+    u, r, spectrum, (phi, first, second, third) = near["u"], near["r"], near["spectrum"], unit(near["s"])
+    tangents = np.array([r / 8 * second, r / 24 * third, r * first, phi])
+    gram, curvature = (tangents * MASS) @ tangents.T, r / 4 * MASS @ ((TEACHER - r * phi) * second)
+
+    eigenvalue_claims, (cubic, factor_row) = small_eigenvalues(near, gram), expansion(near)
+    (null_claims, null_row), (hessian_claims, rows) = null_spaces(stored), against_hessian(stored, curvature)
     return kit.Findings(
         answer="As two units approach each other, two changes of the weights cease to affect the output, "
         "one of them far sooner than the other. The Fisher matrix there is the loss's curvature "
         "only if the teacher is a single unit.\n\n"
         f"Down to u = {u[-1]:g}, G's two small eigenvalues are {spectrum[-1, 0] / u[-1] ** 6:.3g} u⁶ "
         f"and {spectrum[-1, 1] / u[-1] ** 2:.3g} u², so its determinant goes as u⁸. A block-diagonal G has "
-        f"u² for both. On R_o, G has {null_row.corrected.measured} null directions, and it is the Hessian "
+        f"u² for both. On $R_o$, G has {null_row.corrected.measured} null directions, and it is the Hessian "
         "only if the teacher lies in R. In the blow-down chart G is regular: its condition number tends to "
         f"{np.linalg.cond(near['blowdown'][-1]):.0f}, while in the weights it reaches "
         f"{spectrum[-1, -1] / spectrum[-1, 0]:.0e}.",
         claims=[*eigenvalue_claims, cubic, *null_claims, *hessian_claims],
-        figures=[kit.Plate("fisher", figure, caption)],
+        figures=[draw(near, gram)],
         misprints=[*rows, null_row, factor_row],
     )
 

@@ -25,6 +25,8 @@ NOISES = (0.05, 0.1, 0.2)
 NOISE, WALK, JUMP, BEFORE, AFTER = 0.1, 2e-4, 0.5, 8000, 2000
 # The β for which the gain stalls at the best constant one, q/σ.
 TRACKING_ALPHA, TRACKING_BETA = 2, 2 * WALK / NOISE**3
+BEST_GAIN = WALK / NOISE
+BEST_LEVEL = (BEST_GAIN**2 * NOISE**2 + WALK**2) / (2 * BEST_GAIN - 3 * BEST_GAIN**2)
 TRACKERS = ("adaptive", "best constant", "$1/t$")
 
 
@@ -35,7 +37,7 @@ def averaged(t: float, y: np.ndarray, alpha: int) -> list[float]:
 
 def track(chains: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Each chain's squared error under each of the trackers, as means over 50 steps."""
-    errors, gains = np.zeros((3, chains)), np.full((3, chains), WALK / NOISE)
+    errors, gains = np.zeros((3, chains)), np.full((3, chains), BEST_GAIN)
     squares = np.zeros(((BEFORE + AFTER) // 50, 3, chains))
     for step in range(BEFORE + AFTER):
         x, noise, move = rng.standard_normal((3, chains))
@@ -68,21 +70,11 @@ def compute(out: kit.Output) -> None:
     out.save("tracking", **track(out.choose(quick=800, full=2000), out.rng("tracking")))
 
 
-def averaged_equations(stored: kit.Stored, gains: Axes, errors: Axes) -> tuple[list[kit.Claim], kit.Misprint]:
+def averaged_equations(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Misprint]:
     # What the limits neglect falls as ln(t)/t, on the time scale of the start.
-    neglected, ends = np.log(T_END) / (min(FIRST) * T_END), {}
-    for alpha, colour in zip(ALPHAS, kit.COLOURS, strict=False):
-        run, t = fl.load(stored.path(f"averaged_{alpha}")), np.geomspace(1, T_END, 200)
-        ends[alpha], (error, gain) = run.y[-1], run.at(t).T
-        gains.semilogx(t, t * gain, color=colour, label=rf"$\alpha$ = {alpha}")
-        errors.loglog(t, t * error, color=colour, label=rf"$\alpha$ = {alpha}")
-        if alpha == 1:
-            decay = -kit.last_slope(t, error)
-    gains.axhline(1 / 2, **kit.THEORY, label=r"$\max(1/2, 1/\alpha)$")
-    gains.axhline(1, **kit.THEORY)
-    errors.axhline(1 / 4, **kit.THEORY, label=r"$1/2 - 1/\alpha$")
-    gains.set(xlabel="$t$", ylabel=r"$t\,\eta$")
-    errors.set(xlabel="$t$", ylabel=r"$t\,e$")
+    neglected, t = np.log(T_END) / (min(FIRST) * T_END), np.geomspace(1, T_END, 200)
+    runs = {alpha: fl.load(stored.path(f"averaged_{alpha}")) for alpha in ALPHAS}
+    ends, decay = {alpha: run.y[-1] for alpha, run in runs.items()}, -kit.last_slope(t, runs[1].at(t)[:, 0])
 
     # At α = 2, η/e − ln(1/e) is conserved, so t·e falls only as 1/(2 ln t).
     first, last = (gain / error + np.log(error) for error, gain in (FIRST, ends[2]))
@@ -103,13 +95,9 @@ def averaged_equations(stored: kit.Stored, gains: Axes, errors: Axes) -> tuple[l
     )
 
 
-def sampled_rule(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], kit.Misprint, kit.Estimate]:
+def sampled_rule(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Misprint, kit.Estimate]:
     runs, claims = {noise: fl.load(stored.path(f"sampled_{noise}")) for noise in (0, *NOISES)}, []
-    for noise, run in runs.items():
-        axes.loglog(run.step[1:], run.gain[1:].mean(axis=1), label=rf"$\sigma$ = {noise}")
     steps = runs[0].steps
-    axes.plot([30, steps], [1 / 60, 1 / (2 * steps)], **kit.THEORY, label=r"$1/(2t)$ and $\beta\sigma^2/2$")
-    axes.set(xlabel="steps $t$", ylabel=r"mean gain $\eta$")
     # The start shifts the time by about 1/e₀, and the terms that are neglected are ln t times that.
     shift = np.log(steps) / (runs[0].loss[0, 0] * steps)
     # The rivals are 1/α, which holds for α < 2, and the limit of a large α.
@@ -133,7 +121,6 @@ def sampled_rule(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], kit.M
     for noise in NOISES:
         run, stall = runs[noise], noise**2 / 2
         stalls[noise] = kit.sample_mean(run.gain[run.step > steps / 4].mean(axis=0))
-        axes.plot([steps / 30, steps], [stall, stall], **kit.THEORY)
         # The weight's own fluctuation adds to the loss a share of the order of the gain.
         claims.append(
             kit.within_errors(
@@ -166,12 +153,11 @@ def sum_of_gains(stored: kit.Stored) -> kit.Misprint:
     )
 
 
-def moving_target(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], str]:
-    tracking, best = stored.load("tracking"), WALK / NOISE
+def moving_target(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
+    tracking, level = stored.load("tracking"), BEST_LEVEL
     step, squares = tracking["step"], tracking["squares"]
     steady = (step > BEFORE / 2) & (step < BEFORE)
     adaptive, constant, falling = (kit.sample_mean(own) for own in squares[steady].mean(axis=0))
-    level = (best**2 * NOISE**2 + WALK**2) / (2 * best - 3 * best**2)
     # Under the gain 1/t the estimate is the mean of the whole walk, which lags by a third of its variance.
     clock = step[steady] + 10
     lag = np.mean(WALK**2 * clock / 3 + NOISE**2 / clock)
@@ -179,10 +165,6 @@ def moving_target(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], str]
         50 * np.sum(own[step > BEFORE] > (JUMP / 10) ** 2, axis=0) for own in squares.swapaxes(0, 1)[:2]
     ]
     quick, slow = map(kit.sample_mean, recovery)
-    for name, own in zip(TRACKERS, squares.mean(axis=2).T, strict=True):
-        axes.semilogy(step, own, label=name)
-    axes.plot([0, step[-1]], [level, level], **kit.THEORY, label=r"$q\sigma$")
-    axes.set(xlabel="steps $t$", ylabel="mean square error")
     # The adaptive gain wanders about the best one with the relative variance αη.
     claims = [
         kit.within_errors(
@@ -192,7 +174,7 @@ def moving_target(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], str]
             "walking target, adaptive gain: the same",
             level,
             adaptive,
-            bias=level * TRACKING_ALPHA * best,
+            bias=level * TRACKING_ALPHA * BEST_GAIN,
             resolution=level / 10,
         ),
         kit.within_errors(
@@ -211,17 +193,56 @@ def moving_target(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], str]
     )
 
 
-def analyse(stored: kit.Stored) -> kit.Findings:
+def draw_averaged(stored: kit.Stored, gains: Axes, errors: Axes) -> None:
+    t = np.geomspace(1, T_END, 200)
+    for alpha, colour in zip(ALPHAS, kit.COLOURS, strict=False):
+        error, gain = fl.load(stored.path(f"averaged_{alpha}")).at(t).T
+        gains.semilogx(t, t * gain, color=colour, label=rf"$\alpha$ = {alpha}")
+        errors.loglog(t, t * error, color=colour, label=rf"$\alpha$ = {alpha}")
+    gains.axhline(1 / 2, **kit.THEORY, label=r"$\max(1/2, 1/\alpha)$")
+    gains.axhline(1, **kit.THEORY)
+    errors.axhline(1 / 4, **kit.THEORY, label=r"$1/2 - 1/\alpha$")
+    gains.set(xlabel="$t$", ylabel=r"$t\,\eta$")
+    errors.set(xlabel="$t$", ylabel=r"$t\,e$")
+
+
+def draw_sampled(stored: kit.Stored, axes: Axes) -> None:
+    runs = {noise: fl.load(stored.path(f"sampled_{noise}")) for noise in (0, *NOISES)}
+    for noise, run in runs.items():
+        axes.loglog(run.step[1:], run.gain[1:].mean(axis=1), label=rf"$\sigma$ = {noise}")
+    steps = runs[0].steps
+    axes.plot([30, steps], [1 / 60, 1 / (2 * steps)], **kit.THEORY, label=r"$1/(2t)$ and $\beta\sigma^2/2$")
+    axes.set(xlabel="steps $t$", ylabel=r"mean gain $\eta$")
+    for noise in NOISES:
+        axes.plot([steps / 30, steps], [noise**2 / 2] * 2, **kit.THEORY)
+
+
+def draw_tracking(stored: kit.Stored, axes: Axes) -> None:
+    step, squares = stored.load("tracking").values()
+    for name, own in zip(TRACKERS, squares.mean(axis=2).T, strict=True):
+        axes.semilogy(step, own, label=name)
+    axes.plot([0, step[-1]], [BEST_LEVEL, BEST_LEVEL], **kit.THEORY, label=r"$q\sigma$")
+    axes.set(xlabel="steps $t$", ylabel="mean square error")
+
+
+def draw(stored: kit.Stored) -> kit.Plate:
     figure, panels = kit.panels(2, 2)
-    of_averages, limits = averaged_equations(stored, *panels[:2])
-    of_samples, stalled, stall = sampled_rule(stored, panels[2])
-    of_tracking, tracker = moving_target(stored, panels[3])
+    draw_averaged(stored, *panels[:2])
+    draw_sampled(stored, panels[2])
+    draw_tracking(stored, panels[3])
     for axes in panels:
         axes.legend()
     caption = (
         "(a, b) The averaged equations. (c) The sampled rule at α = 4, under label noise σ. (d) A target "
         f"that walks, and jumps at step {BEFORE:,}."
     )
+    return kit.Plate("gain", figure, caption)
+
+
+def analyse(stored: kit.Stored) -> kit.Findings:
+    of_averages, limits = averaged_equations(stored)
+    of_samples, stalled, stall = sampled_rule(stored)
+    of_tracking, tracker = moving_target(stored)
     return kit.Findings(
         answer="With exact labels the gain dies away as the book says, provided that it adapts fast "
         "enough. With noisy labels it settles at a constant, which lets it follow a target that "
@@ -231,7 +252,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"rule agrees if the labels are exact. Under noise σ = {NOISES[1]} the gain stalls at {stall}, "
         f"where βσ²/2 is {NOISES[1] ** 2 / 2:g}. {tracker}",
         claims=of_averages + of_samples + of_tracking,
-        figures=[kit.Plate("gain", figure, caption)],
+        figures=[draw(stored)],
         misprints=[sum_of_gains(stored), stalled, limits],
     )
 

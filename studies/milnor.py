@@ -74,17 +74,31 @@ def leaving_time(teacher: str, u0: Any) -> Any:
     return 2 * np.pi / 3**1.5 * plateau.r / (plateau.K[0, 0] * u0)
 
 
-def basin(stored: kit.Stored, teacher: str, axes: Any) -> tuple[list[kit.Claim], float]:
+def basin(stored: kit.Stored, teacher: str) -> tuple[list[kit.Claim], float]:
     """The claims on the map, and the share of the stable side that is trapped."""
     sweep, starts = fl.load(stored.path(f"basin_{teacher}")), stored.load("starts")
     left, trapped = fates(sweep)
-    u, z = starts["u"], starts["z"]
+    z = starts["z"]
     is_stable = STABLE_SIDE[teacher] * (z - 1) > 0
     feet = sweep.final("overlap")[trapped.ravel(), 1]
     share = trapped[:, is_stable].mean()
     wedge = abs(in_wedge(teacher, 0.5, 1) - 1) / REACH  # the share that it cuts off
     allowed = 2 / 3 * wedge + 1 / len(z)  # terms of relative size u₀, averaged over it, and half a cell
 
+    return [
+        kit.equal(f"{teacher}: starts that neither left nor were trapped", 0, np.sum(~left & ~trapped)),
+        kit.close(f"{teacher}: the trapped share of the map's stable side", 1 - wedge, share, atol=allowed),
+        kit.equal(
+            f"{teacher}: trapped runs that end off the stable segment",
+            0,
+            np.sum(STABLE_SIDE[teacher] * (abs(feet) - 1) <= 0),
+        ),
+    ], share
+
+
+def draw_basin(stored: kit.Stored, teacher: str, axes: Any) -> None:
+    starts, (_, trapped) = stored.load("starts"), fates(fl.load(stored.path(f"basin_{teacher}")))
+    u, z = starts["u"], starts["z"]
     axes.pcolormesh(
         z, u, trapped, cmap=ListedColormap(list(SHADES.values())), vmin=0, vmax=1, rasterized=True
     )
@@ -102,23 +116,45 @@ def basin(stored: kit.Stored, teacher: str, axes: Any) -> tuple[list[kit.Claim],
     axes.set(xlim=(1 - REACH, 1 + REACH), ylim=(-1, 1))
     patches = [Patch(fc=colour, ec="0.4", lw=0.5, label=fate) for fate, colour in SHADES.items()]
     axes.legend(handles=[*patches, *axes.lines], loc="upper left" if teacher == "pos" else "upper right")
-    return [
-        kit.equal(f"{teacher}: starts that neither left nor were trapped", 0, np.sum(~left & ~trapped)),
-        kit.close(f"{teacher}: the trapped share of the map's stable side", 1 - wedge, share, atol=allowed),
-        kit.equal(
-            f"{teacher}: trapped runs that end off the stable segment",
-            0,
-            np.sum(STABLE_SIDE[teacher] * (abs(feet) - 1) <= 0),
-        ),
-    ], share
+
+
+def draw(stored: kit.Stored) -> kit.Plate:
+    figure, (*maps, wedges, times) = kit.panels(2, 2, height=3)
+    close = stored.load("starts")["close"]
+    for teacher, axes, colour, marker in zip(STABLE_SIDE, maps, kit.COLOURS, kit.MARKERS, strict=False):
+        draw_basin(stored, teacher, axes)
+        wedge, leavers = stored.load(f"wedge_{teacher}"), fl.load(stored.path(f"close_{teacher}"))
+        u0, depth = wedge["u0"], wedge["depths"].mean(axis=0)
+        for sign, face in ((1, colour), (-1, "none")):
+            label = f"{teacher}, $u_0 {'>' if sign > 0 else '<'} 0$"
+            side = sign * u0 > 0
+            wedges.semilogx(abs(u0[side]), depth[side], marker, c=colour, mfc=face, ms=5, label=label)
+        times.loglog(close, leavers.t, marker, c=colour, ms=5, label=teacher)
+        times.plot(
+            close,
+            leaving_time(teacher, close),
+            **kit.THEORY,
+            label=r"$2\pi r/(3^{3/2}Ku_0)$" * (teacher == "neg"),
+        )
+    wedges.axhline(1, **kit.THEORY, label="wedge")
+    wedges.set(xlabel="starting distance $|u_0|$", ylabel=r"boundary's $|z_0 - 1|$ over $|u_0/r|$")
+    times.set(xlabel="starting distance $u_0$", ylabel="time to leave")
+    wedges.legend()
+    times.legend()
+
+    caption = (
+        "(a, b) The basin of the plateau near the edge z = 1. (c) Its boundary, by bisection, tends to the "
+        "wedge. (d) Starts on the stable side, halfway between the edge and the wedge, leave however close "
+        "they are."
+    )
+    return kit.Plate("basin", figure, caption)
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
-    figure, (*maps, wedges, times) = kit.panels(2, 2, height=3)
     close = stored.load("starts")["close"]
     claims, shares, limits, waits = [], {}, {}, {}
-    for teacher, axes, colour, marker in zip(STABLE_SIDE, maps, kit.COLOURS, kit.MARKERS, strict=False):
-        of_map, shares[teacher] = basin(stored, teacher, axes)
+    for teacher in STABLE_SIDE:
+        of_map, shares[teacher] = basin(stored, teacher)
         wedge, leavers = stored.load(f"wedge_{teacher}"), fl.load(stored.path(f"close_{teacher}"))
         left, trapped = fates(fl.load(stored.path(f"bracket_{teacher}")))
         u0, depth = wedge["u0"], wedge["depths"].mean(axis=0)
@@ -153,28 +189,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
                 rtol=-close[-1] * np.log(close[-1]),
             ),
         ]
-        for sign, face in ((1, colour), (-1, "none")):
-            label = f"{teacher}, $u_0 {'>' if sign > 0 else '<'} 0$"
-            side = sign * u0 > 0
-            wedges.semilogx(abs(u0[side]), depth[side], marker, c=colour, mfc=face, ms=5, label=label)
-        times.loglog(close, leavers.t, marker, c=colour, ms=5, label=teacher)
-        times.plot(
-            close,
-            leaving_time(teacher, close),
-            **kit.THEORY,
-            label=r"$2\pi r/(3^{3/2}Ku_0)$" * (teacher == "neg"),
-        )
-    wedges.axhline(1, **kit.THEORY, label="wedge")
-    wedges.set(xlabel="starting distance $|u_0|$", ylabel=r"boundary's $|z_0 - 1|$ over $|u_0/r|$")
-    times.set(xlabel="starting distance $u_0$", ylabel="time to leave")
-    wedges.legend()
-    times.legend()
-
-    caption = (
-        "(a, b) The basin of the plateau near the edge z = 1. (c) Its boundary, by bisection, tends to the "
-        "wedge. (d) Starts on the stable side, halfway between the edge and the wedge, leave however close "
-        "they are."
-    )
     return kit.Findings(
         answer="The plateau traps a whole region of starts, and yet a start as close to it as you like may "
         "leave. Those that leave lie in a thin wedge at the edge of the stable segment.\n\n"
@@ -184,7 +198,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"|u₀/r| on neg. So the segment attracts without being Lyapunov stable. A start only {close[-1]:g} "
         f"from it leaves, on pos at t = {waits['pos']:.2e}, a time that grows as 1/u₀.",
         claims=claims,
-        figures=[kit.Plate("basin", figure, caption)],
+        figures=[draw(stored)],
     )
 
 

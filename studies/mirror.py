@@ -112,14 +112,44 @@ def compute(out: kit.Output) -> None:
         run.save(out.path(f"flow_{name}"))
 
 
+def flow(t: float | np.ndarray) -> np.ndarray:
+    return TARGET + (expit(START) - TARGET) * np.exp(-t)
+
+
+def draw(
+    one_step: dict, second_order: float, mirror: dict, natural: dict, curved: fl.Trajectory
+) -> kit.Plate:
+    size, gap = one_step["size"], one_step["gap"]
+    figure, (steps, paths, charts_apart) = kit.panels(1, 3)
+    steps.loglog(size, -gap, "o", label="measured")
+    steps.loglog(size, -second_order * size**2, **kit.THEORY, label=r"$\varepsilon^2 G' f'^2 / 2G^3$")
+    steps.set(xlabel=r"step $\varepsilon$", ylabel="natural step − mirror step")
+    t = np.linspace(0, DURATION, len(mirror["logit"]))
+    paths.plot(t, mirror["curved"], label="mirror, curved chart")
+    paths.plot(t, natural["curved"], linewidth=4, alpha=0.6, label="natural, curved chart")
+    paths.plot(t, mirror["affine"], label="mirror, affine chart")
+    paths.plot(t, flow(t), **kit.THEORY, label="continuous flows")
+    coarse = np.linspace(0, DURATION)
+    paths.plot(coarse, expit(curved.at(coarse)), **kit.THEORY)
+    paths.set(xlabel=r"time $n\varepsilon$", ylabel="probability $p$")
+    for rule, run in (("mirror", mirror), ("natural", natural)):
+        charts_apart.loglog(run["size"], abs(run["curved_ends"] - run["logit_ends"]), "o-", label=rule)
+    charts_apart.set(xlabel=r"step $\varepsilon$", ylabel="effect of the curved chart on $p(1)$")
+    for axes in figure.axes:
+        axes.legend()
+    caption = (
+        "(a) One mirror step and one natural step differ at second order. (b) Many small steps, in the "
+        "charts θ = 1 + 2.5τ and θ = τ + 0.3τ². (c) As the step shrinks, only the natural gradient forgets "
+        "the chart."
+    )
+    return kit.Plate("mirror", figure, caption)
+
+
 def analyse(stored: kit.Stored) -> kit.Findings:
     one_step, mirror, natural = (stored.load(name) for name in ("one_step", "mirror", "natural"))
     size, gap = one_step["size"], one_step["gap"]
     metric_slope = metric(START) * (1 - 2 * expit(START))
     second_order = -metric_slope * slope(START) ** 2 / (2 * metric(START) ** 3)
-
-    def flow(t: float | np.ndarray) -> np.ndarray:
-        return TARGET + (expit(START) - TARGET) * np.exp(-t)
 
     def limit(ends: np.ndarray) -> float:
         """Halving the step halves the error, so this leaves only terms in ε²."""
@@ -165,28 +195,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         predicted = stored.load("limit")["curved"] if chart == "curved" else flow(DURATION)
         claims.append(kit.close(name, predicted, expit(solved.y[-1, 0]), atol=10**-DIGITS))
 
-    figure, (steps, paths, charts_apart) = kit.panels(1, 3)
-    steps.loglog(size, -gap, "o", label="measured")
-    steps.loglog(size, -second_order * size**2, **kit.THEORY, label=r"$\varepsilon^2 G' f'^2 / 2G^3$")
-    steps.set(xlabel=r"step $\varepsilon$", ylabel="natural step − mirror step")
-    t = np.linspace(0, DURATION, len(mirror["logit"]))
-    paths.plot(t, mirror["curved"], label="mirror, curved chart")
-    paths.plot(t, natural["curved"], linewidth=4, alpha=0.6, label="natural, curved chart")
-    paths.plot(t, mirror["affine"], label="mirror, affine chart")
-    paths.plot(t, flow(t), **kit.THEORY, label="continuous flows")
-    coarse = np.linspace(0, DURATION)
-    paths.plot(coarse, expit(flows["curved"].at(coarse)), **kit.THEORY)
-    paths.set(xlabel=r"time $n\varepsilon$", ylabel="probability $p$")
-    for rule, run in (("mirror", mirror), ("natural", natural)):
-        charts_apart.loglog(run["size"], abs(run["curved_ends"] - run["logit_ends"]), "o-", label=rule)
-    charts_apart.set(xlabel=r"step $\varepsilon$", ylabel="effect of the curved chart on $p(1)$")
-    for axes in figure.axes:
-        axes.legend()
-    caption = (
-        "(a) One mirror step and one natural step differ at second order. (b) Many small steps, in the "
-        "charts θ = 1 + 2.5τ and θ = τ + 0.3τ². (c) As the step shrinks, only the natural gradient forgets "
-        "the chart."
-    )
     return kit.Findings(
         answer="The two methods agree when the steps are small. But a curved change of coordinates alters "
         "the path of mirror descent, and leaves that of the natural gradient alone.\n\n"
@@ -195,7 +203,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{affine_gap:.0e}, which is rounding. A curved chart moves p(1) from {flow(DURATION):.4f} to "
         f"{curved_end:.4f}, however small the step, while the natural flow stays where it was.",
         claims=claims,
-        figures=[kit.Plate("mirror", figure, caption)],
+        figures=[draw(one_step, second_order, mirror, natural, flows["curved"])],
         misprints=[step_row, chart_row],
     )
 

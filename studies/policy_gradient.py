@@ -126,6 +126,28 @@ def compute(out: kit.Output) -> None:
     out.save("learning", **learn(process, runs, steps, out.rng("samples")))
 
 
+def draw(table: dict, learning: dict, squares: dict[str, np.ndarray]) -> kit.Plate:
+    clock, spread = learning["t"] + learning["delay"], learning["spread"]
+    figure, (tabular, errors) = kit.panels(1, 2, height=3.1)
+    for i, (start, marker) in enumerate((("uniform start", "o"), ("one starting state", "x"))):
+        for kind, colour in (("natural", kit.COLOURS[0]), ("plain", kit.COLOURS[1])):
+            label = f"{kind}, {start}"
+            tabular.plot(table["advantage"], table[kind][i], marker, c=colour, mfc="none", ms=6, label=label)
+    tabular.axline((0, 0), slope=1, **kit.THEORY)
+    tabular.set(xlabel="$Q(x, u) - Q(x, 0)$", ylabel="component of the gradient")
+    for rule in ("corrected", "printed"):
+        errors.loglog(learning["t"], squares[rule].mean(axis=1), label=rule)
+    errors.loglog(learning["t"], spread / clock, **kit.THEORY, label="linear theory, late times")
+    errors.set(xlabel="samples $t$", ylabel=r"mean of $|w - G^{-1}\nabla J|^2$")
+    tabular.legend()
+    errors.legend()
+    caption = (
+        "(a) For a tabular softmax the natural gradient is a difference of action values, wherever the "
+        "process starts. (b) The critic's error under the two recursions."
+    )
+    return kit.Plate("critic", figure, caption)
+
+
 def analyse(stored: kit.Stored) -> kit.Findings:
     exact, table, learning = (stored.load(name) for name in ("features", "table", "learning"))
     gradient = exact["gradient"]
@@ -169,23 +191,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ),
     ]
 
-    figure, (tabular, errors) = kit.panels(1, 2, height=3.1)
-    for i, (start, marker) in enumerate((("uniform start", "o"), ("one starting state", "x"))):
-        for kind, colour in (("natural", kit.COLOURS[0]), ("plain", kit.COLOURS[1])):
-            label = f"{kind}, {start}"
-            tabular.plot(table["advantage"], table[kind][i], marker, c=colour, mfc="none", ms=6, label=label)
-    tabular.axline((0, 0), slope=1, **kit.THEORY)
-    tabular.set(xlabel="$Q(x, u) - Q(x, 0)$", ylabel="component of the gradient")
-    for rule in ("corrected", "printed"):
-        errors.loglog(learning["t"], squares[rule].mean(axis=1), label=rule)
-    errors.loglog(learning["t"], spread / clock, **kit.THEORY, label="linear theory, late times")
-    errors.set(xlabel="samples $t$", ylabel=r"mean of $|w - G^{-1}\nabla J|^2$")
-    tabular.legend()
-    errors.legend()
-    caption = (
-        "(a) For a tabular softmax the natural gradient is a difference of action values, wherever the "
-        "process starts. (b) The critic's error under the two recursions."
-    )
     left = np.sqrt(squares["corrected"][-1].mean() / (natural @ natural))
     return kit.Findings(
         answer="Yes: the weights of the best linear critic are the natural gradient of the reward. The "
@@ -195,7 +200,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"moves by {moved:.0e}. The corrected one comes within {left:.1%} of the natural gradient, and its "
         "square error falls as 1/t.",
         claims=claims,
-        figures=[kit.Plate("critic", figure, caption)],
+        figures=[draw(table, learning, squares)],
         misprints=[misprint],
     )
 

@@ -97,6 +97,46 @@ def gauss_newton(stored: kit.Stored) -> tuple[list[kit.Claim], kit.OpenQuestion]
     )
 
 
+def distribution(theta: np.ndarray) -> np.ndarray:
+    return softmax(np.pad(theta, ((0, 0), (1, 0))), axis=1)
+
+
+def reweighted(t: np.ndarray) -> np.ndarray:
+    return softmax(np.log([SHOWN, SHOWN, 1 - 2 * SHOWN]) - np.outer(t, COSTS), axis=1)
+
+
+def draw(runs: dict[str, fl.Trajectory], epsilon: np.ndarray, times: dict[str, np.ndarray]) -> kit.Plate:
+    figure, (simplex, losses, waits) = kit.panels(1, 3)
+    corners = np.array([[0, 0], [0.5, np.sqrt(0.75)], [1, 0]])
+    simplex.fill(*corners.T, color="0.95", edgecolor="0.7", linewidth=0.7)
+    for flow, run in runs.items():
+        t = np.union1d(np.geomspace(0.1, run.t[-1], 300), run.t[run.t > 0.1])
+        p = distribution(run.at(t))
+        simplex.plot(*(p @ corners).T, linewidth=2.2, label=flow)
+        losses.semilogx(t, p @ COSTS, linewidth=2.2, label=flow)
+        waits.loglog(epsilon, times[flow], "o", label=flow)
+    t = np.geomspace(0.1, runs["natural"].t[-1], 300)
+    simplex.plot(*(reweighted(t) @ corners).T, **kit.THEORY, label="$p(0)\\,e^{-tf}$")
+    labels = "best, $f_0 = 0$", "$f_1 = 1/2$", "start, $f_2 = 1$"
+    for corner, label, lift in zip(corners, labels, (-0.08, 0.03, -0.08), strict=True):
+        simplex.text(corner[0], corner[1] + lift, label, ha="center")
+    simplex.set(aspect="equal", xlim=(-0.2, 1.2), ylim=(-0.12, 1))
+    simplex.set_axis_off()
+    losses.plot(t, reweighted(t) @ COSTS, **kit.THEORY, label="$p(0)\\,e^{-tf}$")
+    losses.set(xlabel="time $t$", ylabel="expected cost")
+    sizes = np.geomspace(epsilon[0], epsilon[-1])
+    waits.plot(sizes, plain_time(sizes), **kit.THEORY, label="theory")
+    waits.plot(sizes, natural_time(sizes), **kit.THEORY)
+    waits.set(xlabel=r"chance $\varepsilon$ of each better outcome", ylabel="time to leave the worst vertex")
+    for axes in figure.axes:
+        axes.legend(loc="upper right")
+    caption = (
+        f"(a) The two flows on the simplex of distributions, from ε = {SHOWN:g}. (b) Their expected costs. "
+        "(c) The time to leave goes as 1/ε for the plain flow, and as ln(1/ε) for the natural one."
+    )
+    return kit.Plate("relaxation", figure, caption)
+
+
 def analyse(stored: kit.Stored) -> kit.Findings:
     velocity, epsilon = stored.load("velocity")["natural"], stored.load("starts")["epsilon"]
     runs = {flow: fl.load(stored.path(flow)) for flow in FLOWS}
@@ -104,12 +144,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         flow: np.array([fl.load(stored.path(f"{flow}_{k}")).end.t for k in range(len(epsilon))])
         for flow in FLOWS
     }
-
-    def distribution(theta: np.ndarray) -> np.ndarray:
-        return softmax(np.pad(theta, ((0, 0), (1, 0))), axis=1)
-
-    def reweighted(t: np.ndarray) -> np.ndarray:
-        return softmax(np.log([SHOWN, SHOWN, 1 - 2 * SHOWN]) - np.outer(t, COSTS), axis=1)
 
     natural, drift = runs["natural"], abs(velocity + COSTS[1:]).max()
     curvature_claims, question = gauss_newton(stored)
@@ -135,34 +169,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         *curvature_claims,
     ]
 
-    figure, (simplex, losses, waits) = kit.panels(1, 3)
-    corners = np.array([[0, 0], [0.5, np.sqrt(0.75)], [1, 0]])
-    simplex.fill(*corners.T, color="0.95", edgecolor="0.7", linewidth=0.7)
-    for flow, run in runs.items():
-        t = np.union1d(np.geomspace(0.1, run.t[-1], 300), run.t[run.t > 0.1])
-        p = distribution(run.at(t))
-        simplex.plot(*(p @ corners).T, linewidth=2.2, label=flow)
-        losses.semilogx(t, p @ COSTS, linewidth=2.2, label=flow)
-        waits.loglog(epsilon, times[flow], "o", label=flow)
-    t = np.geomspace(0.1, natural.t[-1], 300)
-    simplex.plot(*(reweighted(t) @ corners).T, **kit.THEORY, label="$p(0)\\,e^{-tf}$")
-    labels = "best, $f_0 = 0$", "$f_1 = 1/2$", "start, $f_2 = 1$"
-    for corner, label, lift in zip(corners, labels, (-0.08, 0.03, -0.08), strict=True):
-        simplex.text(corner[0], corner[1] + lift, label, ha="center")
-    simplex.set(aspect="equal", xlim=(-0.2, 1.2), ylim=(-0.12, 1))
-    simplex.set_axis_off()
-    losses.plot(t, reweighted(t) @ COSTS, **kit.THEORY, label="$p(0)\\,e^{-tf}$")
-    losses.set(xlabel="time $t$", ylabel="expected cost")
-    sizes = np.geomspace(epsilon[0], epsilon[-1])
-    waits.plot(sizes, plain_time(sizes), **kit.THEORY, label="theory")
-    waits.plot(sizes, natural_time(sizes), **kit.THEORY)
-    waits.set(xlabel=r"chance $\varepsilon$ of each better outcome", ylabel="time to leave the worst vertex")
-    for axes in figure.axes:
-        axes.legend(loc="upper right")
-    caption = (
-        f"(a) The two flows on the simplex of distributions, from ε = {SHOWN:g}. (b) Their expected costs. "
-        "(c) The time to leave goes as 1/ε for the plain flow, and as ln(1/ε) for the natural one."
-    )
     return kit.Findings(
         answer="Yes: the natural gradient is the same everywhere, so it soon gives up a bad outcome of "
         "which it was nearly certain. The plain gradient stays there exponentially longer.\n\n"
@@ -171,7 +177,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{times['natural'][-1]:.1f}, about ln(1/ε). The plain flow takes {times['plain'][-1]:.3g}, which is "
         f"{times['plain'][-1] * epsilon[-1]:.4f}/ε.",
         claims=claims,
-        figures=[kit.Plate("relaxation", figure, caption)],
+        figures=[draw(runs, epsilon, times)],
         open_questions=[question],
     )
 

@@ -24,6 +24,8 @@ HALVES = fl.loss_below(0.5, of="plateau")
 FLOWS = {"absh": fl.AbsHessian(), "absh_cut": fl.AbsHessian(rcond=1e-3), "natural": fl.Natural()}
 LABELS = {"absh": "absh", "absh_cut": "absh, rcond = 0.001", "natural": "natural"}
 TRAPPED = {"absh": fl.AbsHessian(), "absh_damped": fl.AbsHessian(damping=1e-3), "pinv": fl.Pinv()}
+# Each segment, and the eigenvalue of G that pinv must keep to leave it.
+SIDES = ("unstable", UNSTABLE, 1, "second least"), ("stable", STABLE, 0, "least")
 U0, NEAREST, HORIZON, RTOL = 1e-2, 1e-16, 8, 1e-7
 
 NEGLECTED = 5  # bounds the coefficients of the dropped terms, which are ratios of φ's derivatives near s
@@ -70,18 +72,29 @@ def eigenvalue_shares(u: np.ndarray, z: float) -> np.ndarray:
     return spectra / spectra[:, -1:]
 
 
-def cutoffs(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Plate]:
-    """pinv needs the eigenvalue of order u² to leave the unstable segment, and u⁶ to leave the stable."""
+def cutoff_grid(stored: kit.Stored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The starts, the cutoffs, and how each run ended, by segment, cutoff and start."""
     u, rcond = (stored.load("cutoffs")[key] for key in ("u", "rcond"))
     reasons = np.array([fl.load(stored.path(f"pinv_{each:g}")).reason.reshape(2, -1) for each in rcond])
-    figure, panels = kit.panels(1, 2, height=3.1)
-    claims, span, (across, up) = [], np.geomspace(1e-6, 0.6, 12), np.meshgrid(u, rcond)
-    sides = ("unstable", UNSTABLE, 1, "second least"), ("stable", STABLE, 0, "least")
-    for axes, reason, (segment, z, index, which) in zip(panels, reasons.swapaxes(0, 1), sides, strict=True):
-        kept = eigenvalue_shares(u, z)[:, index] / up
+    return u, rcond, reasons.swapaxes(0, 1)
+
+
+def cutoffs(stored: kit.Stored) -> list[kit.Claim]:
+    """pinv needs the eigenvalue of order u² to leave the unstable segment, and u⁶ to leave the stable."""
+    (u, rcond, reasons), claims = cutoff_grid(stored), []
+    for reason, (segment, z, index, which) in zip(reasons, SIDES, strict=True):
+        kept = eigenvalue_shares(u, z)[:, index] / rcond[:, None]
         clear, predicted = abs(np.log(kept)) > np.log(MARGIN), np.where(kept > 1, "event", "reached")
         name = f"pinv, {segment} segment: starts that escape if and only if G's {which} eigenvalue is kept"
         claims.append(kit.equal(name, clear.sum(), np.sum((reason == predicted)[clear])))
+    return claims
+
+
+def draw_cutoffs(stored: kit.Stored) -> kit.Plate:
+    figure, panels = kit.panels(1, 2, height=3.1)
+    u, rcond, reasons = cutoff_grid(stored)
+    span, (across, up) = np.geomspace(1e-6, 0.6, 12), np.meshgrid(u, rcond)
+    for axes, reason, (segment, z, index, _) in zip(panels, reasons, SIDES, strict=True):
         for end, marker, label in (
             ("event", "o", "halves the loss by $t = 3$"),
             ("reached", "x", "does not"),
@@ -97,7 +110,38 @@ def cutoffs(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Plate]:
         "What a pseudo-inverse does. (a) It stays even on the unstable segment once it drops G's "
         "eigenvalue of order u². (b) It leaves the stable one only if it keeps that of order u⁶."
     )
-    return claims, kit.Plate("cutoff", figure, caption)
+    return kit.Plate("cutoff", figure, caption)
+
+
+def draw(u: np.ndarray, times: dict, free: fl.Trajectory, cut: fl.Trajectory, stable: dict) -> kit.Plate:
+    total = -np.log(NEAREST)
+    figure, (halving, growth, trapping) = kit.panels(1, 3, height=3.1)
+    for (flow, t), marker in zip(times.items(), "o+^", strict=True):
+        halving.semilogx(u, t, marker, ms=6, mfc="none", label=LABELS[flow])
+    halving.semilogx(u, -np.log(u), **kit.THEORY, label=r"$\ln(1/u_0)$")
+    halving.set(xlabel="starting distance $u_0$", ylabel="time to halve the loss")
+    for flow, run in (("absh", free), ("absh_cut", cut)):
+        t = np.linspace(0, run.end.t, 100)
+        growth.semilogy(t, run.at(t, "overlap")[:, 0], lw=2.2, label=LABELS[flow])
+    growth.semilogy(
+        [0, total / 2, total], [NEAREST, NEAREST**0.25, 1], **kit.THEORY, label="rates 3/2, 1/2 and 1"
+    )
+    growth.semilogy([0, total], [NEAREST, 1], **kit.THEORY)
+    growth.set(xlabel="time $t$", ylabel="distance $u$")
+    labels = "absh", r"absh, $\lambda = 0.001$", "pinv, rcond = $10^{-9}$"
+    for run, label, colour in zip(stable.values(), labels, (kit.COLOURS[k] for k in (0, 4, 3)), strict=True):
+        t = np.linspace(0, run.end.t, 200)
+        trapping.semilogy(t, abs(run.at(t, "overlap")[:, 0]), color=colour, label=label)
+    trapping.set(xlabel="time $t$", ylabel="distance $u$")
+    halving.legend(loc="upper right")
+    growth.legend(loc="lower right")
+    trapping.legend(loc="lower left")
+    caption = (
+        "(a) From the unstable segment absh needs the time ln(1/u₀), and the natural flow a constant. (b) "
+        "The two stages of absh, which a cutoff merges into one. (c) On the stable segment absh is drawn "
+        "in, and pinv stops where it drops the direction of u."
+    )
+    return kit.Plate("absh", figure, caption)
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
@@ -141,33 +185,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         kit.close("absh, damped, stable segment: the last z", STABLE, last["absh_damped"][1], atol=U0),
     ]
 
-    figure, (halving, growth, trapping) = kit.panels(1, 3, height=3.1)
-    for (flow, t), marker in zip(times.items(), "o+^", strict=True):
-        halving.semilogx(u, t, marker, ms=6, mfc="none", label=LABELS[flow])
-    halving.semilogx(u, -np.log(u), **kit.THEORY, label=r"$\ln(1/u_0)$")
-    halving.set(xlabel="starting distance $u_0$", ylabel="time to halve the loss")
-    for flow, run in (("absh", free), ("absh_cut", cut)):
-        t = np.linspace(0, run.end.t, 100)
-        growth.semilogy(t, run.at(t, "overlap")[:, 0], lw=2.2, label=LABELS[flow])
-    growth.semilogy(
-        [0, total / 2, total], [NEAREST, NEAREST**0.25, 1], **kit.THEORY, label="rates 3/2, 1/2 and 1"
-    )
-    growth.semilogy([0, total], [NEAREST, 1], **kit.THEORY)
-    growth.set(xlabel="time $t$", ylabel="distance $u$")
-    labels = "absh", r"absh, $\lambda = 0.001$", "pinv, rcond = $10^{-9}$"
-    for run, label, colour in zip(stable.values(), labels, (kit.COLOURS[k] for k in (0, 4, 3)), strict=True):
-        t = np.linspace(0, run.end.t, 200)
-        trapping.semilogy(t, abs(run.at(t, "overlap")[:, 0]), color=colour, label=label)
-    trapping.set(xlabel="time $t$", ylabel="distance $u$")
-    halving.legend(loc="upper right")
-    growth.legend(loc="lower right")
-    trapping.legend(loc="lower left")
-    caption = (
-        "(a) From the unstable segment absh needs the time ln(1/u₀), and the natural flow a constant. (b) "
-        "The two stages of absh, which a cutoff merges into one. (c) On the stable segment absh is drawn "
-        "in, and pinv stops where it drops the direction of u."
-    )
-    of_cutoffs, cutoff_plate = cutoffs(stored)
     reach = U0 / np.sqrt(eigenvalue_shares(np.array([U0]), UNSTABLE)[0, 1])
     return kit.Findings(
         answer="No. Both can stall where the natural gradient does not: the saddle-free method takes "
@@ -178,8 +195,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"delays absh by {delay['absh']:.4f}, but that is a mean over two stages, in which u grows at the "
         f"rates {early:.2f} and {late:.2f}. On the stable segment absh is trapped. A cutoff in G brings the "
         f"plateau back: pinv stays even on the unstable segment if u₀ < {reach:.1f} √rcond.",
-        claims=[*claims, *of_cutoffs],
-        figures=[kit.Plate("absh", figure, caption), cutoff_plate],
+        claims=[*claims, *cutoffs(stored)],
+        figures=[draw(u, times, free, cut, stable), draw_cutoffs(stored)],
         misprints=[misprint],
     )
 

@@ -127,18 +127,10 @@ def estimate(resampled: np.ndarray) -> kit.Estimate:
     return kit.Estimate(float(resampled.mean()), float(resampled.std()))
 
 
-def sizes(found: dict[str, Any], axes: Axes) -> tuple[list[kit.Claim], kit.Misprint]:
+def sizes(found: dict[str, Any]) -> tuple[list[kit.Claim], kit.Misprint]:
     w, metric, square = found["w"], found["fisher"], found["square"]
     size = [kit.Estimate(*row).times(1 / g) for row, g in zip(square, metric, strict=True)]
     theory = np.array([riemannian_size(weight) for weight in w])
-    for power, label in enumerate(
-        (r"plain, $\bar G$", r"natural in $G$, $\bar G/G$", r"natural in $w$, $\bar G/G^2$")
-    ):
-        axes.loglog(w, square[:, 0] / metric**power, kit.MARKERS[power], label=label)
-        axes.plot(
-            w, theory * fisher(w) ** (1 - power), **kit.THEORY, label="quadrature" if power == 2 else None
-        )
-    axes.set(xlabel="weight $w$", ylabel="mean square size of the gradient", ylim=(1e-8, 1e10))
 
     def exponent(power: int) -> kit.Estimate:
         """Of Ḡ/Gᵖ, from w = 16 on. The samples are shared, so their errors are added and not squared."""
@@ -169,16 +161,40 @@ def sizes(found: dict[str, Any], axes: Axes) -> tuple[list[kit.Claim], kit.Mispr
     )
 
 
-def averaged(
-    stored: kit.Stored, starts: np.ndarray, axes: list[Axes]
-) -> tuple[list[kit.Claim], dict[str, float]]:
+def averaged(stored: kit.Stored, starts: np.ndarray) -> tuple[list[kit.Claim], dict[str, float]]:
     """The claims about the flows and the averaged steps, and each flow's time from the last start."""
-    claims, last, smooth = [], {}, np.geomspace(starts[0], starts[-1], 20)
-    for name, marker in zip(FLOWS, kit.MARKERS, strict=False):
+    claims, last = [], {}
+    for name in FLOWS:
         times = np.array([fl.load(stored.path(f"{name}_{start}")).end.t for start in starts])
         error = abs(times / [return_time(name, start) for start in starts] - 1).max()
         claims.append(kit.at_most(f"{name} flow: relative error of the times to return", 10**-DIGITS, error))
         last[name] = times[-1]
+
+    found = stored.load("averaged")
+    for gain, path in zip(found["gains"], found["paths"], strict=True):
+        claims.append(kit.equal(f"averaged steps of gain {gain:g} return", gain < 1, abs(path[-1] - 1) < 1))
+    # A step is −η(2(w − √2) − 1/w + O(w⁻²)).
+    excess, name = 0.5 / (SHOWN - np.sqrt(2)) ** 2, f"largest averaged gain from w₀ = {SHOWN}, less 1"
+    return [*claims, kit.close(name, excess, found["limit"] - 1, rtol=1 / SHOWN)], last
+
+
+def draw_sizes(found: dict[str, Any], axes: Axes) -> None:
+    w, metric, square = found["w"], found["fisher"], found["square"]
+    theory = np.array([riemannian_size(weight) for weight in w])
+    for power, label in enumerate(
+        (r"plain, $\bar G$", r"natural in $G$, $\bar G/G$", r"natural in $w$, $\bar G/G^2$")
+    ):
+        axes.loglog(w, square[:, 0] / metric**power, kit.MARKERS[power], label=label)
+        axes.plot(
+            w, theory * fisher(w) ** (1 - power), **kit.THEORY, label="quadrature" if power == 2 else None
+        )
+    axes.set(xlabel="weight $w$", ylabel="mean square size of the gradient", ylim=(1e-8, 1e10))
+
+
+def draw_averaged(stored: kit.Stored, starts: np.ndarray, axes: list[Axes]) -> None:
+    smooth = np.geomspace(starts[0], starts[-1], 20)
+    for name, marker in zip(FLOWS, kit.MARKERS, strict=False):
+        times = [fl.load(stored.path(f"{name}_{start}")).end.t for start in starts]
         axes[0].loglog(starts, times, marker, label=name)
         theory = [return_time(name, start) for start in smooth]
         axes[0].plot(smooth, theory, **kit.THEORY, label="quadrature" if name == "damped" else None)
@@ -189,20 +205,39 @@ def averaged(
         axes[1].semilogy(abs(path - 1), marker, label=rf"$\eta = {gain:g}$")
         theory = (SHOWN - 1) * abs(1 - 2 * gain) ** np.arange(len(path))
         axes[1].plot(theory[theory > 1], **kit.THEORY, label=r"$|1 - 2\eta|^n$" if gain > 1 else None)
-        claims.append(kit.equal(f"averaged steps of gain {gain:g} return", gain < 1, abs(path[-1] - 1) < 1))
     axes[1].set(xlabel="averaged natural steps $n$", ylabel="$|w - 1|$", ylim=(1e-4, 1e4))
-    # A step is −η(2(w − √2) − 1/w + O(w⁻²)).
-    excess, name = 0.5 / (SHOWN - np.sqrt(2)) ** 2, f"largest averaged gain from w₀ = {SHOWN}, less 1"
-    return [*claims, kit.close(name, excess, found["limit"] - 1, rtol=1 / SHOWN)], last
+
+
+def draw(
+    stored: kit.Stored, starts: np.ndarray, safe: dict[str, np.ndarray], product: kit.Estimate
+) -> kit.Plate:
+    figure, axes = kit.panels(2, 2)
+    draw_sizes(stored.load("sizes"), axes[0])
+    draw_averaged(stored, starts, axes[1:3])
+    for k, (name, gains) in enumerate(safe.items(), start=1):
+        axes[3].errorbar(
+            starts, gains.mean(0), gains.std(0), fmt=kit.MARKERS[k], c=kit.COLOURS[k], label=name
+        )
+    axes[3].loglog(starts, product.value / starts, **kit.THEORY, label=f"${product.value:.2f}/w_0$")
+    axes[3].set(xlabel="start $w_0$", ylabel="largest safe on-line gain")
+    for panel in axes[1], axes[3]:
+        panel.set_xticks(starts, starts)
+        panel.set_xticks([], minor=True)
+    for panel in axes:
+        panel.legend()
+    caption = (
+        "(a) The three sizes of one example's gradient, sampled. (b) The averaged flows' times to return; "
+        f"the damping is λ = {DAMPING:g}. (c) Averaged natural steps from w = {SHOWN} return if the gain is "
+        "below 1. (d) On line the gain must be far smaller, unless G is damped. Bars are standard errors, "
+        "and the line is drawn through the last point."
+    )
+    return kit.Plate("saturation", figure, caption)
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
     online = stored.load("online")
-    starts, (figure, axes) = online["starts"], kit.panels(2, 2)
-    (size_claims, misprint), (flow_claims, times) = (
-        sizes(stored.load("sizes"), axes[0]),
-        averaged(stored, starts, axes[1:3]),
-    )
+    starts = online["starts"]
+    (size_claims, misprint), (flow_claims, times) = sizes(stored.load("sizes")), averaged(stored, starts)
 
     safe = {name: safe_gains(online[name], online["chains"]) for name in ("natural", "damped")}
     exponent = estimate(np.polyfit(np.log(starts), np.log(safe["natural"].T), 1)[0])
@@ -222,23 +257,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ),
     ]
 
-    for k, (name, gains) in enumerate(safe.items(), start=1):
-        axes[3].errorbar(
-            starts, gains.mean(0), gains.std(0), fmt=kit.MARKERS[k], c=kit.COLOURS[k], label=name
-        )
-    axes[3].loglog(starts, product.value / starts, **kit.THEORY, label=f"${product.value:.2f}/w_0$")
-    axes[3].set(xlabel="start $w_0$", ylabel="largest safe on-line gain")
-    for panel in axes[1], axes[3]:
-        panel.set_xticks(starts, starts)
-        panel.set_xticks([], minor=True)
-    for panel in axes:
-        panel.legend()
-    caption = (
-        "(a) The three sizes of one example's gradient, sampled. (b) The averaged flows' times to return; "
-        f"the damping is λ = {DAMPING:g}. (c) Averaged natural steps from w = {SHOWN} return if the gain is "
-        "below 1. (d) On line the gain must be far smaller, unless G is damped. Bars are standard errors, "
-        "and the line is drawn through the last point."
-    )
     question = kit.OpenQuestion(
         "In what sense is the natural gradient free of saturation, and how should the gain be chosen?",
         f"The natural gradient's mean square in the metric rises only from 1 to {SATURATED:.3f}, and "
@@ -258,7 +276,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "example's step has a mean square that grows as w³, and the largest safe on-line gain is about "
         f"{product.value:.1f}/w₀. Damping puts a floor under that gain, and brings back some of the delay.",
         claims=[*size_claims, *flow_claims, *online_claims],
-        figures=[kit.Plate("saturation", figure, caption)],
+        figures=[draw(stored, starts, safe, product)],
         misprints=[misprint],
         open_questions=[question],
     )

@@ -150,22 +150,23 @@ def dots(axes: Axes, x: object, y: list[kit.Estimate], label: str, k: int = 0) -
     axes.errorbar(np.array(x), values, errors, fmt=kit.MARKERS[k], color=kit.COLOURS[k], lw=1, label=label)
 
 
-def towards_the_flow(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
-    flow, gains = fl.load(stored.path("flow")), np.array(FLOW_GAINS)
+def against_the_flow(stored: kit.Stored) -> tuple[list[kit.Estimate], list[kit.Estimate]]:
+    """At each gain, the mean and the variance of u less the flow's."""
+    flow, gains = fl.load(stored.path("flow")), FLOW_GAINS
     u = flow.in_chart("overlap")[-1, 0]
     gaps = [fl.load(stored.path(f"mean_{k}")).in_chart("overlap")[-1, :, 0] - u for k in range(len(gains))]
     means = [kit.sample_mean(gap) for gap in gaps]
     squares = [kit.sample_mean((gap - gap.mean()) ** 2) for gap in gaps]
-    stiffness = flow.model.spectrum(flow.start, of="hessian")[-1]
-    dots(axes, gains, [mean.times(-1) for mean in means], "the mean's lag")
-    dots(axes, gains, squares, "the variance", 1)
-    axes.plot(gains, gains * -means[1].value / gains[1], **kit.THEORY, label=r"$\propto\eta$")
-    axes.set(
-        xscale="log",
-        yscale="log",
-        xlabel=r"gain $\eta$",
-        ylabel=f"$u$ against the flow's, at $t$ = {FLOW_TIME}",
+    return means, squares
+
+
+def towards_the_flow(stored: kit.Stored) -> list[kit.Claim]:
+    flow, gains, (means, squares) = (
+        fl.load(stored.path("flow")),
+        np.array(FLOW_GAINS),
+        against_the_flow(stored),
     )
+    stiffness = flow.model.spectrum(flow.start, of="hessian")[-1]
     limit = weighted_fit(gains, means, 2)[0]
     return [
         kit.within_errors(
@@ -176,15 +177,19 @@ def towards_the_flow(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
     ]
 
 
-def thermal_level(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
+def mean_squares(stored: kit.Stored, noise: int) -> tuple[np.ndarray, list[kit.Estimate]]:
+    """The gains, and ⟨u²⟩ at each."""
+    gains, places = np.transpose([(gain, k) for k, (gain, own) in enumerate(THERMAL) if own == noise])
+    runs = [fl.load(stored.path(f"thermal_{k:.0f}")) for k in places]
+    levels = [kit.sample_mean(np.mean(run.in_chart("overlap")[1:, :, 0] ** 2, axis=0)) for run in runs]
+    return gains, levels
+
+
+def thermal_level(stored: kit.Stored) -> list[kit.Claim]:
     claims = []
     for noise in (0, 1):
-        gains, places = np.transpose([(gain, k) for k, (gain, own) in enumerate(THERMAL) if own == noise])
-        runs = [fl.load(stored.path(f"thermal_{k:.0f}")) for k in places]
-        levels = [kit.sample_mean(np.mean(run.in_chart("overlap")[1:, :, 0] ** 2, axis=0)) for run in runs]
+        gains, levels = mean_squares(stored, noise)
         level, _, neglected, _ = linear_theory(POS, START, noise)
-        dots(axes, gains, levels, f"label noise {noise}", noise)
-        axes.plot(gains, level * gains, **kit.THEORY, label="theory" if noise else None)
         name, least = f"label noise {noise}: ⟨u²⟩", levels[-1].times(1 / gains[-1])
         claims += [
             kit.within_errors(
@@ -196,22 +201,120 @@ def thermal_level(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
             ),
             power_claim(f"{name}, power of η", 1, gains, levels, neglected),
         ]
-    axes.set(xscale="log", yscale="log", xlabel=r"gain $\eta$", ylabel=r"$\langle u^2\rangle$")
     return claims
 
 
-def drift_of_z(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
-    claims, measured = [], []
+def drift_rate(stored: kit.Stored, k: int) -> tuple[float, kit.Estimate]:
+    """The chains' mean z, and (dz/dt)/η there."""
+    run = fl.load(stored.path(f"drift_{k}"))
+    z = foot(run)[1:]
+    return z.mean(), kit.sample_mean(np.polyfit(run.t[1:, 0], z, 1)[0] / DRIFT_GAIN)
+
+
+def drift_of_z(stored: kit.Stored) -> list[kit.Claim]:
+    claims = []
     for k, (model, start, noise) in enumerate(DRIFTS):
-        run = fl.load(stored.path(f"drift_{k}"))
-        z = foot(run)[1:]
-        rate = kit.sample_mean(np.polyfit(run.t[1:, 0], z, 1)[0] / DRIFT_GAIN)
-        _, drift, neglected, _ = linear_theory(model, z.mean(), noise)
+        z, rate = drift_rate(stored, k)
+        _, drift, neglected, _ = linear_theory(model, z, noise)
         name = f"{'pos' if model is POS else f'neg, label noise {noise}'}, z = {start}: (dz/dt)/η"
         claims.append(
             kit.within_errors(name, drift, rate, bias=-drift * DRIFT_GAIN * neglected, resolution=-drift / 4)
         )
-        measured.append((z.mean(), rate))
+    return claims
+
+
+class Escapes:
+    """The chains that were left to escape, by gain, and the law that is fitted to their steps."""
+
+    def __init__(self, stored: kit.Stored) -> None:
+        self.gains, self.theory = stored.load("escapes")["gains"], stored.load("theory")
+        self.runs = [fl.load(stored.path(f"escape_{k}")) for k in range(len(self.gains))]
+        self.inward = fl.load(stored.path("inward"))
+        self.steps = np.array([run.end.step for run in self.runs])
+        self.is_seen = np.array([run.end.reason == "event" for run in self.runs])
+        self.scaled = self.steps * self.gains[:, None] ** 2
+        self.arrival = np.trapezoid(-1 / self.theory["drift"], self.theory["z"])
+        each = self.gains.repeat(self.steps.shape[1])
+        self.size, self.power = censored_line(
+            -np.log(each), np.log(self.steps.ravel()), np.sqrt(each), self.is_seen.ravel()
+        )
+
+
+def escape(found: Escapes) -> tuple[list[kit.Claim], str]:
+    gains, steps, power, arrival, inward = found.gains, found.steps, found.power, found.arrival, found.inward
+    # Past the edge u grows at the rate κ(1 − z), and has to rise from its thermal level to about 1.
+    level, speed, _, slowest = linear_theory(POS, 1.001)
+    delay = np.sqrt(gains * np.log(level * gains) / (slowest / 0.001 * speed))
+    bias = np.log(1 + delay[0] / arrival) / np.ptp(np.log(gains))
+    variation = stats.variation(steps[0], ddof=1)
+    spread = kit.Estimate(variation, variation / np.sqrt(2 * (steps.shape[1] - 1)))
+    claims = [
+        kit.within_errors("steps to escape: power of 1/η", 2, power, bias=bias, resolution=1 / 4),
+        kit.between(
+            f"η² × steps to escape at η = {gains[2]:.2g}, from reaching the edge to growing past it",
+            arrival,
+            arrival + delay[2],
+            kit.sample_mean(found.scaled[2]),
+        ),
+        # For a random walk's first passage it would be of order 1.
+        kit.at_most("the escape time's relative spread, at the largest gain", 0.1, spread),
+        kit.equal("neg: chains that escape", 0, np.sum(inward.end.reason == "event")),
+        kit.at_most("neg: z at the end, from 0.9", 0.45, kit.sample_mean(foot(inward)[-1])),
+    ]
+
+    low, high = stats.norm.interval(0.95, *power)
+    return claims, (
+        f"From z = {START} on pos, and for η from {gains[-1]:g} to {gains[0]:g}, escape takes "
+        f"{np.exp(found.size.value):.0f} η^−p steps with p = {power.value:.3f} (95 % interval {low:.3f} to "
+        f"{high:.3f}; {np.sum(~found.is_seen)} of {steps.size} chains censored). The drift to the edge alone "
+        f"takes {arrival:.1f}/η² steps, so p tends to 2: the rest is the growth of u past the edge, whose "
+        "share falls with η."
+    )
+
+
+def racers(stored: kit.Stored) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each rule's steps and losses. A chain that has failed counts as worse than any other."""
+    runs = [fl.load(stored.path(f"race_{k}")) for k in range(len(RACE))]
+    return [(run.step, np.nan_to_num(run.loss, nan=1e3)) for run in runs]
+
+
+def race(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
+    half, escapes, floors = POS.plateau().loss / 2, [], []
+    for step, loss in racers(stored):
+        floors.append(np.median(np.median(loss[-5:], axis=1)))
+        escapes.append(np.where(loss < half, step[:, None], np.inf).min(axis=0))
+    slow, hot, adaptive = (float(f"{np.median(own):.2g}") for own in escapes)
+    name = f"share of adaptive chains that escape in a twentieth of the steps of SGD at η = {RACE[0][1]}"
+    return [kit.at_least(name, 0.5, kit.sample_mean(escapes[2] < slow / 20))], (
+        f"The adaptive natural gradient escapes in about {adaptive:,.0f} steps at η = {RACE[2][1]}, and "
+        f"settles at a loss of {floors[2]:.0e}. SGD takes {slow:,.0f} steps at η = {RACE[0][1]}, and "
+        f"{hot:,.0f} at η = {RACE[1][1]}, where its loss stays at {floors[1]:.2f}."
+    )
+
+
+def draw_lag(stored: kit.Stored, axes: Axes) -> None:
+    gains, (means, squares) = np.array(FLOW_GAINS), against_the_flow(stored)
+    dots(axes, gains, [mean.times(-1) for mean in means], "the mean's lag")
+    dots(axes, gains, squares, "the variance", 1)
+    axes.plot(gains, gains * -means[1].value / gains[1], **kit.THEORY, label=r"$\propto\eta$")
+    axes.set(
+        xscale="log",
+        yscale="log",
+        xlabel=r"gain $\eta$",
+        ylabel=f"$u$ against the flow's, at $t$ = {FLOW_TIME}",
+    )
+
+
+def draw_thermal(stored: kit.Stored, axes: Axes) -> None:
+    for noise in (0, 1):
+        (gains, levels), level = mean_squares(stored, noise), linear_theory(POS, START, noise).level
+        dots(axes, gains, levels, f"label noise {noise}", noise)
+        axes.plot(gains, level * gains, **kit.THEORY, label="theory" if noise else None)
+    axes.set(xscale="log", yscale="log", xlabel=r"gain $\eta$", ylabel=r"$\langle u^2\rangle$")
+
+
+def draw_drift(stored: kit.Stored, axes: Axes) -> None:
+    measured = [drift_rate(stored, k) for k in range(len(DRIFTS))]
     for k, (name, model, noise, own, span) in enumerate(
         [
             ("pos", POS, 0, measured[:-1], (1.01, 3.1)),
@@ -223,45 +326,11 @@ def drift_of_z(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
         drifts = [linear_theory(model, place, noise).drift for place in grid]
         axes.plot(grid, drifts, **kit.THEORY, label="theory" if k else None)
     axes.set(xlabel="$z$", ylabel=r"$(dz/dt)/\eta$")
-    return claims
 
 
-def escape(stored: kit.Stored, paths: Axes, law: Axes) -> tuple[list[kit.Claim], str]:
-    gains, theory = stored.load("escapes")["gains"], stored.load("theory")
-    runs, inward = (
-        [fl.load(stored.path(f"escape_{k}")) for k in range(len(gains))],
-        fl.load(stored.path("inward")),
-    )
-    steps, is_seen = (
-        np.array([run.end.step for run in runs]),
-        np.array([run.end.reason == "event" for run in runs]),
-    )
-    each = np.broadcast_to(gains[:, None], steps.shape)
-    size, power = censored_line(
-        -np.log(each.ravel()), np.log(steps.ravel()), np.sqrt(each.ravel()), is_seen.ravel()
-    )
-
-    # Past the edge u grows at the rate κ(1 − z), and has to rise from its thermal level to about 1.
-    arrival = np.trapezoid(-1 / theory["drift"], theory["z"])
-    level, speed, _, slowest = linear_theory(POS, 1.001)
-    delay = np.sqrt(gains * np.log(level * gains) / (slowest / 0.001 * speed))
-    bias = np.log(1 + delay[0] / arrival) / np.ptp(np.log(gains))
-    scaled, variation = steps * each**2, stats.variation(steps[0], ddof=1)
-    spread = kit.Estimate(variation, variation / np.sqrt(2 * (steps.shape[1] - 1)))
-    claims = [
-        kit.within_errors("steps to escape: power of 1/η", 2, power, bias=bias, resolution=1 / 4),
-        kit.between(
-            f"η² × steps to escape at η = {gains[2]:.2g}, from reaching the edge to growing past it",
-            arrival,
-            arrival + delay[2],
-            kit.sample_mean(scaled[2]),
-        ),
-        # For a random walk's first passage it would be of order 1.
-        kit.at_most("the escape time's relative spread, at the largest gain", 0.1, spread),
-        kit.equal("neg: chains that escape", 0, np.sum(inward.end.reason == "event")),
-        kit.at_most("neg: z at the end, from 0.9", 0.45, kit.sample_mean(foot(inward)[-1])),
-    ]
-
+def draw_escapes(found: Escapes, paths: Axes, law: Axes) -> None:
+    gains, runs, inward, theory = found.gains, found.runs, found.inward, found.theory
+    each, scaled, is_seen = np.broadcast_to(gains[:, None], found.steps.shape), found.scaled, found.is_seen
     for k, colour in ((0, kit.COLOURS[0]), (-1, kit.COLOURS[2])):
         paths.plot(runs[k].t * gains[k], foot(runs[k]), color=colour, lw=0.5)[0].set_label(
             f"pos, $\\eta$ = {gains[k]:g}"
@@ -274,47 +343,30 @@ def escape(stored: kit.Stored, paths: Axes, law: Axes) -> tuple[list[kit.Claim],
     law.plot(each[is_seen], scaled[is_seen], "o", mfc="none", mew=0.6, label="escaped")
     law.plot(each[~is_seen], scaled[~is_seen], "^", label=f"censored ({np.sum(~is_seen)})")
     law.plot(
-        gains, np.exp(size.value) * gains ** (2 - power.value), color=kit.COLOURS[2], label="fitted power"
+        gains,
+        np.exp(found.size.value) * gains ** (2 - found.power.value),
+        color=kit.COLOURS[2],
+        label="fitted power",
     )
-    law.axhline(arrival, **kit.THEORY, label="theory: reaches the edge")
+    law.axhline(found.arrival, **kit.THEORY, label="theory: reaches the edge")
     law.set(xscale="log", xlabel=r"gain $\eta$", ylabel=r"$\eta^2\times$ steps to escape")
-    low, high = stats.norm.interval(0.95, *power)
-    return claims, (
-        f"From z = {START} on pos, and for η from {gains[-1]:g} to {gains[0]:g}, escape takes "
-        f"{np.exp(size.value):.0f} η^−p steps with p = {power.value:.3f} (95 % interval {low:.3f} to "
-        f"{high:.3f}; {np.sum(~is_seen)} of {steps.size} chains censored). The drift to the edge alone "
-        f"takes {arrival:.1f}/η² steps, so p tends to 2: the rest is the growth of u past the edge, whose "
-        "share falls with η."
-    )
 
 
-def race(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], str]:
-    half, escapes, floors = POS.plateau().loss / 2, [], []
-    for k, (rule, gain, _) in enumerate(RACE):
-        run = fl.load(stored.path(f"race_{k}"))
-        # A chain that has failed counts as worse than any other.
-        loss = np.nan_to_num(run.loss, nan=1e3)
+def draw_race(stored: kit.Stored, axes: Axes) -> None:
+    for (rule, gain, _), (step, loss), colour in zip(RACE, racers(stored), kit.COLOURS, strict=False):
         low, middle, high = np.quantile(loss[1:], [0.25, 0.5, 0.75], axis=1)
-        axes.loglog(run.step[1:], middle, color=kit.COLOURS[k], label=f"{rule}, $\\eta$ = {gain}")
-        axes.fill_between(run.step[1:], low, high, color=kit.COLOURS[k], alpha=0.25, lw=0)
-        floors.append(np.median(middle[-5:]))
-        escapes.append(np.where(loss < half, run.step[:, None], np.inf).min(axis=0))
+        axes.loglog(step[1:], middle, color=colour, label=f"{rule}, $\\eta$ = {gain}")
+        axes.fill_between(step[1:], low, high, color=colour, alpha=0.25, lw=0)
     axes.set(xlabel="steps", ylabel="loss")
-    slow, hot, adaptive = (float(f"{np.median(own):.2g}") for own in escapes)
-    name = f"share of adaptive chains that escape in a twentieth of the steps of SGD at η = {RACE[0][1]}"
-    return [kit.at_least(name, 0.5, kit.sample_mean(escapes[2] < slow / 20))], (
-        f"The adaptive natural gradient escapes in about {adaptive:,.0f} steps at η = {RACE[2][1]}, and "
-        f"settles at a loss of {floors[2]:.0e}. SGD takes {slow:,.0f} steps at η = {RACE[0][1]}, and "
-        f"{hot:,.0f} at η = {RACE[1][1]}, where its loss stays at {floors[1]:.2f}."
-    )
 
 
-def analyse(stored: kit.Stored) -> kit.Findings:
+def draw(stored: kit.Stored, escapes: Escapes) -> list[kit.Plate]:
     (near, first), (far, second) = kit.panels(1, 3, height=3), kit.panels(1, 3, height=3)
-    claims = (
-        towards_the_flow(stored, first[0]) + thermal_level(stored, first[1]) + drift_of_z(stored, first[2])
-    )
-    (of_escape, law), (of_race, curves) = escape(stored, *second[:2]), race(stored, second[2])
+    draw_lag(stored, first[0])
+    draw_thermal(stored, first[1])
+    draw_drift(stored, first[2])
+    draw_escapes(escapes, *second[:2])
+    draw_race(stored, second[2])
     for axes in first + second:
         axes.legend()
     second[0].legend(loc="lower left")
@@ -323,11 +375,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ticks = [gain for gain in FLOW_GAINS if low <= gain <= high]
         axes.set_xticks(ticks, [f"{gain:g}" for gain in ticks])
         axes.set_xticks([], minor=True)
-    drift = (
-        "Noise holds u at a level of order √η, and that makes z drift steadily: it is no random walk. On "
-        "pos the drift leads to the edge, and the chain escapes. On neg it leads away from the edges, "
-        "towards z = 0."
-    )
     near_caption = (
         "(a) Chains from the unstable segment against the plain flow. (b) The thermal level of u at z = "
         "1.5 on pos. (c) The drift along the stable segments. Bars are standard errors."
@@ -335,6 +382,17 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     far_caption = (
         "(a) Single chains; the grey line is the edge. (b) Their escape times. (c) Learning curves from the "
         "stable segment, with label noise 0.1: the median and the quartiles."
+    )
+    return [kit.Plate("noise", near, near_caption), kit.Plate("escape", far, far_caption)]
+
+
+def analyse(stored: kit.Stored) -> kit.Findings:
+    claims, escapes = towards_the_flow(stored) + thermal_level(stored) + drift_of_z(stored), Escapes(stored)
+    (of_escape, law), (of_race, curves) = escape(escapes), race(stored)
+    drift = (
+        "Noise holds u at a level of order √η, and that makes z drift steadily: it is no random walk. On "
+        "pos the drift leads to the edge, and the chain escapes. On neg it leads away from the edges, "
+        "towards z = 0."
     )
     question = kit.OpenQuestion(
         "With what power of 1/η does stochastic learning leave the stable segment?",
@@ -347,7 +405,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "times as many steps.\n\n"
         f"{drift} {law} {curves}",
         claims=claims + of_escape + of_race,
-        figures=[kit.Plate("noise", near, near_caption), kit.Plate("escape", far, far_caption)],
+        figures=draw(stored, escapes),
         open_questions=[question],
     )
 

@@ -98,10 +98,14 @@ def compute(out: kit.Output) -> None:
     out.save("first_integral", reduced=reduced.at(t), exact=exact.at(t, "overlap"))
 
 
-def rates(stored: kit.Stored, teacher: str, axes: Any) -> tuple[list[kit.Claim], np.ndarray]:
+def rate_of_u(data: dict[str, Any]) -> np.ndarray:
+    return np.log(data["u"][:, 1] / data["u"][:, 0]) / np.diff(SETTLED)
+
+
+def rates(stored: kit.Stored, teacher: str) -> tuple[list[kit.Claim], np.ndarray]:
     """The claims, with the printed rate's and the slow root's first, and each rate over the printed one."""
     theory, data = Reduction(teacher), stored.load(f"rates_{teacher}")
-    z, measured = data["z"], np.log(data["u"][:, 1] / data["u"][:, 0]) / np.diff(SETTLED)
+    z, measured = data["z"], rate_of_u(data)
     spectra = np.linalg.eigvalsh(-data["hessian"])
     moving = np.take_along_axis(spectra, abs(spectra).argsort()[:, 1:], axis=1)  # without the zero along z
 
@@ -123,15 +127,6 @@ def rates(stored: kit.Stored, teacher: str, axes: Any) -> tuple[list[kit.Claim],
     if teacher == "pos":
         claims.append(matches("the non-zero eigenvalue of −H least in size", moving[:, 0], expected=False))
 
-    fine = np.linspace(0, 3, 41)
-    axes.axhline(0, c="0.8", lw=0.6, zorder=0)
-    axes.plot(z, measured, "o", label="measured")
-    axes.plot(fine, theory.slow(fine), **kit.THEORY, label="slow root")
-    axes.plot(fine, theory.stiff(fine), "-.", c=kit.COLOURS[1], lw=1.1, label="stiff limit")
-    axes.set_ylim(axes.get_ylim())
-    axes.plot(fine, theory.printed(fine), **kit.PRINTED, label="printed")
-    axes.set(xlabel="asymmetry $z$", ylabel=rf"rate $\dot u/u$, teacher {teacher}")
-    axes.legend()
     return claims, share
 
 
@@ -155,11 +150,46 @@ def offsets(theory: Reduction, rows: np.ndarray) -> np.ndarray:
     return abs(np.array([s - theory.s, r - theory.r, z - UNSTABLE, r * z - theory.r * UNSTABLE]))
 
 
+def draw_rate(stored: kit.Stored, teacher: str, axes: Any) -> None:
+    theory, data = Reduction(teacher), stored.load(f"rates_{teacher}")
+    z, measured = data["z"], rate_of_u(data)
+    fine = np.linspace(0, 3, 41)
+    axes.axhline(0, c="0.8", lw=0.6, zorder=0)
+    axes.plot(z, measured, "o", label="measured")
+    axes.plot(fine, theory.slow(fine), **kit.THEORY, label="slow root")
+    axes.plot(fine, theory.stiff(fine), "-.", c=kit.COLOURS[1], lw=1.1, label="stiff limit")
+    axes.set_ylim(axes.get_ylim())
+    axes.plot(fine, theory.printed(fine), **kit.PRINTED, label="printed")
+    axes.set(xlabel="asymmetry $z$", ylabel=rf"rate $\dot u/u$, teacher {teacher}")
+    axes.legend()
+
+
+def draw_rates(stored: kit.Stored, theory: Reduction) -> kit.Plate:
+    figure, (*rate_axes, waiting) = kit.panels(1, 3, height=3.1)
+    for teacher, axes in zip(TEACHERS, rate_axes, strict=True):
+        draw_rate(stored, teacher, axes)
+    escapes, rate = stored.load("escapes"), theory.slow_mode(UNSTABLE)[0]
+    depth = -np.log(escapes["u0"])
+    waiting.semilogx(escapes["u0"], escapes["t"], "o", label="measured")
+    for speed, style, label in (
+        (rate, kit.THEORY, "slow root"),
+        (theory.printed(UNSTABLE), kit.PRINTED, "printed"),
+    ):
+        waiting.plot(escapes["u0"], escapes["t"][1] + (depth - depth[1]) / speed, **style, label=label)
+    waiting.set(xlabel="starting distance $u_0$", ylabel="time until the loss halves")
+    waiting.legend()
+    caption = (
+        "(a, b) The rate at which u grows or decays, for the two teachers. (c) The time to leave the "
+        f"plateau of pos from z = {UNSTABLE}, with lines of slope 1/λ through the second point from the "
+        "right."
+    )
+    return kit.Plate("rates", figure, caption)
+
+
 def analyse(stored: kit.Stored) -> kit.Findings:
     theory = Reduction("pos")
     rate = theory.slow_mode(UNSTABLE)[0]
-    rate_figure, (*rate_axes, waiting) = kit.panels(1, 3, height=3.1)
-    (pos, pos_share), (neg, neg_share) = map(rates, [stored] * 2, TEACHERS, rate_axes)
+    (pos, pos_share), (neg, neg_share) = (rates(stored, teacher) for teacher in TEACHERS)
 
     leaving, arriving = (fl.load(stored.path(name)) for name in ("leaving", "arriving"))
     near, far = passage(leaving, 1), passage(leaving, 2)
@@ -189,14 +219,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     escapes = stored.load("escapes")
     depth, deep = -np.log(escapes["u0"]), escapes["u0"] < 1e-9  # there the start's own terms are below LINEAR
     delay = kit.fit_line(depth[deep], escapes["t"][deep]).slope
-    waiting.semilogx(escapes["u0"], escapes["t"], "o", label="measured")
-    for speed, style, label in (
-        (rate, kit.THEORY, "slow root"),
-        (theory.printed(UNSTABLE), kit.PRINTED, "printed"),
-    ):
-        waiting.plot(escapes["u0"], escapes["t"][1] + (depth - depth[1]) / speed, **style, label=label)
-    waiting.set(xlabel="starting distance $u_0$", ylabel="time until the loss halves")
-    waiting.legend()
 
     claims = [
         *pos,
@@ -212,11 +234,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ),
         kit.close("the growth of the escape time with ln(1/u₀), against 1/λ", 1 / rate, delay, rtol=LINEAR),
     ]
-    caption = (
-        "(a, b) The rate at which u grows or decays, for the two teachers. (c) The time to leave the "
-        f"plateau of pos from z = {UNSTABLE}, with lines of slope 1/λ through the second point from the "
-        "right."
-    )
     worst = max(float(pos[1].measured), float(neg[1].measured))
     return kit.Findings(
         answer="The book is right about whether two nearby units merge or part, but it overstates how "
@@ -228,7 +245,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "fixes the foot point. The first integral needs the exponent 2, and holds on the reduced equations "
         f"alone: on the exact flow it drifts by {on_exact:.0f} times u₀²/2.",
         claims=claims,
-        figures=[kit.Plate("rates", rate_figure, caption), draw_manifold(theory, leaving, curves)],
+        figures=[draw_rates(stored, theory), draw_manifold(theory, leaving, curves)],
         misprints=[
             kit.Misprint(
                 "(12.141)",

@@ -123,9 +123,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     inner, outer = (laws[z0] for z0 in SHOWN)
     excess = printed_c(ends) / cs
     return kit.Findings(
-        answer="Very slowly: to halve the distance between the two units takes four times as long as all "
-        "the learning so far. The book has that law right, but its coefficient is far too "
-        "large.\n\n"
+        answer="Very slowly: each halving of the distance between the two units quadruples the time spent. "
+        "The book has that law right, but its coefficient is far too large.\n\n"
         f"The plain flow has no time scale: u falls as t to the power {inner['u exponent']:.4f} and "
         f"the loss as t to the power {inner['L exponent']:.4f} for |z| < 1, and with the powers "
         f"{outer['u exponent']:.4f} and {outer['L exponent']:.4f} for |z| > 1. The book's coefficient is "

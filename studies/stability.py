@@ -81,21 +81,20 @@ def compute(out: kit.Output) -> None:
     )
 
 
-def segment(stored: kit.Stored, teacher: str, axes: Any) -> list[kit.Claim]:
+def fates(stored: kit.Stored, teacher: str) -> tuple[np.ndarray, np.ndarray]:
+    """Which runs were trapped, and which left."""
+    runs = fl.load(stored.path(f"runs_{teacher}"))
+    return abs(runs.final("overlap")[:, 0]) < MERGED, runs.reason == "event"
+
+
+def segment(stored: kit.Stored, teacher: str) -> list[kit.Claim]:
     """The claims on the overlap set."""
     z, points = stored.load("grids")["z"], stored.load(f"points_{teacher}")
-    runs, K = fl.load(stored.path(f"runs_{teacher}")), fl.Perceptron(teacher).plateau().K[0, 0]
+    K = fl.Perceptron(teacher).plateau().K[0, 0]
     predicted, measured = (1 - z**2) * K, -2 * points["excess"] / U0**2
     is_saddle = np.linalg.eigvalsh(points["hessian"])[:, 0] < -100 * ROUNDING
-    trapped, left = abs(runs.final("overlap")[:, 0]) < MERGED, runs.reason == "event"
+    trapped, left = fates(stored, teacher)
 
-    for (fate, colour), chosen, marker in zip(FATES.items(), (trapped, left), "o^", strict=True):
-        axes.plot(z[chosen], measured[chosen], marker, c=colour, label=fate)
-    fine = np.linspace(-3, 3, 121)
-    axes.plot(fine, (1 - fine**2) * K, **kit.THEORY, label="$(1 - z^2)K$")
-    axes.axhline(0, c="0.8", lw=0.6, zorder=0)
-    axes.set(xlabel="asymmetry $z$", ylabel=f"$2(L_1 - L)/u^2$, teacher {teacher}")
-    axes.legend()
     agree = np.where(predicted < 0, trapped, left)
     return [
         kit.at_most(
@@ -121,10 +120,10 @@ def edge_speed(teacher: str, u: Any) -> Any:
     return -4 * plateau.K[0, 0] * u**2 / plateau.r**2
 
 
-def edge(stored: kit.Stored, axes: Any) -> list[kit.Claim]:
+def edge(stored: kit.Stored) -> list[kit.Claim]:
     """The claims on the elimination set, with the first teacher's printed and corrected ones first."""
-    u, fine, claims = stored.load("grids")["u"], np.linspace(-1, 1, 101), []
-    for teacher, colour, marker in zip((*TEACHERS, "in"), kit.COLOURS[2:], kit.MARKERS, strict=False):
+    claims = []
+    for teacher in (*TEACHERS, "in"):
         velocity = stored.load(f"points_{teacher}")["on_edge"]
         name, speed = f"{teacher}: dz/dt on the elimination set at u = {U0}", velocity[0, 1]
         if teacher in TEACHERS:
@@ -132,16 +131,10 @@ def edge(stored: kit.Stored, axes: Any) -> list[kit.Claim]:
                 kit.close(f"{name}, as printed", 0, speed, atol=ROUNDING, expected=False),
                 kit.close(name, edge_speed(teacher, U0), speed, rtol=FIRST_ORDER),
             ]
-            axes.plot(
-                fine, edge_speed(teacher, fine), **kit.THEORY, label="$-4Ku^2/r^2$" * (teacher == "pos")
-            )
         else:
             claims.append(
                 kit.at_most("in: the largest velocity on the elimination set", ROUNDING, abs(velocity).max())
             )
-        axes.plot(u, velocity[1:, 1], marker, c=colour, label=teacher)
-    axes.set(xlabel="distance $u$", ylabel=r"$\dot z$ at $z = 1$")
-    axes.legend()
     return claims
 
 
@@ -179,19 +172,36 @@ def draw_portrait(stored: kit.Stored, teacher: str, axes: Any) -> None:
     )
 
 
-def analyse(stored: kit.Stored) -> kit.Findings:
+def draw_segment(stored: kit.Stored, teacher: str, axes: Any) -> None:
+    z, K = stored.load("grids")["z"], fl.Perceptron(teacher).plateau().K[0, 0]
+    measured = -2 * stored.load(f"points_{teacher}")["excess"] / U0**2
+    for (fate, colour), chosen, marker in zip(FATES.items(), fates(stored, teacher), "o^", strict=True):
+        axes.plot(z[chosen], measured[chosen], marker, c=colour, label=fate)
+    fine = np.linspace(-3, 3, 121)
+    axes.plot(fine, (1 - fine**2) * K, **kit.THEORY, label="$(1 - z^2)K$")
+    axes.axhline(0, c="0.8", lw=0.6, zorder=0)
+    axes.set(xlabel="asymmetry $z$", ylabel=f"$2(L_1 - L)/u^2$, teacher {teacher}")
+    axes.legend()
+
+
+def draw_edge(stored: kit.Stored, axes: Any) -> None:
+    u, fine = stored.load("grids")["u"], np.linspace(-1, 1, 101)
+    for teacher, colour, marker in zip((*TEACHERS, "in"), kit.COLOURS[2:], kit.MARKERS, strict=False):
+        velocity = stored.load(f"points_{teacher}")["on_edge"]
+        if teacher in TEACHERS:
+            axes.plot(
+                fine, edge_speed(teacher, fine), **kit.THEORY, label="$-4Ku^2/r^2$" * (teacher == "pos")
+            )
+        axes.plot(u, velocity[1:, 1], marker, c=colour, label=teacher)
+    axes.set(xlabel="distance $u$", ylabel=r"$\dot z$ at $z = 1$")
+    axes.legend()
+
+
+def draw(stored: kit.Stored) -> list[kit.Plate]:
     signs, (*sign_axes, edge_axes) = kit.panels(1, 3, height=3.1)
-    claims = [
-        claim
-        for teacher, axes in zip(TEACHERS, sign_axes, strict=True)
-        for claim in segment(stored, teacher, axes)
-    ]
-    on_edge, sign = edge(stored, edge_axes), sign_of_k(stored)
-    ends = abs(fl.load(stored.path("runs_in")).final("overlap")[:, 0])
-    claims += [
-        *on_edge,
-        kit.equal("in: values of z where u shrinks (Theorem 12.3)", len(ends), np.sum(ends < U0 / 2)),
-    ]
+    for teacher, axes in zip(TEACHERS, sign_axes, strict=True):
+        draw_segment(stored, teacher, axes)
+    draw_edge(stored, edge_axes)
 
     portraits, portrait_axes = kit.panels(1, 2, height=3.4)
     for teacher, axes in zip(TEACHERS, portrait_axes, strict=True):
@@ -202,6 +212,31 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         Line2D([], [], c="0.6", lw=0.6, label="elimination set"),
     ]
     portraits.legend(handles=keys, loc="outside lower center", ncols=4)
+
+    return [
+        kit.Plate(
+            "portraits",
+            portraits,
+            "Trajectories of the plain flow, projected on (z, u), with s and r started at the plateau's. "
+            "Some that start on the stable side cross the elimination set, and leave.",
+        ),
+        kit.Plate(
+            "signs",
+            signs,
+            "(a, b) The loss's curvature across the overlap set, marked by the fate of a run from there. "
+            "(c) The velocity across the elimination set, which the book takes to be zero.",
+        ),
+    ]
+
+
+def analyse(stored: kit.Stored) -> kit.Findings:
+    claims = [claim for teacher in TEACHERS for claim in segment(stored, teacher)]
+    on_edge, sign = edge(stored), sign_of_k(stored)
+    ends = abs(fl.load(stored.path("runs_in")).final("overlap")[:, 0])
+    claims += [
+        *on_edge,
+        kit.equal("in: values of z where u shrinks (Theorem 12.3)", len(ends), np.sum(ends < U0 / 2)),
+    ]
 
     K = {teacher: fl.Perceptron(teacher).plateau().K[0, 0] for teacher in TEACHERS}
     agreeing = sum(int(claim.measured) for claim in claims if "fate" in claim.name)
@@ -217,20 +252,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{float(sign.printed.measured) / float(sign.printed.predicted):.4f} times the printed one, so u "
         "shrinks where (12.149) would have it grow.",
         claims=claims,
-        figures=[
-            kit.Plate(
-                "portraits",
-                portraits,
-                "Trajectories of the plain flow, projected on (z, u), with s and r started at the plateau's. "
-                "Some that start on the stable side cross the elimination set, and leave.",
-            ),
-            kit.Plate(
-                "signs",
-                signs,
-                "(a, b) The loss's curvature across the overlap set, marked by the fate of a run from there. "
-                "(c) The velocity across the elimination set, which the book takes to be zero.",
-            ),
-        ],
+        figures=draw(stored),
         misprints=[
             kit.Misprint(
                 "(12.144)",

@@ -111,7 +111,7 @@ def compute(out: kit.Output) -> None:
         run.save(out.path(name))
 
 
-def direction(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], float]:
+def direction(stored: kit.Stored) -> tuple[list[kit.Claim], float]:
     """The claims at one point, and the share of the steepest fall that the plain direction gets."""
     found = stored.load("direction")
     g, natural = found["gradient"], found["natural"]
@@ -141,47 +141,36 @@ def direction(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], float]:
         polar("∇L from J∇L, if it were a vector", jacobian @ g, "polar_gradient", expected=False),
     ]
 
-    axes.plot(*unit_step(np.linspace(0, 2 * np.pi, 300)), color="0.6", linewidth=1, label="$a^T G a = 1$")
-    for name, (dx, dy) in (("plain", -g), ("natural", natural)):
-        axes.plot(*np.outer(unit_step(np.arctan2(dy, dx)), [0, 1]), "o-", markevery=[1], label=name)
-    best = unit_step(found["best_angle"])
-    axes.plot(*best, "kx", markersize=8, label="steepest, by search")
-    axes.axline(tuple(best), slope=-g[0] / g[1], **kit.THEORY, label="equal loss")
-    axes.set(xlabel="step in $x$", ylabel="step in $y$", aspect="equal", xlim=(-1, 2.4), ylim=(-1.4, 2))
     return claims, share
 
 
-def coin(stored: kit.Stored, axes: Axes) -> tuple[list[kit.Claim], dict[str, float]]:
+def coin(stored: kit.Stored) -> tuple[list[kit.Claim], dict[str, float]]:
     """The claims about the coin, and the time that each flow takes."""
     claims, times = [], {}
-    for (name, (_, k)), colour, marker in zip(ON_COIN.items(), (1, 4, 0, 2), "ox^s", strict=True):
+    for name, (_, k) in ON_COIN.items():
         run, label = fl.load(stored.path(name)), name.replace("_", " in ")
         times[name] = run.end.t
         claim = f"coin, {label}: time to reach p = {LAST}"
         claims.append(kit.close(claim, arrival(LAST, k), run.end.t, rtol=10**-DIGITS))
-        t = np.geomspace(1e-4, run.end.t, 28)
-        path = expit(run.at(t, "logit")) if name.endswith("logit") else run.at(t)
-        axes.semilogx(t, path, marker, color=kit.COLOURS[colour], mfc="none", label=label)
-        p = np.geomspace(2 * FIRST, LAST, 600)
-        axes.plot(arrival(p, k), p, **kit.THEORY, label="closed forms" if k == 1 else None)
-    axes.set(xlabel="time $t$", ylabel="probability $p$", xlim=(1e-4, 100), ylim=(-0.03, 1))
     return claims, times
 
 
-def saddle(stored: kit.Stored, axes: Axes) -> list[kit.Claim]:
-    claims, t = [], np.linspace(0, DURATION, 31)
-    for (name, (_, matrix)), marker in zip(AT_SADDLE.items(), kit.MARKERS, strict=False):
-        path = fl.load(stored.path(f"saddle_{name}")).at(t)
-        theory = expm(-t[:, None, None] * np.linalg.solve(matrix, HESSIAN)) @ NEAR_SADDLE
+def saddle_paths(stored: kit.Stored, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """A flow's path from near the saddle, and its closed form."""
+    t, (_, matrix) = np.linspace(0, DURATION, 31), AT_SADDLE[name]
+    theory = expm(-t[:, None, None] * np.linalg.solve(matrix, HESSIAN)) @ NEAR_SADDLE
+    return fl.load(stored.path(f"saddle_{name}")).at(t), theory
+
+
+def saddle(stored: kit.Stored) -> list[kit.Claim]:
+    claims = []
+    for name in AT_SADDLE:
+        path, theory = saddle_paths(stored, name)
         error, leaves = (abs(path - theory) / np.maximum(abs(theory), 1)).max(), name != "Newton"
         claims += [
             kit.at_most(f"saddle, {name}: distance from the closed form", 10**-DIGITS, error),
             kit.equal(f"saddle, {name}: ends below the saddle", leaves, path[-1] @ HESSIAN @ path[-1] < 0),
         ]
-        axes.plot(*path.T, marker, markersize=3, label=name)
-        axes.plot(*theory.T, **kit.THEORY)
-    axes.plot(0, 0, "k+", markersize=9, label="saddle")
-    axes.set(xlabel="$x$", ylabel="$y$", xlim=(-0.2, 1.05), ylim=(-0.1, 2.2))
 
     steps = stored.load("saddle_steps")
     for name, where, goal in (("Newton", "the saddle", 0), ("saddle-free", "(0, 2y)", [0, 2] * NEAR_SADDLE)):
@@ -202,10 +191,43 @@ def missing_gradient(stored: kit.Stored) -> kit.Misprint:
     )
 
 
-def analyse(stored: kit.Stored) -> kit.Findings:
+def draw_direction(stored: kit.Stored, axes: Axes) -> None:
+    found = stored.load("direction")
+    g, natural = found["gradient"], found["natural"]
+    axes.plot(*unit_step(np.linspace(0, 2 * np.pi, 300)), color="0.6", linewidth=1, label="$a^T G a = 1$")
+    for name, (dx, dy) in (("plain", -g), ("natural", natural)):
+        axes.plot(*np.outer(unit_step(np.arctan2(dy, dx)), [0, 1]), "o-", markevery=[1], label=name)
+    best = unit_step(found["best_angle"])
+    axes.plot(*best, "kx", markersize=8, label="steepest, by search")
+    axes.axline(tuple(best), slope=-g[0] / g[1], **kit.THEORY, label="equal loss")
+    axes.set(xlabel="step in $x$", ylabel="step in $y$", aspect="equal", xlim=(-1, 2.4), ylim=(-1.4, 2))
+
+
+def draw_coin(stored: kit.Stored, axes: Axes) -> None:
+    for (name, (_, k)), colour, marker in zip(ON_COIN.items(), (1, 4, 0, 2), "ox^s", strict=True):
+        run, label = fl.load(stored.path(name)), name.replace("_", " in ")
+        t = np.geomspace(1e-4, run.end.t, 28)
+        path = expit(run.at(t, "logit")) if name.endswith("logit") else run.at(t)
+        axes.semilogx(t, path, marker, color=kit.COLOURS[colour], mfc="none", label=label)
+        p = np.geomspace(2 * FIRST, LAST, 600)
+        axes.plot(arrival(p, k), p, **kit.THEORY, label="closed forms" if k == 1 else None)
+    axes.set(xlabel="time $t$", ylabel="probability $p$", xlim=(1e-4, 100), ylim=(-0.03, 1))
+
+
+def draw_saddle(stored: kit.Stored, axes: Axes) -> None:
+    for name, marker in zip(AT_SADDLE, kit.MARKERS, strict=False):
+        path, theory = saddle_paths(stored, name)
+        axes.plot(*path.T, marker, markersize=3, label=name)
+        axes.plot(*theory.T, **kit.THEORY)
+    axes.plot(0, 0, "k+", markersize=9, label="saddle")
+    axes.set(xlabel="$x$", ylabel="$y$", xlim=(-0.2, 1.05), ylim=(-0.1, 2.2))
+
+
+def draw(stored: kit.Stored) -> kit.Plate:
     figure, panels = kit.panels(1, 3, height=3.1)
-    (at_point, share), (on_coin, times) = direction(stored, panels[0]), coin(stored, panels[1])
-    claims = [*at_point, *on_coin, *saddle(stored, panels[2])]
+    draw_direction(stored, panels[0])
+    draw_coin(stored, panels[1])
+    draw_saddle(stored, panels[2])
     for axes in panels:
         axes.legend()
     caption = (
@@ -213,6 +235,12 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "(b) The coin's natural flow is one curve in both charts; its plain flow is two. (c) Four flows from "
         "(1, 0.1), over their closed forms. Only Newton's goes to the saddle."
     )
+    return kit.Plate("steepest", figure, caption)
+
+
+def analyse(stored: kit.Stored) -> kit.Findings:
+    (at_point, share), (on_coin, times) = direction(stored), coin(stored)
+    claims = [*at_point, *on_coin, *saddle(stored)]
     return kit.Findings(
         answer="Yes. If the metric measures the length of a step, no direction lowers the loss faster than "
         "the natural gradient, whatever the coordinates. Unlike Newton's method, it is not drawn to "
@@ -223,7 +251,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{times['plain_p']:.2f} and {times['plain_logit']:.1f}. Newton's method is drawn to a saddle; the "
         "plain, natural and saddle-free flows leave it.",
         claims=claims,
-        figures=[kit.Plate("steepest", figure, caption)],
+        figures=[draw(stored)],
         misprints=[missing_gradient(stored)],
     )
 

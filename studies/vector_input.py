@@ -100,20 +100,19 @@ def compute(out: kit.Output) -> None:
     out.save("end_times", u=u, t=[natural(MODELS["positive"], each * towards(ANGLE), Z).end.t for each in u])
 
 
-def stability(stored: kit.Stored, case: str, axes: Any) -> list[kit.Claim]:
-    points, runs = stored.load(f"points_{case}"), fl.load(stored.path(f"runs_{case}"))
+def fates(stored: kit.Stored, case: str) -> tuple[np.ndarray, np.ndarray]:
+    """Which runs were trapped, and which left."""
+    runs = fl.load(stored.path(f"runs_{case}"))
+    return abs(runs.final("overlap")[:, :2]).max(axis=1) < MERGED, runs.reason == "event"
+
+
+def stability(stored: kit.Stored, case: str) -> list[kit.Claim]:
+    points = stored.load(f"points_{case}")
     z, K = points["z"], MODELS[case].plateau().K
     predicted = (1 - z**2)[:, None, None] * K
     unstable = (np.linalg.eigvalsh(predicted) > 0).sum(axis=1)
     descents = (np.linalg.eigvalsh(points["hessian"]) < -ROUNDING).sum(axis=1)
-    trapped, left = abs(runs.final("overlap")[:, :2]).max(axis=1) < MERGED, runs.reason == "event"
-
-    measured, fine = np.linalg.eigvalsh(points["curvature"]), np.linspace(-3, 3, 121)
-    for (fate, (colour, marker)), chosen in zip(FATES.items(), (trapped, left), strict=True):
-        axes.plot(z[chosen].repeat(2), measured[chosen].ravel(), marker, c=colour, label=fate)
-    axes.plot(fine, np.outer(1 - fine**2, np.linalg.eigvalsh(K)), **kit.THEORY, label=["$(1 - z^2)K$", None])
-    axes.axhline(0, c="0.8", lw=0.6, zorder=0)
-    axes.set(xlabel="asymmetry $z$", ylabel="eigenvalues of $2(L_1 - L)/u^2$", title=f"$K$ {case}")
+    trapped, left = fates(stored, case)
 
     signs = {"positive": 2, "negative": 0, "indefinite": 1}
     return [
@@ -136,7 +135,7 @@ def stability(stored: kit.Stored, case: str, axes: Any) -> list[kit.Claim]:
     ]
 
 
-def degeneracy(stored: kit.Stored, axes: Any) -> list[kit.Claim]:
+def degeneracy(stored: kit.Stored) -> list[kit.Claim]:
     grids, claims = stored.load("inputs"), []
     u = grids["u"]
     for n in grids["inputs"]:
@@ -154,12 +153,6 @@ def degeneracy(stored: kit.Stored, axes: Any) -> list[kit.Claim]:
                 abs(powers - np.repeat([6, 2, 0], [1, n, n + 1])).max(),
             ),
         ]
-        if n == 3:
-            axes.loglog(u, data["nearby"], "o", c=kit.COLOURS[0], mfc="none")
-            for power, k, label in ((6, 0, "$u^6$ and $u^2$"), (2, 1, None)):
-                axes.loglog(u, data["nearby"][-1, k] * (u / u[-1]) ** power, **kit.THEORY, label=label)
-    axes.set(xlabel="distance $|u|$", ylabel="eigenvalues of $G$, three inputs")
-    axes.legend()
     return claims
 
 
@@ -173,14 +166,9 @@ def diagonal_depth(length: float) -> float:
     return minimize_scalar(unexplained, bounds=(0, 1), method="bounded", options={"xatol": 1e-12}).fun
 
 
-def depth(stored: kit.Stored, axes: Any) -> tuple[list[kit.Claim], float, float]:
+def depth(stored: kit.Stored) -> tuple[list[kit.Claim], float, float]:
     lengths, measured = stored.load("depth").values()
-    at_one, fine = measured[lengths == 1][0], np.logspace(-1, 2, 61)
-    axes.semilogx(lengths, measured, "o", label="measured")
-    axes.semilogx(fine, [*map(diagonal_depth, fine)], **kit.THEORY, label="best on the diagonal")
-    axes.axhline(0.5, **kit.PRINTED, label="one unit of two")
-    axes.set(xlabel="length of the teacher's weights", ylabel="share left unexplained", ylim=(0, 0.55))
-    axes.legend(loc="center left")
+    at_one = measured[lengths == 1][0]
     name = "two orthonormal units: the share left unexplained"
     claims = [
         kit.close(
@@ -196,7 +184,7 @@ def depth(stored: kit.Stored, axes: Any) -> tuple[list[kit.Claim], float, float]
     return claims, at_one, measured.max()
 
 
-def ends(stored: kit.Stored, axes: Any) -> tuple[list[kit.Claim], str]:
+def ends(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
     cases = stored.load("natural")["case"]
     runs = [fl.load(stored.path(f"natural_{k}")) for k in range(len(cases))]
     sides: dict[bool, list[fl.Trajectory]] = {True: [], False: []}
@@ -206,10 +194,6 @@ def ends(stored: kit.Stored, axes: Any) -> tuple[list[kit.Claim], str]:
     ended = [run for run in runs if run.end.reason in EXPONENTS]
 
     u, t = stored.load("end_times").values()
-    axes.loglog(u, t, "o", label="measured")
-    axes.loglog(u, t[-1] * (u / u[-1]) ** 3, **kit.THEORY, label="$u_0^3$")
-    axes.set(xlabel="starting distance $|u_0|$", ylabel="time $t^*$ at which the units merge")
-    axes.legend()
     claims = [
         kit.equal(
             "natural flows from a stable z that leave weight space",
@@ -239,17 +223,77 @@ def tally(runs: list[fl.Trajectory]) -> str:
     return ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
 
 
-def analyse(stored: kit.Stored) -> kit.Findings:
+def draw_case(stored: kit.Stored, case: str, axes: Any) -> None:
+    points = stored.load(f"points_{case}")
+    z, K = points["z"], MODELS[case].plateau().K
+    measured, fine = np.linalg.eigvalsh(points["curvature"]), np.linspace(-3, 3, 121)
+    for (fate, (colour, marker)), chosen in zip(FATES.items(), fates(stored, case), strict=True):
+        axes.plot(z[chosen].repeat(2), measured[chosen].ravel(), marker, c=colour, label=fate)
+    axes.plot(fine, np.outer(1 - fine**2, np.linalg.eigvalsh(K)), **kit.THEORY, label=["$(1 - z^2)K$", None])
+    axes.axhline(0, c="0.8", lw=0.6, zorder=0)
+    axes.set(xlabel="asymmetry $z$", ylabel="eigenvalues of $2(L_1 - L)/u^2$", title=f"$K$ {case}")
+
+
+def draw_degeneracy(stored: kit.Stored, axes: Any) -> None:
+    u, data = stored.load("inputs")["u"], stored.load("fisher_3")
+    axes.loglog(u, data["nearby"], "o", c=kit.COLOURS[0], mfc="none")
+    for power, k, label in ((6, 0, "$u^6$ and $u^2$"), (2, 1, None)):
+        axes.loglog(u, data["nearby"][-1, k] * (u / u[-1]) ** power, **kit.THEORY, label=label)
+    axes.set(xlabel="distance $|u|$", ylabel="eigenvalues of $G$, three inputs")
+    axes.legend()
+
+
+def draw_depth(stored: kit.Stored, axes: Any) -> None:
+    (lengths, measured), fine = stored.load("depth").values(), np.logspace(-1, 2, 61)
+    axes.semilogx(lengths, measured, "o", label="measured")
+    axes.semilogx(fine, [*map(diagonal_depth, fine)], **kit.THEORY, label="best on the diagonal")
+    axes.axhline(0.5, **kit.PRINTED, label="one unit of two")
+    axes.set(xlabel="length of the teacher's weights", ylabel="share left unexplained", ylim=(0, 0.55))
+    axes.legend(loc="center left")
+
+
+def draw_ends(stored: kit.Stored, axes: Any) -> None:
+    u, t = stored.load("end_times").values()
+    axes.loglog(u, t, "o", label="measured")
+    axes.loglog(u, t[-1] * (u / u[-1]) ** 3, **kit.THEORY, label="$u_0^3$")
+    axes.set(xlabel="starting distance $|u_0|$", ylabel="time $t^*$ at which the units merge")
+    axes.legend()
+
+
+def draw(stored: kit.Stored) -> list[kit.Plate]:
     cases, case_axes = kit.panels(1, 3, height=3.1)
-    claims = [c for case, axes in zip(MODELS, case_axes, strict=True) for c in stability(stored, case, axes)]
+    for case, axes in zip(MODELS, case_axes, strict=True):
+        draw_case(stored, case, axes)
     case_axes[0].legend()
+    others, (fisher_axes, depth_axes, end_axes) = kit.panels(1, 3, height=3.1)
+    draw_degeneracy(stored, fisher_axes)
+    draw_depth(stored, depth_axes)
+    draw_ends(stored, end_axes)
+    return [
+        kit.Plate(
+            "cases",
+            cases,
+            "The three cases of Theorem 12.4. The points are the loss's two curvatures across the "
+            "overlap set, marked by the fate of a run from there. Only where both are negative is it "
+            "trapped.",
+        ),
+        kit.Plate(
+            "vectors",
+            others,
+            "(a) G near the overlap set. (b) The plateau of two orthogonal units, as a share of the "
+            "teacher's mean square. (c) The end of the natural flow for the positive K, from z₀ = 1.5.",
+        ),
+    ]
+
+
+def analyse(stored: kit.Stored) -> kit.Findings:
+    claims = [claim for case in MODELS for claim in stability(stored, case)]
     agreeing, total = (
         sum(int(getattr(claim, side)) for claim in claims if "run leaves" in claim.name)
         for side in ("measured", "predicted")
     )
-    others, (fisher_axes, depth_axes, end_axes) = kit.panels(1, 3, height=3.1)
-    of_depth, at_one, deepest = depth(stored, depth_axes)
-    of_ends, how_it_ends = ends(stored, end_axes)
+    of_depth, at_one, deepest = depth(stored)
+    of_ends, how_it_ends = ends(stored)
 
     theorem = (
         f"Theorem 12.4 gives the fate of {agreeing} of {total} runs over its three cases; with an "
@@ -262,22 +306,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "Some teachers now have no stable segment at all.\n\n"
         f"{theorem} G has n + 1 null directions on the overlap set, of which one closes as u⁶ and the "
         f"rest as u². {how_it_ends}",
-        claims=[*claims, *degeneracy(stored, fisher_axes), *of_depth, *of_ends],
-        figures=[
-            kit.Plate(
-                "cases",
-                cases,
-                "The three cases of Theorem 12.4. The points are the loss's two curvatures across the "
-                "overlap set, marked by the fate of a run from there. Only where both are negative is it "
-                "trapped.",
-            ),
-            kit.Plate(
-                "vectors",
-                others,
-                "(a) G near the overlap set. (b) The plateau of two orthogonal units, as a share of the "
-                "teacher's mean square. (c) The end of the natural flow for the positive K, from z₀ = 1.5.",
-            ),
-        ],
+        claims=[*claims, *degeneracy(stored), *of_depth, *of_ends],
+        figures=draw(stored),
         open_questions=[
             kit.OpenQuestion(
                 "Does the rule for stability hold for vector inputs, and how deep is the plateau there?",
