@@ -1,11 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo explore test lint bench
 
 demo: .venv/installed
 	$(BIN)/python -m studies escape slowdown --quick
 
+explore: .venv/installed
+	$(BIN)/flowlab explore $(FILE)
+
+# The tests of the companion need Chromium.
 test: .venv/installed
 	$(BIN)/python -m pytest -q -n 2
 

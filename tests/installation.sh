@@ -15,12 +15,12 @@ uv() { "$root/.venv/bin/uv" --quiet "$@"; }
 uv venv --python "$root/.venv/bin/python" env
 source env/bin/activate
 case "${1:?say wheel, sdist, git or oldest}" in
-    wheel | sdist) uv build "--$1" --out-dir dist "$root" && uv pip install dist/flowlab_ode-* ;;
-    git) uv pip install "git+file://$root" ;;
+    wheel | sdist) uv build "--$1" --out-dir dist "$root" && uv pip install "$(echo dist/flowlab_ode-*)[explore]" ;;
+    git) uv pip install "flowlab-ode[explore] @ git+file://$root" ;;
     oldest)
-        uv pip install --resolution lowest-direct "$root[dask]"
+        uv pip install --resolution lowest-direct "$root[dask,explore]"
         # The tests make warnings errors, and a newer pyparsing warns about the old matplotlib.
-        uv pip install h5netcdf pytest-timeout pytest-xdist xarray "pyparsing<3.3"
+        uv pip install h5netcdf playwright pytest-timeout pytest-xdist xarray "pyparsing<3.3"
         ;;
     *) echo "unknown kind of installation: $1" >&2 && exit 2 ;;
 esac
@@ -33,6 +33,10 @@ test -s runs/report.html
 python -c "import flowlab as fl; assert fl.load('escape.h5').end.reason == 'step_unit'"
 flowlab compare escape.h5 --charts moments step --plot charts.png
 test -s charts.png
+
+flowlab explore escape.h5 --no-browser > address.txt &
+trap 'kill $! || true; rm -rf "$work"' EXIT
+"$root/.venv/bin/python" "$root/tests/explore/browser.py" address.txt step_unit
 
 if [ "$1" = oldest ]; then
     cd "$root" && pytest -q -n 2

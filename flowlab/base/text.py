@@ -20,3 +20,8 @@ def table(rows: Sequence[Sequence[Any]], right: Collection[int] = ()) -> str:
         width = max(map(len, texts))
         columns.append([text.rjust(width) if index in right else text.ljust(width) for text in texts])
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def text_cell(text: str) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe."""
+    return f"'{text}" if text.lstrip()[:1] in ("=", "+", "-", "@") else text

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib.util
 import os
 import shlex
 from argparse import Namespace
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import flowlab as fl
+from flowlab.arithmetic.checks import whole
 from flowlab.base.errors import InputError
 from flowlab.base.files import replacing, writable
 from flowlab.base.text import table
@@ -64,6 +67,19 @@ def prove(given: Namespace) -> Report:
     record.chart(given.chart)  # A wrong name is refused before the work.
     facts = json_output.proof(record, loaded.prove(given.digits), given.chart)
     return facts, text_output.proof(facts)
+
+
+def explore(given: Namespace) -> Report:
+    port = whole(given.port, "--port", 0, 65535)
+    if importlib.util.find_spec("panel") is None:
+        raise InputError(
+            'the companion needs Panel; install flowlab with its extra: pip install ".[explore]"'
+        )
+    from flowlab.explore.app import serve
+
+    with contextlib.suppress(KeyboardInterrupt):
+        serve(given.file, port, not given.no_browser)
+    return {}, ""
 
 
 def _has_charts(result: Any) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flowlab.base.files import replacing
+from flowlab.base.text import text_cell
 from flowlab.cli.json_output import Facts, digits_of, number
 from flowlab.results.readout import record_of
 from flowlab.sweeps.result import given_columns, plan_of, table_of
@@ -23,9 +24,9 @@ def write(path: Path, rows: Rows) -> None:
 
 
 def _cell(value: Any) -> Any:
-    """What is missing is blank. Text that a spreadsheet would run as a formula gets an apostrophe."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("=", "+", "-", "@"):
-        return f"'{value}"
+    """What is missing is blank."""
+    if isinstance(value, str):
+        return text_cell(value)
     return None if isinstance(value, float) and math.isnan(value) else value
 
 

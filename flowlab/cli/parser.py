@@ -64,6 +64,14 @@ def parser() -> argparse.ArgumentParser:
     prove.add_argument("--chart", help="the coordinates to show (default: the weights, if they are finite)")
     prove.add_argument("--json", action="store_true", help="write JSON, and nothing else, to standard output")
 
+    explore = command("explore", "open the interactive companion in a browser", "explore escape.h5")
+    explore.add_argument("file", nargs="?", help="a saved run, sweep or training run, for a page of its own")
+    explore.add_argument(
+        "--port", metavar="N", default="0", help="on this machine (default: any that is free)"
+    )
+    explore.add_argument("--no-browser", action="store_true", help="only print the address")
+    explore.set_defaults(json=False)
+
     example = "sweep --teacher pos --flow plain --u=-1:1:64 --z=-3:3:64 --t-end 1e4 --out basin.h5"
     sweep = command("sweep", "follow one flow from a grid of starts", example, options.RANGES)
     _add_problem(sweep)

@@ -10,7 +10,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.legend import Legend
 
 from flowlab.base.errors import InputError
 from flowlab.base.text import printable
@@ -84,7 +83,10 @@ def shared_legend(grid: list[Axes], ax: Any, handles: Any, labels: Any, columns:
     if ax is None:
         grid[0].figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
     else:
-        grid[0].add_artist(Legend(grid[0], [*handles], [*labels], fontsize="small"))
+        own = grid[0].get_legend()
+        handles = [*(own.legend_handles if own else ()), *handles]
+        labels = [*(text.get_text() for text in (own.texts if own else ())), *labels]
+        grid[0].legend(handles, labels, fontsize="small", ncols=1 + len(labels) // 6)
 
 
 def label_time(grid: list[Axes], ax: Any, is_log: bool, label: str) -> None:

@@ -52,6 +52,7 @@ def plot_trajectory(run: Readout, chart: str | Chart | None = None, ax: Any = No
     view = _at(record, _subdivided(np.union1d(steps, passages), record.problem.size, is_log))
     t, y = to_float(view.values("t")), to_float(view.values(shown))
 
+    is_one_panel = isinstance(ax, Axes) and (shown is None or chart is not None)
     if shown is None or not isinstance(problem := record.problem, FlowProblem):
         title, listed = "y′ = f(t, y)", grouped([f"y[{k}]" for k in range(y.shape[1])], y)
     else:
@@ -60,9 +61,10 @@ def plot_trajectory(run: Readout, chart: str | Chart | None = None, ax: Any = No
         is_unresolved = (abs(y) < floors) & (floors < 1) & (y != 0)
         y[is_unresolved] = np.nan
         title = f"{problem.flow} on {problem.definition.model}, in the chart {shown.name}"
-        listed = _losses(view, is_unresolved[:, 0]) + grouped([*map(str, shown.coordinates)], y)
+        listed = [] if is_one_panel else _losses(view, is_unresolved[:, 0])
+        listed += grouped([*map(str, shown.coordinates)], y)
 
-    if isinstance(ax, Axes) and (shown is None or chart is not None):
+    if is_one_panel:
         names = shown.coordinates if shown else [f"y[{k}]" for k in range(y.shape[1])]
         listed = [("coordinates" if shown else "$y$", [*map(literal, names)], y)]
     figure, grid = panels(len(listed), title, ax, columns=1 if len(listed) <= 3 else 2, sharex=True)

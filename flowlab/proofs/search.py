@@ -18,7 +18,7 @@ from flowlab.proofs import norms
 from flowlab.solver.ends import Reason
 from flowlab.solver.solution import DenseSolution, Segment
 
-_MOST_HALVINGS = 7
+_MOST_HALVINGS = 10
 # The Jacobian's models start with this length, and grow by it where they fail.
 _SHORT = 8
 # The last curve goes this part of its step beyond an event, so that the sign is seen to change.
@@ -126,7 +126,9 @@ class Search:
         for defect, bound, slope in zip(step.defect, step.defect_bounds, bounds(curve.slopes()), strict=True):
             # Halving pays only if the remainder makes up the bound.
             least = max(bound / 2, 1000 * self.tolerance * slope, largest / 2 ** (ctx.prec - 48))
-            if halvings > _MOST_HALVINGS - 3 and defect.split()[1].abs_upper() > least:
+            if halvings <= _MOST_HALVINGS - 3:
+                least = max(least, 1000 * self.tolerance * largest)
+            if halvings and defect.split()[1].abs_upper() > least:
                 raise Unproved
         # A norm that leaves room for many steps' errors makes each of them count little.
         count = len(self.enclosure.tubes)

@@ -25,7 +25,7 @@ def plot_sweep(sweep: Sweep, ax: Any = None) -> Figure:
     colours = [END_COLOURS[reason] for reason in reasons]
     codes = sum(code * (sweep.reason == reason) for code, reason in enumerate(reasons))
     by_reason: Any = {"cmap": ListedColormap(colours), "norm": Normalize(-0.5, len(reasons) - 0.5)}
-    varied, title = _varied(sweep), f"{subject_of(sweep)}, from {len(sweep):,} starts"
+    varied, title = varied_coordinates(sweep), f"{subject_of(sweep)}, from {len(sweep):,} starts"
 
     if len(varied) == 1:
         figure, grid = panels(len(quantities), title, ax, columns=1, sharex=True)
@@ -59,7 +59,7 @@ def _quantities(sweep: Sweep) -> dict[str, np.ndarray]:
     return found | {f"y[{k}] at the end": column for k, column in enumerate(sweep.final().T[:2])}
 
 
-def _varied(sweep: Sweep) -> list[Varied]:
+def varied_coordinates(sweep: Sweep) -> list[Varied]:
     """One or two coordinates that tell the starts apart. Two that span a grid come first."""
     varied = [
         (literal(name), np.squeeze(values))

@@ -16,7 +16,7 @@ def compute(out: kit.Output) -> None:
     ends: dict[Case, float] = out.choose(
         quick={CUSP: 1, ESCAPING: 2e-5}, full={CUSP: 1, STEP: 1, STEP_THEN_CUSP: 1, ESCAPING: 1, HALVING: 2}
     )
-    rows = []
+    rows: list[dict] = []
     for case, t_end in ends.items():
         proof = fl.integrate(case.model, "natural", case.start(), t_end).prove()
         with ctx.workprec(_BITS):

@@ -1,0 +1,1 @@
+"""The interactive companion. Only `app` needs Panel."""
