@@ -80,7 +80,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     ]
     answer = (
         "It depends on the teacher. For a teacher of two units it never does: the flow ceases to exist while "
-        "the loss is still above the plateau's. For a few larger teachers it does.\n\n"
+        "the loss is still above the plateau's. That is a theorem. For a few larger teachers it does, which "
+        "is proved for examples in ball arithmetic.\n\n"
         "Proved by argument: for any teacher of two units that has a plateau, the loss stays at or above L₁, "
         "and from near the plateau the flow ends by the time (L₀ − L₁)/c.\n\n"
         f"Proved by enclosure: {proved.answer}\n\n"

@@ -37,7 +37,7 @@ def require_present(problem: Problem) -> None:
         )
         raise InputError(
             f"a file holds only the names of your own functions; expected {listed}, "
-            "which a loaded run's extend and refine take by keyword"
+            "which a loaded run's extend, refine and prove take by keyword"
         )
 
 

@@ -56,7 +56,7 @@ class Proof:
         ratios = [t.rad() / max(t.abs_upper(), (t - t0).abs_upper()) for t in times if t.rad() > 0]
         for tube in self._enclosure.tubes:
             peak = max(peak, *(y.abs_lower() for tau in (-1, 0, 1) for y in tube.curve.at(tau)))
-            ratios.append(max(tube.widths) / (peak or 1))
+            ratios.append(max(tube.widths) / (peak if peak > 0 else 1))
         return math.floor(min(float(-ratio.log_base(10)) for ratio in ratios))
 
     def at(self, t: Any, chart: str | Chart | None = None) -> np.ndarray:

@@ -94,7 +94,7 @@ def _require_provable(statement: ProblemStatement, solution: DenseSolution) -> N
         event for event in solution.events if isinstance(event.name, str) and event.t != solution.t
     ]:
         raise Unproved(
-            f"it goes through an end at t = {float(passed[0].t):.10g}. Without through=True it may be"
+            f"it goes through an end at t = {float(passed[0].t):.10g}. Run it without through=True"
         )
     if not any(segment.steps for segment in solution.segments):
         raise Unproved("it ends where it starts")

@@ -122,7 +122,8 @@ class Search:
 
     def _verify(self, step: Step, halvings: int) -> None:
         curve, entry = step.curve, step.entry
-        largest = max(bounds(curve.at(UNIT))) or arb(1)
+        largest = max(bounds(curve.at(UNIT)))
+        largest = largest if largest > 0 else arb(1)
         for defect, bound, slope in zip(step.defect, step.defect_bounds, bounds(curve.slopes()), strict=True):
             # Halving pays only if the remainder makes up the bound.
             least = max(bound / 2, 1000 * self.tolerance * slope, largest / 2 ** (ctx.prec - 48))

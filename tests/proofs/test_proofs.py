@@ -65,6 +65,11 @@ def test_the_lorenz_orbit_closes():
     assert proof.digits >= 30 and agrees(proof.at(orbit["t_end"]), orbit["y_end"], 97)
 
 
+def test_a_solution_that_is_zero():
+    (ball,) = fl.solve(lambda t, y: -y, (0, 1), [0]).prove().at(1)
+    assert ball.contains(0) and ball.rad() < 1e-15
+
+
 def test_robertson_keeps_its_total():
     def robertson(t, y):
         slow, fast = 0.04 * y[0] - 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
