@@ -30,7 +30,7 @@ def deviations(record: Record, enclosure: Enclosure, proof: Proof) -> Iterator[t
         stored = [solution.t, *(event.t for event in sorted(fired, key=lambda event: event.name))]
         proved = [proof.end.t, *(event.t for event in sorted(proof.events, key=lambda event: event.index))]
         for t, true in zip(stored, proved, strict=True):
-            size = max(true.abs_upper(), (true - t0).abs_upper())
+            size = max(true.abs_upper(), (true - t0).abs_upper(), arb(1e-300))
             yield (
                 float((ball(t) - true).abs_upper() / size),
                 f"the time {float(t):.10g} of an event or the end",
