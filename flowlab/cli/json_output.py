@@ -82,7 +82,7 @@ def trajectory(run: Any, chart: str | None) -> Facts:
         "kind": "trajectory",
         **_problem(problem),
         "finished": run.is_finished,
-        "end": last | {"exponent": end.exponent},
+        "end": last | {"exponent": number(end.exponent, 3)},
         "chart": shown and shown.name,
         "coordinates": names,
         "rows": len(rows),

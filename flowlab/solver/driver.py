@@ -110,7 +110,8 @@ class _Driver:
 
         while True:
             is_first = solution.work.steps == steps_before
-            status, event = self._add_segment(stepper, state, capacity, is_first=is_first)
+            unrounded = None if solution.segments else [self.t0, *y]
+            status, event = self._add_segment(stepper, state, capacity, unrounded, is_first=is_first)
             if event is not None and event.name != TIME_LEFT:
                 return self._transition(mode, event, entered)
             if mode.reparametrised and status == FINISHED and event is None and solution.t != self.t_end:
@@ -171,7 +172,7 @@ class _Driver:
         )
 
     def _add_segment(
-        self, stepper: Stepper, y: np.ndarray, capacity: int, *, is_first: bool
+        self, stepper: Stepper, y: np.ndarray, capacity: int, unrounded: list[mpfr] | None, *, is_first: bool
     ) -> tuple[int, LocatedEvent | None]:
         """Returns the stepper's status and the terminal event. With such an event, the status is FINISHED."""
         solution, budget, n = self.solution, self.budget, len(y)
@@ -190,7 +191,10 @@ class _Driver:
         status = FINISHED if solution.t == self.t_end else stepper.advance()
         theta_end, event = 1, None
         while status == POSSIBLE_EVENT:
-            crossings, calls = locate_events(stepper, is_first_step=is_first and stepper.control.steps == 1)
+            is_first_step = is_first and stepper.control.steps == 1
+            crossings, calls = locate_events(
+                stepper, is_first_step=is_first_step, unrounded=unrounded if is_first_step else None
+            )
             budget.spend(calls)
             early = next((theta for theta, _, _ in crossings if 0 < theta < _EARLY), 0)
             if early and stepper.control.steps == 1 and solution.t == self.t0 and stepper.mode.is_searched:

@@ -17,8 +17,13 @@ from flowlab.solver.system import EventSpec, Role
 Crossing = tuple[mpfr, EventSpec, LocatedEvent]
 
 
-def locate_events(stepper: Stepper, *, is_first_step: bool) -> tuple[list[Crossing], int]:
-    """The events in the last step, up to the first terminal one, and the evaluations that they took."""
+def locate_events(
+    stepper: Stepper, *, is_first_step: bool, unrounded: list[mpfr] | None = None
+) -> tuple[list[Crossing], int]:
+    """The events in the last step, up to the first terminal one, and the evaluations that they took.
+
+    `unrounded` has the time and the state at the start of the run, if this step begins there.
+    """
     mode, segment, bits = stepper.mode, stepper.segment(), stepper.state.bits + 24
     curve = segment.curve(segment.steps - 1)
     at_end, is_cleared = stepper.final_event_values(), stepper.cleared_guards()
@@ -29,8 +34,15 @@ def locate_events(stepper: Stepper, *, is_first_step: bool) -> tuple[list[Crossi
         assert mode.event_function is not None
         return mode.event_function(curve(theta))
 
-    def value(index: int, theta: mpfr) -> mpfr:
-        return values(theta)[index]
+    def value(index: int, offset: mpfr, theta: mpfr) -> mpfr:
+        return values(theta)[index] - offset
+
+    def rounding_error(index: int) -> mpfr:
+        """The first value of a function that starts at zero. Rounding the start must not make an event."""
+        if unrounded is None or mode.event_function is None or not mode.event_specs[index].is_users:
+            return mpfr(0)
+        first = values(mpfr(0))[index]
+        return first if abs(mode.event_function(unrounded)[index]) < abs(first) * 2.0**-100 else mpfr(0)
 
     # Zeros that are 2^-k apart need 2k bits to be told from none.
     with precision(round_up(bits + mode.event_guard_bits + 192, 64)):
@@ -43,7 +55,7 @@ def locate_events(stepper: Stepper, *, is_first_step: bool) -> tuple[list[Crossi
             # A function that has just been crossed starts at zero, to within the error. That is no event.
             is_at_zero = is_first_step and spec.name in mode.just_crossed
             start = min(math.sqrt(stepper.tolerance.rtol), 1e-3) if is_at_zero else 0
-            g = functools.partial(value, index)
+            g = functools.partial(value, index, rounding_error(index))
             changes = zeros(g, start, bits, spec.role is Role.GUARD, stepper.cuts())
             if spec.role is Role.GUARD and values(mpfr(start))[index] < 0:
                 # A guard that has just been crossed may start a rounding error short, if it recovers.

@@ -187,7 +187,7 @@ def test_text_from_a_file_stays_text(flowlab):
         (f"{RUN} --u -inf", "-inf"),
         (f"{RUN} --u ''", "flat list"),
         (f"{RUN} --u 0:1:3", "sweep"),
-        (f"{RUN} --t-end -1e3", "positive"),
+        (f"{RUN} --flow pinv --t-end -1e3", "positive"),
         (f"run {PLAIN}", "nothing"),
         (f"sweep {PLAIN} --u 0:1", "FIRST:LAST:COUNT"),
         (f"sweep {PLAIN} --u 0:1:3:log", "one sign"),

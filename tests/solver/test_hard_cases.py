@@ -241,3 +241,11 @@ def test_a_small_unstable_mode_is_not_damped_away():
 def test_an_empty_span():
     run = fl.solve(lambda t, y: -y, (1, 1), [3])
     assert (run.t.tolist(), run.y.tolist(), run.end.reason) == ([1], [[3]], "reached")
+
+
+@pytest.mark.parametrize("accuracy", [{}, {"rtol": 1e-8}, {"rtol": 1e-27}, {"digits": 20}, {"digits": 40}])
+@pytest.mark.parametrize("slope", [1, -1])
+def test_a_start_on_an_event_does_not_fire_it_by_being_rounded(accuracy, slope):
+    event = fl.Event(lambda t, y: y[0] - 0.1, direction=slope)
+    run = fl.solve(lambda t, y: [y[1], -y[0]], (0, 9), [0.1, slope], events=event, **accuracy)
+    assert run.end.t == pytest.approx(2 * np.pi, rel=1e-7)
