@@ -95,11 +95,7 @@ class FlowStatement(ProblemStatement):
         return Formula(program, [*self.definition.parameters, *[0] * self.problem.size, *own], bits)
 
     def transition(self, source: AtlasChart, target: AtlasChart) -> Formula:
-        return Formula(of_point(self.layout(source), target, _state(self.problem.size)), self._zeros)
-
-    @functools.cached_property
-    def _zeros(self) -> list[int]:
-        return [0] * (self.definition.objective.parameters + self.problem.size)
+        return self.formula(of_point(self.layout(source), target, _state(self.problem.size)))
 
     def plateau(self, chart: AtlasChart) -> np.ndarray:
         """Balls that hold its coordinates."""

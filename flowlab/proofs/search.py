@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from flint import arb, arb_poly, ctx, fmpq
 
+from flowlab.arithmetic.multiprecision import bits_for
 from flowlab.enclosures.enclosure import Enclosure
 from flowlab.enclosures.formulas import ball, fraction
 from flowlab.enclosures.taylor_models import UNIT, TaylorModel, Unproved, working
@@ -16,6 +17,7 @@ from flowlab.enclosures.tubes import Curve, Step, TooThin, bounds
 from flowlab.problems.statements import ProblemStatement
 from flowlab.proofs import norms
 from flowlab.solver.ends import Reason
+from flowlab.solver.interpolation import set_basis
 from flowlab.solver.solution import DenseSolution, Segment
 
 _MOST_HALVINGS = 10
@@ -37,16 +39,14 @@ class _RunStep(NamedTuple):
 
 
 def _steps(segment: Segment) -> Iterator[_RunStep]:
-    unpack, x = segment.arithmetic.unpack, arb_poly([-1, 2])
-    basis = [arb_poly([0, 1]), arb_poly([0, 1]) * x]
+    unpack, theta = segment.arithmetic.unpack, arb_poly([0, 1])
+    set_basis(theta, basis := [theta] * segment.coefficients.shape[2])
     times = [fraction(segment.t0) + segment.direction * fraction(sigma) for sigma in unpack(segment.sigma)]
     origin = [0] * segment.size if segment.origin is None else segment.origin
     for k in range(segment.steps):
         polynomials = []
         for y, shift, row in zip(unpack(segment.y[k]), origin, unpack(segment.coefficients[k]), strict=True):
-            while len(basis) < len(row):
-                basis.append(2 * x * basis[-1] - basis[-2])
-            terms = (T * ball(c) for T, c in zip(basis, row, strict=False) if c)
+            terms = (T * ball(c) for T, c in zip(basis, row, strict=True) if c)
             polynomials.append(sum(terms, arb_poly([ball(y) + ball(shift)])))
         length = times[k + 1] - times[k]
         yield _RunStep(
@@ -59,7 +59,7 @@ class Search:
 
     def __init__(self, statement: ProblemStatement, solution: DenseSolution, digits: float) -> None:
         self.statement, self.solution = statement, solution
-        self.tolerance, self.bits = arb(10.0**-digits), math.ceil(digits * math.log2(10)) + 16
+        self.tolerance, self.bits = arb(10.0**-digits), bits_for(digits) + 16
         self.enclosure = Enclosure(statement, statement.chart_for(solution.segments[0].frame), self.bits)
         self._short = _SHORT
 
