@@ -15,7 +15,7 @@ from scipy.integrate import DenseOutput, OdeSolver
 from scipy.sparse import csc_array, issparse
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, rounded
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import Jacobian, grouped_differences
@@ -122,6 +122,8 @@ class Radau(OdeSolver):
         self._system, self._traced_at = system_of(self._f, self._bound, (), (), self._floor), self.t
         ivp = InitialValueProblem(self._system, mpq(self._time), mpq(self._bound), y)
         self._enter(self._system.begin(ivp, self._tolerance)[0])
+        # SciPy's floats stand for decimals, like the numbers in the function.
+        self._stepper.start_at([self._time, *map(rounded, self.y.tolist())])
 
     def _enter(self, mode: Mode) -> None:
         mode = dataclasses.replace(mode, jacobian=self._jacobian_for(mode))
@@ -162,7 +164,8 @@ class Radau(OdeSolver):
         if status == at.STEP_TOO_SMALL:
             if overflows(stepper, [start, *self._arithmetic.unpack(self._state)], float(self.direction)):
                 self._stepper = Stepper(stepper.mode, self._tolerance, self._arithmetic, WIDE_RANGE)
-                self._stepper.control.max_step = self._longest_step
+                self._stepper.continue_from(stepper)
+                self._stepper.restart()
                 return None
             if stepper.met_nan:
                 self._system.raise_own_error()
@@ -199,6 +202,7 @@ class Radau(OdeSolver):
             if isinstance(entry, Ending):
                 return entry.message(float(event.t), {})
             self._enter(entry[0])
+            self._stepper.enter_after(stepper.subspace, [*entry[1]])
             self.t, self._time, self._state = float(event.t), event.t, self._arithmetic.pack([*entry[1]])
         self.y, self._interpolant = self._state.real.copy(), interpolant
         return None

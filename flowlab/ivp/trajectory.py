@@ -240,7 +240,7 @@ def _compute_once(formulation: Formulation, store: CheckpointStore | None) -> Tr
         return Trajectory(record_for(formulation, integrate_resumably(store, ivp, accuracy.tolerance)))
     estimate = integrate_checked(ivp, accuracy.digits, store)
     trajectory = Trajectory(record_for(formulation, estimate.solution, error=estimate.error))
-    return _confirmed(trajectory, f"The limit is {estimate.disagreement}.")
+    return _confirmed(trajectory, estimate.disagreement)
 
 
 def _compute_into(out: str | os.PathLike[str], formulation: Formulation) -> Trajectory:

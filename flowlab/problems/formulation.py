@@ -10,7 +10,7 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.arithmetic.exact import rational
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, smallness
+from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, smallness, to_float
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_BITS, MAX_UNKNOWNS
 from flowlab.codegen.user_functions import UserFunction
@@ -23,7 +23,15 @@ from flowlab.models.points import Location
 from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
 from flowlab.problems.sharing import shared_parts
 from flowlab.solver.system import InitialValueProblem
-from flowlab.systems.flow import LEAVES_CHART, LINEAR, FlowEvent, FlowParameters, FlowStructure, FlowSystem
+from flowlab.systems.flow import (
+    LEAVES_CHART,
+    LINEAR,
+    FlowEvent,
+    FlowParameters,
+    FlowStructure,
+    FlowSystem,
+    start_floors,
+)
 from flowlab.systems.piecewise import system_of
 from flowlab.systems.smooth import SmoothSystem
 from flowlab.systems.switching import SwitchingSystem
@@ -158,7 +166,7 @@ class FlowFormulation:
             weights=problem.chart_named("weights"),
             defined_in=self.defined_in,
             error_chart=self.error_chart,
-            floor=problem.accuracy.floor,
+            floor=problem.accuracy.floor or self._floors_from_start(),
             through=problem.through,
             events=tuple(events),
             boundaries=tuple(boundaries),
@@ -167,6 +175,18 @@ class FlowFormulation:
         t_end = problem.t_end if problem.rule.spectrum_of else None
         parameters = FlowParameters(definition, tuple(options_of(problem.flow).values()), levels, t_end)
         return kind.built(structure, parameters) if is_shared else kind(structure, parameters)
+
+    @property
+    def takes_floors_from_start(self) -> bool:
+        chart = self.error_chart
+        return not (self.problem.accuracy.floor or chart.is_optional) and set(chart.floors()) == {1}
+
+    def _floors_from_start(self) -> tuple[float, ...] | None:
+        if not self.takes_floors_from_start:
+            return None
+        with precision(MASTER_BITS):
+            floors = start_floors(to_float(self.start.in_chart(self.error_chart)))
+        return tuple(floors.tolist()) if floors.min() < 1 else None
 
     def _event(self, spec: Any, g: UserFunction, chart: AtlasChart) -> FlowEvent:
         with precision(MASTER_BITS):

@@ -19,6 +19,7 @@ from flowlab.base import progress
 from flowlab.solver.budget import WorkBudget
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.events import locate_events
+from flowlab.solver.invariance import Subspace
 from flowlab.solver.method_choice import MethodChoice
 from flowlab.solver.noise import within_domain
 from flowlab.solver.precision_control import adjust_precision, narrowest
@@ -50,6 +51,7 @@ def integrate(
         solution = driver.solution
         if solution.segments:
             segment, _, y = solution.last()
+            driver.recall_subspace()
             entry: Entry | Ending = system.resume(ivp, segment, y, tolerance)
         else:
             entry = driver.start(*system.begin(ivp, tolerance))
@@ -73,12 +75,20 @@ class _Driver:
         self.narrowest = narrowest(self.tolerance.bits, self.system.floats_only)
         self.budget = WorkBudget(self.solution, self.ivp, self.tolerance.rtol)
         self.breaks = Breaks(self.ivp, (FLOAT64 if self.system.floats_only else self.narrowest).bits)
+        self.subspace: Subspace | None = None
+
+    def recall_subspace(self) -> None:
+        """For a run that is resumed: the invariant subspace of its start."""
+        mode, coordinates = self.system.begin(self.ivp, self.tolerance)
+        stepper = self._stepper_for(mode)
+        stepper.start_at([self.t0, *self._state(mode, coordinates, self.t0)])
+        self.subspace = stepper.subspace
 
     def start(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
         """Record the level events that hold at the start. A terminal one ends the run there."""
         if mode.event_function is None or not mode.has_levels:
             return mode, coordinates
-        values = mode.event_function([self.t0, *self._state(mode, coordinates)])
+        values = mode.event_function([self.t0, *self._state(mode, coordinates, self.t0)])
         passed = [spec for spec, x in zip(mode.event_specs, values, strict=True) if spec.is_level and x < 0]
         self.solution.events += [LocatedEvent(e.name, self.t0, mode.frame, coordinates, -1) for e in passed]
         if not any(spec.stops for spec in passed):
@@ -89,10 +99,13 @@ class _Driver:
 
     def integrate_mode(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
         """Add segments until an event leaves the mode or the run ends. Returns what follows."""
-        solution, entered, y = self.solution, self.solution.t, self._state(mode, coordinates)
-        stepper = stepper_for(
-            self.system, mode, self.tolerance, self.narrowest, self.narrowest, TaylorStepper
-        )
+        solution, entered, stepper = self.solution, self.solution.t, self._stepper_for(mode)
+        y = self._state(mode, coordinates, entered)
+        if solution.segments:
+            stepper.enter_after(self.subspace, y)
+        else:
+            stepper.start_at([entered, *y])
+        self.subspace = stepper.subspace
         span = float(abs(self.t_end - self.t0))
         stepper.control.max_step = longest_step(mode, self.ivp.max_step, span, self.tolerance)
         self.breaks.pass_up_to(solution.t)
@@ -148,9 +161,12 @@ class _Driver:
         """Whether the zero that has just been listed ends the mode."""
         return spec.stops or 0 < spec.count <= sum(event.name == spec.name for event in self.solution.events)
 
-    def _state(self, mode: Mode, coordinates: np.ndarray) -> list[mpfr]:
+    def _stepper_for(self, mode: Mode) -> Stepper:
+        return stepper_for(self.system, mode, self.tolerance, self.narrowest, self.narrowest, TaylorStepper)
+
+    def _state(self, mode: Mode, coordinates: np.ndarray, t: mpfr) -> list[mpfr]:
         offset = coordinates if mode.origin is None else coordinates - mode.origin
-        return [*offset, *[self.solution.t] * mode.reparametrised]
+        return [*offset, *[t] * mode.reparametrised]
 
     def _adjust_precision(self, stepper: Stepper, y: list[mpfr]) -> Stepper:
         if self.system.floats_only:

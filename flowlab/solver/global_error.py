@@ -14,6 +14,7 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.checks import FLOAT_DIGITS
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE
+from flowlab.solver.amplification import PARTED, deepest_dip, growth_of
 from flowlab.solver.differences import NEAR, state_errors
 from flowlab.solver.driver import integrate
 from flowlab.solver.ends import Reason
@@ -22,8 +23,11 @@ from flowlab.solver.system import InitialValueProblem, Tolerance
 
 # The coarse tolerance lies this many digits beyond those asked for, and the finer one this many more.
 COARSE, _FINER = 0.7, 1.5
-_ATTEMPTS = 6
+_ATTEMPTS = 8
 _MOST_EXTRA_DIGITS = 130
+# If more digits than this are missing, the floors are lowered first: to this part of the deepest dip below
+# them, but by no more than the last factor.
+_FEW_DIGITS, _BELOW_DIP, _LEAST_FLOOR_FACTOR = 3, 1e-3, 1e-230
 # A repeated attempt that took more calls than this in wide numbers is the last.
 _MOST_CALLS = 1_000_000
 # The most steps of the fine run, once the coarse one has stopped in noise.
@@ -44,14 +48,15 @@ class ErrorEstimate:
     # The largest difference between the two runs, relative to the size of each coordinate.
     error: float
     holds: bool
+    # Sentences on where the runs differ, and on how their errors grow.
     disagreement: str = ""
 
 
-def tolerance_pair(digits: float) -> tuple[Tolerance, Tolerance]:
+def tolerance_pair(digits: float, floor_factor: float = 1.0) -> tuple[Tolerance, Tolerance]:
     """For the coarse run, whose local error has these digits, and for the fine one."""
     return (
-        Tolerance(10.0**-digits, dense=True, checked=True, dither=True),
-        Tolerance(10.0 ** -(digits + _FINER), dense=True, checked=True),
+        Tolerance(10.0**-digits, dense=True, checked=True, dither=True, floor_factor=floor_factor),
+        Tolerance(10.0 ** -(digits + _FINER), dense=True, checked=True, floor_factor=floor_factor),
     )
 
 
@@ -73,25 +78,41 @@ def integrate_checked(
     """The finer of two runs that agree to `digits`, or the best that could be had."""
     goal, local_digits, work = 10.0**-digits, digits + COARSE, Work()
     highest = FLOAT_DIGITS + 0.5 if ivp.system.floats_only else digits + _MOST_EXTRA_DIGITS
-    estimates = []
+    estimates, floor_factor, partings = [], 1.0, 0
     for attempt in range(_ATTEMPTS):
         local_digits = min(local_digits, highest)
-        coarse, fine = _two_runs(store, ivp, local_digits)
+        loose, tight = tolerance_pair(local_digits, floor_factor)
+        coarse, fine = _two_runs(store, ivp, loose, tight)
         work += coarse.work + fine.work
         with fine.precision(), np.errstate(all="ignore"):
-            error, disagreement = _difference(ivp, coarse, fine, goal)
-        if ivp.system.floats_only and digits > FLOAT_DIGITS:
-            error, disagreement = max(error, 10.0**-FLOAT_DIGITS), "the function, which computes in float64"
-        estimates.append(ErrorEstimate(fine, error, error <= goal, disagreement))
+            error, place = _difference(ivp, coarse, fine, goal)
+            if ivp.system.floats_only and digits > FLOAT_DIGITS:
+                error, place = max(error, 10.0**-FLOAT_DIGITS), "the function, which computes in float64"
+            estimates.append(ErrorEstimate(fine, error, error <= goal, f"The limit is {place}."))
+            if error <= goal:
+                break
+            missing = math.log10(error / goal)
+            dip = deepest_dip(ivp, fine) if missing > _FEW_DIGITS or error >= PARTED else 1.0
         is_wide = fine.segments[-1].arithmetic > DOUBLE_DOUBLE
-        is_costly = attempt > 0 and is_wide and fine.work.calls > _MOST_CALLS
-        if error <= goal or local_digits >= highest or is_costly or fine.reason is Reason.WORK_LIMIT:
+        if fine.reason is Reason.WORK_LIMIT or (attempt > 0 and is_wide and fine.work.calls > _MOST_CALLS):
             break
-        # Once two runs have parted altogether, their difference no longer says how much is missing.
-        local_digits += math.log10(error / goal) + 1 if error < 1e-2 else max(digits, 6) * (1 + attempt)
+        if floor_factor > _LEAST_FLOOR_FACTOR and dip < floor_factor * _BELOW_DIP:
+            floor_factor = max(dip * _BELOW_DIP, _LEAST_FLOOR_FACTOR)
+        elif local_digits >= highest:
+            break
+        elif error < PARTED:
+            local_digits += missing + 1
+        else:
+            partings += 1
+            local_digits += max(digits, 8) * partings
+
     best = min(reversed(estimates), key=lambda estimate: estimate.error)
     best.solution.work = work
-    return best
+    if best.holds:
+        return best
+    with fine.precision(), np.errstate(all="ignore"):
+        growth = growth_of(*state_errors(ivp, coarse, fine, goal), loose.rtol)
+    return dataclasses.replace(best, disagreement=f"{best.disagreement} {growth}".rstrip())
 
 
 def _is_in_noise(solution: DenseSolution) -> bool:
@@ -99,9 +120,8 @@ def _is_in_noise(solution: DenseSolution) -> bool:
 
 
 def _two_runs(
-    store: CheckpointStore | None, ivp: InitialValueProblem, digits: float
+    store: CheckpointStore | None, ivp: InitialValueProblem, loose: Tolerance, tight: Tolerance
 ) -> tuple[DenseSolution, DenseSolution]:
-    loose, tight = tolerance_pair(digits)
     coarse = integrate_resumably(store, ivp, loose)
     if not _is_in_noise(coarse):
         return coarse, integrate_resumably(store, ivp, tight)

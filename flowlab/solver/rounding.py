@@ -139,8 +139,12 @@ def _after_one_step(
     if not isinstance(J, np.ndarray):
         return solve_shifted(J, 4 / h, np.nan_to_num(to_float(scaled)), scale)
     if n > SMALL or field.jacobian is not None or field.has_sums:
-        matrix = np.eye(n) * 4 / h - J * scale / scale[:, None]
-        return np.linalg.lstsq(np.nan_to_num(matrix), np.nan_to_num(to_float(scaled)))[0]
+        # Least squares would drop the small singular values, which the scaling makes.
+        matrix, right = np.eye(n) * 4 / h - J * scale / scale[:, None], np.nan_to_num(to_float(scaled))
+        try:
+            return np.linalg.solve(np.nan_to_num(matrix), right)
+        except np.linalg.LinAlgError:
+            return right * (h / 4)
     tangent = field.in_mpfr(tangent=True)
     exact = np.array([tangent([*point, *map(mpfr, row)]) for row in identity(n)], dtype=object).T
     exact[~np.isfinite(to_float(exact))] = mpfr(0)

@@ -39,9 +39,12 @@ class Tolerance:
     atol: tuple[float, ...] | None = None
     _: KW_ONLY
     dense: bool = False
-    # The two runs of a global error estimate take more care. The coarse one rounds its inputs differently.
+    # The two runs of a global error estimate take more care. The coarse one rounds its inputs differently,
+    # and adds a random error to each step.
     checked: bool = False
     dither: bool = False
+    # It lowers all the floors, for components that rise again from below theirs.
+    floor_factor: float = 1.0
 
     @property
     def bits(self) -> float:
@@ -127,6 +130,8 @@ class Mode:
     jacobian: Jacobian | None = None
     # If given, the field of the last variables. The others are their variations, and share their factors.
     varied: Traced | None = None
+    # The indices of variables that only hold parameters.
+    parameters: tuple[int, ...] = ()
 
     @functools.cached_property
     def has_unsearched_features(self) -> bool:

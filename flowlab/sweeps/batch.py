@@ -102,4 +102,5 @@ def _distance(coarse: Ensemble, fine: Ensemble, chart: AtlasChart, among: np.nda
     before = fine.in_chart(chart, among & fine.is_at_end, fine.runs.y_old)
     size = np.where(abs(ours) < 1e-6 * abs(before), abs(before), abs(ours))
     size = np.maximum(size, largest(size * rule.leads)[:, None] * rule.follows)
-    return largest(abs(ours - theirs) / np.maximum(size, np.maximum(rule.floor, 1e-305)))
+    floors = rule.floor * fine.runs.floor_factors[:, : len(rule.floor)]
+    return largest(abs(ours - theirs) / np.maximum(size, np.maximum(floors, 1e-305)))

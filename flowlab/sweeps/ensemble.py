@@ -16,6 +16,7 @@ from flowlab.solver.system import Mode
 from flowlab.sweeps.eligibility import Starts
 from flowlab.sweeps.mode_graph import MOST_STEPS, NO_MODE, ModeGraph, groups
 from flowlab.sweeps.outcomes import EVENT, PENDING, REACHED, REASONS
+from flowlab.systems.flow import start_floors
 from flowlab_charts.chart import AtlasChart
 
 # A run that needs more changes of mode than this is in some trouble, and runs serially.
@@ -28,11 +29,10 @@ class Ensemble:
     def __init__(self, graph: ModeGraph, starts: Starts, mode_indices: np.ndarray, y: np.ndarray) -> None:
         self.starts = starts
         self.graph, self.problem, self.mode_indices = graph, graph.problem, mode_indices.copy()
-        count, events = len(y), len(self.problem.events)
-        (t, step), (steps, outcome) = np.zeros((2, count)), np.zeros((2, count), int)
-        levels, fired = np.zeros((count, events)), np.full((count, events), np.nan)
-        self.runs = lane.Runs(t, y.copy(), y.copy(), step, steps, outcome, levels, fired)
-        self.reasons = np.full(count, PENDING, np.uint8)
+        self.runs = lane.Runs.starting_at(y, len(self.problem.events))
+        if graph.takes_floors_from_start and graph.tolerance.atol is None:
+            self.runs.floor_factors[:, : self.problem.size] = start_floors(y[:, : self.problem.size])
+        self.reasons = np.full(len(y), PENDING, np.uint8)
 
         max_steps = min(self.problem.accuracy.max_steps or MOST_STEPS, MOST_STEPS)
         waiting = np.where(self._begin(), mode_indices, NO_MODE)
@@ -42,7 +42,8 @@ class Ensemble:
                 waiting[rows] = self._transition(mode_index, rows)
         if self._loss_events:
             # Rounding errors may have hidden that the loss fell below a level.
-            is_missed = np.isnan(fired) & (self.evaluate(graph.loss, 1, guarded) < levels * (1 - 2.0**-50))
+            is_below = self.evaluate(graph.loss, 1, guarded) < self.runs.levels * (1 - 2.0**-50)
+            is_missed = np.isnan(self.runs.fired) & is_below
             self.reasons[is_missed[:, self._loss_events].any(axis=1)] = PENDING
 
     def evaluate(
@@ -118,6 +119,9 @@ class Ensemble:
             entered, moved = graph.drivers[index].mode, rows[places]
             if entered.frame.chart != mode.frame.chart:
                 transition_map = graph.transition_map(mode.frame.chart, mode.origin, entered)
+                # Errors keep their size in units of the tolerance.
+                runs.drift[moved] /= graph.drivers[mode_index].stepper.allowed_errors(runs.y[moved])
                 runs.y[moved] = settled(transition_map, runs.t[moved], runs.y[moved])
+                runs.drift[moved] *= graph.drivers[index].stepper.allowed_errors(runs.y[moved])
             self.mode_indices[moved] = index
         return following

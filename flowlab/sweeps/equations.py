@@ -72,12 +72,7 @@ def run_equations(plan: Plan, drivers: list[LaneDriver], grid: Grid, indices: np
     is_kept = ~largest((given != 0) & ~(abs(np.log10(abs(given))) < MAX_EXPONENT - 1))
     passes = []
     for driver, y in zip(drivers, (given, dithered(given)), strict=False):
-        (t, step), (steps, outcome), levels = (
-            np.zeros((2, count)),
-            np.zeros((2, count), int),
-            np.zeros((count, len(problem.events))),
-        )
-        passes.append(runs := lane.Runs(t, y.copy(), y.copy(), step, steps, outcome, levels, levels + np.nan))
+        passes.append(runs := lane.Runs.starting_at(y, len(problem.events)))
         driver.integrate(
             runs,
             np.flatnonzero(is_kept),

@@ -53,6 +53,7 @@ class Lifting:
             field=self(field, 0),
             event_function=events and self(events),
             sizes=ErrorScale(np.append(sizes.floor, zeros + 1), leads, follows, sizes.memory),
+            parameters=tuple(range(field.outputs, field.outputs + self.count)),
         )
 
     def tolerance(self, tolerance: Tolerance) -> Tolerance:

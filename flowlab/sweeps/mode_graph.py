@@ -73,7 +73,10 @@ class ModeGraph:
         self.lifting, self.tolerance = lifting, tolerance
         formulation = formulate_flow(problem.definition, dataclasses.replace(problem, events=events))
         formulation.excluded |= {SPECIAL, LINEAR} if lifting.count else set()
-        self.system = formulation.system(kind)
+        self.system, self.takes_floors_from_start = (
+            formulation.system(kind),
+            formulation.takes_floors_from_start,
+        )
         self.ivp = InitialValueProblem(self.system, *problem.t_span, problem.start)
         self.drivers: list[LaneDriver] = []
         self._modes: list[Mode] = []

@@ -234,6 +234,15 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         return Composed(function, self.traced(of_point(layout, chart, None), origin)), [spec]
 
 
+def start_floors(y: np.ndarray) -> np.ndarray:
+    """For coordinates that have no floors of their own: 1, or a power of ten below a start under 0.1.
+
+    One that starts at zero takes that of the largest. Each row of y is a start.
+    """
+    sizes = np.where(y != 0, abs(y), abs(y).max(axis=-1, keepdims=True))
+    return np.where((sizes > 0) & (sizes < 0.1), 10 ** np.floor(np.log10(np.maximum(sizes, 1e-250))), 1.0)
+
+
 @cached
 def _error_scale(chart: AtlasChart, floor: tuple[float, ...] | None, is_centred: bool) -> ErrorScale:
     return ErrorScale(*chart.error_scale(floor or chart.floors(), is_centred))

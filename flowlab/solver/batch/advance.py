@@ -12,11 +12,19 @@ import numpy as np
 from flowlab.codegen.jit import Mask, combine, count, inlined, jitable, where
 from flowlab.codegen.lanes import WIDTH, lanes
 from flowlab.solver.batch import layout as lane
+from flowlab.solver.batch.drift import carry_drift
 from flowlab.solver.batch.events import detect_events, locate_events, set_times
 from flowlab.solver.batch.layout import Problem, Runs, Samples, Workspace
 from flowlab.solver.radau import control as rule
+from flowlab.solver.radau import growth, perturbation
 from flowlab.solver.radau import layout as at
-from flowlab.solver.radau.collocation import estimate_error, newton_correction, predict, set_states
+from flowlab.solver.radau.collocation import (
+    estimate_error,
+    newton_correction,
+    note_changes,
+    predict,
+    set_states,
+)
 from flowlab.solver.radau.control import norm, set_scale
 from flowlab.solver.radau.layout import Stages
 from flowlab.solver.radau.linear import LinearSolver, UnpivotedLU
@@ -27,7 +35,8 @@ def advance(
 ) -> None:
     """Take each of the runs listed in `waiting` as far as the mode goes."""
     phases, taken, stages = work.state[lane.PHASE], 0, lanes(work.stages)
-    linear = UnpivotedLU(lu.derivative, lanes(lu.point), lanes(lu.J), lanes(lu.factors), lu.permutations)
+    point, J, factors, scratch = lanes(lu.point), lanes(lu.J), lanes(lu.factors), lanes(lu.scratch)
+    linear = UnpivotedLU(lu.derivative, point, J, factors, lu.permutations, scratch, lu.complex_scratch)
     while True:
         for k in range(WIDTH):
             if phases[k] >= lane.AT_EVENT:
@@ -39,6 +48,9 @@ def advance(
             return
         _begin_step(problem, lanes(work.state), lanes(work.y), stages, linear)
         _iterate(problem, lanes(work.state), lanes(work.y), stages, linear)
+        _find_growth(problem, work, stages, linear, lu.scratch)
+        if problem.control.is_perturbed:
+            _perturb(problem, lanes(work.state), lanes(work.y), stages, linear)
         _end_step(problem, work, stages, linear)
 
 
@@ -49,9 +61,11 @@ def _load(problem: Problem, work: Workspace, runs: Runs, k: int, run: int) -> No
     state[lane.RUN], state[lane.PHASE], state[lane.STEPS] = run, lane.READY, runs.steps[run]
     state[lane.T], state[lane.H], state[lane.T_OLD] = runs.t[run], runs.step[run], -problem.t_end
     state[lane.ERROR_OLD], state[lane.FAILURES], state[lane.MAX_FACTOR] = 0.0, 0.0, rule.MAX_FACTOR
-    state[lane.UNSTABLE_RETRIES] = problem.control.unstable_retries
+    state[lane.GROWTH], state[lane.SEED] = 0.0, perturbation.SEED + 1.0 / (2 + runs.steps[run])
     for i in range(len(work.y)):
-        work.y[i, k] = runs.y[run, i]
+        work.y[i, k], work.drift[i, k] = runs.y[run, i], runs.drift[run, i]
+        work.stages.atol[i, k] = problem.atol[i] * runs.floor_factors[run, i]
+        work.stages.inexact[i, k] = runs.y[run, i] != 0
         for j in range(work.stages.polynomial.shape[1]):
             work.stages.polynomial[i, j, k] = 0.0
     for i in range(runs.fired.shape[1]):
@@ -64,7 +78,7 @@ def _release(problem: Problem, work: Workspace, samples: Samples, runs: Runs, k:
     state, run = work.state[:, k], int(work.state[lane.RUN, k])
     runs.step[run], runs.steps[run] = state[lane.T] - state[lane.T_OLD], state[lane.STEPS]
     for i in range(len(work.y)):
-        runs.y_old[run, i] = work.y_old[i, k]
+        runs.y_old[run, i], runs.drift[run, i] = work.y_old[i, k], work.drift[i, k]
     if state[lane.PHASE] == lane.STUCK:
         runs.outcome[run] = lane.GAVE_UP
     elif state[lane.PHASE] == lane.FINISHED or not locate_events(problem, work, samples, runs, k):
@@ -89,18 +103,15 @@ def _begin_step(
     is_too_small = ~is_last & ~(h > max(rule.RESOLUTION * t, 1e-200))
     state[lane.H] = h = where(is_ready, where(is_last, remaining, (t + h) - t), h)
 
-    set_scale(y, stages.polynomial, 0, problem.control.rtol, problem.equation.tolerances, stages.scale)
+    set_scale(y, stages.polynomial, 0, problem.control.rtol, problem.equation.tolerances, stages)
     predict(stages, s, h / (t - state[lane.T_OLD]), vectors[at.NODES], s, stages.S)
     _copy_where(is_ready, stages.S, stages.Z)
     set_times(stages.X, state, vectors[at.NODES], s)
     set_states(stages.X, y, stages.Z, s // 2 + 1)
-    is_unstable = linear.prepare(stages, is_ready, vectors[at.EIGENVALUES], s, h)
+    linear.prepare(stages, is_ready, vectors[at.EIGENVALUES], s, h)
 
-    is_retried = is_ready & is_unstable & (state[lane.UNSTABLE_RETRIES] > 0.0)
-    state[lane.UNSTABLE_RETRIES] -= where(is_retried, 1.0, 0.0)
     is_stuck = is_too_small | (state[lane.FAILURES] > rule.MAX_FAILURES)
-    begun = where(is_stuck, lane.STUCK, where(is_retried, at.DIVERGED, at.ITERATING))
-    state[lane.PHASE] = where(is_ready, begun, phase)
+    state[lane.PHASE] = where(is_ready, where(is_stuck, lane.STUCK, at.ITERATING), phase)
     state[lane.ITERATION] = where(is_ready, 0.0, state[lane.ITERATION])
 
 
@@ -113,12 +124,15 @@ def _iterate(
     is_active, is_first_step = state[lane.PHASE] == at.ITERATING, state[lane.ERROR_OLD] == 0.0
     stragglers = count(is_active) // 4
     while count(is_active) > stragglers:
-        set_states(stages.X, y, Z, s)
-        newton_correction(problem.equation.field, problem.table, s, h_inv, stages, linear)
+        # The others keep their X, so that nothing of a run depends on its neighbours.
+        for i in range(n):
+            for j in range(s):
+                stages.X[1 + i, j] = where(is_active, y[i] + Z[i, j], stages.X[1 + i, j])
+        newton_correction(problem.equation, problem.table, s, h_inv, stages, linear)
         for i in range(n):
             for j in range(s):
                 Z[i, j] = where(is_active, Z[i, j] + stages.S[i, j], Z[i, j])
-        set_scale(y, Z, s - 1, control.rtol, problem.equation.tolerances, stages.scale)
+        set_scale(y, Z, s - 1, control.rtol, problem.equation.tolerances, stages)
         iteration, change = state[lane.ITERATION], norm(stages.S, 0, s, stages.scale)
         phase, rate = rule.check_convergence(
             iteration, change, state[lane.CHANGE], state[lane.RATE], control.newton_tol, s, is_first_step
@@ -127,6 +141,46 @@ def _iterate(
         state[lane.RATE] = where(is_active, rate, state[lane.RATE])
         state[lane.ITERATION], state[lane.CHANGE] = iteration + 1.0, change
         is_active = state[lane.PHASE] == at.ITERATING
+
+
+@inlined
+def _find_growth(
+    problem: Problem, work: Workspace, stages: Stages, linear: UnpivotedLU, scratch: np.ndarray
+) -> None:
+    """Set GROWTH in the lanes that have converged. `scratch` is that of `linear`, with its axis of lanes."""
+    state, s, A = lanes(work.state), stages.Z.shape[1], linear.scratch[0]
+    is_converged, radius = state[lane.PHASE] == at.CONVERGED, growth.RESOLVED * s / state[lane.H]
+    for i in range(len(A)):
+        stages.error[i] = stages.inexact[i]
+    note_changes(stages.Z, s, stages.error)
+    for i in range(len(A)):
+        stages.inexact[i] = where(is_converged, stages.error[i], stages.inexact[i])
+    growth.restrict(linear.J, 1.0, problem.equation.tolerances, stages.inexact, A)
+    is_near = state[lane.GROWTH] * rule.MAX_FACTOR > radius
+    is_open = is_near | ~growth.is_cleared(A, radius, linear.scratch[1])
+    state[lane.GROWTH] = where(is_converged, where(is_open, math.inf, 0.0), state[lane.GROWTH])
+    for k in range(WIDTH):
+        if work.state[lane.GROWTH, k] == math.inf:
+            time_left, error = problem.t_end - work.state[lane.T, k], problem.control.jacobian_error
+            rate = growth.fastest_growth(scratch[0, :, :, k], time_left, error, linear.complex_scratch)
+            work.state[lane.GROWTH, k] = min(rate, 1e300)
+
+
+@inlined
+def _perturb(
+    problem: Problem, state: np.ndarray, y: np.ndarray, stages: Stages, linear: LinearSolver
+) -> None:
+    """Choose the random errors of the lanes that have converged, and reject those whose J varies too much."""
+    equation, table, s = problem.equation, problem.table, stages.Z.shape[1]
+    is_converged = state[lane.PHASE] == at.CONVERGED
+    seed = perturbation.draw(state[lane.SEED], stages.scale, equation.tolerances, stages)
+    state[lane.SEED] = where(is_converged, seed, state[lane.SEED])
+    shift = table[at.VECTORS, at.EIGENVALUES, 0] / state[lane.H]
+    perturbation.choose_direction(shift, equation.tolerances, stages, linear)
+    variation = perturbation.jacobian_variation(equation, table, s, problem.control.rtol, stages, linear)
+    rate = max(state[lane.RATE], perturbation.RATE_AT_LIMIT * variation)
+    state[lane.RATE] = where(is_converged, rate, state[lane.RATE])
+    state[lane.PHASE] = where(is_converged & (variation > 1.0), at.DIVERGED, state[lane.PHASE])
 
 
 @inlined
@@ -142,9 +196,15 @@ def _end_step(problem: Problem, work: Workspace, stages: Stages, linear: LinearS
     t, h, phase, failures = state[lane.T], state[lane.H], state[lane.PHASE], state[lane.FAILURES]
     points, is_converged = problem.control.defect_points, phase == at.CONVERGED
     set_times(stages.X, state, table[at.VECTORS, at.DEFECT_POINTS], points)
-    error = estimate_error(problem.equation.field, table, s, y, 1.0 / h, points, stages, linear)
-    has_event, is_unclear = detect_events(problem, work, stages, is_converged & (error <= 1.0))
-    is_accepted = is_converged & (error <= 1.0) & ~is_unclear
+    error = estimate_error(problem.equation, table, s, y, 1.0 / h, points, stages, linear)
+    h_resolved = growth.RESOLVED * s / max(state[lane.GROWTH], 1e-300)
+    is_accurate = is_converged & (error <= 1.0) & (h <= h_resolved)
+    if problem.control.is_perturbed:
+        size = perturbation.error_size(h, state[lane.GROWTH], s, False)
+        size = where(is_accurate & (state[lane.STEPS] > 0.0), size, 0.0)
+        perturbation.add_error(y, table[at.VECTORS, at.NODES], s, size, stages)
+    has_event, is_unclear = detect_events(problem, work, stages, is_accurate)
+    is_accepted = is_accurate & ~is_unclear
     is_rejected = (is_converged | (phase == at.DIVERGED) | (phase == at.NOT_FINITE)) & ~is_accepted
 
     combine(table[at.CHEBYSHEV], stages.Z, stages.S, s, s)
@@ -158,10 +218,17 @@ def _end_step(problem: Problem, work: Workspace, stages: Stages, linear: LinearS
     h_rejected = rule.step_after_rejection(
         h, factor, is_converged & (error > 1.0) & (error < math.inf), failures
     )
+    h_accepted, h_rejected = (
+        min(h_accepted, rule.SAFETY * h_resolved),
+        min(h_rejected, rule.SAFETY * h_resolved),
+    )
 
     is_last = h >= problem.t_end - t
     is_over = is_last | (state[lane.STEPS] >= problem.max_steps - 1)
     following = where(has_event, lane.AT_EVENT, where(is_over, lane.FINISHED, lane.READY))
+    if problem.control.is_perturbed:
+        is_lost = carry_drift(problem, state, lanes(work.drift), stages, linear, is_accepted)
+        following = where(is_lost, lane.STUCK, following)
     state[lane.PHASE] = where(is_accepted, following, where(is_rejected, lane.READY, phase))
     state[lane.H] = where(is_accepted, h_accepted, where(is_rejected, h_rejected, h))
     state[lane.MAX_FACTOR] = where(is_accepted, rule.MAX_FACTOR, where(is_rejected, 1.0, max_factor))

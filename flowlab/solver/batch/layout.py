@@ -19,8 +19,8 @@ IDLE, READY, AT_EVENT, FINISHED, STUCK = -2, -1, 5, 6, 7
 # The rows of `state`. RUN is the lane's row in `Runs`. The last accepted step went from T_OLD to T.
 RUN, PHASE, T, T_OLD, STEPS, ITERATION, CHANGE = range(7)
 # These are as in `Control`.
-H, MAX_FACTOR, ERROR_OLD, RATE, FAILURES, UNSTABLE_RETRIES = range(7, 13)
-STATE_ROWS = 13
+H, MAX_FACTOR, ERROR_OLD, RATE, FAILURES, GROWTH, SEED = range(7, 14)
+STATE_ROWS = 14
 
 
 class Problem(NamedTuple):
@@ -29,6 +29,9 @@ class Problem(NamedTuple):
     equation: Equation
     control: Control
     table: np.ndarray
+    # T⁻¹A⁻¹ times stages that are all 1.
+    constant_stages: np.ndarray
+    atol: np.ndarray
     # The event functions with guard digits, the direction that counts for each, and whether it is terminal.
     exact_events: Handle
     directions: np.ndarray
@@ -50,6 +53,15 @@ class Runs(NamedTuple):
     # The user's events come first among the event functions. For each: its level, and its first time or NaN.
     levels: np.ndarray
     fired: np.ndarray
+    # The factor on each variable's floor, and what the run's random errors have grown to.
+    floor_factors: np.ndarray
+    drift: np.ndarray
+
+    @staticmethod
+    def starting_at(y: np.ndarray, events: int) -> Runs:
+        (t, step), (steps, outcome) = np.zeros((2, len(y))), np.zeros((2, len(y)), int)
+        levels, ones = np.zeros((len(y), events)), np.ones(y.shape)
+        return Runs(t, y.copy(), y.copy(), step, steps, outcome, levels, levels + np.nan, ones, 0 * ones)
 
     def selected(self, rows: np.ndarray) -> Runs:
         """A copy of these rows."""
@@ -64,6 +76,7 @@ class Workspace(NamedTuple):
     state: np.ndarray
     y: np.ndarray
     y_old: np.ndarray
+    drift: np.ndarray
     stages: Stages
     # For each event function: its level, and 1 until it has fired.
     levels: np.ndarray

@@ -51,10 +51,17 @@ class ScaledStepper:
 
     def advance(self, runs: Runs, rows: np.ndarray, t_end: float, steps: int) -> None:
         own = runs.selected(rows)
-        w = np.column_stack([own.y, np.zeros(len(rows))])
-        own = own._replace(y=w, y_old=w.copy())
+        w, factors, drift = (
+            np.column_stack([x, np.full(len(rows), last)])
+            for x, last in ((own.y, 0), (own.floor_factors, 1), (own.drift, 0))
+        )
+        own = own._replace(y=w, y_old=w.copy(), floor_factors=factors, drift=drift)
         self._stepper.advance(own, np.arange(len(rows)), t_end, steps, FLOAT64)
-        runs.put(rows, own._replace(y=self._unscaled(own.y), y_old=self._unscaled(own.y_old)))
+        drift = self._unscaled(
+            np.column_stack([(drift + w * drift[:, -1:] * [*self._is_scaled, 0])[:, :-1], w[:, -1]])
+        )
+        y, y_old = self._unscaled(w), self._unscaled(own.y_old)
+        runs.put(rows, own._replace(y=y, y_old=y_old, floor_factors=factors[:, :-1], drift=drift))
 
     def _unscaled(self, w: np.ndarray) -> np.ndarray:
         return w[:, :-1] * np.where(self._is_scaled, np.exp(w[:, -1:]), 1)

@@ -17,7 +17,7 @@ from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.advance import advance
 from flowlab.solver.batch.rows import WIDENING, at_rows, dithered, interpreted, kernel_of, largest
 from flowlab.solver.batch.underflow import flushed_to_zero
-from flowlab.solver.radau.layout import Control, Stages
+from flowlab.solver.radau.layout import A_INV, T_INV, Control, Stages
 from flowlab.solver.radau.linear import UnpivotedLU
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.system import Mode, Role, Tolerance
@@ -63,6 +63,8 @@ class LaneStepper:
             single.equation._replace(field=field.handle, events=events.handle),
             cast(Control, as_numpy(single.control)),
             table,
+            table[A_INV].sum(axis=0) @ table[T_INV],
+            single.atol,
             exact.handle,
             np.array([-1 if spec.role is Role.GUARD else spec.direction for spec in specs], int),
             np.array([spec.stops for spec in specs], bool),
@@ -77,7 +79,7 @@ class LaneStepper:
 
     @property
     def atol(self) -> np.ndarray:
-        return self.single.equation.tolerances["atol"]
+        return self.single.atol
 
     def allowed_errors(self, y: np.ndarray) -> np.ndarray:
         leads, follows = (self.single.equation.tolerances[x] for x in ("leads", "follows"))
@@ -118,11 +120,11 @@ class LaneStepper:
 
 
 def _allocate(n: int, s: int, events: int, jacobian: Handle) -> tuple[lane.Workspace, UnpivotedLU]:
-    (Z, S, R, polynomial), (y, y_old, scale) = aligned(4, n, s), aligned(3, n)
+    (Z, polynomial), (y, y_old, drift, *vectors) = aligned(2, n, s), aligned(8, n)
     # A kernel's inputs and outputs have rows of one length.
-    X, F, values, hull = (aligned(rows, s + 1) for rows in (1 + n, n, events, 1))
-    stages = Stages(Z, X, F, S, R, polynomial, aligned(s, s), values, hull, scale)
-    work = lane.Workspace(aligned(lane.STATE_ROWS), y, y_old, stages, aligned(events), aligned(events))
+    X, F, S, R, values, hull = (aligned(rows, s + 1) for rows in (1 + n, n, n, n, events, 1))
+    stages = Stages(Z, X, F, S, R, polynomial, aligned(s, s), values, hull, *vectors)
+    work = lane.Workspace(aligned(lane.STATE_ROWS), y, y_old, drift, stages, aligned(events), aligned(events))
     work.state[lane.PHASE], work.armed[:] = lane.IDLE, 1
-    identity = np.tile(np.arange(n), (s, 1))
-    return work, UnpivotedLU(jacobian, aligned(1 + n, 1), aligned(n, n), aligned(s, n, n), identity)
+    identity, scratch = np.tile(np.arange(n), (s, 1)), (aligned(2, n, n), np.zeros((n, n), complex))
+    return work, UnpivotedLU(jacobian, aligned(1 + n, 1), aligned(n, n), aligned(s, n, n), identity, *scratch)

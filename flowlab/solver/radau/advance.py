@@ -8,11 +8,12 @@ import numpy as np
 
 from flowlab.codegen.jit import combine, evaluate, inlined, jitable, nearest_float, numbers
 from flowlab.codegen.packed import packed, packs
-from flowlab.solver.radau import collocation
+from flowlab.solver.radau import collocation, perturbation
 from flowlab.solver.radau import control as controller
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.control import norm, set_scale
 from flowlab.solver.radau.features import resolved_part
+from flowlab.solver.radau.growth import RESOLVED
 from flowlab.solver.radau.layout import Buffer, Control, Equation, Method, Stages, Step
 from flowlab.solver.radau.linear import REUSE_RATE, LinearSolver
 from flowlab.solver.radau.steps import choose_end, may_have_event, set_times, store_step
@@ -49,11 +50,18 @@ def advance(
             continue
         combine(table[at.CHEBYSHEV], Z, series, s, s)
         part = resolved_part(step, equation, control, stages, linear) if is_searched else 1.0
+        part = min(part, _part_for_growth(step, equation, control, stages, linear))
         if part < 1:
             control.h_abs, control.max_factor = abs(nearest_float(h)) * min(part, controller.SAFETY), 1.0
             control.rejected, control.last_failure = control.rejected + 1, at.INACCURATE
             continue
 
+        # A first step may start on a guard, which an error could carry it back across.
+        if control.is_perturbed and control.degree > 1:
+            size = perturbation.error_size(abs(nearest_float(h)), control.growth, s, control.pieces > 1)
+            perturbation.add_error(y, table[at.VECTORS, at.NODES], s, size, stages)
+            for i in range(len(y)):
+                series[i, 0] += stages.error[i]
         store_step(y, Z[:, s - 1], series, s, equation, control, buffer)
         for i in range(len(y)):
             for k in range(s):
@@ -77,7 +85,8 @@ def _initialise(
     collocation.set_states(X, y, Z, 1)
     evaluate(equation.field, X, F, 1)
     control.calls += 1
-    set_scale(y, Z, 0, control.rtol, equation.tolerances, stages.scale)
+    collocation.keep_to_subspace(F, 1, equation.tolerances)
+    set_scale(y, Z, 0, control.rtol, equation.tolerances, stages)
     if control.h_abs == 0:
         # Hairer, Nørsett and Wanner (II.4): a step from y′, an Euler step of that size, and then one from y″.
         S, tolerances = numbers(stages.S), equation.tolerances
@@ -112,19 +121,23 @@ def _attempt(
     collocation.predict(stages, control.degree, h / clock[at.H_OLD], vectors[at.NODES], s, Z)
     set_times(X, step, vectors[at.NODES], s)
     collocation.set_states(X, y, Z, s)
-    if linear.prepare(stages, control, vectors[at.EIGENVALUES], s, h) and control.unstable_retries > 0:
-        control.unstable_retries -= 1
-        return at.DIVERGED, 0.0
+    if control.rate <= REUSE_RATE:
+        drift = perturbation.jacobian_drift(equation, control, stages, linear, s // 2)
+        control.rate = max(control.rate, min(drift, 0.5))
+        set_times(X, step, vectors[at.NODES], s)
+        collocation.set_states(X, y, Z, s)
+    linear.prepare(stages, control, vectors[at.EIGENVALUES], s, h)
+    control.shift = nearest_float(vectors[at.EIGENVALUES, 0] / h)
 
     h_inv, points = 1.0 / h, control.defect_points
     iteration, change_old = 0, math.inf
     while True:
-        collocation.newton_correction(equation.field, table, s, h_inv, stages, linear)
+        collocation.newton_correction(equation, table, s, h_inv, stages, linear)
         control.calls += s
         for i in range(len(y)):
             for j in range(packs(Z, s)):
                 packed(Z)[i, j] += packed(S)[i, j]
-        set_scale(y, Z, s - 1, control.rtol, equation.tolerances, stages.scale)
+        set_scale(y, Z, s - 1, control.rtol, equation.tolerances, stages)
         change = norm(packed(S), 0, packs(S, s), stages.scale)
         status, control.rate = controller.check_convergence(
             iteration, change, change_old, control.rate, control.newton_tol, s, control.degree == 1
@@ -136,10 +149,35 @@ def _attempt(
         iteration, change_old = iteration + 1, change
         collocation.set_states(X, y, Z, s)
 
+    collocation.note_changes(Z, s, stages.inexact)
+    if control.is_perturbed:
+        control.seed = perturbation.draw(control.seed, stages.scale, equation.tolerances, stages)
+        perturbation.choose_direction(control.shift, equation.tolerances, stages, linear)
+        variation = perturbation.jacobian_variation(equation, table, s, control.rtol, stages, linear)
+        control.calls += s
+        if variation > 1:
+            return at.DIVERGED, 0.0
+        control.rate = max(control.rate, perturbation.RATE_AT_LIMIT * variation)
+
     set_times(X, step, vectors[at.DEFECT_POINTS], points)
-    error = collocation.estimate_error(equation.field, table, s, y, h_inv, points, stages, linear)
+    error = collocation.estimate_error(equation, table, s, y, h_inv, points, stages, linear)
     control.calls += points
     return (at.CONVERGED if error <= 1.0 else at.INACCURATE if error < math.inf else at.NOT_FINITE), error
+
+
+@inlined
+def _part_for_growth(
+    step: Step, equation: Equation, control: Control, stages: Stages, linear: LinearSolver
+) -> float:
+    """1 if the step resolves every growing mode, and otherwise the part of it to take instead."""
+    radius, inexact = RESOLVED * step.s / abs(nearest_float(step.h)), 0.0
+    for i in range(len(step.y)):
+        inexact += stages.inexact[i]
+    if control.growth_bound > radius or inexact != control.inexact:
+        control.time_left = nearest_float((step.clock[at.SPAN] - step.sigma) * step.clock[at.DIRECTION])
+        control.growth_bound, control.inexact = radius, inexact
+        linear.bound_growth(stages, control, equation.tolerances)
+    return controller.SAFETY * radius / control.growth if control.growth > radius else 1.0
 
 
 @jitable
@@ -161,7 +199,10 @@ def _choose_next_step(step: Step, error: float, method: Method, control: Control
     head, tail = norm(polynomial, 0, 1, stages.scale), norm(polynomial, s - 1, s, stages.scale)
     decay = min(max((tail / head) ** (1.0 / max(s - 1, 1)), 1e-6), 1.0) if head > 0 else 1.0
     limit = controller.limit_factor(control.max_factor, control.rate)
-    index, factor = controller.choose_order(method.stage_counts, control.order_index, expected, decay, limit)
+    per_stage = controller.SAFETY * RESOLVED / max(h_abs * control.growth, 1e-100)
+    index, factor = controller.choose_order(
+        method.stage_counts, control.order_index, expected, decay, limit, per_stage
+    )
 
     control.error_old = max(error, controller.MIN_ERROR_OLD)
     if index != control.order_index:

@@ -19,7 +19,7 @@ from flowlab.codegen.jit import (
 )
 from flowlab.codegen.packed import packed, packs
 from flowlab.solver.radau.control import norm
-from flowlab.solver.radau.layout import A_INV, DEFECT, T_INV, Stages, T
+from flowlab.solver.radau.layout import A_INV, DEFECT, T_INV, Equation, Stages, T
 from flowlab.solver.radau.linear import LinearSolver
 
 # An event function this near to zero, relative to its values at a step's ends, may vanish. The gap covers
@@ -64,8 +64,25 @@ def set_states(X: np.ndarray, y: np.ndarray, Z: np.ndarray, columns: int) -> Non
 
 
 @inlined
+def keep_to_subspace(X: np.ndarray, columns: int, tolerances: np.ndarray) -> None:
+    """Remove the rounding errors by which changes of the state would leave its invariant subspace."""
+    leaders, signs = tolerances["leader"], tolerances["sign"]
+    for i in range(len(X)):
+        for j in range(columns if leaders[i] != i else 0):
+            X[i, j] = X[leaders[i], j] * signs[i]
+
+
+@inlined
+def note_changes(Z: np.ndarray, columns: int, inexact: np.ndarray) -> None:
+    """Mark the variables that change as inexact."""
+    for i in range(len(Z)):
+        for j in range(columns if count(inexact[i] == 0.0) else 0):
+            inexact[i] = where(nearest_float(Z[i, j]) != 0.0, 1.0, inexact[i])
+
+
+@inlined
 def newton_correction(
-    field: Handle, table: np.ndarray, s: int, h_inv: Real, stages: Stages, linear: LinearSolver
+    equation: Equation, table: np.ndarray, s: int, h_inv: Real, stages: Stages, linear: LinearSolver
 ) -> None:
     """Leave in S the simplified Newton correction to Z for the collocation conditions A⁻¹Z/h = f(X).
 
@@ -73,7 +90,7 @@ def newton_correction(
     the iteration, and have no part in its result.
     """
     F, R, S = numbers(stages.F), numbers(stages.R), numbers(stages.S)
-    evaluate(field, numbers(stages.X), F, s)
+    evaluate(equation.field, numbers(stages.X), F, s)
     combine(table[A_INV], numbers(stages.Z), R, s, s)
     for i in range(len(R)):
         for j in range(packs(R, s)):
@@ -81,11 +98,12 @@ def newton_correction(
     combine(table[T_INV], R, S, s, s)
     linear.solve_stages(stages, s)
     combine(table[T], R, S, s, s)
+    keep_to_subspace(S, s, equation.tolerances)
 
 
 @inlined
 def estimate_error(
-    field: Handle,
+    equation: Equation,
     table: np.ndarray,
     s: int,
     y: np.ndarray,
@@ -102,11 +120,12 @@ def estimate_error(
     X, F, S = numbers(stages.X), numbers(stages.F), numbers(stages.S)
     combine(table[DEFECT], numbers(stages.Z), S, s, 2 + points)
     set_states(X, y, S, points)
-    evaluate(field, X, F, points)
+    evaluate(equation.field, X, F, points)
     for i in range(len(y)):
         for j in range(points):
             S[i, j] = F[i, j] - S[i, 2 + j] * h_inv
     linear.solve_error(stages, points)
+    keep_to_subspace(numbers(stages.R), points, equation.tolerances)
     return norm(numbers(stages.R), 0, points, stages.scale)
 
 

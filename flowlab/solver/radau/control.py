@@ -11,7 +11,7 @@ import numpy as np
 
 from flowlab.codegen.jit import Mask, Real, inlined, jitable, nearest_float, where
 from flowlab.codegen.packed import greatest
-from flowlab.solver.radau.layout import CONVERGED, DIVERGED, ITERATING, NOT_FINITE
+from flowlab.solver.radau.layout import CONVERGED, DIVERGED, ITERATING, NOT_FINITE, Stages
 
 # A step aims this far below the size that would just meet the tolerance, since a rejection wastes it all.
 SAFETY = 0.85
@@ -36,10 +36,10 @@ STEP_FROM_REST = 1e-6
 
 @inlined
 def set_scale(
-    y: np.ndarray, Z: np.ndarray, column: int, rtol: float, tolerances: np.ndarray, scale: np.ndarray
+    y: np.ndarray, Z: np.ndarray, column: int, rtol: float, tolerances: np.ndarray, stages: Stages
 ) -> None:
-    """Set `scale` to atol + rtol · size on the step from y to y + Z[:, column]. See `ErrorScale`."""
-    atol, leads, follows = tolerances["atol"], tolerances["leads"], tolerances["follows"]
+    """Set `stages.scale` to atol + rtol · size on the step from y to y + Z[:, column]. See `ErrorScale`."""
+    scale, atol, leads, follows = stages.scale, stages.atol, tolerances["leads"], tolerances["follows"]
     memory, peak, lead = tolerances["memory"], tolerances["peak"], 0.0
     for i in range(len(y)):
         start = nearest_float(y[i])
@@ -134,7 +134,7 @@ def step_after_rejection(h_abs: Real, factor: Real, is_inaccurate: Mask, failure
 
 @jitable
 def choose_order(
-    stage_counts: np.ndarray, index: int, error: float, decay: float, limit: float
+    stage_counts: np.ndarray, index: int, error: float, decay: float, limit: float, limit_per_stage: float
 ) -> tuple[int, float]:
     """The index of the neighbouring order that covers most time for its cost, and its factor on the step.
 
@@ -143,7 +143,8 @@ def choose_order(
     best, best_factor, best_gain = index, 1.0, 0.0
     for candidate in range(max(index - 1, 0), min(index + 2, len(stage_counts))):
         s = int(stage_counts[candidate])
-        factor = min(limit, step_factor(error * decay ** (s - int(stage_counts[index])), s))
+        factor = step_factor(error * decay ** (s - int(stage_counts[index])), s)
+        factor = min(factor, min(limit, s * limit_per_stage))
         # Calls of the field grow as s, and the linear maps of the stages as s².
         cost = 2.0 + s * (1.0 + s / 10.0)
         # A change of order costs a factorisation, so it has to gain a tenth.

@@ -10,6 +10,8 @@ from scipy import sparse
 from flowlab.arithmetic.formats import Arithmetic
 from flowlab.codegen.jacobians import entries_by_tangents
 from flowlab.solver.radau import layout as at
+from flowlab.solver.radau import spectrum
+from flowlab.solver.radau.growth import SLIGHT_GROWTH
 from flowlab.solver.radau.lapack import Factoriser, LapackLU, SymmetricLU
 from flowlab.solver.radau.structure import Structure, full_structure
 from flowlab.solver.radau.superlu import SuperLU
@@ -20,13 +22,45 @@ class _External:
     calls_python, is_interpreted, cost = True, False, 1
 
     def __init__(
-        self, factoriser: Factoriser, state: Arithmetic, stages: at.Stages, is_costly: bool = False
+        self, factoriser: Factoriser, state: Arithmetic, memory: at.Memory, is_costly: bool = False
     ) -> None:
         self.factoriser, self.state, self.failures = factoriser, state, factoriser.calls.failures
-        self.solver = factoriser.solver(lambda s: self.renew(stages.X[:, s // 2]), is_costly)
+        self.control, self.tolerances, self.stages = memory
+        self.solver = factoriser.solver(
+            lambda s: self.renew(self.stages.X[:, s // 2]),
+            lambda _: self._bound_growth(),
+            lambda _: self._limit_effects(),
+            is_costly,
+        )
 
     def renew(self, point: np.ndarray) -> None:
         raise NotImplementedError
+
+    def jacobian(self) -> Any:
+        raise NotImplementedError
+
+    def _bound_growth(self) -> None:
+        control, signs = self.control, self.tolerances["sign"] * self.stages.inexact
+        J = spectrum.restricted(self.jacobian(), self.tolerances["leader"], signs)
+        J, radius = J if control.time_left > 0 else -J, control.growth_bound
+        least = SLIGHT_GROWTH / abs(control.time_left)
+        if isinstance(self.factoriser, SymmetricLU) and J.shape[0] == len(signs):
+            lowest, highest = map(self.factoriser.eigenvalue, (0, len(signs) - 1))
+            rate = highest if control.time_left > 0 else -lowest
+            is_growing = rate > max(least, control.jacobian_error * max(highest, -lowest))
+            control.growth = control.growth_bound = rate * is_growing
+        elif (bound := spectrum.growth_bound(J)) <= radius:
+            control.growth, control.growth_bound = min(control.growth, bound), bound
+        else:
+            control.growth = spectrum.fastest_growth(J, radius, least, control.jacobian_error)
+            control.growth_bound = max(control.growth, radius * spectrum.REACH)
+
+    def _limit_effects(self) -> None:
+        J, random = sparse.coo_array(self.jacobian()), self.stages.random
+        bearable = self.stages.scale * (abs(self.control.shift) + abs(J.diagonal()))
+        effects = np.ones(len(random))
+        np.maximum.at(effects, J.col, abs(J.data * random[J.col]) / bearable[J.row])
+        random /= effects
 
 
 class ByTangents(_External):
@@ -37,16 +71,13 @@ class ByTangents(_External):
         structure: Structure,
         state: Arithmetic,
         counts: list[int],
-        control: at.Control,
-        stages: at.Stages,
+        memory: at.Memory,
     ) -> None:
         pattern, storage = structure.pattern, structure.storage
         factoriser = (
-            LapackLU(pattern, storage, structure.position, counts)
-            if storage
-            else SuperLU(pattern.n, counts, control)
+            LapackLU(pattern, storage, structure.position, counts) if storage else SuperLU(pattern.n, counts)
         )
-        super().__init__(factoriser, state, stages)
+        super().__init__(factoriser, state, memory)
         self.pattern, self.entries = pattern, np.zeros(len(pattern.rows))
 
     def bind(self, mode: Mode, working: Arithmetic) -> None:
@@ -68,10 +99,8 @@ class ByUser(_External):
 
     is_interpreted = True
 
-    def __init__(
-        self, n: int, state: Arithmetic, counts: list[int], control: at.Control, stages: at.Stages
-    ) -> None:
-        super().__init__(SuperLU(n, counts, control), state, stages)
+    def __init__(self, n: int, state: Arithmetic, counts: list[int], memory: at.Memory) -> None:
+        super().__init__(SuperLU(n, counts), state, memory)
         self.reset()
 
     def bind(self, mode: Mode, working: Arithmetic) -> None:
@@ -95,7 +124,7 @@ class ByField(_External):
 
     cost = 10
 
-    def __init__(self, mode: Mode, state: Arithmetic, counts: list[int], stages: at.Stages) -> None:
+    def __init__(self, mode: Mode, state: Arithmetic, counts: list[int], memory: at.Memory) -> None:
         n = mode.field.outputs
         if mode.field.is_symmetric:
             factoriser: Factoriser = SymmetricLU(n, counts)
@@ -103,7 +132,7 @@ class ByField(_External):
             full = full_structure(n)
             assert full.storage is not None
             factoriser = LapackLU(full.pattern, full.storage, full.position, counts)
-        super().__init__(factoriser, state, stages, is_costly=True)
+        super().__init__(factoriser, state, memory, is_costly=True)
         self.J = np.zeros((n, n))
 
     def bind(self, mode: Mode, working: Arithmetic) -> None:

@@ -19,6 +19,8 @@ from flowlab.solver.radau.steps import time_at
 
 # In units of the tolerance: what a piece may leave unresolved, and the defect that rejects the step.
 _NEGLIGIBLE, _LARGEST_DEFECT = 0.25, 4.0
+# Bounds are rounded outwards, so those of an exact zero may be this large.
+_NOTHING = 1e-100
 # Bisection towards one point takes up to 200 bounds. After this many, the step ends where the search is.
 _MOST_BOUNDS = 1000
 # If they have not cleared this part of the step, they are useless, and the samples are all there is.
@@ -47,6 +49,10 @@ def resolved_part(
         bounds, hidden = bounds + 1, 0.0
         for i in range(len(outputs)):
             hidden = max(hidden, nodes[outputs[i]]["unresolved"] * abs(h) / stages.scale[i])
+        for i in range(len(outputs) if hidden * width <= _NEGLIGIBLE else 0):
+            # What is neglected is an error, though the samples may all be zero.
+            if nodes[outputs[i]]["unresolved"] * abs(h) * width > _NOTHING * stages.scale[i]:
+                stages.inexact[i] = 1.0
         if hidden * width > _NEGLIGIBLE and _can_halve(left, width):
             width /= 2
             continue
@@ -57,6 +63,7 @@ def resolved_part(
             if has_defect(step, equation, stages, linear, left + 0.46875 * width, width):
                 return max(left, width)
         left, width = _next_piece(left, width)
+    control.pieces = bounds
     return _isolate_zeros(search, control, t, h, step.y, s) if len(search.events.nodes) > 0 else 1.0
 
 

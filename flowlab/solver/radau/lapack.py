@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import eigvalsh_tridiagonal, lapack
 
 from flowlab.codegen.foreign import Call, Calls, table
 from flowlab.codegen.jacobians import Pattern
@@ -86,19 +86,25 @@ class Factoriser(ABC):
     def __init__(self, n: int, stage_counts: Sequence[int], assembly: Assembly) -> None:
         self.n, self.stage_counts, self.assembly, self.calls = n, stage_counts, assembly, Calls()
         self.shifts, self.vectors = np.zeros(max(stage_counts)), np.zeros((max(stage_counts), n))
-        self.is_unstable = np.zeros(1, np.intc)
 
-    def solver(self, renew: Callable[[int], None], is_costly: bool) -> ExternalLU:
+    def solver(
+        self,
+        renew: Callable[[int], None],
+        bound_growth: Callable[[int], None],
+        limit_effects: Callable[[int], None],
+        is_costly: bool,
+    ) -> ExternalLU:
         return ExternalLU(
             table({s: [self.calls.python(renew, s)] for s in self.stage_counts}),
             table({s: self.factor(s) for s in self.stage_counts}),
             table({s: self.solve(1, s) for s in self.stage_counts}),
             table({columns: self.solve(columns, columns) for columns in (1, 2)}),
+            table({0: [self.calls.python(bound_growth, 0)]}),
+            table({0: [self.calls.python(limit_effects, 0)]}),
             is_costly,
             self.assembly,
             self.shifts,
             self.vectors,
-            self.is_unstable,
         )
 
     def clear(self) -> None:
@@ -139,7 +145,6 @@ class LapackLU(Factoriser):
             is_scaled,
             np.ones(n),
             np.zeros(max(stage_counts) * storage.size),
-            self.pivots[0, : n * is_scaled],
         )
         super().__init__(n, stage_counts, assembly)
 
@@ -176,7 +181,7 @@ class SymmetricLU(LapackLU):
         i = np.arange(n)
         pattern = Pattern(n, np.r_[i, i[1:], i[:-1]], np.r_[i, i[:-1], i[1:]])
         super().__init__(pattern, Tridiagonal(n), i, stage_counts, is_scaled=False)
-        self.basis, self.rotated, self.copy = np.eye(n, order="F"), self.vectors.copy(), np.zeros((2, n))
+        self.basis, self.rotated = np.eye(n, order="F"), self.vectors.copy()
 
     def clear(self) -> None:
         super().clear()
@@ -187,14 +192,10 @@ class SymmetricLU(LapackLU):
         self.basis[1:, 1:] = lapack.dorgqr(reflections[1:, :-1], scales, lwork=16 * self.n)[0]
         super().update(np.concatenate([diagonal, beside, beside]))
 
-    def factor(self, s: int) -> list[Call]:
-        """Cholesky's method fails if any eigenvalue is beyond the shift, and not only an odd number."""
-        n, call, (beside, diagonal) = self.n, self.calls.library, self.copy
-        return [
-            call("dcopy", 2 * n, self._matrix(0), 1, self.copy, 1),
-            call("dpttrf", n, diagonal, beside, self.is_unstable),
-            *super().factor(s),
-        ]
+    def eigenvalue(self, index: int) -> float:
+        """Of the Jacobian, counted from the least."""
+        diagonal, beside, _ = np.split(self.assembly.entries, [self.n, 2 * self.n - 1])
+        return eigvalsh_tridiagonal(diagonal, beside, "i", (index, index))[0]
 
     def solve(self, real: int, rows: int) -> list[Call]:
         def product(transposes: str, source: np.ndarray, target: np.ndarray) -> Call:

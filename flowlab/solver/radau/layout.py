@@ -31,9 +31,12 @@ NODES, EIGENVALUES, DEFECT_POINTS = range(3)
 # The field is only evaluated from T_FIRST to T_BOUND.
 T0, SPAN, T_FIRST, T_BOUND, DIRECTION, H_OLD = range(6)
 
-# For each variable: its absolute tolerance, its `ErrorScale`, and its largest magnitude so far.
+# For each variable: its `ErrorScale`, its largest magnitude so far, and 1 if the coarse run may perturb it.
+# On an invariant subspace it changes by `sign` times the change of the variable `leader`.
 TOLERANCES = np.dtype(
-    [(x, float) for x in ("atol", "leads", "follows", "memory", "peak")] + [("like", np.int64)], align=True
+    [(x, float) for x in ("leads", "follows", "memory", "peak", "perturbed", "sign")]
+    + [(x, np.int64) for x in ("like", "leader")],
+    align=True,
 )
 
 
@@ -44,6 +47,9 @@ class Control(ctypes.Structure):
     rtol: float
     newton_tol: float
     defect_points: int
+    # Whether each step gets a random error, and the relative error of the Jacobian's entries.
+    is_perturbed: int
+    jacobian_error: float
     min_step: float
     max_step: float
     max_first_step: float
@@ -63,15 +69,25 @@ class Control(ctypes.Structure):
     error_old: float
     # Newton's last contraction rate, or 1 at the start and after a rejection.
     rate: float
+    # The length of the step that the factors are for, and γ/h in the real one.
     h_factored: float
+    shift: float
     # A count of rejections that fades with each accepted step, and the reason for the last.
     failures: float
     last_failure: int
-    # How many more steps may be rejected because they would damp a growing solution.
-    unstable_retries: int
+    # For this Jacobian: the largest |λ| of a growing mode, or 0 if none is known, and a bound on that.
+    growth: float
+    growth_bound: float
+    # How many variables were inexact when those were found.
+    inexact: float
+    # Until the end of the segment's span. It is negative if the run goes backwards.
+    time_left: float
+    seed: float
     # Whether the bounds allow a zero of an event function in the last step, and how many `cuts` they gave.
     may_vanish: int
     cuts: int
+    # How many pieces the search of the field took.
+    pieces: int
 
     rejected: int
     calls: int
@@ -132,8 +148,21 @@ class Stages(NamedTuple):
     # The event functions at the nodes and at the start, and their Bernstein coefficients.
     events: np.ndarray
     hull: np.ndarray
-    # The error allowed in each variable.
+    # The error allowed in each variable, and its absolute part.
     scale: np.ndarray
+    atol: np.ndarray
+    # 0 for a variable that is exact so far, and 1 for any other. The vectors of `perturbation.py`.
+    inexact: np.ndarray
+    random: np.ndarray
+    error: np.ndarray
+
+
+class Memory(NamedTuple):
+    """What the Python side of a linear solver shares with the compiled loop."""
+
+    control: Control
+    tolerances: np.ndarray
+    stages: Stages
 
 
 class Buffer(NamedTuple):

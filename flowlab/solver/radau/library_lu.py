@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flowlab.codegen import foreign, jit
-from flowlab.codegen.jit import Real, jitable, nearest_float, numbers
+from flowlab.codegen.jit import Mask, Real, jitable, nearest_float, numbers
 from flowlab.solver.radau.layout import DIVERGED, NOT_FINITE, Control, Stages
 from flowlab.solver.radau.linear import REUSE_RATE
 
@@ -30,8 +30,6 @@ class Assembly(NamedTuple):
     is_scaled: bool
     weights: np.ndarray
     factors: np.ndarray
-    # Those of the real system, counted from 1, if its determinant is to be tested.
-    pivots: np.ndarray
 
 
 @jit.jitable_methods
@@ -42,32 +40,37 @@ class ExternalLU(NamedTuple):
     factor_calls: np.ndarray
     stage_calls: np.ndarray
     error_calls: np.ndarray
+    growth_calls: np.ndarray
+    limit_calls: np.ndarray
     # If so, an old Jacobian, or none, serves for as long as the iteration converges.
     is_costly: bool
     assembly: Assembly
     # γ/|h|, and a row for each column of S, which is solved for in place.
     shifts: np.ndarray
     vectors: np.ndarray
-    # A call may set it to other than zero.
-    is_unstable: np.ndarray
 
-    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> bool:
+    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> None:
         h_abs, is_due = abs(nearest_float(h)), control.rate > REUSE_RATE
         if self.is_costly:
             has_failed = control.last_failure == DIVERGED or control.last_failure == NOT_FINITE
             is_due = control.rate > _COSTLY_REUSE_RATE and (control.rate < 1 or has_failed)
         if is_due:
             foreign.run(self.renew_calls[s])
-            control.jacobians += 1
+            control.jacobians, control.growth_bound = control.jacobians + 1, math.inf
         elif abs(h_abs - control.h_factored) <= 1e-6 * h_abs:
-            return False
+            return
         control.h_factored = h_abs
         control.factorisations += 1
         for k in range(s):
             self.shifts[k] = nearest_float(eigenvalues[k]) / h_abs
         _assemble_floats(self.assembly, self.shifts, s, math.copysign(1.0, nearest_float(h)), stages.scale)
         foreign.run(self.factor_calls[s])
-        return self.is_unstable[0] != 0 or _is_negative(self.assembly)
+
+    def bound_growth(self, stages: Stages, control: Control, tolerances: np.ndarray) -> None:
+        foreign.run(self.growth_calls[0])
+
+    def limit_effects(self, stages: Stages, shift: Real, is_due: Mask) -> None:
+        foreign.run(self.limit_calls[0])
 
     def solve_stages(self, stages: Stages, s: int) -> None:
         _solve_by(self.stage_calls[s], self.assembly, self.vectors, numbers(stages.S), numbers(stages.R), s)
@@ -96,14 +99,6 @@ def _assemble_floats(of: Assembly, shifts: np.ndarray, s: int, sign: float, scal
             flat[first + stride * of.places[e]] = -of.entries[e] * weights[of.rows[e]]
         for i in range(len(of.diagonal)):
             flat[first + stride * of.diagonal[i]] += shifts[k] * abs(weights[i])
-
-
-@jitable
-def _is_negative(of: Assembly) -> bool:
-    is_negative = False
-    for i in range(len(of.pivots)):
-        is_negative ^= (of.pivots[i] != i + 1) != (of.factors[of.diagonal[i]] < 0)
-    return is_negative
 
 
 @jitable

@@ -11,7 +11,8 @@ from flowlab.arithmetic.formats import LANES
 from flowlab.codegen import jit
 from flowlab.codegen.jit import Handle, Mask, Real, inlined, nearest_float, numbers, where
 from flowlab.codegen.packed import foremost, gather, packed, packs, scatter
-from flowlab.solver.radau import lu
+from flowlab.solver.radau import growth, lu
+from flowlab.solver.radau.control import MAX_FACTOR
 from flowlab.solver.radau.layout import Control, Stages
 
 # While Newton's iteration contracts this fast, its Jacobian is kept, as in RADAU5.
@@ -29,12 +30,14 @@ class ErrorFilter(Protocol):
 class LinearSolver(ErrorFilter, Protocol):
     """A named tuple with these methods, marked by `jitable_methods`. The stepper is compiled for each."""
 
-    def prepare(self, stages: Stages, control: Any, eigenvalues: np.ndarray, s: int, h: Real) -> Mask:
-        """Update the Jacobian, at the middle column of X, and the factors, if `control` shows the need.
+    def prepare(self, stages: Stages, control: Any, eigenvalues: np.ndarray, s: int, h: Real) -> None:
+        """Update the Jacobian, at the middle column of X, and the factors, if `control` shows the need."""
 
-        Returns whether J is seen to have a real eigenvalue beyond γ/h. The method would damp that growing
-        component, and so would the error estimate.
-        """
+    def bound_growth(self, stages: Stages, control: Control, tolerances: np.ndarray) -> None:
+        """Confirm `control.growth_bound`, or set it and `control.growth` from the eigenvalues."""
+
+    def limit_effects(self, stages: Stages, shift: Real, is_due: Mask) -> None:
+        """Reduce each of `stages.random` until it moves no other variable by more than its tolerance."""
 
     def solve_stages(self, stages: Stages, s: int) -> None:
         """Solve all the systems, from the columns of S into those of R."""
@@ -50,6 +53,28 @@ class _LU(NamedTuple):
     J: np.ndarray
     factors: np.ndarray
     permutations: np.ndarray
+    # Two real matrices and a complex one, for `growth.py`.
+    scratch: np.ndarray
+    complex_scratch: np.ndarray
+
+    def bound_growth(self, stages: Stages, control: Control, tolerances: np.ndarray) -> None:
+        A, time_left = self.scratch[0], control.time_left
+        growth.restrict(numbers(self.J), math.copysign(1.0, time_left), tolerances, stages.inexact, A)
+        # A rate that may limit the next step is kept up to date.
+        is_near = control.growth * MAX_FACTOR > control.growth_bound
+        control.growth = 0.0
+        if is_near or not growth.is_cleared(A, control.growth_bound, self.scratch[1]):
+            rate = growth.fastest_growth(A, abs(time_left), control.jacobian_error, self.complex_scratch)
+            control.growth = control.growth_bound = rate
+
+    def limit_effects(self, stages: Stages, shift: Real, is_due: Mask) -> None:
+        J, n = numbers(self.J), len(self.J)
+        for k in range(len(stages.random)):
+            first, j, effect = k - k % n, k % n, 0.0
+            for i in range(n):
+                bearable = stages.scale[first + i] * (shift + abs(nearest_float(J[i, i])))
+                effect = max(effect, abs(nearest_float(J[i, j]) * stages.random[k]) / bearable)
+            stages.random[k] /= where(is_due, max(effect, 1.0), 1.0)
 
     def solve_stages(self, stages: Stages, s: int) -> None:
         factors, n = numbers(self.factors), len(self.J)
@@ -71,13 +96,11 @@ class _LU(NamedTuple):
 class DenseLU(_LU):
     """LU with partial pivoting, in the run's own arithmetic. J is the tangent along each unit vector."""
 
-    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> bool:
+    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> None:
         J, factors, n = numbers(self.J), numbers(self.factors), len(self.J)
-        if not _needs_factors(self.derivative, numbers(self.point), J, stages, control, s, h):
-            return False
-        lu.assemble(J, eigenvalues, s, 1.0 / h, factors)
-        is_negative = lu.factor_with_pivoting(factors, s, self.permutations, stages.scale[-n:])
-        return is_negative != (n % 2 == 1 and nearest_float(h) < 0)
+        if _needs_factors(self.derivative, numbers(self.point), J, stages, control, s, h):
+            lu.assemble(J, eigenvalues, s, 1.0 / h, factors)
+            lu.factor_with_pivoting(factors, s, self.permutations, stages.scale[-n:])
 
 
 @jit.jitable_methods
@@ -94,14 +117,17 @@ class PackedLU(NamedTuple):
     # For each group of systems, their real and imaginary parts, and their order of rows.
     factors: np.ndarray
     permutations: np.ndarray
+    scratch: np.ndarray
+    complex_scratch: np.ndarray
     # A right-hand side and a solution. Each row has a real and an imaginary pack.
     vectors: np.ndarray
 
-    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> bool:
+    bound_growth, limit_effects = _LU.bound_growth, _LU.limit_effects
+
+    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> None:
         J, factors, n = self.J, packed(self.factors), len(self.J)
         if not _needs_factors(self.derivative, self.point, J, stages, control, s, h):
-            return False
-        is_negative = n % 2 == 1 and h < 0
+            return
         for group in range(s // (2 * LANES) + 1):
             re, im, order = factors[group, 0], factors[group, 1], self.permutations[group]
             real, (lowest, second, third, fourth) = _columns(group, s)
@@ -116,10 +142,8 @@ class PackedLU(NamedTuple):
                     re[i, j], im[i, j] = -J[i, j], 0.0
                 re[i, i], im[i, i], order[i] = re[i, i] + a, b, i
             for k in range(n):
-                has_swapped = lu.pivot(re, im, True, order, stages.scale[-n:], k)
-                is_negative ^= (group == 0) & (has_swapped != (foremost(re[k, k]) < 0))
+                lu.pivot(re, im, True, order, stages.scale[-n:], k)
                 lu.eliminate_complex(re, im, k)
-        return is_negative
 
     def solve_stages(self, stages: Stages, s: int) -> None:
         x = packed(self.vectors)[1]
@@ -146,19 +170,17 @@ class PackedLU(NamedTuple):
 class UnpivotedLU(_LU):
     """LU for SIMD lanes, which cannot pivot. Poor factors only slow the iteration, and shorten the step."""
 
-    def prepare(self, stages: Stages, is_due: Mask, eigenvalues: np.ndarray, s: int, h: Real) -> Mask:
+    def prepare(self, stages: Stages, is_due: Mask, eigenvalues: np.ndarray, s: int, h: Real) -> None:
         """Lanes in the middle of a step get the same factors again."""
-        factors, sign = self.factors, 1.0
+        factors = self.factors
         for i in range(len(self.point)):
             self.point[i, 0] = where(is_due, stages.X[i, s // 2], self.point[i, 0])
         _update_jacobian(self.derivative, self.point, 1, self.J, 0.0)
         lu.assemble(self.J, eigenvalues, s, 1.0 / h, factors)
         for k in range(len(self.J)):
-            sign = where(factors[0, k, k] < 0.0, -sign, sign)
             lu.eliminate_real(factors[0], k)
             for slot in range(1, s, 2):
                 lu.eliminate_complex(factors[slot], factors[slot + 1], k)
-        return sign < 0.0
 
 
 @inlined
@@ -173,7 +195,7 @@ def _needs_factors(
             for j in range(packs(seeds, n)):
                 packed(seeds)[i, j] = numbers(stages.X)[row, s // 2]
         _update_jacobian(derivative, seeds, n, J, seeds[n + 1, 0] * 0.0)
-        control.jacobians += 1
+        control.jacobians, control.growth_bound = control.jacobians + 1, math.inf
     elif abs(h_abs - control.h_factored) <= 1e-6 * h_abs:
         # The step size has changed by rounding alone.
         return False

@@ -23,27 +23,24 @@ def assemble(J: np.ndarray, eigenvalues: np.ndarray, s: int, h_inv: Real, factor
 
 
 @jitable
-def factor_with_pivoting(factors: np.ndarray, s: int, permutations: np.ndarray, scale: np.ndarray) -> bool:
-    """Returns whether the real system's determinant is negative."""
-    A, is_negative = factors[0], False
+def factor_with_pivoting(factors: np.ndarray, s: int, permutations: np.ndarray, scale: np.ndarray) -> None:
+    A = factors[0]
     for slot in range(s):
         for i in range(len(scale)):
             permutations[slot, i] = i
     for k in range(len(scale)):
-        is_negative ^= pivot(A, A, False, permutations[0], scale, k)
-        is_negative ^= nearest_float(A[k, k]) < 0
+        pivot(A, A, False, permutations[0], scale, k)
         eliminate_real(A, k)
         for slot in range(1, s, 2):
             pivot(factors[slot], factors[slot + 1], True, permutations[slot], scale, k)
             eliminate_complex(factors[slot], factors[slot + 1], k)
-    return is_negative
 
 
 @inlined
 def pivot(
     re: np.ndarray, im: np.ndarray, is_complex: bool, order: np.ndarray, scale: np.ndarray, k: int
-) -> bool:
-    """Returns whether rows were swapped. They are compared in units of `scale`, which may span 100 orders."""
+) -> None:
+    """Rows are compared in units of `scale`, which may span 100 orders."""
     best, largest = k, -1.0
     for i in range(k, len(scale)):
         size = foremost(abs(nearest_float(re[i, k])) + abs(nearest_float(im[i, k]))) / scale[order[i]]
@@ -55,7 +52,6 @@ def pivot(
             re[k, j], re[best, j] = re[best, j], re[k, j]
             if is_complex:
                 im[k, j], im[best, j] = im[best, j], im[k, j]
-    return best != k
 
 
 @inlined

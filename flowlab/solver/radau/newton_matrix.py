@@ -74,9 +74,7 @@ def affordable(stage_counts: tuple[int, ...], mode: Mode) -> tuple[int, ...]:
     return counts
 
 
-def newton_matrix(
-    mode: Mode, state: Arithmetic, method: at.Method, control: at.Control, stages: at.Stages
-) -> NewtonMatrix:
+def newton_matrix(mode: Mode, state: Arithmetic, method: at.Method, memory: at.Memory) -> NewtonMatrix:
     n, counts = (mode.varied or mode.field).outputs, method.stage_counts.tolist()
     if not _is_external(mode, counts[-1] > _MAX_FLOAT_STAGES):
         return _Dense(n, state, method)
@@ -84,10 +82,10 @@ def newton_matrix(
     from flowlab.solver.radau import external
 
     if structure := _structure(mode):
-        return external.ByTangents(structure, state, counts, control, stages)
+        return external.ByTangents(structure, state, counts, memory)
     if mode.jacobian is not None:
-        return external.ByUser(n, state, counts, control, stages)
-    return external.ByField(mode, state, counts, stages)
+        return external.ByUser(n, state, counts, memory)
+    return external.ByField(mode, state, counts, memory)
 
 
 def solve_shifted(J: Any, shift: float, right: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -136,10 +134,11 @@ class _Dense:
         self.J, width = zeros(n, padded), method.tables.shape[-1]
         s, orders = method.stage_counts[-1], np.zeros((width, n), int)
         self.kind: Any = PackedLU if state == FLOAT64 else DenseLU
+        scratch = np.zeros((2, n, n)), np.zeros((n, n), complex)
         if self.kind is PackedLU:
-            rest = [zeros(s // (2 * LANES) + 1, 2, n, n * LANES), orders, zeros(2, n, 2 * LANES)]
+            rest = [zeros(s // (2 * LANES) + 1, 2, n, n * LANES), orders, *scratch, zeros(2, n, 2 * LANES)]
         else:
-            rest = [zeros(s, n, n), orders]
+            rest = [zeros(s, n, n), orders, *scratch]
         self.memory, self.zero = (seeds, self.J, *rest), zeros(1)
 
     def bind(self, mode: Mode, working: Arithmetic) -> None:

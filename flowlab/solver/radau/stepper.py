@@ -14,19 +14,22 @@ from gmpy2 import mpfr
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, LANES, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.base import interrupts
+from flowlab.codegen.functions import Opaque, Traced
 from flowlab.codegen.intervals import HIGH_DEGREE, enclosure_of
 from flowlab.codegen.jit import as_numpy, compiled
+from flowlab.solver.invariance import Subspace, subspace_at, subspace_within
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.advance import advance
 from flowlab.solver.radau.collocation import EVENT_CLEARANCE
 from flowlab.solver.radau.control import set_scale
 from flowlab.solver.radau.newton_matrix import NewtonMatrix, affordable, layout_of, newton_matrix
+from flowlab.solver.radau.perturbation import SEED
 from flowlab.solver.radau.tables import method, stage_counts_for
 from flowlab.solver.solution import Segment, Work
 from flowlab.solver.system import HybridSystem, Mode, Role, Tolerance, kept
 
-# How often a checked run halves a step for an unstable direction, before it takes that to be unexcited.
-_UNSTABLE_RETRIES = 300
+# The relative errors of a Jacobian in float64, and of one from differences of floats.
+_JACOBIAN_ERROR, _DIFFERENCE_ERROR = 1e-14, 1e-6
 
 # Compiled code returns to Python about this often, in seconds. The steps do not depend on when it does.
 _TURN = 0.05
@@ -75,7 +78,9 @@ class Stepper:
             order_index=max(
                 sum(s <= -0.6 * math.log10(rtol) for s in self.method.stage_counts.tolist()) - 1, 0
             ),
-            unstable_retries=_UNSTABLE_RETRIES * tolerance.checked,
+            is_perturbed=tolerance.dither,
+            jacobian_error=_DIFFERENCE_ERROR if isinstance(mode.field, Opaque) else _JACOBIAN_ERROR,
+            seed=SEED,
         )
         self._initial_control, self._control_bytes = bytes(self.control), memoryview(self.control).cast("B")
         self._zero = zeros(1)
@@ -90,13 +95,14 @@ class Stepper:
         width = round_up(degree + 1, LANES)
         (Z, F, S, R, polynomial), (events, hull) = zeros(5, n, width), zeros(2, len(mode.event_specs), width)
         self._stages = at.Stages(
-            Z, zeros(1 + n, width), F, S, R, polynomial, zeros(width, width), events, hull, np.zeros(n)
+            Z, zeros(1 + n, width), F, S, R, polynomial, zeros(width, width), events, hull, *np.zeros((5, n))
         )
         self.matrix = self._matrix(mode)
         # Whether the field has overflowed in compiled arithmetic on the way to a finite value.
         self.needs_range = False
         self._attempts = 1 if n > 30 else 16
         self._bind(mode)
+        self.keep_to(None)
 
     @staticmethod
     def suits(mode: Mode, tolerance: Tolerance, working: Arithmetic) -> bool:
@@ -108,7 +114,9 @@ class Stepper:
         return method(counts, self.state), max(counts)
 
     def _matrix(self, mode: Mode) -> NewtonMatrix:
-        return newton_matrix(mode, self.state, self.method, self.control, self._stages)
+        return newton_matrix(
+            mode, self.state, self.method, at.Memory(self.control, self._tolerances, self._stages)
+        )
 
     def load(self, mode: Mode) -> None:
         """Forget all steps taken, and turn to `mode`, which must fit the same arrays."""
@@ -119,6 +127,8 @@ class Stepper:
             self._bind(mode)
         self._control_bytes[:] = self._initial_control
         self._peak[:], self._stages.Z[:] = 0, self._zero
+        if self.subspace:
+            self.keep_to(None)
         self.matrix.reset()
         self.needs_range = False
         for failures in self._failures:
@@ -127,11 +137,14 @@ class Stepper:
     def _bind(self, mode: Mode) -> None:
         """Take the kernels and the error scale of `mode`."""
         self.mode, state, tolerances, sizes = mode, self.state, self._tolerances, mode.sizes
-        tolerances["atol"] = np.multiply(sizes.floor, self.tolerance.rtol)
+        self.atol, lowering = self._stages.atol, self.tolerance.floor_factor
+        self.atol[:] = np.multiply(sizes.floor, self.tolerance.rtol * lowering)
         if self.tolerance.atol is not None:
-            tolerances["atol"][: len(tolerances) - mode.reparametrised] = self.tolerance.atol
+            self.atol[: len(tolerances) - mode.reparametrised] = self.tolerance.atol
+        tolerances["perturbed"] = 1
+        tolerances["perturbed"][[*mode.parameters, *[-1] * mode.reparametrised]] = 0
         tolerances["leads"], tolerances["follows"] = sizes.leads, sizes.follows
-        tolerances["memory"] = sizes.memory
+        tolerances["memory"] = sizes.memory * lowering
         tolerances["like"] = np.arange(len(tolerances)) if sizes.like is None else sizes.like
 
         field = events = mode.field.kernel(state, self.working, dither=self.tolerance.dither)
@@ -160,12 +173,27 @@ class Stepper:
 
     def continue_from(self, other: Stepper) -> None:
         """Take over a run from a stepper in another arithmetic."""
-        self.control.h_abs, self.control.unstable_retries = (
-            other.control.h_abs,
-            other.control.unstable_retries,
-        )
+        self.control.h_abs, self.control.seed = other.control.h_abs, other.control.seed
         self.control.max_step, self.needs_range = other.control.max_step, other.needs_range
         self.set_peaks(other.peaks)
+        self.keep_to(other.subspace)
+        self._stages.inexact[:] = other._stages.inexact
+
+    def start_at(self, point: list[mpfr]) -> None:
+        """Before a run's first step: find the invariant subspace and the exact variables of its start."""
+        self.keep_to(subspace_at(self.mode.field, point, lambda X: self.field_at(self.state.converted(X))))
+        # Without a trace, all that shows a variable to be constant is that it has not changed.
+        self._stages.inexact[:] = [bool(y) and isinstance(self.mode.field, Traced) for y in point[1:]]
+
+    def enter_after(self, subspace: Subspace | None, state: list[mpfr]) -> None:
+        """The same for a later mode, from the subspace of the one before."""
+        self.keep_to(subspace_within(subspace, self.mode.field, state))
+        self._stages.inexact[:] = [*map(bool, state)]
+
+    def keep_to(self, subspace: Subspace | None) -> None:
+        self.subspace, tolerances = subspace, self._tolerances
+        tolerances["leader"] = subspace.leaders if subspace else np.arange(len(tolerances))
+        tolerances["sign"] = subspace.signs if subspace else 1
 
     def restart(self, h_abs: float = 0.0) -> None:
         """Go on with a step of this size, or of one to be chosen, and learn nothing from the last."""
@@ -282,7 +310,7 @@ class Stepper:
         return self.state.floats(self._kernels[0](points))
 
     def allowed_errors(self, y: np.ndarray) -> np.ndarray:
-        set_scale(y, np.zeros((len(y), 1)), 0, self.control.rtol, self._tolerances, self._stages.scale)
+        set_scale(y, np.zeros((len(y), 1)), 0, self.control.rtol, self._tolerances, self._stages)
         return self._stages.scale.copy()
 
 

@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from flowlab.codegen.foreign import Call
 from flowlab.solver.radau.lapack import Factoriser
-from flowlab.solver.radau.layout import Control
 from flowlab.solver.radau.library_lu import Assembly
 
 
@@ -36,12 +34,10 @@ def shifted_factors(J: Any, shift: complex) -> Any:
 class SuperLU(Factoriser):
     """It has no interface but Python's. That costs little beside the work on a matrix of this kind."""
 
-    def __init__(self, n: int, stage_counts: Sequence[int], control: Control) -> None:
+    def __init__(self, n: int, stage_counts: Sequence[int]) -> None:
         none = np.zeros(0, int)
-        no_matrix = np.zeros(0), np.zeros(0, np.intc)
-        assembly = Assembly(np.zeros(0), none, none, none, np.arange(n), False, np.ones(n), *no_matrix)
+        assembly = Assembly(np.zeros(0), none, none, none, np.arange(n), False, np.ones(n), np.zeros(0))
         super().__init__(n, stage_counts, assembly)
-        self.control = control
 
     def update(self, J: Any) -> None:
         self.J = sparse.csc_array(J)
@@ -57,8 +53,6 @@ class SuperLU(Factoriser):
         self.factors: list[Any] = []
         for shift in (shifts[0], *shifts[1:s].view(complex)):
             self.factors.append(shifted_factors(J, shift))
-        real = self.factors[0]
-        self.is_unstable[0] = real is None or (self.control.unstable_retries > 0 and _is_negative(real))
 
     def _solve(self, real: int, rows: int) -> None:
         vectors = self.vectors
@@ -69,11 +63,3 @@ class SuperLU(Factoriser):
         for k, factors in zip(range(real, rows, 2), self.factors[1:], strict=False):
             solution = factors.solve(vectors[k] + 1j * vectors[k + 1])
             vectors[k], vectors[k + 1] = solution.real, solution.imag
-
-
-def _is_negative(factors: Any) -> bool:
-    """Whether the determinant is. A permutation's sign follows from the number of its cycles."""
-    n = factors.shape[0]
-    permutation = sparse.csr_array((np.ones(n), (factors.perm_r, factors.perm_c)))
-    swaps = n - connected_components(permutation, return_labels=False)
-    return bool((swaps + np.sum(factors.U.diagonal() < 0)) % 2)

@@ -21,6 +21,8 @@ from flowlab.codegen.jit import (
 )
 from flowlab.codegen.taylor import Recurrences, expand
 from flowlab.solver.radau import layout as at
+from flowlab.solver.radau import perturbation
+from flowlab.solver.radau.collocation import keep_to_subspace, note_changes
 from flowlab.solver.radau.control import FAILURE_DECAY, MAX_FAILURES, SAFETY, set_scale
 from flowlab.solver.radau.features import has_defect, resolved_part
 from flowlab.solver.radau.layout import Buffer, Control, Equation, Method, Stages, Step
@@ -33,6 +35,12 @@ MARGIN = 1e-4
 _MAX_FACTOR = 1e3
 # So many last terms set the step, since every other one, or two in three, may vanish by symmetry.
 _LAST_TERMS = 3
+# They are also held to this part of their variable, down to 2 to this power. Otherwise the series would not
+# follow the growth of one that is below its floor.
+_CONVERGED, _LEAST_EXPONENT = 1e-6, -1010
+# A series damps no mode, so what both runs of a check can lose is only what rounding loses. The coarse run's
+# random errors are this part of its tolerance, which is a few times the last digit of the state.
+_ROUNDING = 1e-8
 
 
 @jitable_methods
@@ -62,6 +70,7 @@ def advance(
     clock, sigmas, states = numbers(buffer.clock), numbers(buffer.sigma), numbers(buffer.y)
     nodes, table, Z = int(method.stage_counts[0]), numbers(method.tables)[0], numbers(stages.Z)
     order, has_events = len(series.chebyshev), len(equation.event_kinds) > 0
+    coefficients = numbers(equation.search.series)
     while control.steps < control.capacity:
         if control.attempts == 0:
             return at.PAUSED
@@ -70,9 +79,9 @@ def advance(
         _expand_at(time_at(clock, clock[at.DIRECTION] * sigma), y, series)
         control.calls += order
         # No step writes this column of Z, so the scale is that at the start.
-        set_scale(y, Z, nodes, control.rtol, equation.tolerances, stages.scale)
+        set_scale(y, Z, nodes, control.rtol, equation.tolerances, stages)
         longest = control.h_abs * (control.max_factor if control.degree else 1.0) or control.max_first_step
-        h_abs = _step_size(series, stages.scale)
+        h_abs = _step_size(series, y, stages.scale)
         if not min(h_abs, longest) >= control.min_step or control.failures > MAX_FAILURES:
             # The series may be singular where the solution is not. Radau's method has the last word.
             return at.REPEATED_FAILURE
@@ -82,8 +91,11 @@ def advance(
             return at.STEP_TOO_SMALL
 
         step = Step(y, sigma, (sigmas[control.steps + 1] - sigma) * clock[at.DIRECTION], order, table, clock)
-        _sum_series(step, series, 0 if has_events else nodes - 1, stages, numbers(equation.search.series))
-        set_scale(y, Z, nodes - 1, control.rtol, equation.tolerances, stages.scale)
+        _sum_series(step, series, 0 if has_events else nodes - 1, stages, coefficients)
+        keep_to_subspace(Z, nodes, equation.tolerances)
+        keep_to_subspace(coefficients, order, equation.tolerances)
+        note_changes(coefficients, order, stages.inexact)
+        set_scale(y, Z, nodes - 1, control.rtol, equation.tolerances, stages)
         control.calls += 1
         # The last terms know nothing of a branch within the step, or of a solution that starts as t¹⁰⁰.
         is_wrong = has_defect(step, equation, stages, series, 1.0, 1.0)
@@ -93,7 +105,14 @@ def advance(
             control.rejected, control.failures = control.rejected + 1, control.failures + is_wrong
             continue
 
-        store_step(y, Z[:, nodes - 1], numbers(equation.search.series), order, equation, control, buffer)
+        if control.is_perturbed and control.degree:
+            control.seed = perturbation.draw(control.seed, stages.scale, equation.tolerances, stages)
+            for i in range(len(y)):
+                stages.error[i] = stages.random[i]
+            perturbation.add_error(y, table[at.VECTORS, at.NODES], nodes, _ROUNDING, stages)
+            for i in range(len(y)):
+                coefficients[i, 0] += stages.error[i]
+        store_step(y, Z[:, nodes - 1], coefficients, order, equation, control, buffer)
         control.degree, control.max_factor, control.failures = (
             nodes,
             _MAX_FACTOR,
@@ -120,15 +139,17 @@ def _expand_at(t: Real, y: np.ndarray, series: Series) -> None:
 
 
 @jitable
-def _step_size(series: Series, scale: np.ndarray) -> float:
-    """The longest at which each of the last terms is within the margin. It is 0 if one is not finite."""
+def _step_size(series: Series, y: np.ndarray, scale: np.ndarray) -> float:
+    """The longest at which each of the last terms is small enough. It is 0 if one is not finite."""
     table, shortest = numbers(series.table), 1000.0
     for i in range(len(scale)):
+        allowed, own = math.log2(scale[i]) + math.log2(MARGIN), log2(y[i]) + math.log2(_CONVERGED)
+        allowed = min(allowed, max(own, _LEAST_EXPONENT)) if own > -math.inf else allowed
         for k in range(table.shape[1] - _LAST_TERMS, table.shape[1]):
             size = log2(table[series.recurrences.inputs[1 + i], k])
             if not size < math.inf:
                 return 0.0
-            shortest = min(shortest, (math.log2(scale[i]) + math.log2(MARGIN) - size) / k)
+            shortest = min(shortest, (allowed - size) / k)
     return 2.0**shortest
 
 

@@ -1,0 +1,44 @@
+"""What two runs that differ show about the growth of their errors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from flowlab.solver.differences import CheckTimes, reference_sizes
+from flowlab.solver.solution import DenseSolution
+from flowlab.solver.system import ErrorScale, InitialValueProblem
+
+# A component, or an error, that grows by less than this factor is not worth naming.
+_NOTABLE = 100.0
+# Beyond this relative difference two runs have parted, and it says no more about how errors grow.
+PARTED = 1e-2
+
+
+def deepest_dip(ivp: InitialValueProblem, solution: DenseSolution) -> float:
+    """The least part of its floor from which a component rises again, or 1."""
+    measures = [ivp.system.error_measures(ivp, segment.frame)[0] for segment in solution.segments]
+    tables = [
+        abs(segment.arithmetic.floats(measure(segment, segment.y[:, : segment.size], 10)))
+        for measure, segment in zip(measures, solution.segments, strict=True)
+    ]
+    alike = [table for table in tables if table.shape[1] == tables[0].shape[1]]
+    values = np.vstack(alike)
+    own, floored = (
+        reference_sizes(values, rule, None)[0]
+        for rule in (ErrorScale([0] * values.shape[1]), measures[0].sizes)
+    )
+    rises = np.fmax.accumulate(own[::-1])[::-1] > _NOTABLE * own
+    return float(np.min(own / floored, where=rises & (np.fmax.accumulate(values) > 0), initial=1))
+
+
+def growth_of(times: CheckTimes, errors: np.ndarray, tolerance: float) -> str:
+    """A sentence on when and by how much the coarse run's errors grew beyond its tolerance, if they did."""
+    last = int(np.argmax(errors >= min(errors.max(), PARTED)))
+    small = np.flatnonzero((errors[:last] > 0) & (errors[:last] <= tolerance))
+    if not len(small) or not _NOTABLE * tolerance < errors[last] < np.inf:
+        return ""
+    first, bound = small[-1], " or more" * bool(errors[last] >= PARTED)
+    return (
+        f"Errors grow by a factor of {errors[last] / errors[first]:.0e}{bound} "
+        f"between t = {float(times[first]):.6g} and t = {float(times[last]):.6g}."
+    )

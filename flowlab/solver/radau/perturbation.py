@@ -1,0 +1,168 @@
+"""Small random changes of the state, for one run and for SIMD lanes.
+
+The coarse run of a checked pair adds one to each step. If errors below the tolerance grow later, it then
+parts from the fine run, whatever both have lost. Larger ones probe the Jacobian in every direction at once.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from flowlab.codegen.jit import Mask, Real, combine, count, evaluate, inlined, nearest_float, numbers, where
+from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.collocation import keep_to_subspace
+from flowlab.solver.radau.control import norm
+from flowlab.solver.radau.growth import RESOLVED
+from flowlab.solver.radau.layout import Control, Equation, Stages
+from flowlab.solver.radau.linear import LinearSolver
+
+# The size of the changes, as a part of the coarse tolerance. Most steps follow a small disturbance well, and
+# err at their ends by about the first. The second is three times the fine tolerance, which is what the fine
+# run may lose where only a growing mode keeps the step short, or a narrow feature is taken to be slight.
+_USUAL, _LARGE = 1e-3, 0.1
+SEED = 0.3
+# Over a step, J may change by this part of γ/h − J, and its last Chebyshev coefficients may be this part.
+_MOST_VARIATION, _MOST_UNRESOLVED = 0.7, 0.01
+# Either limit counts as this rate of Newton's iteration, so that the next step keeps clear of it.
+RATE_AT_LIMIT = 0.3
+
+
+@inlined
+def draw(x: Real, sizes: np.ndarray, tolerances: np.ndarray, stages: Stages) -> Real:
+    """Fill `stages.random` with numbers up to `sizes`, where errors can arise. Returns the next seed x.
+
+    The generator is the logistic map, which needs no integers and so runs in lanes.
+    """
+    random, leaders, signs = stages.random, tolerances["leader"], tolerances["sign"]
+    for i in range(len(random)):
+        for _ in range(2):
+            x = 1.0 - 1.99999 * x * x
+        random[i] = x * sizes[i] * stages.inexact[i] * tolerances["perturbed"][i]
+    for i in range(len(random)):
+        random[i] = signs[i] * random[leaders[i]]
+    return x
+
+
+@inlined
+def _probe_length(rtol: float) -> float:
+    """In units of the tolerance: far above the rounding errors, and far below the state."""
+    return min(1e3, 1e-4 / rtol)
+
+
+@inlined
+def jacobian_drift(
+    equation: Equation, control: Control, stages: Stages, linear: LinearSolver, column: int
+) -> float:
+    """How much the Jacobian at a column of X differs from that in the factors, as a part of γ/h − J.
+
+    Newton's rate shows that only in the directions in which the state moves. X is overwritten.
+    """
+    X, F, S, R = numbers(stages.X), numbers(stages.F), numbers(stages.S), numbers(stages.R)
+    control.seed = draw(control.seed, stages.scale, equation.tolerances, stages)
+    length, random = _probe_length(control.rtol), stages.random
+    X[0, 0] = X[0, 1] = X[0, column]
+    for i in range(len(random)):
+        X[1 + i, 0], X[1 + i, 1] = X[1 + i, column], X[1 + i, column] + length * random[i]
+    evaluate(equation.field, X, F, 2)
+    control.calls += 2
+    for i in range(len(random)):
+        S[i, 0] = (F[i, 1] - F[i, 0]) * (1.0 / length) - control.shift * random[i]
+    linear.solve_error(stages, 1)
+    for i in range(len(random)):
+        R[i, 0] += random[i]
+    return norm(R, 0, 1, stages.scale)
+
+
+@inlined
+def choose_direction(shift: Real, tolerances: np.ndarray, stages: Stages, linear: LinearSolver) -> None:
+    """Turn `stages.random` into a local error that the step's error test would pass, in `stages.error`.
+
+    Stiff components damp it. A variable that drives a far smaller one gets only what that one can bear, and
+    `stages.random` is reduced likewise.
+    """
+    R, random = numbers(stages.R), stages.random
+    gain = _filter(shift, tolerances, stages, linear)
+    if count(gain > 2.0):
+        linear.limit_effects(stages, abs(shift), gain > 2.0)
+        gain = _filter(shift, tolerances, stages, linear)
+    shrink = 1.0 / max(gain, 1.0)
+    for i in range(len(random)):
+        error = nearest_float(R[i, 0]) * shrink * stages.inexact[i] * tolerances["perturbed"][i]
+        stages.error[i], random[i] = where(gain < math.inf, error, 0.0), random[i] * shrink
+
+
+@inlined
+def _filter(shift: Real, tolerances: np.ndarray, stages: Stages, linear: LinearSolver) -> Real:
+    """Leave (1 − J/shift)⁻¹ times `stages.random` in R, and return its norm."""
+    S, R = numbers(stages.S), numbers(stages.R)
+    zero = numbers(stages.Z)[0, 0] * 0.0
+    for i in range(len(S)):
+        S[i, 0] = zero + shift * stages.random[i]
+    linear.solve_error(stages, 1)
+    keep_to_subspace(R, 1, tolerances)
+    return norm(R, 0, 1, stages.scale)
+
+
+@inlined
+def jacobian_variation(
+    equation: Equation, table: np.ndarray, s: int, rtol: float, stages: Stages, linear: LinearSolver
+) -> Real:
+    """It is above 1 if J varies too much over the step for its middle value to show which modes grow.
+
+    The stages of X and F must belong together. X is overwritten.
+    """
+    X, F, S, R = numbers(stages.X), numbers(stages.F), numbers(stages.S), numbers(stages.R)
+    length, nodes = _probe_length(rtol), table[at.VECTORS, at.NODES]
+    for i in range(len(S)):
+        for j in range(s):
+            X[1 + i, j] += length * stages.random[i]
+    evaluate(equation.field, X, S, s)
+    for i in range(len(S)):
+        for j in range(s):
+            F[i, j] = S[i, j] - F[i, j]
+            # The map to Chebyshev coefficients divides by the nodes.
+            R[i, j] = F[i, j] * nodes[j]
+    combine(table[at.CHEBYSHEV], R, S, s, s)
+    for i in range(len(S)):
+        S[i, 0], S[i, 1] = S[i, s - 1], S[i, max(s - 2, 2)]
+    linear.solve_error(stages, 2)
+    unresolved = _norm_of_steady(R, s, rtol, stages) / _MOST_UNRESOLVED
+    for i in range(len(S)):
+        S[i, 0], S[i, 1] = F[i, 0] - F[i, s // 2], F[i, s - 1] - F[i, s // 2]
+    linear.solve_error(stages, 2)
+    variation = max(unresolved, _norm_of_steady(R, s, rtol, stages) / _MOST_VARIATION) / length
+    # The probe has left the field's domain, and shows nothing.
+    return where(variation < math.inf, variation, 0.0)
+
+
+@inlined
+def _norm_of_steady(R: np.ndarray, s: int, rtol: float, stages: Stages) -> Real:
+    """That of two columns, less the variables that change by about their own size, as powers of t do."""
+    for i in range(len(R)):
+        change = nearest_float(numbers(stages.Z)[i, s - 1]) * rtol / stages.scale[i]
+        weight = 1.0 / (1.0 + 1e3 * (change * change) * (change * change))
+        R[i, 0], R[i, 1] = R[i, 0] * weight, R[i, 1] * weight
+    return norm(R, 0, 2, stages.scale)
+
+
+@inlined
+def error_size(h_abs: Real, growth: Real, s: int, has_features: Mask) -> Real:
+    return where((h_abs * growth > 0.7 * RESOLVED * s) | has_features, _LARGE, _USUAL)
+
+
+@inlined
+def add_error(y: np.ndarray, nodes: np.ndarray, s: int, size: Real, stages: Stages) -> None:
+    """Add `size` times `stages.error` to the step in Z, growing from nothing at its start.
+
+    No variable changes its sign by that, since the field may need it. `stages.error` becomes what was added.
+    """
+    Z, error = numbers(stages.Z), stages.error
+    for i in range(len(y)):
+        end, change = nearest_float(y[i] + Z[i, s - 1]), size * error[i]
+        error[i] = where(end < 0.0, where(change > -0.5 * end, -change, change), change)
+        error[i] = where(end > 0.0, where(change < -0.5 * end, -change, change), error[i])
+        error[i] = where(end == 0.0, where(nearest_float(y[i]) < 0.0, -abs(change), abs(change)), error[i])
+        for j in range(s):
+            Z[i, j] += nodes[j] * error[i]

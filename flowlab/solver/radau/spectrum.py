@@ -1,0 +1,138 @@
+"""The growing modes of a large Jacobian, dense or sparse. `growth.py` says why they matter."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.csgraph import connected_components
+
+from flowlab.solver.radau.superlu import shifted_factors
+
+# Up to this many coupled unknowns, all the eigenvalues are computed.
+_MOST_DIRECT = 200
+# Arnoldi's method is run for shifts this far apart. It goes on in rounds while it suspects a growing mode.
+_SHIFT_RATIO, _ROUNDS = 12.0, (24, 60, 120)
+# It sees modes down to this part of its least shift.
+REACH = 1 / 8
+
+
+def restricted(J: Any, leaders: np.ndarray, signs: np.ndarray) -> Any:
+    """J on the subspace in which each variable is its sign times its leader."""
+    n = len(leaders)
+    free, moving = np.flatnonzero((leaders == np.arange(n)) & (signs != 0)), np.flatnonzero(signs)
+    if len(free) == n:
+        return J
+    basis = sparse.csc_array((signs[moving], (moving, leaders[moving])), shape=(n, n))[:, free]
+    return (J @ basis)[free]
+
+
+def growth_bound(J: Any) -> float:
+    """One on |λ| of all growing modes, from Gershgorin's discs for J and for Bendixson's two parts of it."""
+    diagonal = J.diagonal()
+
+    def radii(matrix: Any, own: Any = 0) -> np.ndarray:
+        return abs(matrix).sum(axis=1) - own
+
+    def reach(radius: np.ndarray) -> float:
+        left = np.sqrt(np.maximum(radius**2 - diagonal**2, 0))
+        return np.where(diagonal < 0, left, diagonal + radius).max(initial=0)
+
+    width = (diagonal + radii(J + J.T) / 2 - abs(diagonal)).max(initial=0)
+    rectangle = width and math.hypot(width, radii(J - J.T).max() / 2)
+    return min(rectangle, reach(radii(J, abs(diagonal))), reach(radii(J.T, abs(diagonal))))
+
+
+def fastest_growth(J: Any, radius: float, least: float, jacobian_error: float) -> float:
+    """The largest |λ| with Re λ > `least`, or 0. In a large coupled system it searches from `radius` up.
+
+    `jacobian_error` is the relative error of the entries.
+    """
+    fastest = 0.0
+    for blocks in _diagonal_blocks(J):
+        if isinstance(blocks, np.ndarray) and blocks.ndim == 3:
+            couplings = abs(blocks * (1 - np.eye(blocks.shape[1])))
+            couplings = np.sqrt(couplings * couplings.transpose(0, 2, 1)).max(axis=(1, 2))
+            values = np.linalg.eigvals(blocks)
+            is_growing = values.real > np.maximum(least, jacobian_error * couplings)[:, None]
+            fastest = max(fastest, abs(values[is_growing]).max(initial=0))
+        else:
+            noise = jacobian_error * math.sqrt(abs(blocks * blocks.T).max())
+            fastest = max(fastest, _of_coupled(blocks, radius, max(least, noise)))
+    return fastest
+
+
+def _diagonal_blocks(J: Any) -> Iterator[Any]:
+    """Those of its block triangular form. Small ones of one size are stacked, and large ones come singly."""
+    J, is_dense = sparse.csr_array(J), isinstance(J, np.ndarray)
+    labels = connected_components(J != 0, connection="strong")[1]
+    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+    for size in np.unique(sizes).tolist():
+        members = order[sizes[labels[order]] == size].reshape(-1, size)
+        if size > _MOST_DIRECT:
+            yield from (J[own][:, own].toarray() if is_dense else J[own][:, own] for own in members)
+        else:
+            rows, columns = np.broadcast_arrays(members[:, :, None], members[:, None, :])
+            yield J[rows.ravel(), columns.ravel()].reshape(rows.shape)
+
+
+def _of_coupled(J: Any, radius: float, least: float) -> float:
+    bound = growth_bound(J)
+    if bound <= least or _is_below((J + J.T) / 2, least):
+        return 0.0
+    fastest, shift = 0.0, min(max(radius, least), bound)
+    while True:
+        fastest = max(fastest, _by_arnoldi(J, shift, least))
+        if (shift := shift * _SHIFT_RATIO) > bound * math.sqrt(_SHIFT_RATIO):
+            return min(fastest, bound)
+
+
+def _is_below(symmetric: Any, shift: float) -> bool:
+    """Whether all the eigenvalues are, by Cholesky's test."""
+    if isinstance(symmetric, np.ndarray):
+        return linalg.lapack.dpotrf(shift * np.eye(len(symmetric)) - symmetric)[1] == 0
+    factors = shifted_factors(symmetric, shift)
+    return factors is not None and np.all((factors.perm_r == factors.perm_c) & (factors.U.diagonal() > 0))
+
+
+def _by_arnoldi(J: Any, shift: float, least: float) -> float:
+    """The fastest growth that a Krylov space of (shift − J)⁻¹ shows. It is best where |λ| is near the shift.
+
+    An estimate that has not converged by the last round counts as growth, which errs towards short steps.
+    """
+    if (solve := _solver(J, shift)) is None:
+        return shift
+    basis, H = np.empty((_ROUNDS[-1] + 1, J.shape[0])), np.zeros((_ROUNDS[-1] + 1, _ROUNDS[-1]))
+    basis[0] = np.random.default_rng(0).standard_normal(J.shape[0])
+    basis[0] /= np.linalg.norm(basis[0])
+    for m in range(1, _ROUNDS[-1] + 1):
+        w = solve(basis[m - 1]) * shift
+        for _ in range(2):
+            H[:m, m - 1] += (parts := basis[:m] @ w)
+            w -= parts @ basis[:m]
+        H[m, m - 1] = length = np.linalg.norm(w)
+        if not math.isfinite(length):
+            return shift
+        is_invariant = length <= 1e-13 * abs(H).max()
+        if is_invariant or m in _ROUNDS:
+            ritz, vectors = np.linalg.eig(H[:m, :m])
+            values = shift * (1 - 1 / np.where(ritz == 0, 1e-300, ritz))
+            errors = shift * (length * abs(vectors[-1]) + 1e-14) / np.maximum(abs(ritz) ** 2, 1e-100)
+            # Those far from the shift are left to another.
+            is_growing = (values.real > least) & (abs(values) < shift * _SHIFT_RATIO**2)
+            if is_invariant or np.all(errors[is_growing] < values.real[is_growing] / 10):
+                break
+        basis[m] = w / length
+    return abs(values[is_growing]).max(initial=0)
+
+
+def _solver(J: Any, shift: float) -> Callable[[np.ndarray], np.ndarray] | None:
+    """For shift − J, or None if that is singular."""
+    if not isinstance(J, np.ndarray):
+        return (factors := shifted_factors(J, shift)) and factors.solve
+    *factors, info = linalg.lapack.dgetrf(shift * np.eye(len(J)) - J)
+    return None if info else functools.partial(linalg.lu_solve, factors, check_finite=False)
