@@ -38,6 +38,8 @@ class Function(ABC):
     # A large field gives its Jacobian in float64, and has no tangent. LAPACK then does the algebra.
     jacobian: Callable[[np.ndarray], np.ndarray] | None = None
     is_symmetric = False
+    # True if it is known not to depend on the time.
+    is_autonomous = False
     # What a call from Python counts as, in the limit on work.
     cost = 1
     # A sum over samples or nodes runs only in compiled code, and with at most these bits.
@@ -84,6 +86,10 @@ class Traced(Function):
     @property
     def has_sums(self) -> bool:  # type: ignore[override]
         return self.program.has_sums
+
+    @functools.cached_property
+    def is_autonomous(self) -> bool:  # type: ignore[override]
+        return not self.program.trace(FLOAT64.bits)[0].code.reads_time
 
     @functools.cached_property
     def most_bits(self) -> int:  # type: ignore[override]

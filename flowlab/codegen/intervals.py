@@ -262,7 +262,11 @@ def _pow(node: Any, x: Any, y: Any) -> None:
     if x["low"] < 0 and y["low"] == y["high"] and y["low"] % 2 == 1:
         low, high = -high, -low if x["high"] < 0 else high
     share = _share(x) + _share(y) if is_resolved else 1.0
-    _set_range(node, low, high, (high - low) * share)
+    unresolved, exponent = (high - low) * share, y["low"]
+    if exponent == y["high"] and 0 <= exponent <= HIGH_DEGREE and exponent % 1 == 0:
+        # A polynomial, as `y ** 3` of an array is.
+        unresolved = exponent * _exp(far * max(exponent - 1, 0.0)) * x["unresolved"]
+    _set_range(node, low, high, unresolved)
 
 
 @jitable

@@ -8,14 +8,14 @@ from flowlab.solver.differences import CheckTimes, reference_sizes
 from flowlab.solver.solution import DenseSolution
 from flowlab.solver.system import ErrorScale, InitialValueProblem
 
-# A component, or an error, that grows by less than this factor is not worth naming.
+# Growth by less than this factor is not worth naming.
 _NOTABLE = 100.0
 # Beyond this relative difference two runs have parted, and it says no more about how errors grow.
 PARTED = 1e-2
 
 
 def deepest_dip(ivp: InitialValueProblem, solution: DenseSolution) -> float:
-    """The least part of its floor from which a component rises again, or 1."""
+    """The least part of its floor from which a component rises above that again, or 1."""
     measures = [ivp.system.error_measures(ivp, segment.frame)[0] for segment in solution.segments]
     tables = [
         abs(segment.arithmetic.floats(measure(segment, segment.y[:, : segment.size], 10)))
@@ -27,7 +27,7 @@ def deepest_dip(ivp: InitialValueProblem, solution: DenseSolution) -> float:
         reference_sizes(values, rule, None)[0]
         for rule in (ErrorScale([0] * values.shape[1]), measures[0].sizes)
     )
-    rises = np.fmax.accumulate(own[::-1])[::-1] > _NOTABLE * own
+    rises = np.fmax.accumulate(own[::-1])[::-1] > floored
     return float(np.min(own / floored, where=rises & (np.fmax.accumulate(values) > 0), initial=1))
 
 

@@ -97,7 +97,8 @@ def integrate_checked(
         if fine.reason is Reason.WORK_LIMIT or (attempt > 0 and is_wide and fine.work.calls > _MOST_CALLS):
             break
         if floor_factor > _LEAST_FLOOR_FACTOR and dip < floor_factor * _BELOW_DIP:
-            floor_factor = max(dip * _BELOW_DIP, _LEAST_FLOOR_FACTOR)
+            enough = floor_factor * goal / error / 10 if error < PARTED else 0
+            floor_factor = max(dip * _BELOW_DIP, enough, _LEAST_FLOOR_FACTOR)
         elif local_digits >= highest:
             break
         elif error < PARTED:

@@ -29,10 +29,12 @@ from flowlab.arithmetic.multiprecision import (
 from flowlab.base.limits import MAX_BITS
 from flowlab.codegen.functions import Function, Traced
 from flowlab.codegen.kernel import Kernel
-from flowlab.solver.radau.newton_matrix import solve_shifted
+from flowlab.solver.radau.newton_matrix import MOST_DENSE, solve_shifted
 
 # Rounding errors are kept this many bits below what is allowed.
 _SPARE_BITS = 3
+# Rounding Newton's matrix may change a correction by at most the reciprocal of this, less the spare bits.
+_NEWTON_MARGIN = 64
 # Up to this size, the Jacobian is computed here and at full precision. Its cost grows as n³.
 SMALL = 12
 # Rounding errors are proportional to the unit roundoff only while they are below this part of the field.
@@ -82,8 +84,11 @@ def _bits_for(
     # Rounding changes each variable by its own size times the unit roundoff.
     signs = np.array([[1, (-1) ** k] for k in range(len(scale))])
     sources = np.column_stack([errors, signs * vector(point[1:])[:, None] * (4 / mpfr(h))])
-    effects = abs(_after_one_step(field, point, sources, scale, h, J))
-    return bits_for_growth(np.max(effects[:, -3:])), bits_for_growth(np.max(effects[:, :-3]))
+    # It changes a small Newton's matrix too, which on a set of equilibria is singular but for 1/h.
+    if len(scale) <= MOST_DENSE and field.jacobian is None:
+        sources = np.column_stack([sources, signs * (abs(J) @ scale * _NEWTON_MARGIN)[:, None]])
+    effects, last = abs(_after_one_step(field, point, sources, scale, h, J)), errors.shape[1] - 1
+    return bits_for_growth(np.max(effects[:, last:])), bits_for_growth(np.max(effects[:, :last]))
 
 
 def _bits_for_sums(

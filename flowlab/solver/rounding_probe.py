@@ -52,13 +52,12 @@ class RoundingProbe:
     def __init__(self, mode: Mode, field: Traced, state: Arithmetic, working: Arithmetic) -> None:
         self.field, self.may_cancel, self.working, n = field, mode.may_cancel, working, field.outputs
         self.arithmetic = own = min(working, DOUBLE_DOUBLE)
-        self.is_autonomous = ("input", 0) not in field.program.trace(own.bits)[0].code.nodes
         # No machine code is written for the probe alone.
         interpreted = Traced(field.program, field.parameters, unrolls=False)
         measured = field if state == working == own else interpreted
         self.kernels = measured.kernel(own, own), measured.kernel(own, own, tangent=True)
         # Where nothing is lost altogether, double-doubles are exact enough, and far quicker than gmpy2.
-        is_tame = own == FLOAT64 and mode.is_well_conditioned and self.is_autonomous and not mode.may_cancel
+        is_tame = own == FLOAT64 and mode.is_well_conditioned and field.is_autonomous and not mode.may_cancel
         self.in_pairs = interpreted.kernel(DOUBLE_DOUBLE, DOUBLE_DOUBLE) if is_tame else None
         width = round_up(n + 1, LANES)
         self.inputs, self.outputs = own.zeros(1 + 2 * n, width), own.zeros(2, n, width)
@@ -79,7 +78,7 @@ class RoundingProbe:
             exact = self.field([t, *y])
             self.nearest = own.narrow([*exact])
             known[_REMAINDER] = exact - own.unpack(self.nearest)
-            if not self.is_autonomous:
+            if not self.field.is_autonomous:
                 known[_BY_TIME] = self.field([t + gmpy2.div_2exp(t, own.bits), *y]) - exact
         return own.floats(self.nearest)
 

@@ -47,6 +47,10 @@ class Code:
         return sum(node[0] == "input" for node in self.nodes)
 
     @functools.cached_property
+    def reads_time(self) -> bool:
+        return ("input", 0) in self.nodes
+
+    @functools.cached_property
     def literals(self) -> list[gmpy2.mpq]:
         return [gmpy2.mpq(*node[1:]) for node in self.nodes if node[0] == "literal"]
 

@@ -36,7 +36,9 @@ def advance(
     """Take each of the runs listed in `waiting` as far as the mode goes."""
     phases, taken, stages = work.state[lane.PHASE], 0, lanes(work.stages)
     point, J, factors, scratch = lanes(lu.point), lanes(lu.J), lanes(lu.factors), lanes(lu.scratch)
-    linear = UnpivotedLU(lu.derivative, point, J, factors, lu.permutations, scratch, lu.complex_scratch)
+    linear = UnpivotedLU(
+        lu.derivative, point, J, factors, lu.permutations, scratch, lu.complex_scratch, lu.precise_calls
+    )
     while True:
         for k in range(WIDTH):
             if phases[k] >= lane.AT_EVENT:
@@ -155,14 +157,15 @@ def _find_growth(
     note_changes(stages.Z, s, stages.error)
     for i in range(len(A)):
         stages.inexact[i] = where(is_converged, stages.error[i], stages.inexact[i])
-    growth.restrict(linear.J, 1.0, problem.equation.tolerances, stages.inexact, A)
+    growth.set_floats(linear.J, 1.0, A)
+    growth.restrict(A, problem.equation.tolerances, stages.inexact)
     is_near = state[lane.GROWTH] * rule.MAX_FACTOR > radius
     is_open = is_near | ~growth.is_cleared(A, radius, linear.scratch[1])
     state[lane.GROWTH] = where(is_converged, where(is_open, math.inf, 0.0), state[lane.GROWTH])
     for k in range(WIDTH):
         if work.state[lane.GROWTH, k] == math.inf:
             time_left, error = problem.t_end - work.state[lane.T, k], problem.control.jacobian_error
-            rate = growth.fastest_growth(scratch[0, :, :, k], time_left, error, linear.complex_scratch)
+            rate, _ = growth.fastest_growth(scratch[0, :, :, k], time_left, error, linear.complex_scratch)
             work.state[lane.GROWTH, k] = min(rate, 1e300)
 
 
@@ -177,7 +180,7 @@ def _perturb(
     state[lane.SEED] = where(is_converged, seed, state[lane.SEED])
     shift = table[at.VECTORS, at.EIGENVALUES, 0] / state[lane.H]
     perturbation.choose_direction(shift, equation.tolerances, stages, linear)
-    variation = perturbation.jacobian_variation(equation, table, s, problem.control.rtol, stages, linear)
+    variation = perturbation.jacobian_variation(equation, problem.control, table, s, y, stages, linear)
     rate = max(state[lane.RATE], perturbation.RATE_AT_LIMIT * variation)
     state[lane.RATE] = where(is_converged, rate, state[lane.RATE])
     state[lane.PHASE] = where(is_converged & (variation > 1.0), at.DIVERGED, state[lane.PHASE])
@@ -200,7 +203,7 @@ def _end_step(problem: Problem, work: Workspace, stages: Stages, linear: LinearS
     h_resolved = growth.RESOLVED * s / max(state[lane.GROWTH], 1e-300)
     is_accurate = is_converged & (error <= 1.0) & (h <= h_resolved)
     if problem.control.is_perturbed:
-        size = perturbation.error_size(h, state[lane.GROWTH], s, False)
+        size = perturbation.error_size(h, state[lane.GROWTH], 0.0, s, problem.control.rtol, False)
         size = where(is_accurate & (state[lane.STEPS] > 0.0), size, 0.0)
         perturbation.add_error(y, table[at.VECTORS, at.NODES], s, size, stages)
     has_event, is_unclear = detect_events(problem, work, stages, is_accurate)

@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.codegen import foreign
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jit import Handle, as_numpy, compiled
 from flowlab.codegen.lanes import aligned
@@ -126,5 +127,8 @@ def _allocate(n: int, s: int, events: int, jacobian: Handle) -> tuple[lane.Works
     stages = Stages(Z, X, F, S, R, polynomial, aligned(s, s), values, hull, *vectors)
     work = lane.Workspace(aligned(lane.STATE_ROWS), y, y_old, drift, stages, aligned(events), aligned(events))
     work.state[lane.PHASE], work.armed[:] = lane.IDLE, 1
-    identity, scratch = np.tile(np.arange(n), (s, 1)), (aligned(2, n, n), np.zeros((n, n), complex))
+    identity, scratch = (
+        np.tile(np.arange(n), (s, 1)),
+        (aligned(2, n, n), np.zeros((n, n), complex), foreign.table({0: []})[0]),
+    )
     return work, UnpivotedLU(jacobian, aligned(1 + n, 1), aligned(n, n), aligned(s, n, n), identity, *scratch)

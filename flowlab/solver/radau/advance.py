@@ -18,6 +18,9 @@ from flowlab.solver.radau.layout import Buffer, Control, Equation, Method, Stage
 from flowlab.solver.radau.linear import REUSE_RATE, LinearSolver
 from flowlab.solver.radau.steps import choose_end, may_have_event, set_times, store_step
 
+# A step that moves the state by less than this part of the tolerance shows only errors.
+_AT_REST = 0.1
+
 
 def advance(
     equation: Equation, method: Method, control: Control, stages: Stages, linear: LinearSolver, buffer: Buffer
@@ -56,16 +59,15 @@ def advance(
             control.rejected, control.last_failure = control.rejected + 1, at.INACCURATE
             continue
 
-        # A first step may start on a guard, which an error could carry it back across.
-        if control.is_perturbed and control.degree > 1:
-            size = perturbation.error_size(abs(nearest_float(h)), control.growth, s, control.pieces > 1)
-            perturbation.add_error(y, table[at.VECTORS, at.NODES], s, size, stages)
-            for i in range(len(y)):
-                series[i, 0] += stages.error[i]
-        store_step(y, Z[:, s - 1], series, s, equation, control, buffer)
+        # Extrapolated, the errors of a state at rest would grow with the steps.
+        kept = 1.0 if control.growth > 0 or norm(series, 0, 1, stages.scale) > _AT_REST else 0.0
         for i in range(len(y)):
             for k in range(s):
-                polynomial[i, k] = series[i, k]
+                polynomial[i, k] = series[i, k] * kept
+        # A first step may start on a guard, which an error could carry it back across.
+        if control.is_perturbed and control.degree > 1:
+            _perturb(step, series, control, stages)
+        store_step(y, Z[:, s - 1], series, s, equation, control, buffer)
         control.degree, control.failures = s, control.failures * controller.FAILURE_DECAY
         _choose_next_step(step, error, method, control, stages)
         if len(equation.event_kinds) > 0 and (may_have_event(step, equation, stages) or control.may_vanish):
@@ -153,7 +155,7 @@ def _attempt(
     if control.is_perturbed:
         control.seed = perturbation.draw(control.seed, stages.scale, equation.tolerances, stages)
         perturbation.choose_direction(control.shift, equation.tolerances, stages, linear)
-        variation = perturbation.jacobian_variation(equation, table, s, control.rtol, stages, linear)
+        variation = perturbation.jacobian_variation(equation, control, table, s, y, stages, linear)
         control.calls += s
         if variation > 1:
             return at.DIVERGED, 0.0
@@ -178,6 +180,16 @@ def _part_for_growth(
         control.growth_bound, control.inexact = radius, inexact
         linear.bound_growth(stages, control, equation.tolerances)
     return controller.SAFETY * radius / control.growth if control.growth > radius else 1.0
+
+
+@inlined
+def _perturb(step: Step, series: np.ndarray, control: Control, stages: Stages) -> None:
+    """Add the random error to the step's stages and to its Chebyshev coefficients."""
+    h_abs, s, has_features = abs(nearest_float(step.h)), step.s, control.pieces > 1
+    size = perturbation.error_size(h_abs, control.growth, control.coupling, s, control.rtol, has_features)
+    perturbation.add_error(step.y, step.table[at.VECTORS, at.NODES], s, size, stages)
+    for i in range(len(series)):
+        series[i, 0] += stages.error[i]
 
 
 @jitable

@@ -19,8 +19,6 @@ from flowlab.solver.radau.steps import time_at
 
 # In units of the tolerance: what a piece may leave unresolved, and the defect that rejects the step.
 _NEGLIGIBLE, _LARGEST_DEFECT = 0.25, 4.0
-# Bounds are rounded outwards, so those of an exact zero may be this large.
-_NOTHING = 1e-100
 # Bisection towards one point takes up to 200 bounds. After this many, the step ends where the search is.
 _MOST_BOUNDS = 1000
 # If they have not cleared this part of the step, they are useless, and the samples are all there is.
@@ -51,7 +49,7 @@ def resolved_part(
             hidden = max(hidden, nodes[outputs[i]]["unresolved"] * abs(h) / stages.scale[i])
         for i in range(len(outputs) if hidden * width <= _NEGLIGIBLE else 0):
             # What is neglected is an error, though the samples may all be zero.
-            if nodes[outputs[i]]["unresolved"] * abs(h) * width > _NOTHING * stages.scale[i]:
+            if nodes[outputs[i]]["unresolved"] > 0:
                 stages.inexact[i] = 1.0
         if hidden * width > _NEGLIGIBLE and _can_halve(left, width):
             width /= 2

@@ -21,14 +21,17 @@ SLIGHT_GROWTH = 0.1
 
 
 @inlined
-def restrict(
-    J: np.ndarray, direction: float, tolerances: np.ndarray, inexact: np.ndarray, A: np.ndarray
-) -> None:
-    """Set A to J, in floats and in the direction of the run, on the subspace in which errors can arise."""
-    n, leaders, signs = len(J), tolerances["leader"], tolerances["sign"]
-    for i in range(n):
-        for j in range(n):
+def set_floats(J: np.ndarray, direction: float, A: np.ndarray) -> None:
+    """Set A to J, in floats and in the direction of the run."""
+    for i in range(len(A)):
+        for j in range(len(A)):
             A[i, j] = direction * nearest_float(J[i, j])
+
+
+@inlined
+def restrict(A: np.ndarray, tolerances: np.ndarray, inexact: np.ndarray) -> None:
+    """Leave of a Jacobian only its action on the subspace in which errors can arise."""
+    n, leaders, signs = len(A), tolerances["leader"], tolerances["sign"]
     for j in range(n):
         # Variations share their J with the state, and may leave any subspace that it keeps to.
         is_follower, weight = len(inexact) == n and leaders[j] != j, 0.0
@@ -80,13 +83,18 @@ def _has_positive_pivots(M: np.ndarray) -> Mask:
 
 
 @jitable
-def fastest_growth(A: np.ndarray, time_left: float, jacobian_error: float, scratch: np.ndarray) -> float:
-    """The largest |λ| of a growing mode, or 0. `jacobian_error` is relative, and `scratch` is complex."""
+def fastest_growth(
+    A: np.ndarray, time_left: float, jacobian_error: float, scratch: np.ndarray
+) -> tuple[float, float]:
+    """The largest |λ| of a growing mode, or 0, and the size of the entries that couple the variables.
+
+    `jacobian_error` is relative, and `scratch` is complex.
+    """
     for i in range(len(A)):
         for j in range(len(A)):
             scratch[i, j] = A[i, j]
-    least, fastest = max(SLIGHT_GROWTH / time_left, jacobian_error * diagonalise(scratch)), 0.0
+    coupling, fastest = diagonalise(scratch), 0.0
     for i in range(len(A)):
-        if scratch[i, i].real > least:
+        if scratch[i, i].real > max(SLIGHT_GROWTH / time_left, jacobian_error * coupling):
             fastest = max(fastest, abs(scratch[i, i]))
-    return fastest
+    return fastest, coupling

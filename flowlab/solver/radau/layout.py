@@ -47,8 +47,9 @@ class Control(ctypes.Structure):
     rtol: float
     newton_tol: float
     defect_points: int
-    # Whether each step gets a random error, and the relative error of the Jacobian's entries.
+    # Whether each step gets a random error, whether f ignores t, and the relative error of J's entries.
     is_perturbed: int
+    is_autonomous: int
     jacobian_error: float
     min_step: float
     max_step: float
@@ -78,7 +79,8 @@ class Control(ctypes.Structure):
     # For this Jacobian: the largest |λ| of a growing mode, or 0 if none is known, and a bound on that.
     growth: float
     growth_bound: float
-    # How many variables were inexact when those were found.
+    # When those were found: the size of the entries that couple variables, and how many were inexact.
+    coupling: float
     inexact: float
     # Until the end of the segment's span. It is negative if the run goes backwards.
     time_left: float

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from flowlab.arithmetic.formats import LANES
-from flowlab.codegen import jit
+from flowlab.codegen import foreign, jit
 from flowlab.codegen.jit import Handle, Mask, Real, inlined, nearest_float, numbers, where
 from flowlab.codegen.packed import foremost, gather, packed, packs, scatter
 from flowlab.solver.radau import growth, lu
@@ -56,16 +56,23 @@ class _LU(NamedTuple):
     # Two real matrices and a complex one, for `growth.py`.
     scratch: np.ndarray
     complex_scratch: np.ndarray
+    # They find the growth again in the run's own arithmetic, if that is wider than float64.
+    precise_calls: np.ndarray
 
     def bound_growth(self, stages: Stages, control: Control, tolerances: np.ndarray) -> None:
-        A, time_left = self.scratch[0], control.time_left
-        growth.restrict(numbers(self.J), math.copysign(1.0, time_left), tolerances, stages.inexact, A)
+        A, radius, error = self.scratch[0], control.growth_bound, control.jacobian_error
+        growth.set_floats(numbers(self.J), math.copysign(1.0, control.time_left), A)
+        growth.restrict(A, tolerances, stages.inexact)
         # A rate that may limit the next step is kept up to date.
-        is_near = control.growth * MAX_FACTOR > control.growth_bound
-        control.growth = 0.0
-        if is_near or not growth.is_cleared(A, control.growth_bound, self.scratch[1]):
-            rate = growth.fastest_growth(A, abs(time_left), control.jacobian_error, self.complex_scratch)
+        is_near, control.growth = control.growth * MAX_FACTOR > radius, 0.0
+        if is_near or not growth.is_cleared(A, radius, self.scratch[1]):
+            rate, control.coupling = growth.fastest_growth(
+                A, abs(control.time_left), error, self.complex_scratch
+            )
             control.growth = control.growth_bound = rate
+            # In floats, a slow mode may be lost among fast ones, and a Jordan block may seem to grow.
+            if error * control.coupling > radius or radius / MAX_FACTOR < rate < control.coupling / 10:
+                foreign.run(self.precise_calls)
 
     def limit_effects(self, stages: Stages, shift: Real, is_due: Mask) -> None:
         J, n = numbers(self.J), len(self.J)
@@ -119,6 +126,7 @@ class PackedLU(NamedTuple):
     permutations: np.ndarray
     scratch: np.ndarray
     complex_scratch: np.ndarray
+    precise_calls: np.ndarray
     # A right-hand side and a solution. Each row has a real and an imaginary pack.
     vectors: np.ndarray
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from flowlab.arithmetic.formats import FLOAT64, LANES, Arithmetic
-from flowlab.arithmetic.multiprecision import round_up
+from flowlab.arithmetic.multiprecision import precision, round_up
+from flowlab.codegen.foreign import Calls, table
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import tangent_kernel
 from flowlab.solver.radau import layout as at
+from flowlab.solver.radau.growth import SLIGHT_GROWTH, restrict
 from flowlab.solver.radau.linear import DenseLU, PackedLU
 from flowlab.solver.system import Mode
 from flowlab.tracing.sparsity import sparsity_of
@@ -25,6 +28,8 @@ MOST_DENSE = 48
 _MEDIUM, _MANY_STAGES = 300, 31
 # Beyond this many stages, the tableau's eigenvectors are too ill-conditioned for factors in float64.
 _MAX_FLOAT_STAGES = 19
+# Up to this many unknowns, eigenvalues that floats cannot resolve are found in the run's own arithmetic.
+_MOST_PRECISE = 24
 # The most numbers in the factors of all the stages, and in those of one stage if they are to be kept.
 _MOST_STORED, _MOST_KEPT = 2e7, 2e5
 
@@ -77,7 +82,7 @@ def affordable(stage_counts: tuple[int, ...], mode: Mode) -> tuple[int, ...]:
 def newton_matrix(mode: Mode, state: Arithmetic, method: at.Method, memory: at.Memory) -> NewtonMatrix:
     n, counts = (mode.varied or mode.field).outputs, method.stage_counts.tolist()
     if not _is_external(mode, counts[-1] > _MAX_FLOAT_STAGES):
-        return _Dense(n, state, method)
+        return _Dense(n, state, method, memory)
     # Imported late, because SciPy is slow to load.
     from flowlab.solver.radau import external
 
@@ -124,9 +129,7 @@ def _size(mode: Mode) -> int:
 
 
 class _Dense:
-    calls_python = False
-
-    def __init__(self, n: int, state: Arithmetic, method: at.Method) -> None:
+    def __init__(self, n: int, state: Arithmetic, method: at.Method, memory: at.Memory) -> None:
         self.state, self.cost, padded, zeros = state, n, round_up(n, LANES), state.zeros
         # The inputs of the tangent kernel: the point in every column, above an identity matrix.
         seeds = zeros(1 + 2 * n, padded)
@@ -134,7 +137,9 @@ class _Dense:
         self.J, width = zeros(n, padded), method.tables.shape[-1]
         s, orders = method.stage_counts[-1], np.zeros((width, n), int)
         self.kind: Any = PackedLU if state == FLOAT64 else DenseLU
-        scratch = np.zeros((2, n, n)), np.zeros((n, n), complex)
+        self.shared, self.calls, self.calls_python = memory, Calls(), state > FLOAT64 and n <= _MOST_PRECISE
+        precise = [self.calls.python(self._find_growth, 0)] if self.calls_python else []
+        scratch = np.zeros((2, n, n)), np.zeros((n, n), complex), table({0: precise})[0]
         if self.kind is PackedLU:
             rest = [zeros(s // (2 * LANES) + 1, 2, n, n * LANES), orders, *scratch, zeros(2, n, 2 * LANES)]
         else:
@@ -148,6 +153,25 @@ class _Dense:
             self.tangent = tangent_kernel(mode.field, mode.jacobian, self.state)
         self.solver = self.kind(self.tangent.handle, *self.memory)
         self.failures, self.is_interpreted = self.tangent.failures, self.tangent.is_interpreted
+        self.calls.failures, self.field = self.failures, mode.field
+
+    def _find_growth(self, _: int) -> None:
+        """With all the bits of the run."""
+        # Imported late, because few runs need it.
+        from flint import acb_mat, arb, ctx, fmpq
+
+        (control, tolerances, stages), bits = self.shared, self.state.bits
+        if self.field.floats_only:
+            return
+        with precision(bits), ctx.workprec(bits):
+            J = self.state.unpack(self.J[:, : len(self.J)]) * math.copysign(1, control.time_left)
+            restrict(J, tolerances, stages.inexact)
+            matrix = acb_mat([[arb(fmpq(*map(int, x.as_integer_ratio()))) for x in row] for row in J])
+            values = np.array([*map(complex, matrix.eig(algorithm="approx"))])
+        # Differences have half the bits.
+        error = 2.0 ** (8 - min(bits if isinstance(self.field, Traced) else bits // 2, 1000))
+        least = max(SLIGHT_GROWTH / abs(control.time_left), error * control.coupling)
+        control.growth = control.growth_bound = abs(values[values.real > least]).max(initial=0)
 
     def reset(self) -> None:
         self.J[:] = self.zero

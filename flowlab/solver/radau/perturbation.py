@@ -10,10 +10,10 @@ import math
 
 import numpy as np
 
-from flowlab.codegen.jit import Mask, Real, combine, count, evaluate, inlined, nearest_float, numbers, where
+from flowlab.codegen.jit import Real, combine, count, evaluate, inlined, nearest_float, numbers, where
 from flowlab.solver.radau import layout as at
-from flowlab.solver.radau.collocation import keep_to_subspace
-from flowlab.solver.radau.control import norm
+from flowlab.solver.radau.collocation import keep_to_subspace, set_states
+from flowlab.solver.radau.control import TARGET_RATE, norm
 from flowlab.solver.radau.growth import RESOLVED
 from flowlab.solver.radau.layout import Control, Equation, Stages
 from flowlab.solver.radau.linear import LinearSolver
@@ -22,6 +22,7 @@ from flowlab.solver.radau.linear import LinearSolver
 # err at their ends by about the first. The second is three times the fine tolerance, which is what the fine
 # run may lose where only a growing mode keeps the step short, or a narrow feature is taken to be slight.
 _USUAL, _LARGE = 1e-3, 0.1
+_CURVED = 0.01
 SEED = 0.3
 # Over a step, J may change by this part of γ/h − J, and its last Chebyshev coefficients may be this part.
 _MOST_VARIATION, _MOST_UNRESOLVED = 0.7, 0.01
@@ -107,17 +108,45 @@ def _filter(shift: Real, tolerances: np.ndarray, stages: Stages, linear: LinearS
 
 @inlined
 def jacobian_variation(
-    equation: Equation, table: np.ndarray, s: int, rtol: float, stages: Stages, linear: LinearSolver
+    equation: Equation,
+    control: Control,
+    table: np.ndarray,
+    s: int,
+    y: np.ndarray,
+    stages: Stages,
+    linear: LinearSolver,
 ) -> Real:
     """It is above 1 if J varies too much over the step for its middle value to show which modes grow.
 
-    The stages of X and F must belong together. X is overwritten.
+    The stages of X and F must belong together. Both are overwritten.
     """
+    X, F, Z = numbers(stages.X), numbers(stages.F), numbers(stages.Z)
+    moves = norm(Z, s - 1, s, stages.scale) > (1.0 if control.is_autonomous else -1.0)
+    variation, is_open = 0.0, moves
+    # A second step of the power method leaves out what only passes from a stiff mode to a neutral one.
+    for is_second in range(2):
+        if count(is_open) == 0:
+            break
+        if is_second:
+            set_states(X, y, Z, s)
+            evaluate(equation.field, X, F, s)
+        found = _variation_along_random(equation, table, s, control.rtol, stages, linear)
+        # A probe that leaves the field's domain shows nothing.
+        variation = where(is_open, where(found < math.inf, found, 0.0), variation)
+        is_open = variation * RATE_AT_LIMIT > TARGET_RATE / 4
+    return variation
+
+
+@inlined
+def _variation_along_random(
+    equation: Equation, table: np.ndarray, s: int, rtol: float, stages: Stages, linear: LinearSolver
+) -> Real:
+    """`stages.random` is replaced by the direction of the variation."""
     X, F, S, R = numbers(stages.X), numbers(stages.F), numbers(stages.S), numbers(stages.R)
-    length, nodes = _probe_length(rtol), table[at.VECTORS, at.NODES]
+    length, nodes, random = _probe_length(rtol), table[at.VECTORS, at.NODES], stages.random
     for i in range(len(S)):
         for j in range(s):
-            X[1 + i, j] += length * stages.random[i]
+            X[1 + i, j] += length * random[i]
     evaluate(equation.field, X, S, s)
     for i in range(len(S)):
         for j in range(s):
@@ -126,30 +155,31 @@ def jacobian_variation(
             R[i, j] = F[i, j] * nodes[j]
     combine(table[at.CHEBYSHEV], R, S, s, s)
     for i in range(len(S)):
-        S[i, 0], S[i, 1] = S[i, s - 1], S[i, max(s - 2, 2)]
+        unresolved = (S[i, s - 1] + S[i, max(s - 2, 2)] * 0.6) * (1 / _MOST_UNRESOLVED)
+        S[i, 0] = unresolved + (F[i, 0] - F[i, s // 2]) * (1 / _MOST_VARIATION)
+        S[i, 1] = unresolved + (F[i, s - 1] - F[i, s // 2]) * (1 / _MOST_VARIATION)
     linear.solve_error(stages, 2)
-    unresolved = _norm_of_steady(R, s, rtol, stages) / _MOST_UNRESOLVED
+    keep_to_subspace(R, 2, equation.tolerances)
+
+    largest = 1e-100
     for i in range(len(S)):
-        S[i, 0], S[i, 1] = F[i, 0] - F[i, s // 2], F[i, s - 1] - F[i, s // 2]
-    linear.solve_error(stages, 2)
-    variation = max(unresolved, _norm_of_steady(R, s, rtol, stages) / _MOST_VARIATION) / length
-    # The probe has left the field's domain, and shows nothing.
-    return where(variation < math.inf, variation, 0.0)
-
-
-@inlined
-def _norm_of_steady(R: np.ndarray, s: int, rtol: float, stages: Stages) -> Real:
-    """That of two columns, less the variables that change by about their own size, as powers of t do."""
-    for i in range(len(R)):
+        # A variable that changes by about its own size, as a power of t does, hides nothing.
         change = nearest_float(numbers(stages.Z)[i, s - 1]) * rtol / stages.scale[i]
-        weight = 1.0 / (1.0 + 1e3 * (change * change) * (change * change))
-        R[i, 0], R[i, 1] = R[i, 0] * weight, R[i, 1] * weight
-    return norm(R, 0, 2, stages.scale)
+        weight = stages.inexact[i] / (1.0 + 1e3 * (change * change) * (change * change))
+        first, second = nearest_float(R[i, 0]) * weight, nearest_float(R[i, 1]) * weight
+        random[i] = where(abs(first) > abs(second), first, second)
+        largest = max(largest, where(abs(random[i]) < math.inf, abs(random[i]) / stages.scale[i], math.inf))
+    for i in range(len(S)):
+        random[i] /= largest
+    return largest / length
 
 
 @inlined
-def error_size(h_abs: Real, growth: Real, s: int, has_features: Mask) -> Real:
-    return where((h_abs * growth > 0.7 * RESOLVED * s) | has_features, _LARGE, _USUAL)
+def error_size(h_abs: Real, growth: Real, coupling: float, s: int, rtol: float, has_features: bool) -> Real:
+    """As a part of the tolerance. `growth` and `coupling` are as in `Control`."""
+    size = where((h_abs * growth > 0.7 * RESOLVED * s) | has_features, _LARGE, _USUAL)
+    # An error along a curved set of equilibria leaves it by its square, which a very long step would feel.
+    return min(size, _CURVED / rtol / math.sqrt(max(h_abs * coupling, 1e-100)))
 
 
 @inlined

@@ -79,7 +79,6 @@ class Stepper:
                 sum(s <= -0.6 * math.log10(rtol) for s in self.method.stage_counts.tolist()) - 1, 0
             ),
             is_perturbed=tolerance.dither,
-            jacobian_error=_DIFFERENCE_ERROR if isinstance(mode.field, Opaque) else _JACOBIAN_ERROR,
             seed=SEED,
         )
         self._initial_control, self._control_bytes = bytes(self.control), memoryview(self.control).cast("B")
@@ -102,6 +101,7 @@ class Stepper:
         self.needs_range = False
         self._attempts = 1 if n > 30 else 16
         self._bind(mode)
+        self._describe_field()
         self.keep_to(None)
 
     @staticmethod
@@ -133,6 +133,12 @@ class Stepper:
         self.needs_range = False
         for failures in self._failures:
             failures.clear()
+        self._describe_field()
+
+    def _describe_field(self) -> None:
+        field, control = self.mode.field, self.control
+        control.is_autonomous = field.is_autonomous
+        control.jacobian_error = _DIFFERENCE_ERROR if isinstance(field, Opaque) else _JACOBIAN_ERROR
 
     def _bind(self, mode: Mode) -> None:
         """Take the kernels and the error scale of `mode`."""
