@@ -130,9 +130,20 @@ def _is_high_power(code: Code, position: int) -> bool:
 
 @jitable
 def enclose(
-    nodes: np.ndarray, t: float, h: float, y: np.ndarray, series: np.ndarray, terms: int, a: float, b: float
+    nodes: np.ndarray,
+    t: float,
+    h: float,
+    y: np.ndarray,
+    series: np.ndarray,
+    terms: int,
+    a: float,
+    b: float,
+    blur: np.ndarray,
 ) -> None:
-    """Bound the nodes for a ≤ θ ≤ b, at the time t + θh and the state y + θ Σ series[:, k] Tₖ(2θ − 1)."""
+    """Bound the nodes for a ≤ θ ≤ b, at the time t + θh and the state y + θ Σ series[:, k] Tₖ(2θ − 1).
+
+    Unless `blur` is empty, each variable may be off by its entry, or by a quarter of itself if that is less.
+    """
     middle, radius = (a + b) / 2, (b - a) / 2
     for k in range(len(nodes)):
         node = nodes[k]
@@ -143,7 +154,9 @@ def enclose(
             _set_line(node, t + h * middle, h * radius, 0.0)
         elif opcode == _INPUT:
             value, slope, curvature = _taylor(series, i - 1, terms, middle)
-            _set_line(node, nearest_float(y[i - 1]) + value, slope * radius, curvature * radius * radius / 2)
+            value += nearest_float(y[i - 1])
+            rest = min(blur[i - 1], abs(value) / 4) if len(blur) else 0.0
+            _set_line(node, value, slope * radius, rest + curvature * radius * radius / 2)
         elif opcode <= _NEG:
             _sum(node, nodes[i], nodes[node["b"]])
         elif opcode <= _POWER:

@@ -132,8 +132,9 @@ class Checkpoints:
         elif "checkpoint" in list(file) and run.formulation.subspace == self.formulation.subspace:
             group = member(file, "checkpoint")
             for number, entry in enumerate(get_json(group, "tolerances")):
-                is_shown, entry["atol"] = entry.pop("is_shown"), entry["atol"] and tuple(entry["atol"])
-                self.solutions[Tolerance(**entry)] = (
+                is_shown = entry.pop("is_shown")
+                fields: Any = {key: tuple(x) if isinstance(x, list) else x for key, x in entry.items()}
+                self.solutions[Tolerance(**fields)] = (
                     dataclasses.replace(run.solution, ending=None)
                     if is_shown
                     else read_solution(

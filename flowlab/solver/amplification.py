@@ -11,7 +11,7 @@ from flowlab.solver.system import ErrorScale, InitialValueProblem
 # Growth by less than this factor is not worth naming.
 _NOTABLE = 100.0
 # Beyond this relative difference two runs have parted, and it says no more about how errors grow.
-PARTED = 1e-2
+PARTED = 0.1
 
 
 def deepest_dip(ivp: InitialValueProblem, solution: DenseSolution) -> float:

@@ -27,6 +27,8 @@ _SPARE_BITS = 10
 # No step is counted as shorter than this part of the time since its segment began.
 _SHORTEST = 2.0**-44
 
+Floors = tuple[float, ...] | None
+
 
 class CheckTimes:
     """The times at which a run was compared, each worked out when it is asked for."""
@@ -50,13 +52,20 @@ def _time_of(segment: Segment, point: int) -> mpfr:
 
 
 def state_errors(
-    ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float = 0.0
+    ivp: InitialValueProblem,
+    coarse: DenseSolution,
+    fine: DenseSolution,
+    goal: float = 0.0,
+    first_floors: Floors = None,
 ) -> tuple[CheckTimes, np.ndarray]:
-    """The difference of the states at each step of `fine`, and in the middle of each."""
+    """The difference of the states at each step of `fine`, and in the middle of each.
+
+    `first_floors` are as in `Tolerance`.
+    """
     if ivp.system.floats_only and 0 < goal < 2.0 ** (_SPARE_BITS - FLOAT64.bits):
         coarse, fine = _in_pairs(coarse), _in_pairs(fine)
     with np.errstate(all="ignore"):
-        comparison = _Comparison(ivp, coarse, fine, goal)
+        comparison = _Comparison(ivp, coarse, fine, goal, first_floors)
         errors = np.concatenate([comparison.errors(segment) for segment in fine.segments])
     errors[np.isnan(errors)] = np.inf
     return CheckTimes(fine.segments), errors
@@ -89,8 +98,14 @@ class _Comparison:
     """It takes the segments of the fine run in order, since the sizes depend on the peaks so far."""
 
     def __init__(
-        self, ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float
+        self,
+        ivp: InitialValueProblem,
+        coarse: DenseSolution,
+        fine: DenseSolution,
+        goal: float,
+        first_floors: Floors,
     ) -> None:
+        self.first_floors = first_floors
         self.ivp, self.coarse, self.fine, self.goal, self.t0 = ivp, coarse, fine, goal, mpfr(ivp.t0)
         segments = coarse.segments + fine.segments
         self.bits = _SPARE_BITS - math.log2(goal) if goal else min(s.arithmetic.bits for s in segments)
@@ -152,7 +167,11 @@ class _Comparison:
         )
         values = abs(common.floats(first))
         differences = abs(common.floats(added(common, first, np.concatenate(others), -1.0)))
+        earlier = 0 if self.peak is None else self.peak
         sizes, self.peak = reference_sizes(values, measure.sizes, self.peak)
+        if self.first_floors:
+            is_rising = np.maximum(np.fmax.accumulate(values), earlier) < self.first_floors
+            sizes = np.maximum(sizes, is_rising * np.array(self.first_floors))
         for end, outermost in ((0, self.fine.segments[0]), (len(values) - 1, self.fine.segments[-1])):
             if segment is not outermost:
                 self._excuse_zeros(segment, end, values[end], elapsed, differences)

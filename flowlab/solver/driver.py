@@ -110,9 +110,7 @@ class _Driver:
         stepper.control.max_step = longest_step(mode, self.ivp.max_step, span, self.tolerance)
         self.breaks.pass_up_to(solution.t)
         if mode.sizes.memory and solution.segments:
-            stepper.set_peaks(
-                abs(np.vstack([s.arithmetic.floats(s.y) for s in solution.segments])).max(axis=0)
-            )
+            stepper.set_peaks(solution.peaks())
         is_trusted = mode.is_well_conditioned and not self.tolerance.checked
         stepper = stepper if is_trusted else self._adjust_precision(stepper, y)
         # Segments start short where the precision may have to change, or where steps are slow.

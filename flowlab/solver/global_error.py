@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -15,9 +16,10 @@ from gmpy2 import mpfr
 from flowlab.arithmetic.checks import FLOAT_DIGITS
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.solver.amplification import PARTED, deepest_dip, growth_of
-from flowlab.solver.differences import NEAR, state_errors
+from flowlab.solver.differences import NEAR, Floors, state_errors
 from flowlab.solver.driver import integrate
 from flowlab.solver.ends import Reason
+from flowlab.solver.rising import first_floors
 from flowlab.solver.solution import DenseSolution, Work
 from flowlab.solver.system import InitialValueProblem, Tolerance
 
@@ -52,12 +54,15 @@ class ErrorEstimate:
     disagreement: str = ""
 
 
-def tolerance_pair(digits: float, floor_factor: float = 1.0) -> tuple[Tolerance, Tolerance]:
+@functools.lru_cache(maxsize=64)
+def tolerance_pair(
+    digits: float, floor_factor: float = 1.0, floors: Floors = None
+) -> tuple[Tolerance, Tolerance]:
     """For the coarse run, whose local error has these digits, and for the fine one."""
-    return (
-        Tolerance(10.0**-digits, dense=True, checked=True, dither=True, floor_factor=floor_factor),
-        Tolerance(10.0 ** -(digits + _FINER), dense=True, checked=True, floor_factor=floor_factor),
+    fine = Tolerance(
+        10.0 ** -(digits + _FINER), dense=True, checked=True, floor_factor=floor_factor, first_floors=floors
     )
+    return dataclasses.replace(fine, rtol=10.0**-digits, dither=True), fine
 
 
 def integrate_resumably(
@@ -76,44 +81,69 @@ def integrate_checked(
     ivp: InitialValueProblem, digits: int, store: CheckpointStore | None = None
 ) -> ErrorEstimate:
     """The finer of two runs that agree to `digits`, or the best that could be had."""
-    goal, local_digits, work = 10.0**-digits, digits + COARSE, Work()
-    highest = FLOAT_DIGITS + 0.5 if ivp.system.floats_only else digits + _MOST_EXTRA_DIGITS
-    estimates, floor_factor, partings = [], 1.0, 0
+    check, estimates, work = _Check(ivp, digits), [], Work()
     for attempt in range(_ATTEMPTS):
-        local_digits = min(local_digits, highest)
-        loose, tight = tolerance_pair(local_digits, floor_factor)
+        loose, tight = tolerance_pair(check.local_digits, check.floor_factor, check.first_floors)
         coarse, fine = _two_runs(store, ivp, loose, tight)
         work += coarse.work + fine.work
         with fine.precision(), np.errstate(all="ignore"):
-            error, place = _difference(ivp, coarse, fine, goal)
-            if ivp.system.floats_only and digits > FLOAT_DIGITS:
-                error, place = max(error, 10.0**-FLOAT_DIGITS), "the function, which computes in float64"
-            estimates.append(ErrorEstimate(fine, error, error <= goal, f"The limit is {place}."))
-            if error <= goal:
+            if attempt == 0 and check.is_held_up_by_start(fine):
+                continue
+            estimates.append(estimate := check.compare(coarse, fine))
+            is_wide = fine.segments[-1].arithmetic > DOUBLE_DOUBLE
+            is_costly = attempt > 0 and is_wide and fine.work.calls > _MOST_CALLS
+            if estimate.holds or is_costly or fine.reason is Reason.WORK_LIMIT or not check.tighten(estimate):
                 break
-            missing = math.log10(error / goal)
-            dip = deepest_dip(ivp, fine) if missing > _FEW_DIGITS or error >= PARTED else 1.0
-        is_wide = fine.segments[-1].arithmetic > DOUBLE_DOUBLE
-        if fine.reason is Reason.WORK_LIMIT or (attempt > 0 and is_wide and fine.work.calls > _MOST_CALLS):
-            break
-        if floor_factor > _LEAST_FLOOR_FACTOR and dip < floor_factor * _BELOW_DIP:
-            enough = floor_factor * goal / error / 10 if error < PARTED else 0
-            floor_factor = max(dip * _BELOW_DIP, enough, _LEAST_FLOOR_FACTOR)
-        elif local_digits >= highest:
-            break
-        elif error < PARTED:
-            local_digits += missing + 1
-        else:
-            partings += 1
-            local_digits += max(digits, 8) * partings
-
     best = min(reversed(estimates), key=lambda estimate: estimate.error)
     best.solution.work = work
     if best.holds:
         return best
     with fine.precision(), np.errstate(all="ignore"):
-        growth = growth_of(*state_errors(ivp, coarse, fine, goal), loose.rtol)
+        growth = growth_of(*state_errors(ivp, coarse, fine, check.goal, check.first_floors), loose.rtol)
     return dataclasses.replace(best, disagreement=f"{best.disagreement} {growth}".rstrip())
+
+
+class _Check:
+    """What two runs are asked for, and how that changes when they disagree."""
+
+    def __init__(self, ivp: InitialValueProblem, digits: int) -> None:
+        self.ivp, self.digits, self.goal = ivp, digits, 10.0**-digits
+        self.highest = FLOAT_DIGITS + 0.5 if ivp.system.floats_only else digits + _MOST_EXTRA_DIGITS
+        self.local_digits, self.floor_factor, self.partings = min(digits + COARSE, self.highest), 1.0, 0
+        self.first_floors: Floors = None
+
+    def is_held_up_by_start(self, solution: DenseSolution) -> bool:
+        """If so, the next runs have floors for the components that rise from zero."""
+        if solution.reason is Reason.WORK_LIMIT and self.ivp.max_steps is None:
+            self.first_floors = first_floors(self.ivp, solution)
+        return self.first_floors is not None
+
+    def compare(self, coarse: DenseSolution, fine: DenseSolution) -> ErrorEstimate:
+        error, place = _difference(self.ivp, coarse, fine, self.goal, self.first_floors)
+        if self.first_floors is None and self._is_far_off(error) and fine.reason is not Reason.WORK_LIMIT:
+            floors = first_floors(self.ivp, fine)
+            floored = _difference(self.ivp, coarse, fine, self.goal, floors) if floors else (error, place)
+            if floored[0] < min(error / 10**_FEW_DIGITS, PARTED):
+                self.first_floors, (error, place) = floors, floored
+        if self.ivp.system.floats_only and self.digits > FLOAT_DIGITS:
+            error, place = max(error, 10.0**-FLOAT_DIGITS), "the function, which computes in float64"
+        return ErrorEstimate(fine, error, error <= self.goal, f"The limit is {place}.")
+
+    def tighten(self, estimate: ErrorEstimate) -> bool:
+        """Lower the floors if a component rose from far below its own, or else the tolerance if it can."""
+        error, has_parted = estimate.error, not estimate.error < PARTED
+        dip = deepest_dip(self.ivp, estimate.solution) if self._is_far_off(error) else 1.0
+        if dip < self.floor_factor * _BELOW_DIP and self.floor_factor > _LEAST_FLOOR_FACTOR:
+            enough = 0 if has_parted else self.floor_factor * self.goal / error / 10
+            self.floor_factor = max(dip * _BELOW_DIP, enough, _LEAST_FLOOR_FACTOR)
+            return True
+        self.partings += has_parted
+        missing = max(self.digits, 8) * self.partings if has_parted else math.log10(error / self.goal) + 1
+        before, self.local_digits = self.local_digits, min(self.local_digits + missing, self.highest)
+        return self.local_digits > before
+
+    def _is_far_off(self, error: float) -> bool:
+        return error > max(min(self.goal * 10**_FEW_DIGITS, PARTED), self.goal)
 
 
 def _is_in_noise(solution: DenseSolution) -> bool:
@@ -134,7 +164,7 @@ def _two_runs(
 
 
 def _difference(
-    ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float
+    ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float, floors: Floors
 ) -> tuple[float, str]:
     """The largest relative difference, and where it is.
 
@@ -169,11 +199,13 @@ def _difference(
                 return math.inf, f"an event or passage at t = {float(a or b):.6g} that only one run met"
             differences.append((time_error(a, b), f"the time of the event or passage at t = {float(b):.6g}"))
 
-    times, errors = state_errors(ivp, coarse, fine, goal)
+    times, errors = state_errors(ivp, coarse, fine, goal, floors)
     if fine.falls_short and not is_cut_short:
         near = bisect.bisect(
             range(len(errors)), 0, key=lambda k: abs(fine.t - times[k]) < NEAR * abs(fine.t - t0)
         )
+        # The last row that is kept has to be near.
+        near += 2
         if (spoilt := near + int(np.argmax(np.append(errors[near:] > goal, True)))) < len(errors):
             fine.trim(times[spoilt - 1])
             errors = errors[:spoilt]

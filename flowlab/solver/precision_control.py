@@ -21,6 +21,8 @@ from flowlab.solver.system import HybridSystem
 
 # The precision must serve until the next check, so it is chosen for steps this many times as long.
 _HEADROOM = 8
+# So many steps of a segment, rejected for a mode that rounding errors may have made, call for more bits.
+_MOST_DOUBTFUL = 8
 # The narrowest arithmetic whose exponents reach beyond those of float64.
 WIDE_RANGE = Arithmetic.holding(128)
 
@@ -65,6 +67,8 @@ def adjust_precision(
         )
     state, working = chosen(*needed)
     stepper.needs_range = stepper.needs_range or overflows(stepper, whole, math.copysign(1, span))
+    if stepper.control.doubtful >= _MOST_DOUBTFUL and stepper.working.bits < 4 * least.bits + 200:
+        state, working = (Arithmetic.holding(own.bits + 32) for own in (stepper.state, stepper.working))
     working = max(working, WIDE_RANGE) if stepper.needs_range else working
     if (state, working) == (stepper.state, stepper.working):
         return stepper

@@ -13,11 +13,15 @@ PROBLEMS = json.loads((Path(__file__).parents[2] / "data/reference/published.jso
 
 def field(problem):
     names = ", ".join(f"y{k + 1}" for k in range(len(problem["rhs"])))
-    of_components = eval(f"lambda {names}: [{', '.join(problem['rhs'])}]")
-    return lambda t, y: of_components(*y)
+    lines = [f"{names}, = y", *(f"{name} = {value}" for name, value in problem.get("let", {}).items())]
+    scope = {"sin": np.sin, "exp": np.exp, "pi": np.pi}
+    exec(f"def f(t, y): {'; '.join(lines)}; return [{', '.join(problem['rhs'])}]", scope)
+    return scope["f"]
 
 
-@pytest.mark.parametrize(("name", "digits"), [("ROBER", 12), ("HIRES", 12), ("VDPOL", 12), ("LORENZ_AB", 90)])
+@pytest.mark.parametrize(
+    ("name", "digits"), [("ROBER", 12), ("HIRES", 12), ("VDPOL", 12), ("LORENZ_AB", 90), ("RINGMOD", 6)]
+)
 def test_published_values(name, digits):
     problem = PROBLEMS[name]
     run = fl.solve(field(problem), (0, problem["t_end"]), problem["y0"], digits=digits)

@@ -151,7 +151,7 @@ def _find_growth(
 ) -> None:
     """Set GROWTH in the lanes that have converged. `scratch` is that of `linear`, with its axis of lanes."""
     state, s, A = lanes(work.state), stages.Z.shape[1], linear.scratch[0]
-    is_converged, radius = state[lane.PHASE] == at.CONVERGED, growth.RESOLVED * s / state[lane.H]
+    is_converged, radius = state[lane.PHASE] == at.CONVERGED, growth.resolved(s) / state[lane.H]
     for i in range(len(A)):
         stages.error[i] = stages.inexact[i]
     note_changes(stages.Z, s, stages.error)
@@ -200,10 +200,10 @@ def _end_step(problem: Problem, work: Workspace, stages: Stages, linear: LinearS
     points, is_converged = problem.control.defect_points, phase == at.CONVERGED
     set_times(stages.X, state, table[at.VECTORS, at.DEFECT_POINTS], points)
     error = estimate_error(problem.equation, table, s, y, 1.0 / h, points, stages, linear)
-    h_resolved = growth.RESOLVED * s / max(state[lane.GROWTH], 1e-300)
+    h_resolved = growth.resolved(s) / max(state[lane.GROWTH], 1e-300)
     is_accurate = is_converged & (error <= 1.0) & (h <= h_resolved)
     if problem.control.is_perturbed:
-        size = perturbation.error_size(h, state[lane.GROWTH], 0.0, s, problem.control.rtol, False)
+        size = perturbation.error_size(h, state[lane.GROWTH], 0.0, s, problem.control.rtol, 0.0)
         size = where(is_accurate & (state[lane.STEPS] > 0.0), size, 0.0)
         perturbation.add_error(y, table[at.VECTORS, at.NODES], s, size, stages)
     has_event, is_unclear = detect_events(problem, work, stages, is_accurate)

@@ -13,13 +13,15 @@ from flowlab.solver.radau import control as controller
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.control import norm, set_scale
 from flowlab.solver.radau.features import resolved_part
-from flowlab.solver.radau.growth import RESOLVED
+from flowlab.solver.radau.growth import ILL_CONDITIONED, resolved
 from flowlab.solver.radau.layout import Buffer, Control, Equation, Method, Stages, Step
 from flowlab.solver.radau.linear import REUSE_RATE, LinearSolver
 from flowlab.solver.radau.steps import choose_end, may_have_event, set_times, store_step
 
 # A step that moves the state by less than this part of the tolerance shows only errors.
 _AT_REST = 0.1
+# A variable below this part of its tolerance may be nothing but the rounding errors of the others.
+_NEGLIGIBLE = 1e-3
 
 
 def advance(
@@ -66,7 +68,7 @@ def advance(
                 polynomial[i, k] = series[i, k] * kept
         # A first step may start on a guard, which an error could carry it back across.
         if control.is_perturbed and control.degree > 1:
-            _perturb(step, series, control, stages)
+            _perturb(step, error, series, control, stages)
         store_step(y, Z[:, s - 1], series, s, equation, control, buffer)
         control.degree, control.failures = s, control.failures * controller.FAILURE_DECAY
         _choose_next_step(step, error, method, control, stages)
@@ -121,6 +123,7 @@ def _attempt(
     y, _, h, s, table, clock = step
     X, Z, S, vectors = numbers(stages.X), numbers(stages.Z), numbers(stages.S), table[at.VECTORS]
     collocation.predict(stages, control.degree, h / clock[at.H_OLD], vectors[at.NODES], s, Z)
+    _keep_signs(y, Z, s, control, stages.scale)
     set_times(X, step, vectors[at.NODES], s)
     collocation.set_states(X, y, Z, s)
     if control.rate <= REUSE_RATE:
@@ -139,6 +142,7 @@ def _attempt(
         for i in range(len(y)):
             for j in range(packs(Z, s)):
                 packed(Z)[i, j] += packed(S)[i, j]
+        _keep_signs(y, Z, s, control, stages.scale)
         set_scale(y, Z, s - 1, control.rtol, equation.tolerances, stages)
         change = norm(packed(S), 0, packs(S, s), stages.scale)
         status, control.rate = controller.check_convergence(
@@ -168,25 +172,40 @@ def _attempt(
 
 
 @inlined
+def _keep_signs(y: np.ndarray, Z: np.ndarray, s: int, control: Control, scale: np.ndarray) -> None:
+    """After a NaN, a variable far below its tolerance is not let turn negative, as under a square root."""
+    for i in range(len(y) if control.last_failure == at.NOT_FINITE else 0):
+        start, negligible = nearest_float(y[i]), _NEGLIGIBLE * scale[i]
+        for j in range(s if 0 <= start < negligible else 0):
+            if -negligible < nearest_float(y[i] + Z[i, j]) < 0:
+                Z[i, j] *= 0.0
+
+
+@inlined
 def _part_for_growth(
     step: Step, equation: Equation, control: Control, stages: Stages, linear: LinearSolver
 ) -> float:
     """1 if the step resolves every growing mode, and otherwise the part of it to take instead."""
-    radius, inexact = RESOLVED * step.s / abs(nearest_float(step.h)), 0.0
+    radius, inexact = resolved(step.s) / abs(nearest_float(step.h)), 0.0
     for i in range(len(step.y)):
         inexact += stages.inexact[i]
     if control.growth_bound > radius or inexact != control.inexact:
         control.time_left = nearest_float((step.clock[at.SPAN] - step.sigma) * step.clock[at.DIRECTION])
         control.growth_bound, control.inexact = radius, inexact
         linear.bound_growth(stages, control, equation.tolerances)
-    return controller.SAFETY * radius / control.growth if control.growth > radius else 1.0
+    if control.growth <= radius:
+        return 1.0
+    control.doubtful += control.coupling > ILL_CONDITIONED * control.growth
+    return controller.SAFETY * radius / control.growth
 
 
 @inlined
-def _perturb(step: Step, series: np.ndarray, control: Control, stages: Stages) -> None:
+def _perturb(step: Step, error: float, series: np.ndarray, control: Control, stages: Stages) -> None:
     """Add the random error to the step's stages and to its Chebyshev coefficients."""
-    h_abs, s, has_features = abs(nearest_float(step.h)), step.s, control.pieces > 1
-    size = perturbation.error_size(h_abs, control.growth, control.coupling, s, control.rtol, has_features)
+    h_abs, s = abs(nearest_float(step.h)), step.s
+    # In a step that the samples show to be near its tolerance, the search's bounds are mostly overestimates.
+    neglected = control.neglected if error < 0.01 else 0.0
+    size = perturbation.error_size(h_abs, control.growth, control.coupling, s, control.rtol, neglected)
     perturbation.add_error(step.y, step.table[at.VECTORS, at.NODES], s, size, stages)
     for i in range(len(series)):
         series[i, 0] += stages.error[i]
@@ -211,9 +230,9 @@ def _choose_next_step(step: Step, error: float, method: Method, control: Control
     head, tail = norm(polynomial, 0, 1, stages.scale), norm(polynomial, s - 1, s, stages.scale)
     decay = min(max((tail / head) ** (1.0 / max(s - 1, 1)), 1e-6), 1.0) if head > 0 else 1.0
     limit = controller.limit_factor(control.max_factor, control.rate)
-    per_stage = controller.SAFETY * RESOLVED / max(h_abs * control.growth, 1e-100)
+    growth = h_abs * control.growth
     index, factor = controller.choose_order(
-        method.stage_counts, control.order_index, expected, decay, limit, per_stage
+        method.stage_counts, control.order_index, expected, decay, limit, growth
     )
 
     control.error_old = max(error, controller.MIN_ERROR_OLD)

@@ -11,6 +11,7 @@ import numpy as np
 
 from flowlab.codegen.jit import Mask, Real, inlined, jitable, nearest_float, where
 from flowlab.codegen.packed import greatest
+from flowlab.solver.radau.growth import resolved
 from flowlab.solver.radau.layout import CONVERGED, DIVERGED, ITERATING, NOT_FINITE, Stages
 
 # A step aims this far below the size that would just meet the tolerance, since a rejection wastes it all.
@@ -40,13 +41,14 @@ def set_scale(
 ) -> None:
     """Set `stages.scale` to atol + rtol · size on the step from y to y + Z[:, column]. See `ErrorScale`."""
     scale, atol, leads, follows = stages.scale, stages.atol, tolerances["leads"], tolerances["follows"]
-    memory, peak, lead = tolerances["memory"], tolerances["peak"], 0.0
+    memory, peak, first_floor, lead = tolerances["memory"], tolerances["peak"], tolerances["first_floor"], 0.0
     for i in range(len(y)):
         start = nearest_float(y[i])
         scale[i] = size = max(abs(start), abs(start + nearest_float(Z[i, column])))
         lead = max(lead, leads[i] * size)
     for i in range(len(y)):
         size = max(max(scale[i], follows[i] * lead), memory[i] * peak[i])
+        size = max(size, first_floor[i] if peak[i] < first_floor[i] else 0.0)
         scale[i] = max(atol[i] + rtol * size, 1e-305)
     for i in range(len(y)):
         scale[i] = max(scale[i], scale[tolerances["like"][i]])
@@ -134,17 +136,18 @@ def step_after_rejection(h_abs: Real, factor: Real, is_inaccurate: Mask, failure
 
 @jitable
 def choose_order(
-    stage_counts: np.ndarray, index: int, error: float, decay: float, limit: float, limit_per_stage: float
+    stage_counts: np.ndarray, index: int, error: float, decay: float, limit: float, growth: float
 ) -> tuple[int, float]:
     """The index of the neighbouring order that covers most time for its cost, and its factor on the step.
 
     Each further stage is taken to multiply the error by `decay`, as the last step's coefficients did.
+    `growth` is the last step's h|λ| for the fastest growing mode.
     """
     best, best_factor, best_gain = index, 1.0, 0.0
     for candidate in range(max(index - 1, 0), min(index + 2, len(stage_counts))):
         s = int(stage_counts[candidate])
         factor = step_factor(error * decay ** (s - int(stage_counts[index])), s)
-        factor = min(factor, min(limit, s * limit_per_stage))
+        factor = min(factor, min(limit, SAFETY * resolved(s) / max(growth, 1e-100)))
         # Calls of the field grow as s, and the linear maps of the stages as s².
         cost = 2.0 + s * (1.0 + s / 10.0)
         # A change of order costs a factorisation, so it has to gain a tenth.

@@ -15,6 +15,7 @@ from flowlab.codegen.jit import combine, evaluate, inlined, jitable, nearest_flo
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.layout import Control, Equation, Search, Stages, Step
 from flowlab.solver.radau.linear import ErrorFilter
+from flowlab.solver.radau.perturbation import has_other_jacobian
 from flowlab.solver.radau.steps import time_at
 
 # In units of the tolerance: what a piece may leave unresolved, and the defect that rejects the step.
@@ -38,30 +39,34 @@ def resolved_part(
     t = nearest_float(step.clock[at.T0] + step.clock[at.DIRECTION] * step.sigma)
     h, nodes, outputs = nearest_float(step.h), search.field.nodes, search.field.outputs
     left, width, bounds, cleared = 0.0, 1.0, 0, 0.0
+    # The coarse run also looks for features that only a disturbance of the state would feel.
+    control.neglected, blur = 0.0, stages.scale[: len(stages.scale) * control.is_perturbed]
     while left < 1 and len(nodes) > 0:
         if bounds == _MOST_BOUNDS:
             if cleared >= max(left / 2, _LEAST_PROGRESS):
                 return left
             break
-        enclose(nodes, t, h, step.y, numbers(search.series), s, left, left + width)
+        enclose(nodes, t, h, step.y, numbers(search.series), s, left, left + width, blur)
         bounds, hidden = bounds + 1, 0.0
         for i in range(len(outputs)):
             hidden = max(hidden, nodes[outputs[i]]["unresolved"] * abs(h) / stages.scale[i])
-        for i in range(len(outputs) if hidden * width <= _NEGLIGIBLE else 0):
-            # What is neglected is an error, though the samples may all be zero.
-            if nodes[outputs[i]]["unresolved"] > 0:
-                stages.inexact[i] = 1.0
         if hidden * width > _NEGLIGIBLE and _can_halve(left, width):
             width /= 2
             continue
+        control.neglected = max(control.neglected, hidden * width)
+        for i in range(len(outputs)):
+            # What is neglected is an error, though the samples may all be zero.
+            if nodes[outputs[i]]["unresolved"] > 0:
+                stages.inexact[i] = 1.0
         cleared += width if hidden <= _NEGLIGIBLE else 0.0
         if width < 1:
             control.calls += 1
             # Off the middle, where a symmetric feature may vanish.
-            if has_defect(step, equation, stages, linear, left + 0.46875 * width, width):
+            if has_defect(step, equation, stages, linear, left + 0.46875 * width, width) or (
+                control.is_perturbed and has_other_jacobian(equation, control, stages, linear, abs(h) * width)
+            ):
                 return max(left, width)
         left, width = _next_piece(left, width)
-    control.pieces = bounds
     return _isolate_zeros(search, control, t, h, step.y, s) if len(search.events.nodes) > 0 else 1.0
 
 
@@ -120,7 +125,7 @@ def _isolate_zeros(search: Search, control: Control, t: float, h: float, y: np.n
             control.may_vanish = 1
             # Pieces that touch, and are as narrow as can be, mean that nothing will separate the zeros.
             return left if left >= _LEAST_PROGRESS or _can_halve(left, 2.0**-20 * width) else 1.0
-        enclose(nodes, t, h, y, numbers(search.series), s, left, left + width)
+        enclose(nodes, t, h, y, numbers(search.series), s, left, left + width, cuts[:0])
         bounds, may_vanish, is_resolved = bounds + 1, False, True
         for k in outputs:
             if nodes[k]["low"] <= 0 <= nodes[k]["high"] and nodes[k]["low"] < nodes[k]["high"]:

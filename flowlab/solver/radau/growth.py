@@ -14,10 +14,16 @@ from flowlab.codegen.jit import Mask, Real, count, inlined, jitable, nearest_flo
 from flowlab.solver.radau.eigenvalues import diagonalise
 from flowlab.solver.radau.lu import eliminate_real
 
-# The largest h|λ| for each stage. Three stages then follow exp(hλ) to 3e-3, five to 4e-5, seven to 5e-7.
-RESOLVED = 0.5
 # A mode does not count if it grows by less than this many e-folds before the end.
 SLIGHT_GROWTH = 0.1
+# An eigenvalue this far below the entries of its matrix may need more bits than the field does.
+ILL_CONDITIONED = 1e6
+
+
+@jitable
+def resolved(s: int) -> float:
+    """The largest h|λ| for s stages. In the time 1/|λ| three err by 1e-5, and more by 3e-7 or less."""
+    return 0.55 * (s - 2)
 
 
 @inlined

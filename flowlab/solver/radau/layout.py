@@ -31,10 +31,10 @@ NODES, EIGENVALUES, DEFECT_POINTS = range(3)
 # The field is only evaluated from T_FIRST to T_BOUND.
 T0, SPAN, T_FIRST, T_BOUND, DIRECTION, H_OLD = range(6)
 
-# For each variable: its `ErrorScale`, its largest magnitude so far, and 1 if the coarse run may perturb it.
-# On an invariant subspace it changes by `sign` times the change of the variable `leader`.
+# For each variable: its `ErrorScale`, its largest magnitude so far, its floor until that is reached, and 1 if
+# the coarse run may perturb it. On an invariant subspace it changes by `sign` times what `leader` does.
 TOLERANCES = np.dtype(
-    [(x, float) for x in ("leads", "follows", "memory", "peak", "perturbed", "sign")]
+    [(x, float) for x in ("leads", "follows", "memory", "peak", "first_floor", "perturbed", "sign")]
     + [(x, np.int64) for x in ("like", "leader")],
     align=True,
 )
@@ -85,11 +85,13 @@ class Control(ctypes.Structure):
     # Until the end of the segment's span. It is negative if the run goes backwards.
     time_left: float
     seed: float
+    # The steps of this segment that were rejected for a growth far below the coupling.
+    doubtful: int
     # Whether the bounds allow a zero of an event function in the last step, and how many `cuts` they gave.
     may_vanish: int
     cuts: int
-    # How many pieces the search of the field took.
-    pieces: int
+    # The most that the search of the field left unresolved on a piece, as a part of the tolerance.
+    neglected: float
 
     rejected: int
     calls: int

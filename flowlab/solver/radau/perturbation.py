@@ -14,9 +14,9 @@ from flowlab.codegen.jit import Real, combine, count, evaluate, inlined, nearest
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.collocation import keep_to_subspace, set_states
 from flowlab.solver.radau.control import TARGET_RATE, norm
-from flowlab.solver.radau.growth import RESOLVED
+from flowlab.solver.radau.growth import resolved
 from flowlab.solver.radau.layout import Control, Equation, Stages
-from flowlab.solver.radau.linear import LinearSolver
+from flowlab.solver.radau.linear import ErrorFilter, LinearSolver
 
 # The size of the changes, as a part of the coarse tolerance. Most steps follow a small disturbance well, and
 # err at their ends by about the first. The second is three times the fine tolerance, which is what the fine
@@ -54,7 +54,7 @@ def _probe_length(rtol: float) -> float:
 
 @inlined
 def jacobian_drift(
-    equation: Equation, control: Control, stages: Stages, linear: LinearSolver, column: int
+    equation: Equation, control: Control, stages: Stages, linear: ErrorFilter, column: int
 ) -> float:
     """How much the Jacobian at a column of X differs from that in the factors, as a part of γ/h − J.
 
@@ -74,6 +74,17 @@ def jacobian_drift(
     for i in range(len(random)):
         R[i, 0] += random[i]
     return norm(R, 0, 1, stages.scale)
+
+
+@inlined
+def has_other_jacobian(
+    equation: Equation, control: Control, stages: Stages, linear: ErrorFilter, duration: float
+) -> bool:
+    """Whether that at the first column of X is far from the step's, and large enough to act in `duration`."""
+    drift, F, S = jacobian_drift(equation, control, stages, linear, 0), numbers(stages.F), numbers(stages.S)
+    for i in range(len(S)):
+        S[i, 0] = F[i, 1] - F[i, 0]
+    return drift > 1 and 1 < norm(S, 0, 1, stages.scale) * duration / _probe_length(control.rtol) < math.inf
 
 
 @inlined
@@ -175,9 +186,9 @@ def _variation_along_random(
 
 
 @inlined
-def error_size(h_abs: Real, growth: Real, coupling: float, s: int, rtol: float, has_features: bool) -> Real:
-    """As a part of the tolerance. `growth` and `coupling` are as in `Control`."""
-    size = where((h_abs * growth > 0.7 * RESOLVED * s) | has_features, _LARGE, _USUAL)
+def error_size(h_abs: Real, growth: Real, coupling: float, s: int, rtol: float, neglected: float) -> Real:
+    """As a part of the tolerance. `growth`, `coupling` and `neglected` are as in `Control`."""
+    size = where(h_abs * growth > 0.7 * resolved(s), _LARGE, min(max(neglected, _USUAL), _LARGE))
     # An error along a curved set of equilibria leaves it by its square, which a very long step would feel.
     return min(size, _CURVED / rtol / math.sqrt(max(h_abs * coupling, 1e-100)))
 

@@ -147,6 +147,7 @@ class Stepper:
         self.atol[:] = np.multiply(sizes.floor, self.tolerance.rtol * lowering)
         if self.tolerance.atol is not None:
             self.atol[: len(tolerances) - mode.reparametrised] = self.tolerance.atol
+        tolerances["first_floor"] = np.multiply(self.tolerance.first_floors or 0, lowering)
         tolerances["perturbed"] = 1
         tolerances["perturbed"][[*mode.parameters, *[-1] * mode.reparametrised]] = 0
         tolerances["leads"], tolerances["follows"] = sizes.leads, sizes.follows
@@ -230,7 +231,7 @@ class Stepper:
         """
         control, state, span = self.control, self.state, abs(t_bound - t)
         self._t0, self._direction = t, 1 if t_bound >= t else -1
-        control.steps, control.capacity, control.min_step = 0, capacity, min_step
+        control.steps, control.capacity, control.min_step, control.doubtful = 0, capacity, min_step, 0
         # The field at the start cannot show what comes later, so the first step is a small part of the span.
         control.max_first_step = min(self.mode.first_step, float(span) / 16)
         direction = self._direction
