@@ -155,7 +155,7 @@ def enclose(
         elif opcode == _INPUT:
             value, slope, curvature = _taylor(series, i - 1, terms, middle)
             value += nearest_float(y[i - 1])
-            rest = min(blur[i - 1], abs(value) / 4) if len(blur) else 0.0
+            rest = min(blur[i - 1] + 1e-15 * abs(value), abs(value) / 4) if len(blur) else 0.0
             _set_line(node, value, slope * radius, rest + curvature * radius * radius / 2)
         elif opcode <= _NEG:
             _sum(node, nodes[i], nodes[node["b"]])

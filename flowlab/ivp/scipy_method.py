@@ -129,9 +129,8 @@ class Radau(OdeSolver):
         mode = dataclasses.replace(mode, jacobian=self._jacobian_for(mode))
         self._stepper = Stepper(mode, self._tolerance, self._arithmetic, self._arithmetic)
         given = None if self._max_step == np.inf else self._max_step
-        self._stepper.control.max_step = self._longest_step = longest_step(
-            mode, given, self._span, self._tolerance
-        )
+        self._longest_step = longest_step(mode, given, self._span, self._tolerance)
+        self._stepper.set_limits(self._span, self._longest_step)
         self._is_first_step = True
 
     def _step_impl(self) -> tuple[bool, str | None]:

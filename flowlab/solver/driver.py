@@ -107,7 +107,7 @@ class _Driver:
             stepper.start_at([entered, *y])
         self.subspace = stepper.subspace
         span = float(abs(self.t_end - self.t0))
-        stepper.control.max_step = longest_step(mode, self.ivp.max_step, span, self.tolerance)
+        stepper.set_limits(span, longest_step(mode, self.ivp.max_step, span, self.tolerance))
         self.breaks.pass_up_to(solution.t)
         if mode.sizes.memory and solution.segments:
             stepper.set_peaks(solution.peaks())

@@ -6,7 +6,7 @@ The trace of the field has to show that. No error may then leave the subspace, h
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +15,16 @@ from gmpy2 import mpfr, mpq
 from flowlab.arithmetic.formats import FLOAT64
 from flowlab.arithmetic.multiprecision import to_float
 from flowlab.codegen.functions import Function, Traced
+from flowlab.solver.system import kept
 from flowlab.tracing.identities import known, outputs_of, signed, unknown
 
 # The search gives up after this many operations, unless that leaves it fewer than the least passes.
 _MOST_OPERATIONS, _LEAST_PASSES = 100_000, 4
 # Speeds count as equal if they differ by far less than this relative change of the state changes them.
 _NUDGE = 2.0**-20
+
+Speeds = Callable[[np.ndarray], np.ndarray]
+_found: dict[Hashable, tuple[Subspace | None]] = {}
 
 
 class Subspace(NamedTuple):
@@ -31,22 +35,11 @@ class Subspace(NamedTuple):
     values: tuple[mpq | None, ...]
 
 
-def subspace_at(
-    field: Function, point: Sequence[mpfr], speeds: Callable[[np.ndarray], np.ndarray]
-) -> Subspace | None:
+def subspace_at(field: Function, point: Sequence[mpfr], speeds: Speeds) -> Subspace | None:
     """The smallest through a start, which is a time and a state. `speeds` is the field, on floats."""
     if not isinstance(field, Traced):
         return None
-    x = to_float(point)
-    nudged = x * (1 + _NUDGE * np.sin(np.arange(len(x)) ** 2))
-    here, there = speeds(np.column_stack([x, nudged])).T
-    noise, sizes = abs(there - here) * _NUDGE, abs(x[1:])
-    order = np.lexsort((abs(here), sizes))
-    has_twin = (np.diff(sizes[order]) == 0) & (np.diff(abs(here[order])) <= noise[order][1:])
-    is_still = abs(here) <= noise
-    if not (is_still.any() or has_twin.any()):
-        return None
-    return _through(field, tuple(point[1:]), tuple(is_still.tolist()))
+    return kept(_found, (field, *point), lambda: (_search(field, point, speeds),))[0]
 
 
 def subspace_within(known_one: Subspace | None, field: Function, state: Sequence[mpfr]) -> Subspace | None:
@@ -61,16 +54,24 @@ def subspace_within(known_one: Subspace | None, field: Function, state: Sequence
     return _refined(field, Subspace(tuple(leaders), tuple(signs), tuple(values)))
 
 
-@functools.lru_cache(maxsize=64)
-def _through(field: Traced, state: tuple[mpfr, ...], is_still: tuple[bool, ...]) -> Subspace | None:
-    first: dict[mpfr, int] = {}
+def _search(field: Traced, point: Sequence[mpfr], speeds: Speeds) -> Subspace | None:
+    """Floats show that most starts lie on none."""
+    x, state = to_float(point), point[1:]
+    nudged = x * (1 + _NUDGE * np.sin(np.arange(len(x)) ** 2))
+    here, there = abs(speeds(np.column_stack([x, nudged]))).T
+    noise, order = abs(there - here) * _NUDGE, np.lexsort((here, abs(x[1:])))
+    is_still, first, second = here <= noise, order[:-1], order[1:]
+    are_twins = (abs(x[1 + first]) == abs(x[1 + second])) & (here[second] - here[first] <= noise[second])
+    if not (is_still.any() or are_twins.any()):
+        return None
+    leaders: dict[mpfr, int] = {}
     rows = []
     for i, y in enumerate(state):
         if is_still[i] or not y:
             # The start was a decimal before it was rounded to the master precision.
             rows.append((-1, 0, y.as_simple_fraction()))
         else:
-            leader = first.setdefault(abs(y), i)
+            leader = leaders.setdefault(abs(y), i)
             rows.append((leader, 1 if y == state[leader] else -1, None))
     return _refined(field, Subspace(*zip(*rows, strict=True)))
 

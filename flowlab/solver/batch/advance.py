@@ -164,8 +164,8 @@ def _find_growth(
     state[lane.GROWTH] = where(is_converged, where(is_open, math.inf, 0.0), state[lane.GROWTH])
     for k in range(WIDTH):
         if work.state[lane.GROWTH, k] == math.inf:
-            time_left, error = problem.t_end - work.state[lane.T, k], problem.control.jacobian_error
-            rate, _ = growth.fastest_growth(scratch[0, :, :, k], time_left, error, linear.complex_scratch)
+            least, error = growth.SLIGHT_GROWTH / problem.t_end, problem.control.jacobian_error
+            rate, _ = growth.fastest_growth(scratch[0, :, :, k], least, error, linear.complex_scratch)
             work.state[lane.GROWTH, k] = min(rate, 1e300)
 
 

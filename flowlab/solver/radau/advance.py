@@ -190,7 +190,7 @@ def _part_for_growth(
     for i in range(len(step.y)):
         inexact += stages.inexact[i]
     if control.growth_bound > radius or inexact != control.inexact:
-        control.time_left = nearest_float((step.clock[at.SPAN] - step.sigma) * step.clock[at.DIRECTION])
+        control.direction = nearest_float(step.clock[at.DIRECTION])
         control.growth_bound, control.inexact = radius, inexact
         linear.bound_growth(stages, control, equation.tolerances)
     if control.growth <= radius:

@@ -11,7 +11,6 @@ from flowlab.arithmetic.formats import Arithmetic
 from flowlab.codegen.jacobians import entries_by_tangents
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau import spectrum
-from flowlab.solver.radau.growth import SLIGHT_GROWTH
 from flowlab.solver.radau.lapack import Factoriser, LapackLU, SymmetricLU
 from flowlab.solver.radau.structure import Structure, full_structure
 from flowlab.solver.radau.superlu import SuperLU
@@ -42,11 +41,10 @@ class _External:
     def _bound_growth(self) -> None:
         control, signs = self.control, self.tolerances["sign"] * self.stages.inexact
         J = spectrum.restricted(self.jacobian(), self.tolerances["leader"], signs)
-        J, radius = J if control.time_left > 0 else -J, control.growth_bound
-        least = SLIGHT_GROWTH / abs(control.time_left)
+        J, radius, least = J * control.direction, control.growth_bound, control.least_growth
         if isinstance(self.factoriser, SymmetricLU) and J.shape[0] == len(signs):
             lowest, highest = map(self.factoriser.eigenvalue, (0, len(signs) - 1))
-            rate = highest if control.time_left > 0 else -lowest
+            rate = highest if control.direction > 0 else -lowest
             is_growing = rate > max(least, control.jacobian_error * max(highest, -lowest))
             control.growth = control.growth_bound = rate * is_growing
         elif (bound := spectrum.growth_bound(J)) <= radius:

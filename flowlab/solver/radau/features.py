@@ -39,8 +39,8 @@ def resolved_part(
     t = nearest_float(step.clock[at.T0] + step.clock[at.DIRECTION] * step.sigma)
     h, nodes, outputs = nearest_float(step.h), search.field.nodes, search.field.outputs
     left, width, bounds, cleared = 0.0, 1.0, 0, 0.0
-    # The coarse run also looks for features that only a disturbance of the state would feel.
-    control.neglected, blur = 0.0, stages.scale[: len(stages.scale) * control.is_perturbed]
+    # A checked run also looks for features that only a disturbance of the state would feel.
+    control.neglected, blur = 0.0, stages.scale[: len(stages.scale) * control.is_checked]
     while left < 1 and len(nodes) > 0:
         if bounds == _MOST_BOUNDS:
             if cleared >= max(left / 2, _LEAST_PROGRESS):
@@ -63,7 +63,7 @@ def resolved_part(
             control.calls += 1
             # Off the middle, where a symmetric feature may vanish.
             if has_defect(step, equation, stages, linear, left + 0.46875 * width, width) or (
-                control.is_perturbed and has_other_jacobian(equation, control, stages, linear, abs(h) * width)
+                control.is_checked and has_other_jacobian(equation, control, stages, linear, abs(h) * width)
             ):
                 return max(left, width)
         left, width = _next_piece(left, width)

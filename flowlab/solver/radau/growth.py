@@ -14,7 +14,7 @@ from flowlab.codegen.jit import Mask, Real, count, inlined, jitable, nearest_flo
 from flowlab.solver.radau.eigenvalues import diagonalise
 from flowlab.solver.radau.lu import eliminate_real
 
-# A mode does not count if it grows by less than this many e-folds before the end.
+# A mode does not count if it grows by less than this many e-folds in the whole run.
 SLIGHT_GROWTH = 0.1
 # An eigenvalue this far below the entries of its matrix may need more bits than the field does.
 ILL_CONDITIONED = 1e6
@@ -90,9 +90,9 @@ def _has_positive_pivots(M: np.ndarray) -> Mask:
 
 @jitable
 def fastest_growth(
-    A: np.ndarray, time_left: float, jacobian_error: float, scratch: np.ndarray
+    A: np.ndarray, least: float, jacobian_error: float, scratch: np.ndarray
 ) -> tuple[float, float]:
-    """The largest |λ| of a growing mode, or 0, and the size of the entries that couple the variables.
+    """The largest |λ| with Re λ > `least`, or 0, and the size of the entries that couple the variables.
 
     `jacobian_error` is relative, and `scratch` is complex.
     """
@@ -101,6 +101,6 @@ def fastest_growth(
             scratch[i, j] = A[i, j]
     coupling, fastest = diagonalise(scratch), 0.0
     for i in range(len(A)):
-        if scratch[i, i].real > max(SLIGHT_GROWTH / time_left, jacobian_error * coupling):
+        if scratch[i, i].real > max(least, jacobian_error * coupling):
             fastest = max(fastest, abs(scratch[i, i]))
     return fastest, coupling

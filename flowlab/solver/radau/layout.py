@@ -47,10 +47,13 @@ class Control(ctypes.Structure):
     rtol: float
     newton_tol: float
     defect_points: int
-    # Whether each step gets a random error, whether f ignores t, and the relative error of J's entries.
+    # Whether the run is one of a checked pair, and the coarse one, and whether f ignores t.
+    is_checked: int
     is_perturbed: int
     is_autonomous: int
+    # The relative error of J's entries, and the least Re λ that counts as growth.
     jacobian_error: float
+    least_growth: float
     min_step: float
     max_step: float
     max_first_step: float
@@ -82,8 +85,8 @@ class Control(ctypes.Structure):
     # When those were found: the size of the entries that couple variables, and how many were inexact.
     coupling: float
     inexact: float
-    # Until the end of the segment's span. It is negative if the run goes backwards.
-    time_left: float
+    # That of the run, as 1 or −1, and the state of the random numbers.
+    direction: float
     seed: float
     # The steps of this segment that were rejected for a growth far below the coupling.
     doubtful: int

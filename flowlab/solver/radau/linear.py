@@ -61,13 +61,13 @@ class _LU(NamedTuple):
 
     def bound_growth(self, stages: Stages, control: Control, tolerances: np.ndarray) -> None:
         A, radius, error = self.scratch[0], control.growth_bound, control.jacobian_error
-        growth.set_floats(numbers(self.J), math.copysign(1.0, control.time_left), A)
+        growth.set_floats(numbers(self.J), control.direction, A)
         growth.restrict(A, tolerances, stages.inexact)
         # A rate that may limit the next step is kept up to date.
         is_near, control.growth = control.growth * MAX_FACTOR > radius, 0.0
         if is_near or not growth.is_cleared(A, radius, self.scratch[1]):
             rate, control.coupling = growth.fastest_growth(
-                A, abs(control.time_left), error, self.complex_scratch
+                A, control.least_growth, error, self.complex_scratch
             )
             control.growth = control.growth_bound = rate
             # In floats, a slow mode may be lost among fast ones, and a Jordan block may seem to grow.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -14,7 +13,7 @@ from flowlab.codegen.foreign import Calls, table
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import tangent_kernel
 from flowlab.solver.radau import layout as at
-from flowlab.solver.radau.growth import SLIGHT_GROWTH, restrict
+from flowlab.solver.radau.growth import restrict
 from flowlab.solver.radau.linear import DenseLU, PackedLU
 from flowlab.solver.system import Mode
 from flowlab.tracing.sparsity import sparsity_of
@@ -164,13 +163,13 @@ class _Dense:
         if self.field.floats_only:
             return
         with precision(bits), ctx.workprec(bits):
-            J = self.state.unpack(self.J[:, : len(self.J)]) * math.copysign(1, control.time_left)
+            J = self.state.unpack(self.J[:, : len(self.J)]) * control.direction
             restrict(J, tolerances, stages.inexact)
             matrix = acb_mat([[arb(fmpq(*map(int, x.as_integer_ratio()))) for x in row] for row in J])
             values = np.array([*map(complex, matrix.eig(algorithm="approx"))])
         # Differences have half the bits.
         error = 2.0 ** (8 - min(bits if isinstance(self.field, Traced) else bits // 2, 1000))
-        least = max(SLIGHT_GROWTH / abs(control.time_left), error * control.coupling)
+        least = max(control.least_growth, error * control.coupling)
         control.growth = control.growth_bound = abs(values[values.real > least]).max(initial=0)
 
     def reset(self) -> None:

@@ -22,6 +22,7 @@ from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.advance import advance
 from flowlab.solver.radau.collocation import EVENT_CLEARANCE
 from flowlab.solver.radau.control import set_scale
+from flowlab.solver.radau.growth import SLIGHT_GROWTH
 from flowlab.solver.radau.newton_matrix import NewtonMatrix, affordable, layout_of, newton_matrix
 from flowlab.solver.radau.perturbation import SEED
 from flowlab.solver.radau.tables import method, stage_counts_for
@@ -78,6 +79,7 @@ class Stepper:
             order_index=max(
                 sum(s <= -0.6 * math.log10(rtol) for s in self.method.stage_counts.tolist()) - 1, 0
             ),
+            is_checked=tolerance.checked,
             is_perturbed=tolerance.dither,
             seed=SEED,
         )
@@ -181,10 +183,16 @@ class Stepper:
     def continue_from(self, other: Stepper) -> None:
         """Take over a run from a stepper in another arithmetic."""
         self.control.h_abs, self.control.seed = other.control.h_abs, other.control.seed
+        self.control.least_growth = other.control.least_growth
         self.control.max_step, self.needs_range = other.control.max_step, other.needs_range
         self.set_peaks(other.peaks)
         self.keep_to(other.subspace)
         self._stages.inexact[:] = other._stages.inexact
+
+    def set_limits(self, span: float, max_step: float) -> None:
+        """From the length of the whole run, and that of its longest step."""
+        self.control.max_step = max_step
+        self.control.least_growth = SLIGHT_GROWTH / span if span and not self.mode.reparametrised else 0
 
     def start_at(self, point: list[mpfr]) -> None:
         """Before a run's first step: find the invariant subspace and the exact variables of its start."""
