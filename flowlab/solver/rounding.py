@@ -85,7 +85,7 @@ def _bits_for(
     signs = np.array([[1, (-1) ** k] for k in range(len(scale))])
     sources = np.column_stack([errors, signs * vector(point[1:])[:, None] * (4 / mpfr(h))])
     # It changes a small Newton's matrix too, which on a set of equilibria is singular but for 1/h.
-    if len(scale) <= MOST_DENSE and field.jacobian is None:
+    if len(scale) <= MOST_DENSE and isinstance(J, np.ndarray) and field.jacobian is None:
         sources = np.column_stack([sources, signs * (abs(J) @ scale * _NEWTON_MARGIN)[:, None]])
     effects, last = abs(_after_one_step(field, point, sources, scale, h, J)), errors.shape[1] - 1
     return bits_for_growth(np.max(effects[:, last:])), bits_for_growth(np.max(effects[:, :last]))
@@ -141,15 +141,8 @@ def _after_one_step(
 ) -> np.ndarray:
     """What errors of the field leave in the state, in units of `scale`. Stiff components damp them."""
     n, scaled = len(scale), sources / scale[:, None]
-    if not isinstance(J, np.ndarray):
-        return solve_shifted(J, 4 / h, np.nan_to_num(to_float(scaled)), scale)
     if n > SMALL or field.jacobian is not None or field.has_sums:
-        # Least squares would drop the small singular values, which the scaling makes.
-        matrix, right = np.eye(n) * 4 / h - J * scale / scale[:, None], np.nan_to_num(to_float(scaled))
-        try:
-            return np.linalg.solve(np.nan_to_num(matrix), right)
-        except np.linalg.LinAlgError:
-            return right * (h / 4)
+        return solve_shifted(J, 4 / h, np.nan_to_num(to_float(scaled)), scale)
     tangent = field.in_mpfr(tangent=True)
     exact = np.array([tangent([*point, *map(mpfr, row)]) for row in identity(n)], dtype=object).T
     exact[~np.isfinite(to_float(exact))] = mpfr(0)

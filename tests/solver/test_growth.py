@@ -225,4 +225,4 @@ def test_the_eigenvalues_and_the_quick_tests_against_lapack():
         diagonalise(found := A.astype(complex))
         assert np.poly(found.diagonal()) == pytest.approx(np.poly(right), rel=1e-9, abs=1e-9)
         if fastest := abs(right[right.real > 1e-9]).max(initial=0):
-            assert not is_cleared(A, 0.999 * fastest, np.empty((n, n)))
+            assert not is_cleared(A, 0.999 * fastest, *np.empty((2, n, n)))

@@ -160,7 +160,10 @@ def _find_growth(
     growth.set_floats(linear.J, 1.0, A)
     growth.restrict(A, problem.equation.tolerances, stages.inexact)
     is_near = state[lane.GROWTH] * rule.MAX_FACTOR > radius
-    is_open = is_near | ~growth.is_cleared(A, radius, linear.scratch[1])
+    # A huge radius clears the other lanes at once.
+    is_open = is_near | ~growth.is_cleared(
+        A, where(is_converged, radius, 1e100), linear.scratch[1], linear.scratch[2]
+    )
     state[lane.GROWTH] = where(is_converged, where(is_open, math.inf, 0.0), state[lane.GROWTH])
     for k in range(WIDTH):
         if work.state[lane.GROWTH, k] == math.inf:

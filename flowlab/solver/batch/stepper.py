@@ -129,6 +129,6 @@ def _allocate(n: int, s: int, events: int, jacobian: Handle) -> tuple[lane.Works
     work.state[lane.PHASE], work.armed[:] = lane.IDLE, 1
     identity, scratch = (
         np.tile(np.arange(n), (s, 1)),
-        (aligned(2, n, n), np.zeros((n, n), complex), foreign.table({0: []})[0]),
+        (aligned(3, n, n), np.zeros((n, n), complex), foreign.table({0: []})[0]),
     )
     return work, UnpivotedLU(jacobian, aligned(1 + n, 1), aligned(n, n), aligned(s, n, n), identity, *scratch)

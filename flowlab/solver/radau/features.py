@@ -22,6 +22,8 @@ from flowlab.solver.radau.steps import time_at
 _NEGLIGIBLE, _LARGEST_DEFECT = 0.25, 4.0
 # Bisection towards one point takes up to 200 bounds. After this many, the step ends where the search is.
 _MOST_BOUNDS = 1000
+# Beyond these the state is taken as exact, since no bisection resolves a kink that is blurred.
+_BLURRED_WIDTH, _BLURRED_BOUNDS = 2.0**-20, 200
 # If they have not cleared this part of the step, they are useless, and the samples are all there is.
 _LEAST_PROGRESS = 2.0**-10
 # NaN on a piece this narrow is taken for a removable singularity, as that of sin(t)/t is.
@@ -39,13 +41,15 @@ def resolved_part(
     t = nearest_float(step.clock[at.T0] + step.clock[at.DIRECTION] * step.sigma)
     h, nodes, outputs = nearest_float(step.h), search.field.nodes, search.field.outputs
     left, width, bounds, cleared = 0.0, 1.0, 0, 0.0
-    # A checked run also looks for features that only a disturbance of the state would feel.
-    control.neglected, blur = 0.0, stages.scale[: len(stages.scale) * control.is_checked]
+    control.neglected = 0.0
     while left < 1 and len(nodes) > 0:
         if bounds == _MOST_BOUNDS:
             if cleared >= max(left / 2, _LEAST_PROGRESS):
                 return left
             break
+        # A checked run also looks for features that only a disturbance of the state would feel.
+        is_blurred = control.is_checked and width > _BLURRED_WIDTH and bounds < _BLURRED_BOUNDS
+        blur = stages.scale[: len(stages.scale) if is_blurred else 0]
         enclose(nodes, t, h, step.y, numbers(search.series), s, left, left + width, blur)
         bounds, hidden = bounds + 1, 0.0
         for i in range(len(outputs)):
@@ -63,7 +67,7 @@ def resolved_part(
             control.calls += 1
             # Off the middle, where a symmetric feature may vanish.
             if has_defect(step, equation, stages, linear, left + 0.46875 * width, width) or (
-                control.is_checked and has_other_jacobian(equation, control, stages, linear, abs(h) * width)
+                is_blurred and has_other_jacobian(equation, control, stages, linear, abs(h) * width)
             ):
                 return max(left, width)
         left, width = _next_piece(left, width)

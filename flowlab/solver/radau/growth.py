@@ -18,6 +18,8 @@ from flowlab.solver.radau.lu import eliminate_real
 SLIGHT_GROWTH = 0.1
 # An eigenvalue this far below the entries of its matrix may need more bits than the field does.
 ILL_CONDITIONED = 1e6
+# The quick tests take up to this many pairs of LR steps.
+_LR_ROUNDS = 3
 
 
 @jitable
@@ -52,29 +54,68 @@ def restrict(A: np.ndarray, tolerances: np.ndarray, inexact: np.ndarray) -> None
 
 
 @inlined
-def is_cleared(A: np.ndarray, radius: Real, M: np.ndarray) -> Mask:
-    """Whether one of two quick tests shows that |λ| ≤ radius for all growing modes. M is scratch."""
-    n = len(A)
-    # Gershgorin's discs, in the best of all scalings: z − A is an H-matrix for every z that is in question.
-    for i in range(n):
-        for j in range(n):
-            M[i, j] = -abs(A[i, j])
-        M[i, i] = where(A[i, i] < 0.0, math.sqrt(A[i, i] * A[i, i] + radius * radius), radius - A[i, i])
-    is_clear = _has_positive_pivots(M)
-    if count(where(is_clear, 0.0, 1.0) > 0.0) == 0:
-        return is_clear
+def is_cleared(A: np.ndarray, radius: Real, M: np.ndarray, B: np.ndarray) -> Mask:
+    """Whether quick tests show that |λ| ≤ radius for all growing modes. M and B are scratch."""
+    for i in range(len(A)):
+        for j in range(len(A)):
+            B[i, j] = -A[i, j]
+        B[i, i] += radius
+    is_clear = _by_gershgorin(B, radius, M)
+    for attempt in range(1 + _LR_ROUNDS):
+        if count(where(is_clear, 0.0, 1.0) > 0.0) == 0:
+            break
+        if attempt == 0:
+            is_clear = is_clear | _by_bendixson(A, radius, M)
+        else:
+            _lr_step(B, M)
+            _lr_step(B, M)
+            is_clear = is_clear | _by_gershgorin(B, radius, M)
+    return is_clear
 
-    # Bendixson's rectangle: the skew part bounds Im λ, and the symmetric part Re λ. It decides if A = Aᵀ.
+
+@jitable
+def _by_gershgorin(B: np.ndarray, radius: Real, M: np.ndarray) -> Mask:
+    """For A = radius − B, in the best of all scalings: z − A is an H-matrix for each z in question."""
+    for i in range(len(B)):
+        for j in range(len(B)):
+            M[i, j] = -abs(B[i, j])
+        decay = B[i, i] - radius
+        M[i, i] = where(decay > 0.0, math.sqrt(decay * decay + radius * radius), B[i, i])
+    return _has_positive_pivots(M)
+
+
+@jitable
+def _by_bendixson(A: np.ndarray, radius: Real, M: np.ndarray) -> Mask:
+    """The skew part bounds Im λ, and the symmetric part Re λ. That decides for a symmetric A."""
     height = 0.0
-    for i in range(n):
+    for i in range(len(A)):
         skew = 0.0
-        for j in range(n):
+        for j in range(len(A)):
             M[i, j], skew = -0.5 * (A[i, j] + A[j, i]), skew + 0.5 * abs(A[i, j] - A[j, i])
         height = max(height, skew)
     width = math.sqrt(max(radius * radius - height * height, 0.0))
-    for i in range(n):
+    for i in range(len(A)):
         M[i, i] += width
-    return is_clear | _has_positive_pivots(M)
+    return _has_positive_pivots(M)
+
+
+@jitable
+def _lr_step(B: np.ndarray, M: np.ndarray) -> None:
+    """Replace B = LR by RL, which has the same eigenvalues. Those of a stiff B soon show on the diagonal."""
+    n = len(B)
+    for i in range(n):
+        for j in range(n):
+            M[i, j] = B[i, j]
+    for k in range(n):
+        pivot = M[k, k]
+        eliminate_real(M, k)
+        M[k, k] = pivot
+    for i in range(n):
+        for j in range(n):
+            total = M[i, j] if i <= j else M[i, i] * 0.0
+            for k in range(max(i, j + 1), n):
+                total += M[i, k] * M[k, j]
+            B[i, j] = total
 
 
 @jitable

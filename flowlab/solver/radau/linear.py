@@ -53,7 +53,7 @@ class _LU(NamedTuple):
     J: np.ndarray
     factors: np.ndarray
     permutations: np.ndarray
-    # Two real matrices and a complex one, for `growth.py`.
+    # Three real matrices and a complex one, for `growth.py`.
     scratch: np.ndarray
     complex_scratch: np.ndarray
     # They find the growth again in the run's own arithmetic, if that is wider than float64.
@@ -65,7 +65,7 @@ class _LU(NamedTuple):
         growth.restrict(A, tolerances, stages.inexact)
         # A rate that may limit the next step is kept up to date.
         is_near, control.growth = control.growth * MAX_FACTOR > radius, 0.0
-        if is_near or not growth.is_cleared(A, radius, self.scratch[1]):
+        if is_near or not growth.is_cleared(A, radius, self.scratch[1], self.scratch[2]):
             rate, control.coupling = growth.fastest_growth(
                 A, control.least_growth, error, self.complex_scratch
             )

@@ -93,11 +93,14 @@ def newton_matrix(mode: Mode, state: Arithmetic, method: at.Method, memory: at.M
 
 
 def solve_shifted(J: Any, shift: float, right: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """(shift − J)⁻¹ times each column, for a sparse J. Columns and solutions are in units of `scale`."""
-    from flowlab.solver.radau.superlu import shifted_factors
+    """(shift − J)⁻¹ times each column, in floats. Columns and solutions are in units of `scale`."""
+    if len(scale) <= MOST_DENSE and isinstance(J, np.ndarray):
+        matrix = np.nan_to_num(np.eye(len(J)) * shift - J * scale / scale[:, None])
+        return np.linalg.solve(matrix, right) if np.linalg.slogdet(matrix).sign else right / shift
+    from flowlab.solver.radau.superlu import shifted_solver
 
-    factors, units = shifted_factors(J, shift), (scale / scale.max())[:, None]
-    return right / shift if factors is None else factors.solve(right * units) / units
+    solve, units = shifted_solver(J, shift), (scale / scale.max())[:, None]
+    return right / shift if solve is None else solve(right * units) / units
 
 
 def _is_external(mode: Mode, has_many_stages: bool) -> bool:
@@ -138,7 +141,7 @@ class _Dense:
         self.kind: Any = PackedLU if state == FLOAT64 else DenseLU
         self.shared, self.calls, self.calls_python = memory, Calls(), state > FLOAT64 and n <= _MOST_PRECISE
         precise = [self.calls.python(self._find_growth, 0)] if self.calls_python else []
-        scratch = np.zeros((2, n, n)), np.zeros((n, n), complex), table({0: precise})[0]
+        scratch = np.zeros((3, n, n)), np.zeros((n, n), complex), table({0: precise})[0]
         if self.kind is PackedLU:
             rest = [zeros(s // (2 * LANES) + 1, 2, n, n * LANES), orders, *scratch, zeros(2, n, 2 * LANES)]
         else:

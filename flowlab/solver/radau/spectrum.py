@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
-from flowlab.solver.radau.superlu import shifted_factors
+from flowlab.solver.radau.superlu import shifted_factors, shifted_solver
 
 # Up to this many coupled unknowns, all the eigenvalues are computed.
 _MOST_DIRECT = 200
@@ -104,7 +103,7 @@ def _by_arnoldi(J: Any, shift: float, least: float) -> float:
 
     An estimate that has not converged by the last round counts as growth, which errs towards short steps.
     """
-    if (solve := _solver(J, shift)) is None:
+    if (solve := shifted_solver(J, shift)) is None:
         return shift
     basis, H = np.empty((_ROUNDS[-1] + 1, J.shape[0])), np.zeros((_ROUNDS[-1] + 1, _ROUNDS[-1]))
     basis[0] = np.random.default_rng(0).standard_normal(J.shape[0])
@@ -128,11 +127,3 @@ def _by_arnoldi(J: Any, shift: float, least: float) -> float:
                 break
         basis[m] = w / length
     return abs(values[is_growing]).max(initial=0)
-
-
-def _solver(J: Any, shift: float) -> Callable[[np.ndarray], np.ndarray] | None:
-    """For shift − J, or None if that is singular."""
-    if not isinstance(J, np.ndarray):
-        return (factors := shifted_factors(J, shift)) and factors.solve
-    *factors, info = linalg.lapack.dgetrf(shift * np.eye(len(J)) - J)
-    return None if info else functools.partial(linalg.lu_solve, factors, check_finite=False)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
 from flowlab.codegen.foreign import Call
@@ -29,6 +29,14 @@ def shifted_factors(J: Any, shift: complex) -> Any:
         return splu(matrix, ordering, diag_pivot_thresh=0, options={"SymmetricMode": True})
     except RuntimeError:
         return None
+
+
+def shifted_solver(J: Any, shift: float) -> Callable[[np.ndarray], np.ndarray] | None:
+    """It solves with shift · I − J, which may be dense. None if that is singular."""
+    if not isinstance(J, np.ndarray):
+        return (factors := shifted_factors(J, shift)) and factors.solve
+    *factors, info = linalg.lapack.dgetrf(shift * np.eye(len(J)) - J)
+    return None if info else functools.partial(linalg.lu_solve, factors, check_finite=False)
 
 
 class SuperLU(Factoriser):
