@@ -1,13 +1,14 @@
 """Random equations against their closed forms.
 
-python benchmarks/random_equations.py [COUNT] [--first SEED] [--only features|growth]
+python benchmarks/random_equations.py [COUNT] [--first SEED] [--only features|growth|networks]
 
 `features` are pulses, switches, kinks, starts at rest and narrow events. `growth` are saddles, foci, delayed
-bifurcations, decay and regrowth, non-normal growth and deep linear networks. The default is both.
+bifurcations, decay and regrowth, and non-normal growth. `networks` are deep linear ones, from small starts.
 """
 
 import argparse
 import collections
+import functools
 import multiprocessing
 import statistics
 import sys
@@ -19,12 +20,16 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import growing_errors
 import known_equations
 
-KINDS = {"features": known_equations, "growth": growing_errors}
+KINDS = {
+    "features": known_equations.attempt,
+    "growth": functools.partial(growing_errors.attempt, families=growing_errors.EQUATIONS),
+    "networks": functools.partial(growing_errors.attempt, families=growing_errors.NETWORKS),
+}
 
 
 def timed(task: tuple[str, int]) -> tuple[str, float | str, float]:
     began = time.process_time()
-    return *KINDS[task[0]].attempt(task[1]), time.process_time() - began
+    return *KINDS[task[0]](task[1]), time.process_time() - began
 
 
 def report(kind: str, seeds: range) -> bool:

@@ -212,18 +212,16 @@ def deep_linear_network(rng, _):
     )
 
 
-FAMILIES = [
-    *map(equation, (saddle, focus, delayed_pitchfork, delayed_hopf, decay_and_regrowth, non_normal)),
-    deep_linear_network,
-]
+EQUATIONS = [*map(equation, (saddle, focus, delayed_pitchfork, delayed_hopf, decay_and_regrowth, non_normal))]
+NETWORKS = [deep_linear_network]
 
 
-def attempt(seed):
+def attempt(seed, families):
     """The family's name, and the error as a part of what the digits allow, or the reason for a refusal.
 
     It is the largest at the end and at three other steps.
     """
-    rng, family = np.random.default_rng(seed), FAMILIES[seed % len(FAMILIES)]
+    rng, family = np.random.default_rng(seed), families[seed % len(families)]
     with mpmath.workdps(DIGITS), warnings.catch_warnings(action="ignore"):
         solution, compute, floors = family(rng, short(10 ** rng.uniform(-6, 12)))
         digits = int(rng.choice([4, 6, 8, 10, 10, 10, 12, 20]))

@@ -31,13 +31,26 @@ def deepest_dip(ivp: InitialValueProblem, solution: DenseSolution) -> float:
     return float(np.min(own / floored, where=rises & (np.fmax.accumulate(values) > 0), initial=1))
 
 
-def growth_of(times: CheckTimes, errors: np.ndarray, tolerance: float) -> str:
-    """A sentence on when and by how much the coarse run's errors grew beyond its tolerance, if they did."""
+def sharpness(solution: DenseSolution) -> float:
+    """The largest ratio of the elapsed time to a step. An error in the time is magnified about that much."""
+    t0, ratios = solution.segments[0].t0, [1.0]
+    for segment in solution.segments:
+        if segment.steps > 1 and not segment.reparametrised:
+            # The last step may be a sliver.
+            clock = segment.clock()[:-1]
+            ratios.append(np.max((float(abs(segment.t0 - t0)) + clock[1:]) / np.diff(clock)))
+    return max(ratios)
+
+
+def growth_of(times: CheckTimes, errors: np.ndarray) -> str:
+    """A sentence on when and by how much the difference of two runs grew, if it did."""
     last = int(np.argmax(errors >= min(errors.max(), PARTED)))
-    small = np.flatnonzero((errors[:last] > 0) & (errors[:last] <= tolerance))
-    if not len(small) or not _NOTABLE * tolerance < errors[last] < np.inf:
+    earlier = np.where(errors[: last + 1] > 0, errors[: last + 1], np.inf)
+    # Until the growth begins, the differences vary about the tolerance.
+    first = np.flatnonzero(earlier <= _NOTABLE * np.quantile(earlier, 0.05, method="lower"))[-1]
+    if not _NOTABLE * earlier[first] < errors[last] < np.inf:
         return ""
-    first, bound = small[-1], " or more" * bool(errors[last] >= PARTED)
+    bound = " or more" * bool(errors[last] >= PARTED)
     return (
         f"Errors grow by a factor of {errors[last] / errors[first]:.0e}{bound} "
         f"between t = {float(times[first]):.6g} and t = {float(times[last]):.6g}."

@@ -15,7 +15,7 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.checks import FLOAT_DIGITS
 from flowlab.arithmetic.formats import DOUBLE_DOUBLE
-from flowlab.solver.amplification import PARTED, deepest_dip, growth_of
+from flowlab.solver.amplification import PARTED, deepest_dip, growth_of, sharpness
 from flowlab.solver.differences import NEAR, Floors, state_errors
 from flowlab.solver.driver import integrate
 from flowlab.solver.ends import Reason
@@ -81,10 +81,9 @@ def integrate_checked(
     ivp: InitialValueProblem, digits: int, store: CheckpointStore | None = None
 ) -> ErrorEstimate:
     """The finer of two runs that agree to `digits`, or the best that could be had."""
-    check, estimates, work = _Check(ivp, digits), [], Work()
+    check, estimates, work = Check(ivp, digits), [], Work()
     for attempt in range(_ATTEMPTS):
-        loose, tight = tolerance_pair(check.local_digits, check.floor_factor, check.first_floors)
-        coarse, fine = _two_runs(store, ivp, loose, tight)
+        coarse, fine = _two_runs(store, ivp, *check.tolerances)
         work += coarse.work + fine.work
         with fine.precision(), np.errstate(all="ignore"):
             if attempt == 0 and check.is_held_up_by_start(fine):
@@ -98,12 +97,12 @@ def integrate_checked(
     best.solution.work = work
     if best.holds:
         return best
-    with fine.precision(), np.errstate(all="ignore"):
-        growth = growth_of(*state_errors(ivp, coarse, fine, check.goal, check.first_floors), loose.rtol)
-    return dataclasses.replace(best, disagreement=f"{best.disagreement} {growth}".rstrip())
+    return dataclasses.replace(
+        best, disagreement=f"{best.disagreement} {check.growth(coarse, fine)}".rstrip()
+    )
 
 
-class _Check:
+class Check:
     """What two runs are asked for, and how that changes when they disagree."""
 
     def __init__(self, ivp: InitialValueProblem, digits: int) -> None:
@@ -112,6 +111,10 @@ class _Check:
         self.local_digits, self.floor_factor, self.partings = min(digits + COARSE, self.highest), 1.0, 0
         self.first_floors: Floors = None
 
+    @property
+    def tolerances(self) -> tuple[Tolerance, Tolerance]:
+        return tolerance_pair(self.local_digits, self.floor_factor, self.first_floors)
+
     def is_held_up_by_start(self, solution: DenseSolution) -> bool:
         """If so, the next runs have floors for the components that rise from zero."""
         if solution.reason is Reason.WORK_LIMIT and self.ivp.max_steps is None:
@@ -119,10 +122,10 @@ class _Check:
         return self.first_floors is not None
 
     def compare(self, coarse: DenseSolution, fine: DenseSolution) -> ErrorEstimate:
-        error, place = _difference(self.ivp, coarse, fine, self.goal, self.first_floors)
+        error, place = difference(self.ivp, coarse, fine, self.goal, self.first_floors)
         if self.first_floors is None and self._is_far_off(error) and fine.reason is not Reason.WORK_LIMIT:
             floors = first_floors(self.ivp, fine)
-            floored = _difference(self.ivp, coarse, fine, self.goal, floors) if floors else (error, place)
+            floored = difference(self.ivp, coarse, fine, self.goal, floors) if floors else (error, place)
             if floored[0] < min(error / 10**_FEW_DIGITS, PARTED):
                 self.first_floors, (error, place) = floors, floored
         if self.ivp.system.floats_only and self.digits > FLOAT_DIGITS:
@@ -139,8 +142,17 @@ class _Check:
             return True
         self.partings += has_parted
         missing = max(self.digits, 8) * self.partings if has_parted else math.log10(error / self.goal) + 1
+        if has_parted and estimate.solution.reason in (Reason.REACHED, Reason.EVENT):
+            missing = max(
+                missing, self.digits + math.log10(sharpness(estimate.solution)) + 2 - self.local_digits
+            )
         before, self.local_digits = self.local_digits, min(self.local_digits + missing, self.highest)
         return self.local_digits > before
+
+    def growth(self, coarse: DenseSolution, fine: DenseSolution) -> str:
+        """A sentence on when and by how much errors grow, if they do."""
+        with fine.precision(), np.errstate(all="ignore"):
+            return growth_of(*state_errors(self.ivp, coarse, fine, self.goal, self.first_floors))
 
     def _is_far_off(self, error: float) -> bool:
         return error > max(min(self.goal * 10**_FEW_DIGITS, PARTED), self.goal)
@@ -163,8 +175,8 @@ def _two_runs(
     return coarse, fine
 
 
-def _difference(
-    ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float, floors: Floors
+def difference(
+    ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float, floors: Floors = None
 ) -> tuple[float, str]:
     """The largest relative difference, and where it is.
 

@@ -47,7 +47,7 @@ def subspace_within(known_one: Subspace | None, field: Function, state: Sequence
     if known_one is None or not isinstance(field, Traced) or len(state) != len(known_one.signs):
         return None
     y = to_float(state).tolist()
-    leaders, signs, values = map(list, known_one)
+    leaders, signs, values = [*known_one.leaders], [*known_one.signs], [*known_one.values]
     for i, (leader, sign, value) in enumerate(zip(*known_one, strict=True)):
         if abs(y[i] - (sign * y[leader] if sign else float(value))) > 2.0**-50 * abs(y[i]):  # type: ignore[arg-type]
             leaders[i], signs[i], values[i] = i, 1, None
@@ -102,8 +102,9 @@ def _parted(subspace: Subspace, speeds: list[int | mpq]) -> Subspace:
         if value is not None and not speed:
             rows.append((-1, 0, value))
             continue
-        if value is not None:
-            leader, sign = (-1, abs(value)), direction if not value else 1 if value > 0 else -1
-        own, its_sign = first.setdefault((leader, sign * direction, speed), (i, sign))
-        rows.append((own, sign * its_sign, None))
+        # Constants that begin to move may do so together, if they have the same size.
+        group = leader if value is None else ("constant", abs(value))
+        relative = sign or (direction if not value else 1 if value > 0 else -1)
+        own, its_sign = first.setdefault((group, relative * direction, speed), (i, relative))
+        rows.append((own, relative * its_sign, None))
     return Subspace(*zip(*rows, strict=True))

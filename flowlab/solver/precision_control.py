@@ -10,7 +10,7 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
+from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.arithmetic.multiprecision import precision, to_float, vector
 from flowlab.base.errors import AccuracyError
 from flowlab.codegen.functions import Function
@@ -21,6 +21,7 @@ from flowlab.solver.system import HybridSystem
 
 # The precision must serve until the next check, so it is chosen for steps this many times as long.
 _HEADROOM = 8
+_BITS_FOR_STAGES = 6
 # So many steps of a segment, rejected for a mode that rounding errors may have made, call for more bits.
 _MOST_DOUBTFUL = 8
 # The narrowest arithmetic whose exponents reach beyond those of float64.
@@ -48,7 +49,8 @@ def adjust_precision(
     point, scale = [point[0], *point[-field.outputs :]], scale[-field.outputs :]
 
     def chosen(for_state: float, for_field: float) -> tuple[Arithmetic, Arithmetic]:
-        state = max(least, _resized(stepper.state, for_state))
+        # Beyond float64 steps have many stages, whose defect magnifies the rounding of the state.
+        state = max(least, _resized(stepper.state, for_state + _BITS_FOR_STAGES * (for_state > FLOAT64.bits)))
         return state, max(state, _resized(stepper.working, for_field))
 
     needed = None

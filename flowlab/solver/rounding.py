@@ -28,6 +28,7 @@ from flowlab.arithmetic.multiprecision import (
 )
 from flowlab.base.limits import MAX_BITS
 from flowlab.codegen.functions import Function, Traced
+from flowlab.codegen.jit import jitable
 from flowlab.codegen.kernel import Kernel
 from flowlab.solver.radau.newton_matrix import MOST_DENSE, solve_shifted
 
@@ -77,12 +78,19 @@ def bits_needed(
         return _bits_for(field, point, np.column_stack([noise, by_time]) * gmpy2.exp2(bits), scale, h, J)
 
 
+@jitable
+def rounding_pattern(index: int) -> tuple[float, float]:
+    """Two rounding errors of a variable. They are irregular, so that no symmetry of the field hides them."""
+    angle = (index + 1.0) ** 2
+    return 1.4 * math.sin(angle), 1.4 * math.cos(angle)
+
+
 def _bits_for(
     field: Function, point: Sequence[mpfr], errors: np.ndarray, scale: np.ndarray, h: float, J: np.ndarray
 ) -> tuple[float, float]:
     """From the field's errors per unit roundoff. The last column is that which rounding the time causes."""
     # Rounding changes each variable by its own size times the unit roundoff.
-    signs = np.array([[1, (-1) ** k] for k in range(len(scale))])
+    signs = np.array([rounding_pattern(k) for k in range(len(scale))])
     sources = np.column_stack([errors, signs * vector(point[1:])[:, None] * (4 / mpfr(h))])
     # It changes a small Newton's matrix too, which on a set of equilibria is singular but for 1/h.
     if len(scale) <= MOST_DENSE and isinstance(J, np.ndarray) and field.jacobian is None:

@@ -18,7 +18,7 @@ from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jit import Handle, compiled, evaluate, jitable, nearest_float, numbers
 from flowlab.solver.radau.stepper import Stepper
-from flowlab.solver.rounding import LINEAR, SMALL, bits_for_growth, reference_bits
+from flowlab.solver.rounding import LINEAR, SMALL, bits_for_growth, reference_bits, rounding_pattern
 from flowlab.solver.system import Mode
 
 # Beyond this condition number of Newton's matrix, floats cannot tell what it damps.
@@ -125,7 +125,8 @@ def _measure(
         weight, size = h / 4 / scale[i] / roundoff, nearest_float(x[1 + i]) / scale[i]
         system[i, n], system[i, n + 1] = first * weight, second * weight
         system[i, n + 2] = known[_BY_TIME, i] * weight
-        system[i, n + 3], system[i, n + 4] = size, size * (1 - 2 * (i % 2))
+        one, other = rounding_pattern(i)
+        system[i, n + 3], system[i, n + 4] = size * one, size * other
         largest_noise = max(largest_noise, max(abs(first), abs(second)) / scale[i])
         largest_speed = max(largest_speed, abs(nearest_float(exact[i])) / scale[i])
     if not (largest_noise <= LINEAR * largest_speed and _solve(system) <= _WORST_CONDITION):

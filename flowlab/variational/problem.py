@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -23,11 +22,13 @@ from flowlab.problems.parameters import Tags, parameters_of, with_parameters
 from flowlab.problems.problem import FlowProblem, Problem
 from flowlab.problems.user_code import require_present
 from flowlab.results.record import Record
+from flowlab.solver.amplification import PARTED
 from flowlab.solver.driver import integrate
 from flowlab.solver.ends import Reason
-from flowlab.solver.global_error import COARSE, tolerance_pair
+from flowlab.solver.global_error import Check, ErrorEstimate
+from flowlab.solver.global_error import difference as difference_of_runs
 from flowlab.solver.solution import DenseSolution
-from flowlab.solver.system import Mode, Tolerance
+from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
 from flowlab.systems.flow import AT_REST, LINEAR, SPECIAL, SYMMETRIC
 from flowlab.variational.system import VariationalSystem, in_chart, sizes_at, step_for
 from flowlab_charts.augmented import without_memory
@@ -36,7 +37,7 @@ from flowlab_charts.chart import AtlasChart, Chart
 System = TypeVar("System", bound=VariationalSystem)
 Result = TypeVar("Result")
 
-_ATTEMPTS = 5
+_ATTEMPTS = 6
 _UNFINISHED = Reason.WORK_LIMIT, Reason.NOT_FINITE, Reason.NOT_UNIQUE
 
 
@@ -68,6 +69,8 @@ class VariationalProblem:
         self.ivp = formulate(self.tags.tagged(fixed)).traced_throughout(excluded).ivp()
         # Those of the parameters that the field was found to depend on.
         self.found: set[int] = set()
+        # The problem and the solution of the last `run`.
+        self._latest: tuple[InitialValueProblem, DenseSolution]
 
     def natural_lengths(self) -> np.ndarray:
         """The size of each quantity that is varied."""
@@ -94,7 +97,8 @@ class VariationalProblem:
         system.levels = self._level_changes(system, columns)
         if not isinstance(self.problem, FlowProblem):
             system.recent_sizes = self._recent_sizes
-        solution = integrate(dataclasses.replace(self.ivp, system=system), tolerance)
+        solution = integrate(ivp := dataclasses.replace(self.ivp, system=system), tolerance)
+        self._latest = ivp, solution
         if solution.reason in _UNFINISHED:
             message = solution.ending and solution.ending.message(float(solution.t), {})
             raise AccuracyError(f"the variational equations could not be followed. {message}")
@@ -157,15 +161,24 @@ class VariationalProblem:
         """The finer of two results that agree to the run's digits, and their difference."""
         if (digits := self.accuracy.digits) is None:
             return compute(Tolerance(self.accuracy.goal, dense=True)), None
-        goal, local_digits = 10.0**-digits, digits + COARSE
+        check = Check(self.ivp, digits)
         for _ in range(_ATTEMPTS):
-            coarse, fine = map(compute, tolerance_pair(local_digits))
-            if (error := difference(coarse, fine)) <= goal:
+            (coarse, (_, rough)), (fine, (check.ivp, solution)) = (
+                (compute(own), self._latest) for own in check.tolerances
+            )
+            # Two runs that have lost their way may still end alike.
+            along, error = (
+                difference_of_runs(check.ivp, rough, solution, check.goal)[0],
+                difference(coarse, fine),
+            )
+            error = error if along < PARTED else max(error, along)
+            if error <= check.goal:
                 return fine, error
-            local_digits += math.log10(error / goal) + 1 if error < 1e-2 else 8
+            if not check.tighten(ErrorEstimate(solution, error, False)):
+                break
+        cause = check.growth(rough, solution) or "The run may not depend smoothly on what is varied."
         raise AccuracyError(
-            f"the {what} did not settle to {digits} digits: the last two runs differ by {error:.1e}. "
-            "The run may not depend smoothly on what is varied"
+            f"the {what} did not settle to {digits} digits: the last two runs differ by {error:.1e}. {cause}"
         )
 
 

@@ -25,7 +25,7 @@ from flowlab.geometry import atlas
 from flowlab.problems.parameters import Tags
 from flowlab.solver.differences import reference_sizes
 from flowlab.solver.ends import Ending
-from flowlab.solver.solution import DenseSolution, LocatedEvent
+from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 from flowlab.solver.system import (
     Entry,
     ErrorMeasure,
@@ -82,7 +82,9 @@ class VariationalSystem(HybridSystem[None, None]):
         return self.inner.shortest_step(rtol)
 
     def error_measures(self, ivp: InitialValueProblem, frame: Any) -> Sequence[ErrorMeasure]:
-        return []
+        """Those of the inner system's variables alone."""
+        size = self.current.field.outputs - self.current.reparametrised
+        return [_OfLast(measure, size) for measure in self.inner.error_measures(self.ivp, frame)]
 
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
         mode, y = self.inner.begin(self.ivp, tolerance)
@@ -216,6 +218,16 @@ class VariationalSystem(HybridSystem[None, None]):
         if solution.reason == "event" and solution.t != self.ivp.t0:
             return solution.events[-1].name
         return self.last_event and self.last_event.name
+
+
+class _OfLast(ErrorMeasure):
+    def __init__(self, inner: ErrorMeasure, size: int) -> None:
+        self.inner, self.size, self.sizes, self.is_fragile = inner, size, inner.sizes, inner.is_fragile
+
+    def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:
+        origin = None if segment.origin is None else segment.origin[-self.size :]
+        last = np.ascontiguousarray(states[:, -self.size :])
+        return self.inner(dataclasses.replace(segment, origin=origin), last, bits)
 
 
 _INHERITED = "frame reparametrised may_cancel event_guard_bits just_crossed first_step is_searched".split()  # noqa: SIM905

@@ -28,10 +28,16 @@ def two_saddles(w):
     return ((w[0] * w[1] - 1) ** 2 + (w[2] * w[3] - 2) ** 2) / 2
 
 
-@pytest.mark.parametrize("seed", range(4 * len(growing_errors.FAMILIES)))
-def test_a_random_problem_has_its_digits(seed):
-    family, error = growing_errors.attempt(seed + 14)
+@pytest.mark.parametrize("seed", range(5 * len(growing_errors.EQUATIONS)))
+def test_a_random_equation_has_its_digits(seed):
+    family, error = growing_errors.attempt(seed, growing_errors.EQUATIONS)
     assert isinstance(error, float) and error <= 1, family
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_random_deep_linear_network_has_its_digits(seed):
+    error = growing_errors.attempt(seed, growing_errors.NETWORKS)[1]
+    assert isinstance(error, float) and error <= 1
 
 
 @pytest.mark.parametrize("digits", [4, 10, 20, 40])

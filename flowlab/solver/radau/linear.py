@@ -130,7 +130,7 @@ class PackedLU(NamedTuple):
     # A right-hand side and a solution. Each row has a real and an imaginary pack.
     vectors: np.ndarray
 
-    bound_growth, limit_effects = _LU.bound_growth, _LU.limit_effects
+    bound_growth, limit_effects = _LU.bound_growth, _LU.limit_effects  # type: ignore[misc]
 
     def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> None:
         J, factors, n = self.J, packed(self.factors), len(self.J)

@@ -95,7 +95,7 @@ def _is_below(symmetric: Any, shift: float) -> bool:
     if isinstance(symmetric, np.ndarray):
         return linalg.lapack.dpotrf(shift * np.eye(len(symmetric)) - symmetric)[1] == 0
     factors = shifted_factors(symmetric, shift)
-    return factors is not None and np.all((factors.perm_r == factors.perm_c) & (factors.U.diagonal() > 0))
+    return factors is not None and all((factors.perm_r == factors.perm_c) & (factors.U.diagonal() > 0))
 
 
 def _by_arnoldi(J: Any, shift: float, least: float) -> float:
