@@ -133,6 +133,9 @@ class Checkpoints:
             group = member(file, "checkpoint")
             for number, entry in enumerate(get_json(group, "tolerances")):
                 is_shown = entry.pop("is_shown")
+                if entry["dither"] and "floor_factor" not in entry:
+                    # Its steps got no random errors, so it would check less.
+                    continue
                 fields: Any = {key: tuple(x) if isinstance(x, list) else x for key, x in entry.items()}
                 self.solutions[Tolerance(**fields)] = (
                     dataclasses.replace(run.solution, ending=None)

@@ -104,3 +104,13 @@ def test_ctrl_c_is_never_lost(is_traced):
             timer.join()
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+def test_a_power_of_an_array_is_not_taken_for_a_pulse():
+    run = fl.solve(lambda t, y: -1e6 * (y - 1) ** 3 - (y - 1), (0, 1e12), [2, 0.5])
+    assert run.y[-1] == pytest.approx(1, rel=1e-10) and run.work.calls < 20_000
+
+
+def test_components_that_rise_from_zero_keep_their_digits_where_they_can():
+    run = fl.solve(lambda t, y: [1, *y[:-1]], (0, 1), [0] * 6)
+    assert run.at(1e-4)[-1] == pytest.approx(1e-24 / 720, rel=1e-10, abs=0)
