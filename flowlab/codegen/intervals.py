@@ -142,7 +142,7 @@ def enclose(
 ) -> None:
     """Bound the nodes for a ≤ θ ≤ b, at the time t + θh and the state y + θ Σ series[:, k] Tₖ(2θ − 1).
 
-    Unless `blur` is empty, each variable may be off by its entry, or by a quarter of itself if that is less.
+    Unless `blur` is empty, each variable may be off by its entry, but it keeps its sign.
     """
     middle, radius = (a + b) / 2, (b - a) / 2
     for k in range(len(nodes)):
@@ -155,8 +155,10 @@ def enclose(
         elif opcode == _INPUT:
             value, slope, curvature = _taylor(series, i - 1, terms, middle)
             value += nearest_float(y[i - 1])
-            rest = min(blur[i - 1] + 1e-15 * abs(value), abs(value) / 4) if len(blur) else 0.0
-            _set_line(node, value, slope * radius, rest + curvature * radius * radius / 2)
+            outwards = blur[i - 1] + 1e-15 * abs(value) if len(blur) and value != 0 else 0.0
+            inwards = min(outwards, abs(value) / 4)
+            value += math.copysign(outwards - inwards, value) / 2
+            _set_line(node, value, slope * radius, (outwards + inwards + curvature * radius * radius) / 2)
         elif opcode <= _NEG:
             _sum(node, nodes[i], nodes[node["b"]])
         elif opcode <= _POWER:

@@ -21,13 +21,16 @@ def deepest_dip(ivp: InitialValueProblem, solution: DenseSolution) -> float:
         abs(segment.arithmetic.floats(measure(segment, segment.y[:, : segment.size], 10)))
         for measure, segment in zip(measures, solution.segments, strict=True)
     ]
-    alike = [table for table in tables if table.shape[1] == tables[0].shape[1]]
-    values = np.vstack(alike)
+    alike = [k for k, table in enumerate(tables) if table.shape[1] == tables[0].shape[1]]
+    values = np.vstack([tables[k] for k in alike])
     own, floored = (
         reference_sizes(values, rule, None)[0]
         for rule in (ErrorScale([0] * values.shape[1]), measures[0].sizes)
     )
     rises = np.fmax.accumulate(own[::-1])[::-1] > floored
+    # A component of an equation may also cause an event or a switch from below its floor.
+    ends = np.cumsum([len(tables[k]) for k in alike]) - 1
+    rises[ends[[solution.segments[k].stop != 1 for k in alike]]] |= bool(measures[0].sizes.memory)
     return float(np.min(own / floored, where=rises & (np.fmax.accumulate(values) > 0), initial=1))
 
 

@@ -113,7 +113,9 @@ class Check:
 
     @property
     def tolerances(self) -> tuple[Tolerance, Tolerance]:
-        return tolerance_pair(self.local_digits, self.floor_factor, self.first_floors)
+        coarse, fine = tolerance_pair(self.local_digits, self.floor_factor, self.first_floors)
+        is_in_floats = self.ivp.system.floats_only and self.digits < FLOAT_DIGITS
+        return dataclasses.replace(coarse, least_error=2.0**-52) if is_in_floats else coarse, fine
 
     def is_held_up_by_start(self, solution: DenseSolution) -> bool:
         """If so, the next runs have floors for the components that rise from zero."""

@@ -1,6 +1,7 @@
 """Invariant subspaces that a start lies on exactly: variables that are constant, equal or opposite for ever.
 
-The trace of the field has to show that. No error may then leave the subspace, however unstable it is.
+No error may then leave the subspace, however unstable it is. A trace shows that beforehand. Without one,
+equal variables are kept equal for as long as their speeds are.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ class Subspace(NamedTuple):
 def subspace_at(field: Function, point: Sequence[mpfr], speeds: Speeds) -> Subspace | None:
     """The smallest through a start, which is a time and a state. `speeds` is the field, on floats."""
     if not isinstance(field, Traced):
-        return None
+        return _by_sizes(point[1:], [False] * field.outputs)
     return kept(_found, (field, *point), lambda: (_search(field, point, speeds),))[0]
 
 
@@ -64,16 +65,22 @@ def _search(field: Traced, point: Sequence[mpfr], speeds: Speeds) -> Subspace | 
     are_twins = (abs(x[1 + first]) == abs(x[1 + second])) & (here[second] - here[first] <= noise[second])
     if not (is_still.any() or are_twins.any()):
         return None
+    guess = _by_sizes(state, [still or not y for still, y in zip(is_still, state, strict=True)])
+    return guess and _refined(field, guess)
+
+
+def _by_sizes(state: Sequence[mpfr], is_constant: Sequence[bool]) -> Subspace | None:
+    """The one on which these variables are constant, and all others of one size stay so."""
     leaders: dict[mpfr, int] = {}
     rows = []
     for i, y in enumerate(state):
-        if is_still[i] or not y:
+        if is_constant[i]:
             # The start was a decimal before it was rounded to the master precision.
             rows.append((-1, 0, y.as_simple_fraction()))
         else:
             leader = leaders.setdefault(abs(y), i)
             rows.append((leader, 1 if y == state[leader] else -1, None))
-    return _refined(field, Subspace(*zip(*rows, strict=True)))
+    return Subspace(*zip(*rows, strict=True)) if len(leaders) < len(state) else None
 
 
 @functools.lru_cache(maxsize=64)

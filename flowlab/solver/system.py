@@ -45,6 +45,8 @@ class Tolerance:
     dither: bool = False
     # It lowers all the floors, for components that rise again from below theirs.
     floor_factor: float = 1.0
+    # The random errors are at least this large, relative to the state, so that a field in floats feels them.
+    least_error: float = 0.0
     # A further floor for each variable, which holds until the variable first reaches it.
     first_floors: tuple[float, ...] | None = None
 

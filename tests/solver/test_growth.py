@@ -93,9 +93,39 @@ def test_a_refusal_says_when_and_by_how_much_errors_grow():
         fl.solve(lambda t, y: (y - 1) * np.tanh(t - 1000), (0, 2000), [2])
 
 
-def test_a_function_in_floats_is_refused_where_it_has_lost_the_disturbance():
+@pytest.mark.parametrize(
+    ("f", "start"),
+    [
+        (lambda t, y: [(t - 50) / 20 * (float(y[0]) - 1)], 2),
+        (lambda t, y: [(float(y[0]) - 1) * (-1 if t < 50 else 0.6)], 2),
+        (lambda t, y: [(float(y[0]) - 1) * 0.46 + 1e-20], 1),
+        (lambda t, y: [(float(y[0]) - 1) * 0.46], "1.00000000000000000001"),
+    ],
+)
+def test_a_function_in_floats_is_refused_where_it_has_lost_the_disturbance(f, start):
     with pytest.raises(fl.AccuracyError, match="Errors grow by"):
-        fl.solve(lambda t, y: 200 * t * (np.array([*map(float, y)]) - 1), (-1, 1), [2, 2])
+        fl.solve(f, (0, 100), [start])
+
+
+@pytest.mark.parametrize("floor", [None, 1])
+def test_a_burst_of_growth_from_below_the_floor(floor):
+    def f(t, y):
+        return (200 / 0.3 / np.sqrt(np.pi) * np.exp(-(((t - 180) / 0.3) ** 2)) - 1) * y
+
+    assert fl.solve(f, (0, 200), [1], floor=floor).y[-1, 0] == pytest.approx(1, rel=1e-10)
+
+
+def test_a_push_that_only_many_digits_can_feel():
+    assert fl.solve(lambda t, y: y + 1e-60 - 1, (0, 138), [1]).y[-1, 0] == pytest.approx(
+        1 + 1e-60 * math.exp(138), rel=1e-10
+    )
+    run = fl.solve(lambda t, y: y - 1 + 1e-80 * np.exp(-1e4 * (t - 5) ** 2), (0, 193), [1])
+    assert run.y[-1, 0] == pytest.approx(1 + 1e-82 * math.sqrt(math.pi) * math.exp(188.000025), rel=1e-10)
+
+
+def test_a_switch_far_below_the_floor():
+    run = fl.solve(lambda t, y: [-y[0], 1 if y[0] < 1e-80 else 0], (0, 400), [1, 0])
+    assert run.y[-1, 1] == pytest.approx(400 - 80 * math.log(10), rel=1e-10)
 
 
 def test_the_time_of_an_event():
@@ -232,3 +262,11 @@ def test_the_eigenvalues_and_the_quick_tests_against_lapack():
         assert np.poly(found.diagonal()) == pytest.approx(np.poly(right), rel=1e-9, abs=1e-9)
         if fastest := abs(right[right.real > 1e-9]).max(initial=0):
             assert not is_cleared(A, 0.999 * fastest, *np.empty((2, n, n)))
+
+
+def test_a_run_that_rounding_has_put_on_a_saddle_does_not_stall_there():
+    def f(t, y):
+        return (y - 1) * (2 - y)
+
+    assert fl.solve(f, (0, 1e12), ["1.00000000000000000001"]).y[-1, 0] == pytest.approx(2, rel=1e-10)
+    assert fl.solve(f, (0, 1e12), ["1.00000000000000000001"], rtol=1e-6).end.reason == "reached"

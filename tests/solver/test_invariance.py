@@ -83,3 +83,10 @@ def test_in_scipys_method_and_with_many_unknowns():
 def test_the_derivative_across_it_still_grows():
     run = fl.solve(lambda t, y: [1 - y[0], y[0] * y[1]], (0, 20), [1, 0])
     assert run.sensitivity().y[1, 1] == pytest.approx(math.exp(20), rel=1e-9)
+
+
+def test_equal_variables_of_a_function_that_cannot_be_traced():
+    run = fl.solve(lambda t, y: [1 - float(y[1]), 1 - float(y[0])], (0, 100), [2, 2])
+    assert run.at(20) == pytest.approx(1 + math.exp(-20), rel=1e-10) and np.array_equal(*run.y.T)
+    parted = fl.solve(lambda t, y: [-float(y[0]), -float(y[1]) * (1 + (t > 1))], (0, 2), [1, 1], breaks=[1])
+    assert parted.y[-1] == pytest.approx(np.exp([-2, -3]), rel=1e-10)

@@ -168,8 +168,8 @@ def _find_growth(
     for k in range(WIDTH):
         if work.state[lane.GROWTH, k] == math.inf:
             least, error = growth.SLIGHT_GROWTH / problem.t_end, problem.control.jacobian_error
-            rate, _ = growth.fastest_growth(scratch[0, :, :, k], least, error, linear.complex_scratch)
-            work.state[lane.GROWTH, k] = min(rate, 1e300)
+            fastest, _ = growth.fastest_growth(scratch[0, :, :, k], least, error, linear.complex_scratch)
+            work.state[lane.GROWTH, k] = min(abs(fastest), 1e300)
 
 
 @inlined

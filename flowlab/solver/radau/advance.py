@@ -13,13 +13,15 @@ from flowlab.solver.radau import control as controller
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.control import norm, set_scale
 from flowlab.solver.radau.features import resolved_part
-from flowlab.solver.radau.growth import ILL_CONDITIONED, resolved
+from flowlab.solver.radau.growth import ILL_CONDITIONED, is_limiting, resolved
 from flowlab.solver.radau.layout import Buffer, Control, Equation, Method, Stages, Step
 from flowlab.solver.radau.linear import REUSE_RATE, LinearSolver
 from flowlab.solver.radau.steps import choose_end, may_have_event, set_times, store_step
 
 # A step that moves the state by less than this part of the tolerance shows only errors.
 _AT_REST = 0.1
+# A mode that has grown by this much and still does not show is exactly absent, as rounding can make it.
+_MOST_E_FOLDS = 1500
 # A variable below this part of its tolerance may be nothing but the rounding errors of the others.
 _NEGLIGIBLE = 1e-3
 
@@ -187,13 +189,14 @@ def _part_for_growth(
 ) -> float:
     """1 if the step resolves every growing mode, and otherwise the part of it to take instead."""
     radius, inexact = resolved(step.s) / abs(nearest_float(step.h)), 0.0
+    leaders = equation.tolerances["leader"]
     for i in range(len(step.y)):
-        inexact += stages.inexact[i]
+        inexact += stages.inexact[i] * (leaders[i] == i)
     if control.growth_bound > radius or inexact != control.inexact:
         control.direction = nearest_float(step.clock[at.DIRECTION])
         control.growth_bound, control.inexact = radius, inexact
         linear.bound_growth(stages, control, equation.tolerances)
-    if control.growth <= radius:
+    if control.growth <= radius or control.e_folds > _MOST_E_FOLDS:
         return 1.0
     control.doubtful += control.coupling > ILL_CONDITIONED * control.growth
     return controller.SAFETY * radius / control.growth
@@ -206,6 +209,7 @@ def _perturb(step: Step, error: float, series: np.ndarray, control: Control, sta
     # In a step that the samples show to be near its tolerance, the search's bounds are mostly overestimates.
     neglected = control.neglected if error < 0.01 else 0.0
     size = perturbation.error_size(h_abs, control.growth, control.coupling, s, control.rtol, neglected)
+    size = max(size, control.least_error)
     perturbation.add_error(step.y, step.table[at.VECTORS, at.NODES], s, size, stages)
     for i in range(len(series)):
         series[i, 0] += stages.error[i]
@@ -230,7 +234,12 @@ def _choose_next_step(step: Step, error: float, method: Method, control: Control
     head, tail = norm(polynomial, 0, 1, stages.scale), norm(polynomial, s - 1, s, stages.scale)
     decay = min(max((tail / head) ** (1.0 / max(s - 1, 1)), 1e-6), 1.0) if head > 0 else 1.0
     limit = controller.limit_factor(control.max_factor, control.rate)
-    growth = h_abs * control.growth
+    growth, is_absent = h_abs * control.growth, control.e_folds > _MOST_E_FOLDS
+    if is_absent and growth > 0:
+        growth = 0.0
+    else:
+        is_hidden = growth > 0 and error < 0.01 and not control.is_perturbed
+        control.e_folds = (control.e_folds + h_abs * control.growth_rate * is_limiting(growth, s)) * is_hidden
     index, factor = controller.choose_order(
         method.stage_counts, control.order_index, expected, decay, limit, growth
     )

@@ -73,6 +73,16 @@ def keep_to_subspace(X: np.ndarray, columns: int, tolerances: np.ndarray) -> Non
 
 
 @inlined
+def _release_followers(F: np.ndarray, columns: int, tolerances: np.ndarray) -> None:
+    """Those that no trace has shown to follow their leaders, once they do not."""
+    leaders, signs, is_tentative = tolerances["leader"], tolerances["sign"], tolerances["is_tentative"]
+    for i in range(len(F)):
+        for j in range(columns if is_tentative[i] else 0):
+            if count(abs(nearest_float(F[i, j] - F[leaders[i], j] * signs[i])) > 0.0):
+                leaders[i], signs[i], is_tentative[i] = i, 1.0, 0.0
+
+
+@inlined
 def note_changes(Z: np.ndarray, columns: int, inexact: np.ndarray) -> None:
     """Mark the variables that change as inexact."""
     for i in range(len(Z)):
@@ -91,6 +101,7 @@ def newton_correction(
     """
     F, R, S = numbers(stages.F), numbers(stages.R), numbers(stages.S)
     evaluate(equation.field, numbers(stages.X), F, s)
+    _release_followers(F, s, equation.tolerances)
     combine(table[A_INV], numbers(stages.Z), R, s, s)
     for i in range(len(R)):
         for j in range(packs(R, s)):

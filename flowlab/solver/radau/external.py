@@ -11,6 +11,7 @@ from flowlab.arithmetic.formats import Arithmetic
 from flowlab.codegen.jacobians import entries_by_tangents
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau import spectrum
+from flowlab.solver.radau.growth import set_growth
 from flowlab.solver.radau.lapack import Factoriser, LapackLU, SymmetricLU
 from flowlab.solver.radau.structure import Structure, full_structure
 from flowlab.solver.radau.superlu import SuperLU
@@ -46,11 +47,11 @@ class _External:
             lowest, highest = map(self.factoriser.eigenvalue, (0, len(signs) - 1))
             rate = highest if control.direction > 0 else -lowest
             is_growing = rate > max(least, control.jacobian_error * max(highest, -lowest))
-            control.growth = control.growth_bound = rate * is_growing
+            set_growth(control, complex(rate * is_growing))
         elif (bound := spectrum.growth_bound(J)) <= radius:
             control.growth, control.growth_bound = min(control.growth, bound), bound
         else:
-            control.growth = spectrum.fastest_growth(J, radius, least, control.jacobian_error)
+            set_growth(control, spectrum.fastest_growth(J, radius, least, control.jacobian_error))
             control.growth_bound = max(control.growth, radius * spectrum.REACH)
 
     def _limit_effects(self) -> None:

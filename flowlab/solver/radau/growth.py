@@ -12,6 +12,7 @@ import numpy as np
 
 from flowlab.codegen.jit import Mask, Real, count, inlined, jitable, nearest_float, where
 from flowlab.solver.radau.eigenvalues import diagonalise
+from flowlab.solver.radau.layout import Control
 from flowlab.solver.radau.lu import eliminate_real
 
 # A mode does not count if it grows by less than this many e-folds in the whole run.
@@ -26,6 +27,11 @@ _LR_ROUNDS = 3
 def resolved(s: int) -> float:
     """The largest h|λ| for s stages. In the time 1/|λ| three err by 1e-5, and more by 3e-7 or less."""
     return 0.55 * (s - 2)
+
+
+@jitable
+def is_limiting(h_times_growth: Real, s: int) -> Mask:
+    return h_times_growth > 0.7 * resolved(s)
 
 
 @inlined
@@ -132,16 +138,23 @@ def _has_positive_pivots(M: np.ndarray) -> Mask:
 @jitable
 def fastest_growth(
     A: np.ndarray, least: float, jacobian_error: float, scratch: np.ndarray
-) -> tuple[float, float]:
-    """The largest |λ| with Re λ > `least`, or 0, and the size of the entries that couple the variables.
+) -> tuple[complex, float]:
+    """The largest eigenvalue with Re λ > `least`, or 0, and the size of the entries that couple variables.
 
     `jacobian_error` is relative, and `scratch` is complex.
     """
     for i in range(len(A)):
         for j in range(len(A)):
             scratch[i, j] = A[i, j]
-    coupling, fastest = diagonalise(scratch), 0.0
+    coupling, fastest = diagonalise(scratch), 0j
     for i in range(len(A)):
-        if scratch[i, i].real > max(least, jacobian_error * coupling):
-            fastest = max(fastest, abs(scratch[i, i]))
+        if scratch[i, i].real > max(least, jacobian_error * coupling) and abs(scratch[i, i]) > abs(fastest):
+            fastest = scratch[i, i]
     return fastest, coupling
+
+
+@jitable
+def set_growth(control: Control, fastest: complex) -> None:
+    """From the largest growing eigenvalue, or 0."""
+    control.growth = control.growth_bound = abs(fastest)
+    control.growth_rate = fastest.real

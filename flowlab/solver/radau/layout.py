@@ -33,8 +33,12 @@ T0, SPAN, T_FIRST, T_BOUND, DIRECTION, H_OLD = range(6)
 
 # For each variable: its `ErrorScale`, its largest magnitude so far, its floor until that is reached, and 1 if
 # the coarse run may perturb it. On an invariant subspace it changes by `sign` times what `leader` does.
+# If that `is_tentative`, it ends once their speeds differ.
 TOLERANCES = np.dtype(
-    [(x, float) for x in ("leads", "follows", "memory", "peak", "first_floor", "perturbed", "sign")]
+    [
+        (x, float)
+        for x in ("leads", "follows", "memory", "peak", "first_floor", "perturbed", "sign", "is_tentative")
+    ]
     + [(x, np.int64) for x in ("like", "leader")],
     align=True,
 )
@@ -51,6 +55,8 @@ class Control(ctypes.Structure):
     is_checked: int
     is_perturbed: int
     is_autonomous: int
+    # The least random error, as a part of the tolerance.
+    least_error: float
     # The relative error of J's entries, and the least Re λ that counts as growth.
     jacobian_error: float
     least_growth: float
@@ -82,6 +88,9 @@ class Control(ctypes.Structure):
     # For this Jacobian: the largest |λ| of a growing mode, or 0 if none is known, and a bound on that.
     growth: float
     growth_bound: float
+    # Its Re λ, and the e-folds that it has grown by since it alone began to keep the steps short.
+    growth_rate: float
+    e_folds: float
     # When those were found: the size of the entries that couple variables, and how many were inexact.
     coupling: float
     inexact: float

@@ -66,12 +66,15 @@ class _LU(NamedTuple):
         # A rate that may limit the next step is kept up to date.
         is_near, control.growth = control.growth * MAX_FACTOR > radius, 0.0
         if is_near or not growth.is_cleared(A, radius, self.scratch[1], self.scratch[2]):
-            rate, control.coupling = growth.fastest_growth(
+            fastest, control.coupling = growth.fastest_growth(
                 A, control.least_growth, error, self.complex_scratch
             )
-            control.growth = control.growth_bound = rate
+            growth.set_growth(control, fastest)
             # In floats, a slow mode may be lost among fast ones, and a Jordan block may seem to grow.
-            if error * control.coupling > radius or radius / MAX_FACTOR < rate < control.coupling / 10:
+            if (
+                error * control.coupling > radius
+                or radius / MAX_FACTOR < control.growth < control.coupling / 10
+            ):
                 foreign.run(self.precise_calls)
 
     def limit_effects(self, stages: Stages, shift: Real, is_due: Mask) -> None:

@@ -13,7 +13,7 @@ from flowlab.codegen.foreign import Calls, table
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import tangent_kernel
 from flowlab.solver.radau import layout as at
-from flowlab.solver.radau.growth import restrict
+from flowlab.solver.radau.growth import restrict, set_growth
 from flowlab.solver.radau.linear import DenseLU, PackedLU
 from flowlab.solver.system import Mode
 from flowlab.tracing.sparsity import sparsity_of
@@ -173,7 +173,7 @@ class _Dense:
         # Differences have half the bits.
         error = 2.0 ** (8 - min(bits if isinstance(self.field, Traced) else bits // 2, 1000))
         least = max(control.least_growth, error * control.coupling)
-        control.growth = control.growth_bound = abs(values[values.real > least]).max(initial=0)
+        set_growth(control, max(values[values.real > least], key=abs, default=0j))
 
     def reset(self) -> None:
         self.J[:] = self.zero

@@ -14,14 +14,14 @@ from flowlab.codegen.jit import Real, combine, count, evaluate, inlined, nearest
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.collocation import keep_to_subspace, set_states
 from flowlab.solver.radau.control import TARGET_RATE, norm
-from flowlab.solver.radau.growth import resolved
+from flowlab.solver.radau.growth import is_limiting
 from flowlab.solver.radau.layout import Control, Equation, Stages
 from flowlab.solver.radau.linear import ErrorFilter, LinearSolver
 
 # The size of the changes, as a part of the coarse tolerance. Most steps follow a small disturbance well, and
 # err at their ends by about the first. The second is three times the fine tolerance, which is what the fine
 # run may lose where only a growing mode keeps the step short, or a narrow feature is taken to be slight.
-_USUAL, _LARGE = 1e-3, 0.1
+USUAL, LARGE = 1e-3, 0.1
 _CURVED = 0.01
 SEED = 0.3
 # Over a step, J may change by this part of γ/h − J, and its last Chebyshev coefficients may be this part.
@@ -188,7 +188,7 @@ def _variation_along_random(
 @inlined
 def error_size(h_abs: Real, growth: Real, coupling: float, s: int, rtol: float, neglected: float) -> Real:
     """As a part of the tolerance. `growth`, `coupling` and `neglected` are as in `Control`."""
-    size = where(h_abs * growth > 0.7 * resolved(s), _LARGE, min(max(neglected, _USUAL), _LARGE))
+    size = where(is_limiting(h_abs * growth, s), LARGE, min(max(neglected, USUAL), LARGE))
     # An error along a curved set of equilibria leaves it by its square, which a very long step would feel.
     return min(size, _CURVED / rtol / math.sqrt(max(h_abs * coupling, 1e-100)))
 

@@ -46,23 +46,23 @@ def growth_bound(J: Any) -> float:
     return min(rectangle, reach(radii(J, abs(diagonal))), reach(radii(J.T, abs(diagonal))))
 
 
-def fastest_growth(J: Any, radius: float, least: float, jacobian_error: float) -> float:
-    """The largest |λ| with Re λ > `least`, or 0. In a large coupled system it searches from `radius` up.
+def fastest_growth(J: Any, radius: float, least: float, jacobian_error: float) -> complex:
+    """The largest eigenvalue with Re λ > `least`, or 0. A large block is searched from `radius` up.
 
     `jacobian_error` is the relative error of the entries.
     """
-    fastest = 0.0
+    found = [0j]
     for blocks in _diagonal_blocks(J):
         if isinstance(blocks, np.ndarray) and blocks.ndim == 3:
             couplings = abs(blocks * (1 - np.eye(blocks.shape[1])))
             couplings = np.sqrt(couplings * couplings.transpose(0, 2, 1)).max(axis=(1, 2))
             values = np.linalg.eigvals(blocks)
             is_growing = values.real > np.maximum(least, jacobian_error * couplings)[:, None]
-            fastest = max(fastest, abs(values[is_growing]).max(initial=0))
+            found.extend(values[is_growing])
         else:
             noise = jacobian_error * math.sqrt(abs(blocks * blocks.T).max())
-            fastest = max(fastest, _of_coupled(blocks, radius, max(least, noise)))
-    return fastest
+            found.extend(_of_coupled(blocks, radius, max(least, noise)))
+    return complex(max(found, key=abs))
 
 
 def _diagonal_blocks(J: Any) -> Iterator[Any]:
@@ -79,15 +79,14 @@ def _diagonal_blocks(J: Any) -> Iterator[Any]:
             yield J[rows.ravel(), columns.ravel()].reshape(rows.shape)
 
 
-def _of_coupled(J: Any, radius: float, least: float) -> float:
+def _of_coupled(J: Any, radius: float, least: float) -> Iterator[complex]:
     bound = growth_bound(J)
     if bound <= least or _is_below((J + J.T) / 2, least):
-        return 0.0
-    fastest, shift = 0.0, min(max(radius, least), bound)
-    while True:
-        fastest = max(fastest, _by_arnoldi(J, shift, least))
-        if (shift := shift * _SHIFT_RATIO) > bound * math.sqrt(_SHIFT_RATIO):
-            return min(fastest, bound)
+        return
+    shift = min(max(radius, least), bound)
+    while shift < bound * math.sqrt(_SHIFT_RATIO):
+        yield from (value * min(1, bound / abs(value)) for value in _by_arnoldi(J, shift, least))
+        shift *= _SHIFT_RATIO
 
 
 def _is_below(symmetric: Any, shift: float) -> bool:
@@ -98,13 +97,13 @@ def _is_below(symmetric: Any, shift: float) -> bool:
     return factors is not None and all((factors.perm_r == factors.perm_c) & (factors.U.diagonal() > 0))
 
 
-def _by_arnoldi(J: Any, shift: float, least: float) -> float:
-    """The fastest growth that a Krylov space of (shift − J)⁻¹ shows. It is best where |λ| is near the shift.
+def _by_arnoldi(J: Any, shift: float, least: float) -> list[complex]:
+    """The growing eigenvalues that a Krylov space of (shift − J)⁻¹ shows, which are mostly near the shift.
 
     An estimate that has not converged by the last round counts as growth, which errs towards short steps.
     """
     if (solve := shifted_solver(J, shift)) is None:
-        return shift
+        return [shift]
     basis, H = np.empty((_ROUNDS[-1] + 1, J.shape[0])), np.zeros((_ROUNDS[-1] + 1, _ROUNDS[-1]))
     basis[0] = np.random.default_rng(0).standard_normal(J.shape[0])
     basis[0] /= np.linalg.norm(basis[0])
@@ -115,7 +114,7 @@ def _by_arnoldi(J: Any, shift: float, least: float) -> float:
             w -= parts @ basis[:m]
         H[m, m - 1] = length = np.linalg.norm(w)
         if not math.isfinite(length):
-            return shift
+            return [shift]
         is_invariant = length <= 1e-13 * abs(H).max()
         if is_invariant or m in _ROUNDS:
             ritz, vectors = np.linalg.eig(H[:m, :m])
@@ -126,4 +125,4 @@ def _by_arnoldi(J: Any, shift: float, least: float) -> float:
             if is_invariant or np.all(errors[is_growing] < values.real[is_growing] / 10):
                 break
         basis[m] = w / length
-    return abs(values[is_growing]).max(initial=0)
+    return values[is_growing].tolist()

@@ -79,6 +79,7 @@ class Stepper:
             order_index=max(
                 sum(s <= -0.6 * math.log10(rtol) for s in self.method.stage_counts.tolist()) - 1, 0
             ),
+            least_error=tolerance.least_error / rtol,
             is_checked=tolerance.checked,
             is_perturbed=tolerance.dither,
             seed=SEED,
@@ -186,7 +187,9 @@ class Stepper:
         self.control.least_growth = other.control.least_growth
         self.control.max_step, self.needs_range = other.control.max_step, other.needs_range
         self.set_peaks(other.peaks)
-        self.keep_to(other.subspace)
+        self.subspace = other.subspace
+        for name in ("leader", "sign", "is_tentative"):
+            self._tolerances[name] = other._tolerances[name]
         self._stages.inexact[:] = other._stages.inexact
 
     def set_limits(self, span: float, max_step: float) -> None:
@@ -197,8 +200,9 @@ class Stepper:
     def start_at(self, point: list[mpfr]) -> None:
         """Before a run's first step: find the invariant subspace and the exact variables of its start."""
         self.keep_to(subspace_at(self.mode.field, point, lambda X: self.field_at(self.state.converted(X))))
+        is_traced = isinstance(self.mode.field, Traced)
         # Without a trace, all that shows a variable to be constant is that it has not changed.
-        self._stages.inexact[:] = [bool(y) and isinstance(self.mode.field, Traced) for y in point[1:]]
+        self._stages.inexact[:] = [bool(y) if is_traced else y != float(y) for y in point[1:]]
 
     def enter_after(self, subspace: Subspace | None, state: list[mpfr]) -> None:
         """The same for a later mode, from the subspace of the one before."""
@@ -209,6 +213,7 @@ class Stepper:
         self.subspace, tolerances = subspace, self._tolerances
         tolerances["leader"] = subspace.leaders if subspace else np.arange(len(tolerances))
         tolerances["sign"] = subspace.signs if subspace else 1
+        tolerances["is_tentative"] = bool(subspace) and not isinstance(self.mode.field, Traced)
 
     def restart(self, h_abs: float = 0.0) -> None:
         """Go on with a step of this size, or of one to be chosen, and learn nothing from the last."""

@@ -71,6 +71,13 @@ def advance(
     nodes, table, Z = int(method.stage_counts[0]), numbers(method.tables)[0], numbers(stages.Z)
     order, has_events = len(series.chebyshev), len(equation.event_kinds) > 0
     coefficients = numbers(equation.search.series)
+    if control.is_perturbed and control.degree == 0:
+        # Nothing else would keep the first steps short where the state is at rest.
+        start = states[control.steps]
+        set_scale(start, Z, nodes, control.rtol, equation.tolerances, stages)
+        _choose_error(equation, control, stages)
+        for i in range(len(start)):
+            start[i] += stages.error[i] * min(_ROUNDING, abs(nearest_float(start[i])) / stages.scale[i] / 2)
     while control.steps < control.capacity:
         if control.attempts == 0:
             return at.PAUSED
@@ -106,10 +113,9 @@ def advance(
             continue
 
         if control.is_perturbed and control.degree:
-            control.seed = perturbation.draw(control.seed, stages.scale, equation.tolerances, stages)
-            for i in range(len(y)):
-                stages.error[i] = stages.random[i]
-            perturbation.add_error(y, table[at.VECTORS, at.NODES], nodes, _ROUNDING, stages)
+            _choose_error(equation, control, stages)
+            size = min(max(control.neglected, _ROUNDING), perturbation.LARGE)
+            perturbation.add_error(y, table[at.VECTORS, at.NODES], nodes, size, stages)
             for i in range(len(y)):
                 coefficients[i, 0] += stages.error[i]
         store_step(y, Z[:, nodes - 1], coefficients, order, equation, control, buffer)
@@ -124,6 +130,13 @@ def advance(
         if is_last:
             return at.FINISHED
     return at.BUFFER_FULL
+
+
+@jitable
+def _choose_error(equation: Equation, control: Control, stages: Stages) -> None:
+    control.seed = perturbation.draw(control.seed, stages.scale, equation.tolerances, stages)
+    for i in range(len(stages.error)):
+        stages.error[i] = stages.random[i]
 
 
 @jitable
