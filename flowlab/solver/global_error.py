@@ -143,7 +143,7 @@ class Check:
             self.floor_factor = max(dip * _BELOW_DIP, enough, _LEAST_FLOOR_FACTOR)
             return True
         self.partings += has_parted
-        missing = max(self.digits, 8) * self.partings if has_parted else math.log10(error / self.goal) + 1
+        missing = max(self.digits, 8) * self.partings if has_parted else math.log10(error / self.goal) + 1.5
         if has_parted and estimate.solution.reason in (Reason.REACHED, Reason.EVENT):
             missing = max(
                 missing, self.digits + math.log10(sharpness(estimate.solution)) + 2 - self.local_digits

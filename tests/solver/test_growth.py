@@ -28,7 +28,7 @@ def two_saddles(w):
     return ((w[0] * w[1] - 1) ** 2 + (w[2] * w[3] - 2) ** 2) / 2
 
 
-@pytest.mark.parametrize("seed", range(5 * len(growing_errors.EQUATIONS)))
+@pytest.mark.parametrize("seed", [*range(5 * len(growing_errors.EQUATIONS)), 954, 9388])
 def test_a_random_equation_has_its_digits(seed):
     family, error = growing_errors.attempt(seed, growing_errors.EQUATIONS)
     assert isinstance(error, float) and error <= 1, family

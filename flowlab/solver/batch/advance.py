@@ -206,7 +206,9 @@ def _end_step(problem: Problem, work: Workspace, stages: Stages, linear: LinearS
     h_resolved = growth.resolved(s) / max(state[lane.GROWTH], 1e-300)
     is_accurate = is_converged & (error <= 1.0) & (h <= h_resolved)
     if problem.control.is_perturbed:
-        size = perturbation.error_size(h, state[lane.GROWTH], 0.0, s, problem.control.rtol, 0.0)
+        combine(table[at.CHEBYSHEV], stages.Z, stages.S, s, s)
+        shared = perturbation.shared_error(error, 0.0, stages.S, s, stages.scale)
+        size = perturbation.error_size(h, shared, state[lane.GROWTH], 0.0, s, problem.control.rtol)
         size = where(is_accurate & (state[lane.STEPS] > 0.0), size, 0.0)
         perturbation.add_error(y, table[at.VECTORS, at.NODES], s, size, stages)
     has_event, is_unclear = detect_events(problem, work, stages, is_accurate)

@@ -206,9 +206,8 @@ def _part_for_growth(
 def _perturb(step: Step, error: float, series: np.ndarray, control: Control, stages: Stages) -> None:
     """Add the random error to the step's stages and to its Chebyshev coefficients."""
     h_abs, s = abs(nearest_float(step.h)), step.s
-    # In a step that the samples show to be near its tolerance, the search's bounds are mostly overestimates.
-    neglected = control.neglected if error < 0.01 else 0.0
-    size = perturbation.error_size(h_abs, control.growth, control.coupling, s, control.rtol, neglected)
+    shared = perturbation.shared_error(error, control.neglected, series, s, stages.scale)
+    size = perturbation.error_size(h_abs, shared, control.growth, control.coupling, s, control.rtol)
     size = max(size, control.least_error)
     perturbation.add_error(step.y, step.table[at.VECTORS, at.NODES], s, size, stages)
     for i in range(len(series)):

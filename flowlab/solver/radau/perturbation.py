@@ -20,8 +20,10 @@ from flowlab.solver.radau.linear import ErrorFilter, LinearSolver
 
 # The size of the changes, as a part of the coarse tolerance. Most steps follow a small disturbance well, and
 # err at their ends by about the first. The second is three times the fine tolerance, which is what the fine
-# run may lose where only a growing mode keeps the step short, or a narrow feature is taken to be slight.
+# run may lose where only a growing mode keeps the step short, or both runs take the same step.
 USUAL, LARGE = 1e-3, 0.1
+# The fine tolerance, as a part of the coarse one.
+_SHARED = 0.035
 _CURVED = 0.01
 SEED = 0.3
 # Over a step, J may change by this part of γ/h − J, and its last Chebyshev coefficients may be this part.
@@ -186,9 +188,20 @@ def _variation_along_random(
 
 
 @inlined
-def error_size(h_abs: Real, growth: Real, coupling: float, s: int, rtol: float, neglected: float) -> Real:
-    """As a part of the tolerance. `growth`, `coupling` and `neglected` are as in `Control`."""
-    size = where(is_limiting(h_abs * growth, s), LARGE, min(max(neglected, USUAL), LARGE))
+def shared_error(error: Real, neglected: float, series: np.ndarray, s: int, scale: np.ndarray) -> Real:
+    """What the fine run may lose too, by taking the same step. `error` is the step's estimate.
+
+    Where the Chebyshev `series` falls off quickly, the error at the step's end is far below that.
+    """
+    decay = norm(series, s - 1, s, scale) / max(norm(series, s - 3, s - 2, scale), 1e-100)
+    at_end = error * min(max(10.0 * decay, 1e-10), 1.0) ** (0.5 * (s - 1))
+    return where(error < _SHARED, max(at_end, neglected), 0.0)
+
+
+@inlined
+def error_size(h_abs: Real, shared: Real, growth: Real, coupling: float, s: int, rtol: float) -> Real:
+    """As a part of the tolerance, for a step with this `shared_error`. The rest are as in `Control`."""
+    size = where(is_limiting(h_abs * growth, s), LARGE, min(max(5.0 * shared, USUAL), LARGE))
     # An error along a curved set of equilibria leaves it by its square, which a very long step would feel.
     return min(size, _CURVED / rtol / math.sqrt(max(h_abs * coupling, 1e-100)))
 
