@@ -163,14 +163,12 @@ class VariationalProblem:
             return compute(Tolerance(self.accuracy.goal, dense=True)), None
         check = Check(self.ivp, digits)
         for _ in range(_ATTEMPTS):
-            (coarse, (_, rough)), (fine, (check.ivp, solution)) = (
-                (compute(own), self._latest) for own in check.tolerances
-            )
+            loose, tight = check.tolerances
+            coarse, (_, rough) = compute(loose), self._latest
+            fine, (check.ivp, solution) = compute(tight), self._latest
+            error = difference(coarse, fine)
             # Two runs that have lost their way may still end alike.
-            along, error = (
-                difference_of_runs(check.ivp, rough, solution, check.goal)[0],
-                difference(coarse, fine),
-            )
+            along, _ = difference_of_runs(check.ivp, rough, solution, check.goal)
             error = error if along < PARTED else max(error, along)
             if error <= check.goal:
                 return fine, error

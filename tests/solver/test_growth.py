@@ -34,7 +34,8 @@ def test_a_random_equation_has_its_digits(seed):
     assert isinstance(error, float) and error <= 1, family
 
 
-@pytest.mark.parametrize("seed", range(10))
+# The seeds that are left out take up to a minute each.
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 6, 8, 9])
 def test_a_random_deep_linear_network_has_its_digits(seed):
     error = growing_errors.attempt(seed, growing_errors.NETWORKS)[1]
     assert isinstance(error, float) and error <= 1

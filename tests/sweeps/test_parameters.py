@@ -104,6 +104,7 @@ def test_every_plot_takes_axes():
         fl.train(POS, "sgd", run.start, gain=0.01, steps=10),
         fl.solve(lambda t, y: -y, (0, 1), [1, 2]),
     ]
+    plt.close("all")
     figure, grid = plt.subplots(1, len(results))
     assert all(
         result.plot(ax=ax) is figure and ax.has_data() for result, ax in zip(results, grid, strict=True)

@@ -152,6 +152,7 @@ def _find_growth(
     """Set GROWTH in the lanes that have converged. `scratch` is that of `linear`, with its axis of lanes."""
     state, s, A = lanes(work.state), stages.Z.shape[1], linear.scratch[0]
     is_converged, radius = state[lane.PHASE] == at.CONVERGED, growth.resolved(s) / state[lane.H]
+    # Only a step that has converged shows which variables change. `stages.error` is scratch here.
     for i in range(len(A)):
         stages.error[i] = stages.inexact[i]
     note_changes(stages.Z, s, stages.error)
@@ -184,6 +185,8 @@ def _perturb(
     shift = table[at.VECTORS, at.EIGENVALUES, 0] / state[lane.H]
     perturbation.choose_direction(shift, equation.tolerances, stages, linear)
     variation = perturbation.jacobian_variation(equation, problem.control, table, s, y, stages, linear)
+    for i in range(len(y)):
+        stages.random[i] = stages.error[i]
     rate = max(state[lane.RATE], perturbation.RATE_AT_LIMIT * variation)
     state[lane.RATE] = where(is_converged, rate, state[lane.RATE])
     state[lane.PHASE] = where(is_converged & (variation > 1.0), at.DIVERGED, state[lane.PHASE])
@@ -226,19 +229,18 @@ def _end_step(problem: Problem, work: Workspace, stages: Stages, linear: LinearS
     h_rejected = rule.step_after_rejection(
         h, factor, is_converged & (error > 1.0) & (error < math.inf), failures
     )
-    h_accepted, h_rejected = (
-        min(h_accepted, rule.SAFETY * h_resolved),
-        min(h_rejected, rule.SAFETY * h_resolved),
-    )
 
     is_last = h >= problem.t_end - t
     is_over = is_last | (state[lane.STEPS] >= problem.max_steps - 1)
     following = where(has_event, lane.AT_EVENT, where(is_over, lane.FINISHED, lane.READY))
     if problem.control.is_perturbed:
         is_lost = carry_drift(problem, state, lanes(work.drift), stages, linear, is_accepted)
+        # A mode that grows, and is too small for the error estimate to see, may be nothing but errors.
+        is_lost = is_lost | (growth.is_limiting(h * state[lane.GROWTH], s) & (error < 0.01))
         following = where(is_lost, lane.STUCK, following)
     state[lane.PHASE] = where(is_accepted, following, where(is_rejected, lane.READY, phase))
-    state[lane.H] = where(is_accepted, h_accepted, where(is_rejected, h_rejected, h))
+    h_next = min(where(is_accepted, h_accepted, h_rejected), rule.SAFETY * h_resolved)
+    state[lane.H] = where(is_accepted | is_rejected, h_next, h)
     state[lane.MAX_FACTOR] = where(is_accepted, rule.MAX_FACTOR, where(is_rejected, 1.0, max_factor))
     state[lane.FAILURES] = failures * where(is_accepted, rule.FAILURE_DECAY, 1.0) + where(is_rejected, 1, 0)
     state[lane.ERROR_OLD] = where(is_accepted, max(error, rule.MIN_ERROR_OLD), state[lane.ERROR_OLD])

@@ -1,10 +1,12 @@
-"""What the coarse pass's random errors have grown to, by the linearised equation.
+"""What errors of the size of the tolerance would have grown to, by the linearised equation.
 
 Two passes are only compared where they end. If both have lost their way at a saddle, they may still end at
 the same attractor, and only the size of the errors on the way shows it.
 """
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
@@ -15,9 +17,9 @@ from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.layout import Stages
 from flowlab.solver.radau.linear import LinearSolver
 
-# A run is lost once its errors are this part of its state, unless they could be a shift in time by this many
-# times the tolerance.
-_LOST, _SHIFT = 1e-2, 50.0
+# A run is lost once its errors are halfway, in digits, from the tolerance to the state. That leaves room for
+# a random vector that nearly misses the growing mode. A shift in time by this many tolerances does not count.
+_SHIFT = 50.0
 
 
 @inlined
@@ -29,7 +31,7 @@ def carry_drift(
     linear: LinearSolver,
     is_accepted: Mask,
 ) -> Mask:
-    """Take `drift` through the accepted steps, and add their errors. Returns the lanes that are lost."""
+    """Take `drift` through the accepted steps, and add `stages.random`. Returns the lanes that are lost."""
     table, rtol, S, R, s = problem.table, problem.control.rtol, stages.S, stages.R, stages.Z.shape[1]
     # The collocation step of e′ = Je has the stages (A⁻¹/h − J)⁻¹ A⁻¹ e/h.
     h_inv = 1.0 / state[lane.H]
@@ -41,7 +43,7 @@ def carry_drift(
 
     size = speed = 0.0
     for i in range(len(drift)):
-        drift[i] = where(is_accepted, S[i, 0] * stages.inexact[i] + stages.error[i], drift[i])
+        drift[i] = where(is_accepted, S[i, 0] * stages.inexact[i] + stages.random[i], drift[i])
         size = max(size, abs(drift[i]) / stages.scale[i])
         speed = max(speed, abs(stages.Z[i, s - 1]) * h_inv / stages.scale[i])
-    return is_accepted & (size > _LOST / rtol + _SHIFT * rtol * speed * state[lane.T])
+    return is_accepted & (size > 0.5 / math.sqrt(rtol) + _SHIFT * rtol * speed * state[lane.T])

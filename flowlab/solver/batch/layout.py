@@ -53,7 +53,7 @@ class Runs(NamedTuple):
     # The user's events come first among the event functions. For each: its level, and its first time or NaN.
     levels: np.ndarray
     fired: np.ndarray
-    # The factor on each variable's floor, and what the run's random errors have grown to.
+    # The factor on each variable's floor, and what errors within the tolerance have grown to.
     floor_factors: np.ndarray
     drift: np.ndarray
 

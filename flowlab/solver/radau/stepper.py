@@ -102,6 +102,7 @@ class Stepper:
         self.matrix = self._matrix(mode)
         # Whether the field has overflowed in compiled arithmetic on the way to a finite value.
         self.needs_range = False
+        self.subspace: Subspace | None = None
         self._attempts = 1 if n > 30 else 16
         self._bind(mode)
         self._describe_field()
