@@ -78,7 +78,7 @@ class VariationalProblem:
             return np.array([abs(float(x)) or 1.0 for x in self.tags.values])
         if isinstance(self.problem, FlowProblem):
             return sizes_at(self.ivp.system.sizes(self.start_chart), self.start)  # type: ignore[attr-defined]
-        peaks = peaks_of(self.record.solution, self.problem.size)
+        peaks = self.record.solution.peaks()
         return np.where(peaks > 0, peaks, peaks.max() or 1)
 
     def run(
@@ -178,11 +178,6 @@ class VariationalProblem:
         raise AccuracyError(
             f"the {what} did not settle to {digits} digits: the last two runs differ by {error:.1e}. {cause}"
         )
-
-
-def peaks_of(solution: DenseSolution, size: int) -> np.ndarray:
-    """The largest size of each of an equation's components, which are the last."""
-    return abs(np.vstack([s.arithmetic.floats(s.y[:, -size:]) for s in solution.segments])).max(axis=0)
 
 
 def largest_ratio(differences: np.ndarray, sizes: np.ndarray) -> float:

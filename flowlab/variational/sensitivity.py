@@ -21,7 +21,7 @@ from flowlab.solver.radau.newton_matrix import MOST_DENSE
 from flowlab.solver.system import ErrorScale, Tolerance
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
-from flowlab.variational.problem import VariationalProblem, largest_ratio, peaks_of
+from flowlab.variational.problem import VariationalProblem, largest_ratio
 from flowlab.variational.system import VariationalSystem, in_chart, sizes_at
 from flowlab_charts.chart import Chart
 
@@ -135,7 +135,7 @@ def _end_of(varied: VariationalProblem, lengths: np.ndarray, tolerance: Toleranc
     (further, y), name = system.split(last), system.crossing(solution)
     earlier = y if name is None else system.split(segment.row(max(segment.steps - 1, 0))[1])[1]
     variations = system.on_surface(None if solution.falls_short else name, t, y, further, tolerance)
-    peak = peaks_of(solution, n) if mode.frame is None else None
+    peak = solution.peaks()[-n:] if mode.frame is None else None
     # A coordinate that vanishes at an event is measured by its size a step before.
     sizes = sizes_at(mode.sizes, np.maximum(abs(y), abs(earlier)), peak)
     reach = (abs(to_float(variations[1:])) / sizes[:, None]).max(axis=0)
