@@ -176,11 +176,15 @@ def layer_strength(a0, target, layers, t):
 
 
 def deep_linear_network(rng, _):
-    """Balanced layers that are aligned with the target keep to that (Saxe, McClelland and Ganguli, 2014)."""
+    """Balanced layers that are aligned with the target keep to that (Saxe, McClelland and Ganguli, 2014).
+
+    The mode with the larger target has the larger start. If the other were learnt first, the solution would wait on
+    a saddle at which errors grow by up to exp(1e30).
+    """
     layers, width = int(rng.integers(2, 5)), int(rng.integers(1, 3))
     depth = smallness(rng) / max(layers - 1, 1)
-    targets = [abs(x) for x in sizes(rng, width, 3)]
-    starts = [abs(x) for x in sizes(rng, width, np.exp(-depth))]
+    targets = sorted(abs(x) for x in sizes(rng, width, 3))
+    starts = sorted(abs(x) for x in sizes(rng, width, np.exp(-depth)))
     turns = [rotation(rng, width) if rng.random() < 0.5 else np.copy for _ in range(layers + 1)]
     centre = np.array(sizes(rng, layers * width**2)) if rng.random() < 0.3 else 0
     escape = depth if layers == 2 else starts[0] ** (2 - layers) / (layers - 2)
