@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from flowlab.flows.flow import Memory, Rule
 from flowlab.geometry import atlas
 from flowlab.geometry.objective import Local, Objective
-from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts.augmented import without_memory
 from flowlab_charts.chart import AtlasChart
@@ -87,35 +85,3 @@ class SpecialField(ABC):
     @abstractmethod
     def suits(self, y: np.ndarray) -> bool:
         """Whether a run from these coordinates should start with it."""
-
-
-@cached
-def smooth_field(
-    layout: Layout, rule: Rule, defined_in: AtlasChart, options: int, zeros: tuple[int, ...] = ()
-) -> Program:
-    """The general field of a smooth flow. Its own parameters are the flow's options.
-
-    The coordinates at `zeros` are zero and stay so. They are left out, so that no rounding error moves them.
-    """
-
-    def without_zeros(y: np.ndarray) -> np.ndarray:
-        return np.array([0 * x if place in zeros else x for place, x in enumerate(y)])
-
-    def field(state: State) -> np.ndarray:
-        assert rule.velocity is not None
-        state = replace(state, y=without_zeros(state.y))
-        _, *memory = state.y.reshape(-1, len(defined_in.coordinates))
-        velocity = rule.velocity(state.local(defined_in), *state.own, *memory)
-        return without_zeros(state.velocity_from(defined_in, velocity))
-
-    return layout.program(field, options)
-
-
-@cached
-def first_memory(layout: Layout, memory: Memory, defined_in: AtlasChart) -> Program:
-    return layout.program(lambda state: memory.start(state.local(defined_in)))
-
-
-@cached
-def at_rest(layout: Layout) -> Program:
-    return layout.program(lambda state: [*0 * state.y, *[1] * layout.reparametrised])

@@ -13,7 +13,6 @@ from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_BITS, MAX_UNKNOWNS
 from flowlab.codegen.functions import Traced
-from flowlab.flows.flow import Rule
 from flowlab.flows.state import Layout, SpecialField
 from flowlab.geometry import atlas
 from flowlab.geometry.objective import Objective, quantity
@@ -78,8 +77,8 @@ class Definition:
         """The preferred chart, or its image under a symmetry of the model if that suits `start` better."""
         return preferred
 
-    def kept_at_zero(self, rule: Rule, chart: AtlasChart) -> tuple[int, ...]:
-        """The places of coordinates that a symmetry keeps at zero, if they all start there."""
+    def kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
+        """The places of coordinates that the plain and natural flows keep at zero, if all start there."""
         return ()
 
     # Points.
@@ -169,8 +168,8 @@ class Definition:
         """A function of the weights, if the model has one that is quicker than the gradient's tangents."""
         return None
 
-    def special_field(self, rule: Rule, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
-        """For a smooth flow that is defined in the weights."""
+    def special_field(self, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
+        """A form of the plain flow's field that does not cancel, if the model has one in this layout."""
         return None
 
     def name_end(self, near: np.ndarray, far: np.ndarray, power: Callable[..., np.ndarray]) -> Ending | None:

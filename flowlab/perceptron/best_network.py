@@ -16,7 +16,7 @@ from flowlab.base.errors import AccuracyError, InputError
 from flowlab.models.critical import converge, critical_point, stationarity
 from flowlab.models.critical_search import in_floats
 from flowlab.models.points import Location, location_of
-from flowlab.perceptron.network import Network
+from flowlab.perceptron.network import PerceptronDefinition
 
 _STARTS, _MOST_REFINED = 40, 6
 
@@ -24,11 +24,11 @@ _STARTS, _MOST_REFINED = 40, 6
 class BestNetwork:
     """The lowest proper minimum that a seeded search finds. Its units are in the order of their w."""
 
-    def __init__(self, student: Network, units: int, guess: tuple[mpq, ...] | None) -> None:
+    def __init__(self, student: PerceptronDefinition, units: int, guess: tuple[mpq, ...] | None) -> None:
         if student.shape.fixed_outputs is not None:
             raise InputError(f"units is {units}; expected 1, since the outputs are fixed")
         self.shape = dataclasses.replace(student.shape, units=units)
-        self.network = Network(student.task, self.shape, student.wrap)
+        self.network = PerceptronDefinition(student.task, self.shape, student.wrap)
         for x in self._minima(guess)[:_MOST_REFINED]:
             try:
                 found = critical_point(self.network.locate(x), None)

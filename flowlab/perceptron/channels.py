@@ -17,7 +17,7 @@ import numpy as np
 from flowlab.arithmetic.multiprecision import to_float
 from flowlab.flows.state import Layout, State
 from flowlab.geometry import atlas
-from flowlab.perceptron.network import Network
+from flowlab.perceptron.network import PerceptronDefinition
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.system import Entry, EventSpec, InitialValueProblem, Mode, Role, Tolerance
@@ -38,7 +38,7 @@ _EARLIER = 16
 
 
 class ChannelSystem(SmoothSystem):
-    definition: Network
+    definition: PerceptronDefinition
 
     def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
         if not isinstance(chart := frame.chart, Channel):

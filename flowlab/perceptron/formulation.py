@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from flowlab.perceptron.channels import MOST_UNITS, ChannelSystem
 from flowlab.perceptron.erf.fixed_chart import FixedChartSystem
 from flowlab.perceptron.erf.measure_system import MeasureSystem
 from flowlab.perceptron.least_squares import MOST_FACTORED, NormalEquationsSystem, QRSystem
-from flowlab.perceptron.network import Network, check_nearness
+from flowlab.perceptron.network import PerceptronDefinition, check_nearness
 from flowlab.perceptron.reduction import Reduction, reduce
 from flowlab.perceptron.relu.system import KinkSystem
 from flowlab.problems.accuracy import Accuracy
@@ -34,21 +34,18 @@ from flowlab.systems.smooth import SmoothSystem
 from flowlab_charts import Overlap
 from flowlab_charts.chart import AtlasChart
 
-if TYPE_CHECKING:
-    from flowlab.problems.statements import ProblemStatement
-
 # Up to this many weights, the whole field is traced.
 _MAX_TRACED_WEIGHTS = {"plain": 30, "natural": 30, "pinv": 10, "absh": 10}
 
 
-@formulate_flow.register(Network)
-def _formulate(network: Network, problem: FlowProblem) -> FlowFormulation:
+@formulate_flow.register(PerceptronDefinition)
+def _formulate(network: PerceptronDefinition, problem: FlowProblem) -> FlowFormulation:
     reduction = reduction_of(problem) if network.shape.inputs > 1 else None
-    return ReducedFormulation(problem, reduction) if reduction else NetworkFormulation(problem)
+    return ReducedFormulation(problem, reduction) if reduction else PerceptronFormulation(problem)
 
 
-class NetworkFormulation(FlowFormulation):
-    definition: Network
+class PerceptronFormulation(FlowFormulation):
+    definition: PerceptronDefinition
 
     def __init__(self, problem: FlowProblem) -> None:
         super().__init__(problem)
@@ -56,18 +53,12 @@ class NetworkFormulation(FlowFormulation):
 
     def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> FlowFormulation:
         is_measure = self.is_undamped_natural and self.definition.is_scalar_pair
-        formulation = NetworkFormulation(
+        formulation = PerceptronFormulation(
             dataclasses.replace(self.problem, chart=None) if is_measure else self.problem
         )
         formulation.excluded |= set(excluded)
         formulation.uses_arrays = False
         return formulation
-
-    def statement(self) -> ProblemStatement:
-        from flowlab.perceptron.statements import MeasureStatement, NetworkStatement
-
-        is_measure = self.is_undamped_natural and self.definition.is_scalar_pair
-        return (MeasureStatement if is_measure else NetworkStatement)(self.problem, self.defined_in)
 
     def system_class(self) -> type[FlowSystem]:
         if self.is_undamped_natural and self.definition.is_scalar_pair:
@@ -190,10 +181,12 @@ class NetworkFormulation(FlowFormulation):
 
     def in_subspace(self, dimension: int, spare: int) -> FlowFormulation:
         reduction = reduce(self.start, spare) if dimension else None
-        return ReducedFormulation(self.problem, reduction) if reduction else NetworkFormulation(self.problem)
+        return (
+            ReducedFormulation(self.problem, reduction) if reduction else PerceptronFormulation(self.problem)
+        )
 
 
-class ReducedFormulation(NetworkFormulation):
+class ReducedFormulation(PerceptronFormulation):
     """The run keeps to the span of the teacher's weights and the start's, and is integrated there."""
 
     def __init__(self, problem: FlowProblem, reduction: Reduction) -> None:
@@ -228,7 +221,7 @@ class ReducedFormulation(NetworkFormulation):
                 old, atol=old.atol and old.atol[:size], floor=old.floor and old.floor[:size]
             ),
         )
-        return NetworkFormulation(within)
+        return PerceptronFormulation(within)
 
     @functools.cached_property
     def error_chart(self) -> AtlasChart:

@@ -16,7 +16,7 @@ from gmpy2 import mpfr
 from flowlab.arithmetic.matrices import inverse
 from flowlab.arithmetic.multiprecision import to_float, vector
 from flowlab.arithmetic.series import Series, polynomial
-from flowlab.perceptron.network import Network
+from flowlab.perceptron.network import PerceptronDefinition
 from flowlab_charts import Overlap
 
 # The correlations are interpolated at this many more nodes than they need terms.
@@ -26,7 +26,7 @@ SPARE_NODES = 6
 class Invariance:
     """The series are right up to the total degree `order`."""
 
-    def __init__(self, network: Network, order: int) -> None:
+    def __init__(self, network: PerceptronDefinition, order: int) -> None:
         (self.s,), self.r = network.best().unit()
         self.order, self.terms = order, order + 2
         self.teacher, self.units = _correlations(network, self.s, self.terms + 1)
@@ -113,7 +113,7 @@ def _slowest_mode(matrix: np.ndarray) -> np.ndarray:
     return x
 
 
-def _correlations(network: Network, s: mpfr, terms: int) -> tuple[np.ndarray, np.ndarray]:
+def _correlations(network: PerceptronDefinition, s: mpfr, terms: int) -> tuple[np.ndarray, np.ndarray]:
     """The Taylor coefficients of ⟨f₀ φ(ax)⟩ and of ⟨φ(ax) φ(bx)⟩ about s, by interpolation on a tiny grid.
 
     Both are derivatives of the loss by an output weight, so this serves every activation.

@@ -14,7 +14,7 @@ from flowlab.codegen.functions import Traced
 from flowlab.flows.state import Layout, State
 from flowlab.perceptron.averages.sampled import SampledObjective
 from flowlab.perceptron.ends import DETAILS
-from flowlab.perceptron.network import Network
+from flowlab.perceptron.network import PerceptronDefinition
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.system import Entry, EventSpec, InitialValueProblem, Mode, Role, Tolerance
@@ -35,7 +35,7 @@ MOST_FACTORED = 7
 class NormalEquationsSystem(SmoothSystem):
     """Guard digits grow towards an end, and so do a quadrature's nodes. So it goes no nearer than it must."""
 
-    definition: Network
+    definition: PerceptronDefinition
 
     def shortest_step(self, rtol: float) -> float:
         return min(1e-12, 1e-2 * rtol)

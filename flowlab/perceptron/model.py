@@ -35,7 +35,7 @@ from flowlab.perceptron.best_network import BestNetwork, best_network
 from flowlab.perceptron.data.samples import as_data
 from flowlab.perceptron.erf.faint_unit import EscapeCurve
 from flowlab.perceptron.erf.plateau import Teacher
-from flowlab.perceptron.network import TRACED_POINTS, Network
+from flowlab.perceptron.network import TRACED_POINTS, PerceptronDefinition
 from flowlab.perceptron.reduction import held_within
 from flowlab.perceptron.slow_manifold import SlowManifold
 from flowlab.perceptron.task import Task
@@ -106,20 +106,20 @@ class Perceptron(Model):
         source: Any = (_read_teacher(listed), None) if data is None else ((), as_data(data, target))
         task = Task(source[0], source[1], as_activation(activation), has_bias, decay)
         task.check()
-        network = Network(
+        network = PerceptronDefinition(
             task, Shape(count, task.inputs, outputs, flag(output_bias, "output_bias")), _wrapped
         )
         network.model, network.teacher_name = self._holding(network), name
         network.rounded_floats = long_floats([teacher, fixed_outputs, weight_decay])
 
-    def _holding(self, network: Network) -> Perceptron:
+    def _holding(self, network: PerceptronDefinition) -> Perceptron:
         self._network, self.units, self.inputs = network, network.shape.units, network.shape.inputs
         self.coordinates = network.shape.names(range(self.units))
         self.activation, self.bias = network.task.activation.name, network.task.bias
         self.output_bias, self.weight_decay = network.shape.output_bias, plainest(network.task.weight_decay)
         return self
 
-    def _define(self) -> Network:
+    def _define(self) -> PerceptronDefinition:
         return self._network
 
     @property
@@ -301,11 +301,11 @@ def _plateau_of(best: BestNetwork, digits: int | None) -> Plateau:
     return Plateau(w if best.shape.inputs > 1 else w[:, 0], v, found.loss, lambda: best.curvatures(digits), c)
 
 
-def _wrapped(network: Network) -> Perceptron:
+def _wrapped(network: PerceptronDefinition) -> Perceptron:
     return Perceptron.__new__(Perceptron)._holding(network)
 
 
-def network_of(model: Perceptron) -> Network:
+def network_of(model: Perceptron) -> PerceptronDefinition:
     return model._network
 
 

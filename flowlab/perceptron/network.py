@@ -16,7 +16,6 @@ from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.arithmetic.multiprecision import rounded, vector
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_EXACT_ORDER
-from flowlab.flows.flow import NATURAL, PLAIN, Rule
 from flowlab.flows.state import Layout, SpecialField
 from flowlab.models.definition import Definition
 from flowlab.models.model import Model
@@ -45,13 +44,13 @@ TRACED_POINTS = 8
 _NEAREST = mpq(999, 1000 * 10**MIN_EXPONENT)
 
 
-class Network(Definition):
+class PerceptronDefinition(Definition):
     """A student of some shape, and its task. `wrap` makes the `Perceptron` that users see of it."""
 
     end_messages = ends.MESSAGES
     teacher_name: str | None = None
 
-    def __init__(self, task: Task, shape: Shape, wrap: Callable[[Network], Model]) -> None:
+    def __init__(self, task: Task, shape: Shape, wrap: Callable[[PerceptronDefinition], Model]) -> None:
         self.task, self.teacher, self.shape, self.wrap = task, task.teacher, shape, wrap
         self._hash = hash((tuple((v, w[:4]) for v, w in task.teacher), task.data and len(task.data), shape))
         # The network of the chapter, which has charts, fields and formulas on arrays of its own.
@@ -62,7 +61,10 @@ class Network(Definition):
         super().__init__(wrap(self), *task.objective(shape))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Network) and (self.task, self.shape) == (other.task, other.shape)
+        return isinstance(other, PerceptronDefinition) and (self.task, self.shape) == (
+            other.task,
+            other.shape,
+        )
 
     def __hash__(self) -> int:
         return self._hash
@@ -123,9 +125,9 @@ class Network(Definition):
         signs = first, -first if is_opposed else first
         return preferred if signs == (1, 1) else MirroredOverlap(self.shape, preferred.pair, signs)
 
-    def kept_at_zero(self, rule: Rule, chart: AtlasChart) -> tuple[int, ...]:
+    def kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
         """u and z, since two units that are the same stay the same."""
-        if rule not in (PLAIN, NATURAL) or not isinstance(chart, Overlap):
+        if not isinstance(chart, Overlap):
             return ()
         if (outputs := self.shape.fixed_outputs) is None:
             return tuple(range(self.shape.inputs + 1))
@@ -173,12 +175,14 @@ class Network(Definition):
         teacher = [x for v, w in self.teacher for x in (v, *w)]
         return ({"teacher": teacher} if teacher else {}) | {"weight_decay": [self.task.weight_decay]}
 
-    def with_variable(self, name: str, values: Sequence[mpq]) -> Network:
+    def with_variable(self, name: str, values: Sequence[mpq]) -> PerceptronDefinition:
         if name == "weight_decay":
-            return Network(dataclasses.replace(self.task, weight_decay=values[0]), self.shape, self.wrap)
+            return PerceptronDefinition(
+                dataclasses.replace(self.task, weight_decay=values[0]), self.shape, self.wrap
+            )
         rows = np.array(values, dtype=object).reshape(len(self.teacher), -1)
         teacher = tuple((v, tuple(w)) for v, *w in rows)
-        return Network(dataclasses.replace(self.task, teacher=teacher), self.shape, self.wrap)
+        return PerceptronDefinition(dataclasses.replace(self.task, teacher=teacher), self.shape, self.wrap)
 
     def best(self, guess: tuple[mpq, ...] | None = None) -> BestUnit | LocalBestUnit:
         output = (outputs := self.shape.fixed_outputs) and sum(outputs)
@@ -222,8 +226,8 @@ class Network(Definition):
         columns, decay = np.array([table.floats for table in data.tables]), float(self.task.weight_decay)
         return lambda x: objective.hessian_in_floats(x, columns) + decay * np.eye(len(x))
 
-    def special_field(self, rule: Rule, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
-        if rule != PLAIN or (self.is_erf and not self.is_scalar_pair):
+    def special_field(self, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
+        if self.is_erf and not self.is_scalar_pair:
             return None
         if (origin := self.origin(layout.chart)) is None:
             return None

@@ -19,7 +19,7 @@ from gmpy2 import mpfr, mpq
 from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float, vector
 from flowlab.models.points import Location
 from flowlab.perceptron.erf.plateau import BestUnit, Teacher, merged
-from flowlab.perceptron.network import Network
+from flowlab.perceptron.network import PerceptronDefinition
 from flowlab.perceptron.span import Span
 from flowlab.tracing.eager import Eager
 from flowlab.tracing.tape import Symbol
@@ -42,7 +42,7 @@ def places(shape: Shape, chart: AtlasChart) -> tuple[np.ndarray, np.ndarray]:
 def reduce(location: Location, spare: int = 0) -> Reduction | None:
     """With `spare` dimensions across the span, or None if that saves nothing."""
     network = location.definition
-    assert isinstance(network, Network)
+    assert isinstance(network, PerceptronDefinition)
     if network.task.data or network.task.bias:
         return None
     if not location.chart.is_rational or (inputs := network.shape.inputs) <= 1 + spare:
@@ -57,7 +57,7 @@ def reduce(location: Location, spare: int = 0) -> Reduction | None:
     return Reduction(network, location, span, spare) if span and 0 < span.dimension < inputs - spare else None
 
 
-def held_within(location: Location, network: Network) -> Location | None:
+def held_within(location: Location, network: PerceptronDefinition) -> Location | None:
     """The point as one of a smaller network that stands for `network`, if it is held so."""
     small = location.small if isinstance(location, _EmbeddedLocation) else location
     return small if isinstance(own := small.definition, _Within) and own.reduction.large == network else None
@@ -66,7 +66,7 @@ def held_within(location: Location, network: Network) -> Location | None:
 class Reduction:
     """`small` is the network within the span, and `location` the point there."""
 
-    def __init__(self, large: Network, location: Location, span: Span, spare: int) -> None:
+    def __init__(self, large: PerceptronDefinition, location: Location, span: Span, spare: int) -> None:
         self.large, self.span, self.inputs = large, span, span.dimension + spare
         rows = ((*map(mpq, row), *[mpq(0)] * spare) for row in span.coordinates)
         self.small = _Within(self, tuple((v, next(rows)) for v, _ in large.teacher))
@@ -135,7 +135,7 @@ class Reduction:
         return wrapped
 
 
-def _like(chart: AtlasChart, network: Network) -> AtlasChart:
+def _like(chart: AtlasChart, network: PerceptronDefinition) -> AtlasChart:
     if isinstance(chart, Overlap):
         return dataclasses.replace(chart, shape=network.shape)
     return network.weights(network.shape.size)
@@ -170,7 +170,7 @@ class _LateEager(_Late, Eager):
     pass
 
 
-class _Within(Network):
+class _Within(PerceptronDefinition):
     """Its plateau is the large network's, whichever of several equal ones that is."""
 
     def __init__(self, reduction: Reduction, teacher: Teacher) -> None:

@@ -17,7 +17,7 @@ from flowlab.arithmetic.series import polynomial
 from flowlab.base.errors import AccuracyError, InputError
 from flowlab.models.points import Point
 from flowlab.perceptron.invariance import SPARE_NODES, Invariance, edge
-from flowlab.perceptron.network import Network
+from flowlab.perceptron.network import PerceptronDefinition
 from flowlab_charts import Overlap, Shape
 
 _MOST_ORDER = 16
@@ -26,7 +26,7 @@ _MOST_ORDER = 16
 class SlowManifold:
     """s and r as power series in u at each z, and the reduced flow of (u, z). They need not converge."""
 
-    def __init__(self, network: Network, order: int, digits: int | None) -> None:
+    def __init__(self, network: PerceptronDefinition, order: int, digits: int | None) -> None:
         if network.shape != Shape() or network.task.weight_decay or network.task.activation.slopes:
             raise InputError(
                 f"the model is {network.model}; expected two smooth units with free outputs on a scalar "

@@ -22,7 +22,7 @@ from flowlab.perceptron.erf import natural_fields
 from flowlab.perceptron.erf.confluent_field import LEAST_TERMS, confluent_field, confluent_loss
 from flowlab.perceptron.erf.measure import against
 from flowlab.perceptron.erf.measure_system import MeasureSystem, boundaries, ends_in
-from flowlab.perceptron.network import Network
+from flowlab.perceptron.network import PerceptronDefinition
 from flowlab.problems.problem import FlowProblem
 from flowlab.problems.statements import FlowStatement
 from flowlab.systems.flow import loss_above
@@ -37,8 +37,8 @@ _CONFLUENT = 1 / 24
 _LEAST_NODE = 0.05
 
 
-class NetworkStatement(FlowStatement):
-    definition: Network
+class PerceptronStatement(FlowStatement):
+    definition: PerceptronDefinition
 
     def __init__(self, problem: FlowProblem, defined_in: AtlasChart) -> None:
         super().__init__(problem, defined_in)
@@ -80,14 +80,14 @@ def _of_unit(objective: Objective, name: str, size: int) -> Program:
     return Program(lambda x, p: getattr(objective, name)(x[1:], p), 1 + size, objective.parameters)
 
 
-class MeasureStatement(NetworkStatement):
+class MeasureStatement(PerceptronStatement):
     """The natural flow of two erf units, in the charts of their measure. It stops at its first end.
 
     Until then no mass and no node vanishes and the nodes stay apart, so G is invertible, and the branch of
     the charts is that of the start.
     """
 
-    ends = NetworkStatement.ends | MeasureSystem.located_ends
+    ends = PerceptronStatement.ends | MeasureSystem.located_ends
     spare_digits = 8
 
     @functools.cached_property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from gmpy2 import mpfr
@@ -37,9 +37,6 @@ from flowlab.systems.smooth import SmoothSystem
 from flowlab.systems.switching import SwitchingSystem
 from flowlab_charts.chart import AtlasChart
 
-if TYPE_CHECKING:
-    from flowlab.problems.statements import ProblemStatement
-
 System = TypeVar("System", bound=FlowSystem)
 
 NOT_BACKWARDS = "t_end is negative; expected a positive time, since {} may slide, and so has no unique past"
@@ -53,11 +50,6 @@ class OdeFormulation:
 
     def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> OdeFormulation:
         return self
-
-    def statement(self) -> ProblemStatement:
-        from flowlab.problems.statements import OdeStatement
-
-        return OdeStatement(self.problem)
 
     def check(self) -> None:
         """Only its trace can show that a large equation is sparse. The rest is checked as it is read."""
@@ -98,12 +90,6 @@ class FlowFormulation:
         formulation = FlowFormulation(self.problem)
         formulation.excluded |= set(excluded)
         return formulation
-
-    def statement(self) -> ProblemStatement:
-        """The problem as a proof states it. It is imported late, since runs have no use for balls."""
-        from flowlab.problems.statements import FlowStatement
-
-        return FlowStatement(self.problem, self.defined_in)
 
     @property
     def most_digits(self) -> int:

@@ -15,8 +15,9 @@ from flowlab.enclosures.enclosure import Event, Statement
 from flowlab.enclosures.formulas import Formula, ball, fraction
 from flowlab.enclosures.taylor_models import Unproved
 from flowlab.flows.events import LossBelow, UserEvent
+from flowlab.flows.fields import smooth_field
 from flowlab.flows.flow import PLAIN, options_of
-from flowlab.flows.state import Layout, smooth_field
+from flowlab.flows.state import Layout
 from flowlab.geometry import atlas
 from flowlab.problems.problem import FlowProblem, OdeProblem
 from flowlab.solver.ends import Reason

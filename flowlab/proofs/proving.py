@@ -10,9 +10,11 @@ from flowlab.base.errors import AccuracyError
 from flowlab.base.limits import MAX_PROVED_DIGITS, MAX_PROVED_UNKNOWNS
 from flowlab.base.progress import Bar
 from flowlab.enclosures.taylor_models import Unproved, working
-from flowlab.problems.formulation import formulate
+from flowlab.perceptron.formulation import PerceptronFormulation
+from flowlab.perceptron.statements import MeasureStatement, PerceptronStatement
+from flowlab.problems.formulation import Formulation, OdeFormulation, formulate
 from flowlab.problems.problem import Problem
-from flowlab.problems.statements import ProblemStatement
+from flowlab.problems.statements import FlowStatement, OdeStatement, ProblemStatement
 from flowlab.problems.user_code import require_present
 from flowlab.proofs.deviation import deviations
 from flowlab.proofs.proof import Proof
@@ -35,7 +37,7 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
             raise Unproved(f"it has {problem.size} unknowns, and the limit is {MAX_PROVED_UNKNOWNS}")
         formulation = formulate(problem).traced_throughout(())
         with precision(MASTER_BITS):
-            statement = formulation.statement()
+            statement = _statement(formulation)
         _require_provable(statement, record.solution)
     except Unproved as why:
         raise AccuracyError(f"the run cannot be proved: {why}") from None
@@ -82,6 +84,16 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
                 f"It is off by {proof.deviation:.1e} in {where}"
             )
         return proof
+
+
+def _statement(formulation: Formulation) -> ProblemStatement:
+    if isinstance(formulation, OdeFormulation):
+        return OdeStatement(formulation.problem)
+    kind = FlowStatement
+    if isinstance(formulation, PerceptronFormulation):
+        is_measure = formulation.is_undamped_natural and formulation.definition.is_scalar_pair
+        kind = MeasureStatement if is_measure else PerceptronStatement
+    return kind(formulation.problem, formulation.defined_in)
 
 
 def _require_provable(statement: ProblemStatement, solution: DenseSolution) -> None:

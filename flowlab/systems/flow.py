@@ -14,8 +14,9 @@ from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.arithmetic.multiprecision import NAN
 from flowlab.codegen.composition import Composed, stack
 from flowlab.codegen.functions import Function, Traced
+from flowlab.flows.fields import at_rest
 from flowlab.flows.flow import Rule
-from flowlab.flows.state import Layout, at_rest
+from flowlab.flows.state import Layout
 from flowlab.geometry import atlas
 from flowlab.geometry.objective import Objective
 from flowlab.models.definition import Definition

@@ -12,8 +12,9 @@ from gmpy2 import mpfr
 
 from flowlab.arithmetic.multiprecision import vector
 from flowlab.codegen.functions import Function, Traced
-from flowlab.flows.flow import PLAIN
-from flowlab.flows.state import Layout, SpecialField, State, Term, first_memory, smooth_field
+from flowlab.flows.fields import first_memory, smooth_field
+from flowlab.flows.flow import NATURAL, PLAIN
+from flowlab.flows.state import Layout, SpecialField, State, Term
 from flowlab.geometry import atlas
 from flowlab.models.points import Location
 from flowlab.solver.ends import Ending, Reason
@@ -146,7 +147,7 @@ class SmoothSystem(FlowSystem):
     def _kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
         if SYMMETRIC in self.structure.excluded or not self.structure.defined_in.is_weights:
             return ()
-        return self.definition.kept_at_zero(self.structure.rule, chart)
+        return self.definition.kept_at_zero(chart) if self.structure.rule in (PLAIN, NATURAL) else ()
 
     def general_field(
         self, chart: AtlasChart, origin: np.ndarray | None, zeros: tuple[int, ...] = ()
@@ -164,13 +165,12 @@ class SmoothSystem(FlowSystem):
         return field
 
     def _special_field(self, chart: AtlasChart, tolerance: Tolerance) -> SpecialField | None:
-        if SPECIAL in self.structure.excluded or not self.structure.defined_in.is_weights:
+        structure = self.structure
+        if structure.rule != PLAIN or SPECIAL in structure.excluded or not structure.defined_in.is_weights:
             return None
         if (key := (chart, tolerance.rtol)) not in (known := self._special_fields):
             layout = Layout(self.objective, chart)
-            return kept(
-                known, key, lambda: self.definition.special_field(self.structure.rule, layout, tolerance)
-            )
+            return kept(known, key, lambda: self.definition.special_field(layout, tolerance))
         return known[key]
 
     @functools.cached_property

@@ -15,7 +15,8 @@ from flowlab.arithmetic.multiprecision import to_float, vector
 from flowlab.base.errors import AccuracyError, InputError
 from flowlab.codegen.functions import Traced
 from flowlab.flows.events import LossBelow
-from flowlab.flows.state import Layout, first_memory
+from flowlab.flows.fields import first_memory
+from flowlab.flows.state import Layout
 from flowlab.models.points import Location
 from flowlab.problems.formulation import formulate
 from flowlab.problems.parameters import Tags, parameters_of, with_parameters

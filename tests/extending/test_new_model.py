@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import flowlab as fl
-from flowlab.flows.flow import PLAIN
 from flowlab.flows.state import SpecialField
 from flowlab.geometry.objective import Objective
 from flowlab.models.definition import Definition
@@ -47,8 +46,8 @@ class NearZero(SpecialField):
 
 
 class WellDefinition(Definition):
-    def special_field(self, rule, layout, tolerance):
-        return NearZero(layout) if rule == PLAIN else None
+    def special_field(self, layout, tolerance):
+        return NearZero(layout)
 
     def name_end(self, near, far, power):
         return Ending(fl.Reason.BLOW_UP, "the metric vanished.") if abs(near[0] - 1) < 1e-3 else None

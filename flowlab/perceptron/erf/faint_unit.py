@@ -17,7 +17,7 @@ from flowlab.arithmetic.multiprecision import precision
 from flowlab.base.errors import InputError
 from flowlab.perceptron.erf.measure import real_kappa
 from flowlab.perceptron.erf.series import node_and_mass
-from flowlab.perceptron.network import Network
+from flowlab.perceptron.network import PerceptronDefinition
 from flowlab.tracing.eager import Eager
 
 # The speed along the curve cancels as the eighth power of the distance from the plateau's node.
@@ -45,7 +45,7 @@ def _kappa(x: mpfr) -> tuple[mpfr, ...]:
 class EscapeCurve:
     """Call it for E(p), where p = w²/(1 + w²) is the faint unit's node. `node` is the plateau's."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: PerceptronDefinition) -> None:
         if not network.is_scalar_pair or network.best().is_teacher:  # type: ignore[union-attr]
             raise InputError(
                 f"the model is {network.model}; expected two erf units on a scalar input, "

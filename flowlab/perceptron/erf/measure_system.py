@@ -17,7 +17,7 @@ from flowlab.models.points import Location
 from flowlab.perceptron.erf import natural_fields as fields
 from flowlab.perceptron.erf.dead_unit import limit_point
 from flowlab.perceptron.erf.series import node_and_mass
-from flowlab.perceptron.network import Network
+from flowlab.perceptron.network import PerceptronDefinition
 from flowlab.solver.differences import NEAR
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent
@@ -60,7 +60,7 @@ _IN_SAME_CHART = {"linear": LINEAR, "settled": AT_REST, "real": REAL_NODES, "gen
 class MeasureSystem(FlowSystem):
     """Its special field is the series about the plateau. Its linear one is for a run that has converged."""
 
-    definition: Network
+    definition: PerceptronDefinition
     located_ends = frozenset({Reason.STEP_UNIT, Reason.DERIVATIVE_UNIT, Reason.LINEAR_UNIT})
 
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from flowlab.arithmetic.matrices import solve
+from flowlab.flows.fields import smooth_field
 from flowlab.flows.flow import Rule
-from flowlab.flows.state import Layout, State, smooth_field
+from flowlab.flows.state import Layout, State
 from flowlab.geometry import atlas
 from flowlab.perceptron.averages.objective import Decayed
 from flowlab.perceptron.relu.objectives import AcrossKink, PatternObjective

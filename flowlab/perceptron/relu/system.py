@@ -18,7 +18,7 @@ from flowlab.arithmetic.multiprecision import precision, round_up, to_float
 from flowlab.codegen.functions import Traced
 from flowlab.flows.state import Layout, State
 from flowlab.geometry import atlas
-from flowlab.perceptron.network import Network
+from flowlab.perceptron.network import PerceptronDefinition
 from flowlab.perceptron.relu import sliding
 from flowlab.perceptron.relu.objectives import PatternObjective
 from flowlab.perceptron.relu.pattern import Pattern, kinks_of
@@ -61,7 +61,7 @@ class _PatternMode(Mode):
 class KinkSystem(SmoothSystem):
     """The pattern follows from the point, so it is not stored with the steps."""
 
-    definition: Network
+    definition: PerceptronDefinition
     detects_zeno, transition_cost = True, 100
 
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:

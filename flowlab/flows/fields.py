@@ -1,0 +1,45 @@
+"""The programs of a smooth flow: its field in any chart, and the first values of its memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from flowlab.flows.flow import Memory, Rule
+from flowlab.flows.state import Layout, State
+from flowlab.tracing.cache import cached
+from flowlab.tracing.program import Program
+from flowlab_charts.chart import AtlasChart
+
+
+@cached
+def smooth_field(
+    layout: Layout, rule: Rule, defined_in: AtlasChart, options: int, zeros: tuple[int, ...] = ()
+) -> Program:
+    """The general field of a smooth flow. Its own parameters are the flow's options.
+
+    The coordinates at `zeros` are zero and stay so. They are left out, so that no rounding error moves them.
+    """
+
+    def without_zeros(y: np.ndarray) -> np.ndarray:
+        return np.array([0 * x if place in zeros else x for place, x in enumerate(y)])
+
+    def field(state: State) -> np.ndarray:
+        assert rule.velocity is not None
+        state = replace(state, y=without_zeros(state.y))
+        _, *memory = state.y.reshape(-1, len(defined_in.coordinates))
+        velocity = rule.velocity(state.local(defined_in), *state.own, *memory)
+        return without_zeros(state.velocity_from(defined_in, velocity))
+
+    return layout.program(field, options)
+
+
+@cached
+def first_memory(layout: Layout, memory: Memory, defined_in: AtlasChart) -> Program:
+    return layout.program(lambda state: memory.start(state.local(defined_in)))
+
+
+@cached
+def at_rest(layout: Layout) -> Program:
+    return layout.program(lambda state: [*0 * state.y, *[1] * layout.reparametrised])
