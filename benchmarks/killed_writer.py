@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import flowlab as fl
-from flowlab.io import checkpoints
+from flowlab.results.io import checkpoints
 
 T_END, DIGITS = 1000, 8
 

@@ -19,8 +19,8 @@ from gmpy2 import mpq
 from scipy.integrate import odeint, solve_ivp
 from sksundae.cvode import CVODE
 
-from flowlab.arithmetic.multiprecision import precision, rounded
 from flowlab.codegen.functions import Traced
+from flowlab.numbers.multiprecision import precision, rounded
 from flowlab.tracing.code import EXPRESSIONS
 from flowlab.tracing.program import Program
 

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from measuring import Result, by_solver, fastest, measure
 from workloads import OWN_FIELD, WORKLOADS
 
-from flowlab.plots.style import COLOURS
+from flowlab.results.plots.style import COLOURS
 
 
 @contextlib.contextmanager

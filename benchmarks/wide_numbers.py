@@ -12,10 +12,10 @@ import heyoka
 import numpy as np
 from measuring import best_times
 
-from flowlab.arithmetic.formats import Arithmetic
-from flowlab.arithmetic.multiprecision import precision
-from flowlab.arithmetic.radix import STORED_RADICES
 from flowlab.codegen.functions import Traced
+from flowlab.numbers.formats import Arithmetic
+from flowlab.numbers.multiprecision import precision
+from flowlab.numbers.radix import STORED_RADICES
 from flowlab.tracing.program import Program
 
 POINTS, REPEATS = 64, 50

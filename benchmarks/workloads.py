@@ -12,10 +12,10 @@ from gmpy2 import mpfr, mpq
 from measuring import Setting, tolerances
 
 import flowlab as fl
-from flowlab.arithmetic.exact import rational
-from flowlab.arithmetic.multiprecision import precision
 from flowlab.codegen.functions import Traced
-from flowlab.geometry import atlas
+from flowlab.models import atlas
+from flowlab.numbers.exact import rational
+from flowlab.numbers.multiprecision import precision
 from flowlab.results.readout import record_of
 from flowlab.solver.system import Tolerance
 from flowlab.tracing.program import Program

@@ -13,7 +13,6 @@ from .flows.flow import Momentum as Momentum
 from .flows.flow import Natural as Natural
 from .flows.flow import Pinv as Pinv
 from .flows.flow import Plain as Plain
-from .geometry.user_chart import Chart as Chart
 from .ivp.calls import integrate as integrate
 from .ivp.calls import solve as solve
 from .ivp.scipy_method import Radau as Radau
@@ -22,7 +21,8 @@ from .ivp.velocity import velocity as velocity
 from .loading import load as load
 from .models.model import Model as Model
 from .models.points import Point as Point
-from .perceptron.model import Perceptron as Perceptron
+from .models.user_chart import Chart as Chart
+from .networks.perceptron.model import Perceptron as Perceptron
 from .solver.ends import Reason as Reason
 from .sweeps.result import Sweep as Sweep
 from .sweeps.sweeping import solve_many as solve_many

@@ -5,10 +5,10 @@ import warnings
 from typing import Any
 
 from flowlab.base.errors import FlowWarning
-from flowlab.io import runs
-from flowlab.io.container import reading, text
-from flowlab.io.user_parts import UserParts
 from flowlab.ivp.trajectory import Trajectory
+from flowlab.results.io import runs
+from flowlab.results.io.container import reading, text
+from flowlab.results.io.user_parts import UserParts
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -6,11 +6,11 @@ import mpmath
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.arithmetic.formats import LANES
-from flowlab.arithmetic.multiprecision import precision, round_up, to_mpmath
-from flowlab.arithmetic.radix import DIGIT_BITS
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.kernel import KERNEL_TYPE
+from flowlab.numbers.formats import LANES
+from flowlab.numbers.multiprecision import precision, round_up, to_mpmath
+from flowlab.numbers.radix import DIGIT_BITS
 from flowlab.tracing.program import Program
 
 REFERENCE_BITS = 2400

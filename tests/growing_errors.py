@@ -178,8 +178,8 @@ def layer_strength(a0, target, layers, t):
 def deep_linear_network(rng, _):
     """Balanced layers that are aligned with the target keep to that (Saxe, McClelland and Ganguli, 2014).
 
-    The mode with the larger target has the larger start. If the other were learnt first, the solution would wait on
-    a saddle at which errors grow by up to exp(1e30).
+    The mode with the larger target has the larger start. If the other were learnt first, the solution would
+    wait on a saddle at which errors grow by up to exp(1e30).
     """
     layers, width = int(rng.integers(2, 5)), int(rng.integers(1, 3))
     depth = smallness(rng) / max(layers - 1, 1)

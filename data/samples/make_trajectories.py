@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import flowlab as fl
-from flowlab.io import checkpoints
+from flowlab.results.io import checkpoints
 
 HERE = Path(__file__).parent
 

@@ -9,16 +9,16 @@ import math
 import numpy as np
 
 from flowlab.analysis.conditioning import conditions
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float
 from flowlab.base.errors import AccuracyError, InputError
+from flowlab.flows.problems.formulation import formulate, formulate_flow
+from flowlab.flows.problems.problem import FlowProblem
+from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.ivp.trajectory import Trajectory, attempt
-from flowlab.problems.formulation import formulate, formulate_flow
-from flowlab.problems.problem import FlowProblem
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_float
 from flowlab.results.readout import flow_record_of, record_of
 from flowlab.solver.differences import reference_sizes, state_errors
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import Work
-from flowlab.systems.smooth import SmoothSystem
 from flowlab_charts.chart import AtlasChart
 
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from flowlab.analysis.chart_run import ChartRun, follow, outcome, widest_arithmetic
 from flowlab.analysis.conditioning import sampled_rows
-from flowlab.arithmetic.checks import whole
 from flowlab.base import progress
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STEPS
 from flowlab.base.text import table
+from flowlab.flows.problems.problem import FlowProblem
+from flowlab.flows.problems.user_code import require_present
 from flowlab.ivp.trajectory import Trajectory
-from flowlab.problems.problem import FlowProblem
-from flowlab.problems.user_code import require_present
+from flowlab.numbers.checks import whole
 from flowlab.results.readout import record_of
 from flowlab_charts.chart import AtlasChart, Chart
 

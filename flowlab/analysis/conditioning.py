@@ -9,14 +9,14 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.matrices import inverse
-from flowlab.arithmetic.multiprecision import NAN, to_digits, to_float
 from flowlab.base.errors import AccuracyError
 from flowlab.codegen.functions import Traced
-from flowlab.geometry import atlas
-from flowlab.geometry.objective import quantity
 from flowlab.ivp.trajectory import Trajectory
+from flowlab.models import atlas
+from flowlab.models.objective import quantity
 from flowlab.models.points import Location
+from flowlab.numbers.matrices import inverse
+from flowlab.numbers.multiprecision import NAN, to_digits, to_float
 from flowlab.results.readout import flow_record_of
 from flowlab_charts.chart import AtlasChart
 

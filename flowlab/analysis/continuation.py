@@ -12,15 +12,15 @@ import mpmath
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.checks import checked_digits, exact_vector, whole
-from flowlab.arithmetic.eigenvalues import eigenvalues
-from flowlab.arithmetic.exact import Reals
-from flowlab.arithmetic.multiprecision import bits_for, for_user, precision, round_up, to_float, to_mpmath
 from flowlab.base.errors import AccuracyError, FlowWarning, InputError
 from flowlab.models.critical import converge, critical_point, stationarity
 from flowlab.models.definition import Definition
 from flowlab.models.model import Model, definition_of
 from flowlab.models.points import Location, Point, location_of
+from flowlab.numbers.checks import checked_digits, exact_vector, whole
+from flowlab.numbers.eigenvalues import eigenvalues
+from flowlab.numbers.exact import Reals
+from flowlab.numbers.multiprecision import bits_for, for_user, precision, round_up, to_float, to_mpmath
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

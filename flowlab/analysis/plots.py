@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from flowlab.analysis.chart_run import deviations, outcome
-from flowlab.plots.style import COLOURS, literal, panels, scale_time, shared_legend, wants_log_time
+from flowlab.results.plots.style import COLOURS, literal, panels, scale_time, shared_legend, wants_log_time
 
 if TYPE_CHECKING:
     from flowlab.analysis.comparison import Comparison

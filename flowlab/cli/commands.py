@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import flowlab as fl
-from flowlab.arithmetic.checks import whole
 from flowlab.base.errors import InputError
 from flowlab.base.files import replacing, writable
 from flowlab.base.text import table
 from flowlab.cli import arguments, csv_output, json_output, text_output
 from flowlab.cli.lists import flat
 from flowlab.cli.perceptron import arguments as perceptron
-from flowlab.problems.problem import FlowProblem
+from flowlab.flows.problems.problem import FlowProblem
+from flowlab.numbers.checks import whole
 from flowlab.results.readout import record_of
 from flowlab.solver.ends import SINGULAR, Reason
 

@@ -8,11 +8,11 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from flowlab.arithmetic.checks import FLOAT_DIGITS
-from flowlab.arithmetic.exact import plainest
 from flowlab.flows.events import LossBelow
+from flowlab.flows.problems.problem import FlowProblem, Problem
 from flowlab.models.points import location_of
-from flowlab.problems.problem import FlowProblem, Problem
+from flowlab.numbers.checks import FLOAT_DIGITS
+from flowlab.numbers.exact import plainest
 from flowlab.results.readout import record_of
 from flowlab.solver.ends import SINGULAR
 from flowlab.sweeps.result import plan_of, shown_chart

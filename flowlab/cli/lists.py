@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.arithmetic.checks import exact, whole
 from flowlab.base.errors import InputError
+from flowlab.numbers.checks import exact, whole
 
 ITEM = r"[^\s,\[\]]+"
 _LONGEST_AXIS = 10**6

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
-from flowlab.arithmetic.multiprecision import precision, round_up, rounded
-from flowlab.arithmetic.radix import SLOTS, Radix
-from flowlab.arithmetic.table import Table
 from flowlab.codegen import interpreter
 from flowlab.codegen.elementary import ERF
 from flowlab.codegen.interpreter import FIELDS, HEADER, OPCODES, Kind, interpreter_address, limbs_of
 from flowlab.codegen.kernel import with_addresses
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
+from flowlab.numbers.multiprecision import precision, round_up, rounded
+from flowlab.numbers.radix import SLOTS, Radix
+from flowlab.numbers.table import Table
 from flowlab.tracing.code import Code
 from flowlab.tracing.sums import PER_POINT, Loop, schedule
 from flowlab.tracing.tape import LEAVES

@@ -12,8 +12,8 @@ from pathlib import Path
 import llvmlite
 import platformdirs
 
-from flowlab.arithmetic.formats import LANES
 from flowlab.base.files import replacing
+from flowlab.numbers.formats import LANES
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 

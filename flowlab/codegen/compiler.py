@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.radix import MOST_BITS
 from flowlab.codegen import bytecode, machine
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.kernel import Kernel, with_addresses
 from flowlab.codegen.packs import PACK
 from flowlab.codegen.unrolled import write_kernel
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.radix import MOST_BITS
 from flowlab.tracing.code import Code
 
 # LLVM takes about 0.6 s over this many nodes. Longer code goes to the compiled interpreter, which is

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.formats import Arithmetic
 from flowlab.codegen.functions import Function, Pointwise, Traced
+from flowlab.numbers.formats import Arithmetic
 from flowlab.tracing.program import Program
 
 

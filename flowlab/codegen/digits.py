@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from flowlab.arithmetic.radix import BASE, DIGIT_BITS, Radix
 from flowlab.codegen.reals import Double, Operators
+from flowlab.numbers.radix import BASE, DIGIT_BITS, Radix
 
 # Adding this to a double, and taking it away again, rounds to a whole number.
 _ROUNDER = 1.5 * 2**52

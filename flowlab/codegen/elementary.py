@@ -15,10 +15,10 @@ from typing import Any
 import gmpy2
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE
-from flowlab.arithmetic.multiprecision import precision
-from flowlab.arithmetic.radix import MOST_BITS
 from flowlab.codegen.reals import Double
+from flowlab.numbers.formats import DOUBLE_DOUBLE
+from flowlab.numbers.multiprecision import precision
+from flowlab.numbers.radix import MOST_BITS
 
 Table = dict[str, Callable[..., Any]]
 

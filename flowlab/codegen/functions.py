@@ -12,12 +12,12 @@ from typing import Any
 import gmpy2
 import numpy as np
 
-from flowlab.arithmetic.formats import FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import NAN, precision, rounded, vector
-from flowlab.arithmetic.table import Table
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_BITS, most_bits_of_sum
 from flowlab.codegen.kernel import Kernel, OnColumns
+from flowlab.numbers.formats import FLOAT64, Arithmetic
+from flowlab.numbers.multiprecision import NAN, precision, rounded, vector
+from flowlab.numbers.table import Table
 from flowlab.tracing.eager import Eager
 from flowlab.tracing.program import Program, Variable
 

@@ -13,14 +13,14 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
-from flowlab.arithmetic.radix import SLOTS, STORED_RADICES, Radix
 from flowlab.codegen import machine, wide_arrays
 from flowlab.codegen.digits import Digits
 from flowlab.codegen.elementary import ERF, IN_DOUBLES, IN_LIMBS, SIMPLE, Table
 from flowlab.codegen.packs import INDEX, KERNEL, PACK, Packs, broadcast, indices, shuffle
 from flowlab.codegen.reals import Double, Pair
 from flowlab.codegen.wide import SLOT, Wide, read, write
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
+from flowlab.numbers.radix import SLOTS, STORED_RADICES, Radix
 
 Kind = Arithmetic | Radix
 

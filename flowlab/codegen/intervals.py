@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.arithmetic.formats import FLOAT64
 from flowlab.codegen.functions import Function, Traced
 from flowlab.codegen.jit import jitable, nearest_float
+from flowlab.numbers.formats import FLOAT64
 from flowlab.tracing.code import Code
 
 _NAMES = (

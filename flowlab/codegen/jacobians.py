@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.formats import Arithmetic
 from flowlab.codegen.functions import Function, Traced
 from flowlab.codegen.kernel import Kernel, OnColumns
+from flowlab.numbers.formats import Arithmetic
 from flowlab.tracing.sparsity import Sparsity
 
 # From the time and the state, in float64, to the matrix: an array, or one of SciPy's sparse ones.

@@ -21,13 +21,13 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, overload, overload_method, type_callable
 
-from flowlab.arithmetic.formats import Arithmetic
-from flowlab.arithmetic.radix import MOST_STORED_BITS
 from flowlab.base import progress
 from flowlab.codegen import cache, wide_routines
 from flowlab.codegen.numba_cache import enable_caching
 from flowlab.codegen.number_types import PAIR, WIDE, define
 from flowlab.codegen.packs import write_product
+from flowlab.numbers.formats import Arithmetic
+from flowlab.numbers.radix import MOST_STORED_BITS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)

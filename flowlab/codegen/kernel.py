@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.formats import Arithmetic
-from flowlab.arithmetic.multiprecision import round_up
-from flowlab.arithmetic.table import Table
 from flowlab.base import interrupts
+from flowlab.numbers.formats import Arithmetic
+from flowlab.numbers.multiprecision import round_up
+from flowlab.numbers.table import Table
 
 KERNEL_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
 

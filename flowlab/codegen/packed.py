@@ -18,11 +18,11 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
-from flowlab.arithmetic.formats import LANES
 from flowlab.codegen.jit import Real
 from flowlab.codegen.number_types import RealType, define
 from flowlab.codegen.packs import INDEX, PACK, broadcast
 from flowlab.codegen.reals import Double
+from flowlab.numbers.formats import LANES
 
 
 def packed(array: np.ndarray) -> np.ndarray:

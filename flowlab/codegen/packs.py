@@ -8,8 +8,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from flowlab.arithmetic.formats import LANES
 from flowlab.codegen.reals import Double, Pair
+from flowlab.numbers.formats import LANES
 
 INDEX = ir.IntType(64)
 PACK = ir.VectorType(ir.DoubleType(), LANES)

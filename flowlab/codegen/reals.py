@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 from llvmlite import ir
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
 
 
 class Operators:

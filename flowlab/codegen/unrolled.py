@@ -8,10 +8,10 @@ from gmpy2 import mpq
 from llvmlite import ir
 from numba.core import cgutils
 
-from flowlab.arithmetic.formats import FLOAT64, LANES, Arithmetic
 from flowlab.codegen.elementary import ALGEBRA, IN_DOUBLES, IN_LIMBS
 from flowlab.codegen.packs import ADDRESS, INDEX, KERNEL, Packs, broadcast, indices, shuffle
 from flowlab.codegen.reals import Double
+from flowlab.numbers.formats import FLOAT64, LANES, Arithmetic
 from flowlab.tracing.code import Code
 from flowlab.tracing.sums import Loop, schedule
 

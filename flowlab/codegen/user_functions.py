@@ -15,10 +15,10 @@ import gmpy2
 import mpmath
 import numpy as np
 
-from flowlab.arithmetic.formats import FLOAT64
 from flowlab.base.errors import InputError
 from flowlab.codegen import arguments, verification
 from flowlab.codegen.functions import Function, Opaque, Traced
+from flowlab.numbers.formats import FLOAT64
 from flowlab.tracing import libraries
 from flowlab.tracing.arrays import Array, is_number
 from flowlab.tracing.code import recording

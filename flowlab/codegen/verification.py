@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.multiprecision import precision, to_float
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Function, Traced
+from flowlab.numbers.multiprecision import precision, to_float
 from flowlab.tracing.evaluation import Evaluation
 from flowlab.tracing.piecewise import PiecewiseTrace
 

@@ -15,11 +15,11 @@ from gmpy2 import mpfr
 from llvmlite import ir
 from numba.core import cgutils
 
-from flowlab.arithmetic.formats import LANES
-from flowlab.arithmetic.radix import DIGIT_BITS, Radix
 from flowlab.codegen.digits import Digits
 from flowlab.codegen.packs import INDEX, PACK
 from flowlab.codegen.reals import Double, Operators, Pair
+from flowlab.numbers.formats import LANES
+from flowlab.numbers.radix import DIGIT_BITS, Radix
 
 SLOT = PACK.as_pointer()
 

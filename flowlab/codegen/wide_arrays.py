@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from flowlab.arithmetic.formats import LANES
-from flowlab.arithmetic.radix import SLOTS
 from flowlab.codegen.digits import Digits
 from flowlab.codegen.packs import INDEX, PACK, shuffle
 from flowlab.codegen.reals import Double
 from flowlab.codegen.wide import SLOT
+from flowlab.numbers.formats import LANES
+from flowlab.numbers.radix import SLOTS
 
 # Where the fields of `radix.STORED` begin.
 COUNT, EXPONENT, DIGITS = range(3)

@@ -15,14 +15,14 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from numba.core import cgutils
 
-from flowlab.arithmetic.formats import LANES
-from flowlab.arithmetic.radix import SLOTS, STORED_RADICES, Radix
 from flowlab.codegen import machine
 from flowlab.codegen.digits import Digits
 from flowlab.codegen.packs import ADDRESS, INDEX, PACK, broadcast, shuffle
 from flowlab.codegen.reals import Double
 from flowlab.codegen.wide import Wide, read, write
 from flowlab.codegen.wide_arrays import COUNT, DIGITS, EXPONENT, gather, scatter
+from flowlab.numbers.formats import LANES
+from flowlab.numbers.radix import SLOTS, STORED_RADICES, Radix
 
 _DOUBLE, _LANE = ir.DoubleType(), ir.IntType(32)
 _SLOTS = ir.VectorType(_DOUBLE, SLOTS)

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 import flowlab as fl
 from flowlab.explore import learning, singular
 from flowlab.explore.page import Control, Page, literal_or_name
-from flowlab.problems.problem import FlowProblem
+from flowlab.flows.problems.problem import FlowProblem
 from flowlab.results.readout import record_of
 from flowlab.sweeps.plots import varied_coordinates
 

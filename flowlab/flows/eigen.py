@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.arithmetic.matrices import identity, symmetric
+from flowlab.numbers.matrices import identity, symmetric
 from flowlab.tracing.derivatives import stop_gradient, symbols, variation
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from flowlab.arithmetic.checks import choice, flag, not_negative, whole
-from flowlab.arithmetic.exact import Number, Real
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STEPS
 from flowlab.codegen.user_functions import UserFunction
+from flowlab.numbers.checks import choice, flag, not_negative, whole
+from flowlab.numbers.exact import Number, Real
 from flowlab.solver.system import EventSpec, Role
 from flowlab_charts.chart import AtlasChart, Chart
 

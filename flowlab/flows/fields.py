@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from flowlab.flows.flow import Memory, Rule
-from flowlab.flows.state import Layout, State
+from flowlab.models.state import Layout, State
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts.chart import AtlasChart

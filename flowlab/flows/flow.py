@@ -10,12 +10,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.arithmetic.checks import choice, long_floats, not_negative
-from flowlab.arithmetic.exact import Real, rational
-from flowlab.arithmetic.matrices import identity, solve
 from flowlab.base.errors import InputError
 from flowlab.codegen.user_functions import UserFunction, name_of, of_one_number
-from flowlab.geometry.objective import Local
+from flowlab.models.objective import Local
+from flowlab.numbers.checks import choice, long_floats, not_negative
+from flowlab.numbers.exact import Real, rational
+from flowlab.numbers.matrices import identity, solve
 from flowlab_charts.chart import Chart
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from gmpy2 import mpq
 
 from flowlab.flows.eigen import Eigensystem
-from flowlab.flows.state import Layout, State
+from flowlab.models.state import Layout, State
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.arithmetic.checks import as_arguments, chosen_times, exact, exact_vector, flag
-from flowlab.arithmetic.exact import Real, Reals
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_SPARSE_UNKNOWNS
 from flowlab.flows.events import CountedEvent, Event, Events, as_events
 from flowlab.flows.flow import Flow, as_flow
+from flowlab.flows.problems.accuracy import Accuracy
+from flowlab.flows.problems.problem import FlowProblem, OdeProblem
 from flowlab.ivp.trajectory import Trajectory, run
 from flowlab.models.model import Model, definition_of
 from flowlab.models.points import Location, PointLike
-from flowlab.problems.accuracy import Accuracy
-from flowlab.problems.problem import FlowProblem, OdeProblem
+from flowlab.numbers.checks import as_arguments, chosen_times, exact, exact_vector, flag
+from flowlab.numbers.exact import Real, Reals
 from flowlab_charts.chart import Chart
 
 

@@ -14,14 +14,15 @@ from numpy.polynomial import chebyshev
 from scipy.integrate import DenseOutput, OdeSolver
 from scipy.sparse import csc_array, issparse
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, rounded
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import Jacobian, grouped_differences
 from flowlab.codegen.user_functions import Demoted, UserFunction
 from flowlab.codegen.verification import values_at
-from flowlab.problems.accuracy import Accuracy
+from flowlab.flows.problems.accuracy import Accuracy
+from flowlab.flows.systems.piecewise import system_of
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, rounded
 from flowlab.solver.ends import Ending
 from flowlab.solver.events import locate_events
 from flowlab.solver.precision_control import WIDE_RANGE, overflows
@@ -29,7 +30,6 @@ from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.step_limits import longest_step
 from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
-from flowlab.systems.piecewise import system_of
 from flowlab.tracing.jitted import plain
 
 # How often one step may fail repeatedly before the method gives up.

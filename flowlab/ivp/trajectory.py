@@ -13,7 +13,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.checks import (
+from flowlab.base.errors import AccuracyError, FlowWarning, InputError
+from flowlab.base.limits import MAX_STEPS
+from flowlab.codegen.user_functions import Demoted
+from flowlab.flows.flow import Flow
+from flowlab.flows.problems.formulation import Formulation, formulate
+from flowlab.flows.problems.problem import FlowProblem, OdeProblem, Problem
+from flowlab.flows.problems.user_code import require_present, trace_functions
+from flowlab.models.model import Model
+from flowlab.models.points import Point
+from flowlab.numbers.checks import (
     FLOAT_DIGITS,
     checked_digits,
     chosen_times,
@@ -22,17 +31,8 @@ from flowlab.arithmetic.checks import (
     warn_if_rounded,
     whole,
 )
-from flowlab.arithmetic.exact import Real, Reals
-from flowlab.arithmetic.multiprecision import to_float
-from flowlab.base.errors import AccuracyError, FlowWarning, InputError
-from flowlab.base.limits import MAX_STEPS
-from flowlab.codegen.user_functions import Demoted
-from flowlab.flows.flow import Flow
-from flowlab.models.model import Model
-from flowlab.models.points import Point
-from flowlab.problems.formulation import Formulation, formulate
-from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
-from flowlab.problems.user_code import require_present, trace_functions
+from flowlab.numbers.exact import Real, Reals
+from flowlab.numbers.multiprecision import to_float
 from flowlab.results.flow_record import record_for
 from flowlab.results.readout import Readout, flow_record_of, record_of
 from flowlab.results.record import Column, Record
@@ -45,8 +45,8 @@ if TYPE_CHECKING:
     import xarray
     from matplotlib.figure import Figure
 
+    from flowlab.ivp.variational.sensitivity import Sensitivity
     from flowlab.proofs.proof import Proof
-    from flowlab.variational.sensitivity import Sensitivity
 
 
 class Trajectory(Readout):
@@ -132,13 +132,13 @@ class Trajectory(Readout):
         They are `to` the "start", the "teacher", a flow's option or "args", and have the run's digits. States
         are in `chart`, by default the weights. A loaded run takes your own functions as `extend` does.
         """
-        from flowlab.variational.sensitivity import sensitivity
+        from flowlab.ivp.variational.sensitivity import sensitivity
 
         return sensitivity(self._record, _changed(self._record.problem, **own), to, chart)
 
     def lyapunov(self, chart: str | Chart | None = None, **own: Any) -> np.ndarray:
         """The exponents ln(σ)/T, descending, where σ are the singular values of ∂(last state)/∂start."""
-        from flowlab.variational.lyapunov import exponents
+        from flowlab.ivp.variational.lyapunov import exponents
 
         return exponents(self._record, _changed(self._record.problem, **own), chart)
 
@@ -159,18 +159,18 @@ class Trajectory(Readout):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an HDF5 file. If that fails, what was there before stays whole."""
-        from flowlab.io.runs import save
+        from flowlab.results.io.runs import save
 
         save(self._record, path)
 
     def plot(self, chart: str | Chart | None = None, ax: Any = None) -> Figure:
         """On one `ax`: a flow's loss, or the coordinates in `chart`, or an equation's state."""
-        from flowlab.plots.trajectory import plot_trajectory
+        from flowlab.results.plots.trajectory import plot_trajectory
 
         return plot_trajectory(self, chart, ax)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from flowlab.io.pickling import reduced
+        from flowlab.results.io.pickling import reduced
 
         return _unpickled, reduced(self._record)
 
@@ -194,7 +194,7 @@ def _unpickled(restore: Callable[..., Record], arguments: tuple[Any, ...]) -> Tr
 
 
 def _changed(problem: Problem, max_steps: int | None = None, **own: Any) -> Problem:
-    from flowlab.io.rebinding import rebound
+    from flowlab.results.io.rebinding import rebound
 
     if max_steps is not None:
         accuracy = dataclasses.replace(
@@ -244,7 +244,7 @@ def _compute_once(formulation: Formulation, store: CheckpointStore | None) -> Tr
 
 
 def _compute_into(out: str | os.PathLike[str], formulation: Formulation) -> Trajectory:
-    from flowlab.io.checkpoints import Checkpoints
+    from flowlab.results.io.checkpoints import Checkpoints
 
     def finish(trajectory: Trajectory) -> None:
         try:

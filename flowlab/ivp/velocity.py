@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.checks import checked_digits, warn_if_rounded
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_digits
 from flowlab.base.errors import InputError
 from flowlab.flows.flow import Flow
+from flowlab.flows.problems.accuracy import Accuracy
+from flowlab.flows.problems.formulation import formulate_flow
 from flowlab.ivp.calls import flow_problem
 from flowlab.models.model import Model, definition_of
 from flowlab.models.points import PointLike
-from flowlab.problems.accuracy import Accuracy
-from flowlab.problems.formulation import formulate_flow
+from flowlab.numbers.checks import checked_digits, warn_if_rounded
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_digits
 from flowlab_charts.chart import Chart
 
 

@@ -9,9 +9,9 @@ from math import asin, pi, sqrt
 import numpy as np
 from scipy.special import erf
 
-from flowlab.arithmetic import checks
 from flowlab.base.errors import InputError
 from flowlab.meanfield.quadrature import Elementwise, pair_average
+from flowlab.numbers import checks
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from flowlab.arithmetic import checks
 from flowlab.base.errors import InputError
 from flowlab.meanfield.activations import NAMED, Activation
+from flowlab.numbers import checks
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowlab.arithmetic import checks
 from flowlab.base.errors import InputError
 from flowlab.meanfield.architecture import Architecture
 from flowlab.meanfield.network import Network, gradient_factors
 from flowlab.meanfield.statistics import Statistics
+from flowlab.numbers import checks
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowlab.arithmetic import checks
 from flowlab.meanfield.activations import averages_of
 from flowlab.meanfield.architecture import Architecture, check_architecture
+from flowlab.numbers import checks
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flowlab.arithmetic import checks
+from flowlab.numbers import checks
 
 
 @dataclass(frozen=True, eq=False)

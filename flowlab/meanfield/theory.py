@@ -8,11 +8,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from flowlab.arithmetic import checks
 from flowlab.base.errors import InputError
 from flowlab.meanfield.activations import averages_of
 from flowlab.meanfield.architecture import Architecture, check_architecture
 from flowlab.meanfield.statistics import Statistics
+from flowlab.numbers import checks
 
 # Past this range the squares in the second moment leave float64.
 SMALLEST_SIGNAL, LARGEST_SIGNAL = 1e-140, 1e140

@@ -11,13 +11,13 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.checks import checked_digits
-from flowlab.arithmetic.eigenvalues import eigenvalues
-from flowlab.arithmetic.matrices import identity, solve
-from flowlab.arithmetic.multiprecision import bits_for, confirmed, for_user, precision, round_up
 from flowlab.base.errors import AccuracyError, InputError
 from flowlab.base.limits import MAX_EXACT_ORDER
 from flowlab.models.points import Location, Point
+from flowlab.numbers.checks import checked_digits
+from flowlab.numbers.eigenvalues import eigenvalues
+from flowlab.numbers.matrices import identity, solve
+from flowlab.numbers.multiprecision import bits_for, confirmed, for_user, precision, round_up
 
 if TYPE_CHECKING:
     from flowlab.models.definition import Definition

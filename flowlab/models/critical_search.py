@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowlab.arithmetic.checks import whole
-from flowlab.arithmetic.formats import FLOAT64
 from flowlab.base.errors import AccuracyError, InputError
 from flowlab.codegen.functions import Traced
-from flowlab.geometry.objective import quantity
 from flowlab.models.critical import CriticalPoint, critical_point
+from flowlab.models.objective import quantity
+from flowlab.numbers.checks import whole
+from flowlab.numbers.formats import FLOAT64
 
 if TYPE_CHECKING:
     from flowlab.models.definition import Definition

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.checks import choice, exact, long_floats
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_BITS, MAX_UNKNOWNS
 from flowlab.codegen.functions import Traced
-from flowlab.flows.state import Layout, SpecialField
-from flowlab.geometry import atlas
-from flowlab.geometry.objective import Objective, quantity
-from flowlab.geometry.user_chart import in_atlas
+from flowlab.models import atlas
+from flowlab.models.objective import Objective, quantity
 from flowlab.models.points import Location, Point, Points, location_of
+from flowlab.models.state import Layout, SpecialField
+from flowlab.models.user_chart import in_atlas
+from flowlab.numbers.checks import choice, exact, long_floats
+from flowlab.numbers.multiprecision import MASTER_BITS, precision
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.system import Tolerance
 from flowlab.tracing.cache import cached

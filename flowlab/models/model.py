@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.checks import checked_digits, choice, warn_if_rounded
-from flowlab.arithmetic.eigenvalues import eigenvalues
-from flowlab.arithmetic.exact import Reals
-from flowlab.arithmetic.multiprecision import to_digits
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_DIGITS
 from flowlab.codegen.functions import Traced
-from flowlab.geometry import atlas
-from flowlab.geometry.objective import Local, UserObjective, least_squares
+from flowlab.models import atlas
 from flowlab.models.critical import CriticalPoint, critical_point
 from flowlab.models.critical_search import search
 from flowlab.models.definition import Definition
+from flowlab.models.objective import Local, UserObjective, least_squares
 from flowlab.models.points import Location, Point, PointLike, Points
+from flowlab.numbers.checks import checked_digits, choice, warn_if_rounded
+from flowlab.numbers.eigenvalues import eigenvalues
+from flowlab.numbers.exact import Reals
+from flowlab.numbers.multiprecision import to_digits
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.program import Program

@@ -11,13 +11,13 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.checks import exact
-from flowlab.arithmetic.exact import Reals
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, rounded, to_digits, vector
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Traced
-from flowlab.geometry import atlas
+from flowlab.models import atlas
+from flowlab.numbers.checks import exact
+from flowlab.numbers.exact import Reals
+from flowlab.numbers.formats import DOUBLE_DOUBLE, Arithmetic
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, rounded, to_digits, vector
 from flowlab_charts.chart import AtlasChart, Chart
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""The search for a proof. Whatever it proposes, `flowlab.enclosures` checks."""
+"""The search for a proof. Whatever it proposes, `flowlab.proofs.enclosures` checks."""

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from flint import arb
 
-from flowlab.enclosures.enclosure import Enclosure
-from flowlab.enclosures.formulas import ball
+from flowlab.proofs.enclosures.enclosure import Enclosure
+from flowlab.proofs.enclosures.formulas import ball
 from flowlab.proofs.proof import Proof
 from flowlab.results.flow_record import record_for
 from flowlab.results.record import Record

@@ -9,8 +9,8 @@ import numpy as np
 from flint import arb, arb_poly
 from numpy.polynomial import chebyshev, polynomial
 
-from flowlab.enclosures.taylor_models import Unproved
-from flowlab.enclosures.tubes import Ellipsoid
+from flowlab.proofs.enclosures.taylor_models import Unproved
+from flowlab.proofs.enclosures.tubes import Ellipsoid
 
 _DEGREE = 20
 _POINTS = -np.cos(np.linspace(0, np.pi, _DEGREE + 1))

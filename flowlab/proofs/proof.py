@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from flint import arb
 
-from flowlab.arithmetic.checks import exact
 from flowlab.base.errors import AccuracyError, InputError
-from flowlab.enclosures.enclosure import Enclosure
-from flowlab.enclosures.formulas import ball
-from flowlab.enclosures.taylor_models import Unproved, working
-from flowlab.problems.statements import FlowStatement
+from flowlab.numbers.checks import exact
+from flowlab.proofs.enclosures.enclosure import Enclosure
+from flowlab.proofs.enclosures.formulas import ball
+from flowlab.proofs.enclosures.taylor_models import Unproved, working
+from flowlab.proofs.statements import FlowStatement
 from flowlab.results.record import Record
 from flowlab.solver.ends import SINGULAR, Reason
 from flowlab_charts.chart import Chart

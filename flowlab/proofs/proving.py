@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import math
 
-from flowlab.arithmetic.checks import checked_digits
-from flowlab.arithmetic.multiprecision import MASTER_BITS, bits_for, precision
 from flowlab.base.errors import AccuracyError
 from flowlab.base.limits import MAX_PROVED_DIGITS, MAX_PROVED_UNKNOWNS
 from flowlab.base.progress import Bar
-from flowlab.enclosures.taylor_models import Unproved, working
-from flowlab.perceptron.formulation import PerceptronFormulation
-from flowlab.perceptron.statements import MeasureStatement, PerceptronStatement
-from flowlab.problems.formulation import Formulation, OdeFormulation, formulate
-from flowlab.problems.problem import Problem
-from flowlab.problems.statements import FlowStatement, OdeStatement, ProblemStatement
-from flowlab.problems.user_code import require_present
+from flowlab.flows.problems.formulation import Formulation, OdeFormulation, formulate
+from flowlab.flows.problems.problem import Problem
+from flowlab.flows.problems.user_code import require_present
+from flowlab.networks.perceptron.formulation import PerceptronFormulation
+from flowlab.numbers.checks import checked_digits
+from flowlab.numbers.multiprecision import MASTER_BITS, bits_for, precision
 from flowlab.proofs.deviation import deviations
+from flowlab.proofs.enclosures.taylor_models import Unproved, working
+from flowlab.proofs.perceptron import MeasureStatement, PerceptronStatement
 from flowlab.proofs.proof import Proof
 from flowlab.proofs.search import Search
+from flowlab.proofs.statements import FlowStatement, OdeStatement, ProblemStatement
 from flowlab.results.record import Record
 from flowlab.solver.driver import integrate
 from flowlab.solver.solution import DenseSolution

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from flint import arb, arb_poly, ctx, fmpq
 
-from flowlab.arithmetic.multiprecision import bits_for
-from flowlab.enclosures.enclosure import Enclosure
-from flowlab.enclosures.formulas import ball, fraction
-from flowlab.enclosures.taylor_models import UNIT, TaylorModel, Unproved, working
-from flowlab.enclosures.tubes import Curve, Step, TooThin, bounds
-from flowlab.problems.statements import ProblemStatement
+from flowlab.numbers.multiprecision import bits_for
 from flowlab.proofs import norms
+from flowlab.proofs.enclosures.enclosure import Enclosure
+from flowlab.proofs.enclosures.formulas import ball, fraction
+from flowlab.proofs.enclosures.taylor_models import UNIT, TaylorModel, Unproved, working
+from flowlab.proofs.enclosures.tubes import Curve, Step, TooThin, bounds
+from flowlab.proofs.statements import ProblemStatement
 from flowlab.solver.ends import Reason
 from flowlab.solver.interpolation import set_basis
 from flowlab.solver.solution import DenseSolution, Segment

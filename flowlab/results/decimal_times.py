@@ -8,8 +8,8 @@ import math
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.codegen.jit import compiled, nearest_float, numbers
+from flowlab.numbers.formats import DOUBLE_DOUBLE
 
 # The largest power of ten, up or down, at which all the double-doubles below keep their bits.
 _RANGE = 250

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.decimals import from_decimals, to_decimals
-from flowlab.arithmetic.formats import FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import NAN, to_float
 from flowlab.base.errors import InputError
-from flowlab.geometry import atlas
+from flowlab.flows.problems.formulation import FlowFormulation, Formulation
+from flowlab.flows.problems.problem import FlowProblem
+from flowlab.flows.systems.flow import Frame
+from flowlab.models import atlas
 from flowlab.models.points import Location
-from flowlab.problems.formulation import FlowFormulation, Formulation
-from flowlab.problems.problem import FlowProblem
+from flowlab.numbers.decimals import from_decimals, to_decimals
+from flowlab.numbers.formats import FLOAT64, Arithmetic
+from flowlab.numbers.multiprecision import NAN, to_float
 from flowlab.results import resampling, tables
 from flowlab.results.losses import losses
 from flowlab.results.record import Column, Record, Row
 from flowlab.solver.ends import SINGULAR, Reason
 from flowlab.solver.solution import DenseSolution, Segment
-from flowlab.systems.flow import Frame
 from flowlab_charts.chart import AtlasChart, Chart
 
 # A coordinate this large means that the chart in which a point would be shown is singular there.

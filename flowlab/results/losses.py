@@ -8,11 +8,11 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import precision, vector, widths_of_sums
-from flowlab.arithmetic.radix import MOST_BITS
 from flowlab.codegen.functions import Traced
 from flowlab.models.definition import Definition
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.multiprecision import precision, vector, widths_of_sums
+from flowlab.numbers.radix import MOST_BITS
 from flowlab_charts.chart import AtlasChart
 
 # Machine code takes a second or two to prepare, and is then ten times as quick as gmpy2 at full width.

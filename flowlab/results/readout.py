@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.checks import exact
-from flowlab.arithmetic.decimal_floats import DecimalFloats, plain_floats
-from flowlab.arithmetic.exact import Reals
-from flowlab.arithmetic.multiprecision import to_float, to_mpmath
 from flowlab.base.errors import InputError
-from flowlab.geometry import atlas
+from flowlab.models import atlas
 from flowlab.models.points import Location, Point
+from flowlab.numbers.checks import exact
+from flowlab.numbers.decimal_floats import DecimalFloats, plain_floats
+from flowlab.numbers.exact import Reals
+from flowlab.numbers.multiprecision import to_float, to_mpmath
 from flowlab.results.flow_record import FlowRecord
 from flowlab.results.record import Column, Record, read_only
 from flowlab.solver.ends import Reason

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.decimal_floats import DecimalFloats
-from flowlab.arithmetic.decimals import from_decimals, to_decimals
-from flowlab.arithmetic.multiprecision import bits_for, to_float, vector
 from flowlab.base.errors import InputError
-from flowlab.problems.formulation import Formulation
+from flowlab.flows.problems.formulation import Formulation
+from flowlab.numbers.decimal_floats import DecimalFloats
+from flowlab.numbers.decimals import from_decimals, to_decimals
+from flowlab.numbers.multiprecision import bits_for, to_float, vector
 from flowlab.results import tables
 from flowlab.solver.ends import SINGULAR, Reason
 from flowlab.solver.solution import DenseSolution

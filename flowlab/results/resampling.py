@@ -10,7 +10,7 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.multiprecision import NAN, vector
+from flowlab.numbers.multiprecision import NAN, vector
 from flowlab.solver.solution import DenseSolution, Segment
 
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
+from flowlab.numbers.formats import DOUBLE_DOUBLE, Arithmetic
 from flowlab.results.decimal_times import as_decimals
 from flowlab.solver.sampling import Locator, cast
 from flowlab.solver.solution import DenseSolution, Segment

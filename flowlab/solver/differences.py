@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import to_float
 from flowlab.codegen.jit import compiled, jitable
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.multiprecision import to_float
 from flowlab.solver.sampling import Clock, Locator, Points, added, cast
 from flowlab.solver.solution import DenseSolution, Segment
 from flowlab.solver.system import ErrorMeasure, ErrorScale, InitialValueProblem

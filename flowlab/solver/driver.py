@@ -13,9 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base import progress
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
+from flowlab.numbers.multiprecision import MASTER_BITS, precision
 from flowlab.solver.budget import WorkBudget
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.events import locate_events

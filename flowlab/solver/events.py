@@ -8,7 +8,7 @@ import math
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.multiprecision import precision, round_up
+from flowlab.numbers.multiprecision import precision, round_up
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.roots import zeros
 from flowlab.solver.solution import LocatedEvent

@@ -13,8 +13,8 @@ from typing import Protocol
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.checks import FLOAT_DIGITS
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE
+from flowlab.numbers.checks import FLOAT_DIGITS
+from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.solver.amplification import PARTED, deepest_dip, growth_of, sharpness
 from flowlab.solver.differences import NEAR, Floors, state_errors
 from flowlab.solver.driver import integrate

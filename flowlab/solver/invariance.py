@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.formats import FLOAT64
-from flowlab.arithmetic.multiprecision import to_float
 from flowlab.codegen.functions import Function, Traced
+from flowlab.numbers.formats import FLOAT64
+from flowlab.numbers.multiprecision import to_float
 from flowlab.solver.system import kept
 from flowlab.tracing.identities import known, outputs_of, signed, unknown
 

@@ -11,8 +11,8 @@ import math
 import numpy as np
 from gmpy2 import is_finite, mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE
-from flowlab.arithmetic.multiprecision import to_float
+from flowlab.numbers.formats import DOUBLE_DOUBLE
+from flowlab.numbers.multiprecision import to_float
 from flowlab.solver.radau.stepper import Stepper
 
 # Below this part of its peak a component has decayed: for noise in floats, and for that in double-doubles.

@@ -10,10 +10,10 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import precision, to_float, vector
 from flowlab.base.errors import AccuracyError
 from flowlab.codegen.functions import Function
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.multiprecision import precision, to_float, vector
 from flowlab.solver.radau.stepper import Stepper, stepper_for
 from flowlab.solver.rounding import bits_needed
 from flowlab.solver.rounding_probe import probe_for

@@ -15,9 +15,13 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.matrices import identity, solve
-from flowlab.arithmetic.multiprecision import (
+from flowlab.base.limits import MAX_BITS
+from flowlab.codegen.functions import Function, Traced
+from flowlab.codegen.jit import jitable
+from flowlab.codegen.kernel import Kernel
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.matrices import identity, solve
+from flowlab.numbers.multiprecision import (
     MASTER_BITS,
     precision,
     round_up,
@@ -26,10 +30,6 @@ from flowlab.arithmetic.multiprecision import (
     vector,
     widths_of_sums,
 )
-from flowlab.base.limits import MAX_BITS
-from flowlab.codegen.functions import Function, Traced
-from flowlab.codegen.jit import jitable
-from flowlab.codegen.kernel import Kernel
 from flowlab.solver.radau.newton_matrix import MOST_DENSE, solve_shifted
 
 # Rounding errors are kept this many bits below what is allowed.

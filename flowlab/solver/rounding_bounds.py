@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, Arithmetic
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.kernel import Kernel
+from flowlab.numbers.formats import DOUBLE_DOUBLE, Arithmetic
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
 from flowlab.tracing.tape import Symbol

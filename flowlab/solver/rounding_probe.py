@@ -13,10 +13,10 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
-from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jit import Handle, compiled, evaluate, jitable, nearest_float, numbers
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
+from flowlab.numbers.multiprecision import precision, round_up
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.rounding import LINEAR, SMALL, bits_for_growth, reference_bits, rounding_pattern
 from flowlab.solver.system import Mode

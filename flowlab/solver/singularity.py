@@ -8,7 +8,7 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.multiprecision import to_float
+from flowlab.numbers.multiprecision import to_float
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution
 from flowlab.solver.system import Mode

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import Arithmetic
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, vector
+from flowlab.numbers.formats import Arithmetic
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, vector
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.interpolation import set_basis
 from flowlab.solver.roots import refine

@@ -17,9 +17,9 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.arithmetic.formats import Arithmetic
 from flowlab.codegen.functions import Function, Traced
 from flowlab.codegen.jacobians import Jacobian
+from flowlab.numbers.formats import Arithmetic
 from flowlab.solver.ends import Ending
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 

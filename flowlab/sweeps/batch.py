@@ -9,8 +9,8 @@ from typing import Any, cast
 import numpy as np
 
 from flowlab.codegen.functions import Traced
-from flowlab.problems.formulation import formulate_flow
-from flowlab.problems.problem import FlowProblem
+from flowlab.flows.problems.formulation import formulate_flow
+from flowlab.flows.problems.problem import FlowProblem
 from flowlab.solver.batch.rows import dithered, largest
 from flowlab.solver.system import Tolerance
 from flowlab.sweeps.eligibility import Starts, first_states

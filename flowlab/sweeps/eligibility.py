@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, to_float
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_EXPONENT
 from flowlab.codegen.functions import Traced
 from flowlab.models.definition import Definition
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_float
 from flowlab.solver.batch.driver import LaneDriver
 from flowlab.solver.batch.rows import WIDENING, at_rows, guarded, interpreted, largest, settled
 from flowlab.solver.ends import Reason

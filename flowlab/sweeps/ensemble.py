@@ -6,17 +6,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flowlab.arithmetic.exact import rational
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.codegen.functions import Traced
 from flowlab.flows.events import LossBelow
+from flowlab.flows.systems.flow import start_floors
+from flowlab.numbers.exact import rational
+from flowlab.numbers.multiprecision import MASTER_BITS, precision
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.rows import guarded, largest, settled
 from flowlab.solver.system import Mode
 from flowlab.sweeps.eligibility import Starts
 from flowlab.sweeps.mode_graph import MOST_STEPS, NO_MODE, ModeGraph, groups
 from flowlab.sweeps.outcomes import EVENT, PENDING, REACHED, REASONS
-from flowlab.systems.flow import start_floors
 from flowlab_charts.chart import AtlasChart
 
 # A run that needs more changes of mode than this is in some trouble, and runs serially.

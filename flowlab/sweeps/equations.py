@@ -11,7 +11,8 @@ import numpy as np
 from flowlab.base.limits import MAX_EXPONENT
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.intervals import EMPTY, HIGH_DEGREE, enclosure_of
-from flowlab.problems.formulation import formulate
+from flowlab.flows.problems.formulation import formulate
+from flowlab.flows.systems.ode import OdeSystem
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.driver import LaneDriver
 from flowlab.solver.batch.rows import dithered, largest
@@ -21,7 +22,6 @@ from flowlab.sweeps.lifting import Lifting
 from flowlab.sweeps.mode_graph import MOST_STEPS, MOST_UNKNOWNS
 from flowlab.sweeps.outcomes import EVENT, REACHED, Deferred, Outcomes
 from flowlab.sweeps.plan import Plan
-from flowlab.systems.ode import OdeSystem
 from flowlab.tracing.program import Program
 
 

@@ -13,12 +13,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from flowlab.arithmetic.json_values import Json
-from flowlab.io.arrays import dimension
-from flowlab.io.container import creating
-from flowlab.io.description import describe
-from flowlab.io.fingerprint import fingerprint
-from flowlab.io.runs import coordinate_axis
+from flowlab.numbers.json_values import Json
+from flowlab.results.io.arrays import dimension
+from flowlab.results.io.container import creating
+from flowlab.results.io.description import describe
+from flowlab.results.io.fingerprint import fingerprint
+from flowlab.results.io.runs import coordinate_axis
 from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.outcomes import REASONS, column_types
 from flowlab.sweeps.plan import Plan

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.checks import exact
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STARTS
+from flowlab.numbers.checks import exact
 
 
 @dataclass(frozen=True, eq=False)

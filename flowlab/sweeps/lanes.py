@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.formats import FLOAT64
 from flowlab.base.errors import InputError
-from flowlab.problems.problem import OdeProblem
+from flowlab.flows.problems.problem import OdeProblem
+from flowlab.numbers.formats import FLOAT64
 from flowlab.solver.global_error import COARSE, tolerance_pair
 from flowlab.sweeps.batch import mode_graphs, run_batch
 from flowlab.sweeps.equations import equation_drivers, run_equations

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowlab.codegen.functions import Traced
-from flowlab.problems.parameters import Tags
+from flowlab.flows.problems.parameters import Tags
 from flowlab.solver.system import ErrorScale, Mode, Tolerance
 from flowlab.sweeps.plan import Plan
 from flowlab.tracing.program import Program

@@ -10,21 +10,21 @@ from typing import Any, cast
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, vector
 from flowlab.codegen.functions import Traced
 from flowlab.flows.events import LossBelow
-from flowlab.flows.state import Layout
+from flowlab.flows.problems.formulation import FlowFormulation, formulate_flow
+from flowlab.flows.problems.problem import FlowProblem
+from flowlab.flows.systems.flow import LINEAR, SPECIAL, FlowSystem, loss_above
+from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.models.points import Location
-from flowlab.problems.formulation import FlowFormulation, formulate_flow
-from flowlab.problems.problem import FlowProblem
+from flowlab.models.state import Layout
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, vector
 from flowlab.solver.batch.driver import LaneDriver
 from flowlab.solver.batch.rows import guarded, largest
 from flowlab.solver.ends import Ending
 from flowlab.solver.solution import LocatedEvent
 from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
 from flowlab.sweeps.lifting import Lifting
-from flowlab.systems.flow import LINEAR, SPECIAL, FlowSystem, loss_above
-from flowlab.systems.smooth import SmoothSystem
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts.chart import AtlasChart

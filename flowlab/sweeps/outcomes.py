@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.problems.problem import FlowProblem
+from flowlab.flows.problems.problem import FlowProblem
 from flowlab.sweeps.plan import Plan
 
 # A reason is kept as its position here, in files too. New ones go at the end.

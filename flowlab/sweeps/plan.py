@@ -9,20 +9,20 @@ from typing import Any
 
 from gmpy2 import mpq
 
-from flowlab.arithmetic.checks import exact, exact_vector
-from flowlab.arithmetic.exact import Real
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.codegen import arguments
 from flowlab.flows.flow import Flow
-from flowlab.geometry.user_chart import in_atlas
+from flowlab.flows.problems.accuracy import Accuracy
+from flowlab.flows.problems.formulation import formulate
+from flowlab.flows.problems.parameters import parameters_of, with_parameters
+from flowlab.flows.problems.problem import FlowProblem, OdeProblem, Problem
+from flowlab.flows.problems.user_code import require_present
 from flowlab.ivp.calls import flow_problem, is_auto
 from flowlab.models.model import definition_of
 from flowlab.models.points import Location, Points
-from flowlab.problems.accuracy import Accuracy
-from flowlab.problems.formulation import formulate
-from flowlab.problems.parameters import parameters_of, with_parameters
-from flowlab.problems.problem import FlowProblem, OdeProblem, Problem
-from flowlab.problems.user_code import require_present
+from flowlab.models.user_chart import in_atlas
+from flowlab.numbers.checks import exact, exact_vector
+from flowlab.numbers.exact import Real
+from flowlab.numbers.multiprecision import MASTER_BITS, precision
 from flowlab.results.labelled import state_names
 from flowlab.sweeps.grids import Grid
 from flowlab_charts.chart import AtlasChart, Chart, Weights

@@ -10,7 +10,7 @@ from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from flowlab.plots.style import END_COLOURS, is_wide, literal, panels, shared_legend
+from flowlab.results.plots.style import END_COLOURS, is_wide, literal, panels, shared_legend
 from flowlab.sweeps.result import Sweep, given_columns, subject_of
 
 _MOST_EVENTS = 3

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 import joblib
 import numpy as np
 
-from flowlab.arithmetic.multiprecision import precision, rounded, to_float, vector
 from flowlab.base.errors import InputError
 from flowlab.flows.flow import Flow
-from flowlab.geometry import atlas
+from flowlab.flows.problems.formulation import formulate_flow
+from flowlab.flows.problems.problem import FlowProblem
 from flowlab.ivp.trajectory import Trajectory, run
+from flowlab.models import atlas
 from flowlab.models.model import Model
 from flowlab.models.points import Points
-from flowlab.problems.formulation import formulate_flow
-from flowlab.problems.problem import FlowProblem
+from flowlab.numbers.multiprecision import precision, rounded, to_float, vector
 from flowlab.results.labelled import add_columns
 from flowlab.results.record import read_only
 from flowlab.sweeps.grids import Grid, as_floats

@@ -10,10 +10,10 @@ from typing import Any
 
 from flowlab.base.errors import InputError
 from flowlab.base.files import has_contents, replacing, writable
-from flowlab.io.checkpoints import first_difference
-from flowlab.io.container import described_problem, reading, text
-from flowlab.io.fingerprint import matches
-from flowlab.io.lock import sole_writer
+from flowlab.results.io.checkpoints import first_difference
+from flowlab.results.io.container import described_problem, reading, text
+from flowlab.results.io.fingerprint import matches
+from flowlab.results.io.lock import sole_writer
 from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
 from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.plan import Plan

@@ -13,9 +13,9 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
-from flowlab.io.arrays import member
-from flowlab.io.container import reading
-from flowlab.io.runs import link_name
+from flowlab.results.io.arrays import member
+from flowlab.results.io.container import reading
+from flowlab.results.io.runs import link_name
 from flowlab.sweeps.outcomes import FAILED, PENDING, WORKERS_DIED, Outcomes, column_types
 from flowlab.sweeps.plan import Plan
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.multiprecision import NAN, to_float
 from flowlab.base.errors import AccuracyError, InputError
 from flowlab.ivp.trajectory import attempt
+from flowlab.numbers.multiprecision import NAN, to_float
 from flowlab.results.flow_record import FlowRecord
 from flowlab.results.readout import record_of
 from flowlab.results.record import Record, Row

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STARTS
 from flowlab.models.model import Model, definition_of
 from flowlab.models.points import Point, Points, location_of
+from flowlab.numbers.multiprecision import MASTER_BITS, precision
 
 
 def as_starts(model: Model, given: Any) -> Points:

@@ -10,12 +10,12 @@ from collections.abc import Mapping
 import h5py
 import numpy as np
 
-from flowlab.arithmetic.json_values import typed
 from flowlab.base.errors import FlowWarning
 from flowlab.base.files import replacing, writable
-from flowlab.io.arrays import get
-from flowlab.io.container import described_problem
-from flowlab.io.description import restore
+from flowlab.numbers.json_values import typed
+from flowlab.results.io.arrays import get
+from flowlab.results.io.container import described_problem
+from flowlab.results.io.description import restore
 from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
 from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.outcomes import PENDING, REASONS, Outcomes, column_types

@@ -8,11 +8,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from flowlab.arithmetic.checks import exact
-from flowlab.arithmetic.json_values import Json, describe_numbers, typed
 from flowlab.base.errors import InputError
-from flowlab.io.arrays import dimension, get, member, put
-from flowlab.io.runs import link_name
+from flowlab.numbers.checks import exact
+from flowlab.numbers.json_values import Json, describe_numbers, typed
+from flowlab.results.io.arrays import dimension, get, member, put
+from flowlab.results.io.runs import link_name
 from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.plan import Plan
 

@@ -13,19 +13,19 @@ from typing import Any
 import joblib
 import numpy as np
 
-from flowlab.arithmetic.checks import as_arguments, whole
-from flowlab.arithmetic.exact import Real, Reals
 from flowlab.base import progress
 from flowlab.base.errors import FlowWarning, InputError
 from flowlab.base.limits import MAX_WORKERS
 from flowlab.codegen import arguments
 from flowlab.flows.events import Events
 from flowlab.flows.flow import Flow, as_flow, options_of
+from flowlab.flows.problems.accuracy import Accuracy
+from flowlab.flows.problems.user_code import require_present, trace_functions
 from flowlab.ivp.calls import ode_problem
 from flowlab.models.model import Model, definition_of
 from flowlab.models.points import Point, PointLike
-from flowlab.problems.accuracy import Accuracy
-from flowlab.problems.user_code import require_present, trace_functions
+from flowlab.numbers.checks import as_arguments, whole
+from flowlab.numbers.exact import Real, Reals
 from flowlab.sweeps.cluster import connected, run_on_cluster
 from flowlab.sweeps.grids import Grid, as_floats
 from flowlab.sweeps.local import run_locally

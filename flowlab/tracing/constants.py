@@ -9,8 +9,8 @@ from typing import Any
 import gmpy2
 import mpmath
 
-from flowlab.arithmetic.exact import Irrational, rational
-from flowlab.arithmetic.table import Table
+from flowlab.numbers.exact import Irrational, rational
+from flowlab.numbers.table import Table
 from flowlab.tracing.arrays import is_number
 
 _LAZY = type(mpmath.pi)

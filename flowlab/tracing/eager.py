@@ -10,7 +10,7 @@ import gmpy2
 import mpmath
 import numpy as np
 
-from flowlab.arithmetic.multiprecision import rounded, to_mpmath
+from flowlab.numbers.multiprecision import rounded, to_mpmath
 from flowlab.tracing.arrays import is_number
 from flowlab.tracing.code import EXPRESSIONS
 from flowlab.tracing.constants import exact_constant

@@ -10,7 +10,7 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.multiprecision import NAN, rounded
+from flowlab.numbers.multiprecision import NAN, rounded
 from flowlab.tracing.eager import PRIMITIVES
 from flowlab.tracing.partitions import Cell
 from flowlab.tracing.switches import Switch

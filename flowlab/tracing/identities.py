@@ -15,9 +15,9 @@ from typing import Any
 import gmpy2
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.exact import Irrational, rational
-from flowlab.arithmetic.multiprecision import precision
-from flowlab.arithmetic.table import Table
+from flowlab.numbers.exact import Irrational, rational
+from flowlab.numbers.multiprecision import precision
+from flowlab.numbers.table import Table
 from flowlab.tracing.code import Code
 from flowlab.tracing.sums import PER_POINT
 

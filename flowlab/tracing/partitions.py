@@ -14,7 +14,7 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.exact import rational
+from flowlab.numbers.exact import rational
 
 # A value that is NaN lies in no cell.
 Cell = int | None

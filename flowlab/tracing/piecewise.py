@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.multiprecision import MASTER_BITS, precision, rounded
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, rounded
 from flowlab.tracing.constants import decimal_of
 from flowlab.tracing.evaluation import Evaluation
 from flowlab.tracing.partitions import Cell

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64
-from flowlab.arithmetic.multiprecision import round_up
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
+from flowlab.numbers.multiprecision import round_up
 from flowlab.tracing.code import Recording, recording
 from flowlab.tracing.derivatives import gradients, jacobian, symbols
 from flowlab.tracing.tape import Tape

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from gmpy2 import mpq
 
-from flowlab.arithmetic.exact import rational
+from flowlab.numbers.exact import rational
 from flowlab.tracing.arrays import StandIn, is_number
 
 

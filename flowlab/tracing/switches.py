@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.arithmetic.formats import FLOAT64
 from flowlab.base.limits import MAX_OPERATIONS, MAX_OPERATIONS_EACH, MAX_UNKNOWNS
+from flowlab.numbers.formats import FLOAT64
 from flowlab.tracing.arrays import is_number
 from flowlab.tracing.partitions import Integers, Partition, Sign, Table
 from flowlab.tracing.scalar import Scalar

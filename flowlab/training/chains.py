@@ -8,10 +8,9 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 import joblib
 import numpy as np
 
-from flowlab.arithmetic.formats import FLOAT64, LANES
 from flowlab.base import progress
-from flowlab.perceptron.training import loop
-from flowlab.training import columns, schedules
+from flowlab.numbers.formats import FLOAT64, LANES
+from flowlab.training import columns, loop, schedules
 from flowlab.training.configuration import REASONS, Configuration, Record
 from flowlab.training.examples import examples_for
 

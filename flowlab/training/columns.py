@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import precision, to_float
 from flowlab.codegen.functions import Traced
-from flowlab.geometry import atlas
-from flowlab.geometry.objective import quantity
-from flowlab.perceptron.model import Perceptron, network_of
+from flowlab.models import atlas
+from flowlab.models.objective import quantity
+from flowlab.networks.perceptron.model import Perceptron, network_of
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.multiprecision import precision, to_float
 from flowlab_charts.chart import AtlasChart, Weights
 
 OnRows = Callable[[np.ndarray], np.ndarray]

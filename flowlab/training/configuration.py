@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.perceptron.model import Perceptron
+from flowlab.networks.perceptron.model import Perceptron
 from flowlab.training.schedules import AdaptiveGain, Schedule
 from flowlab_charts.chart import AtlasChart
 

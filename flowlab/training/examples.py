@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.formats import FLOAT64, LANES
-from flowlab.arithmetic.multiprecision import round_up
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jit import compiled
-from flowlab.perceptron.averages.sampled import ScalarGaussianObjective
-from flowlab.perceptron.model import network_of
-from flowlab.perceptron.training import batches, loop
-from flowlab.training import columns
+from flowlab.networks.perceptron.averages.sampled import ScalarGaussianObjective
+from flowlab.networks.perceptron.model import network_of
+from flowlab.numbers.formats import FLOAT64, LANES
+from flowlab.numbers.multiprecision import round_up
+from flowlab.training import batches, columns, loop
 from flowlab.training.configuration import Configuration
 
 

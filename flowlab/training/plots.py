@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from flowlab.models.model import definition_of
-from flowlab.plots.style import (
+from flowlab.results.plots.style import (
     COLOURS,
     END_COLOURS,
     is_wide,
@@ -18,7 +18,7 @@ from flowlab.plots.style import (
     shared_legend,
     wants_log_time,
 )
-from flowlab.plots.trajectory import grouped
+from flowlab.results.plots.trajectory import grouped
 from flowlab.training.result import FAILURES, Training, chart_of
 from flowlab_charts.chart import Chart
 

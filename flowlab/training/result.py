@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE
 from flowlab.models.model import definition_of
-from flowlab.perceptron.model import Perceptron
+from flowlab.networks.perceptron.model import Perceptron
+from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.training import columns
 from flowlab.training.configuration import REASONS, Configuration, Record
 from flowlab_charts.chart import AtlasChart, Chart

@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowlab.arithmetic import checks
-from flowlab.arithmetic.checks import choice, flag, whole
 from flowlab.base.errors import FlowWarning, InputError
 from flowlab.base.files import writable
 from flowlab.base.limits import (
@@ -24,10 +22,12 @@ from flowlab.base.limits import (
     MAX_WORKERS,
 )
 from flowlab.flows.events import Events, LossBelow, as_events
-from flowlab.io.lock import sole_writer
 from flowlab.models.model import definition_of
 from flowlab.models.points import Point, PointLike, Points
-from flowlab.perceptron.model import Perceptron
+from flowlab.networks.perceptron.model import Perceptron
+from flowlab.numbers import checks
+from flowlab.numbers.checks import choice, flag, whole
+from flowlab.results.io.lock import sole_writer
 from flowlab.training import columns, schedules
 from flowlab.training.configuration import RULES, Configuration, Record
 from flowlab.training.result import FAILURES, Training

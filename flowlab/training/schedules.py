@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic import checks
 from flowlab.base.errors import InputError
+from flowlab.numbers import checks
 
 Schedule = float | Callable[[np.ndarray], Any]
 

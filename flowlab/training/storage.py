@@ -8,14 +8,14 @@ import warnings
 import h5py
 import numpy as np
 
-from flowlab.arithmetic.checks import choice
-from flowlab.arithmetic.json_values import typed
 from flowlab.base.errors import FlowWarning
-from flowlab.io.arrays import dimension, get, put
-from flowlab.io.container import described_problem, writing
-from flowlab.io.parts import describe_chart, describe_model, restore_chart, restore_model
-from flowlab.io.user_parts import UserParts
-from flowlab.perceptron.model import Perceptron
+from flowlab.networks.perceptron.model import Perceptron
+from flowlab.numbers.checks import choice
+from flowlab.numbers.json_values import typed
+from flowlab.results.io.arrays import dimension, get, put
+from flowlab.results.io.container import described_problem, writing
+from flowlab.results.io.parts import describe_chart, describe_model, restore_chart, restore_model
+from flowlab.results.io.user_parts import UserParts
 from flowlab.training.configuration import REASONS, RULES, Configuration, Record
 from flowlab.training.result import Training
 

@@ -4,8 +4,8 @@ import pytest
 from gmpy2 import mpfr
 
 import flowlab as fl
-from flowlab.arithmetic.multiprecision import precision
-from flowlab.geometry import atlas
+from flowlab.models import atlas
+from flowlab.numbers.multiprecision import precision
 from flowlab.tracing.eager import Eager
 from flowlab_charts import Blowdown, Edge, Moments, Nodes, Overlap, Shape, Step
 from flowlab_charts.chart import Weights

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from evaluation import evaluate, traced
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.radix import Radix
 from flowlab.codegen import cache, compiler, machine
 from flowlab.codegen.interpreter import interpreter_address
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.radix import Radix
 
 
 def forbid_compiling(monkeypatch):

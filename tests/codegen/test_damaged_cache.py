@@ -4,9 +4,9 @@ import numba
 import pytest
 from evaluation import evaluate, traced
 
-from flowlab.arithmetic.formats import FLOAT64
 from flowlab.codegen import compiler, machine
 from flowlab.codegen.numba_cache import enable_caching
+from flowlab.numbers.formats import FLOAT64
 
 
 def flipped(contents):

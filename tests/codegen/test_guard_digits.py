@@ -10,9 +10,9 @@ import pytest
 from evaluation import REFERENCE_BITS, awkward_pairs, bits_right, evaluate, traced
 from gmpy2 import mpq
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.matrices import solve
-from flowlab.arithmetic.radix import MOST_BITS, Radix
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.matrices import solve
+from flowlab.numbers.radix import MOST_BITS, Radix
 
 
 @pytest.mark.parametrize("digits", [4, 5, 7, 14])

@@ -9,10 +9,10 @@ import pytest
 from evaluation import awkward_pairs
 from gmpy2 import mpfr, mpq
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import precision
-from flowlab.arithmetic.radix import STORED_RADICES
 from flowlab.codegen.jit import compiled, dot, log2, nearest_float, numbers, rounded_like
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.multiprecision import precision
+from flowlab.numbers.radix import STORED_RADICES
 
 every_radix = pytest.mark.parametrize("radix", STORED_RADICES, ids=str)
 SHORT, LONG = (Arithmetic(STORED_RADICES[k].bits) for k in (0, -1))

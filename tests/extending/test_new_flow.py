@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import flowlab as fl
-from flowlab.arithmetic.matrices import solve
 from flowlab.flows.flow import Flow, Rule
+from flowlab.numbers.matrices import solve
 
 
 def newton(local, rate):

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import flowlab as fl
-from flowlab.flows.state import SpecialField
-from flowlab.geometry.objective import Objective
+from flowlab.flows.systems.flow import GENERAL, SPECIAL
 from flowlab.models.definition import Definition
+from flowlab.models.objective import Objective
+from flowlab.models.state import SpecialField
 from flowlab.results.readout import record_of
 from flowlab.solver.ends import Ending
-from flowlab.systems.flow import GENERAL, SPECIAL
 
 
 @dataclass(frozen=True)

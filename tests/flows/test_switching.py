@@ -74,7 +74,7 @@ def test_absh_stays_on_the_stable_segment(damping, z):
 def test_the_jacobians_are_exact(flow):
     from gmpy2 import mpfr
 
-    from flowlab.arithmetic.multiprecision import precision
+    from flowlab.numbers.multiprecision import precision
     from flowlab.solver.system import Tolerance
 
     ivp = record_of(fl.integrate(POS, flow, POS.near_overlap(0.3, 0.3), 1e-3, rtol=1e-3)).formulation.ivp()

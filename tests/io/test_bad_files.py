@@ -13,7 +13,7 @@ import pytest
 from stored_runs import assert_same, made
 
 import flowlab as fl
-from flowlab.io.arrays import get_json, put
+from flowlab.results.io.arrays import get_json, put
 
 SAMPLES = Path(__file__).parents[2] / "data" / "samples"
 NAMES = ["flow", "equation", "own", "span"]

@@ -12,8 +12,8 @@ import pytest
 from stored_runs import assert_same, bowl, descent, escape, made, pendulum, polar
 
 import flowlab as fl
-from flowlab.io import checkpoints
 from flowlab.ivp import trajectory
+from flowlab.results.io import checkpoints
 
 KILLER = Path(__file__).parents[2] / "benchmarks" / "killed_writer.py"
 

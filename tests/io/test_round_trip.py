@@ -6,9 +6,9 @@ import pytest
 from stored_runs import RUNS, assert_same, made
 
 import flowlab as fl
-from flowlab.io import runs
-from flowlab.perceptron import formulation
+from flowlab.networks.perceptron import formulation
 from flowlab.results import losses
+from flowlab.results.io import runs
 from flowlab.results.readout import flow_record_of
 
 

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import flowlab as fl
-from flowlab.io.checkpoints import Checkpoints
-from flowlab.io.lock import sole_writer
+from flowlab.results.io.checkpoints import Checkpoints
+from flowlab.results.io.lock import sole_writer
 from flowlab.sweeps.rows import RowWriter
 
 POS = fl.Perceptron("pos")
 
 HOLDER = """
 import pathlib, sys
-from flowlab.io.lock import sole_writer
+from flowlab.results.io.lock import sole_writer
 with sole_writer(pathlib.Path(sys.argv[1])):
     print(flush=True)
     input()

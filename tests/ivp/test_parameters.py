@@ -8,10 +8,10 @@ import pytest
 from gmpy2 import mpfr
 
 import flowlab as fl
-from flowlab.arithmetic.multiprecision import precision, to_float
 from flowlab.codegen.user_functions import UserFunction
+from flowlab.flows.systems.smooth import SmoothSystem
+from flowlab.numbers.multiprecision import precision, to_float
 from flowlab.results.readout import record_of
-from flowlab.systems.smooth import SmoothSystem
 
 
 def system_of(run):

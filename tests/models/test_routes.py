@@ -6,7 +6,7 @@ from reference import distance
 
 import flowlab as fl
 from flowlab.models.model import definition_of
-from flowlab.perceptron import array_fields, formulation, large
+from flowlab.networks.perceptron import array_fields, formulation, large
 from flowlab.results.readout import record_of
 
 FLOWS = ["plain", "natural", fl.Natural(1e-3), fl.Pinv(0.02), fl.AbsHessian(1e-2)]

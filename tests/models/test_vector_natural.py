@@ -75,7 +75,7 @@ def test_on_a_line_it_is_the_scalar_flow(name):
 
 @pytest.mark.parametrize("name", ["stable_pos", "cusp_neg", "linear_neg"])
 def test_stalled_ends_get_the_names_and_times_of_located_ones(name, monkeypatch):
-    monkeypatch.setattr("flowlab.perceptron.formulation.reduction_of", lambda problem: None)
+    monkeypatch.setattr("flowlab.networks.perceptron.formulation.reduction_of", lambda problem: None)
     case = CASES[name]
     model = fl.Perceptron([(v, [w, 0]) for v, w in fl.Perceptron(case["teacher"]).teacher])
     run = fl.integrate(model, "natural", model.near_overlap([case["u"], 0], case["z"]), 1, digits=5)

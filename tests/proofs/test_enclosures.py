@@ -5,13 +5,13 @@ import pytest
 from flint import arb, arb_poly, fmpq
 
 import flowlab as fl
-from flowlab.enclosures.definiteness import as_models, is_positive_definite
-from flowlab.enclosures.enclosure import Enclosure
-from flowlab.enclosures.taylor_models import TaylorModel, Unproved, working
-from flowlab.enclosures.tubes import Curve
-from flowlab.perceptron.erf.confluent_field import confluent_field
-from flowlab.perceptron.erf.natural_fields import at_real_nodes
-from flowlab.problems.formulation import formulate
+from flowlab.flows.problems.formulation import formulate
+from flowlab.networks.perceptron.erf.confluent_field import confluent_field
+from flowlab.networks.perceptron.erf.natural_fields import at_real_nodes
+from flowlab.proofs.enclosures.definiteness import as_models, is_positive_definite
+from flowlab.proofs.enclosures.enclosure import Enclosure
+from flowlab.proofs.enclosures.taylor_models import TaylorModel, Unproved, working
+from flowlab.proofs.enclosures.tubes import Curve
 from flowlab.results.readout import record_of
 from flowlab_charts import Moments
 

@@ -6,10 +6,10 @@ import pytest
 from gmpy2 import mpfr, mpq
 
 import flowlab as fl
-from flowlab.arithmetic.formats import FLOAT64, Arithmetic
-from flowlab.arithmetic.matrices import inverse
-from flowlab.arithmetic.multiprecision import precision
 from flowlab.codegen.functions import Traced
+from flowlab.numbers.formats import FLOAT64, Arithmetic
+from flowlab.numbers.matrices import inverse
+from flowlab.numbers.multiprecision import precision
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.control import check_convergence
 from flowlab.solver.radau.stepper import Stepper

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from evaluation import bits_right, evaluate, traced
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Opaque
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.tracing.derivatives import jacobian, stop_gradient, variation
 from flowlab.tracing.scalar import NeedsFloats
 from flowlab.tracing.tape import Untraceable

@@ -10,9 +10,9 @@ import pytest
 import scipy.special
 from evaluation import bits_right, evaluate, traced
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.codegen import compiler
 from flowlab.codegen.functions import Opaque
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 
 
 def signed(*sizes):

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import erf
 
 import flowlab as fl
-from flowlab.perceptron.erf.activation import activation, taylor_table
+from flowlab.networks.perceptron.erf.activation import activation, taylor_table
 
 VECTOR = [(2, [1, 0]), (-1, [0, 0.5])]
 MODELS = {

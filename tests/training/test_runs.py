@@ -183,7 +183,7 @@ def test_a_read_only_installation_caches_elsewhere(tmp_path):
         source = Path(fl.__file__).parents[1] / package
         shutil.copytree(source, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
     # Permissions do not stop root, but a file in the folder's place does.
-    (tmp_path / "flowlab/perceptron/training/__pycache__").touch()
+    (tmp_path / "flowlab/training/__pycache__").touch()
     defined_in = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home")) | {"NUMBA_CACHE_DIR": ""}
     script = "import flowlab as fl; print(fl.train(fl.Perceptron('in'), 'sgd', [1] * 4, gain=0.1, steps=9))"
     done = subprocess.run(

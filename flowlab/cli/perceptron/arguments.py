@@ -10,7 +10,7 @@ import numpy as np
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STARTS
 from flowlab.cli.lists import ITEM, count_of, flat, nested, values_of
-from flowlab.perceptron.model import Perceptron, network_of
+from flowlab.networks.perceptron.model import Perceptron, network_of
 
 _MOST_AXES = 16
 

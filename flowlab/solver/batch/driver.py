@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.solver.batch.layout import GAVE_UP, PAUSED, Runs
 from flowlab.solver.batch.rows import at_rows
 from flowlab.solver.batch.scaling import ScaledStepper

@@ -7,11 +7,11 @@ import threading
 
 import numpy as np
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.arithmetic.multiprecision import MASTER_BITS
 from flowlab.codegen.compiler import lane_kernel
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.kernel import Kernel
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.multiprecision import MASTER_BITS
 
 # Each has at least twice the bits of the one before.
 WIDENING = FLOAT64, DOUBLE_DOUBLE, Arithmetic(256), Arithmetic(576), Arithmetic(MASTER_BITS)

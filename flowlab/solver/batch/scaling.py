@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.arithmetic.formats import FLOAT64
 from flowlab.codegen.functions import Traced
+from flowlab.numbers.formats import FLOAT64
 from flowlab.solver.batch.layout import Runs
 from flowlab.solver.batch.rows import largest
 from flowlab.solver.batch.stepper import LaneStepper

@@ -9,11 +9,11 @@ from typing import cast
 
 import numpy as np
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.codegen import foreign
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jit import Handle, as_numpy, compiled
 from flowlab.codegen.lanes import aligned
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.advance import advance
 from flowlab.solver.batch.rows import WIDENING, at_rows, dithered, interpreted, kernel_of, largest

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from flowlab.arithmetic.formats import Arithmetic
 from flowlab.codegen.jacobians import entries_by_tangents
+from flowlab.numbers.formats import Arithmetic
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau import spectrum
 from flowlab.solver.radau.growth import set_growth

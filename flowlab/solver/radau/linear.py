@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from flowlab.arithmetic.formats import LANES
 from flowlab.codegen import foreign, jit
 from flowlab.codegen.jit import Handle, Mask, Real, inlined, nearest_float, numbers, where
 from flowlab.codegen.packed import foremost, gather, packed, packs, scatter
+from flowlab.numbers.formats import LANES
 from flowlab.solver.radau import growth, lu
 from flowlab.solver.radau.control import MAX_FACTOR
 from flowlab.solver.radau.layout import Control, Stages

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from flowlab.arithmetic.formats import FLOAT64, LANES, Arithmetic
-from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.codegen.foreign import Calls, table
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import tangent_kernel
+from flowlab.numbers.formats import FLOAT64, LANES, Arithmetic
+from flowlab.numbers.multiprecision import precision, round_up
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.growth import restrict, set_growth
 from flowlab.solver.radau.linear import DenseLU, PackedLU

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, LANES, Arithmetic
-from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.base import interrupts
 from flowlab.codegen.functions import Opaque, Traced
 from flowlab.codegen.intervals import HIGH_DEGREE, enclosure_of
 from flowlab.codegen.jit import as_numpy, compiled
+from flowlab.numbers.formats import DOUBLE_DOUBLE, LANES, Arithmetic
+from flowlab.numbers.multiprecision import precision, round_up
 from flowlab.solver.invariance import Subspace, subspace_at, subspace_within
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.advance import advance

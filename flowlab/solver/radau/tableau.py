@@ -17,8 +17,8 @@ import numpy as np
 from gmpy2 import mpc, mpfr
 from numpy.polynomial import legendre
 
-from flowlab.arithmetic.matrices import inverse
-from flowlab.arithmetic.multiprecision import precision, vector
+from flowlab.numbers.matrices import inverse
+from flowlab.numbers.multiprecision import precision, vector
 
 
 @dataclass(frozen=True)

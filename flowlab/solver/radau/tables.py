@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from flowlab.arithmetic.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
-from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.codegen import cache
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
+from flowlab.numbers.multiprecision import precision, round_up
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.tableau import tableau
 
 _HERE = Path(__file__).parent
 _SOURCES = (
     *(_HERE / f"{x}.py" for x in ("layout", "tableau", "tables")),
-    *_HERE.parents[1].glob("arithmetic/*.py"),
+    *_HERE.parents[1].glob("numbers/*.py"),
 )
 
 

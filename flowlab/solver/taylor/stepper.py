@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.arithmetic.formats import LANES, Arithmetic
-from flowlab.arithmetic.multiprecision import precision, round_up
 from flowlab.codegen.compiler import native_kernel
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import Pattern
 from flowlab.codegen.taylor import Expansion, expansion_of
+from flowlab.numbers.formats import LANES, Arithmetic
+from flowlab.numbers.multiprecision import precision, round_up
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.radau.tables import method

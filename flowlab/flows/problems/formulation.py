@@ -1,0 +1,237 @@
+"""From a problem to the initial value problem that the solver gets, and back from its steps."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_BITS, MAX_UNKNOWNS
+from flowlab.codegen.user_functions import UserFunction
+from flowlab.flows.events import LossBelow
+from flowlab.flows.flow import options_of
+from flowlab.flows.problems.problem import FlowProblem, OdeProblem, Problem
+from flowlab.flows.problems.sharing import shared_parts
+from flowlab.flows.systems.flow import (
+    LEAVES_CHART,
+    LINEAR,
+    FlowEvent,
+    FlowParameters,
+    FlowStructure,
+    FlowSystem,
+    start_floors,
+)
+from flowlab.flows.systems.piecewise import system_of
+from flowlab.flows.systems.smooth import SmoothSystem
+from flowlab.flows.systems.switching import SwitchingSystem
+from flowlab.models import atlas
+from flowlab.models.definition import Definition
+from flowlab.models.points import Location
+from flowlab.models.user_chart import UserChart
+from flowlab.numbers.exact import rational
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, smallness, to_float
+from flowlab.solver.system import InitialValueProblem
+from flowlab_charts.chart import AtlasChart
+
+System = TypeVar("System", bound=FlowSystem)
+
+NOT_BACKWARDS = "t_end is negative; expected a positive time, since {} may slide, and so has no unique past"
+
+
+class OdeFormulation:
+    subspace, most_digits = (0, 0), MAX_BITS
+
+    def __init__(self, problem: OdeProblem) -> None:
+        self.problem, self.integrated = problem, self
+
+    def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> OdeFormulation:
+        return self
+
+    def check(self) -> None:
+        """Only its trace can show that a large equation is sparse. The rest is checked as it is read."""
+        if (size := self.problem.size) > MAX_UNKNOWNS and isinstance(why := self.problem.f.trace, Exception):
+            raise InputError(
+                f"y0 has length {size}; expected at most {MAX_UNKNOWNS}, or a sparse f that can be traced. "
+                f"This one cannot: {why}"
+            ) from why
+
+    def ivp(self) -> InitialValueProblem:
+        problem, events, specs = self.problem, [], []
+        (t0, t_end), accuracy = problem.t_span, problem.accuracy
+        for index, event in enumerate(problem.events):
+            events.append(event.g.for_solver([t0, *problem.y0], t_end))
+            specs.append(event.spec(index))
+        system = system_of(problem.f, t_end, tuple(events), tuple(specs), accuracy.floor)
+        if breaks := accuracy.breaks:
+            breaks = tuple(t for t in breaks if min(t0, t_end) <= t <= max(t0, t_end))
+            breaks = breaks if t_end >= t0 else breaks[::-1]
+        return InitialValueProblem(
+            system, t0, t_end, problem.y0, accuracy.max_steps, max_step=accuracy.max_step, breaks=breaks
+        )
+
+
+class FlowFormulation:
+    """It suits any model. One that knows a better system or a smaller space registers a subclass."""
+
+    # The dimension of the subspace that the run keeps to, and the spare dimensions across it.
+    subspace = 0, 0
+
+    def __init__(self, problem: FlowProblem) -> None:
+        self.problem, self.definition, self.start = problem, problem.definition, problem.start
+        # The linear field of a run that has converged holds only forwards.
+        self.excluded: frozenset[tuple[int, ...]] = frozenset([LINEAR] * (problem.t_end < 0))
+
+    def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> FlowFormulation:
+        """The same curve in the whole space, with traced fields and without some discrete states."""
+        formulation = FlowFormulation(self.problem)
+        formulation.excluded |= set(excluded)
+        return formulation
+
+    @property
+    def most_digits(self) -> int:
+        """Those of the tightest tolerance. A run needs more bits than that to measure its rounding."""
+        return (self.definition.most_bits - 48) * 3 // 10
+
+    def system_class(self) -> type[FlowSystem]:
+        return self.direct_system_class()
+
+    def direct_system_class(self) -> type[SmoothSystem]:
+        """One that integrates the flow's own formula."""
+        return SwitchingSystem if self.problem.rule.spectrum_of else SmoothSystem
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether the field is smooth and has no memory, and runs do not usually end at a singularity."""
+        return not (self.problem.rule.spectrum_of or self.problem.rule.memory)
+
+    def check(self) -> None:
+        """Refuse what cannot be run."""
+        for event in self.problem.user_events:
+            self.problem.chart_named(event.chart)
+        if self.problem.t_end < 0 and self.problem.rule.spectrum_of:
+            raise InputError(NOT_BACKWARDS.format(f"the {self.problem.flow.name} flow"))
+        if (size := self.integrated.problem.size) > MAX_UNKNOWNS:
+            raise InputError(f"the model has {size} weights; expected at most {MAX_UNKNOWNS}")
+
+    @functools.cached_property
+    def defined_in(self) -> AtlasChart:
+        """The branch of the chart that the flow is defined in."""
+        chart = self.problem.chart_named(self.problem.defined_in)
+        return self.problem.chart_named("weights") if chart.is_weights else self.start.branch(chart)
+
+    @functools.cached_property
+    def error_chart(self) -> AtlasChart:
+        """The chart in which the run has its digits."""
+        return self.problem.chart or self.definition.preferred_chart(self.start.chart) or self.defined_in
+
+    def ivp(self) -> InitialValueProblem:
+        problem, system = self.problem, self.system(self.system_class())
+        return InitialValueProblem(system, *problem.t_span, self.start, problem.accuracy.max_steps)
+
+    def system(self, kind: type[System]) -> System:
+        problem, events, levels = self.problem, [], {}
+        for index, event in enumerate(problem.events):
+            if isinstance(event, LossBelow):
+                events.append(FlowEvent(event.spec(index)))
+                levels[index] = self._level(event)
+            else:
+                events.append(self._event(event.spec(index), event.g, problem.chart_named(event.chart)))
+        charts = (
+            [self.defined_in] if problem.chart is None else dict.fromkeys([problem.chart, self.defined_in])
+        )
+        boundaries = [self._event(LEAVES_CHART, g, chart) for chart in charts if (g := _boundary(chart))]
+        definition, rule, is_shared = shared_parts(problem)
+        structure = FlowStructure(
+            objective=definition.objective,
+            rule=rule,
+            chart=problem.chart,
+            weights=problem.chart_named("weights"),
+            defined_in=self.defined_in,
+            error_chart=self.error_chart,
+            floor=problem.accuracy.floor or self._floors_from_start(),
+            through=problem.through,
+            events=tuple(events),
+            boundaries=tuple(boundaries),
+            excluded=self.excluded,
+        )
+        t_end = problem.t_end if problem.rule.spectrum_of else None
+        parameters = FlowParameters(definition, tuple(options_of(problem.flow).values()), levels, t_end)
+        return kind.built(structure, parameters) if is_shared else kind(structure, parameters)
+
+    @property
+    def takes_floors_from_start(self) -> bool:
+        chart = self.error_chart
+        return not (self.problem.accuracy.floor or chart.is_optional) and set(chart.floors()) == {1}
+
+    def _floors_from_start(self) -> tuple[float, ...] | None:
+        if not self.takes_floors_from_start:
+            return None
+        with precision(MASTER_BITS):
+            floors = start_floors(to_float(self.start.in_chart(self.error_chart)))
+        return tuple(floors.tolist()) if floors.min() < 1 else None
+
+    def _event(self, spec: Any, g: UserFunction, chart: AtlasChart) -> FlowEvent:
+        with precision(MASTER_BITS):
+            return FlowEvent(spec, g.for_solver([mpfr(0), *self.start.in_chart(chart)]), chart)
+
+    def _level(self, event: LossBelow) -> tuple[mpfr, int]:
+        with precision(MASTER_BITS):
+            first = self.definition.function("loss", self.start.chart)(self.start.values())[0]
+            unit = self.definition.plateau_loss() if event.of == "plateau" else first if event.of else mpfr(1)
+            level = unit * rational(event.value)
+            return level, smallness([level, level - first]) + 6
+
+    # The methods below change only for a problem that is integrated in a subspace.
+
+    @property
+    def integrated(self) -> FlowFormulation:
+        """That of the problem which the solver's steps belong to."""
+        return self
+
+    def basis(self) -> np.ndarray | None:
+        return None
+
+    def in_subspace(self, dimension: int, spare: int) -> FlowFormulation:
+        """The same problem as a file says that it was integrated."""
+        return self
+
+    def convert(self, source: AtlasChart, chart: AtlasChart, y: np.ndarray) -> np.ndarray:
+        """A point of the integrated problem, in a chart of this one."""
+        return atlas.convert(source, chart, y)
+
+    def embed(self, chart: AtlasChart, velocity: np.ndarray) -> np.ndarray:
+        return velocity
+
+    def embed_location(self, location: Location) -> Location:
+        return location
+
+    def embed_table(self, chart: AtlasChart, table: Callable[[AtlasChart], np.ndarray]) -> np.ndarray | None:
+        """Float64 rows in `chart`, from a table of the integrated problem, if that is accurate enough."""
+        return None
+
+
+def _boundary(chart: AtlasChart) -> UserFunction | None:
+    if isinstance(chart, UserChart):
+        return chart.functions["contains"] if chart.defines("contains") else None
+    is_bounded = type(chart).boundary is not AtlasChart.boundary
+    return UserFunction(chart.boundary, "the boundary", len(chart.coordinates), ()) if is_bounded else None
+
+
+Formulation = FlowFormulation | OdeFormulation
+
+
+@functools.singledispatch
+def formulate_flow(definition: Definition, problem: FlowProblem) -> FlowFormulation:
+    return FlowFormulation(problem)
+
+
+def formulate(problem: Problem) -> Formulation:
+    return (
+        OdeFormulation(problem)
+        if isinstance(problem, OdeProblem)
+        else formulate_flow(problem.definition, problem)
+    )

@@ -1,0 +1,50 @@
+"""Finding the system of an earlier call for a user's model or metric.
+
+What their functions refer to may change, so they are traced for each problem, and known by their traces.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.user_functions import UserFunction
+from flowlab.flows.flow import MetricFlow, Rule
+from flowlab.flows.problems.problem import FlowProblem
+from flowlab.flows.problems.user_code import is_traced_eagerly
+from flowlab.models.definition import Definition
+from flowlab.solver.system import kept
+
+_earliest: dict[Hashable, Any] = {}
+
+
+def shared_parts(problem: FlowProblem) -> tuple[Definition, Rule, bool]:
+    """The earliest definition and rule that trace as the problem's do, and whether to keep their system."""
+    definition, rule = problem.definition, problem.rule
+    for keyword, own in problem.user_functions:
+        # A user's chart equals any other that was made from the same functions, whatever their traces.
+        if keyword == "chart" or (keyword == "events" and not isinstance(own.trace, Traced)):
+            return definition, rule, False
+    is_shared = True
+    if functions := definition.objective.functions(problem.size):
+        if type(definition) is Definition and (traces := _traces(functions)):
+            key = Definition, problem.size, tuple(definition.model.coordinates or ()), traces
+            definition = kept(_earliest, key, lambda: problem.definition)
+        else:
+            is_shared = False
+    if rule.user_functions:
+        if type(problem.flow) is MetricFlow and (traces := _traces(rule.user_functions)):
+            rule = kept(_earliest, (Rule, traces), lambda: problem.rule)
+        else:
+            is_shared = False
+    return definition, rule, is_shared
+
+
+def _traces(functions: Sequence[UserFunction]) -> tuple[Traced | None, ...]:
+    """With None for a function that was not given. Empty if one has no trace."""
+    if not all(
+        is_traced_eagerly(own) and isinstance(own.trace, Traced | NotImplementedError) for own in functions
+    ):
+        return ()
+    return tuple(own.trace if isinstance(own.trace, Traced) else None for own in functions)

@@ -1,0 +1,276 @@
+"""What the hybrid systems of all flows share: events, the measure of the global error, and the ends."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from gmpy2 import mpfr, mpq
+
+from flowlab.codegen.composition import Composed, stack
+from flowlab.codegen.functions import Function, Traced
+from flowlab.flows.fields import at_rest
+from flowlab.flows.flow import Rule
+from flowlab.models import atlas
+from flowlab.models.definition import Definition
+from flowlab.models.objective import Objective
+from flowlab.models.state import Layout
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
+from flowlab.numbers.multiprecision import NAN
+from flowlab.solver.ends import Reason
+from flowlab.solver.rounding_bounds import evaluate_bounded
+from flowlab.solver.sampling import added
+from flowlab.solver.solution import Segment
+from flowlab.solver.system import (
+    TIME_LEFT,
+    Entry,
+    ErrorMeasure,
+    ErrorScale,
+    EventSpec,
+    HybridSystem,
+    InitialValueProblem,
+    Mode,
+    Role,
+    Tolerance,
+)
+from flowlab.tracing.cache import cached
+from flowlab.tracing.program import Program
+from flowlab_charts.augmented import Augmented
+from flowlab_charts.chart import AtlasChart
+
+# A function, and what the solver does with each of its outputs.
+EventGroup = tuple[Function, Sequence[EventSpec]]
+
+LEAVES_CHART = EventSpec(Role.EVENT, Reason.LEFT_CHART)
+# The discrete states of a smooth flow. Files hold these numbers.
+GENERAL, SPECIAL, AT_REST, LINEAR, SYMMETRIC = (0,), (1,), (2,), (3,), (4,)
+
+
+class Frame(NamedTuple):
+    """The chart that a segment is in, and the discrete state that says which field was followed there."""
+
+    chart: AtlasChart
+    discrete: tuple[int, ...] = ()
+
+
+class FlowEvent(NamedTuple):
+    """The zeros of a function of (t, y) in `chart`. Without a function, those of the loss less a level."""
+
+    spec: EventSpec
+    function: Function | None = None
+    chart: AtlasChart | None = None
+
+
+class FlowStructure(NamedTuple):
+    objective: Objective
+    rule: Rule
+    # None lets the run choose.
+    chart: AtlasChart | None
+    weights: AtlasChart
+    defined_in: AtlasChart
+    # The chart in which the global error is measured, and the user's floors for it.
+    error_chart: AtlasChart
+    floor: tuple[float, ...] | None
+    through: bool
+    events: tuple[FlowEvent, ...]
+    boundaries: tuple[FlowEvent, ...]
+    # The discrete states that a run must do without.
+    excluded: frozenset[tuple[int, ...]] = frozenset()
+
+
+class FlowParameters(NamedTuple):
+    definition: Definition
+    options: tuple[mpq, ...]
+    # By the index of each loss event: its level, and the bits that cancel in telling the loss from that.
+    levels: dict[int, tuple[mpfr, int]]
+    # Only for a flow that may be reparametrised in time.
+    t_end: mpq | None
+
+
+@dataclass(frozen=True)
+class ChartMeasure(ErrorMeasure):
+    chart: AtlasChart
+    sizes: ErrorScale
+    is_fragile: bool = False
+    # If so, the run may leave this chart.
+    is_optional: bool = False
+
+    def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:
+        source, arithmetic, origin = segment.frame.chart, segment.arithmetic, segment.origin
+        if atlas.have_same_coordinates(source, self.chart):
+            found = (
+                states.copy()
+                if origin is None
+                else added(arithmetic, states, arithmetic.narrow([*origin])[None])
+            )
+        else:
+            found, are_right = atlas.convert_rows(
+                source, self.chart, states, arithmetic, origin, bits, self.sizes.floor
+            )
+            for k in np.flatnonzero(~are_right):
+                y = arithmetic.unpack(states[k]) + (0 if origin is None else origin)
+                found[k] = arithmetic.narrow([*atlas.convert(source, self.chart, y)])
+        if self.is_optional and np.any(is_outside := self.chart.degenerates(arithmetic.floats(found))):
+            found[is_outside] = arithmetic.narrow([NAN])
+        return found
+
+
+class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
+    """Its start is a `Location`. A subclass says which mode comes when, and builds it in `build`."""
+
+    # The ends at which an event function stops the run, and that `explain` leaves as they are.
+    located_ends: frozenset[Reason] = frozenset()
+
+    def __init__(self, structure: FlowStructure, parameters: FlowParameters) -> None:
+        super().__init__(structure, parameters)
+        self.definition, self.objective = parameters.definition, structure.objective
+        functions = [event.function for event in structure.events + structure.boundaries if event.function]
+        self.floats_only |= any(function.floats_only for function in functions)
+
+    def enter(self, frame: Frame, y: np.ndarray, tolerance: Tolerance) -> Entry:
+        return self.mode((frame, tolerance.rtol), functools.partial(self.build, frame, tolerance)), y
+
+    def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
+        raise NotImplementedError
+
+    def resume(self, ivp: InitialValueProblem, segment: Any, y: np.ndarray, tolerance: Tolerance) -> Entry:
+        return self.enter(segment.frame, y, tolerance)
+
+    def first_mode(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Mode:
+        """One for all the starts with the signs of this one. Its guards and hints may leave it at once."""
+        return self.begin(ivp, tolerance)[0]
+
+    def deciding_signs(self, chart: AtlasChart) -> Program | None:
+        """All that `first_mode` and `transition` ask of a point of `chart` is in the signs of its outputs.
+
+        So many runs can share one answer. None means that any point has the same.
+        """
+        return None
+
+    def traced(self, program: Program, origin: np.ndarray | None, own: Sequence[Any] = ()) -> Traced:
+        """A program of a `Layout`, with values for all its parameters."""
+        zeros = [0] * len(self.structure.weights.coordinates)
+        return Traced(program, [*self.definition.parameters, *(zeros if origin is None else origin), *own])
+
+    def vanishes(self, quantity: str, chart: AtlasChart, y: np.ndarray) -> bool:
+        """Whether the loss or the gradient is only the rounding error of a zero, at the master precision."""
+        function = self.definition.function(quantity, chart)
+        if isinstance(function, Traced) and function.has_sums:
+            floats = function.kernel(FLOAT64, FLOAT64)(FLOAT64.narrow([*y])[:, None])
+            return abs(floats).max() < 1e-6 and all(abs(function(y)) < 2.0 ** (40 - function.most_bits))
+        if isinstance(function, Traced):
+            # Most points are told from a zero in compiled code.
+            values, are_right = evaluate_bounded(
+                function, DOUBLE_DOUBLE.narrow([*y])[None], DOUBLE_DOUBLE, None, 8
+            )
+            if are_right[0] and abs(DOUBLE_DOUBLE.floats(values)).max() > 1e-200:
+                return False
+        return all(abs(function(y)) < 2.0**-980)
+
+    def sizes(self, chart: AtlasChart, is_centred: bool = False) -> ErrorScale:
+        if isinstance(chart, Augmented):
+            assert self.structure.rule.memory is not None
+            floors = self.structure.rule.memory.floors(*map(float, self.parameters.options))
+            return _with_memory(self.sizes(chart.parent, is_centred), floors)
+        # An optional chart is the error chart, or an image of it.
+        floor = self.structure.floor if chart == self.structure.error_chart or chart.is_optional else None
+        return _error_scale(chart, floor, is_centred)
+
+    def error_measures(self, ivp: InitialValueProblem, frame: Frame) -> Sequence[ErrorMeasure]:
+        chart = self.structure.error_chart
+        first = ChartMeasure(chart, self.sizes(chart), is_optional=self.structure.chart is None)
+        return [first, ChartMeasure(frame.chart, self.sizes(frame.chart))]
+
+    def assemble(
+        self,
+        frame: Frame,
+        origin: np.ndarray | None,
+        field: Function,
+        sizes: ErrorScale,
+        groups: Sequence[EventGroup] = (),
+        *,
+        reparametrised: bool = False,
+        is_well_conditioned: bool = False,
+    ) -> Mode:
+        """A mode with these event functions, the user's, and those for the edges of charts and of time."""
+        layout, structure = Layout(self.objective, frame.chart, reparametrised), self.structure
+        group = functools.partial(self._event_group, layout, origin)
+        groups = [*map(group, structure.events), *groups, *map(group, structure.boundaries)]
+        if reparametrised:
+            time_left = self.traced(_time_left(layout), origin, [self.parameters.t_end])
+            groups.append((time_left, [EventSpec(Role.EVENT, TIME_LEFT)]))
+            leads, follows = (
+                np.append(np.broadcast_to(x, len(sizes.floor)), 0) for x in (sizes.leads, sizes.follows)
+            )
+            sizes = ErrorScale([*sizes.floor, 0.0], leads, follows)
+        return Mode(
+            field,
+            sizes,
+            stack([function for function, _ in groups]),
+            tuple(spec for _, specs in groups for spec in specs),
+            origin=origin,
+            frame=frame,
+            reparametrised=reparametrised,
+            is_well_conditioned=is_well_conditioned,
+            # Bounds on a field that solves a linear system would overestimate too much.
+            is_searched=is_well_conditioned and bool(self.objective.functions(len(sizes.floor))),
+            event_guard_bits=max((bits for _, bits in self.parameters.levels.values()), default=0),
+        )
+
+    def mode_at_rest(self, chart: AtlasChart, origin: np.ndarray | None, sizes: ErrorScale) -> Mode:
+        return self.assemble(
+            Frame(chart, AT_REST), origin, self.traced(at_rest(Layout(self.objective, chart)), origin), sizes
+        )
+
+    def _event_group(self, layout: Layout, origin: np.ndarray | None, event: FlowEvent) -> EventGroup:
+        spec, function, chart = event
+        if function is None:
+            level = self.parameters.levels[int(spec.name)][0]
+            return self.traced(loss_above(layout), origin, [level]), [spec]
+        if isinstance(function, Traced):
+            return self.traced(of_point(layout, chart, function.program), origin, function.parameters), [spec]
+        return Composed(function, self.traced(of_point(layout, chart, None), origin)), [spec]
+
+
+def start_floors(y: np.ndarray) -> np.ndarray:
+    """For coordinates that have no floors of their own: 1, or a power of ten below a start under 0.1.
+
+    One that starts at zero takes that of the largest. Each row of y is a start.
+    """
+    sizes = np.where(y != 0, abs(y), abs(y).max(axis=-1, keepdims=True))
+    return np.where((sizes > 0) & (sizes < 0.1), 10 ** np.floor(np.log10(np.maximum(sizes, 1e-250))), 1.0)
+
+
+@cached
+def _error_scale(chart: AtlasChart, floor: tuple[float, ...] | None, is_centred: bool) -> ErrorScale:
+    return ErrorScale(*chart.error_scale(floor or chart.floors(), is_centred))
+
+
+def _with_memory(own: ErrorScale, floors: list[float]) -> ErrorScale:
+    """Where a small distance keeps its relative accuracy, the memory is measured against that."""
+    n, further = len(own.floor), np.repeat(floors, len(own.floor))
+    leads, follows = (np.broadcast_to(x, n) for x in (own.leads, own.follows))
+    floor = np.append(own.floor, further * min(own.floor))
+    return ErrorScale(floor, np.append(leads, 0 * further), np.append(follows, further * leads.any()))
+
+
+@cached
+def loss_above(layout: Layout) -> Program:
+    return layout.program(lambda state: state.local(layout.chart).loss - state.own[0], 1)
+
+
+@cached
+def _time_left(layout: Layout) -> Program:
+    return layout.program(lambda state: state.own[0] - state.t, 1)
+
+
+@cached
+def of_point(layout: Layout, chart: AtlasChart, outer: Program | None) -> Program:
+    """The time and the coordinates in `chart`, or a program of them."""
+    apply: Callable[..., Any] = outer.inline if outer else lambda x, _: x
+    return layout.program(
+        lambda state: apply([state.t, *state.in_chart(chart)], state.own), outer.parameters if outer else 0
+    )

@@ -1,0 +1,213 @@
+"""The hybrid system of a flow with one smooth field.
+
+It moves between the model's preferred chart and the weights, if it is free to, and between the general form
+of the field and a special one, if the model offers that.
+"""
+
+import functools
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.codegen.functions import Function, Traced
+from flowlab.flows.fields import first_memory, smooth_field
+from flowlab.flows.flow import NATURAL, PLAIN
+from flowlab.flows.systems.ends import recognise
+from flowlab.flows.systems.flow import (
+    AT_REST,
+    GENERAL,
+    LEAVES_CHART,
+    SPECIAL,
+    SYMMETRIC,
+    EventGroup,
+    FlowSystem,
+    Frame,
+)
+from flowlab.models import atlas
+from flowlab.models.points import Location
+from flowlab.models.state import Layout, SpecialField, State, Term
+from flowlab.numbers.multiprecision import vector
+from flowlab.solver.ends import Ending, Reason
+from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
+from flowlab.solver.system import (
+    Entry,
+    ErrorScale,
+    EventSpec,
+    InitialValueProblem,
+    Mode,
+    Role,
+    Tolerance,
+    kept,
+)
+from flowlab.tracing.cache import cached
+from flowlab.tracing.program import Program
+from flowlab_charts.augmented import Augmented, without_memory
+from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
+
+# The preferred chart is left above the first distortion, and entered again below the second.
+_LEAVE, _RETURN = 10**4, 10**3
+
+
+class SmoothSystem(FlowSystem):
+    def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
+        chart, y = ivp.start.enter(self.structure.chart or self._first_chart(ivp.start))
+        if self._is_at_rest(ivp.start, tolerance):
+            return self.mode_at_rest(chart, y, self.sizes(chart)), y
+        chart, y = self.with_memory(chart, y)
+        return self.enter(Frame(chart, self.first_discrete(chart, y, tolerance)), y, tolerance)
+
+    def resume(
+        self, ivp: InitialValueProblem, segment: Segment, y: np.ndarray, tolerance: Tolerance
+    ) -> Entry:
+        is_at_rest = segment.frame.discrete == AT_REST
+        return self.begin(ivp, tolerance) if is_at_rest else self.enter(segment.frame, y, tolerance)
+
+    def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
+        chart, discrete = mode.frame
+        if event.name == Reason.LEFT_CHART:
+            return Ending(Reason.LEFT_CHART)
+        if event.name == "chart":
+            own = without_memory(chart)
+            other = self.structure.error_chart if own.is_weights else self.structure.weights
+            y, memory = np.split(event.y, [len(own.coordinates)])
+            other, y = self.with_memory(other, atlas.convert(own, other, y), memory)
+            return self.enter(Frame(other, discrete), y, tolerance)
+        return self.enter(Frame(chart, SPECIAL if event.name == "special" else GENERAL), event.y, tolerance)
+
+    def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
+        solution.events = [event for event in solution.events if event.name != LEAVES_CHART.name]
+        is_stalled = ending.reason in (Reason.BLOW_UP, Reason.NOT_FINITE) and solution.t != 0
+        return recognise(self, solution, ending) if is_stalled else ending
+
+    def with_memory(
+        self, chart: AtlasChart, y: np.ndarray, values: np.ndarray | None = None
+    ) -> tuple[AtlasChart, np.ndarray]:
+        """The chart and the point with the flow's memory, if it has any. By default that starts here."""
+        if (memory := self.structure.rule.memory) is None:
+            return chart, y
+        if values is None:
+            program = first_memory(Layout(self.objective, chart), memory, self.structure.defined_in)
+            values = self.traced(program, None)([mpfr(0), *y])
+        return Augmented(chart, memory.vectors), np.concatenate([y, values])
+
+    def origin_of(self, chart: AtlasChart) -> np.ndarray | None:
+        if not isinstance(chart, Augmented):
+            return self.definition.origin(chart)
+        origin, own = vector(mpfr(0) for _ in chart.coordinates), self.definition.origin(chart.parent)
+        origin[: len(chart.parent.coordinates)] = mpfr(0) if own is None else own
+        return origin
+
+    def first_discrete(self, chart: AtlasChart, y: np.ndarray, tolerance: Tolerance) -> tuple[int, ...]:
+        if (zeros := self._kept_at_zero(chart)) and not any(map(y.item, zeros)):
+            return SYMMETRIC
+        special = self._special_field(chart, tolerance)
+        return SPECIAL if special and special.suits(y) else GENERAL
+
+    def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
+        chart, rule, origin = frame.chart, self.structure.rule, self.origin_of(frame.chart)
+        is_centred = self.definition.origin(without_memory(chart)) is not None
+        sizes, special = self.sizes(chart, is_centred), self._special_field(chart, tolerance)
+
+        def bound(term: Term) -> Function:
+            return self.traced(term[0], origin, term[1])
+
+        if frame.discrete == SYMMETRIC:
+            field = self.general_field(chart, origin, self._kept_at_zero(chart))
+            return self.assemble(
+                frame, origin, field, self.sizes(chart), is_well_conditioned=rule.is_well_conditioned
+            )
+        if special and frame.discrete == SPECIAL:
+            guard = bound(special.guard()), [EventSpec(Role.GUARD, "general")]
+            return self.assemble(
+                frame, origin, bound(special.field()), sizes, [guard], is_well_conditioned=True
+            )
+        hints = [*self.chart_hints(Layout(self.objective, chart), origin)]
+        if special:
+            hints.append((bound(special.hint()), [EventSpec(Role.HINT, "special")]))
+        if rule.follows_small_weights and chart.is_weights and self.structure.chart is None:
+            sizes = ErrorScale([DISTANCE_FLOOR] * len(chart.coordinates))
+        field = self.general_field(chart, origin)
+        return self.assemble(
+            Frame(chart, GENERAL), origin, field, sizes, hints, is_well_conditioned=rule.is_well_conditioned
+        )
+
+    def bare_field(self, chart: AtlasChart, y: np.ndarray) -> Function:
+        """The velocity near y, as a function of the time and of the coordinates themselves."""
+        return self.general_field(chart, None)
+
+    def chart_hints(self, layout: Layout, origin: np.ndarray | None) -> Sequence[EventGroup]:
+        if not self._may_switch:
+            return []
+        own = without_memory(layout.chart)
+        preferred = self.structure.error_chart if own.is_weights else own
+        program = _suits(layout, preferred, self.structure.rule.follows_small_weights)
+        return [(self.traced(program, origin), [EventSpec(Role.HINT, "chart")])]
+
+    def _kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
+        if SYMMETRIC in self.structure.excluded or not self.structure.defined_in.is_weights:
+            return ()
+        return self.definition.kept_at_zero(chart) if self.structure.rule in (PLAIN, NATURAL) else ()
+
+    def general_field(
+        self, chart: AtlasChart, origin: np.ndarray | None, zeros: tuple[int, ...] = ()
+    ) -> Traced:
+        rule, defined_in, options = self.structure.rule, self.structure.defined_in, self.parameters.options
+        program = smooth_field(Layout(self.objective, chart), rule, defined_in, len(options), zeros)
+        field = self.traced(program, origin, options)
+        if (
+            rule == PLAIN
+            and chart.is_weights
+            and chart == defined_in
+            and (H := self.definition.float_hessian())
+        ):
+            field.jacobian, field.is_symmetric = lambda point: -H(point[1:]), True
+        return field
+
+    def _special_field(self, chart: AtlasChart, tolerance: Tolerance) -> SpecialField | None:
+        structure = self.structure
+        if structure.rule != PLAIN or SPECIAL in structure.excluded or not structure.defined_in.is_weights:
+            return None
+        if (key := (chart, tolerance.rtol)) not in (known := self._special_fields):
+            layout = Layout(self.objective, chart)
+            return kept(known, key, lambda: self.definition.special_field(layout, tolerance))
+        return known[key]
+
+    @functools.cached_property
+    def _special_fields(self) -> dict[Hashable, SpecialField | None]:
+        return {}
+
+    @property
+    def _may_switch(self) -> bool:
+        structure = self.structure
+        return (
+            structure.chart is None and structure.error_chart.is_optional and structure.defined_in.is_weights
+        )
+
+    def _first_chart(self, start: Location) -> AtlasChart:
+        if not self._may_switch:
+            return self.structure.defined_in
+        # A run leaves the preferred chart after one step, if that merely does not suit its start.
+        preferred = self.definition.image_for(self.structure.error_chart, start)
+        can_start = start.chart == preferred or preferred.can_start(start.in_chart(preferred))
+        return preferred if can_start else self.structure.defined_in
+
+    def _is_at_rest(self, start: Location, tolerance: Tolerance) -> bool:
+        """Whether the gradient is zero. Rounding errors would push a run off an unstable equilibrium."""
+        # The test costs as much as a short run, so an unchecked one makes it only on a coordinate plane.
+        if AT_REST in self.structure.excluded or (not tolerance.checked and start.coordinates[0] != 0):
+            return False
+        return self.vanishes("gradient", self.structure.weights, start.in_chart(None))
+
+
+@cached
+def _suits(layout: Layout, preferred: AtlasChart, follows_small_weights: bool) -> Program:
+    """Negative where the other of the two charts would do better."""
+
+    def hint(state: State) -> np.ndarray:
+        distortion = preferred.distortion(state.in_chart(None), state.in_chart(preferred))
+        if follows_small_weights:
+            distortion += preferred.loss_of_small_weights(state.in_chart(None))
+        return _LEAVE - distortion if without_memory(layout.chart) == preferred else distortion - _RETURN
+
+    return layout.program(hint)

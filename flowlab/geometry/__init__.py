@@ -1,1 +1,0 @@
-"""Changes of chart, and a loss and a metric in any chart."""

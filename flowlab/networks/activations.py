@@ -1,0 +1,139 @@
+"""Activations, with their derivatives of any order and what a quadrature has to know of them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gmpy2 import mpfr, mpq
+
+from flowlab.base.errors import InputError
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.user_functions import Placeholder, UserFunction, name_of, of_one_number
+from flowlab.numbers.checks import choice
+from flowlab.numbers.exact import rational
+from flowlab.numbers.formats import FLOAT64
+from flowlab.numbers.multiprecision import precision
+from flowlab.tracing.derivatives import jacobian
+from flowlab.tracing.program import Program
+
+# A user's activation is examined on this range, at this many points.
+_REACH, _POINTS = 40, 2**14
+
+
+@dataclass(frozen=True)
+class Activation:
+    """φ. Two are equal if they have one name and trace alike."""
+
+    name: str
+    formula: Callable[[Any], Any] = field(compare=False)
+    # It is analytic, and of moderate size, within this distance of the real axis. Zero means a kink.
+    strip: float = 0.0
+    is_odd: bool = False
+    # Its slopes below zero and above, if it is linear on each side.
+    slopes: tuple[mpq, mpq] | None = None
+    # Of a user's own: the function, its trace, and the rate at which it grows exponentially.
+    own: UserFunction | None = field(default=None, compare=False)
+    trace: Traced | None = None
+    growth: float = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.own is not None:
+            return as_activation, (getattr(self.own.function, "__wrapped__", self.own.function),)
+        return (piecewise_linear, self.slopes) if self.slopes else (as_activation, (self.name,))
+
+    def derivative(self, order: int, a: np.ndarray) -> np.ndarray:
+        """At each entry of an array of symbols."""
+        program = _derivative(self, order)
+        return np.frompyfunc(lambda x: program.inline([x], ())[0], 1, 1)(a)
+
+    def in_floats(self, order: int, a: np.ndarray) -> np.ndarray:
+        """φ and its derivatives up to `order`, along a new first axis."""
+        return (
+            Traced(_derivatives(self, order)).kernel(FLOAT64, FLOAT64)(a.reshape(1, -1)).reshape(-1, *a.shape)
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _derivative(activation: Activation, order: int) -> Program:
+    if order == 0:
+        return Program(lambda a, _: activation.formula(a[0]), 1, 0)
+    return Program(lambda a, _: jacobian(lambda x: activation.derivative(order - 1, x), a), 1, 0)
+
+
+@functools.lru_cache(maxsize=64)
+def _derivatives(activation: Activation, order: int) -> Program:
+    return Program(lambda a, _: [activation.derivative(k, a) for k in range(order + 1)], 1, 0)
+
+
+def piecewise_linear(below: Any, above: Any) -> Activation:
+    """At zero it has the slope that it has below."""
+    below, above = mpq(below), mpq(above)
+    name = "relu" if (below, above) == (0, 1) else f"slopes {float(below):g} and {float(above):g}"
+    return Activation(name, lambda a: (-a).if_less(0, a * above, a * below), slopes=(below, above))
+
+
+ERF = Activation("erf", lambda a: (a * a.like(mpq(1, 2)).sqrt()).erf(), 3, is_odd=True)
+BUILT_IN = {
+    activation.name: activation
+    for activation in (
+        ERF,
+        Activation("tanh", lambda a: a.tanh(), math.pi / 2, is_odd=True),
+        Activation("logistic", lambda a: a.expit(), math.pi),
+        Activation("softplus", lambda a: a.logaddexp(0), math.pi),
+        Activation("gelu", lambda a: a * a.ndtr(), 3),
+        Activation("silu", lambda a: a * a.expit(), math.pi),
+        piecewise_linear(0, 1),
+    )
+}
+_OTHER_NAMES = {"sigmoid": "logistic", "swish": "silu"}
+
+
+def as_activation(given: Any) -> Activation:
+    if isinstance(given, Activation):
+        return given
+    if isinstance(given, str):
+        return BUILT_IN[choice(_OTHER_NAMES.get(given.strip().lower(), given), "activation", BUILT_IN)]
+    if not callable(given):
+        raise InputError(f"activation is {given!r}; expected a function, or one of {', '.join(BUILT_IN)}")
+    return _examined(given)
+
+
+def _examined(function: Callable[[Any], Any]) -> Activation:
+    own = of_one_number(function, "the activation")
+
+    def formula(a: Any) -> Any:
+        return own.inline(np.array([a], dtype=object))[()]
+
+    if isinstance(function, Placeholder):
+        return Activation(function.name, formula, own=own)
+    traced = Traced(Program(lambda a, _: formula(a[0]), 1, 0), unrolls=False)
+    a = np.linspace(-_REACH, _REACH, _POINTS + 1)
+    values = traced.kernel(FLOAT64, FLOAT64)(a[None])[0]
+    if not np.isfinite(values).all():
+        raise InputError(
+            f"the activation is {values[(k := np.argmin(np.isfinite(values)))]} at {a[k]:g}; "
+            "expected a function that is finite on the whole line"
+        )
+    with precision(256):
+        below, above = (rational(float(traced([mpfr(side)])[0])) * side for side in (-1, 1))
+    if below != above and np.allclose(values, a * np.where(a > 0, float(above), float(below)), 1e-14, 0):
+        return piecewise_linear(below, above)
+
+    # By Paley and Wiener, the spectrum of a function that is analytic in a strip d falls as exp(−dω).
+    spectrum = abs(np.fft.rfft((values * np.exp(-a * a / 32))[1:]))
+    highest = np.flatnonzero(spectrum >= 1e-13 * spectrum.max())[-1] * math.pi / _REACH
+    far, near = (abs(values[abs(a) <= reach]).max() + 1e-300 for reach in (_REACH, _REACH / 2))
+    return Activation(
+        name_of(function),
+        formula,
+        strip=30 / max(highest, 1) if highest < 400 else 0.0,
+        is_odd=np.allclose(values, -values[::-1], 1e-14, 1e-15),
+        own=own,
+        trace=own.trace if isinstance(own.trace, Traced) else None,
+        growth=2 * math.log(far / near) / _REACH,
+    )

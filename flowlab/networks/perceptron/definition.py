@@ -1,0 +1,249 @@
+"""What the perceptron offers through the model interface."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpfr, mpq
+
+from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_EXACT_ORDER
+from flowlab.models.data.samples import Data, as_data
+from flowlab.models.definition import Definition
+from flowlab.models.model import Model
+from flowlab.models.points import Location
+from flowlab.models.state import Layout, SpecialField
+from flowlab.networks.perceptron import direct, ends
+from flowlab.networks.perceptron.averages.sampled import DataObjective
+from flowlab.networks.perceptron.best_unit import LocalBestUnit, local_best_unit
+from flowlab.networks.perceptron.erf.objective import TWO_OVER_PI, ErfObjective
+from flowlab.networks.perceptron.erf.plain_field import PlainSeries
+from flowlab.networks.perceptron.erf.plateau import BestUnit, best_unit
+from flowlab.networks.perceptron.mean_value import MeanValueField
+from flowlab.networks.perceptron.task import Task
+from flowlab.numbers.formats import DOUBLE_DOUBLE
+from flowlab.numbers.multiprecision import rounded, vector
+from flowlab.solver.ends import Ending
+from flowlab.solver.system import Tolerance
+from flowlab.tracing.derivatives import symbols
+from flowlab.tracing.tape import Tape
+from flowlab_charts import Blowdown, Moments, Overlap, Shape, Step
+from flowlab_charts.chart import AtlasChart, Chart, Weights, side
+from flowlab_charts.overlap import MIN_EXPONENT, MirroredOverlap
+
+_SCALAR_CHARTS: dict[str, AtlasChart] = {"blowdown": Blowdown(), "moments": Moments(), "step": Step()}
+# Up to this many weights, the functions of a point are traced. Beyond, they act on arrays.
+TRACED_POINTS = 8
+# The margin is for a u that was found as a difference of weights.
+_NEAREST = mpq(999, 1000 * 10**MIN_EXPONENT)
+
+
+class PerceptronDefinition(Definition):
+    """A student of some shape, and its task. `wrap` makes the `Perceptron` that users see of it."""
+
+    end_messages = ends.MESSAGES
+    teacher_name: str | None = None
+
+    def __init__(self, task: Task, shape: Shape, wrap: Callable[[PerceptronDefinition], Model]) -> None:
+        self.task, self.teacher, self.shape, self.wrap = task, task.teacher, shape, wrap
+        self._hash = hash((tuple((v, w[:4]) for v, w in task.teacher), task.data and len(task.data), shape))
+        # The network of the chapter, which has charts, fields and formulas on arrays of its own.
+        self.is_erf = task.has_erf_closed_form and not (task.weight_decay or shape.output_bias)
+        self.is_scalar_pair, self.most_bits = self.is_erf and shape == Shape(), task.most_bits
+        self._weights = Weights(shape.names(range(shape.units)))
+        self._origins: dict[tuple[AtlasChart, int], np.ndarray] = {}
+        super().__init__(wrap(self), *task.objective(shape))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PerceptronDefinition) and (self.task, self.shape) == (
+            other.task,
+            other.shape,
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "best_if_any" or self.is_erf}
+
+    @functools.cached_property
+    def data_with_kinks(self) -> Data | None:
+        """The samples at which the loss has kinks. One Gaussian input acts on such units as ±1 does."""
+        task = self.task
+        if not task.activation.slopes or task.data is not None:
+            return task.data if task.activation.slopes else None
+        if task.inputs > 1 or self.shape.output_bias:
+            return None
+        below, above = task.activation.slopes
+        y = [sum(v * w * x * (above if w * x > 0 else below) for v, (w,) in task.teacher) for x in (1, -1)]
+        return as_data(([1, -1], y), None)
+
+    def has_overlap(self, i: int, j: int) -> bool:
+        outputs = self.shape.fixed_outputs
+        return self.shape.units > 1 and (outputs is None or outputs[i] + outputs[j] != 0)
+
+    def charts(self, like: AtlasChart) -> dict[str, AtlasChart]:
+        charts = {like.name.lower(): like, "weights": self._weights}
+        if not isinstance(like, Overlap) and self.has_overlap(0, 1):
+            charts["overlap"] = Overlap(self.shape)
+        if self.shape == Shape():
+            charts |= _SCALAR_CHARTS if self.is_erf else {"blowdown": Blowdown()}
+        return charts
+
+    def chart(self, chart: str | Chart, like: AtlasChart) -> AtlasChart:
+        if isinstance(chart, str) and chart == "weights":
+            return self._weights
+        if isinstance(chart, str) and chart.lower() in _SCALAR_CHARTS.keys() - self.charts(like):
+            needs = "erf units, a teacher and no weight decay"
+            raise InputError(
+                f"the chart {chart!r} does not apply to {self.model}; it needs "
+                + (needs if self.shape == Shape() else "two free units and a scalar input, and no biases")
+            )
+        return super().chart(chart, like)
+
+    def preferred_chart(self, like: AtlasChart) -> AtlasChart | None:
+        """Among many units, nothing singles out the first two."""
+        is_apt = self.is_erf or self.shape.units == 2 or isinstance(like, Overlap)
+        return self.charts(like).get("overlap") if is_apt and self.data_with_kinks is None else None
+
+    def image_for(self, preferred: AtlasChart, start: Location) -> AtlasChart:
+        """The one in which both units point the same way, and the way of the best unit if there is one."""
+        if not (isinstance(preferred, Overlap) and self.task.activation.is_odd) or self.shape.fixed_outputs:
+            return preferred
+        weights, n, (i, j) = start.in_chart(None), self.shape.inputs, preferred.pair
+        w1, w2 = weights[i * n : i * n + n], weights[j * n : j * n + n]
+        is_opposed = sum(map(operator.mul, w1, w2)) < 0
+        if not (is_opposed or (self.shape == Shape() and max(w1[0], w2[0]) < 0)):
+            return preferred
+        first = side(w1 @ self.best_if_any.unit()[0]) if self.best_if_any else 1
+        signs = first, -first if is_opposed else first
+        return preferred if signs == (1, 1) else MirroredOverlap(self.shape, preferred.pair, signs)
+
+    def kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
+        """u and z, since two units that are the same stay the same."""
+        if not isinstance(chart, Overlap):
+            return ()
+        if (outputs := self.shape.fixed_outputs) is None:
+            return tuple(range(self.shape.inputs + 1))
+        return tuple(range(self.shape.inputs)) if outputs[chart.pair[0]] == outputs[chart.pair[1]] else ()
+
+    def check(self, location: Location) -> None:
+        if not isinstance(location.chart, Overlap):
+            return None if location.chart.is_weights else super().check(location)
+        u, _, _, r, _ = location.chart.split(location.coordinates)
+        if r == 0:
+            raise InputError("r is 0, where z and s are not defined; expected r = v1 + v2 to be non-zero")
+        check_nearness(u)
+
+    def is_singular(self, location: Location) -> bool:
+        """Whether the point lies on R: two units are one, or a unit does nothing."""
+        w, v = self.shape.split(location.in_chart(None))
+        if not all(map(gmpy2.is_finite, w.flat)):
+            return False
+        rows, is_odd = w.tolist(), self.task.activation.is_odd
+        distinct = {tuple(min(row, [-x for x in row]) if is_odd else row) for row in rows}
+        has_idle = is_odd and self.shape.fixed_outputs is None and not all(map(any, rows))
+        return len(distinct) < self.shape.units or not all(v) or has_idle
+
+    def function(self, name: str, chart: AtlasChart) -> Callable[[np.ndarray], Any]:
+        if not isinstance(objective := self.objective, ErfObjective):
+            if name in ("fisher", "hessian") and self.shape.size > MAX_EXACT_ORDER:
+                raise InputError(
+                    f"the {name} has order {self.shape.size}; expected at most {MAX_EXACT_ORDER}"
+                )
+            return super().function(name, chart)
+        if self.shape.size <= TRACED_POINTS or not chart.is_rational:
+            return super().function(name, chart)
+        return lambda y: direct.evaluate(objective, name, chart, y, vector(map(rounded, self.parameters)))
+
+    def parameters_on(self, tape: Tape) -> np.ndarray:
+        two_over_pi = 1 / (2 * tape.symbol(1).arctan())
+        return symbols(tape, [two_over_pi if x is TWO_OVER_PI else x for x in self.parameters])
+
+    def cancellation_in_loss(self, points: np.ndarray) -> np.ndarray:
+        teacher = sum(abs(v) * (1 + sum(map(abs, w))) for v, w in self.teacher)
+        return (1 + teacher + abs(points).sum(axis=1)) ** 6
+
+    @property
+    def variables(self) -> Mapping[str, Sequence[mpq]]:
+        teacher = [x for v, w in self.teacher for x in (v, *w)]
+        return ({"teacher": teacher} if teacher else {}) | {"weight_decay": [self.task.weight_decay]}
+
+    def with_variable(self, name: str, values: Sequence[mpq]) -> PerceptronDefinition:
+        if name == "weight_decay":
+            return PerceptronDefinition(
+                dataclasses.replace(self.task, weight_decay=values[0]), self.shape, self.wrap
+            )
+        rows = np.array(values, dtype=object).reshape(len(self.teacher), -1)
+        teacher = tuple((v, tuple(w)) for v, *w in rows)
+        return PerceptronDefinition(dataclasses.replace(self.task, teacher=teacher), self.shape, self.wrap)
+
+    def best(self, guess: tuple[mpq, ...] | None = None) -> BestUnit | LocalBestUnit:
+        output = (outputs := self.shape.fixed_outputs) and sum(outputs)
+        if self.is_erf:
+            return best_unit(self.teacher, output, guess)
+        return local_best_unit(self.task, output, self.shape.output_bias, guess)
+
+    @functools.cached_property
+    def best_if_any(self) -> Any:
+        try:
+            return self.best()
+        except InputError:
+            return None
+
+    @property
+    def has_plateau(self) -> bool:
+        return self.best_if_any is not None
+
+    def plateau_loss(self) -> mpfr:
+        return self.best().loss()
+
+    def plateau_in(self, chart: Any) -> np.ndarray:
+        best, shape = self.best_if_any or self.best(), self.shape
+        (s, r), rest = best.unit(), [0] * (shape.size - 2 * shape.each)
+        return chart.join(0 * s, 0, s, r, [*rest[:-1], best.output_bias()] if shape.output_bias else rest)
+
+    def origin(self, chart: AtlasChart) -> np.ndarray | None:
+        """The plateau, since s and r would lose their distance from it."""
+        # Weight decay tilts the overlap set, and at a kink the gradient need not vanish.
+        is_critical = not (self.task.weight_decay or self.task.activation.slopes)
+        if not (isinstance(chart, Overlap) and self.shape.units == 2 and is_critical and self.has_plateau):
+            return None
+        if (key := (chart, gmpy2.get_context().precision)) not in self._origins:
+            self._origins[key] = self.plateau_in(chart)
+        return self._origins[key]
+
+    def float_hessian(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        objective, data = self.task.data_term(self.shape)[0], self.task.data
+        if not (isinstance(objective, DataObjective) and data and self.shape.size > TRACED_POINTS):
+            return None
+        columns, decay = np.array([table.floats for table in data.tables]), float(self.task.weight_decay)
+        return lambda x: objective.hessian_in_floats(x, columns) + decay * np.eye(len(x))
+
+    def special_field(self, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
+        if self.is_erf and not self.is_scalar_pair:
+            return None
+        if (origin := self.origin(layout.chart)) is None:
+            return None
+        if not self.is_erf:
+            inputs = self.task.data.inputs if self.task.data else ()
+            largest = max(1, float(np.linalg.norm([abs(table.floats).max() for table in inputs] or 4)))
+            return MeanValueField(
+                origin, layout, tolerance.rtol, min(self.task.activation.strip, 1) / largest
+            )
+        is_narrow = tolerance.arithmetic <= DOUBLE_DOUBLE
+        return PlainSeries(self.best_if_any, origin, layout, tolerance) if is_narrow else None
+
+    def name_end(self, near: np.ndarray, far: np.ndarray, power: Callable[..., np.ndarray]) -> Ending | None:
+        return ends.name_end(self.shape, near, far, power)
+
+
+def check_nearness(u: np.ndarray) -> None:
+    if 0 < max(abs(u)) < _NEAREST:
+        raise InputError(f"|u| is {float(max(abs(u))):.3g}; expected 0, or at least 1e-{MIN_EXPONENT}")

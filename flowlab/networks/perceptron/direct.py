@@ -1,0 +1,51 @@
+"""A perceptron's quantities at a point, from arrays of mpfr numbers. Nothing is traced."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_EXACT_ORDER, MAX_FLOAT_ORDER
+from flowlab.networks.perceptron.erf.objective import ErfObjective
+from flowlab.numbers.matrices import symmetric
+from flowlab_charts import Overlap
+from flowlab_charts.chart import AtlasChart
+
+
+def check_order(order: int, digits: int | None, what: str) -> None:
+    if order > (MAX_FLOAT_ORDER if digits is None else MAX_EXACT_ORDER):
+        raise InputError(
+            f"{what} has order {order}; expected at most {MAX_FLOAT_ORDER}, or {MAX_EXACT_ORDER} with digits"
+        )
+
+
+def evaluate(objective: ErfObjective, name: str, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
+    """In the weights or in an overlap chart. The result is flat."""
+    if name == "jacobian":
+        return (chart.jacobian(y) + 0 * y[0]).ravel()
+    x = chart.to_weights(y)
+    found = getattr(objective, name)(x, p)
+    if name == "loss" or not isinstance(chart, Overlap):
+        return np.ravel(found)
+    J = chart.jacobian(y)
+    if name == "gradient":
+        return _times(found, J)
+    found = _times(_times(found, J).T, J)
+    if name == "hessian" and chart.shape.fixed_outputs is None:
+        # The weights are linear in z, and in all the other coordinates together.
+        z = chart.shape.inputs
+        bend = _times(
+            objective.gradient(x, p), chart.jacobian(y + (np.arange(len(y)) == z).astype(object)) - J
+        )
+        found[z] += bend
+        found[:, z] += bend
+    return symmetric(found).ravel()
+
+
+def _times(rows: np.ndarray, sparse: np.ndarray) -> np.ndarray:
+    product = rows * 0
+    for i, j in zip(*np.nonzero(sparse), strict=True):
+        product[..., j] += rows[..., i] * sparse[i, j]
+    return product

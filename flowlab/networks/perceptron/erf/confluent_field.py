@@ -1,0 +1,93 @@
+"""For proofs: the natural flow and the loss where two nodes are near each other, or meet.
+
+With y = p − m, the nodes are the roots of y² − D. The tangent space is spanned by the maps from a power
+series in y to its four coefficients modulo (y² − D)². The series are cut off, and their remainders are added.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from flowlab.models.state import Layout, State
+from flowlab.networks.perceptron.erf.measure import against, real_kappa
+from flowlab.networks.perceptron.erf.natural_fields import teacher_of, velocity_towards
+from flowlab.numbers.matrices import solve, symmetric
+from flowlab.tracing.cache import cached
+from flowlab.tracing.derivatives import remainder
+from flowlab.tracing.program import Program
+from flowlab_charts import Nodes
+
+LEAST_TERMS = 16
+
+
+def _coefficients(q: Any, m: Any, terms: int) -> list[Any]:
+    """Those of κ(q(m + y)), from 2xκ′ + κ = (1 − x)^(−1/2)."""
+    found, source = [real_kappa(q * m, None).value], 1 / np.sqrt(1 - q * m)
+    ratio, inverse = q / (1 - q * m), 1 / m
+    for n in range(terms - 1):
+        found.append((source - (2 * n + 1) * found[n]) * inverse / (2 * n + 2))
+        source = source * ratio * (2 * n + 1) / (2 * n + 2)
+    return found
+
+
+def _table(m: Any, terms: int) -> list[list[Any]]:
+    """Row a has the coefficients of yᵃy′ᵇ in κ(pp′), for a + b < terms, from p ∂κ/∂p = p′ ∂κ/∂p′."""
+    k = {(a, 0): x for a, x in enumerate(_coefficients(m, m, terms))}
+    for b in range(terms // 2):
+        for a in range(b + 1, terms - b - 1):
+            k[a, b + 1] = ((a + 1) * k[a + 1, b] + (a - b) * k[a, b] * (1 / m)) / (b + 1)
+    return [[k[max(a, b), min(a, b)] for b in range(terms - a)] for a in range(terms)]
+
+
+def _reduced(series: list[Any], D: Any) -> list[Any]:
+    """Modulo (y² − D)², a series F in y² is F(D) + F′(D)(y² − D). So are its even and its odd part."""
+    parts = []
+    for part in (series[::2], series[1::2]):
+        value = slope = 0 * D
+        for coefficient in reversed(part):
+            value, slope = value * D + coefficient, slope * D + value
+        parts.append((value - slope * D, slope))
+    (constant, square), (linear, cube) = parts
+    return [constant, linear, square, cube]
+
+
+def _normal_equations(state: State, terms: int) -> tuple[np.ndarray, np.ndarray]:
+    """The Gram matrix of the four maps, and their products with the teacher. `terms` is even."""
+    (m, D, _, _), teacher = state.in_chart(Nodes()), teacher_of(state)
+    by_rows = [_reduced(row, D) for row in _table(m, terms)]
+    gram = symmetric(np.array([_reduced([*column], D) for column in zip(*by_rows, strict=True)]))
+    right = _reduced([*np.sum([np.array(_coefficients(q, m, terms)) * a for q, a in teacher], axis=0)], D)
+
+    # With R = 1 − |m| and ρ² = D/R², Cauchy's estimate is (π/2)/Rⁿ for a coefficient of the order n. All the
+    # terms of that order, and their derivatives, are below π(n + 4)⁶ ρⁿ⁻¹⁰/(256 R¹¹). The root needs ρ < ½.
+    R = 1 - abs(m)
+    square = D / (R * R)
+    bound = square ** (terms // 2 - 5) * ((terms + 4) ** 6 // 16 + 1) / (R**11 * np.sqrt(1 - 16 * square**2))
+    size = sum(abs(a) for _, a in teacher)
+    return gram + remainder(bound, m, D), np.array(right) + remainder(bound * size, m, D)
+
+
+@cached
+def confluent_field(layout: Layout, terms: int) -> Program:
+    """In `Moments` or `Nodes`."""
+
+    def velocity(state: State) -> list[Any]:
+        nu, D = solve(*_normal_equations(state, terms), pivot=False), state.in_chart(Nodes())[1]
+        return velocity_towards(state, nu, nu[2] - D * nu[0], nu[3] - D * nu[1])
+
+    return layout.program(velocity)
+
+
+@cached
+def confluent_loss(layout: Layout, terms: int) -> Program:
+    """Less a level, which is its own parameter."""
+
+    def loss(state: State) -> Any:
+        (gram, right), (_, D, A, B) = _normal_equations(state, terms), state.in_chart(Nodes())
+        moments, teacher = np.array([A, B, A * D, B * D]), teacher_of(state)
+        own = sum(a * against(teacher, q, None)[0] for q, a in teacher)
+        return state.model[0] * ((moments @ gram @ moments + own) / 2 - moments @ right) - state.own[0]
+
+    return layout.program(loss, 1)

@@ -1,0 +1,202 @@
+"""The natural flow of two units on a scalar input, as a flow of their measure.
+
+In function space ḟ = Pf₀ − f, where P projects on the tangent space. Pf₀ is a combination ν of values and
+derivatives at the two nodes, and the measure's first four moments relax towards those of ν. Three ways of
+finding ν cover the whole space: one near the plateau, one near a step unit, and one for the rest.
+Where a run converges on a teacher of one unit, ν becomes the teacher itself.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from flowlab.models.state import Layout, State
+from flowlab.networks.perceptron.erf import measure, series
+from flowlab.networks.perceptron.erf.measure import against, kappa, parts, real_kappa
+from flowlab.networks.perceptron.erf.plateau import BestUnit
+from flowlab.numbers.formats import FLOAT64, Arithmetic
+from flowlab.numbers.matrices import solve, symmetric
+from flowlab.numbers.multiprecision import MASTER_BITS, precision
+from flowlab.tracing.cache import cached
+from flowlab.tracing.program import Program
+from flowlab_charts import Edge, Nodes, Step
+
+
+def teacher_of(state: State) -> measure.Measure:
+    return measure.of_teacher(*state.layout.objective.teacher(state.model))  # type: ignore[attr-defined]
+
+
+def _shifted(moments: Any, by: Any) -> list[Any]:
+    """The moments of x + by, from those of x."""
+    return [sum(math.comb(k, j) * moments[j] * by ** (k - j) for j in range(k + 1)) for k in range(4)]
+
+
+def _moments_velocity(y: np.ndarray, nu: list[Any], mass_rate: Any) -> list[Any]:
+    """From the moments of ν about the centre."""
+    spread, skew, _, mass = y
+    skew_rate = (nu[3] - skew * nu[2] - 3 * spread * nu[1]) / (mass * spread)
+    return [(nu[2] - spread * nu[0]) / mass, skew_rate, nu[1] / mass, mass_rate]
+
+
+def _velocity(state: State, c: Any) -> list[Any]:
+    """In `Moments` or `Nodes`. c weighs the mean and the divided difference of values, then of slopes."""
+    D = state.in_chart(Nodes())[1]
+    nu = [c[0], c[1] + c[2], D * c[0] + 2 * c[3], D * (c[1] + 3 * c[2])]
+    return velocity_towards(state, nu, 2 * c[3], 2 * D * c[2])
+
+
+def velocity_towards(state: State, nu: Any, second: Any, third: Any) -> list[Any]:
+    """From the moments of ν about the nodes' mean. The last two are ν₂ − Dν₀ and ν₃ − Dν₁."""
+    _, D, A, B = state.in_chart(Nodes())
+    if not isinstance(state.layout.chart, Nodes):
+        return _moments_velocity(state.y, _shifted(nu, state.y[1] / 2), nu[0] - A)
+    determinant = 2 * (B * B - A * A * D)
+    m_rate = (B * second - A * third) / determinant
+    return [m_rate, 2 * (B * third - A * D * second) / determinant, nu[0] - A, nu[1] - B - A * m_rate]
+
+
+@cached
+def general(layout: Layout) -> Program:
+    """In `Moments` or `Nodes`, for real and complex nodes alike. It cancels as 1/D² where they meet."""
+
+    def velocity(state: State) -> list[Any]:
+        m, D, _, _ = state.in_chart(Nodes())
+        (inner, outer), bits = measure.node_pairs(m, D), m.tape.bits
+        k, (value, slope) = kappa(outer * inner, bits), against(teacher_of(state), inner, bits)
+        cross = parts(k.slope * outer)
+        gram = symmetric(np.block([[parts(k.value), cross], [cross.T, parts(k.mixed)]]))
+        return _velocity(state, solve(gram, np.array([value.a, value.b, slope.a, slope.b]), pivot=False))
+
+    return layout.program(velocity)
+
+
+@cached
+def at_real_nodes(layout: Layout, are_positive: bool = True) -> Program:
+    """`general` for real nodes that lie apart. It cancels more, but is far shorter at many digits."""
+
+    def velocity(state: State) -> list[Any]:
+        m, D, _, _ = state.in_chart(Nodes())
+        half = np.sqrt(D)
+        nodes, bits = np.array([m + half, m - half]), None if are_positive else m.tape.bits
+        value, slope, mixed = np.array([[real_kappa(p * q, bits) for q in nodes] for p in nodes]).T
+        gram = symmetric(np.block([[value, slope * nodes[:, None]], [slope * nodes, mixed]]))
+        right = np.array([against(teacher_of(state), p, bits) for p in nodes]).T.ravel()
+        a, b, c, d = solve(gram, right, pivot=False)
+        return _velocity(state, [a + b, (a - b) * half, c + d, (c - d) * half])
+
+    return layout.program(velocity)
+
+
+def terms_for(arithmetic: Arithmetic) -> int:
+    return 14 if arithmetic == FLOAT64 else 24
+
+
+def radius(p: float, terms: int, rtol: float) -> float:
+    """Nodes within this distance of p leave the truncated series an error below the tolerance."""
+    return (1 - p) * min(1 / 8, (rtol / 1e5) ** (1 / (terms - 4)))
+
+
+@cached
+def coefficients(best: BestUnit, terms: int) -> list[Any]:
+    """Those of `series`: t, and the upper triangle of k with its diagonal halved."""
+    with precision(MASTER_BITS):
+        k, t = series.in_nodes(best, terms)
+        k[np.diag_indices(terms)] /= 2
+    return [*t[2:], *k[np.triu_indices(terms)]]
+
+
+@cached
+def near_plateau(layout: Layout, terms: int) -> Program:
+    """In `Moments`, with the origin at the plateau. Its own parameters are `coefficients`. Nothing cancels.
+
+    With x the distance from the plateau's node, and q the polynomial of the student's nodes, the tangent
+    space is spanned by the maps from a power series in x to the four coefficients of it modulo q².
+    """
+
+    def velocity(state: State) -> list[Any]:
+        spread, skew, shift, gain = state.offset
+        plateau_mass = state.origin[3]
+        total, product = 2 * shift + skew, shift * (shift + skew) - spread
+        fourth = np.array([-product * product, 2 * total * product, -total * total - 2 * product, 2 * total])
+        columns = list(np.eye(4, dtype=object))
+        while len(columns) < terms:
+            columns.append(np.array([0, *columns[-1][:3]]) + fourth * columns[-1][3])
+        H = np.column_stack(columns)
+
+        k = np.zeros((terms, terms), dtype=object)
+        k[np.triu_indices(terms)] = state.own[terms - 2 :]
+        # A product of two columns is as small as one whose index is their sum, less three.
+        k = np.where(np.add.outer(range(terms), range(terms)) < terms + 3, k, 0)
+        # k is the sum of this triangle and its transpose, and H = [I, tail].
+        tail = H[:, 4:]
+        weighted = tail @ k.T[4:]
+        cross, half = weighted[:, :4], weighted[:, 4:] @ tail.T
+        part = half + cross + k.T[:4, :4]
+        # The plateau's own unit is nearly the first basis function. Only what it lacks of that is projected.
+        right = H[:, 2:] @ state.own[: terms - 2] - (cross[0] + (half[0] + half[:, 0])) * plateau_mass
+        nu = solve(part + part.T, right, pivot=False)
+        return _moments_velocity(state.y, _shifted([nu[0] + plateau_mass, *nu[1:]], -shift), nu[0] - gain)
+
+    return layout.program(velocity, terms - 2 + terms * (terms + 1) // 2)
+
+
+@cached
+def linear(layout: Layout) -> Program:
+    """In `Moments` or `Edge`, with the origin at a teacher of one unit, once f − f₀ is tangent to the model.
+
+    Then ḟ = f₀ − f. The spare unit keeps its node, and its mass decays with the other unit's errors.
+    """
+    rate = 4 if isinstance(layout.chart, Edge) else 0
+    return layout.program(lambda state: [-state.offset[0], rate + 0 * state.t, *-state.offset[2:]])
+
+
+def nonlinearity(state: State) -> Any:
+    """The order of what `linear` leaves out, relative to the coordinate that it would change most."""
+    small, skew, shift, gain = state.offset
+    if isinstance(state.layout.chart, Edge):
+        small, size = small / state.origin[3], 1
+    else:
+        size = np.sqrt(skew * skew + abs(small))
+    # Squares of these would underflow.
+    errors = abs(small) + abs(shift) + abs(gain / state.origin[3])
+    return errors / abs(small) * errors / size
+
+
+def negligible(p: float, rtol: float) -> float:
+    """A `nonlinearity` that stays below the tolerance. Its constant grows as the teacher's node nears 1."""
+    return 1e-4 * rtol * (1 - p) ** 4
+
+
+@cached
+def near_step(layout: Layout) -> Program:
+    """In `Edge` or `Step`. Scaling the derivative at the outer node by C² = 1 − P² keeps all finite."""
+    edge = Edge(layout.chart) if isinstance(layout.chart, Step) else layout.chart
+    assert isinstance(edge, Edge)
+
+    def velocity(state: State) -> np.ndarray:
+        b, sharpness, p, a = point = state.in_chart(edge)
+        (P, C), bits = edge.outer_node(point), b.tape.bits
+        own, cross, outer = kappa(p * p, bits), kappa(p * P, bits), kappa(P * P, bits, C).value
+        at_p, at_P = (against(teacher_of(state), node, bits) for node in (p, P))
+        E = 1 - C * outer
+        # The unknowns weigh the value and the derivative at p, the value at P, and C² times its derivative.
+        rows = [
+            [own.value, p * own.slope, cross.value, C * C * p * cross.slope],
+            [p * own.slope, own.mixed, P * cross.slope, C * C * cross.mixed],
+            [cross.value, P * cross.slope, outer, C * E / (2 * P)],
+            [4 * C * p * cross.slope, 4 * C * cross.mixed, 2 * E / P, 1 - C * C * E / (P * P)],
+        ]
+        a_goal, pull, b_goal, B = solve(
+            np.array(rows), np.array([*at_p, at_P[0], 4 * C * at_P[1]]), pivot=False
+        )
+        regular = at_P[1] - a_goal * p * cross.slope - pull * cross.mixed
+        # The poles 1/b of the two terms of this derivative cancel, by the last row.
+        sharpening = 4 - b * np.exp(sharpness / 2) * (
+            8 * P * regular + 4 * outer * b_goal + 2 * C * E * B / P
+        )
+        return state.velocity_from(edge, [b_goal - b, sharpening, pull / a, a_goal - a])
+
+    return layout.program(velocity)

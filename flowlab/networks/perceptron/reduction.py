@@ -1,0 +1,211 @@
+"""A perceptron and a point of it, seen within the span of the teacher's weights and the point's.
+
+A rotation of the inputs that fixes the span fixes the teacher and the point. So no gradient leads out of the
+span, and within it the model is the same one on fewer inputs.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpfr, mpq
+
+from flowlab.models.points import Location
+from flowlab.networks.perceptron.definition import PerceptronDefinition
+from flowlab.networks.perceptron.erf.plateau import BestUnit, Teacher, merged
+from flowlab.networks.perceptron.span import Span
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_float, vector
+from flowlab.tracing.eager import Eager
+from flowlab.tracing.tape import Symbol
+from flowlab_charts import Overlap, Shape
+from flowlab_charts.chart import AtlasChart
+
+# Finding a span is slow, so each point keeps its own.
+_spans: weakref.WeakKeyDictionary[Location, Span | None] = weakref.WeakKeyDictionary()
+
+
+def places(shape: Shape, chart: AtlasChart) -> tuple[np.ndarray, np.ndarray]:
+    """Where the vectors lie among the coordinates, one a row, and where the other numbers do."""
+    starts = np.arange(shape.units) * shape.inputs
+    if isinstance(chart, Overlap) and shape.fixed_outputs is None:
+        starts += np.minimum(np.arange(shape.units), 2)
+    vectors = starts[:, None] + np.arange(shape.inputs)
+    return vectors, np.delete(np.arange(shape.size), vectors.ravel())
+
+
+def reduce(location: Location, spare: int = 0) -> Reduction | None:
+    """With `spare` dimensions across the span, or None if that saves nothing."""
+    network = location.definition
+    assert isinstance(network, PerceptronDefinition)
+    if network.task.data or network.task.bias:
+        return None
+    if not location.chart.is_rational or (inputs := network.shape.inputs) <= 1 + spare:
+        return None
+    if location not in _spans:
+        given = np.array(location.coordinates, dtype=object)[places(network.shape, location.chart)[0]]
+        # The plateau's s, which None stands for, lies in the teacher's span.
+        rows = [*(w for _, w in network.teacher), *(row.tolist() for row in given if row[0] is not None)]
+        is_full = len(rows) >= inputs and np.linalg.matrix_rank(to_float(rows)) == inputs
+        _spans[location] = None if is_full else Span(rows)
+    span = _spans[location]
+    return Reduction(network, location, span, spare) if span and 0 < span.dimension < inputs - spare else None
+
+
+def held_within(location: Location, network: PerceptronDefinition) -> Location | None:
+    """The point as one of a smaller network that stands for `network`, if it is held so."""
+    small = location.small if isinstance(location, _EmbeddedLocation) else location
+    return small if isinstance(own := small.definition, _Within) and own.reduction.large == network else None
+
+
+class Reduction:
+    """`small` is the network within the span, and `location` the point there."""
+
+    def __init__(self, large: PerceptronDefinition, location: Location, span: Span, spare: int) -> None:
+        self.large, self.span, self.inputs = large, span, span.dimension + spare
+        rows = ((*map(mpq, row), *[mpq(0)] * spare) for row in span.coordinates)
+        self.small = _Within(self, tuple((v, next(rows)) for v, _ in large.teacher))
+        given = np.array(location.coordinates, dtype=object)
+        vectors, others = places(large.shape, location.chart)
+        short = [[None] * self.inputs if first is None else next(rows) for first in given[vectors[:, 0]]]
+        coordinates = _joined(self.small.shape, location.chart, np.array(short, dtype=object), given[others])
+        self.location = Location(self.small, self.inside(location.chart), coordinates.tolist())
+
+    def inside(self, chart: AtlasChart) -> AtlasChart:
+        """The small model's chart that answers to one of the large model's."""
+        return _like(chart, self.small)
+
+    def outside(self, chart: AtlasChart) -> AtlasChart:
+        return _like(chart, self.large)
+
+    def embed(self, chart: AtlasChart, y: np.ndarray) -> np.ndarray:
+        """Coordinates, velocities or gradients in a chart, along the last axis. They may be floats."""
+        vectors, others = places(self.small.shape, chart)
+        within = y[..., vectors[:, : self.span.dimension]]
+        long = self.span.embed(within) if y.dtype == object else within @ self.span.floats
+        return _joined(self.large.shape, chart, long, y[..., others])
+
+    def embed_location(self, location: Location) -> Location:
+        """On a line the natural flow passes points that have no weights. They stay the scalar model's."""
+        if not location.chart.extends_weights:
+            return _EmbeddedLocation(self, location)
+        y = location.in_chart(Overlap())
+        # An end is a rounding error away from the infinite weights that it stands for.
+        if not all(abs(x) < 1e8 for x in y):
+            return location
+        return _EmbeddedLocation(self, Location(self.small, Overlap(), [*map(mpq, y)]))
+
+    def embed_matrix(self, chart: AtlasChart, matrix: np.ndarray) -> np.ndarray:
+        """G or H. One spare dimension shows how they act on all those across the span."""
+        small, large = (places(model.shape, chart)[0].T for model in (self.small, self.large))
+        across, within = matrix[np.ix_(small[-1], small[-1])], matrix.copy()
+        within[small[:, :, None], small[:, None]] -= across
+        whole = self.embed(chart, self.embed(chart, within).T)
+        whole[large[:, :, None], large[:, None]] += across
+        return whole
+
+    def of_small(self, g: Callable[[Any, Any], Any], chart: AtlasChart) -> Callable[[Any, Any], Any]:
+        """An event's function, as one of the small model's coordinates. It pays only for those it reads."""
+        vectors, others = places(self.small.shape, chart)
+
+        @functools.cache
+        def column(index: int) -> np.ndarray:
+            with precision(MASTER_BITS):
+                return self.span.column(index)
+
+        def component(row: np.ndarray, index: int) -> Any:
+            return row @ column(index)
+
+        def wrapped(t: Any, y: np.ndarray) -> Any:
+            if y.dtype != object:
+                return g(t, self.embed(chart, y))
+            kind = _LateSymbol if isinstance(y[0], Symbol) else _LateEager
+            long = vector(
+                kind(functools.partial(component, row, index))
+                for row in y[vectors[:, : self.span.dimension]]
+                for index in range(self.span.length)
+            )
+            return g(t, _joined(self.large.shape, chart, long.reshape(len(vectors), -1), y[others]))
+
+        return wrapped
+
+
+def _like(chart: AtlasChart, network: PerceptronDefinition) -> AtlasChart:
+    if isinstance(chart, Overlap):
+        return dataclasses.replace(chart, shape=network.shape)
+    return network.weights(network.shape.size)
+
+
+def _joined(shape: Shape, chart: AtlasChart, vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
+    y, (for_vectors, for_others) = (
+        np.empty((*others.shape[:-1], shape.size), vectors.dtype),
+        places(shape, chart),
+    )
+    y[..., for_vectors], y[..., for_others] = vectors, others
+    return y
+
+
+class _Late:
+    """A number that is worked out when it is first used."""
+
+    def __init__(self, compute: Callable[[], Any]) -> None:
+        self._compute = functools.cache(compute)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("tape", "position", "value"):
+            raise AttributeError(name)
+        return getattr(self._compute(), name)
+
+
+class _LateSymbol(_Late, Symbol):
+    pass
+
+
+class _LateEager(_Late, Eager):
+    pass
+
+
+class _Within(PerceptronDefinition):
+    """Its plateau is the large network's, whichever of several equal ones that is."""
+
+    def __init__(self, reduction: Reduction, teacher: Teacher) -> None:
+        self.reduction, large = reduction, reduction.large
+        shape = dataclasses.replace(large.shape, inputs=reduction.inputs)
+        super().__init__(dataclasses.replace(large.task, teacher=teacher), shape, large.wrap)
+
+    def best(self, guess: Any = None) -> Any:
+        return _BestWithin(self.reduction, self.reduction.large.best())
+
+
+class _BestWithin:
+    def __init__(self, reduction: Reduction, best: Any) -> None:
+        self.reduction, self.best, self.loss, self.output_bias = reduction, best, best.loss, best.output_bias
+        self.is_teacher = isinstance(best, BestUnit) and best.is_teacher
+        self.teacher = merged(reduction.small.teacher)
+        self._unit = functools.cache(self._projected)
+
+    def unit(self) -> tuple[np.ndarray, mpfr]:
+        s, r = self._unit(gmpy2.get_context().precision)
+        return +s, r
+
+    def _projected(self, bits: int) -> tuple[np.ndarray, mpfr]:
+        (s, r), span = self.best.unit(), self.reduction.span
+        return vector([*span.project(s), *[mpfr(0)] * (self.reduction.inputs - span.dimension)]), r
+
+
+class _EmbeddedLocation(Location):
+    """A point of the large network that is held as one of the small."""
+
+    def __init__(self, reduction: Reduction, small: Location) -> None:
+        self.definition, self.chart, self.rounded_floats = reduction.large, reduction.outside(small.chart), ()
+        self._reduction, self.small = reduction, small
+
+    @functools.cached_property
+    def coordinates(self) -> tuple[mpq, ...]:  # type: ignore[override]
+        with precision(MASTER_BITS):
+            return tuple(map(mpq, self._reduction.embed(self.chart, self.small.values())))

@@ -1,0 +1,93 @@
+"""What a network is made of and learns from, and which objective computes that."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from gmpy2 import mpq
+
+from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_BITS, most_bits_of_sum
+from flowlab.models.data.samples import Data
+from flowlab.models.objective import Objective
+from flowlab.networks.activations import ERF, Activation
+from flowlab.networks.perceptron.averages.objective import Decayed, NetworkObjective, WithFreeOutputBias
+from flowlab.networks.perceptron.averages.pairwise import VectorGaussianObjective
+from flowlab.networks.perceptron.averages.sampled import DataObjective, ScalarGaussianObjective
+from flowlab.networks.perceptron.erf.objective import TWO_OVER_PI, ErfObjective
+from flowlab.networks.perceptron.erf.plateau import Teacher
+from flowlab.networks.perceptron.relu.objectives import GaussianReluObjective
+from flowlab_charts import Shape
+
+
+@dataclass(frozen=True)
+class Task:
+    """It has a teacher, on Gaussian inputs, or else data."""
+
+    teacher: Teacher = ()
+    data: Data | None = None
+    activation: Activation = ERF
+    bias: bool = False
+    weight_decay: mpq = mpq(0)  # noqa: RUF009
+
+    @property
+    def inputs(self) -> int:
+        """The length of each w."""
+        return len(self.teacher[0][1]) if self.data is None else len(self.data.inputs) + self.bias
+
+    @property
+    def has_erf_closed_form(self) -> bool:
+        return self.activation == ERF and not self.bias and self.data is None
+
+    @property
+    def most_bits(self) -> int:
+        if self.data is not None:
+            return most_bits_of_sum(len(self.data))
+        if self.has_erf_closed_form or self.activation.slopes:
+            return MAX_BITS
+        return most_bits_of_sum(is_double=self.inputs - self.bias > 1)
+
+    def check(self) -> None:
+        if self.data is not None or (self.activation.own and not self.activation.trace):
+            return
+        if self.inputs <= self.bias:
+            raise InputError("the teacher's w has one entry; expected at least two, as the last is the bias")
+        if self.activation.slopes and self.bias and self.inputs > 2:
+            raise InputError(
+                f"{self.activation.name} with biases on {self.inputs - 1} Gaussian inputs has no closed form "
+                "here; expected one input, no bias, or data"
+            )
+        if not (self.activation.slopes or self.activation.strip) or self.activation.growth > 2:
+            raise InputError(
+                f"the activation {self.activation.name!r} has a kink or grows too fast, so a quadrature "
+                "cannot keep its digits; expected an analytic one, one that is linear on each side of zero, "
+                "or data"
+            )
+
+    def data_term(self, shape: Shape) -> tuple[Objective, tuple[Any, ...]]:
+        """The objective without weight decay, and its parameters."""
+        if self.data is not None:
+            return DataObjective(shape, self.activation, self.bias, 0), (*self.data.tables, len(self.data))
+        v, w = zip(*self.teacher, strict=True)
+        parameters = *(x for row in w for x in row), *v
+        if self.has_erf_closed_form:
+            inner = ErfObjective(dataclasses.replace(shape, output_bias=False), len(v))
+            return WithFreeOutputBias(inner) if shape.output_bias else inner, (TWO_OVER_PI, *parameters)
+        kind: type[NetworkObjective] = VectorGaussianObjective
+        if self.activation.slopes:
+            kind = GaussianReluObjective
+        elif shape.inputs - self.bias == 1:
+            kind = ScalarGaussianObjective
+        return kind(shape, self.activation, self.bias, len(v)), parameters
+
+    def with_decay(self, objective: Objective, parameters: Any) -> tuple[Objective, tuple[Any, ...]]:
+        return (
+            (Decayed(objective), (*parameters, self.weight_decay))
+            if self.weight_decay
+            else (objective, parameters)
+        )
+
+    def objective(self, shape: Shape) -> tuple[Objective, tuple[Any, ...]]:
+        return self.with_decay(*self.data_term(shape))

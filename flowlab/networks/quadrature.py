@@ -1,0 +1,107 @@
+"""Trapezoidal rules for averages of activations over a standard normal variable.
+
+For a function that is analytic within α of the real axis, the error with a step h is about exp(−2πα/h)
+(Trefethen and Weideman, SIAM Review 56, 2014). The step follows from the weights and from the precision at
+each evaluation, so that the error stays below the rounding errors, and is measured along with them.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gmpy2 import mpq
+
+from flowlab.networks.activations import Activation
+from flowlab.tracing.derivatives import stop_gradient, symbols
+from flowlab.tracing.tape import Symbol
+
+# A rule that would need more nodes than this gives NaN.
+_MOST_NODES = 2**15
+# Under the map x = sinh τ, the Gaussian's own decay lasts while |Im τ| < π/4.
+_WIDEST_ANGLE = mpq(3, 5)
+
+
+class Rule(NamedTuple):
+    length: Symbol
+    # From the index of a node to the node and its weight, which includes the density.
+    node: Callable[[Symbol], tuple[Symbol, Symbol]]
+
+
+def rule_for(activation: Activation, slopes: Any, offsets: Any, like: Symbol) -> Rule:
+    """For products of φ(slope · x + offset) and its derivatives."""
+    slopes, offsets = (stop_gradient(symbols(like.tape, x)) for x in (slopes, offsets))
+    if activation.own is not None:
+        return uniform(activation, functools.reduce(Symbol.maximum, map(_size, slopes)))
+    return _clustered(activation, slopes, offsets)
+
+
+def uniform(activation: Activation, steepest: Symbol) -> Rule:
+    """It assumes only the strip, and needs nodes in proportion to the steepest slope."""
+    exponent = _exponent(steepest)
+    reach = _rough(math.sqrt(2 * exponent)) + steepest * _rough(2 * activation.growth)
+    step = _rough(2 * math.pi) / (reach + steepest * _rough(1.2 * exponent / activation.strip))
+    count, step = _limited(2 * reach / step + 1, step)
+
+    def node(index: Symbol) -> tuple[Symbol, Symbol]:
+        x = index * step - reach
+        return x, _density(x, step)
+
+    return Rule(count, node)
+
+
+def _clustered(activation: Activation, slopes: np.ndarray, offsets: np.ndarray) -> Rule:
+    """For an activation whose singularities lie on the imaginary axis: x = centre + width · sinh τ.
+
+    The nodes cluster where the steepest unit bends, so their number grows only as the logarithm of its slope.
+    """
+    slope, offset = slopes[0], offsets[0]
+    for other, its_offset in zip(slopes[1:], offsets[1:], strict=True):
+        pairs = (other, slope), (its_offset, offset)
+        slope, offset = (_size(slope).if_less(_size(other), *pair) for pair in pairs)
+    exponent, strip = _exponent(slope), _rough(activation.strip)
+    reach = _rough(math.sqrt(2 * exponent))
+    centre = (-offset * slope / (slope * slope + 1)).maximum(-reach).minimum(reach)
+    width = 1 / (1 + (slope / strip) ** 2).sqrt()
+
+    # The sine of the angle at which each unit's nearest singularity lies in the plane of τ.
+    P, Q = slopes * centre + offsets, np.array([_size(x) for x in slopes]) * width
+    sines = 2 * strip / (np.sqrt(P * P + (strip + Q) ** 2) + np.sqrt(P * P + (strip - Q) ** 2))
+    angle = functools.reduce(Symbol.minimum, sines).minimum(_WIDEST_ANGLE)
+    step = _rough(2 * math.pi) * angle / (exponent + centre * centre / 2)
+    left, right = ((2 * (reach + side * centre) / width + 2).log() for side in (1, -1))
+    count, step = _limited((left + right) / step + 1, step)
+
+    def node(index: Symbol) -> tuple[Symbol, Symbol]:
+        rising = (index * step - left).exp()
+        falling = 1 / rising
+        x = centre + (rising - falling) * (width / 2)
+        return x, _density(x, step * (width / 2)) * (rising + falling)
+
+    return Rule(count, node)
+
+
+def _exponent(like: Symbol) -> int:
+    """The error is to be exp(−this), which leaves room for poles of high order and for polynomial growth."""
+    bare = like.tape.bits * math.log(2)
+    return math.ceil(bare + 3 * math.log(bare) + 2)
+
+
+def _density(x: Symbol, factor: Symbol) -> Symbol:
+    return (x * x * mpq(-1, 2)).exp() * (factor / (8 * x.like(1).arctan()).sqrt())
+
+
+def _limited(count: Symbol, step: Symbol) -> tuple[Symbol, Symbol]:
+    return count.if_less(_MOST_NODES, count, 1), step * count.if_less(_MOST_NODES, 1, -1).sqrt()
+
+
+def _size(x: Symbol) -> Symbol:
+    return x.apply("abs")
+
+
+def _rough(x: float) -> mpq:
+    """A constant that only shapes the rule needs few digits."""
+    return mpq(round(x * 256), 256)

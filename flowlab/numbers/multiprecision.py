@@ -1,0 +1,150 @@
+"""Arbitrary precision: gmpy2 inside, mpmath numbers for the user."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gmpy2
+import mpmath
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.base.errors import AccuracyError
+from flowlab.base.limits import MAX_BITS
+from flowlab.numbers.checks import checked_digits
+from flowlab.numbers.exact import Irrational, rational
+
+# Starts, times and changes of chart are kept at this master precision. It holds the most digits that may
+# be asked for, with room for what cancels in a change of chart near a singular set.
+MASTER_BITS = 1024
+
+NAN = mpfr("nan")
+
+
+def precision(bits: int) -> Any:
+    """A context in which gmpy2 rounds to `bits`, whatever the caller's own settings are."""
+    return gmpy2.context(precision=bits)
+
+
+def bits_for(digits: float) -> int:
+    return math.ceil(digits * math.log2(10))
+
+
+def round_up(bits: float, multiple: int) -> int:
+    return multiple * math.ceil(bits / multiple)
+
+
+def rounded(value: Any) -> mpfr:
+    """Any number at the current precision."""
+    if isinstance(value, mpfr):
+        return +value
+    if type(value) is int or type(value) is gmpy2.mpq:
+        return mpfr(value)
+    if isinstance(value, Irrational):
+        return value.compute()
+    if isinstance(value, float) and not math.isfinite(value):
+        return mpfr(value)
+    return mpfr(rational(value))
+
+
+def vector(values: Any) -> np.ndarray:
+    """A flat array of Python objects."""
+    return np.fromiter(values, dtype=object)
+
+
+def smallness(values: Any) -> int:
+    """How many bits the smallest non-zero of `values` lies below 1."""
+    return max([0, *(-gmpy2.get_exp(mpfr(value)) for value in values if value and gmpy2.is_finite(value))])
+
+
+def settle(compute: Callable[[], Any], digits: int, guard: int = 0) -> np.ndarray:
+    """Run `compute` at rising precision until each number that it returns has `digits` of its own.
+
+    A number that keeps shrinking as the precision rises is the rounding error of an exact zero. Even a
+    zero is believed only at twice the master precision, since all of a small number may have cancelled.
+    """
+    wanted = bits_for(digits) + 8
+    bits = round_up(wanted + guard + 32, 64)
+    with precision(bits):
+        previous = np.array(compute(), dtype=object)
+    while bits < 2 * MAX_BITS:
+        with precision(2 * bits), np.errstate(invalid="ignore"):
+            current = np.array(compute(), dtype=object)
+            vanishes = np.array(abs(current) <= gmpy2.exp2(-3 * bits // 2), dtype=bool)
+            agrees = np.array(abs(current - previous) < abs(current) * gmpy2.exp2(-wanted), dtype=bool)
+            infinite = np.array((current == previous) & (abs(current) == math.inf), dtype=bool)
+            undefined = np.array((current != current) & (previous != previous), dtype=bool)
+        if np.all(agrees) or (bits >= MASTER_BITS and np.all(agrees | vanishes | infinite | undefined)):
+            return np.where(vanishes & ~agrees, mpfr(0), current)
+        only_zeros_are_left = np.all(agrees | np.array(current == 0, dtype=bool))
+        previous, bits = current, max(2 * bits, MASTER_BITS if only_zeros_are_left else 0)
+    raise AccuracyError(f"the result did not settle to {digits} digits in {bits}-bit arithmetic")
+
+
+def widths_of_sums(most_bits: int) -> list[int]:
+    """The precisions beyond double-double at which sums are compared. Each has its own compiled code."""
+    return [bits for bits in (136, 184, 280, 472) if bits < most_bits] + [most_bits]
+
+
+def _settle_within(compute: Callable[[], Any], digits: int, most_bits: int) -> np.ndarray:
+    """`settle`, for sums. What still shrinks at `most_bits`, and is near its rounding errors, is a zero."""
+    wanted, widths, previous = bits_for(digits) + 8, widths_of_sums(most_bits), None
+    for bits in [bits for bits in widths if bits >= wanted or bits >= widths[-2]]:
+        with precision(bits), np.errstate(invalid="ignore"):
+            current = np.array(compute(), dtype=object)
+            if previous is not None:
+                agrees = np.array(abs(current - previous) < abs(current) * gmpy2.exp2(-wanted), dtype=bool)
+                vanishes = np.array(abs(current) <= gmpy2.exp2(40 - bits), dtype=bool) & (bits == most_bits)
+                is_same = np.array((current == previous) | ((current != current) & (previous != previous)))
+                if np.all(agrees | vanishes | (is_same.astype(bool) & (bits == most_bits))):
+                    return np.where(vanishes & ~agrees, mpfr(0), current)
+            previous = current
+    raise AccuracyError(
+        f"the result did not settle to {digits} digits in {most_bits}-bit arithmetic, which is the widest "
+        "that this model's averages can have"
+    )
+
+
+def to_mpmath(values: Any, bits: int) -> Any:
+    """gmpy2 numbers as mpmath's, rounded to `bits` and not to the caller's mpmath precision."""
+
+    def convert(value: mpfr) -> mpmath.mpf:
+        if not gmpy2.is_finite(value):
+            return mpmath.mpf(float(value))
+        mantissa, exponent = mpfr(value, bits).as_mantissa_exp()
+        return mpmath.mp.make_mpf(mpmath.libmp.from_man_exp(int(mantissa), int(exponent)))
+
+    with np.errstate(invalid="ignore"):
+        return np.frompyfunc(convert, 1, 1)(values)
+
+
+def to_float(values: Any) -> Any:
+    """gmpy2 numbers as a float64 array, or as a float if there is just one."""
+    with np.errstate(all="ignore"):
+        array = np.asarray(values, dtype=float)
+    return array if array.ndim else float(array)
+
+
+def to_digits(compute: Callable[[], Any], digits: int | None, most_bits: int = MAX_BITS) -> Any:
+    """What `compute` gives, with every digit right: as float64, or as mpmath numbers if `digits` is given."""
+    wanted = 17 if digits is None else checked_digits(digits)
+    found = _settle_within(compute, wanted, most_bits) if most_bits < MAX_BITS else settle(compute, wanted)
+    return for_user(found, None if digits is None else wanted)
+
+
+def confirmed(coarse: np.ndarray, fine: np.ndarray, bits: int, negligible: Any) -> np.ndarray | None:
+    """The finer of two approximations if each entry has `bits`, or is a zero, and otherwise None.
+
+    A zero is below `negligible`, and far smaller in the finer one.
+    """
+    agrees = np.array(abs(coarse - fine) <= abs(fine) * gmpy2.exp2(-bits), dtype=bool)
+    shrinks = np.array((abs(fine) <= abs(coarse) * 2.0**-16) | (coarse == 0), dtype=bool)
+    vanishes = shrinks & np.array(abs(fine) <= negligible, dtype=bool)
+    return np.where(agrees, fine, mpfr(0)) if (agrees | vanishes).all() else None
+
+
+def for_user(values: Any, digits: int | None) -> Any:
+    """As float64, or as mpmath numbers if `digits` is given."""
+    return to_float(values) if digits is None else to_mpmath(values, bits_for(digits) + 8)

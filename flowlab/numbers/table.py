@@ -1,0 +1,69 @@
+"""A long list of exact numbers, which compiled code reads in its own arithmetic."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+
+import numpy as np
+from gmpy2 import mpq
+
+from flowlab.numbers.exact import rational
+from flowlab.numbers.formats import FLOAT64, Arithmetic
+from flowlab.numbers.multiprecision import round_up
+
+# A multiple of the SIMD width of every kernel.
+_PADDING = 16
+# Numbers are converted this many at a time, since their wide forms in Python take much memory.
+_BATCH = 2**14
+
+
+class Table:
+    """`values` are floats, which mean the decimals that they print as, or ASCII strings of any length."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = np.ascontiguousarray(values)
+        self.digest = hashlib.sha256(self.values.tobytes()).hexdigest()
+        self._arrays: dict[tuple[Arithmetic, bool], np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Table) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} numbers, {self.digest[:12]}>"
+
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
+        return Table, (self.values,)
+
+    @functools.cached_property
+    def floats(self) -> np.ndarray:
+        if self.values.dtype == float:
+            return self.values
+        return np.array([float(x) for x in self.exact()])
+
+    def exact(self, part: slice = slice(None)) -> list[mpq]:
+        listed = self.values[part].tolist()
+        return [*map(rational, listed if self.values.dtype == float else map(bytes.decode, listed))]
+
+    def address(self, arithmetic: Arithmetic, dither: bool) -> int:
+        """Of its numbers in an arithmetic, with the last repeated. They stay there while the table lives."""
+        if (key := (arithmetic, dither)) not in self._arrays:
+            padding = round_up(len(self), _PADDING) - len(self)
+            array = self._rounded(arithmetic, dither)
+            self._arrays.setdefault(key, np.concatenate([array, np.repeat(array[-1:], padding)]))
+        return self._arrays[key].ctypes.data
+
+    def _rounded(self, arithmetic: Arithmetic, dither: bool) -> np.ndarray:
+        if arithmetic != FLOAT64:
+            parts = (slice(first, first + _BATCH) for first in range(0, len(self), _BATCH))
+            return np.concatenate([arithmetic.pack(self.exact(part), dither) for part in parts])
+        bits = abs(self.floats).view(np.uint64)
+        # As `Arithmetic.pack` does. A float whose last 20 bits are zero is taken to be exact.
+        nudges = np.where(bits % 7 < 3, 2.0**-52, -(2.0**-52)) * (dither & (bits % 2**20 != 0))
+        return self.floats + self.floats * nudges

@@ -1,1 +1,0 @@
-"""The compiled steps of on-line learning."""

@@ -1,0 +1,146 @@
+"""A problem as a proof states it: its true field, its start and its events, in balls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from flint import arb
+
+from flowlab.codegen.functions import Traced
+from flowlab.codegen.user_functions import UserFunction
+from flowlab.flows.events import LossBelow, UserEvent
+from flowlab.flows.fields import smooth_field
+from flowlab.flows.flow import PLAIN, options_of
+from flowlab.flows.problems.problem import FlowProblem, OdeProblem
+from flowlab.flows.systems.flow import loss_above, of_point
+from flowlab.models import atlas
+from flowlab.models.state import Layout
+from flowlab.proofs.enclosures.enclosure import Event, Statement
+from flowlab.proofs.enclosures.formulas import Formula, ball, fraction
+from flowlab.proofs.enclosures.taylor_models import Unproved
+from flowlab.solver.ends import Reason
+from flowlab.tracing.piecewise import PiecewiseTrace
+from flowlab.tracing.program import Program
+from flowlab_charts.chart import AtlasChart
+
+
+class ProblemStatement(Statement):
+    """The attributes and `chart_for` only advise the search for a proof."""
+
+    ends = frozenset({Reason.REACHED, Reason.EVENT})
+    # Whether the Jacobian is symmetric, and how many digits the field's formulas waste.
+    is_symmetric, spare_digits = False, 0
+
+    def chart_for(self, frame: Any) -> Any:
+        """The chart in which to prove steps that were taken in this frame."""
+        return None
+
+
+def _trace(function: UserFunction, point: Sequence[Any], t_end: Any = None) -> Traced:
+    form = function.verified(point, t_end)
+    if isinstance(form, PiecewiseTrace):
+        raise Unproved(f"{function.what} has branches, and only a smooth one can be proved")
+    if not isinstance(form, Traced):
+        raise Unproved(f"{function.what} cannot be traced, so only its samples are known")
+    return form
+
+
+def _event(index: int, given: UserEvent, function: Formula) -> Event:
+    return Event(index, function, direction=given.direction, stops_at=1 if given.stop else given.count)
+
+
+class OdeStatement(ProblemStatement):
+    def __init__(self, problem: OdeProblem) -> None:
+        self.problem, (self.t0, self.t_end) = problem, map(fraction, problem.t_span)
+        point, t_end = [problem.t_span[0], *problem.y0], problem.t_span[1]
+        traces = (_trace(own, point, t_end) for own in (problem.f, *(event.g for event in problem.events)))
+        self._field, *self._events = (Formula(trace.program, trace.parameters) for trace in traces)
+
+    def start(self, chart: None) -> Sequence[Any]:
+        return self.problem.y0
+
+    def field(self, chart: None, near: np.ndarray, bits: int) -> Formula:
+        return self._field
+
+    def events(self, chart: None, near: np.ndarray, bits: int) -> list[Event]:
+        return [_event(k, self.problem.events[k], g) for k, g in enumerate(self._events)]
+
+
+class FlowStatement(ProblemStatement):
+    """A smooth flow, by its own formula in the weights, whichever charts the run took."""
+
+    def __init__(self, problem: FlowProblem, defined_in: AtlasChart) -> None:
+        self.problem, self.definition, self.defined_in = problem, problem.definition, defined_in
+        self.t0, self.t_end = map(fraction, problem.t_span)
+        self.weights = problem.chart_named("weights")
+        self.is_symmetric = problem.rule == PLAIN and defined_in.is_weights
+        if problem.rule.velocity is None or problem.rule.memory:
+            raise Unproved(f"the {problem.flow.name} flow is not covered, since it switches or has a memory")
+        self._events = {
+            k: _trace(event.g, [0, *problem.start.in_chart(problem.chart_named(event.chart))])
+            for k, event in enumerate(problem.events)
+            if isinstance(event, UserEvent)
+        }
+
+    def chart_for(self, frame: Any) -> AtlasChart:
+        return self.weights
+
+    def layout(self, chart: AtlasChart) -> Layout:
+        return Layout(self.definition.objective, chart)
+
+    def formula(self, program: Program, own: Sequence[Any] = (), bits: int = 53) -> Formula:
+        """A program of a layout, whose origin is zero."""
+        return Formula(program, [*self.definition.parameters, *[0] * self.problem.size, *own], bits)
+
+    def transition(self, source: AtlasChart, target: AtlasChart) -> Formula:
+        return self.formula(of_point(self.layout(source), target, _state(self.problem.size)))
+
+    def plateau(self, chart: AtlasChart) -> np.ndarray:
+        """Balls that hold its coordinates."""
+        raise NotImplementedError
+
+    def plateau_loss(self) -> arb:
+        self.definition.plateau_loss()
+        raise Unproved("this model's plateau cannot be enclosed")
+
+    def start(self, chart: AtlasChart) -> Sequence[Any]:
+        given = self.problem.start
+        y = [self.plateau(given.chart)[k] if x is None else x for k, x in enumerate(given.coordinates)]
+        if atlas.have_same_coordinates(given.chart, chart):
+            return y
+        return self.transition(given.chart, chart)(arb(0), [*map(ball, y)])
+
+    def field(self, chart: AtlasChart, near: np.ndarray, bits: int) -> Formula:
+        options = tuple(options_of(self.problem.flow).values())
+        return self.formula(
+            smooth_field(self.layout(chart), self.problem.rule, self.defined_in, len(options)), options
+        )
+
+    def loss_above(self, level: Any, chart: AtlasChart, near: np.ndarray, bits: int) -> Formula:
+        return self.formula(loss_above(self.layout(chart)), [level])
+
+    def events(self, chart: AtlasChart, near: np.ndarray, bits: int) -> list[Event]:
+        found = []
+        for k, given in enumerate(self.problem.events):
+            if isinstance(given, LossBelow):
+                function = self.loss_above(ball(given.value) * self._unit(given.of), chart, near, bits)
+                found.append(Event(k, function, direction=-1, stops_at=int(given.stop), is_level=True))
+            else:
+                g = self._events[k]
+                program = of_point(self.layout(chart), self.problem.chart_named(given.chart), g.program)
+                found.append(_event(k, given, self.formula(program, g.parameters)))
+        return found
+
+    def _unit(self, of: str | None) -> arb:
+        if of != "start":
+            return self.plateau_loss() if of else arb(1)
+        weights = [*map(ball, self.start(self.weights))]
+        return self.formula(loss_above(self.layout(self.weights)), [0])(arb(0), weights)[0]
+
+
+@functools.cache
+def _state(size: int) -> Program:
+    return Program(lambda x, _: x[1:], 1 + size, 0)

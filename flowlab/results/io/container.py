@@ -1,0 +1,194 @@
+"""Opening and writing a file of any kind, and its attributes."""
+
+from __future__ import annotations
+
+import functools
+import io
+import json
+import mmap
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import h5py
+import numpy as np
+
+from flowlab.base.errors import InputError
+from flowlab.base.files import as_path, replacing, writable
+from flowlab.numbers.table import Table
+from flowlab.results.io.arrays import dimension, get, member, put
+from flowlab.version import __version__
+
+# The newest. A file carries the oldest version that describes it.
+FORMAT_VERSION = 2
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_HEAP = b"GCOL\x01\0\0\0"
+# What h5py raises on a broken file, and what a reader raises on a part that is not as it should be.
+_DAMAGE = OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError, ArithmeticError
+
+
+class Refusal(InputError):
+    """An error that `reading` lets through as it is, since the file is not damaged."""
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str], kind: str, problem: dict[str, Any]) -> Iterator[h5py.File]:
+    """A new file with its root attributes. It takes the place of `path` only if the block succeeds."""
+    target, image = writable(path), io.BytesIO()
+    # HDF5 does not recover well from a full disk, so it writes to memory.
+    with creating(image, kind, problem) as file:
+        yield file
+    with replacing(target) as draft:
+        draft.write_bytes(image.getbuffer())
+
+
+@contextmanager
+def creating(image: io.BytesIO, kind: str, problem: dict[str, Any], version: int = 1) -> Iterator[h5py.File]:
+    # HDF5 1.10's layout is the oldest that has checksums on all its indexes.
+    with h5py.File(image, "w", libver=("v110", "v110")) as file:
+        described = json.dumps(problem, allow_nan=False, default=functools.partial(_put_table, file))
+        file.attrs.update(
+            format="flowlab",
+            format_version=version,
+            flowlab_version=__version__,
+            kind=kind,
+            problem=described,
+            problem_crc32=zlib.crc32(described.encode()),
+        )
+        yield file
+
+
+def _put_table(file: h5py.File, table: Table) -> dict[str, str]:
+    """A column of data is a dataset, which the JSON only names."""
+    group = file.require_group("data")
+    samples = group["sample"] if "sample" in group else dimension(group, "sample", len(table))
+    return {
+        "dataset": put(group, f"column_{len(group) - 1}", table.values, [samples]).name,
+        "sha256": table.digest,
+    }
+
+
+def _get_table(file: h5py.File, described: dict[str, Any]) -> Any:
+    if "dataset" not in described:
+        return described
+    name = described["dataset"].lstrip("/")
+    table = Table(get(file, name, [None], "S" if member(file, name, h5py.Dataset).dtype.kind == "S" else "f"))
+    if table.digest != described["sha256"]:
+        raise ValueError(f"/{name} does not match its checksum")
+    return table
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[h5py.File]:
+    """An open file of a known format. Any error within the block is reported as damage, in one line."""
+    source = as_path(path)
+    _check_opening(source)
+    try:
+        # Given a name, HDF5 would take a lock. A file is replaced and never changed, so none is needed.
+        with source.open("rb") as handle, h5py.File(handle, "r") as file:
+            _check_heaps(handle)
+            _check_format(source, file)
+            yield file
+    except Refusal as error:
+        raise InputError(str(error)) from None
+    except _DAMAGE as error:
+        if "truncated file" in str(error):
+            raise InputError(f"{source} is truncated; expected a whole file") from None
+        raise InputError(f"{source} is damaged: {_one_line(_detail(error))}") from error
+
+
+def _detail(error: Exception) -> str:
+    """A KeyError holds either a key of some JSON or a sentence of h5py's."""
+    if isinstance(error, KeyError) and error.args:
+        return str(error.args[0]) if " " in str(error) else f"{error} is missing"
+    return str(error)
+
+
+def _one_line(detail: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in detail[:300])
+
+
+def _check_opening(source: Path) -> None:
+    try:
+        if source.exists() and not source.is_file():
+            raise InputError(f"{source} is not a file; expected a flowlab file")
+        with source.open("rb") as handle:
+            head = handle.read(48)
+    except FileNotFoundError:
+        raise InputError(f"{source} does not exist; expected a flowlab file") from None
+    except OSError as error:
+        raise InputError(f"cannot read {source}: {error.strerror}") from None
+    if not head:
+        raise InputError(f"{source} is empty; expected a flowlab file")
+    if not _SIGNATURE.startswith(head[:8]):
+        raise InputError(f"{source} is not an HDF5 file; expected a flowlab file")
+    if len(head) < 48:
+        raise InputError(f"{source} is truncated; expected a whole file")
+
+
+def _check_heaps(handle: BinaryIO) -> None:
+    """HDF5 keeps strings in heaps that have no checksum, and loops for ever on one whose sizes are wrong."""
+    with mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        end = 0
+        while (start := data.find(_HEAP, end)) >= 0:
+            place, end = start + 16, start + max(int.from_bytes(data[start + 8 : start + 16], "little"), 16)
+            while place + 16 <= end <= len(data):
+                # Entry 0 is the free space, and its size includes its header.
+                number, size = struct.unpack_from("<H6xQ", data, place)
+                step = 16 + size + -size % 8 if number else size
+                if not 16 <= step <= end - place:
+                    raise ValueError("its strings are corrupt")
+                place += step
+
+
+def _check_format(source: Path, file: h5py.File) -> None:
+    kind = str(file.attrs.get("format"))
+    if kind == "flowlab study table":
+        raise Refusal(
+            f"{source} is a study's table of plain arrays; expected a run or a sweep. "
+            "Read it with h5py, or with Stored.load of the studies' kit"
+        )
+    if kind != "flowlab":
+        raise Refusal(f"{source} is another program's HDF5 file; expected a flowlab file")
+    version = integer(file, "format_version", 1)
+    if version > FORMAT_VERSION:
+        raise Refusal(
+            f"{source} has the newer format {version}; expected at most {FORMAT_VERSION}. "
+            "Upgrade flowlab to read it"
+        )
+
+
+def _attribute(node: h5py.HLObject, name: str, kinds: Any, wanted: str) -> Any:
+    if name not in node.attrs:
+        raise ValueError(f"the attribute {name!r} of {node.name} is missing")
+    if node.attrs.get_id(name).shape != () or not isinstance(value := node.attrs[name], kinds):
+        raise ValueError(f"the attribute {name!r} of {node.name} is not {wanted}")
+    return value
+
+
+def text(node: h5py.HLObject, name: str) -> str:
+    return _attribute(node, name, str, "a string")
+
+
+def real(node: h5py.HLObject, name: str) -> float:
+    return float(_attribute(node, name, np.floating, "a float"))
+
+
+def integer(node: h5py.HLObject, name: str, lowest: int = 0, highest: int = 2**63) -> int:
+    value = int(_attribute(node, name, np.integer, "an integer"))
+    if not lowest <= value <= highest:
+        raise ValueError(f"the attribute {name!r} of {node.name} is {value}; expected {lowest} to {highest}")
+    return value
+
+
+def described_problem(file: h5py.File) -> dict[str, Any]:
+    """The root's `problem`, as it was given to `writing`."""
+    described = text(file, "problem")
+    # HDF5 has no checksum on a string.
+    if zlib.crc32(described.encode()) != integer(file, "problem_crc32"):
+        raise ValueError("the attribute 'problem' does not match its checksum")
+    return json.loads(described, object_hook=functools.partial(_get_table, file))

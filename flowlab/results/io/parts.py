@@ -1,0 +1,121 @@
+"""Models, charts, points and flows as JSON. Of a user's own, only the names are written."""
+
+from typing import Any
+
+from flowlab.base.errors import InputError
+from flowlab.codegen.user_functions import Placeholder, name_of
+from flowlab.flows.flow import FLOWS, Flow, MetricFlow, Natural, is_built_in, options_of
+from flowlab.models.model import Model, definition_of
+from flowlab.models.points import Location
+from flowlab.models.user_chart import UserChart, in_atlas
+from flowlab.networks.perceptron import description as built_in
+from flowlab.numbers.checks import whole
+from flowlab.numbers.exact import rational
+from flowlab.numbers.json_values import Json, describe_numbers, names, type_of, typed
+from flowlab.results.io.user_parts import UserParts
+from flowlab_charts.augmented import Augmented
+from flowlab_charts.chart import AtlasChart, Chart, Weights
+
+
+def describe_model(model: Model, own: UserParts) -> Json:
+    own.model = None if built_in.is_described_whole(model) else model
+    coordinates = model.coordinates and [str(name) for name in model.coordinates]
+    return built_in.describe_model(model) or {
+        "type": "user",
+        "name": str(model.name),
+        "coordinates": coordinates,
+    }
+
+
+def restore_model(described: Json, own: UserParts) -> Model:
+    if described["type"] != "user":
+        return own.model or built_in.restore_model(described)
+    name, coordinates = (
+        typed(described["name"], str),
+        described["coordinates"] and names(described["coordinates"]),
+    )
+    return own.model or Model(Placeholder(name), Placeholder(name), coordinates=coordinates, name=name)
+
+
+def describe_chart(chart: str | Chart, own: UserParts) -> Any:
+    """A name stays a name. A user's chart is numbered, since names may repeat."""
+    if isinstance(chart, str):
+        return chart
+    if isinstance(chart, Augmented):
+        return {"type": chart.name, "parent": describe_chart(chart.parent, own), "vectors": chart.vectors}
+    held, coordinates = in_atlas(chart), [str(name) for name in chart.coordinates]
+    if isinstance(held, UserChart):
+        return {
+            "type": "user",
+            "number": own.number(held.given),
+            "name": str(chart.name),
+            "coordinates": coordinates,
+        }
+    return (
+        {"type": "weights", "coordinates": coordinates} if held.is_weights else built_in.describe_chart(held)
+    )
+
+
+def restore_choice(described: Any, own: UserParts) -> str | Chart:
+    """A name, or a chart as the user gave it."""
+    if isinstance(described, str):
+        return described
+    if described["type"] == Augmented.name:
+        return Augmented(
+            restore_chart(described["parent"], own), whole(described["vectors"], "vectors", 1, 2)
+        )
+    if type_of(described, "user", "weights", *built_in.CHARTS) != "user":
+        is_weights = described["type"] == "weights"
+        return Weights(names(described["coordinates"])) if is_weights else built_in.restore_chart(described)
+    name = typed(described["name"], str)
+    absent = Chart(name, names(described["coordinates"]), Placeholder(name), Placeholder(name))
+    return own.charts.setdefault(typed(described["number"], int), absent)
+
+
+def restore_chart(described: Json, own: UserParts) -> AtlasChart:
+    chart = restore_choice(typed(described, dict), own)
+    assert isinstance(chart, Chart)
+    return in_atlas(chart)
+
+
+def describe_location(location: Location, own: UserParts) -> Json:
+    return {
+        "chart": describe_chart(location.chart, own),
+        "coordinates": describe_numbers(location.coordinates),
+    }
+
+
+def restore_location(described: Json, model: Model, own: UserParts) -> Location:
+    chart, given = restore_chart(described["chart"], own), typed(described["coordinates"], list)
+    if not 0 < len(given) == len(chart.coordinates) == len(model.coordinates or given):
+        raise InputError(f"the start has {len(given)} coordinates, which do not fit its chart and {model}")
+    if None in given and not chart.is_optional:
+        raise ValueError("a coordinate of the start is missing")
+    return Location(
+        definition_of(model), chart, [None if x is None else rational(typed(x, str)) for x in given]
+    )
+
+
+def describe_flow(flow: Flow, own: UserParts) -> Json:
+    defined_in = describe_chart(flow.defined_in, own)
+    if type(flow) is Natural and callable(flow.damping):
+        own.flow = flow
+        return {"type": "scheduled", "damping": name_of(flow.damping), "defined_in": defined_in}
+    if not is_built_in(flow):
+        own.flow, metric = flow, name_of(getattr(flow, "metric", flow))
+        return {"type": "user", "name": str(flow.name), "metric": metric, "defined_in": defined_in}
+    options = {option: describe_numbers([value])[0] for option, value in options_of(flow).items()}
+    return {"type": flow.name, **options, "defined_in": defined_in}
+
+
+def restore_flow(described: Json, own: UserParts) -> Flow:
+    defined_in = restore_choice(described["defined_in"], own)
+    if described["type"] == "scheduled":
+        return own.flow or Natural(Placeholder(typed(described["damping"], str)), defined_in=defined_in)
+    if type_of(described, "user", *FLOWS) == "user":
+        metric = Placeholder(typed(described["metric"], str))
+        return own.flow or MetricFlow(metric, typed(described["name"], str), defined_in=defined_in)
+    default = FLOWS[described["type"]]
+    return type(default)(
+        **{name: typed(described[name], str) for name in options_of(default)}, defined_in=defined_in
+    )
