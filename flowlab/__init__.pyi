@@ -22,6 +22,8 @@ from .loading import load as load
 from .models.model import Model as Model
 from .models.points import Point as Point
 from .models.user_chart import Chart as Chart
+from .networks.layers import Network as Network
+from .networks.mixture import Mixture as Mixture
 from .networks.perceptron.model import Perceptron as Perceptron
 from .solver.ends import Reason as Reason
 from .sweeps.result import Sweep as Sweep

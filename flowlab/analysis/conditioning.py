@@ -35,7 +35,7 @@ def sampled_rows(run: Trajectory) -> np.ndarray:
 def conditions(run: Trajectory, chart: AtlasChart) -> np.ndarray:
     """The largest eigenvalue over the smallest, at each sampled row that is a real network."""
     rows, record = sampled_rows(run), flow_record_of(run)
-    found, most_bits = np.full(len(rows), math.nan), record.problem.definition.most_bits
+    found, most_bits = np.full(len(rows), math.nan), record.problem.start.most_bits
     for place in np.flatnonzero(run.is_network[rows]):
         with record.solution.precision():
             frame, _, y = record.rows[rows[place]]

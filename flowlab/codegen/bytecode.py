@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from flowlab.codegen import interpreter
+from flowlab.codegen.compiled_routines import Kind, limbs_of, routine_address
 from flowlab.codegen.elementary import ERF
-from flowlab.codegen.interpreter import FIELDS, HEADER, OPCODES, Kind, interpreter_address, limbs_of
+from flowlab.codegen.interpreter import FIELDS, HEADER, OPCODES, interpreter_address
 from flowlab.codegen.kernel import with_addresses
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.numbers.multiprecision import precision, round_up, rounded
 from flowlab.numbers.radix import SLOTS, Radix
 from flowlab.numbers.table import Table
 from flowlab.tracing.code import Code
+from flowlab.tracing.routines import ADD_ROW, ROUTINES
 from flowlab.tracing.sums import PER_POINT, Loop, schedule
 from flowlab.tracing.tape import LEAVES
 
@@ -36,7 +38,8 @@ class _Bytecode:
         self.literals = _limbs([0, *code.literals], kind, kind.bits + 64, False)
         self.parameters = [nodes[k][1] for k in parameters]
 
-        listed, loops = _instructions(code, state_limbs)
+        instructions = _Instructions(code, state_limbs)
+        listed, loops, self.routines = instructions.listed, instructions.loops, instructions.routines
         first_use = {x: at for at, (_, *named) in reversed([*enumerate(listed)]) for x in named}
         last_use = {x: at for at, (_, *named) in enumerate(listed) for x in named}
         for first, last in loops:
@@ -46,6 +49,10 @@ class _Bytecode:
         size, constants = limbs_of(kind) * LANES, [_ZERO, *literals, *parameters]
         place: dict[Hashable, int] = {k: size * register for register, k in enumerate(constants)}
         self.size = size * len(place)
+        starts = {}
+        for block, length in instructions.blocks.items():
+            starts[block], self.size = self.size, self.size + size * length
+        place |= {x: starts[x.block] + size * x.index for x in last_use if isinstance(x, _Entry)}
         ending: dict[int, list[Hashable]] = collections.defaultdict(list)
         for value, at in last_use.items():
             ending[at] += [value] * (value not in place and not isinstance(value, _Immediate))
@@ -75,55 +82,105 @@ class _Immediate:
     value: int
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """A register of a block. Blocks keep their registers throughout."""
+
+    block: int
+    index: int = 0
+
+
 _ZERO = "zero"
 
 
-def _instructions(code: Code, state_limbs: int) -> tuple[list[tuple[Any, ...]], list[tuple[int, int]]]:
-    """Each is an operation, its target and its operands. With them come the first and last of each loop."""
-    nodes = code.nodes
-    listed: list[tuple[Any, ...]] = []
-    loops: list[tuple[int, int]] = []
+class _Instructions:
+    """Each of those `listed` is an operation, its target and its operands."""
 
-    def end_loop(operation: str, first: int, *bound: Hashable) -> None:
-        loops.append((first, len(listed)))
-        listed.append((operation, _Immediate(len(listed) - first), *bound))
+    def __init__(self, code: Code, state_limbs: int) -> None:
+        self.nodes = nodes = code.nodes
+        self.listed: list[tuple[Any, ...]] = []
+        # The first and last instruction of each loop, the length of each block, and the routines called.
+        self.loops: list[tuple[int, int]] = []
+        self.blocks: dict[int, int] = {}
+        self.routines: set[int] = set()
+        for number, item in enumerate(schedule(code)):
+            if isinstance(item, Loop):
+                (self._add_sums if nodes[item.totals[0]][0] == "total" else self._add_triangle)(item, number)
+            elif nodes[item][0] == "input":
+                self.listed.append((f"input{state_limbs}", item, _Immediate(nodes[item][1])))
+            elif nodes[item][0] not in LEAVES:
+                self._add_node(item, {})
+        self.listed += [(f"output{state_limbs}", _Immediate(row), k) for row, k in enumerate(code.outputs)]
 
-    def add_sums(loop: Loop, number: int) -> None:
-        own = {k: (number, k) for k in (*loop.constants, *loop.outer, *loop.inner, *loop.totals)}
+    def _add_node(self, k: int, own: dict[int, Hashable]) -> None:
+        """`own` names the registers that stand for some nodes within a loop."""
+        nodes, (operation, *operands) = self.nodes, self.nodes[k]
+        if operation == "array":
+            self.blocks[k] = len(operands)
+            self.listed += [("move", _Entry(k, index), own.get(j, j)) for index, j in enumerate(operands)]
+        elif operation == "entry":
+            self.listed.append(("move", k, _Entry(operands[0], nodes[operands[1]][1])))
+        elif operation == "call":
+            routine, n, r = (nodes[j][1] for j in operands[:3])
+            self.blocks[k] = ROUTINES[routine].size(n, r)
+            self._add_call(routine, [k, operands[3], operands[-1]], n, r)
+        else:
+            named = (k, *operands[2 * (operation in PER_POINT) :])
+            self.listed.append((operation, *[own.get(j, j) for j in named]))
 
-        def add_nodes(positions: list[int]) -> None:
-            for k in positions:
-                operation, *operands = nodes[k]
-                listed.append((operation, own[k], *map(own.get, operands[2 * (operation in PER_POINT) :])))
+    def _add_call(self, routine: int, blocks: list[int], n: int, r: int) -> None:
+        self.routines.add(routine)
+        self.listed.append((f"call{routine}", *map(_Entry, blocks), _Immediate(n), _Immediate(r)))
 
-        listed.extend(("abs", k, _ZERO) for k in loop.totals)
+    def _end_loop(self, operation: str, first: int, *bound: Hashable) -> None:
+        self.loops.append((first, len(self.listed)))
+        self.listed.append((operation, _Immediate(len(self.listed) - first), *bound))
+
+    def _add_sums(self, loop: Loop, number: int) -> None:
+        nodes, listed = self.nodes, self.listed
+        own: dict[int, Hashable] = {
+            k: (number, k) for k in (*loop.constants, *loop.outer, *loop.inner, *loop.totals)
+        }
+        listed.extend(("move", k, _ZERO) for k in loop.totals)
         each_lane = len(listed)
         listed.extend(("spread", own[k], k) for k in loop.constants)
-        listed.extend(("abs", own[k], _ZERO) for k in loop.totals)
+        listed.extend(("move", own[k], _ZERO) for k in loop.totals)
         each_row = len(listed)
-        add_nodes(loop.outer)
+        for k in loop.outer:
+            self._add_node(k, own)
         each_column = len(listed)
-        add_nodes(loop.inner)
-        listed.extend(("add", own[k], own[k], own[nodes[k][3]]) for k in loop.totals)
-        end_loop("next_column", each_column, own[loop.columns])
-        end_loop("next_row", each_row, own[loop.rows])
+        # A term is added as soon as it is known, which frees its register.
+        totals = {nodes[k][3]: own[k] for k in loop.totals}
+        for k in loop.inner:
+            self._add_node(k, own)
+            if total := totals.pop(k, None):
+                listed.append(("add", total, total, own[k]))
+        listed.extend(("add", total, total, own[k]) for k, total in totals.items())
+        self._end_loop("next_column", each_column, own[loop.columns])
+        self._end_loop("next_row", each_row, own[loop.rows])
         for k in loop.totals:
-            for source in (own[k], *[(own[k], "turned")] * (LANES - 2)):
-                listed.extend(
-                    [("rotate", (own[k], "turned"), source), ("add", own[k], own[k], (own[k], "turned"))]
-                )
+            turned = own[k], "turned"
+            for source in (own[k], *[turned] * (LANES - 2)):
+                listed.extend([("rotate", turned, source), ("add", own[k], own[k], turned)])
             listed.append(("keep", k, own[k]))
-        end_loop("next_lane", each_lane)
+        self._end_loop("next_lane", each_lane)
 
-    for number, item in enumerate(schedule(code)):
-        if isinstance(item, Loop):
-            add_sums(item, number)
-        elif nodes[item][0] == "input":
-            listed.append((f"input{state_limbs}", item, _Immediate(nodes[item][1])))
-        elif nodes[item][0] not in LEAVES:
-            listed.append((nodes[item][0], item, *nodes[item][1:]))
-    listed += [(f"output{state_limbs}", _Immediate(row), k) for row, k in enumerate(code.outputs)]
-    return listed, loops
+    def _add_triangle(self, loop: Loop, number: int) -> None:
+        """Its grid has one row."""
+        own: dict[int, Hashable] = {k: (number, k) for k in loop.inner}
+        (position,) = loop.totals
+        start, *rows = self.nodes[position][3:]
+        self.blocks[position] = self.blocks[start]
+        self.listed += [("move", _Entry(position, k), _Entry(start, k)) for k in range(self.blocks[start])]
+        each_point = len(self.listed)
+        for k in loop.inner:
+            self._add_node(k, own)
+            if self.nodes[k][0] in PER_POINT:
+                self.listed.append(("spread", own[k], own[k]))
+        for row in rows:
+            n = self.blocks[row] - 2
+            self._add_call(ROUTINES.index(ADD_ROW), [position, row, row], n, n)
+        self._end_loop("next_point", each_point, loop.columns)
 
 
 _bytecode = functools.lru_cache(maxsize=256)(_Bytecode)
@@ -149,6 +206,8 @@ def _block(
     words[HEADER:start] = bytecode.words
     start += -(block.ctypes.data // 8 + start) % _LINE
     words[interpreter.REGISTERS] = start
+    for routine in bytecode.routines:
+        words[interpreter.FIRST_ROUTINE + routine] = routine_address(routine, kind)
     words[interpreter.OUTPUT_DIGITS] = Radix.holding(state.bits).digits
     used = with_addresses([values[index] for index in bytecode.parameters], Arithmetic(kind.bits), dither)
     parameters = _limbs(used, kind, bits, dither)
@@ -171,7 +230,7 @@ def interpreted(
     address_of = functools.partial(interpreter_address, has_erf=not code.operations.isdisjoint(ERF))
     if working == state and state <= DOUBLE_DOUBLE:
         return address_of(state), _block(code, state, state, values, 0, dither).view(state.dtype)
-    if code.has_sums and working == DOUBLE_DOUBLE:
+    if code.has_loops and working == DOUBLE_DOUBLE:
         # Terms that underflow cannot harm a sum.
         return address_of(working), _block(code, working, state, values, 0, dither)
     bits = max(working.bits, 128)

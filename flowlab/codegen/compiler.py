@@ -45,7 +45,7 @@ def native_kernel(
 def lane_kernel(function: Traced, dither: bool = False) -> Kernel:
     """A float64 kernel for many points. Its rows must be padded to a multiple of `lanes.WIDTH`."""
     trace, constants = function.program.trace(FLOAT64.bits)
-    if len(trace.code.nodes) > _LANE_UNROLL_LIMIT:
+    if len(trace.code.nodes) > _LANE_UNROLL_LIMIT or "call" in trace.code.operations:
         return function.kernel(FLOAT64, FLOAT64, dither=dither)
     parameters = FLOAT64.pack(with_addresses([*function.parameters, *constants], FLOAT64, dither), dither)
     return Kernel(_for_lanes(trace.code), parameters, FLOAT64, function.outputs)
@@ -75,7 +75,7 @@ def _for_lanes(code: Code) -> int:
 def _unrolled(code: Code, bits: int) -> int | None:
     """The address of machine code that is written for `code` alone, if it is to have any."""
     arithmetic = Arithmetic(bits)
-    if len(code.nodes) > _UNROLL_LIMIT.get(bits, 0):
+    if len(code.nodes) > _UNROLL_LIMIT.get(bits, 0) or "call" in code.operations:
         return None
     return machine.address_of(
         functools.partial(write_kernel, code, arithmetic, PACK), code.nodes, code.outputs, bits

@@ -42,8 +42,10 @@ class Function(ABC):
     is_autonomous = False
     # What a call from Python counts as, in the limit on work.
     cost = 1
-    # A sum over samples or nodes runs only in compiled code, and with at most these bits.
-    has_sums, most_bits = False, MAX_BITS
+    # A sum over samples or nodes, or a routine of linear algebra, runs only in compiled code, and with at
+    # most these bits.
+    has_loops, most_bits = False, MAX_BITS
+    has_quadrature = False
 
     @abstractmethod
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
@@ -84,8 +86,12 @@ class Traced(Function):
         self._at_precision: dict[int, Pointwise] = {}
 
     @property
-    def has_sums(self) -> bool:  # type: ignore[override]
-        return self.program.has_sums
+    def has_loops(self) -> bool:  # type: ignore[override]
+        return self.program.has_loops
+
+    @property
+    def has_quadrature(self) -> bool:  # type: ignore[override]
+        return self.program.has_quadrature
 
     @functools.cached_property
     def is_autonomous(self) -> bool:  # type: ignore[override]
@@ -93,7 +99,7 @@ class Traced(Function):
 
     @functools.cached_property
     def most_bits(self) -> int:  # type: ignore[override]
-        if not self.has_sums:
+        if not self.has_loops:
             return MAX_BITS
         recorded, constants = self.program.trace(FLOAT64.bits)
         samples = max((len(x) for x in (*self.parameters, *constants) if type(x) is Table), default=0)
@@ -123,7 +129,7 @@ class Traced(Function):
         return vector(self._at_precision[bits](inputs))
 
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
-        if self.has_sums:
+        if self.has_loops:
             return self._compiled_at_points(tangent)
         trace, constants = self.program.trace(max(gmpy2.get_context().precision, 128))
         # Only sums read tables.

@@ -14,19 +14,20 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from flowlab.codegen import machine, wide_arrays
+from flowlab.codegen.compiled_routines import ROUTINE, Kind, limbs_of, number_at
 from flowlab.codegen.digits import Digits
 from flowlab.codegen.elementary import ERF, IN_DOUBLES, IN_LIMBS, SIMPLE, Table
 from flowlab.codegen.packs import INDEX, KERNEL, PACK, Packs, broadcast, indices, shuffle
 from flowlab.codegen.reals import Double, Pair
 from flowlab.codegen.wide import SLOT, Wide, read, write
-from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES
 from flowlab.numbers.radix import SLOTS, STORED_RADICES, Radix
+from flowlab.tracing.routines import ROUTINES
 
-Kind = Arithmetic | Radix
-
-# The header, in words of 8 bytes: where the registers start, the kernel and the block of a fallback, and
-# the digits of wide outputs.
-REGISTERS, FALLBACK, FALLBACK_BLOCK, OUTPUT_DIGITS, HEADER = range(5)
+# The header, in words of 8 bytes: where the registers start, the kernel and the block of a fallback, the
+# digits of wide outputs, and the address of each routine.
+REGISTERS, FALLBACK, FALLBACK_BLOCK, OUTPUT_DIGITS, FIRST_ROUTINE = range(5)
+HEADER = FIRST_ROUTINE + len(ROUTINES)
 
 # An instruction is this many int32: its opcode, its target, and up to four operands.
 FIELDS = 6
@@ -35,7 +36,9 @@ FIELDS = 6
 _TRANSFERS = [f"{direction}{limbs}" for direction in ("input", "output") for limbs in range(3)]
 # Those of a sum. In its loop the lanes hold neighbouring points of the grid, for one column of the inputs.
 _LOOPS = "spread", "row", "column", "sample", "next_column", "next_row", "rotate", "keep", "next_lane"
-OPCODES = {name: opcode for opcode, name in enumerate(["stop", *_TRANSFERS, *IN_DOUBLES, *_LOOPS])}
+# In the loop of a QR factor, the lanes stay with their columns and take one point of the grid at a time.
+_BLOCKS = "move", "next_point", *(f"call{index}" for index in range(len(ROUTINES)))
+OPCODES = {name: opcode for opcode, name in enumerate(["stop", *_TRANSFERS, *IN_DOUBLES, *_LOOPS, *_BLOCKS])}
 
 _ARITY = {"add": 2, "sub": 2, "mul": 2, "div": 2, "pow": 2, "if_less": 4}
 _FIELD = ir.IntType(32)
@@ -43,10 +46,6 @@ _MASK = ir.VectorType(ir.IntType(1), LANES)
 
 # A double-double between this and its inverse has the range for its low part, and for the errors of that.
 SAFE_SIZE = 2.0**900
-
-
-def limbs_of(kind: Kind) -> int:
-    return kind.digits + 1 if isinstance(kind, Radix) else 1 if kind == FLOAT64 else 2
 
 
 @functools.cache
@@ -125,10 +124,10 @@ class _Writer:
             inexact.add_incoming(builder.or_(inexact, flags), builder.block)
             self.instruction.add_incoming(following, builder.block)
             builder.branch(fetch)
-        for name in _LOOPS:
+        for name in (*_LOOPS, *_BLOCKS):
             builder.position_at_end(builder.append_basic_block())
             switch.add_case(_FIELD(OPCODES[name]), builder.block)
-            repeats = self._loop_step(name, columns_left)
+            repeats = (self._loop_step if name in _LOOPS else self._block_step)(name, columns_left)
             back = builder.gep(self.instruction, [builder.mul(self._field(1), INDEX(-FIELDS))])
             after = following if repeats is None else builder.select(repeats, back, following)
             inexact.add_incoming(inexact, builder.block)
@@ -170,6 +169,29 @@ class _Writer:
         write(builder, self._register(1), limbs)
         return None
 
+    def _block_step(self, name: str, columns_left: ir.Value) -> ir.Value | None:
+        """One of the instructions of linear algebra, as in `_loop_step`."""
+        builder = self.builder
+        if name == "move":
+            write(builder, self._register(1), [x.value for x in read(builder, self._register(2), self.limbs)])
+            return None
+        if name != "next_point":
+            address = self._header(FIRST_ROUTINE + int(name.removeprefix("call")))
+            arguments = [*map(self._register, (1, 2, 3)), *map(self._field, (4, 5))]
+            builder.call(builder.inttoptr(address, ROUTINE.as_pointer()), arguments)
+            return None
+        following = builder.add(builder.load(self.counters["column"]), INDEX(1))
+        index, lanes, used = (
+            Double(builder, indices(builder, x, PACK, is_run=is_run))
+            for x, is_run in ((following, False), (INDEX(0), True), (columns_left, False))
+        )
+        goes_on = builder.and_(index < self._number(builder, self._register(2)).high, lanes < used)
+        repeats = builder.icmp_unsigned(
+            "!=", builder.bitcast(goes_on, ir.IntType(LANES)), ir.IntType(LANES)(0)
+        )
+        builder.store(builder.select(repeats, following, INDEX(0)), self.counters["column"])
+        return repeats
+
     def _float(self, k: int) -> ir.Value:
         """A whole number that is the same in all the lanes of a register."""
         high = self._number(self.builder, self._register(k)).high
@@ -199,9 +221,7 @@ class _Writer:
         return self.builder.bitcast(self.builder.gep(self.registers, [self._field(k)]), SLOT)
 
     def _number(self, builder: ir.IRBuilder, slot: ir.Value) -> Any:
-        if isinstance(self.kind, Radix):
-            return Wide(builder, slot, self.kind)
-        return Packs(builder, self.limbs).number([x.value for x in read(builder, slot, self.limbs)])
+        return number_at(builder, slot, self.kind)
 
     def _routine(self, name: str, meaning: Callable[..., Any], slots: int) -> ir.Function:
         routine = ir.Function(self.module, ir.FunctionType(_MASK, [SLOT] * slots), f"flowlab.{name}")

@@ -58,7 +58,7 @@ EMPTY = Enclosure(np.zeros(0, _NODE), np.zeros(0, np.int64))
 
 def enclosure_of(function: Function | None, outputs: Sequence[int], degree: int) -> Enclosure:
     """For those of the `outputs` that are not polynomials of at most `degree`. Its memory is its own."""
-    if not isinstance(function, Traced) or not outputs or function.has_sums:
+    if not isinstance(function, Traced) or not outputs or function.has_loops:
         return EMPTY
     trace, constants = function.program.trace(FLOAT64.bits)
     template, parameters = _translate(trace.code, tuple(outputs), degree)

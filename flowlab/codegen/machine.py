@@ -16,7 +16,7 @@ from flowlab.base import progress
 from flowlab.codegen import cache
 
 _HERE = Path(__file__).parent
-_ELSEWHERE = "numbers/formats.py", "numbers/radix.py", "tracing/sums.py"
+_ELSEWHERE = "numbers/formats.py", "numbers/radix.py", "tracing/routines.py", "tracing/sums.py"
 _SOURCES = *_HERE.glob("*.py"), *(_HERE.parent / name for name in _ELSEWHERE)
 
 _addresses: dict[str, int] = {}

@@ -35,6 +35,9 @@ _CONSTANT_BITS = 640
 # mpmath has one precision for all threads.
 _MPMATH_LOCK = threading.RLock()
 
+# The shape of a function that may return any number of values.
+ANY_LENGTH = (-1,)
+
 # The smooth traces that have been compared with their functions.
 _verified: set[Any] = set()
 
@@ -83,9 +86,20 @@ class UserFunction:
     start: tuple[Any, ...] | None = None
     # If given, the trace has the numbers of these arguments as its parameters, in place of those of `args`.
     traced_args: tuple[Any, ...] | None = None
+    # If given, the function takes two arguments: so many first numbers of y, and this index of it.
+    split: tuple[int, int | slice] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserFunction, (self.function, self.what, self.size, self.shape, self.args, self.start)
+        return UserFunction, (
+            self.function,
+            self.what,
+            self.size,
+            self.shape,
+            self.args,
+            self.start,
+            None,
+            self.split,
+        )
 
     def call(
         self, t: Any, y: np.ndarray, args: Sequence[Any] = (), substitute: Callable[[Any], Any] | None = None
@@ -95,9 +109,10 @@ class UserFunction:
         if substitute is not None:
             namespace = Namespace(substitute)
             function, args = namespace(function), [*map(namespace, args)]
-        returned = function(y) if self.args is None else function(t, y, *args)
+        given = (y,) if self.split is None else (y[: self.split[0]], y[self.split[1]])
+        returned = function(*given) if self.args is None else function(t, y, *args)
         result = np.array(returned, dtype=None if is_float else object)
-        if result.size != math.prod(self.shape):
+        if result.size != math.prod(self.shape) and not (self.shape == ANY_LENGTH and result.size):
             if self.args is None:
                 wanted = self.shape or "one number"
                 raise InputError(f"{self.what} returned shape {result.shape}; expected {wanted}")
@@ -153,7 +168,7 @@ class UserFunction:
         signature = arguments.signature(self.args, chosen) if self.args else ()
         if signature is None:
             return None
-        return signature, self.size, self.shape, self.args is None, self.start is None
+        return signature, self.size, self.shape, self.args is None, self.start is None, repr(self.split)
 
     def _traced(
         self, args: Sequence[Any], chosen: arguments.Choice, values: list[Any]
@@ -199,8 +214,14 @@ class UserFunction:
         is_ours = isinstance(trace, InputError) and str(trace).startswith(self.what)
         if is_ours or not isinstance(trace, TypeError | AttributeError | IndexError | ValueError):
             raise trace
+        weights = self.size if self.split is None else self.split[0]
+        numbers = (
+            f"{self.size} numbers"
+            if self.split is None
+            else f"{weights} weights and {self.size - weights} inputs"
+        )
         raise InputError(
-            f"{self.what} cannot be traced ({trace}); expected a function of {self.size} numbers, "
+            f"{self.what} cannot be traced ({trace}); expected a function of {numbers}, "
             "written with operators and NumPy's functions"
         ) from trace
 

@@ -15,7 +15,7 @@ from flowlab.codegen.user_functions import UserFunction, name_of, of_one_number
 from flowlab.models.objective import Local
 from flowlab.numbers.checks import choice, long_floats, not_negative
 from flowlab.numbers.exact import Real, rational
-from flowlab.numbers.matrices import identity, solve
+from flowlab.tracing.solves import solve_unpivoted
 from flowlab_charts.chart import Chart
 
 
@@ -45,6 +45,9 @@ class Rule:
     user_functions: tuple[UserFunction, ...] = ()
     # With this, `velocity` also takes each of its vectors, and goes on to give their rates of change.
     memory: Memory | None = None
+    uses_fisher: bool = False
+    # The rank of G, if the flow is the natural one of least norm.
+    rank: int | None = None
 
     @property
     def is_user(self) -> bool:
@@ -56,11 +59,12 @@ def _plain(local: Local) -> np.ndarray:
 
 
 def _in_metric(metric: UserFunction, local: Local) -> np.ndarray:
-    return -solve(metric.inline(local.y), local.gradient, pivot=False)
+    return -solve_unpivoted(metric.inline(local.y), local.gradient)
 
 
-def _natural(local: Local, damping: Any) -> np.ndarray:
-    return -solve(local.fisher + identity(len(local.y)) * damping, local.gradient, pivot=False)
+def _natural(local: Local, damping: Any, rank: int | None = None) -> np.ndarray:
+    gram, extra = local.least_squares(damping)
+    return -gram.solve(extra, rank)
 
 
 def _scheduled(damping: UserFunction, local: Local) -> np.ndarray:
@@ -89,7 +93,13 @@ _ADAM = Rule(
     ),
 )
 PLAIN = Rule(_plain, is_well_conditioned=True)
-NATURAL = Rule(_natural, follows_small_weights=True)
+NATURAL = Rule(_natural, follows_small_weights=True, uses_fisher=True)
+
+
+@functools.cache
+def least_norm(rank: int) -> Rule:
+    """The limit of the natural flow as its damping vanishes, where G has this rank."""
+    return Rule(functools.partial(_natural, rank=rank), uses_fisher=True, rank=rank)
 
 
 @dataclass(frozen=True, repr=False)
@@ -135,7 +145,10 @@ class Plain(Flow):
 
 @dataclass(frozen=True, repr=False)
 class Natural(Flow):
-    """ξ̇ = −(G + λI)⁻¹∇L, where λ is the `damping`: a number, or a function of the time."""
+    """ξ̇ = −(G + λI)⁻¹∇L, where λ is the `damping`: a number, or a function of the time.
+
+    If G is singular by symmetry and λ is 0, the velocity is the one of least norm in the chart `defined_in`.
+    """
 
     damping: Real | Callable[[Any], Any] = 0
     name = "natural"
@@ -150,7 +163,7 @@ class Natural(Flow):
         if not callable(self.damping):
             return NATURAL
         damping = of_one_number(self.damping, "the damping")
-        return Rule(functools.partial(_scheduled, damping), user_functions=(damping,))
+        return Rule(functools.partial(_scheduled, damping), user_functions=(damping,), uses_fisher=True)
 
     def __repr__(self) -> str:
         return f"Natural(damping={name_of(self.damping)})" if callable(self.damping) else super().__repr__()
@@ -203,7 +216,7 @@ class Pinv(Flow):
     _options = ("rcond",)
 
     def _rule(self, size: int) -> Rule:
-        return Rule(spectrum_of="fisher")
+        return Rule(spectrum_of="fisher", uses_fisher=True)
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.flows.eigen import Eigensystem
 from flowlab.models.state import Layout, State
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
+from flowlab.tracing.solves import Eigensystem
 from flowlab_charts.chart import AtlasChart
 
 _HALF = mpq(1, 2)

@@ -47,4 +47,4 @@ def velocity(
         return formulation.embed(branch, field([mpfr(0), *inner.start.in_chart(branch)]))
 
     with np.errstate(all="ignore"):
-        return to_digits(compute, digits, location.definition.most_bits)
+        return to_digits(compute, digits, min(location.most_bits, field.most_bits))

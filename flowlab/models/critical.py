@@ -98,7 +98,7 @@ def _step(values: np.ndarray, J: np.ndarray, scale: mpfr, power: float) -> np.nd
 def refined(definition: Definition, guess: np.ndarray, wanted: int) -> tuple[np.ndarray, np.ndarray]:
     """The weights, and the loss and eigenvalues there, each with `wanted` bits or exactly zero."""
     equations, weights = stationarity(definition, len(guess)), definition.weights(len(guess))
-    widest = min(max(2048, round_up(12 * wanted, 64)), definition.most_bits)
+    widest = min(max(2048, round_up(12 * wanted, 64)), definition.bits_with(len(guess)))
     x: Any = guess
     found = []
     for bits in (min(136, widest // 2), widest // 2, widest):
@@ -126,7 +126,7 @@ def refined(definition: Definition, guess: np.ndarray, wanted: int) -> tuple[np.
 
 def critical_point(guess: Location, digits: int | None) -> CriticalPoint:
     definition, wanted = guess.definition, bits_for(17 if digits is None else checked_digits(digits)) + 8
-    with precision(definition.most_bits // 4):
+    with precision(guess.most_bits // 4):
         x, numbers = refined(definition, guess.in_chart(None), wanted)
     # Weights that are equal at the root round to one number.
     held = [mpq(mpfr(weight, wanted + 64)) for weight in x]

@@ -2,31 +2,41 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.base.errors import InputError
-from flowlab.base.limits import MAX_BITS, MAX_UNKNOWNS
+from flowlab.base.limits import MAX_BITS, MAX_EXACT_ORDER, MAX_UNKNOWNS
 from flowlab.codegen.functions import Traced
+from flowlab.codegen.kernel import Kernel
 from flowlab.models import atlas
-from flowlab.models.objective import Objective, quantity
+from flowlab.models.objective import Local, Objective, quantity
 from flowlab.models.points import Location, Point, Points, location_of
 from flowlab.models.state import Layout, SpecialField
 from flowlab.models.user_chart import in_atlas
 from flowlab.numbers.checks import choice, exact, long_floats
+from flowlab.numbers.formats import FLOAT64, Arithmetic
+from flowlab.numbers.matrices import symmetric
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.system import Tolerance
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import symbols
+from flowlab.tracing.program import Program
 from flowlab.tracing.tape import Tape
 from flowlab_charts.chart import AtlasChart, Chart, Weights
 
 if TYPE_CHECKING:
+    from flowlab.models.examples import Examples
     from flowlab.models.model import Model
+
+_MOST_TRACED_HESSIAN = 12
 
 
 class Definition:
@@ -40,9 +50,18 @@ class Definition:
     end_messages: Mapping[Reason, str] = {}
     # The widest arithmetic in which its functions can be computed.
     most_bits = MAX_BITS
+    # Whether G is known to be regular at almost all points.
+    has_regular_fisher = False
+    # Whether a weight may vanish where G is singular, so that the natural flow needs its digits however small
+    # it is.
+    follows_small_weights = True
 
     def __init__(self, model: Model, objective: Objective, parameters: Sequence[Any] = ()) -> None:
         self.model, self.objective, self.parameters = model, objective, parameters
+
+    def bits_with(self, size: int) -> int:
+        """`most_bits`, for a model whose formulas depend on the number of its weights."""
+        return self.most_bits
 
     # Charts. `like` is the chart that a point or a run was given in.
 
@@ -122,9 +141,31 @@ class Definition:
 
     def function(self, name: str, chart: AtlasChart) -> Callable[[Any], Any]:
         """The entries of a quantity of `Local`, from the coordinates."""
+        size = len(chart.coordinates)
+        if name in ("fisher", "hessian") and size > MAX_EXACT_ORDER:
+            raise InputError(f"the {name} has order {size}; expected at most {MAX_EXACT_ORDER}")
+        if name == "hessian" and self._has_large_hessian(size):
+            return functools.partial(_hessian_by_columns, _gradient(self, chart))
         return _function(self, name, chart)
 
+    def _has_large_hessian(self, size: int) -> bool:
+        """If so, its columns are found one by one, and its entries are not traced."""
+        return size > _MOST_TRACED_HESSIAN and self.bits_with(size) < MAX_BITS
+
+    def check_fisher(self, weights: np.ndarray) -> None:
+        """Refuse a point at which G cannot be computed."""
+
+    def generic_points(self, start: tuple[mpfr, ...]) -> tuple[tuple[mpfr, ...], ...]:
+        """Points near the start, at one of which G has the rank that it has almost everywhere."""
+        nudges = np.sin(np.arange(1, len(start) + 1) ** 2) / 1024
+        return tuple(
+            tuple(x + (x + least) * by for x, by in zip(start, nudges, strict=True)) for least in (0, 1)
+        )
+
     def quantity_at(self, name: str, location: Location, chart: AtlasChart, axes: int) -> Callable[[], Any]:
+        if name == "fisher":
+            with precision(MASTER_BITS):
+                self.check_fisher(location.in_chart(None))
         function, shape = self.function(name, chart), [len(location)] * axes
         return lambda: np.reshape(function(location.in_chart(chart)), shape)
 
@@ -164,9 +205,21 @@ class Definition:
         """A point that runs come so near that the state should be the offset from it."""
         return None
 
-    def float_hessian(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        """A function of the weights, if the model has one that is quicker than the gradient's tangents."""
-        return None
+    def float_hessian(self, size: int) -> Callable[[np.ndarray], np.ndarray] | None:
+        """A function of the weights, if there are so many that LAPACK should factor Newton's matrix."""
+        if not self._has_large_hessian(size):
+            return None
+        gradient = _gradient(self, self.weights(size))
+        return lambda x: _hessian_columns(gradient, FLOAT64, x)
+
+    def boundaries(self) -> Mapping[Reason, Callable[[np.ndarray], Any]]:
+        """Functions of the weights that are positive within the model, by the end at their zero."""
+        return {}
+
+    def examples(self) -> Examples:
+        raise InputError(
+            f"model is {self.model!r}; expected one with data or a teacher, since training needs examples"
+        )
 
     def special_field(self, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
         """A form of the plain flow's field that does not cancel, if the model has one in this layout."""
@@ -183,3 +236,31 @@ class Definition:
 @cached
 def _function(definition: Definition, name: str, chart: AtlasChart) -> Traced:
     return Traced(quantity(definition.objective, name, chart), definition.parameters)
+
+
+@cached
+def _gradient(definition: Definition, chart: AtlasChart) -> Traced:
+    """As a function of the time and the coordinates, which is the form that has a tangent."""
+    return Traced(_gradient_program(definition.objective, chart), definition.parameters)
+
+
+@cached
+def _gradient_program(objective: Objective, chart: AtlasChart) -> Program:
+    size = len(chart.coordinates)
+    return Program(lambda x, p: Local(objective, chart, x[1:], p).gradient, 1 + size, objective.parameters)
+
+
+@functools.lru_cache(maxsize=16)
+def _tangent(gradient: Traced, arithmetic: Arithmetic, thread: int) -> Kernel:
+    return gradient.kernel(arithmetic, arithmetic, tangent=True)
+
+
+def _hessian_columns(gradient: Traced, arithmetic: Arithmetic, y: np.ndarray) -> np.ndarray:
+    points = np.repeat(np.concatenate([y[:1], y])[:, None], len(y), axis=1)
+    kernel = _tangent(gradient, arithmetic, threading.get_ident())
+    return kernel(np.vstack([points, arithmetic.converted(np.eye(len(y)))]))
+
+
+def _hessian_by_columns(gradient: Traced, y: np.ndarray) -> np.ndarray:
+    own = Arithmetic.holding(min(max(gmpy2.get_context().precision, 128), gradient.most_bits))
+    return symmetric(own.unpack(_hessian_columns(gradient, own, own.narrow([*y])))).ravel()

@@ -1,5 +1,6 @@
 """A model as users see it: its points, and its loss, gradient and matrices there to any number of digits."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,9 +13,12 @@ from flowlab.codegen.functions import Traced
 from flowlab.models import atlas
 from flowlab.models.critical import CriticalPoint, critical_point
 from flowlab.models.critical_search import search
+from flowlab.models.data.samples import Choice
 from flowlab.models.definition import Definition
-from flowlab.models.objective import Local, UserObjective, least_squares
+from flowlab.models.objective import Local
 from flowlab.models.points import Location, Point, PointLike, Points
+from flowlab.models.user_definition import UserDefinition
+from flowlab.models.user_objective import Formulas, missing
 from flowlab.numbers.checks import checked_digits, choice, warn_if_rounded
 from flowlab.numbers.eigenvalues import eigenvalues
 from flowlab.numbers.exact import Reals
@@ -26,23 +30,28 @@ from flowlab.tracing.tape import Symbol
 from flowlab_charts.chart import AtlasChart, Chart
 
 
-def _missing(x: Any) -> Any:
-    raise NotImplementedError
-
-
 class Model:
-    """A loss and a metric, as functions of the weights. Give them by keyword, or define them in a subclass.
+    """A model of your own. Its functions are written with operators and NumPy's, and are differentiated.
 
-    Both are written with operators and NumPy's functions. The gradient and the Hessian are derived.
-    With `residuals` r, the loss is ½|r|² and the metric is JᵀJ, where J = ∂r/∂weights, unless they are given.
+    loss, metric: functions of the weights. A subclass may define them as methods. Either one takes the place
+        of the one that the following would give.
+    residuals: a function r of the weights. The loss is ½|r|², and the metric is JᵀJ, where J = ∂r/∂weights.
+    output: a function of the weights and of one sample's inputs. The metric is Fisher's for the `likelihood`,
+        which is "squared" or "cross_entropy", as `Network`'s loss is.
+    log_density: such a function. The loss is the mean of its negative over the data. The metric is Fisher's,
+        integrated over the `support`, which is a pair (low, high) and by default the whole line.
+    data, target, inputs: the samples of an output or a density, as for `Network`.
+    coordinates: the names of the weights.
+    name: what files and messages call the model.
     """
 
     name = "model"
     # The weights' names. Without them, a model takes any number of weights, and calls them x1, x2, ...
     coordinates: Sequence[str] | None = None
 
-    _own_loss: Callable[..., Any] = staticmethod(_missing)
-    metric: Callable[..., Any] = staticmethod(_missing)
+    _own_loss: Callable[..., Any] = staticmethod(missing)
+    metric: Callable[..., Any] = staticmethod(missing)
+    _formulas = Formulas()
 
     def __init__(
         self,
@@ -52,14 +61,22 @@ class Model:
         coordinates: Sequence[str] | None = None,
         name: str | None = None,
         residuals: Callable[[np.ndarray], Any] | None = None,
+        output: Callable[[np.ndarray, Any], Any] | None = None,
+        log_density: Callable[[np.ndarray, Any], Any] | None = None,
+        data: Any = None,
+        target: Choice = None,
+        inputs: Choice = None,
+        likelihood: str | None = None,
+        support: Reals | None = None,
     ) -> None:
-        for what, function in (("loss", loss), ("metric", metric), ("residuals", residuals)):
-            if not (function is None or callable(function)):
-                raise InputError(f"{what} is {function!r}; expected a function of the weights")
-        if residuals is not None:
-            derived = least_squares(residuals)
-            loss = loss or (derived[0] if self._own_loss is _missing else None)
-            metric = metric or (derived[1] if self.metric is _missing else None)
+        functions = {
+            "loss": loss,
+            "metric": metric,
+            "residuals": residuals,
+            "output": output,
+            "log_density": log_density,
+        }
+        self._formulas = Formulas.read(functions, data, target, inputs, likelihood, support)
         given = {"_own_loss": loss, "metric": metric, "coordinates": coordinates, "name": name}
         vars(self).update({key: value for key, value in given.items() if value is not None})
 
@@ -74,7 +91,8 @@ class Model:
 
     def _define(self) -> Definition:
         """A new one for each call, since what the functions refer to may have changed."""
-        return Definition(self, UserObjective(self._own_loss, self.metric))
+        loss, metric = (None if own is missing else own for own in (self._own_loss, self.metric))
+        return UserDefinition(self, dataclasses.replace(self._formulas, loss=loss, metric=metric))
 
     def point(self, chart: str | Chart, coordinates: Reals) -> Any:
         """The `Point` with these coordinates. An array with more axes gives many, along its last."""
@@ -136,13 +154,14 @@ class Model:
 
     def _spectrum(self, of: str, location: Location, chart: AtlasChart, digits: int | None) -> np.ndarray:
         matrix = location.definition.quantity_at(of, location, chart, 2)
-        return to_digits(lambda: eigenvalues(matrix()), digits, location.definition.most_bits)
+        return to_digits(lambda: eigenvalues(matrix()), digits, location.most_bits)
 
     def _quantity(
         self, name: str, location: Location, chart: AtlasChart, digits: int | None, axes: int
     ) -> Any:
-        definition = location.definition
-        return to_digits(definition.quantity_at(name, location, chart, axes), digits, definition.most_bits)
+        return to_digits(
+            location.definition.quantity_at(name, location, chart, axes), digits, location.most_bits
+        )
 
     def _evaluate(
         self, name: str, point: Any, chart: str | Chart | None, digits: int | None, axes: int

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.models import atlas
-from flowlab.numbers.matrices import symmetric
+from flowlab.numbers.matrices import identity, symmetric
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import jacobian, symbols
 from flowlab.tracing.program import Program
+from flowlab.tracing.reverse import gradients
+from flowlab.tracing.solves import Gram, Rows
 from flowlab_charts.chart import AtlasChart
+
+
+class FisherRows(NamedTuple):
+    """G as a sum of squares. The gradient is the right side of their normal equations, plus `extra`."""
+
+    parts: list[Rows]
+    extra: np.ndarray
 
 
 class Objective:
@@ -31,11 +39,17 @@ class Objective:
     def loss(self, x: np.ndarray, p: np.ndarray) -> Any:
         raise NotImplementedError
 
+    def fisher_rows(self, x: np.ndarray, p: np.ndarray) -> FisherRows | None:
+        """An objective gives either these or `fisher`."""
+        return None
+
     def fisher(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+        if (found := self.fisher_rows(x, p)) is None:
+            raise NotImplementedError
+        return np.sum([part.normal_matrix() for part in found.parts], axis=0)
 
     def gradient(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return jacobian(lambda point: self.loss(point, p), x)
+        return gradients(lambda point: self.loss(point, p), x)
 
     def hessian(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         return symmetric(jacobian(lambda point: self.gradient(point, p), x))
@@ -44,37 +58,34 @@ class Objective:
         return self.loss(atlas.transition(chart, None, y), p)
 
 
-class UserObjective(Objective):
-    is_user = True
+@dataclass(frozen=True)
+class Decayed(Objective):
+    """Another objective plus ½λ|x|², where λ is the last parameter. The metric is the other's."""
 
-    def __init__(self, loss: Callable[[np.ndarray], Any], metric: Callable[[np.ndarray], Any]) -> None:
-        self._given = loss, metric
-        self._by_size: dict[int, list[UserFunction]] = {}
+    inner: Objective
+
+    @functools.cached_property
+    def parameters(self) -> int:  # type: ignore[override]
+        return self.inner.parameters + 1
 
     def functions(self, size: int) -> list[UserFunction]:
-        loss = UserFunction(self._given[0], "the model's loss", size, ())
-        metric = UserFunction(self._given[1], "the model's metric", size, (size, size))
-        return self._by_size.setdefault(size, [loss, metric])
+        return self.inner.functions(size)
 
     def loss(self, x: np.ndarray, p: np.ndarray) -> Any:
-        return self.functions(len(x))[0].inline(x)[()]
+        return self.inner.loss(x, p[:-1]) + p[-1] * (x @ x) / 2
+
+    def gradient(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return self.inner.gradient(x, p[:-1]) + x * p[-1]
 
     def fisher(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return self.functions(len(x))[1].inline(x)
+        return self.inner.fisher(x, p[:-1])
 
+    def fisher_rows(self, x: np.ndarray, p: np.ndarray) -> FisherRows | None:
+        found = self.inner.fisher_rows(x, p[:-1])
+        return found and FisherRows(found.parts, found.extra + x * p[-1])
 
-def least_squares(residuals: Callable[[np.ndarray], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """A loss and Gauss and Newton's metric, as a user would write them."""
-
-    def loss(x: np.ndarray) -> Any:
-        r = np.ravel(residuals(x))
-        return r @ r / 2
-
-    def metric(x: np.ndarray) -> np.ndarray:
-        J = jacobian(lambda moved: np.ravel(residuals(moved.view(type(x)))), x)
-        return J.T @ J
-
-    return loss, metric
+    def hessian(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return self.inner.hessian(x, p[:-1]) + identity(len(x)) * p[-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +125,16 @@ class Local:
         return symbols(
             self.y[0].tape, symmetric(G if self.chart.is_weights else self.jacobian.T @ G @ self.jacobian)
         )
+
+    def least_squares(self, damping: Any) -> tuple[Gram, np.ndarray]:
+        """G + damping · I, and the part of the gradient that is not in its rows."""
+        tape, found = self.y[0].tape, self.objective.fisher_rows(self._weights, self.p)
+        if found is None:
+            return Gram(tape, self.fisher, damping), self.gradient
+        if self.chart.is_weights:
+            return Gram(tape, found.parts, damping), found.extra
+        parts = [part._replace(rows=part.rows @ self.jacobian) for part in found.parts]
+        return Gram(tape, parts, damping), found.extra @ self.jacobian
 
     @property
     def hessian(self) -> np.ndarray:

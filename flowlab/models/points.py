@@ -47,6 +47,11 @@ class Location:
     def __len__(self) -> int:
         return len(self.chart.coordinates)
 
+    @property
+    def most_bits(self) -> int:
+        """The widest arithmetic in which the model's functions can be computed here."""
+        return self.definition.bits_with(len(self))
+
     def values(self) -> np.ndarray:
         """The coordinates in its own chart, at the current precision."""
         return self._at_precision()[1].copy()

@@ -44,7 +44,7 @@ class Activation:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.own is not None:
             return as_activation, (getattr(self.own.function, "__wrapped__", self.own.function),)
-        return (piecewise_linear, self.slopes) if self.slopes else (as_activation, (self.name,))
+        return (piecewise_linear, self.slopes) if self.slopes else (_named, (self.name,))
 
     def derivative(self, order: int, a: np.ndarray) -> np.ndarray:
         """At each entry of an array of symbols."""
@@ -90,17 +90,24 @@ BUILT_IN = {
         piecewise_linear(0, 1),
     )
 }
+LINEAR = Activation("linear", lambda a: a, math.inf, is_odd=True)
 _OTHER_NAMES = {"sigmoid": "logistic", "swish": "silu"}
 
 
-def as_activation(given: Any) -> Activation:
+def as_activation(given: Any, also: tuple[Activation, ...] = ()) -> Activation:
+    """From a function or a name. Those in `also` have names too."""
+    named = BUILT_IN | {activation.name: activation for activation in also}
     if isinstance(given, Activation):
         return given
     if isinstance(given, str):
-        return BUILT_IN[choice(_OTHER_NAMES.get(given.strip().lower(), given), "activation", BUILT_IN)]
+        return named[choice(_OTHER_NAMES.get(given.strip().lower(), given), "activation", named)]
     if not callable(given):
-        raise InputError(f"activation is {given!r}; expected a function, or one of {', '.join(BUILT_IN)}")
+        raise InputError(f"activation is {given!r}; expected a function, or one of {', '.join(named)}")
     return _examined(given)
+
+
+def _named(name: str) -> Activation:
+    return as_activation(name, (LINEAR,))
 
 
 def _examined(function: Callable[[Any], Any]) -> Activation:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gmpy2 import mpq
 
+from flowlab.models.averages import error_exponent, limited, rough
 from flowlab.networks.activations import Activation
 from flowlab.tracing.derivatives import stop_gradient, symbols
 from flowlab.tracing.tape import Symbol
@@ -41,10 +42,10 @@ def rule_for(activation: Activation, slopes: Any, offsets: Any, like: Symbol) ->
 
 def uniform(activation: Activation, steepest: Symbol) -> Rule:
     """It assumes only the strip, and needs nodes in proportion to the steepest slope."""
-    exponent = _exponent(steepest)
-    reach = _rough(math.sqrt(2 * exponent)) + steepest * _rough(2 * activation.growth)
-    step = _rough(2 * math.pi) / (reach + steepest * _rough(1.2 * exponent / activation.strip))
-    count, step = _limited(2 * reach / step + 1, step)
+    exponent = error_exponent(steepest)
+    reach = rough(math.sqrt(2 * exponent)) + steepest * rough(2 * activation.growth)
+    step = rough(2 * math.pi) / (reach + steepest * rough(1.2 * exponent / activation.strip))
+    count, step = limited(2 * reach / step + 1, step, _MOST_NODES)
 
     def node(index: Symbol) -> tuple[Symbol, Symbol]:
         x = index * step - reach
@@ -62,8 +63,8 @@ def _clustered(activation: Activation, slopes: np.ndarray, offsets: np.ndarray) 
     for other, its_offset in zip(slopes[1:], offsets[1:], strict=True):
         pairs = (other, slope), (its_offset, offset)
         slope, offset = (_size(slope).if_less(_size(other), *pair) for pair in pairs)
-    exponent, strip = _exponent(slope), _rough(activation.strip)
-    reach = _rough(math.sqrt(2 * exponent))
+    exponent, strip = error_exponent(slope), rough(activation.strip)
+    reach = rough(math.sqrt(2 * exponent))
     centre = (-offset * slope / (slope * slope + 1)).maximum(-reach).minimum(reach)
     width = 1 / (1 + (slope / strip) ** 2).sqrt()
 
@@ -71,9 +72,9 @@ def _clustered(activation: Activation, slopes: np.ndarray, offsets: np.ndarray) 
     P, Q = slopes * centre + offsets, np.array([_size(x) for x in slopes]) * width
     sines = 2 * strip / (np.sqrt(P * P + (strip + Q) ** 2) + np.sqrt(P * P + (strip - Q) ** 2))
     angle = functools.reduce(Symbol.minimum, sines).minimum(_WIDEST_ANGLE)
-    step = _rough(2 * math.pi) * angle / (exponent + centre * centre / 2)
+    step = rough(2 * math.pi) * angle / (exponent + centre * centre / 2)
     left, right = ((2 * (reach + side * centre) / width + 2).log() for side in (1, -1))
-    count, step = _limited((left + right) / step + 1, step)
+    count, step = limited((left + right) / step + 1, step, _MOST_NODES)
 
     def node(index: Symbol) -> tuple[Symbol, Symbol]:
         rising = (index * step - left).exp()
@@ -84,24 +85,9 @@ def _clustered(activation: Activation, slopes: np.ndarray, offsets: np.ndarray) 
     return Rule(count, node)
 
 
-def _exponent(like: Symbol) -> int:
-    """The error is to be exp(−this), which leaves room for poles of high order and for polynomial growth."""
-    bare = like.tape.bits * math.log(2)
-    return math.ceil(bare + 3 * math.log(bare) + 2)
-
-
 def _density(x: Symbol, factor: Symbol) -> Symbol:
     return (x * x * mpq(-1, 2)).exp() * (factor / (8 * x.like(1).arctan()).sqrt())
 
 
-def _limited(count: Symbol, step: Symbol) -> tuple[Symbol, Symbol]:
-    return count.if_less(_MOST_NODES, count, 1), step * count.if_less(_MOST_NODES, 1, -1).sqrt()
-
-
 def _size(x: Symbol) -> Symbol:
     return x.apply("abs")
-
-
-def _rough(x: float) -> mpq:
-    """A constant that only shapes the rule needs few digits."""
-    return mpq(round(x * 256), 256)

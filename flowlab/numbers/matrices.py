@@ -7,17 +7,13 @@ from typing import Any
 import numpy as np
 
 
-def solve(matrix: np.ndarray, right: np.ndarray, pivot: bool = True) -> np.ndarray:
-    """matrix⁻¹ · right by Gauss's elimination.
-
-    Without `pivot` nothing is compared, so it can be traced. That is stable for a definite matrix.
-    """
+def solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """matrix⁻¹ · right by Gauss's elimination with partial pivoting."""
     n = len(matrix)
     rows = np.column_stack([matrix, right]).astype(object)
     for k in range(n):
-        if pivot:
-            best = k + int(np.argmax(abs(rows[k:, k])))
-            rows[[k, best]] = rows[[best, k]]
+        best = k + int(np.argmax(abs(rows[k:, k])))
+        rows[[k, best]] = rows[[best, k]]
         rows[k, k + 1 :] *= 1 / rows[k, k]
         rows[k + 1 :, k + 1 :] -= np.outer(rows[k + 1 :, k], rows[k, k + 1 :])
     for k in reversed(range(n)):

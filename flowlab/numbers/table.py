@@ -10,9 +10,8 @@ from gmpy2 import mpq
 
 from flowlab.numbers.exact import rational
 from flowlab.numbers.formats import FLOAT64, Arithmetic
-from flowlab.numbers.multiprecision import round_up
 
-# A multiple of the SIMD width of every kernel.
+# A kernel may read this far past the end.
 _PADDING = 16
 # Numbers are converted this many at a time, since their wide forms in Python take much memory.
 _BATCH = 2**14
@@ -25,6 +24,12 @@ class Table:
         self.values = np.ascontiguousarray(values)
         self.digest = hashlib.sha256(self.values.tobytes()).hexdigest()
         self._arrays: dict[tuple[Arithmetic, bool], np.ndarray] = {}
+
+    @staticmethod
+    def of(numbers: list[mpq]) -> Table:
+        """In floats if they hold every number exactly, and otherwise as text."""
+        table = Table(np.array([float(x) for x in numbers]))
+        return table if table.exact() == numbers else Table(np.array([str(x) for x in numbers], dtype=bytes))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -54,9 +59,8 @@ class Table:
     def address(self, arithmetic: Arithmetic, dither: bool) -> int:
         """Of its numbers in an arithmetic, with the last repeated. They stay there while the table lives."""
         if (key := (arithmetic, dither)) not in self._arrays:
-            padding = round_up(len(self), _PADDING) - len(self)
             array = self._rounded(arithmetic, dither)
-            self._arrays.setdefault(key, np.concatenate([array, np.repeat(array[-1:], padding)]))
+            self._arrays.setdefault(key, np.concatenate([array, np.repeat(array[-1:], _PADDING)]))
         return self._arrays[key].ctypes.data
 
     def _rounded(self, arithmetic: Arithmetic, dither: bool) -> np.ndarray:

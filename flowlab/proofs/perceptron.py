@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from flint import arb, ctx
 
-from flowlab.base.limits import MAX_PROVED_SAMPLES
 from flowlab.flows.problems.problem import FlowProblem
 from flowlab.flows.systems.flow import loss_above
 from flowlab.models import atlas
@@ -45,10 +44,6 @@ class PerceptronStatement(FlowStatement):
         task = self.definition.task
         if task.activation.slopes:
             raise Unproved(f"{task.activation.name} has a kink, and only smooth flows can be proved")
-        if task.data is None and not task.has_erf_closed_form:
-            raise Unproved("this network's averages come from a quadrature, which has no rigorous remainder")
-        if task.data and len(task.data) > MAX_PROVED_SAMPLES:
-            raise Unproved(f"the data has {len(task.data)} samples, and the limit is {MAX_PROVED_SAMPLES}")
         self._best_unit = functools.cache(self._enclose_best_unit)
 
     def _enclose_best_unit(self, bits: int) -> tuple[np.ndarray, Any, Any, arb]:

@@ -89,6 +89,8 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
 def _statement(formulation: Formulation) -> ProblemStatement:
     if isinstance(formulation, OdeFormulation):
         return OdeStatement(formulation.problem)
+    if formulation.is_undamped_natural and formulation.rank < formulation.problem.size:
+        raise Unproved("its Fisher matrix is singular, and balls cannot show a rank")
     kind = FlowStatement
     if isinstance(formulation, PerceptronFormulation):
         is_measure = formulation.is_undamped_natural and formulation.definition.is_scalar_pair

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from flint import arb
 
+from flowlab.base.limits import MAX_PROVED_SAMPLES
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.flows.events import LossBelow, UserEvent
@@ -17,7 +19,10 @@ from flowlab.flows.flow import PLAIN, options_of
 from flowlab.flows.problems.problem import FlowProblem, OdeProblem
 from flowlab.flows.systems.flow import loss_above, of_point
 from flowlab.models import atlas
+from flowlab.models.objective import Objective
 from flowlab.models.state import Layout
+from flowlab.numbers.formats import FLOAT64
+from flowlab.numbers.table import Table
 from flowlab.proofs.enclosures.enclosure import Event, Statement
 from flowlab.proofs.enclosures.formulas import Formula, ball, fraction
 from flowlab.proofs.enclosures.taylor_models import Unproved
@@ -69,6 +74,17 @@ class OdeStatement(ProblemStatement):
         return [_event(k, self.problem.events[k], g) for k, g in enumerate(self._events)]
 
 
+@dataclass(frozen=True)
+class _ByMatrix(Objective):
+    """An objective that gives G itself and not its rows, since balls cannot be rotated by selections."""
+
+    inner: Objective
+
+    def __post_init__(self) -> None:
+        shared = "parameters", "is_user", "loss", "gradient", "fisher", "hessian"
+        vars(self).update({name: getattr(self.inner, name) for name in shared})
+
+
 class FlowStatement(ProblemStatement):
     """A smooth flow, by its own formula in the weights, whichever charts the run took."""
 
@@ -79,11 +95,20 @@ class FlowStatement(ProblemStatement):
         self.is_symmetric = problem.rule == PLAIN and defined_in.is_weights
         if problem.rule.velocity is None or problem.rule.memory:
             raise Unproved(f"the {problem.flow.name} flow is not covered, since it switches or has a memory")
+        self._check_sums()
         self._events = {
             k: _trace(event.g, [0, *problem.start.in_chart(problem.chart_named(event.chart))])
             for k, event in enumerate(problem.events)
             if isinstance(event, UserEvent)
         }
+
+    def _check_sums(self) -> None:
+        field = FlowStatement.field(self, self.weights, np.zeros(0), FLOAT64.bits)
+        if field.program.has_quadrature:
+            raise Unproved("this model's averages come from a quadrature, which has no rigorous remainder")
+        numbers = *field.parameters, *field.program.trace(FLOAT64.bits)[1]
+        if (count := max((len(x) for x in numbers if isinstance(x, Table)), default=0)) > MAX_PROVED_SAMPLES:
+            raise Unproved(f"the data has {count} samples, and the limit is {MAX_PROVED_SAMPLES}")
 
     def chart_for(self, frame: Any) -> AtlasChart:
         return self.weights
@@ -116,7 +141,13 @@ class FlowStatement(ProblemStatement):
     def field(self, chart: AtlasChart, near: np.ndarray, bits: int) -> Formula:
         options = tuple(options_of(self.problem.flow).values())
         return self.formula(
-            smooth_field(self.layout(chart), self.problem.rule, self.defined_in, len(options)), options
+            smooth_field(
+                Layout(_ByMatrix(self.definition.objective), chart),
+                self.problem.rule,
+                self.defined_in,
+                len(options),
+            ),
+            options,
         )
 
     def loss_above(self, level: Any, chart: AtlasChart, near: np.ndarray, bits: int) -> Formula:

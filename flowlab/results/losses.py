@@ -32,7 +32,7 @@ def losses(
         with precision(arithmetics[1].bits):
             found = vector(loss(+y)[0] for y in points)
         is_settled = _size(found, level) > definition.cancellation_in_loss(points) * mpfr(2) ** -150
-    elif loss.has_sums:
+    elif loss.has_loops:
         return _of_sums(loss, points, level, bits)
     elif len(points) >= _LONG and arithmetics[1].bits <= MOST_BITS:
         coarse, found = (_in_batches(loss, points, arithmetic) for arithmetic in arithmetics)

@@ -62,7 +62,7 @@ def adjust_precision(
         h = _step(stepper, span, scale, functools.partial(_speeds, field, point))
         J = stepper.matrix.jacobian()
         needed = bits_needed(field, point, scale, h, stepper.working, J, mode.may_cancel)
-    if mode.field.has_sums and max(needed) + 8 > mode.field.most_bits:
+    if mode.field.has_loops and max(needed) + 8 > mode.field.most_bits:
         raise AccuracyError(
             f"at t = {float(point[0]):.6g} the field cancels more than the {mode.field.most_bits} bits that "
             "its averages can have. Start further from the singular set, damp the flow, or end it earlier"
@@ -107,7 +107,7 @@ def _step(stepper: Stepper, span: float, scale: np.ndarray, speeds: Callable[[],
 
 
 def _speeds(field: Function, point: list[mpfr]) -> np.ndarray:
-    with precision(128 if field.has_sums else 640):
+    with precision(128 if field.has_loops else 640):
         return field(point)
 
 

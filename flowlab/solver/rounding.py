@@ -55,7 +55,7 @@ def bits_needed(
 
     `scale` is the error allowed in each variable. `J` is the stepper's last Jacobian, or zero.
     """
-    if field.has_sums:
+    if field.has_loops:
         return _bits_for_sums(field, point, scale, h, J)
     bits = round_up(least.bits + 32, 64)
     while True:
@@ -118,7 +118,9 @@ def _bits_for_sums(
             is_finite = all(map(gmpy2.is_finite, errors))
             needed = _bits_for(field, point, np.column_stack([errors, 0 * errors]), scale, h, J)
             speed = max(np.max(abs(exact) / scale), 1 / abs(h))
-            if is_finite and np.max(abs(found - exact) / scale) <= LINEAR * speed:
+            # A quadrature's error need not fall as fast as the rounding errors, so it is not extrapolated.
+            is_measured = needed[1] <= own.bits or not field.has_quadrature
+            if is_finite and is_measured and np.max(abs(found - exact) / scale) <= LINEAR * speed:
                 return needed[0], max(needed[1], at_least)
             at_least = max(at_least, min(needed[1] if is_finite else math.inf, own.bits + 1))
     return 0, math.inf
@@ -149,7 +151,7 @@ def _after_one_step(
 ) -> np.ndarray:
     """What errors of the field leave in the state, in units of `scale`. Stiff components damp them."""
     n, scaled = len(scale), sources / scale[:, None]
-    if n > SMALL or field.jacobian is not None or field.has_sums:
+    if n > SMALL or field.jacobian is not None or field.has_loops:
         return solve_shifted(J, 4 / h, np.nan_to_num(to_float(scaled)), scale)
     tangent = field.in_mpfr(tangent=True)
     exact = np.array([tangent([*point, *map(mpfr, row)]) for row in identity(n)], dtype=object).T

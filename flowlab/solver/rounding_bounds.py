@@ -46,7 +46,7 @@ def evaluate_bounded(
     `arithmetic` is that of the rows and the results.
     """
     held = max(arithmetic, DOUBLE_DOUBLE)
-    if not held.is_compiled or not len(rows) or function.has_sums:
+    if not held.is_compiled or not len(rows) or function.has_loops:
         return arithmetic.zeros(len(rows), function.outputs), np.zeros(len(rows), dtype=bool)
     parameters = *function.parameters, *([0] * function.inputs if origin is None else origin)
     bounded, outputs = Traced(_with_bounds(function.program), parameters, unrolls=False), function.outputs

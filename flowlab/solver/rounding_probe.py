@@ -36,7 +36,7 @@ _probes: weakref.WeakKeyDictionary[Stepper, RoundingProbe] = weakref.WeakKeyDict
 def probe_for(stepper: Stepper) -> RoundingProbe | None:
     """None if the stepper's field is large, has sums, or cannot be compiled."""
     field = stepper.mode.varied or stepper.mode.field
-    if not isinstance(field, Traced) or field.outputs > SMALL or field.has_sums or stepper.needs_range:
+    if not isinstance(field, Traced) or field.outputs > SMALL or field.has_loops or stepper.needs_range:
         return None
     if (probe := _probes.get(stepper)) is None or probe.field is not field:
         probe = _probes[stepper] = RoundingProbe(stepper.mode, field, stepper.state, stepper.working)

@@ -25,6 +25,8 @@ EXPRESSIONS = {
     "abs": "abs({})",
     "if_less": "{2} if {0} < {1} else {3}",
 } | {name: f"gmpy2.{name}({{}})" for name in "sqrt exp expm1 log log1p sin cos atan erf erfc".split()}  # noqa: SIM905
+# Sums over a grid, and the routines of linear algebra.
+LOOPS = frozenset({"total", "triangle", "call"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +39,9 @@ class Code:
         return frozenset(node[0] for node in self.nodes) - LEAVES
 
     @property
-    def has_sums(self) -> bool:
+    def has_loops(self) -> bool:
         """If so, only compiled code can run it."""
-        return "total" in self.operations
+        return not self.operations.isdisjoint(LOOPS)
 
     @functools.cached_property
     def inputs(self) -> int:

@@ -17,7 +17,7 @@ def _erf_slope(x: Symbol) -> Symbol:
 
 
 # The change of a result y, from y, the operands and the operands' changes.
-_RULES: dict[str, Callable[..., Symbol]] = {
+RULES: dict[str, Callable[..., Symbol]] = {
     "add": lambda y, a, b, da, db: da + db,
     "sub": lambda y, a, b, da, db: da - db,
     "mul": lambda y, a, b, da, db: da * b + a * db,
@@ -36,8 +36,11 @@ _RULES: dict[str, Callable[..., Symbol]] = {
     "erf": lambda y, a, da: da * _erf_slope(a),
     "erfc": lambda y, a, da: -da * _erf_slope(a),
     "if_less": lambda y, a, b, c, d, da, db, dc, dd: a.if_less(b, dc, dd),
-    "total": lambda y, rows, columns, a, _, __, da: (
-        da if da.position == ZERO else rows.apply("total", columns, da)
+    "total": lambda y, rows, columns, a, _, __, da: rows.apply("total", columns, da),
+    "array": lambda y, *both: both[len(both) // 2].apply("array", *both[len(both) // 2 + 1 :]),
+    "entry": lambda y, block, k, change, _: change.apply("entry", k),
+    "call": lambda y, routine, n, r, factors, right, *changes: routine.apply(
+        "call", n, r, factors, changes[-1]
     ),
     "alternative": lambda y, a, b, da, db: da.apply("alternative", db),
     **dict.fromkeys(("row", "column", "sample", "ball"), lambda y, *_: y.like(0)),
@@ -68,13 +71,21 @@ def symbols(tape: Tape, values: Any) -> np.ndarray:
     return np.fromiter(map(tape.symbol, array.flat), dtype=object).reshape(array.shape)
 
 
+def trace_at_copies(function: ArrayFunction, x: np.ndarray) -> np.ndarray:
+    """function(x), from copies of x that are the next nodes of the tape.
+
+    They make the arguments independent of each other, and of what `function` closes over.
+    """
+    tape = x[0].tape
+    copies = [tape.record(("copy", symbol.position, len(tape.nodes))) for symbol in x]
+    return symbols(tape, function(np.fromiter(copies, dtype=object)))
+
+
 def linearize(function: ArrayFunction, x: np.ndarray) -> tuple[np.ndarray, ArrayFunction]:
     """formula(x), and the map from a change of x to the change of that. x may be any symbols."""
     tape = x[0].tape
     first = len(tape.nodes)
-    # Fresh copies make the arguments independent of each other, and of what `function` closes over.
-    arguments = [tape.record(("copy", symbol.position, len(tape.nodes))) for symbol in x]
-    y = symbols(tape, function(np.fromiter(arguments, dtype=object)))
+    y = trace_at_copies(function, x)
     last = len(tape.nodes)
 
     def change(dx: np.ndarray) -> np.ndarray:
@@ -86,7 +97,7 @@ def linearize(function: ArrayFunction, x: np.ndarray) -> tuple[np.ndarray, Array
                 changes[position] = changes.get(operands[0], zero)
             elif operation not in LEAVES and any(changes.get(k, zero).position != ZERO for k in operands):
                 values = (Symbol(tape, k) for k in (position, *operands))
-                changes[position] = _RULES[operation](*values, *(changes.get(k, zero) for k in operands))
+                changes[position] = RULES[operation](*values, *(changes.get(k, zero) for k in operands))
         return np.fromiter((changes.get(symbol.position, zero) for symbol in y.flat), object).reshape(y.shape)
 
     return y, change
@@ -96,27 +107,3 @@ def jacobian(function: ArrayFunction, x: np.ndarray) -> np.ndarray:
     """The derivatives of formula(x), with one more axis, the last, for x."""
     _, change = linearize(function, x)
     return np.stack([change(direction) for direction in np.eye(len(x), dtype=object)], axis=-1)
-
-
-def gradients(function: ArrayFunction, x: np.ndarray) -> np.ndarray:
-    """The same by backward propagation, which takes a pass for each output and not for each input."""
-    tape = x[0].tape
-    first, zero = len(tape.nodes), Symbol(tape, ZERO)
-    y, _ = linearize(function, x)
-    rows = []
-    for output in y.flat:
-        adjoints = {output.position: tape.symbol(1)}
-        for position in range(output.position, first + len(x) - 1, -1):
-            operation, *operands = tape.nodes[position]
-            if operation in LEAVES or (adjoint := adjoints.get(position)) is None:
-                continue
-            if operation == "copy":
-                adjoints[operands[0]] = adjoints.get(operands[0], zero) + adjoint
-                continue
-            values = [Symbol(tape, k) for k in (position, *operands)]
-            for j, k in enumerate(operands):
-                # A rule multiplies each change by a number, so it is its own transpose.
-                changes = [adjoint if i == j else zero for i in range(len(operands))]
-                adjoints[k] = adjoints.get(k, zero) + _RULES[operation](*values, *changes)
-        rows.append([adjoints.get(first + k, zero) for k in range(len(x))])
-    return symbols(tape, rows).reshape(*y.shape, len(x))

@@ -10,8 +10,9 @@ import numpy as np
 
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.numbers.multiprecision import round_up
-from flowlab.tracing.code import Recording, recording
-from flowlab.tracing.derivatives import gradients, jacobian, symbols
+from flowlab.tracing.code import LOOPS, Recording, recording
+from flowlab.tracing.derivatives import jacobian, symbols
+from flowlab.tracing.reverse import gradients
 from flowlab.tracing.tape import Tape
 
 Variable = Literal["time", "state", "parameters"]
@@ -35,14 +36,19 @@ class Program:
         self.outputs = len(self.trace(FLOAT64.bits)[0].outputs)
 
     @functools.cached_property
-    def has_sums(self) -> bool:
+    def has_loops(self) -> bool:
         recorded = self.trace(FLOAT64.bits)[0]
-        return any(node[0] == "total" for node in recorded.nodes) and recorded.code.has_sums
+        return any(node[0] in LOOPS for node in recorded.nodes) and recorded.code.has_loops
+
+    @property
+    def has_quadrature(self) -> bool:
+        """Whether it has a sum whose points may depend on the precision."""
+        return None not in self._traces and self.has_loops
 
     def trace(self, bits: int) -> tuple[Recording, list[Any]]:
         """The recording for this precision, and the constants that were made its last parameters."""
         # Nearby precisions share a trace, unless a quadrature would have to pay for the spare bits.
-        bits = bits if bits <= DOUBLE_DOUBLE.bits or self.has_sums else round_up(bits, 128)
+        bits = bits if bits <= DOUBLE_DOUBLE.bits or self.has_loops else round_up(bits, 128)
         if found := self._traces.get(None) or self._traces.get(bits):
             return found
         tape = Tape(self.parameters, bits)

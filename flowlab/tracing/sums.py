@@ -7,16 +7,21 @@ length of the code depends neither on their number nor on the precision.
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowlab.tracing.code import Code
-from flowlab.tracing.tape import LEAVES, ZERO, Symbol
+from flowlab.tracing.tape import LEAVES, Node, Symbol
+
+if TYPE_CHECKING:
+    from flowlab.tracing.code import Code
 
 # Each of these operations takes a grid's numbers of rows and of columns as its first operands.
 PER_POINT = frozenset({"row", "column", "sample"})
+# So do these. The first adds up its last operand. The second takes a QR factor, and then rows to add to it.
+REDUCTIONS = frozenset({"total", "triangle"})
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,15 @@ class Grid:
 
     rows: Symbol
     columns: Symbol
+
+    @staticmethod
+    def line(count: Symbol) -> Grid:
+        """One row of points."""
+        return Grid(count.like(1), count)
+
+    def within(self, weight: Any) -> Symbol:
+        """`weight` at the grid's points, and zero past its last column."""
+        return self.column.if_less(self.columns, weight, 0)
 
     @property
     def row(self) -> Symbol:
@@ -43,12 +57,8 @@ class Grid:
 
     def total(self, summands: Any) -> Any:
         """The sum of a symbol, or of each in an array."""
-
-        def one(summand: Any) -> Symbol:
-            term = self.rows.like(summand)
-            return term if term.position == ZERO else self.rows.apply("total", self.columns, term)
-
-        return np.frompyfunc(one, 1, 1)(np.array(summands, dtype=object))
+        total = np.frompyfunc(lambda term: self.rows.apply("total", self.columns, self.rows.like(term)), 1, 1)
+        return total(np.array(summands, dtype=object))
 
 
 @dataclass
@@ -64,23 +74,35 @@ class Loop:
     inner: list[int] = field(default_factory=list)
 
 
+def depths_of(nodes: Sequence[Node]) -> list[int]:
+    """For each node, 0 if it is the same at all points of a grid, 1 if it varies with the row alone, or 2."""
+    depths: list[int] = []
+    for operation, *operands in nodes:
+        if operation in LEAVES or operation in REDUCTIONS:
+            depths.append(0)
+        elif operation in PER_POINT:
+            depths.append(1 if operation == "row" else 2)
+        else:
+            depths.append(max([depths[k] for k in (operands[:1] if operation == "copy" else operands)]))
+    return depths
+
+
 @functools.lru_cache(maxsize=256)
 def schedule(code: Code) -> list[int | Loop]:
     """An order in which to compute the nodes. Sums over one grid share a loop unless one needs another."""
-    nodes = code.nodes
-    depths: list[int] = []
+    nodes, depths = code.nodes, depths_of(code.nodes)
     stages: list[int] = []
     for operation, *operands in nodes:
-        operands = [] if operation in LEAVES else operands
-        own = 0 if operation not in PER_POINT else 1 if operation == "row" else 2
-        depths.append(0 if operation == "total" else max([own, *(depths[k] for k in operands)]))
-        stages.append(max([stages[k] for k in operands], default=0) + (operation == "total"))
+        stages.append(
+            0 if operation in LEAVES else max([stages[k] for k in operands]) + (operation in REDUCTIONS)
+        )
 
     order: list[list[int | Loop]] = [[] for _ in range(max(stages, default=0) + 1)]
     loops: dict[tuple[int, ...], Loop] = {}
     for position, (operation, *operands) in enumerate(nodes):
-        if operation == "total":
-            if (key := (stages[position], *operands[:2])) not in loops:
+        if operation in REDUCTIONS:
+            # A QR factor has a loop to itself.
+            if (key := (stages[position], *operands[:2], position * (operation == "triangle"))) not in loops:
                 loops[key] = Loop(*operands[:2])
                 order[stages[position]].insert(0, loops[key])
             loops[key].totals.append(position)

@@ -119,6 +119,8 @@ class Symbol(Scalar):
                 return self
             if operation == "if_less" and others[-1].position == others[-2].position:
                 return others[-1]
+            if operation in ("total", "call") and _is_linear_in_zero(operation, others):
+                return self.like(0)
             return self.tape.record((operation, a, *[other.position for other in others]))
         other = others[0]
         b = other.position
@@ -130,7 +132,7 @@ class Symbol(Scalar):
                 return other
             if (operation, a) in (("sub", ZERO), ("mul", MINUS_ONE)):
                 return -other
-            if (operation, a) in (("mul", ZERO), ("div", ZERO)) or (operation, b) in (
+            if (operation, a) in (("mul", ZERO), ("div", ZERO), ("entry", ZERO)) or (operation, b) in (
                 ("sub", ZERO),
                 ("div", ONE),
             ):
@@ -181,6 +183,14 @@ class Symbol(Scalar):
 
     def __bool__(self) -> bool:
         return bool(self != 0)
+
+
+def _is_linear_in_zero(operation: str, operands: tuple[Symbol, ...]) -> bool:
+    """Whether a sum's term is zero, or the second block of a call, which is linear in that."""
+    last = operands[-1]
+    if operation == "total":
+        return last.position == ZERO
+    return len(operands) == 4 and all(k == ZERO for k in last.tape.nodes[last.position][1:])
 
 
 def _as_number(action: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:

@@ -1,29 +1,42 @@
-"""The compiled loop for any network and any size of batch. A traced kernel gives each example's gradient."""
+"""The compiled loop for any model and any size of batch. A traced kernel gives each example's gradient."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
 from flowlab.codegen.jit import evaluate, jitable
-from flowlab.networks.perceptron.averages.sampled import Fit, Samples, ScalarGaussianObjective
+from flowlab.models.examples import Examples
+from flowlab.models.sampled import scores_with_gradients
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab.tracing.reverse import gradients
 from flowlab.training import loop
 from flowlab.training.preconditioners import damp_inverse, solve_damped, track_inverse
 
 
 @cached
-def example_program(network: ScalarGaussianObjective) -> Program:
-    """From the weights, the inputs and y, to f − f₀ − y and ∇f. On data there is no teacher f₀."""
-    size = network.shape.size
+def example_program(examples: Examples, size: int, with_scores: bool) -> Program:
+    """From the weights and an example to its loss, the gradient of that, and vectors g with G = mean ggᵀ."""
 
-    def formula(given: np.ndarray, p: np.ndarray) -> np.ndarray:
-        inputs = network.with_bias(given[size:-1, None])
-        targets = given[-1:] + (network.teacher_at(inputs, p) if network.teachers else 0)
-        fit = Fit(network, given[:size], Samples(inputs, targets, np.outer), network.activation.derivative)
-        return np.vstack([fit.residuals, fit.jacobian])
+    def formula(given: np.ndarray, teacher_weights: np.ndarray) -> list[Any]:
+        x, inputs, targets = np.split(given, [size, size + examples.inputs])
+        targets = targets + examples.teacher(teacher_weights, inputs) if examples.teacher else targets
+        likelihood, output = examples.likelihood, examples.output
 
-    return Program(formula, size + network.shape.inputs - network.bias + 1, network.parameters)
+        def loss(point: np.ndarray) -> Any:
+            return likelihood.loss(output(point, inputs), targets)
+
+        found = [loss(x), *gradients(loss, x)]
+        if with_scores:
+            rows, weights, _ = scores_with_gradients(
+                lambda point: likelihood.scores(output(point, inputs), targets), x
+            )
+            found += [*(rows * np.sqrt(weights * len(weights))[:, None]).flat]
+        return found
+
+    return Program(formula, size + examples.inputs + examples.targets, len(examples.teacher_weights))
 
 
 @jitable
@@ -46,7 +59,8 @@ def advance(
     """As `loop.advance`, with `batch` rows of `examples` for each step."""
     decay, damping, alpha, beta, bound = constants
     entry, parameters, inputs, outputs = example
-    size, first = len(outputs) - 1, done
+    size, first = len(inputs) - examples.shape[1], done
+    scores = (len(outputs) - 1) // size - 1
     mean, spare = vectors[0, :size], vectors[2, :size]
     direction = vectors[0 if rule == loop.SGD else 1, :size]
     for stop in range(len(stops)):
@@ -57,7 +71,7 @@ def advance(
                     inputs[i, j] = state[i] if i < size else examples[k * batch + j, i - size]
             evaluate((entry, parameters), inputs, outputs, batch)
             for i in range(size):
-                mean[i] = _mean_product(outputs, 1 + i, batch) + decay * state[i]
+                mean[i] = _mean(outputs[1 + i], batch) + decay * state[i]
 
             if rule == loop.NATURAL:
                 loop.form_fisher(state, fisher)
@@ -68,16 +82,18 @@ def advance(
                     direction[i] = 0.0
                     for j in range(size):
                         direction[i] += matrix[i, j] * mean[j]
-                for j in range(batch):
+                for j in range(batch * scores):
                     for i in range(size):
-                        mean[i] = outputs[1 + i, j]
-                    if not track_inverse(matrix, rates[k] / batch, rule == loop.FIRST_ORDER, mean, spare):
+                        mean[i] = outputs[1 + (1 + j % scores) * size + i, j // scores]
+                    if not track_inverse(
+                        matrix, rates[k] / (batch * scores), rule == loop.FIRST_ORDER, mean, spare
+                    ):
                         return done, loop.INDEFINITE
                 if damping:
                     damp_inverse(matrix, rates[k] * damping * size, done % size, spare)
 
             gain, done = state[loop.GAIN] if alpha else gains[k], done + 1
-            target = beta * _mean_product(outputs, 0, batch) / 2
+            target = beta * _mean(outputs[0], batch)
             if not loop.move(state, direction, 1.0, gain, alpha, target, bound):
                 return done, loop.DIVERGED
         for i in range(len(state)):
@@ -86,9 +102,8 @@ def advance(
 
 
 @jitable
-def _mean_product(outputs: np.ndarray, row: int, batch: int) -> float:
-    """Of the residual and a row."""
+def _mean(row: np.ndarray, batch: int) -> float:
     total = 0.0
     for j in range(batch):
-        total += outputs[0, j] * outputs[row, j]
+        total += row[j]
     return total / batch

@@ -9,6 +9,7 @@ import joblib
 import numpy as np
 
 from flowlab.base import progress
+from flowlab.models.model import definition_of
 from flowlab.numbers.formats import FLOAT64, LANES
 from flowlab.training import columns, loop, schedules
 from flowlab.training.configuration import REASONS, Configuration, Record
@@ -34,16 +35,18 @@ class _Worker:
             "adaptive": loop.ADAPTIVE + configuration.first_order,
         }
         power = {"sgd": 1, "adaptive": 2, "natural": 3}[configuration.rule]
-        operations = configuration.batch * (size**power + len(columns.teacher(model)))
+        operations = configuration.batch * (
+            size**power + len(definition_of(model).examples().teacher_weights)
+        )
         self.longest = int(np.clip(_OPERATIONS // operations, 1, max(_LONGEST // configuration.batch, 1)))
         self.rule, self.examples = rule[configuration.rule], examples_for(configuration, self.longest)
         self.constants = configuration.damping, getattr(gain, "alpha", 0.0), getattr(gain, "beta", 0.0)
-        self.vectors = np.zeros((3, model.units * (model.inputs + 1) + 1))
+        self.vectors = np.zeros((3, columns.networks(model, configuration.starts[:1]).size + 1))
         self.matrix = np.zeros((size, size) if power > 1 else (0, 0))
-        self.loss = None if configuration.stop_below is None else columns.loss_of(model)
+        self.loss = None if configuration.stop_below is None else columns.loss_of(model, size)
         self.fisher = 0, np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0))
         if configuration.rule == "natural":
-            self.kernel = kernel = columns.traced(model, "fisher").kernel(FLOAT64, FLOAT64)
+            self.kernel = kernel = columns.traced(model, "fisher", size).kernel(FLOAT64, FLOAT64)
             self.fisher = kernel.entry, kernel.parameters, np.ones((size, LANES)), np.zeros((size**2, LANES))
 
     def run(self, chain: int) -> None:

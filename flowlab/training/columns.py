@@ -8,11 +8,12 @@ import numpy as np
 
 from flowlab.codegen.functions import Traced
 from flowlab.models import atlas
+from flowlab.models.model import Model, definition_of
 from flowlab.models.objective import quantity
 from flowlab.networks.perceptron.model import Perceptron, network_of
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import precision, to_float
-from flowlab_charts.chart import AtlasChart, Weights
+from flowlab_charts.chart import AtlasChart
 
 OnRows = Callable[[np.ndarray], np.ndarray]
 
@@ -20,42 +21,41 @@ OnRows = Callable[[np.ndarray], np.ndarray]
 _TRACED_PRODUCTS = 5000
 
 
-def weights_chart(model: Perceptron) -> Weights:
-    return network_of(model).weights(0)
+def traced(model: Model, name: str, size: int) -> Traced:
+    definition = definition_of(model)
+    return Traced(quantity(definition.objective, name, definition.weights(size)), definition.parameters)
 
 
-def traced(model: Perceptron, name: str) -> Traced:
-    return Traced(
-        quantity(network_of(model).objective, name, weights_chart(model)), network_of(model).parameters
-    )
-
-
-def networks(model: Perceptron, weights: np.ndarray) -> np.ndarray:
+def networks(model: Model, weights: np.ndarray) -> np.ndarray:
     """Each row of weights, followed by the outputs that are fixed."""
-    fixed = np.array(model.fixed_outputs or (), dtype=float)
+    fixed = np.array((isinstance(model, Perceptron) and model.fixed_outputs) or (), dtype=float)
     return np.hstack([weights, np.broadcast_to(fixed, (len(weights), len(fixed)))])
 
 
-def teacher(model: Perceptron) -> np.ndarray:
-    """Its w and then its v. It is empty for a model with data."""
-    units = network_of(model).teacher
-    return np.array([*(x for _, w in units for x in w), *(v for v, _ in units)], dtype=float)
-
-
-def loss_of(model: Perceptron, working: Arithmetic = FLOAT64) -> OnRows:
+def loss_of(model: Model, size: int, working: Arithmetic = FLOAT64) -> OnRows:
     """The loss of each row of weights. A small model's is computed in the arithmetic `working`."""
-    network = network_of(model)
-    if network.is_erf and (model.units + len(network.teacher)) ** 2 * model.inputs > _TRACED_PRODUCTS:
+    network = network_of(model) if isinstance(model, Perceptron) else None
+    if (
+        network
+        and network.is_erf
+        and (network.shape.units + len(network.teacher)) ** 2 * network.shape.inputs > _TRACED_PRODUCTS
+    ):
         p = FLOAT64.pack(network.parameters)
         return lambda weights: np.array([network.objective.loss(row, p) for row in weights]).clip(0)
-    loss = traced(model, "loss")
-    evaluate = loss.kernel(FLOAT64, FLOAT64 if loss.has_sums else working).at_rows
-    return lambda weights: evaluate(weights)[:, 0].clip(0)
+    loss = traced(model, "loss", size)
+    evaluate = loss.kernel(FLOAT64, FLOAT64 if loss.has_loops else working).at_rows
+    # A closed form may round to less than zero.
+    return lambda weights: evaluate(weights)[:, 0].clip(None if loss.has_loops else 0)
 
 
-def in_chart(model: Perceptron, chart: AtlasChart, weights: np.ndarray) -> np.ndarray:
+def plateau_loss(model: Model) -> float:
+    with precision(128):
+        return float(definition_of(model).plateau_loss())
+
+
+def in_chart(model: Model, chart: AtlasChart, weights: np.ndarray) -> np.ndarray:
     """Each row of weights in a chart, or NaN if that does not reach it."""
-    source = weights_chart(model)
+    source = definition_of(model).weights(weights.shape[1])
     if chart.is_weights:
         return weights
     if chart.is_user:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.networks.perceptron.model import Perceptron
+from flowlab.models.model import Model
 from flowlab.training.schedules import AdaptiveGain, Schedule
 from flowlab_charts.chart import AtlasChart
 
@@ -20,7 +20,7 @@ REASONS = ("reached", "diverged", "singular", "indefinite", "event", "interrupte
 class Configuration:
     """In one that was read from a file, `gain` and `rate` are as `settings` gives them."""
 
-    model: Perceptron
+    model: Model
     rule: str
     # The weights that each chain starts from, and the chart that they were given in.
     starts: np.ndarray

@@ -8,11 +8,11 @@ import numpy as np
 
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jit import compiled
-from flowlab.networks.perceptron.averages.sampled import ScalarGaussianObjective
-from flowlab.networks.perceptron.model import network_of
+from flowlab.models.model import definition_of
+from flowlab.networks.perceptron.model import Perceptron, network_of
 from flowlab.numbers.formats import FLOAT64, LANES
 from flowlab.numbers.multiprecision import round_up
-from flowlab.training import batches, columns, loop
+from flowlab.training import batches, loop
 from flowlab.training.configuration import Configuration
 
 
@@ -21,9 +21,10 @@ class SingleErfExamples:
 
     def __init__(self, configuration: Configuration, longest: int) -> None:
         model, self.noise = configuration.model, configuration.noise
+        assert isinstance(model, Perceptron)
         self.sizes = model.units, len(model.teacher), model.inputs, configuration.starts.shape[1]
         self.teacher, self.block = (
-            columns.teacher(model),
+            np.array(network_of(model).examples().teacher_weights),
             np.empty((longest, model.inputs + (self.noise > 0))),
         )
         self.largest = abs(self.teacher).max()
@@ -40,22 +41,22 @@ class SingleErfExamples:
 
 
 class Batches:
-    """Gaussian examples, or the samples of the data, in a new random order for each pass through them."""
+    """Fresh examples, or the samples of the data, in a new random order for each pass through them."""
 
     def __init__(self, configuration: Configuration, longest: int) -> None:
-        network, self.batch, self.noise = (
-            network_of(configuration.model),
-            configuration.batch,
-            configuration.noise,
+        self.examples = examples = definition_of(configuration.model).examples()
+        self.batch, self.noise, size = configuration.batch, configuration.noise, configuration.starts.shape[1]
+        program = batches.example_program(examples, size, configuration.rule == "adaptive")
+        self.kernel, width = (
+            Traced(program, examples.teacher_weights).kernel(FLOAT64, FLOAT64),
+            round_up(self.batch, LANES),
         )
-        task, self.decay = network.task, float(network.task.weight_decay)
-        objective = ScalarGaussianObjective(network.shape, task.activation, task.bias, len(task.teacher))
-        teacher = columns.teacher(configuration.model)
-        self.kernel = Traced(batches.example_program(objective), teacher.tolist()).kernel(FLOAT64, FLOAT64)
-        size, self.inputs, width = network.shape.size, task.inputs - task.bias, round_up(self.batch, LANES)
-        self.memory = np.ones((size + self.inputs + 1, width)), np.zeros((1 + size, width))
-        self.data = np.column_stack([table.floats for table in task.data.tables]) if task.data else None
-        self.largest = abs(teacher if self.data is None else self.data[:, -1]).max()
+        self.memory = np.ones((program.inputs, width)), np.zeros((program.outputs, width))
+        self.data = (
+            np.column_stack([table.floats for table in examples.data.tables]) if examples.data else None
+        )
+        given = examples.teacher_weights if self.data is None else self.data[:, -max(examples.targets, 1) :]
+        self.largest = np.abs(given).max(initial=0)
 
     def begin(self, rng: np.random.Generator) -> None:
         self.rng, self.order = rng, np.zeros(0, int)
@@ -63,13 +64,13 @@ class Batches:
         self.noise_rng = rng.spawn(1)[0]
 
     def draw(self, steps: int) -> np.ndarray:
-        """The last column is y, or the noise on the teacher's output."""
-        count = steps * self.batch
+        """The last columns are y, or the noise on the teacher's output."""
+        count, inputs = steps * self.batch, self.examples.inputs
+        if self.examples.draw:
+            return self.examples.draw(self.rng, count)
         if self.data is None:
-            block = np.zeros((count, self.inputs + 1))
-            block[:, : self.inputs + (self.noise > 0)] = self.rng.standard_normal(
-                (count, self.inputs + (self.noise > 0))
-            )
+            block, drawn = np.zeros((count, inputs + 1)), inputs + (self.noise > 0)
+            block[:, :drawn] = self.rng.standard_normal((count, drawn))
             block[:, -1] *= self.noise
             return block
         passes = -((len(self.order) - count) // len(self.data))
@@ -77,14 +78,17 @@ class Batches:
         taken, self.order = np.split(np.concatenate(orders), [count])
         block = self.data[taken]
         if self.noise:
-            block[:, -1] += self.noise * self.noise_rng.standard_normal(count)
+            block[:, inputs:] += self.noise * self.noise_rng.standard_normal((count, self.examples.targets))
         return block
 
     def advance(self, rule: int, constants: tuple[float, ...], *rest: Any) -> tuple[int, int]:
         example = *self.kernel.handle, *self.memory
-        return compiled(batches.advance, FLOAT64)(rule, self.batch, (self.decay, *constants), example, *rest)
+        return compiled(batches.advance, FLOAT64)(
+            rule, self.batch, (self.examples.weight_decay, *constants), example, *rest
+        )
 
 
 def examples_for(configuration: Configuration, longest: int) -> SingleErfExamples | Batches:
-    is_single = network_of(configuration.model).is_erf and configuration.batch == 1
+    model = configuration.model
+    is_single = isinstance(model, Perceptron) and network_of(model).is_erf and configuration.batch == 1
     return (SingleErfExamples if is_single else Batches)(configuration, longest)

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowlab.models.model import definition_of
-from flowlab.networks.perceptron.model import Perceptron
+from flowlab.models.model import Model, definition_of
 from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.training import columns
 from flowlab.training.configuration import REASONS, Configuration, Record
@@ -64,7 +63,7 @@ class Training:
         """`losses` are those that a file holds, which then need not be computed."""
         vars(self).update(losses)
         self._configuration, self._record, self._is_many = configuration, record, is_many
-        self.model: Perceptron = configuration.model
+        self.model: Model = configuration.model
         self.rule, self.steps, self.seed = configuration.rule, configuration.steps, configuration.seed
         self.chains = len(configuration.starts) if is_many else None
         self.step = record.step
@@ -87,20 +86,22 @@ class Training:
 
     @functools.cached_property
     def loss(self) -> np.ndarray:
-        """½⟨(f − f₀)²⟩ over all inputs, without the labels' noise."""
+        """The model's loss over all its inputs, without the labels' noise."""
         return self._losses(self._states)
 
     @functools.cached_property
     def excess_loss(self) -> np.ndarray:
         """The loss less the plateau's. It is NaN if there is no plateau."""
-        return self.loss - (self.model.plateau().loss if definition_of(self.model).has_plateau else np.nan)
+        return self.loss - (
+            columns.plateau_loss(self.model) if definition_of(self.model).has_plateau else np.nan
+        )
 
     @functools.cached_property
     def _last_loss(self) -> np.ndarray:
         return self._losses(self._record.last_state)
 
     def _losses(self, states: np.ndarray) -> np.ndarray:
-        loss = columns.loss_of(self.model, DOUBLE_DOUBLE)
+        loss = columns.loss_of(self.model, states.shape[-1] - 2, DOUBLE_DOUBLE)
         return _where_finite(lambda weights: loss(weights)[:, None], states, 1)[..., 0]
 
     def in_chart(self, chart: str | Chart | None = None) -> np.ndarray:

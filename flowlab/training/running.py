@@ -22,9 +22,9 @@ from flowlab.base.limits import (
     MAX_WORKERS,
 )
 from flowlab.flows.events import Events, LossBelow, as_events
-from flowlab.models.model import definition_of
+from flowlab.models.likelihoods import Squared
+from flowlab.models.model import Model, definition_of
 from flowlab.models.points import Point, PointLike, Points
-from flowlab.networks.perceptron.model import Perceptron
 from flowlab.numbers import checks
 from flowlab.numbers.checks import choice, flag, whole
 from flowlab.results.io.lock import sole_writer
@@ -37,7 +37,7 @@ _ROWS, _NUMBERS = 1000, 2**24
 
 
 def train(
-    model: Perceptron,
+    model: Model,
     rule: str,
     start: PointLike | Points,
     *,
@@ -57,7 +57,7 @@ def train(
     out: str | os.PathLike[str] | None = None,
     batch: int = 1,
 ) -> Training:
-    """Learn from one fresh example a step: ξ ← ξ − η (f − y) P ∇f, with y = f₀(x) + `noise` · N(0, 1).
+    """Learn from one fresh example a step: ξ ← ξ − η P ∇ℓ. Targets have `noise` · N(0, 1) added.
 
     P is I for "sgd", (G + `damping` I)⁻¹ for "natural", and for "adaptive" an estimate of that, which starts
     at `inverse` and forgets at the `rate`. The `gain` η is a number, a function of the step (1, 2, ...) or an
@@ -66,9 +66,13 @@ def train(
     start, or a list of the steps to keep. The file `out` is written even if the run is interrupted.
     A step averages over a `batch` of examples. Those of a model with data are its samples, shuffled.
     """
-    if not isinstance(model, Perceptron):
-        raise InputError(f"model is {model!r}; expected a Perceptron, since training needs examples")
-    rule, size = choice(rule, "rule", RULES), len(model.coordinates or ())
+    examples, rule = definition_of(model).examples(), choice(rule, "rule", RULES)
+    points = start if isinstance(start, Point | Points) else model.point("weights", start)
+    size, noise = len(points if isinstance(points, Point) else points.columns), checks.number("noise", noise)
+    if noise and not isinstance(examples.likelihood, Squared):
+        raise InputError(
+            f"noise is {noise}; expected none, since only the targets of a squared loss take noise"
+        )
     if size > (most := {"natural": MAX_NATURAL_WEIGHTS, "adaptive": MAX_UNKNOWNS}.get(rule, size)):
         raise InputError(f"the model has {size} weights; expected at most {most} for the rule {rule!r}")
     damping, first_order = checks.number("damping", damping), flag(first_order, "first_order")
@@ -84,7 +88,6 @@ def train(
     gain = gain if isinstance(gain, schedules.AdaptiveGain) else schedules.as_schedule(gain, "gain")
     steps, path = whole(steps, "steps", 1, MAX_TRAINING_STEPS), None if out is None else writable(out)
 
-    points = start if isinstance(start, Point | Points) else model.point("weights", start)
     is_many = isinstance(points, Points)
     count = whole((len(points) if is_many else 1) if chains is None else chains, "chains", 1, MAX_CHAINS)
     if is_many and count != len(points):
@@ -95,6 +98,8 @@ def train(
     weights = np.broadcast_to([Point(location).in_chart("weights") for location in starts], (count, size))
     if not np.isfinite(weights).all():
         raise InputError(f"the start {points} has no finite weights; expected a real network")
+    if rule == "natural":
+        definition_of(model).check_fisher(weights[0])
 
     configuration = Configuration(
         model,
@@ -104,14 +109,14 @@ def train(
         gain,
         steps,
         whole(seed, "seed", 0, 2**128),
-        checks.number("noise", noise),
+        noise,
         damping,
         rate,
         first_order,
         matrix,
         _stop(events, model, weights),
         whole(check_every, "check_every", 1, MAX_TRAINING_STEPS),
-        whole(batch, "batch", 1, min(MAX_SAMPLES, checks.MAX_ENTRIES // 16 // (2 * size + model.inputs))),
+        whole(batch, "batch", 1, min(MAX_SAMPLES, checks.MAX_ENTRIES // 16 // (2 * size + examples.inputs))),
     )
     threads = None if workers is None else whole(workers, "workers", 1, MAX_WORKERS)
     with contextlib.nullcontext() if path is None else sole_writer(path):
@@ -173,7 +178,7 @@ def _kept_steps(rows: Any, steps: int, width: int) -> np.ndarray:
     return kept
 
 
-def _stop(events: Any, model: Perceptron, starts: np.ndarray) -> float | None:
+def _stop(events: Any, model: Model, starts: np.ndarray) -> float | None:
     """The loss below which a chain stops."""
     levels = []
     for event in as_events(events):
@@ -181,10 +186,10 @@ def _stop(events: Any, model: Perceptron, starts: np.ndarray) -> float | None:
             raise InputError(f"an event is {event!r}; expected fl.loss_below with stop=True")
         unit = 1.0
         if event.of == "plateau":
-            unit = model.plateau().loss
+            unit = columns.plateau_loss(model)
         elif event.of == "start":
             if (starts != starts[0]).any():
                 raise InputError("of is 'start', but the starts differ; expected 'plateau' or a plain loss")
-            unit = columns.loss_of(model)(starts[:1])[0]
+            unit = columns.loss_of(model, starts.shape[1])(starts[:1])[0]
         levels.append(float(event.value * unit))
     return max(levels, default=None)

@@ -11,8 +11,8 @@ from evaluation import REFERENCE_BITS, awkward_pairs, bits_right, evaluate, trac
 from gmpy2 import mpq
 
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
-from flowlab.numbers.matrices import solve
 from flowlab.numbers.radix import MOST_BITS, Radix
+from flowlab.tracing.solves import solve_unpivoted
 
 
 @pytest.mark.parametrize("digits", [4, 5, 7, 14])
@@ -48,8 +48,8 @@ def test_the_widest_radix_keeps_its_bits_inside_a_kernel():
 
 def hilbert(x, p=None):
     """A solve that loses about 80 bits."""
-    return solve(
-        1 / (np.add.outer(range(17), range(17)).astype(object) + x[0]), np.ones(17, object), pivot=False
+    return solve_unpivoted(
+        1 / (np.add.outer(range(17), range(17)).astype(object) + x[0]), np.ones(17, object)
     )
 
 

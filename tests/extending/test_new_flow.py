@@ -8,11 +8,11 @@ import pytest
 
 import flowlab as fl
 from flowlab.flows.flow import Flow, Rule
-from flowlab.numbers.matrices import solve
+from flowlab.tracing.solves import solve_unpivoted
 
 
 def newton(local, rate):
-    return -rate * solve(local.hessian, local.gradient, pivot=False)
+    return -rate * solve_unpivoted(local.hessian, local.gradient)
 
 
 @dataclass(frozen=True, repr=False)

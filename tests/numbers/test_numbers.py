@@ -101,7 +101,7 @@ def test_solving_is_exact_in_rationals():
     matrix = np.array([[0, 2, 1], [3, 1, 4], [1, 5, 9]], dtype=object) * mpq(1)
     assert (matrix @ matrices.inverse(matrix) == np.eye(3)).all()
     definite = matrix @ matrix.T
-    assert (definite @ matrices.solve(definite, np.array([1, 2, 3]), pivot=False)).tolist() == [1, 2, 3]
+    assert (definite @ matrices.solve(definite, np.array([1, 2, 3]))).tolist() == [1, 2, 3]
     assert matrices.symmetric([[1, 2], [7, 3]]).tolist() == [[1, 2], [2, 3]]
 
 

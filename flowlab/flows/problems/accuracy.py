@@ -62,6 +62,11 @@ class Accuracy:
         return Tolerance(rtol, self.atol, dense=self.dense)
 
     @property
+    def nominal_digits(self) -> int:
+        """The digits that were asked for, or those for which a check would use this tolerance."""
+        return self.digits or round(-math.log10(self.goal)) - 3
+
+    @property
     def goal(self) -> float:
         """The relative error that was asked for, in either way. With rtol=0, that of a state of size 1."""
         if self.rtol == 0 and self.atol:

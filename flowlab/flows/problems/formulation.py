@@ -10,10 +10,11 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.base.errors import InputError
-from flowlab.base.limits import MAX_BITS, MAX_UNKNOWNS
+from flowlab.base.limits import MAX_BITS, MAX_FACTORED_WEIGHTS, MAX_UNKNOWNS
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.flows.events import LossBelow
-from flowlab.flows.flow import options_of
+from flowlab.flows.flow import FLOWS, NATURAL, least_norm, options_of
+from flowlab.flows.problems import rank
 from flowlab.flows.problems.problem import FlowProblem, OdeProblem, Problem
 from flowlab.flows.problems.sharing import shared_parts
 from flowlab.flows.systems.flow import (
@@ -34,7 +35,7 @@ from flowlab.models.points import Location
 from flowlab.models.user_chart import UserChart
 from flowlab.numbers.exact import rational
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, smallness, to_float
-from flowlab.solver.system import InitialValueProblem
+from flowlab.solver.system import EventSpec, InitialValueProblem, Role
 from flowlab_charts.chart import AtlasChart
 
 System = TypeVar("System", bound=FlowSystem)
@@ -84,6 +85,7 @@ class FlowFormulation:
         self.problem, self.definition, self.start = problem, problem.definition, problem.start
         # The linear field of a run that has converged holds only forwards.
         self.excluded: frozenset[tuple[int, ...]] = frozenset([LINEAR] * (problem.t_end < 0))
+        self.is_undamped_natural = problem.rule == NATURAL and not options_of(problem.flow)["damping"]
 
     def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> FlowFormulation:
         """The same curve in the whole space, with traced fields and without some discrete states."""
@@ -94,7 +96,7 @@ class FlowFormulation:
     @property
     def most_digits(self) -> int:
         """Those of the tightest tolerance. A run needs more bits than that to measure its rounding."""
-        return (self.definition.most_bits - 48) * 3 // 10
+        return (self.start.most_bits - 48) * 3 // 10
 
     def system_class(self) -> type[FlowSystem]:
         return self.direct_system_class()
@@ -106,7 +108,21 @@ class FlowFormulation:
     @property
     def is_regular(self) -> bool:
         """Whether the field is smooth and has no memory, and runs do not usually end at a singularity."""
+        if self.is_undamped_natural:
+            return self.start.most_bits == MAX_BITS and self.rank == self.problem.size
         return not (self.problem.rule.spectrum_of or self.problem.rule.memory)
+
+    @functools.cached_property
+    def _start_weights(self) -> rank.Weights:
+        with precision(MASTER_BITS):
+            return tuple(self.start.in_chart(None))
+
+    @functools.cached_property
+    def rank(self) -> int:
+        """That of G at almost all points near the start."""
+        if self.definition.has_regular_fisher:
+            return self.problem.size
+        return rank.generic_rank(shared_parts(self.problem)[0], self._start_weights)
 
     def check(self) -> None:
         """Refuse what cannot be run."""
@@ -116,6 +132,21 @@ class FlowFormulation:
             raise InputError(NOT_BACKWARDS.format(f"the {self.problem.flow.name} flow"))
         if (size := self.integrated.problem.size) > MAX_UNKNOWNS:
             raise InputError(f"the model has {size} weights; expected at most {MAX_UNKNOWNS}")
+        self.integrated.check_size()
+        # A run needs about 12 digits more than it keeps.
+        if (digits := self.problem.accuracy.nominal_digits) > (most := self.most_digits - 12):
+            raise InputError(
+                f"{digits} digits are asked for; expected at most {most} for this model's averages"
+            )
+
+    def check_size(self) -> None:
+        flow, size = self.problem.flow, self.problem.size
+        if type(flow) is type(FLOWS.get(flow.name)) and size > (
+            most := MAX_FACTORED_WEIGHTS.get(flow.name, size)
+        ):
+            raise InputError(
+                f"the model has {size} weights; expected at most {most} for the {flow.name} flow"
+            )
 
     @functools.cached_property
     def defined_in(self) -> AtlasChart:
@@ -144,7 +175,17 @@ class FlowFormulation:
             [self.defined_in] if problem.chart is None else dict.fromkeys([problem.chart, self.defined_in])
         )
         boundaries = [self._event(LEAVES_CHART, g, chart) for chart in charts if (g := _boundary(chart))]
+        for reason, g in self.definition.boundaries().items():
+            boundary = UserFunction(g, "the model's boundary", problem.size, ())
+            boundaries.append(
+                self._event(EventSpec(Role.EVENT, reason, -1), boundary, problem.chart_named("weights"))
+            )
         definition, rule, is_shared = shared_parts(problem)
+        if rule.uses_fisher and not definition.has_regular_fisher:
+            definition.check_fisher(np.array(self._start_weights))
+        if self.is_undamped_natural and not definition.has_regular_fisher:
+            rank.check_start(definition, self._start_weights, self.rank)
+            rule = rule if self.rank == problem.size else least_norm(self.rank)
         structure = FlowStructure(
             objective=definition.objective,
             rule=rule,

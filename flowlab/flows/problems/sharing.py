@@ -14,6 +14,7 @@ from flowlab.flows.flow import MetricFlow, Rule
 from flowlab.flows.problems.problem import FlowProblem
 from flowlab.flows.problems.user_code import is_traced_eagerly
 from flowlab.models.definition import Definition
+from flowlab.models.user_definition import UserDefinition
 from flowlab.solver.system import kept
 
 _earliest: dict[Hashable, Any] = {}
@@ -28,8 +29,10 @@ def shared_parts(problem: FlowProblem) -> tuple[Definition, Rule, bool]:
             return definition, rule, False
     is_shared = True
     if functions := definition.objective.functions(problem.size):
-        if type(definition) is Definition and (traces := _traces(functions)):
-            key = Definition, problem.size, tuple(definition.model.coordinates or ()), traces
+        if isinstance(definition, UserDefinition) and (traces := _traces(functions)):
+            names = tuple(definition.objective.named_functions(problem.size))
+            options = definition.formulas.data, definition.formulas.likelihood, definition.formulas.support
+            key = names, options, problem.size, tuple(definition.model.coordinates or ()), traces
             definition = kept(_earliest, key, lambda: problem.definition)
         else:
             is_shared = False

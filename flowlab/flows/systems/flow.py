@@ -158,7 +158,7 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
     def vanishes(self, quantity: str, chart: AtlasChart, y: np.ndarray) -> bool:
         """Whether the loss or the gradient is only the rounding error of a zero, at the master precision."""
         function = self.definition.function(quantity, chart)
-        if isinstance(function, Traced) and function.has_sums:
+        if isinstance(function, Traced) and function.has_loops:
             floats = function.kernel(FLOAT64, FLOAT64)(FLOAT64.narrow([*y])[:, None])
             return abs(floats).max() < 1e-6 and all(abs(function(y)) < 2.0 ** (40 - function.most_bits))
         if isinstance(function, Traced):

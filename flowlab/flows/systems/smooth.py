@@ -4,12 +4,14 @@ It moves between the model's preferred chart and the weights, if it is free to, 
 of the field and a special one, if the model offers that.
 """
 
+import dataclasses
 import functools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 from gmpy2 import mpfr
 
+from flowlab.base.limits import MAX_BITS
 from flowlab.codegen.functions import Function, Traced
 from flowlab.flows.fields import first_memory, smooth_field
 from flowlab.flows.flow import NATURAL, PLAIN
@@ -65,8 +67,8 @@ class SmoothSystem(FlowSystem):
 
     def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
         chart, discrete = mode.frame
-        if event.name == Reason.LEFT_CHART:
-            return Ending(Reason.LEFT_CHART)
+        if isinstance(event.name, Reason):
+            return Ending(event.name)
         if event.name == "chart":
             own = without_memory(chart)
             other = self.structure.error_chart if own.is_weights else self.structure.weights
@@ -78,7 +80,20 @@ class SmoothSystem(FlowSystem):
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
         solution.events = [event for event in solution.events if event.name != LEAVES_CHART.name]
         is_stalled = ending.reason in (Reason.BLOW_UP, Reason.NOT_FINITE) and solution.t != 0
-        return recognise(self, solution, ending) if is_stalled else ending
+        ending = recognise(self, solution, ending) if is_stalled else ending
+        if (rank := self.structure.rule.rank) is None:
+            return ending
+        size = len(self.structure.weights.coordinates)
+        note = f" The Fisher matrix has rank {rank} of {size}, so the velocity is the one of least norm."
+        return dataclasses.replace(ending, detail=ending.sentence(self.definition.end_messages) + note)
+
+    def shortest_step(self, rtol: float) -> float:
+        """Guard digits grow towards an end of the natural flow, and those of a sum are few and dear."""
+        rule, size = self.structure.rule, len(self.structure.weights.coordinates)
+        is_undamped = rule.rank is not None or (rule == NATURAL and not any(self.parameters.options))
+        if is_undamped and self.definition.bits_with(size) < MAX_BITS:
+            return min(1e-12, 1e-2 * rtol)
+        return super().shortest_step(rtol)
 
     def with_memory(
         self, chart: AtlasChart, y: np.ndarray, values: np.ndarray | None = None
@@ -125,7 +140,8 @@ class SmoothSystem(FlowSystem):
         hints = [*self.chart_hints(Layout(self.objective, chart), origin)]
         if special:
             hints.append((bound(special.hint()), [EventSpec(Role.HINT, "special")]))
-        if rule.follows_small_weights and chart.is_weights and self.structure.chart is None:
+        is_relative = rule.follows_small_weights and self.definition.follows_small_weights
+        if is_relative and chart.is_weights and self.structure.chart is None:
             sizes = ErrorScale([DISTANCE_FLOOR] * len(chart.coordinates))
         field = self.general_field(chart, origin)
         return self.assemble(
@@ -159,7 +175,7 @@ class SmoothSystem(FlowSystem):
             rule == PLAIN
             and chart.is_weights
             and chart == defined_in
-            and (H := self.definition.float_hessian())
+            and (H := self.definition.float_hessian(len(chart.coordinates)))
         ):
             field.jacobian, field.is_symmetric = lambda point: -H(point[1:]), True
         return field

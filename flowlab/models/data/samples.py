@@ -5,75 +5,94 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from flowlab.base.errors import InputError
-from flowlab.base.limits import MAX_DATA_ENTRIES, MAX_EXPONENT, MAX_INPUTS, MAX_SAMPLES
-from flowlab.numbers.checks import exact, whole
+from flowlab.models.data.columns import Column, check_extent, classes_of, table_of
+from flowlab.numbers.checks import whole
 from flowlab.numbers.table import Table
+
+# A column's name or its index, or a list of those.
+Choice = str | int | Sequence[str | int] | None
+# What the targets are. A density's samples have none.
+Targets = Literal["numbers", "labels", "none"]
 
 
 @dataclass(frozen=True)
 class Data:
-    """A table for each input, and one for y."""
+    """A table for each input and each target. With `classes`, the one target numbers them from 0."""
 
     inputs: tuple[Table, ...]
-    target: Table
+    targets: tuple[Table, ...]
+    classes: tuple[str | int, ...] | None = None
 
     def __len__(self) -> int:
-        return len(self.target)
+        return len(self.inputs[0])
 
     @property
     def tables(self) -> tuple[Table, ...]:
-        return *self.inputs, self.target
+        return *self.inputs, *self.targets
+
+    @property
+    def parameters(self) -> tuple[Table | int, ...]:
+        """Those of a `DataAverage`."""
+        return *self.tables, len(self)
+
+    @property
+    def output_counts(self) -> tuple[int, ...]:
+        """The numbers of outputs that a model of it may have."""
+        if self.classes is None:
+            return (len(self.targets),)
+        return (2, 1) if len(self.classes) == 2 else (len(self.classes),)
+
+    def in_floats(self) -> tuple[np.ndarray, np.ndarray]:
+        """x and y, with a row for each sample. y is flat if there is one target."""
+        table = np.column_stack([column.floats for column in self.tables])
+        x, y = np.hsplit(table, [len(self.inputs)])
+        return x, (y[:, 0] if y.shape[1] == 1 else y).astype(float if self.classes is None else int)
 
 
-def check_extent(samples: int, columns: int) -> None:
-    if samples > MAX_SAMPLES or samples * columns > MAX_DATA_ENTRIES or columns > MAX_INPUTS:
-        raise InputError(
-            f"the data has {samples:,} rows of {columns:,} columns; expected at most {MAX_SAMPLES:,} rows, "
-            f"{MAX_INPUTS:,} columns and {MAX_DATA_ENTRIES:,} numbers"
-        )
+def as_data(given: Any, target: Choice = None, inputs: Choice = None, targets: Targets = "numbers") -> Data:
+    """From a path, a pair (x, y), a data frame, a mapping of columns, or rows.
 
-
-def as_data(given: Any, target: str | int | None) -> Data:
-    """From a path, a pair (x, y), a data frame, a mapping of columns, or rows."""
+    By default the target is the last column, and the inputs are all the others.
+    """
     if isinstance(given, Data):
         return given
-    names: Sequence[Any] | None = None
-    if isinstance(given, str | os.PathLike):
-        from flowlab.models.data.text import read_columns
-
-        names, columns = read_columns(given)
-    elif isinstance(given, Mapping) or hasattr(given, "columns"):
-        names = list(given if isinstance(given, Mapping) else given.columns)
-        columns = [_array(given[name], f"the column {name!r}") for name in names]
-    elif isinstance(given, tuple | list) and len(given) == 2 and _is_pair(given):
+    if targets != "none" and isinstance(given, tuple | list) and len(given) == 2 and _is_pair(given):
         if target is not None:
             raise InputError(f"target is {target!r}; expected none, since data is a pair (x, y)")
-        x, y = (_array(part, name) for part, name in zip(given, "xy", strict=True))
-        if x.ndim not in (1, 2) or y.shape not in ((len(x),), (len(x), 1)):
-            raise InputError(f"x has shape {x.shape} and y {y.shape}; expected (N,) or (N, n), and (N,)")
-        columns = [*(x.T if x.ndim == 2 else [x]), y.ravel()]
-        names = [*(f"x[:, {k}]" if x.ndim == 2 else "x" for k in range(len(columns) - 1)), "y"]
+        x, y = _pair(*given, targets)
+        x = x if inputs is None else [x[k] for k in _places(inputs, "inputs", x)]
     else:
-        rows = _array(given, "data")
-        if rows.ndim != 2 or (len(rows) == 2 and rows.shape[1] > 2):
-            raise InputError(f"data has shape {rows.shape}; expected a pair (x, y), or a row for each sample")
-        columns = [*rows.T]
-
-    lengths = {column.shape for column in columns}
-    if len(columns) < 2 or len(lengths) > 1 or len(shape := lengths.pop()) != 1 or not shape[0]:
-        raise InputError(
-            f"the data has {len(columns)} columns of the shapes {[c.shape for c in columns][:4]}; "
-            "expected at least one input and y, of one length that is not zero"
+        columns = _columns(given, is_flat_allowed=targets == "none")
+        wanted = [] if targets == "none" else _places(-1 if target is None else target, "target", columns)
+        chosen = (
+            [k for k in range(len(columns)) if k not in wanted]
+            if inputs is None
+            else _places(inputs, "inputs", columns)
         )
-    check_extent(shape[0], len(columns))
-    tables = [_table(column, k if names is None else names[k]) for k, column in enumerate(columns)]
-    last = tables.pop(_place(target, names, len(tables)))
-    return Data(tuple(tables), last)
+        if both := set(chosen) & set(wanted):
+            raise InputError(
+                f"{columns[both.pop()].title} is among the inputs and is a target; expected one of those"
+            )
+        x, y = ([columns[k] for k in places] for places in (chosen, wanted))
+
+    shapes = [column.values.shape for column in x + y]
+    if not x or len(set(shapes)) > 1 or len(shapes[0]) != 1 or not shapes[0][0]:
+        raise InputError(
+            f"the data has {len(shapes)} columns of the shapes {shapes[:4]}; "
+            f"expected at least one input{' and y' * (targets != 'none')}, of one length that is not zero"
+        )
+    check_extent(shapes[0][0], len(shapes))
+    if targets != "labels":
+        return Data(tuple(map(table_of, x)), tuple(map(table_of, y)))
+    if len(y) != 1:
+        raise InputError(f"target names {len(y)} columns; expected one, with the labels")
+    classes, numbers = classes_of(y[0])
+    return Data(tuple(map(table_of, x)), (Table(numbers.astype(float)),), classes)
 
 
 def _is_pair(given: Sequence[Any]) -> bool:
@@ -81,6 +100,48 @@ def _is_pair(given: Sequence[Any]) -> bool:
     if isinstance(given, list) and all(isinstance(x, list | tuple) and np.shape(x) == (2,) for x in given):
         raise InputError("data is a list of two lists of two; expected a tuple (x, y), or an array of rows")
     return True
+
+
+def _pair(given_x: Any, given_y: Any, targets: Targets) -> tuple[list[Column], list[Column]]:
+    x, y = _array(given_x, "x"), _array(given_y, "y")
+    if x.ndim not in (1, 2) or y.ndim not in (1, 2) or len(x) != len(y):
+        raise InputError(
+            f"x has shape {x.shape} and y {y.shape}; expected (N,) or (N, n) for each, with one N"
+        )
+    if targets == "labels" and y.ndim == 2 and y.shape[1] > 1:
+        if not (np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()):
+            raise InputError(
+                f"y has shape {y.shape}; expected a label for each sample, or rows that are one-hot"
+            )
+        y = y.argmax(axis=1)
+
+    def columns(given: Any, array: np.ndarray, name: str) -> list[Column]:
+        if hasattr(given, "columns") and array.ndim == 2:
+            return _columns(given)
+        return (
+            [Column(name, array)]
+            if array.ndim == 1
+            else [Column(f"{name}[:, {k}]", own) for k, own in enumerate(array.T)]
+        )
+
+    return columns(given_x, x, "x"), columns(given_y, y, "y")
+
+
+def _columns(given: Any, is_flat_allowed: bool = False) -> list[Column]:
+    if isinstance(given, str | os.PathLike):
+        from flowlab.models.data.text import read_columns
+
+        return read_columns(given)
+    if isinstance(given, Mapping) or hasattr(given, "columns"):
+        names = list(given if isinstance(given, Mapping) else given.columns)
+        return [Column(name, _array(given[name], f"the column {name!r}")) for name in names]
+    rows = _array(given, "data")
+    if is_flat_allowed and rows.ndim == 1:
+        return [Column("x", rows)]
+    if rows.ndim != 2 or (len(rows) == 2 and rows.shape[1] > 2):
+        pair = "" if is_flat_allowed else "a pair (x, y), or "
+        raise InputError(f"data has shape {rows.shape}; expected {pair}a row for each sample")
+    return [Column(k, values, is_named=False) for k, values in enumerate(rows.T)]
 
 
 def _array(values: Any, name: str) -> np.ndarray:
@@ -92,39 +153,29 @@ def _array(values: Any, name: str) -> np.ndarray:
     return array
 
 
-def _place(target: str | int | None, names: Sequence[Any] | None, count: int) -> int:
-    if target is None:
-        return -1
+def _places(choice: Any, keyword: str, columns: Sequence[Column]) -> list[int]:
+    listed = [choice] if np.ndim(choice) == 0 else list(choice)
+    places = [_place(one, keyword, columns) for one in listed]
+    if not places or len(set(places)) < len(places):
+        raise InputError(f"{keyword} is {choice!r:.200}; expected one or more columns, each of them once")
+    return places
+
+
+def _place(wanted: Any, keyword: str, columns: Sequence[Column]) -> int:
+    names = {k: column.name for k, column in enumerate(columns) if column.is_named}
     for normal in (lambda name: name, lambda name: str(name).strip().lower()):
-        found = [k for k, name in enumerate(names or ()) if normal(name) == normal(target)]
+        found = [k for k, name in names.items() if normal(name) == normal(wanted)]
         if len(found) > 1:
-            raise InputError(f"target is {target!r}, and {len(found)} columns have that name; expected one")
+            raise InputError(
+                f"{keyword} is {wanted!r}, and {len(found)} columns have that name; expected one"
+            )
         if found:
             return found[0]
-    if isinstance(target, str) and not target.strip().lstrip("-").isdecimal():
+    if isinstance(wanted, str) and not wanted.strip().lstrip("-").isdecimal():
         known = (
-            f"one of {', '.join(map(repr, names))}, or " if names else "no name, as there is no header, but "
+            f"one of {', '.join(map(repr, names.values())):.500}, or "
+            if names
+            else "no name, as there is no header, but "
         )
-        raise InputError(f"target is {target!r}; expected {known}a column's index from 0")
-    return whole(target, "target", -count, count - 1)
-
-
-def _table(column: np.ndarray, name: Any) -> Table:
-    """Floats if they hold every number as it was given, and otherwise text."""
-    if column.dtype.kind == "f" or (column.dtype.kind in "iub" and abs(column.astype(float)).max() < 2**53):
-        floats = (column.astype(str) if column.dtype.kind == "f" and column.itemsize < 8 else column).astype(
-            float
-        )
-        sizes = abs(floats)
-        is_good = (sizes == 0) | ((sizes >= 10.0**-MAX_EXPONENT) & (sizes <= 10.0**MAX_EXPONENT))
-        if not is_good.all():
-            exact(
-                floats[(k := int(np.argmin(is_good)))].item(), f"the data in row {k} of the column {name!r}"
-            )
-        return Table(floats + 0.0)
-    numbers = [
-        exact(int(x) if isinstance(x, bool) else x, f"the data in row {k} of the column {name!r}")
-        for k, x in enumerate(column.tolist())
-    ]
-    table = Table(np.array([float(x) for x in numbers]))
-    return table if table.exact() == numbers else Table(np.array([str(x) for x in numbers], dtype=bytes))
+        raise InputError(f"{keyword} is {wanted!r}; expected {known}a column's index from 0")
+    return whole(wanted, keyword, -len(columns), len(columns) - 1) % len(columns)

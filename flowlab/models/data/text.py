@@ -1,13 +1,17 @@
-"""Columns of numbers from a text file, as people and spreadsheets save them."""
+"""The columns of a text file, as people and spreadsheets save them. The module `csv` splits the cells."""
 
 from __future__ import annotations
 
+import collections
 import csv
 import itertools
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import webencodings
@@ -15,13 +19,13 @@ import webencodings
 from flowlab.base.errors import InputError
 from flowlab.base.files import as_path
 from flowlab.base.limits import MAX_DATA_ENTRIES, MAX_EXPONENT
-from flowlab.models.data.samples import check_extent
+from flowlab.models.data.columns import MISSING, Column, check_extent
 
 # In order of preference. A space stands for any run of blanks.
 _DELIMITERS = "\t", ";", "|", ",", " "
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]+|\.)?|\.[0-9]+)([eEdD][+-]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_MISSING = frozenset({"na", "nan", "n/a", "#n/a", "null", "none", "inf", "-inf", "-", "?"})
+_NO_NAMES = MISSING | {"null", "none", "inf", "-inf", "-"}
 # Word processors and spreadsheets put these in place of ASCII's.
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\ufeff": None})
 _PLAIN = str.maketrans(",dD", ".ee")
@@ -31,14 +35,55 @@ _BYTES_A_NUMBER, _SAMPLED_LINES = 40, 200
 Row = tuple[int, list[str]]
 
 
-def read_columns(given: str | os.PathLike[str]) -> tuple[list[str] | None, list[np.ndarray]]:
-    """The names in the header, if there is one, and each column: floats if those are exact, or else text."""
+@dataclass(frozen=True, eq=False)
+class _TextColumn(Column):
+    """Its cells are read as numbers only if it is used for those."""
+
+    _: KW_ONLY
+    path: Path
+    index: int
+    lines: list[int]
+
+    def place(self, row: int) -> str:
+        return (
+            f"{self.path}: line {self.lines[row]}, column {self.index + 1}"
+            + f" ({self.name!r})" * self.is_named
+        )
+
+    def numbers(self) -> np.ndarray:
+        """Floats if those are exact, or else text."""
+        for row, cell in enumerate(cells := self.values.tolist()):
+            if not _NUMBER.fullmatch(cell):
+                is_text = not any(map(_NUMBER.fullmatch, cells))
+                advice = ". Leave the column out of inputs, or use it as labels for cross_entropy" * is_text
+                raise InputError(
+                    f"{self.place(row)} is {repr(cell[:40]) if cell else 'empty'}; expected a number{advice}"
+                )
+        texts = [cell.translate(_PLAIN) for cell in cells]
+        floats = [*map(float, texts)]
+        is_exact = all(
+            (len(text) <= 15 and 10.0**-MAX_EXPONENT < abs(x) < 10.0**MAX_EXPONENT)
+            or Decimal(text) == Decimal(repr(x))
+            for text, x in zip(texts, floats, strict=True)
+        )
+        return np.array(floats) if is_exact else np.array(texts, dtype=object)
+
+    def labels(self) -> list[Any]:
+        cells = self.values.tolist()
+        if sum(map(_is_number, cells)) > len(cells) / 2:
+            return self.numbers().astype(float).tolist()
+        if row := next((k + 1 for k, cell in enumerate(cells) if "\ufffd" in cell), 0):
+            raise InputError(f"{self.place(row - 1)} is not in UTF-8; expected a file that is saved as that")
+        return cells
+
+
+def read_columns(given: str | os.PathLike[str]) -> list[Column]:
     path = as_path(given)
     try:
         if (size := path.stat().st_size) > (most := _BYTES_A_NUMBER * MAX_DATA_ENTRIES):
             raise InputError(f"it has {size:,} bytes; expected at most {most:,}")
         text, _ = webencodings.decode(path.read_bytes(), "utf-8")
-        return _columns(text.translate(_TYPOGRAPHY).splitlines(keepends=True))
+        return _columns(path, text.translate(_TYPOGRAPHY).splitlines(keepends=True))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (InputError, csv.Error) as error:
@@ -54,15 +99,12 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
             yield reader.line_num, cells
 
 
-def _is_numbers(cells: list[str]) -> bool:
-    filled = [cell for cell in cells if cell]
-    return len(filled) >= 2 and all(map(_NUMBER.fullmatch, filled))
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def _is_words(cells: list[str]) -> bool:
-    return not any(map(_NUMBER.fullmatch, cells)) and not _MISSING.issuperset(
-        map(str.lower, filter(None, cells))
-    )
+    return not any(map(_is_number, cells)) and not _NO_NAMES.issuperset(map(str.lower, cells))
 
 
 def _is_comment(cells: list[str]) -> bool:
@@ -71,65 +113,95 @@ def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("#") and not (is_error and cells[1:])
 
 
-def _delimiter(lines: list[str]) -> str:
-    """The one that makes the most cells numbers, in rows that have at least two cells."""
+def _layout(lines: list[str]) -> tuple[str, tuple[int, ...]]:
+    """The delimiter that makes the most cells numbers, and the places of those in most lines."""
+    samples = {
+        delimiter: [
+            cells
+            for _, cells in itertools.islice(_rows(lines, delimiter), _SAMPLED_LINES)
+            if not _is_comment(cells)
+        ]
+        for delimiter in _DELIMITERS
+    }
 
-    def score(delimiter: str) -> int:
-        rows = (cells for _, cells in itertools.islice(_rows(lines, delimiter), _SAMPLED_LINES))
-        return sum(2 * _is_numbers(cells) + any(map(_NUMBER.fullmatch, cells)) for cells in rows if cells[1:])
+    def score(delimiter: str) -> float:
+        # A line that is not split counts a little less, so that 1,2 is two numbers.
+        rows = ([*filter(None, cells)] for cells in samples[delimiter])
+        return sum(sum(map(_is_number, cells)) / len(cells) * (1 if cells[1:] else 0.9) for cells in rows)
 
-    if not score(best := max(_DELIMITERS, key=score)):
-        raise InputError(
-            "no line has two numbers; expected CSV or text, with a column for each input and for y"
-        )
-    return best
+    best = max(_DELIMITERS, key=score)
+    places = collections.Counter(
+        tuple(k for k, x in enumerate(cells) if _is_number(x)) for cells in samples[best]
+    )
+    if not (found := [(count, len(own), own) for own, count in places.items() if own]):
+        raise InputError("no line has a number; expected CSV or text, with a column for each input and for y")
+    return best, max(found)[2]
 
 
-def _columns(lines: list[str]) -> tuple[list[str] | None, list[np.ndarray]]:
-    delimiter = _delimiter(lines)
-    first = next((cells for _, cells in _rows(lines, delimiter) if _is_numbers(cells)), [])
-    check_extent(sum(map(bool, map(str.strip, lines))) - _SAMPLED_LINES, len(first))
-    header, rows = _header_and_body([*_rows(lines, delimiter)], delimiter)
-    width = max(len(header or ()), *(len(cells) for _, cells in rows))
+def _columns(path: Path, lines: list[str]) -> list[Column]:
+    delimiter, numeric = _layout(lines)
+    check_extent(sum(map(bool, map(str.strip, lines))) - _SAMPLED_LINES, len(numeric))
+    header, rows = _header_and_body([*_rows(lines, delimiter)], delimiter, numeric)
+    width, line_numbers = (
+        max(len(header or ()), *(len(cells) for _, cells in rows)),
+        [line for line, _ in rows],
+    )
     columns = [[cells[k] if k < len(cells) else "" for _, cells in rows] for k in range(width)]
-    names = header and [*header, *[""] * width][:width]
-    kept = [k for k in range(width) if any(columns[k]) or (names and names[k])]
-    if names and not names[kept[0]] and all(names[k] for k in kept[1:]):
+    names = [*(header or ()), *[""] * width][:width]
+    kept = [k for k in range(width) if any(columns[k]) or names[k]]
+    if header and not names[kept[0]] and all(names[k] for k in kept[1:]):
         # pandas and R write the labels of the rows under an empty name.
         kept = kept[1:]
-    for k in kept:
-        for (line, _), cell in zip(rows, columns[k], strict=True):
-            if not _NUMBER.fullmatch(cell):
-                where = f"line {line}, column {k + 1}" + (f" ({names[k]!r})" if names and names[k] else "")
-                raise InputError(f"{where} is {repr(cell[:40]) if cell else 'empty'}; expected a number")
-    if names and not all(names[k] for k in kept):
+    if unnamed := [k for k in kept if header and not names[k]]:
+        line, cells = next(row for row in rows if any(row[1][unnamed[0] :][:1]))
         raise InputError(
-            f"the header has {sum(map(bool, names))} names, but line {rows[0][0]} has {len(kept)} numbers; "
+            f"the header has {sum(map(bool, names))} names, but line {line} has {sum(map(bool, cells))} "
+            "cells; "
             "expected a name for each. If a comma marks the decimals, put semicolons between the columns"
         )
-    _check_marks([line for line, _ in rows], [columns[k] for k in kept], delimiter)
-    return names and [names[k] for k in kept], [_exactly(columns[k]) for k in kept]
+    _check_marks(line_numbers, [columns[k] for k in kept if k in numeric], delimiter)
+    return [
+        _TextColumn(
+            names[k] or place,
+            np.array(columns[k], object),
+            bool(header),
+            path=path,
+            index=k,
+            lines=line_numbers,
+        )
+        for place, k in enumerate(kept)
+    ]
 
 
-def _header_and_body(rows: list[Row], delimiter: str) -> tuple[list[str] | None, list[Row]]:
+def _header_and_body(
+    rows: list[Row], delimiter: str, numeric: tuple[int, ...]
+) -> tuple[list[str] | None, list[Row]]:
     """Titles and comments are dropped, but never a line that may be a sample with a bad cell."""
-    start = next((k for k, (_, cells) in enumerate(rows) if _is_numbers(cells)), 0)
+
+    def is_sample(cells: list[str]) -> bool:
+        return (
+            len(cells) > numeric[-1] and all(_is_number(cells[k]) for k in numeric) and not _is_comment(cells)
+        )
+
+    start = next(k for k, (_, cells) in enumerate(rows) if is_sample(cells))
     width = sum(map(bool, rows[start][1]))
     above, header = rows[:start], None
     for k, (_, cells) in reversed([*enumerate(above)]):
         cells = [cells[0].lstrip("#% "), *cells[1:]]
         cells = cells[1:] if delimiter == " " and not cells[0] else cells
-        count = sum(map(bool, cells))
+        count, over_numbers = sum(map(bool, cells)), [cells[j] for j in numeric if j < len(cells)]
         # Blanks also part the words of a title, so there the count has to fit.
         is_plausible = 2 <= count <= len(rows[start][1]) and delimiter != " "
-        if _is_words(cells) and (count == width or is_plausible):
+        if _is_words(cells) and _is_words(over_numbers) and (count == width or is_plausible):
             header, above = cells, above[k + 1 :]
             break
-    labels = [""] + [str(k) for k in range(width)]
-    if header is None and rows[start][1] == labels:
-        return labels, rows[start + 1 :]
+    numbered = [""] + [str(k) for k in range(len(rows[0][1]) - 1)]
+    if header is None and len(numbered) > 2 and rows[0][1] == numbered:
+        return numbered, rows[1:]
     suspects = [
-        row for row in above if header or (len(row[1]) == len(rows[start][1]) and not _is_words(row[1]))
+        row
+        for row in above
+        if header or (len(row[1]) == len(rows[start][1]) and not _is_words([row[1][j] for j in numeric]))
     ]
     return header, [row for row in suspects + rows[start:] if not _is_comment(row[1])]
 
@@ -138,7 +210,8 @@ def _check_marks(lines: list[int], columns: list[list[str]], delimiter: str) -> 
     """A point or a comma may mark decimals or thousands. The file has to show which."""
 
     def marked(mark: str) -> Iterator[tuple[int, str]]:
-        return ((line, x) for column in columns for line, x in zip(lines, column, strict=True) if mark in x)
+        cells = ((line, x) for column in columns for line, x in zip(lines, column, strict=True) if mark in x)
+        return ((line, x) for line, x in cells if _is_number(x))
 
     point, comma = (next(marked(mark), None) for mark in ".,")
     if point and comma:
@@ -152,14 +225,3 @@ def _check_marks(lines: list[int], columns: list[list[str]], delimiter: str) -> 
             f"line {first[0]} has {first[1]!r}, in which {mark!r} may mark decimals or thousands; "
             "expected decimal points with commas between the columns, and no marks between thousands"
         )
-
-
-def _exactly(cells: list[str]) -> np.ndarray:
-    texts = [cell.translate(_PLAIN) for cell in cells]
-    floats = [*map(float, texts)]
-    is_exact = all(
-        (len(text) <= 15 and 10.0**-MAX_EXPONENT < abs(x) < 10.0**MAX_EXPONENT)
-        or Decimal(text) == Decimal(repr(x))
-        for text, x in zip(texts, floats, strict=True)
-    )
-    return np.array(floats) if is_exact else np.array(texts, dtype=object)

@@ -84,7 +84,7 @@ class LocalBestUnit:
         return to_digits(compute, digits, self.task.most_bits)
 
     def _bits(self) -> int:
-        is_bounded = self.programs["loss"].has_sums
+        is_bounded = self.programs["loss"].has_loops
         return self.task.most_bits if is_bounded else round_up(gmpy2.get_context().precision + 64, 256)
 
     def _found(self) -> np.ndarray:
@@ -175,7 +175,7 @@ class LocalBestUnit:
         return (
             np.append(spread + (spread == 0), [1] * self.task.bias),
             shift,
-            abs(data.target.floats).max() or 1.0,
+            abs(data.targets[0].floats).max() or 1.0,
         )
 
     def _upright(self, x: np.ndarray) -> np.ndarray:

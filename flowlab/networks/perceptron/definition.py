@@ -13,14 +13,15 @@ import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.base.errors import InputError
-from flowlab.base.limits import MAX_EXACT_ORDER
 from flowlab.models.data.samples import Data, as_data
 from flowlab.models.definition import Definition
+from flowlab.models.examples import Examples
+from flowlab.models.likelihoods import Squared
 from flowlab.models.model import Model
 from flowlab.models.points import Location
 from flowlab.models.state import Layout, SpecialField
 from flowlab.networks.perceptron import direct, ends
-from flowlab.networks.perceptron.averages.sampled import DataObjective
+from flowlab.networks.perceptron.averages.sampled import Units
 from flowlab.networks.perceptron.best_unit import LocalBestUnit, local_best_unit
 from flowlab.networks.perceptron.erf.objective import TWO_OVER_PI, ErfObjective
 from flowlab.networks.perceptron.erf.plain_field import PlainSeries
@@ -56,6 +57,7 @@ class PerceptronDefinition(Definition):
         # The network of the chapter, which has charts, fields and formulas on arrays of its own.
         self.is_erf = task.has_erf_closed_form and not (task.weight_decay or shape.output_bias)
         self.is_scalar_pair, self.most_bits = self.is_erf and shape == Shape(), task.most_bits
+        self.has_regular_fisher = task.has_erf_closed_form
         self._weights = Weights(shape.names(range(shape.units)))
         self._origins: dict[tuple[AtlasChart, int], np.ndarray] = {}
         super().__init__(wrap(self), *task.objective(shape))
@@ -82,7 +84,7 @@ class PerceptronDefinition(Definition):
             return None
         below, above = task.activation.slopes
         y = [sum(v * w * x * (above if w * x > 0 else below) for v, (w,) in task.teacher) for x in (1, -1)]
-        return as_data(([1, -1], y), None)
+        return as_data(([1, -1], y))
 
     def has_overlap(self, i: int, j: int) -> bool:
         outputs = self.shape.fixed_outputs
@@ -153,10 +155,6 @@ class PerceptronDefinition(Definition):
 
     def function(self, name: str, chart: AtlasChart) -> Callable[[np.ndarray], Any]:
         if not isinstance(objective := self.objective, ErfObjective):
-            if name in ("fisher", "hessian") and self.shape.size > MAX_EXACT_ORDER:
-                raise InputError(
-                    f"the {name} has order {self.shape.size}; expected at most {MAX_EXACT_ORDER}"
-                )
             return super().function(name, chart)
         if self.shape.size <= TRACED_POINTS or not chart.is_rational:
             return super().function(name, chart)
@@ -219,12 +217,26 @@ class PerceptronDefinition(Definition):
             self._origins[key] = self.plateau_in(chart)
         return self._origins[key]
 
-    def float_hessian(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        objective, data = self.task.data_term(self.shape)[0], self.task.data
-        if not (isinstance(objective, DataObjective) and data and self.shape.size > TRACED_POINTS):
+    def float_hessian(self, size: int) -> Callable[[np.ndarray], np.ndarray] | None:
+        task = self.task
+        if task.data is None or self.shape.size <= TRACED_POINTS:
             return None
-        columns, decay = np.array([table.floats for table in data.tables]), float(self.task.weight_decay)
-        return lambda x: objective.hessian_in_floats(x, columns) + decay * np.eye(len(x))
+        units, columns = (
+            Units(self.shape, task.activation, task.bias),
+            np.array([x.floats for x in task.data.tables]),
+        )
+        return lambda x: units.hessian_in_floats(x, columns) + float(task.weight_decay) * np.eye(len(x))
+
+    def examples(self) -> Examples:
+        task = self.task
+        units, decay = Units(self.shape, task.activation, task.bias), float(task.weight_decay)
+        if task.data is not None:
+            return Examples.of(units, Squared(), task.data, decay)
+        weights = *(float(x) for _, w in task.teacher for x in w), *(float(v) for v, _ in task.teacher)
+        teacher, inputs = units.as_teacher(len(task.teacher)), task.inputs - task.bias
+        return Examples(
+            units, Squared(), inputs, 1, weight_decay=decay, teacher=teacher, teacher_weights=weights
+        )
 
     def special_field(self, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
         if self.is_erf and not self.is_scalar_pair:

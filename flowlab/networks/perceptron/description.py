@@ -84,7 +84,7 @@ def _options(described: Json) -> Json:
         *inputs, target = (typed(table, Table) for table in described["data"])
         if {*map(len, inputs)} != {len(target)} or not len(target):
             raise ValueError("the columns of the data differ in length")
-        options["data"] = Data(tuple(inputs), target)
+        options["data"] = Data(tuple(inputs), (target,))
     return options
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,22 +12,20 @@ import numpy as np
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_BITS, MAX_LAPACK_DIGITS, MAX_WEIGHTS
 from flowlab.flows.events import UserEvent
-from flowlab.flows.flow import FLOWS, NATURAL, PLAIN, is_built_in, options_of
-from flowlab.flows.problems.accuracy import Accuracy
+from flowlab.flows.flow import FLOWS, PLAIN, is_built_in, options_of
 from flowlab.flows.problems.formulation import NOT_BACKWARDS, FlowFormulation, formulate_flow
 from flowlab.flows.problems.problem import FlowProblem
 from flowlab.flows.systems.flow import FlowSystem
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.models import atlas
 from flowlab.models.points import Location
-from flowlab.networks.perceptron.averages.sampled import SampledObjective
 from flowlab.networks.perceptron.channels import MOST_UNITS, ChannelSystem
 from flowlab.networks.perceptron.definition import PerceptronDefinition, check_nearness
 from flowlab.networks.perceptron.erf.fixed_chart import FixedChartSystem
 from flowlab.networks.perceptron.erf.measure_system import MeasureSystem
-from flowlab.networks.perceptron.least_squares import MOST_FACTORED, NormalEquationsSystem, QRSystem
 from flowlab.networks.perceptron.reduction import Reduction, reduce
 from flowlab.networks.perceptron.relu.system import KinkSystem
+from flowlab.networks.perceptron.step_unit import StepUnitSystem
 from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_float
 from flowlab_charts import Overlap
@@ -47,10 +44,6 @@ def _formulate(network: PerceptronDefinition, problem: FlowProblem) -> FlowFormu
 class PerceptronFormulation(FlowFormulation):
     definition: PerceptronDefinition
 
-    def __init__(self, problem: FlowProblem) -> None:
-        super().__init__(problem)
-        self.is_undamped_natural = problem.rule == NATURAL and not options_of(problem.flow)["damping"]
-
     def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> FlowFormulation:
         is_measure = self.is_undamped_natural and self.definition.is_scalar_pair
         formulation = PerceptronFormulation(
@@ -67,10 +60,7 @@ class PerceptronFormulation(FlowFormulation):
         if self.definition.data_with_kinks is not None:
             return KinkSystem
         if self.is_undamped_natural and self.definition.most_bits < MAX_BITS:
-            can_factor = (
-                isinstance(self.definition.objective, SampledObjective) and shape.size <= MOST_FACTORED
-            )
-            return QRSystem if can_factor and self._starts_within(1e-6) else NormalEquationsSystem
+            return StepUnitSystem
         is_free = problem.rule == PLAIN and problem.chart is None and self.defined_in.is_weights
         can_merge = shape.fixed_outputs is None and 2 <= shape.units <= MOST_UNITS
         if is_free and can_merge and not (self.uses_arrays or self.definition.task.activation.slopes):
@@ -97,7 +87,6 @@ class PerceptronFormulation(FlowFormulation):
             )
         self._check_task()
         inner: Any = self.integrated
-        _ = inner.uses_arrays  # It refuses a network that is too large.
         super().check()
         with precision(MASTER_BITS):
             if self.is_undamped_natural and inner.definition.is_singular(inner.start):
@@ -117,27 +106,22 @@ class PerceptronFormulation(FlowFormulation):
             )
         if self.problem.t_end < 0 and network.data_with_kinks is not None:
             raise InputError(NOT_BACKWARDS.format(f"a flow of {task.activation.name} units"))
-        if self.is_undamped_natural and task.activation.slopes and network.shape.fixed_outputs is None:
+        if self.is_undamped_natural and network.data_with_kinks is not None:
             raise InputError(
-                f"scaling a {task.activation.name} unit's w against its v changes nothing, so G is singular; "
-                "expected a damping for the natural flow"
+                f"the rank of G changes at the kinks of {task.activation.name}, so the natural flow of "
+                "least norm "
+                "jumps there without bound; expected a damping for the natural flow"
             )
-        if self.is_undamped_natural and task.data and len(task.data) < network.shape.size:
-            raise InputError(
-                f"the data has {len(task.data)} samples for {network.shape.size} weights, so G is singular; "
-                "expected a damping for the natural flow"
-            )
-        # A run needs about 12 digits more than it keeps.
-        if (digits := _digits(self.problem.accuracy)) > (most := self.most_digits - 12):
-            raise InputError(
-                f"{digits} digits are asked for; expected at most {most} for this model's averages"
-            )
+
+    def check_size(self) -> None:
+        _ = self.uses_arrays  # It refuses a network that is too large.
 
     @functools.cached_property
     def defined_in(self) -> AtlasChart:
-        # The undamped natural flow is the same in every chart.
+        # Where G is regular, the undamped natural flow is the same in every chart.
         self.problem.chart_named(self.problem.defined_in)
-        return self.problem.chart_named("weights") if self.is_undamped_natural else super().defined_in
+        is_any = self.is_undamped_natural and self.rank == self.problem.size
+        return self.problem.chart_named("weights") if is_any else super().defined_in
 
     @functools.cached_property
     def error_chart(self) -> AtlasChart:
@@ -162,7 +146,7 @@ class PerceptronFormulation(FlowFormulation):
         on_arrays, traced = MAX_WEIGHTS[name]
         if not ((problem.chart or self.defined_in).is_weights and self.defined_in.is_weights):
             limit, case = traced, " in a chart other than the weights"
-        elif problem.rule.spectrum_of and _digits(problem.accuracy) > MAX_LAPACK_DIGITS:
+        elif problem.rule.spectrum_of and problem.accuracy.nominal_digits > MAX_LAPACK_DIGITS:
             limit, case = traced, f" beyond {MAX_LAPACK_DIGITS} digits, or rtol=1e-{MAX_LAPACK_DIGITS + 3}"
         else:
             limit, case = on_arrays, ""
@@ -194,7 +178,7 @@ class ReducedFormulation(PerceptronFormulation):
         self.reduction = reduction
         self.subspace = reduction.span.dimension, reduction.inputs - reduction.span.dimension
         # The way back from the span is long, so it is gone in float64 if that has all the digits.
-        self._embeds_floats = problem.size > 100 and _digits(problem.accuracy) <= 12
+        self._embeds_floats = problem.size > 100 and problem.accuracy.nominal_digits <= 12
 
     @functools.cached_property
     def integrated(self) -> FlowFormulation:
@@ -260,8 +244,3 @@ def reduction_of(problem: FlowProblem) -> Reduction | None:
         return None
     # The largest eigenvalue sets the cutoff, and may belong to a direction across the span.
     return reduce(problem.start, spare=int(bool(options_of(problem.flow).get("rcond"))))
-
-
-def _digits(accuracy: Accuracy) -> int:
-    """Those that were asked for, or those for which a check would use this tolerance."""
-    return accuracy.digits or round(-math.log10(accuracy.goal)) - 3

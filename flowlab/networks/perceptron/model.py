@@ -14,7 +14,7 @@ import flowlab.networks.perceptron.formulation  # noqa: F401  It registers how t
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_INPUTS, MAX_UNITS
 from flowlab.models.critical import critical_point
-from flowlab.models.data.samples import as_data
+from flowlab.models.data.samples import Choice, as_data
 from flowlab.models.model import Model
 from flowlab.models.points import Location, Point, Points, location_of
 from flowlab.networks.activations import as_activation
@@ -72,9 +72,10 @@ class Perceptron(Model):
 
     `teacher` is "in", "pos", "neg", or a list of units (v, w), where w is a number or a vector. It gives y
     for x ~ N(0, I). Or else `data` is a pair (x, y), a data frame or a file, whose last column is y unless
-    `target` names another. The student has two `units` unless told otherwise. With `fixed_outputs` its v are
-    those numbers, and do not learn. With `bias`, the last entry of each w is a bias, and with `output_bias`
-    the last weight is added to f. `weight_decay` λ adds ½λ|weights|² to the loss.
+    `target` names another, and `inputs` may choose among the rest. The student has two `units` unless told
+    otherwise. With `fixed_outputs` its v are those numbers, and do not learn. With `bias`, the last entry of
+    each w is a bias, and with `output_bias` the last weight is added to f. `weight_decay` λ adds ½λ|weights|²
+    to the loss.
     """
 
     name = "perceptron"
@@ -91,19 +92,21 @@ class Perceptron(Model):
         weight_decay: Real = 0,
         data: Any = None,
         target: str | int | None = None,
+        inputs: Choice = None,
     ) -> None:
         if (teacher is None) == (data is None):
             given = "neither a teacher nor data is" if data is None else "both a teacher and data are"
             raise InputError(f"{given} given; expected one of them")
-        if data is None and target is not None:
-            raise InputError(f"target is {target!r}; expected data with it")
+        if data is None and not (target is None and inputs is None):
+            keyword, columns = ("inputs", inputs) if target is None else ("target", target)
+            raise InputError(f"{keyword} is {columns!r}; expected data with it")
         name = choice(teacher, "teacher", TEACHERS) if isinstance(teacher, str) else None
         has_bias, decay = flag(bias, "bias"), rational(not_negative(weight_decay, "weight_decay"))
         listed = [(v, [w, 0] if has_bias else w) for v, w in TEACHERS[name]] if name else teacher
         count = None if units is None else whole(units, "units", 1, MAX_UNITS)
         outputs = None if fixed_outputs is None else exact_vector(fixed_outputs, "fixed_outputs", count)
         count = whole(len(outputs), "units", 1, MAX_UNITS) if outputs else count or 2
-        source: Any = (_read_teacher(listed), None) if data is None else ((), as_data(data, target))
+        source: Any = (_read_teacher(listed), None) if data is None else ((), as_data(data, target, inputs))
         task = Task(source[0], source[1], as_activation(activation), has_bias, decay)
         task.check()
         network = PerceptronDefinition(
@@ -132,9 +135,7 @@ class Perceptron(Model):
     @property
     def data(self) -> tuple[np.ndarray, np.ndarray] | None:
         """x, with one row a sample, and y, in float64."""
-        if (data := self._network.task.data) is None:
-            return None
-        return np.column_stack([table.floats for table in data.inputs]), data.target.floats.copy()
+        return self._network.task.data and self._network.task.data.in_floats()
 
     @property
     def fixed_outputs(self) -> list[Any] | None:

@@ -10,12 +10,15 @@ from gmpy2 import mpq
 
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_BITS, most_bits_of_sum
+from flowlab.models.averages import DataAverage
 from flowlab.models.data.samples import Data
-from flowlab.models.objective import Objective
+from flowlab.models.likelihoods import Squared
+from flowlab.models.objective import Decayed, Objective
+from flowlab.models.sampled import SampledObjective
 from flowlab.networks.activations import ERF, Activation
-from flowlab.networks.perceptron.averages.objective import Decayed, NetworkObjective, WithFreeOutputBias
+from flowlab.networks.perceptron.averages.objective import WithFreeOutputBias
 from flowlab.networks.perceptron.averages.pairwise import VectorGaussianObjective
-from flowlab.networks.perceptron.averages.sampled import DataObjective, ScalarGaussianObjective
+from flowlab.networks.perceptron.averages.sampled import GaussianInput, Units
 from flowlab.networks.perceptron.erf.objective import TWO_OVER_PI, ErfObjective
 from flowlab.networks.perceptron.erf.plateau import Teacher
 from flowlab.networks.perceptron.relu.objectives import GaussianReluObjective
@@ -50,6 +53,8 @@ class Task:
         return most_bits_of_sum(is_double=self.inputs - self.bias > 1)
 
     def check(self) -> None:
+        if self.data is not None and len(self.data.targets) > 1:
+            raise InputError(f"the data has {len(self.data.targets)} targets; expected one, or an fl.Network")
         if self.data is not None or (self.activation.own and not self.activation.trace):
             return
         if self.inputs <= self.bias:
@@ -68,18 +73,21 @@ class Task:
 
     def data_term(self, shape: Shape) -> tuple[Objective, tuple[Any, ...]]:
         """The objective without weight decay, and its parameters."""
+        units = Units(shape, self.activation, self.bias)
         if self.data is not None:
-            return DataObjective(shape, self.activation, self.bias, 0), (*self.data.tables, len(self.data))
+            return SampledObjective(
+                units, Squared(), DataAverage(len(self.data.inputs), 1)
+            ), self.data.parameters
         v, w = zip(*self.teacher, strict=True)
         parameters = *(x for row in w for x in row), *v
         if self.has_erf_closed_form:
             inner = ErfObjective(dataclasses.replace(shape, output_bias=False), len(v))
             return WithFreeOutputBias(inner) if shape.output_bias else inner, (TWO_OVER_PI, *parameters)
-        kind: type[NetworkObjective] = VectorGaussianObjective
-        if self.activation.slopes:
-            kind = GaussianReluObjective
-        elif shape.inputs - self.bias == 1:
-            kind = ScalarGaussianObjective
+        if shape.inputs - self.bias == 1 and not self.activation.slopes:
+            return SampledObjective(
+                units, Squared(), GaussianInput(units, units.as_teacher(len(v)))
+            ), parameters
+        kind = GaussianReluObjective if self.activation.slopes else VectorGaussianObjective
         return kind(shape, self.activation, self.bias, len(v)), parameters
 
     def with_decay(self, objective: Objective, parameters: Any) -> tuple[Objective, tuple[Any, ...]]:

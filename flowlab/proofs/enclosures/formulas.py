@@ -109,14 +109,14 @@ class Formula:
             {"input": [t, *y], "parameter": [*self.parameters, *constants]},
         )
         values: list[Any] = []
-        has_sums = code.has_sums
+        has_loops = code.has_loops
         for operation, *operands in code.nodes:
             if operation == "literal":
                 value = number(fmpq(*operands))
             elif operation in given:
                 value = given[operation][operands[0]]
                 value = number(value) if operation == "parameter" else value
-            elif has_sums:
+            elif has_loops:
                 value = _on_arrays(operation, *[values[k] for k in operands])
             else:
                 value = _checked(_OPERATIONS[operation](*[values[k] for k in operands]))

@@ -62,7 +62,7 @@ class TaylorStepper(Stepper):
             tolerance.arithmetic.is_wide
             and working.is_wide
             and isinstance(field, Traced)
-            and not field.has_sums
+            and not field.has_loops
             and (mode.is_searched or not mode.may_cancel)
             and len(field.program.trace(working.bits)[0].code.nodes) * order_for(tolerance)
             <= _MOST_COEFFICIENTS

@@ -1,4 +1,4 @@
-"""What the objectives of all activations share, and weight decay."""
+"""What the objectives of all activations share."""
 
 from __future__ import annotations
 
@@ -13,6 +13,13 @@ from flowlab.models.objective import Objective
 from flowlab.networks.activations import Activation
 from flowlab.numbers.matrices import identity
 from flowlab_charts import Shape
+
+
+def student_of(shape: Shape, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+    """w, with one row a unit, v and the output bias."""
+    count = shape.units * shape.inputs
+    v = x[count:][: shape.units] if shape.fixed_outputs is None else np.array(shape.fixed_outputs, x.dtype)
+    return x[:count].reshape(shape.units, -1), v, x[-1] if shape.output_bias else 0
 
 
 @dataclass(frozen=True)
@@ -32,44 +39,11 @@ class NetworkObjective(Objective):
         return [self.activation.own] if self.activation.own else []
 
     def student(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
-        """w, with one row a unit, v and the output bias."""
-        shape, count = self.shape, self.shape.units * self.shape.inputs
-        v = (
-            x[count:][: shape.units]
-            if shape.fixed_outputs is None
-            else np.array(shape.fixed_outputs, x.dtype)
-        )
-        return x[:count].reshape(shape.units, -1), v, x[-1] if shape.output_bias else 0
+        return student_of(self.shape, x)
 
     def teacher(self, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         count = self.teachers * self.shape.inputs
         return p[:count].reshape(self.teachers, self.shape.inputs), p[count : count + self.teachers]
-
-
-@dataclass(frozen=True)
-class Decayed(Objective):
-    """Another objective plus ½λ|x|², where λ is the last parameter. The metric is the other's."""
-
-    inner: Objective
-
-    @functools.cached_property
-    def parameters(self) -> int:  # type: ignore[override]
-        return self.inner.parameters + 1
-
-    def functions(self, size: int) -> list[UserFunction]:
-        return self.inner.functions(size)
-
-    def loss(self, x: np.ndarray, p: np.ndarray) -> Any:
-        return self.inner.loss(x, p[:-1]) + p[-1] * (x @ x) / 2
-
-    def gradient(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return self.inner.gradient(x, p[:-1]) + x * p[-1]
-
-    def fisher(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return self.inner.fisher(x, p[:-1])
-
-    def hessian(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return self.inner.hessian(x, p[:-1]) + identity(len(x)) * p[-1]
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,11 @@ import numpy as np
 from flowlab.models.state import Layout, State
 from flowlab.networks.perceptron.erf.measure import against, real_kappa
 from flowlab.networks.perceptron.erf.natural_fields import teacher_of, velocity_towards
-from flowlab.numbers.matrices import solve, symmetric
+from flowlab.numbers.matrices import symmetric
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import remainder
 from flowlab.tracing.program import Program
+from flowlab.tracing.solves import solve_unpivoted
 from flowlab_charts import Nodes
 
 LEAST_TERMS = 16
@@ -74,7 +75,7 @@ def confluent_field(layout: Layout, terms: int) -> Program:
     """In `Moments` or `Nodes`."""
 
     def velocity(state: State) -> list[Any]:
-        nu, D = solve(*_normal_equations(state, terms), pivot=False), state.in_chart(Nodes())[1]
+        nu, D = solve_unpivoted(*_normal_equations(state, terms)), state.in_chart(Nodes())[1]
         return velocity_towards(state, nu, nu[2] - D * nu[0], nu[3] - D * nu[1])
 
     return layout.program(velocity)

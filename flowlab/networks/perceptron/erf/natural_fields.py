@@ -18,10 +18,11 @@ from flowlab.networks.perceptron.erf import measure, series
 from flowlab.networks.perceptron.erf.measure import against, kappa, parts, real_kappa
 from flowlab.networks.perceptron.erf.plateau import BestUnit
 from flowlab.numbers.formats import FLOAT64, Arithmetic
-from flowlab.numbers.matrices import solve, symmetric
+from flowlab.numbers.matrices import symmetric
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab.tracing.solves import solve_unpivoted
 from flowlab_charts import Edge, Nodes, Step
 
 
@@ -68,7 +69,7 @@ def general(layout: Layout) -> Program:
         k, (value, slope) = kappa(outer * inner, bits), against(teacher_of(state), inner, bits)
         cross = parts(k.slope * outer)
         gram = symmetric(np.block([[parts(k.value), cross], [cross.T, parts(k.mixed)]]))
-        return _velocity(state, solve(gram, np.array([value.a, value.b, slope.a, slope.b]), pivot=False))
+        return _velocity(state, solve_unpivoted(gram, np.array([value.a, value.b, slope.a, slope.b])))
 
     return layout.program(velocity)
 
@@ -84,7 +85,7 @@ def at_real_nodes(layout: Layout, are_positive: bool = True) -> Program:
         value, slope, mixed = np.array([[real_kappa(p * q, bits) for q in nodes] for p in nodes]).T
         gram = symmetric(np.block([[value, slope * nodes[:, None]], [slope * nodes, mixed]]))
         right = np.array([against(teacher_of(state), p, bits) for p in nodes]).T.ravel()
-        a, b, c, d = solve(gram, right, pivot=False)
+        a, b, c, d = solve_unpivoted(gram, right)
         return _velocity(state, [a + b, (a - b) * half, c + d, (c - d) * half])
 
     return layout.program(velocity)
@@ -137,7 +138,7 @@ def near_plateau(layout: Layout, terms: int) -> Program:
         part = half + cross + k.T[:4, :4]
         # The plateau's own unit is nearly the first basis function. Only what it lacks of that is projected.
         right = H[:, 2:] @ state.own[: terms - 2] - (cross[0] + (half[0] + half[:, 0])) * plateau_mass
-        nu = solve(part + part.T, right, pivot=False)
+        nu = solve_unpivoted(part + part.T, right)
         return _moments_velocity(state.y, _shifted([nu[0] + plateau_mass, *nu[1:]], -shift), nu[0] - gain)
 
     return layout.program(velocity, terms - 2 + terms * (terms + 1) // 2)
@@ -189,9 +190,7 @@ def near_step(layout: Layout) -> Program:
             [cross.value, P * cross.slope, outer, C * E / (2 * P)],
             [4 * C * p * cross.slope, 4 * C * cross.mixed, 2 * E / P, 1 - C * C * E / (P * P)],
         ]
-        a_goal, pull, b_goal, B = solve(
-            np.array(rows), np.array([*at_p, at_P[0], 4 * C * at_P[1]]), pivot=False
-        )
+        a_goal, pull, b_goal, B = solve_unpivoted(np.array(rows), np.array([*at_p, at_P[0], 4 * C * at_P[1]]))
         regular = at_P[1] - a_goal * p * cross.slope - pull * cross.mixed
         # The poles 1/b of the two terms of this derivative cancel, by the last row.
         sharpening = 4 - b * np.exp(sharpness / 2) * (

@@ -14,13 +14,13 @@ import numpy as np
 from flowlab.flows.fields import smooth_field
 from flowlab.flows.flow import Rule
 from flowlab.models import atlas
+from flowlab.models.objective import Decayed
 from flowlab.models.state import Layout, State
-from flowlab.networks.perceptron.averages.objective import Decayed
 from flowlab.networks.perceptron.relu.objectives import AcrossKink, PatternObjective
-from flowlab.numbers.matrices import solve
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
+from flowlab.tracing.solves import solve_unpivoted
 from flowlab_charts.chart import AtlasChart
 
 # The shares have to satisfy their conditions to this part of the speeds.
@@ -76,7 +76,7 @@ def _shares(
 ) -> tuple[np.ndarray, np.ndarray]:
     """α, and the speed at which the two sides together approach each kink."""
     matrix = np.array(normals) @ np.array([*map(of_w, jumps)]).T
-    return solve(matrix, -(np.array(normals) @ of_w(base)), pivot=False), -matrix.diagonal()
+    return solve_unpivoted(matrix, -(np.array(normals) @ of_w(base))), -matrix.diagonal()
 
 
 @cached

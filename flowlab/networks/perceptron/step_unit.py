@@ -1,4 +1,4 @@
-"""The undamped natural flow of a network whose averages are sums."""
+"""The undamped natural flow of a network whose averages are sums, where a unit may become a step."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.codegen.composition import stack
-from flowlab.codegen.functions import Traced
 from flowlab.flows.systems.ends import CLEAR_POWER
 from flowlab.flows.systems.flow import Frame
 from flowlab.flows.systems.smooth import SmoothSystem
-from flowlab.models.state import Layout, State
-from flowlab.networks.perceptron.averages.sampled import SampledObjective
+from flowlab.models.state import Layout
 from flowlab.networks.perceptron.definition import PerceptronDefinition
 from flowlab.networks.perceptron.ends import DETAILS
 from flowlab.numbers.formats import DOUBLE_DOUBLE
@@ -24,21 +22,18 @@ from flowlab.solver.system import Entry, EventSpec, InitialValueProblem, Mode, R
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts import Shape
-from flowlab_charts.chart import AtlasChart
 
 # However loose the tolerance, no smaller w is taken for a step.
 _STEEP = 1e10
-# A QR factor takes a pass over the samples for each weight. With more, guard digits are cheaper.
-MOST_FACTORED = 7
 
 
-class NormalEquationsSystem(SmoothSystem):
-    """Guard digits grow towards an end, and so do a quadrature's nodes. So it goes no nearer than it must."""
+class StepUnitSystem(SmoothSystem):
+    """A quadrature's nodes grow with the largest w.
+
+    So the run stops before that end, and extrapolates its time.
+    """
 
     definition: PerceptronDefinition
-
-    def shortest_step(self, rtol: float) -> float:
-        return min(1e-12, 1e-2 * rtol)
 
     def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
         mode, chart = super().build(frame, tolerance), frame.chart
@@ -79,26 +74,6 @@ class NormalEquationsSystem(SmoothSystem):
             return -exponent * y[k] / velocity[k], float(exponent)
 
 
-class QRSystem(NormalEquationsSystem):
-    """The velocity solves a least-squares problem. A QR factor loses half the digits that G does."""
-
-    def general_field(
-        self, chart: AtlasChart, origin: np.ndarray | None, zeros: tuple[int, ...] = ()
-    ) -> Traced:
-        return self.traced(_field(Layout(self.objective, chart)), origin)
-
-
 @cached
 def _below(layout: Layout, shape: Shape) -> Program:
     return layout.program(lambda state: 1 - sum(shape.split(state.y)[0].ravel() ** 2) / state.own[0] ** 2, 1)
-
-
-@cached
-def _field(layout: Layout) -> Program:
-    def velocity(state: State) -> np.ndarray:
-        assert isinstance(layout.objective, SampledObjective)
-        return state.velocity_from(
-            None, -layout.objective.fit(state.in_chart(None), state.model).correction()
-        )
-
-    return layout.program(velocity)

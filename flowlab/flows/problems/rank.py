@@ -1,0 +1,117 @@
+"""The rank of a model's Fisher matrix, with no cutoff.
+
+A pivot of G is a true zero if it is all rounding error: if it changes altogether when the point and the scale
+of G are changed in their last bits. Only the widest arithmetic is believed when it says so.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.base.errors import InputError
+from flowlab.codegen.functions import Traced
+from flowlab.models.definition import Definition
+from flowlab.models.objective import Local, Objective
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.multiprecision import precision, vector
+from flowlab.numbers.radix import MOST_STORED_BITS
+from flowlab.tracing.cache import cached
+from flowlab.tracing.program import Program
+from flowlab_charts.chart import AtlasChart
+
+Weights = tuple[mpfr, ...]
+
+# A pivot that keeps this many bits is no zero. Beside zeros, the others have to keep a quarter of all the
+# bits.
+_KEPT_BITS = 20
+_DAMP = "expected a damping for the natural flow"
+
+
+def generic_rank(definition: Definition, start: Weights) -> int:
+    """The rank at almost all points near the start. Raises an `InputError` if it defines no natural flow."""
+    if next(_ranks(definition, start))[0] == len(start):
+        return len(start)
+    return _highest_rank(definition, definition.generic_points(start))
+
+
+def check_start(definition: Definition, start: Weights, rank: int) -> None:
+    """Refuse a start at which G has less than its generic rank."""
+    # Guard digits may reach beyond what can be told here.
+    if rank == len(start) and definition.bits_with(rank) > MOST_STORED_BITS:
+        return
+    for found, _ in _ranks(definition, start):
+        if found >= rank:
+            return
+    raise InputError(
+        f"the Fisher matrix has rank {found} at the start and {rank} near it, so the start lies on a "
+        "singular set, "
+        "where the undamped natural flow is not defined; expected a start off it, or a damping"
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _highest_rank(definition: Definition, points: tuple[Weights, ...]) -> int:
+    size, found = len(points[0]), []
+    for found in zip(*(_ranks(definition, point) for point in points), strict=True):  # type: ignore[assignment]
+        if max(found)[0] == size:
+            return size
+    rank, is_clear = max(found)
+    if rank == 0:
+        # G is zero or not finite, and the run will say so.
+        return size
+    if not is_clear:
+        raise InputError(f"the Fisher matrix is too ill-conditioned for its rank to be told; {_DAMP}")
+    if not _is_in_range(definition, points[found.index(max(found))], rank):
+        raise InputError(
+            f"the Fisher matrix has rank {rank} of {size}, and the loss changes along a direction that it "
+            "annuls, as "
+            f"it does with weight decay. So the velocity is infinite; {_DAMP}"
+        )
+    return rank
+
+
+def _ranks(definition: Definition, point: Weights) -> Iterator[tuple[int, bool]]:
+    """In ever wider arithmetics: how many pivots are not zero, and whether those are far above the errors."""
+    pivots = Traced(_pivots(definition.objective, definition.weights(len(point))), definition.parameters)
+    for own in (FLOAT64, DOUBLE_DOUBLE, Arithmetic.holding(min(pivots.most_bits, definition.most_bits))):
+        with precision(own.bits + 64), np.errstate(all="ignore"):
+            moved = vector(point) * (1 + gmpy2.exp2(3 - own.bits) * np.sin(np.arange(1, len(point) + 1) ** 2))
+            inputs = own.narrow([mpfr(1), *point, mpfr(0.75), *moved]).reshape(2, -1).T
+            first, second = own.unpack(pivots.kernel(own, own)(inputs)).T
+            changes = abs(second / 0.75 / first - 1)
+            rank = int(np.argmin([*(change < 2.0**-_KEPT_BITS for change in changes), False]))
+            is_clear = all(changes[:rank] < gmpy2.exp2(-own.bits // 4))
+        yield rank, is_clear
+
+
+def _is_in_range(definition: Definition, point: Weights, rank: int) -> bool:
+    """Whether the gradient lies in the range of G."""
+    size = len(point)
+    both = Traced(_with_residual(definition.objective, definition.weights(size), rank), definition.parameters)
+    with precision(bits := min(both.most_bits, definition.most_bits)):
+        gradient, residual = np.split(abs(both(point)), 2)
+        return max(residual) <= max(gradient) * gmpy2.exp2(-bits // 8)
+
+
+@cached
+def _pivots(objective: Objective, weights: AtlasChart) -> Program:
+    """Of G times the first input."""
+    return Program(
+        lambda x, p: Local(objective, weights, x[1:], p).least_squares(0)[0].pivots(x[0]),
+        1 + len(weights.coordinates),
+        objective.parameters,
+    )
+
+
+@cached
+def _with_residual(objective: Objective, weights: AtlasChart, rank: int) -> Program:
+    def both(x: np.ndarray, p: np.ndarray) -> list[np.ndarray]:
+        gram, extra = (local := Local(objective, weights, x, p)).least_squares(0)
+        return [local.gradient, gram.residual(gram.solve(extra, rank), 1) + extra]
+
+    return Program(both, len(weights.coordinates), objective.parameters)

@@ -1,0 +1,116 @@
+"""The average over a user's density on an interval, by the trapezoidal rule.
+
+The interval is mapped to a line z, and z = centre + width · sinh τ. Two coarser passes find where the density
+lies. The step falls as the precision rises, so the rule's error is measured along with the rounding errors.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gmpy2 import mpq
+
+from flowlab.base.errors import InputError
+from flowlab.models.averages import Sample, error_exponent, rough
+from flowlab.models.sampled import Output
+from flowlab.numbers.checks import exact
+from flowlab.tracing.derivatives import stop_gradient
+from flowlab.tracing.sums import Grid
+from flowlab.tracing.tape import Symbol
+
+# The step in τ is 2π times this over the error's exponent. A Gaussian decays while |Im τ| < π/4.
+_ANGLE = 0.4
+# The passes that find the density have this step, and reach this far in τ.
+_COARSE_STEP, _COARSE_REACH, _PASSES = mpq(1, 8), 25, 4
+# To them, a density below exp(−this) falls only as a power of its logarithm, so that it cannot underflow.
+_TAIL = 30
+
+
+@dataclass(frozen=True)
+class Support:
+    """The ends of an interval. None stands for an infinite one."""
+
+    low: mpq | None
+    high: mpq | None
+
+    @staticmethod
+    def read(given: Any) -> Support:
+        if np.shape(given) != (2,):
+            raise InputError(f"support is {given!r}; expected its two ends, such as (0, np.inf)")
+        low, high = (
+            None if end is None or end == side * math.inf else exact(end, "an end of support")
+            for end, side in zip(given, (-1, 1), strict=True)
+        )
+        if low is not None and high is not None and low >= high:
+            raise InputError(f"support is {given!r}; expected the lower end first")
+        return Support(low, high)
+
+    def holds(self, x: np.ndarray) -> np.ndarray:
+        low, high = -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
+        return (x >= float(low)) & (x <= float(high))
+
+    def point(self, z: Symbol) -> tuple[Symbol, Symbol]:
+        """x, and dx/dz."""
+        if self.low is None and self.high is None:
+            return z, z.like(1)
+        if self.high is None or self.low is None:
+            return self.low + z.exp() if self.high is None else self.high - z.exp(), z.exp()
+        length = self.high - self.low
+        return self.low + length * z.expit(), length * z.expit() * (-z).expit()
+
+    def inside(self, x: Symbol, value: Any) -> Symbol:
+        """`value`, or zero for an x that has been rounded to an end."""
+        value = x.like(value) if self.low is None else x.like(self.low).if_less(x, value, 0)
+        return value if self.high is None else x.if_less(self.high, value, 0)
+
+
+WHOLE_LINE = Support(None, None)
+
+
+@dataclass(frozen=True)
+class OwnDensity:
+    """An `Average` whose weights are the density, scaled so that they add up to 1."""
+
+    log_density: Output
+    support: Support
+    parameters = 0
+
+    def sample(self, x: np.ndarray, p: np.ndarray) -> Sample:
+        centre, width = self._place(stop_gradient(x))
+        exponent = error_exponent(x[0])
+        step = mpq(1, math.ceil(exponent / (2 * math.pi * _ANGLE)))
+        grid, _, point, volume = self._nodes(centre, width, step, exponent, 6 * exponent)
+        weight = (-volume).if_less(0, volume * self.log_density(x, point)[0].exp(), volume)
+        return Sample(grid, weight / grid.total(weight), point, point[:0])
+
+    def _place(self, x: np.ndarray) -> tuple[Symbol, Symbol]:
+        """The centre and the width, from the mean and the spread in τ. Those exist whatever the tails."""
+        centre, width = x[0].like(0), x[0].like(1)
+        for _ in range(_PASSES):
+            grid, tau, point, volume = self._nodes(centre, width, _COARSE_STEP, _COARSE_REACH, 100)
+            level = self.log_density(x, point)[0]
+            level = level.if_less(-_TAIL, -_TAIL * (1 + (-level / _TAIL).log()), level)
+            weight = (-volume).if_less(0, volume * level.exp(), volume)
+            mass, first, second = grid.total([weight, weight * tau, weight * tau * tau])
+            mean = first / mass
+            spread = (second / mass - mean * mean + _COARSE_STEP**2 / 16).sqrt()
+            centre, width = centre + width * mean.sinh(), width * mean.cosh() * spread * rough(1.5)
+        return centre, width
+
+    def _nodes(
+        self, centre: Symbol, width: Symbol, step: mpq, reach: int, most_z: int
+    ) -> tuple[Grid, Symbol, np.ndarray, Symbol]:
+        """The grid, τ, x and dx.
+
+        On a half-line or an interval z keeps within `most_z`, so that eᶻ is in range.
+        """
+        is_line = self.support == WHOLE_LINE
+        far = centre.like(reach) if is_line else (most_z / width).arcsinh()
+        grid = Grid.line(2 * far / step + 1)
+        tau = grid.column * step - far
+        point, slope = self.support.point(centre + width * tau.sinh())
+        volume = self.support.inside(point, grid.within(slope * width * tau.cosh() * step))
+        return grid, tau, np.array([point]), volume

@@ -1,0 +1,269 @@
+"""A network of any depth, on data."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gmpy2 import mpfr, mpq
+from numpy.typing import ArrayLike
+
+from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_LAYERS, MAX_STARTS, MAX_UNKNOWNS, most_bits_of_sum
+from flowlab.codegen.user_functions import UserFunction
+from flowlab.models.averages import DataAverage
+from flowlab.models.data.samples import Choice, Data, as_data
+from flowlab.models.definition import Definition
+from flowlab.models.examples import Examples
+from flowlab.models.likelihoods import LOSSES, loss_named
+from flowlab.models.model import Model
+from flowlab.models.objective import Decayed
+from flowlab.models.points import Point, PointLike
+from flowlab.models.sampled import SampledObjective
+from flowlab.networks.activations import LINEAR, Activation, as_activation
+from flowlab.numbers import checks
+from flowlab.numbers.exact import Real, plainest, rational
+
+
+@dataclass(frozen=True)
+class Layers:
+    """The `Output` of a network. The last layer is linear."""
+
+    sizes: tuple[int, ...]
+    activation: Activation
+    bias: bool
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum((inputs + self.bias) * outputs for inputs, outputs in itertools.pairwise(self.sizes))
+
+    def split(self, x: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each layer's matrix and biases."""
+        found = []
+        for inputs, outputs in itertools.pairwise(self.sizes):
+            matrix, biases, x = np.split(x, [inputs * outputs, (inputs + self.bias) * outputs])
+            found.append(
+                (matrix.reshape(outputs, inputs), biases if self.bias else np.zeros(outputs, x.dtype))
+            )
+        return found
+
+    def forward(
+        self, x: np.ndarray, inputs: np.ndarray, phi: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """The last axis of the inputs, and of the result, is that of the units."""
+        for depth, (matrix, biases) in enumerate(self.split(x)):
+            inputs = (phi(inputs) if depth else inputs) @ matrix.T + biases
+        return inputs
+
+    def __call__(self, x: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        return self.forward(x, inputs, functools.partial(self.activation.derivative, 0))
+
+    def functions(self, size: int) -> list[UserFunction]:
+        return [self.activation.own] if self.activation.own else []
+
+    def names(self) -> tuple[str, ...]:
+        names: list[str] = []
+        for layer, (inputs, outputs) in enumerate(itertools.pairwise(self.sizes), 1):
+            names += [f"w{layer}_{i + 1}_{j + 1}" for i in range(outputs) for j in range(inputs)]
+            names += [f"b{layer}_{i + 1}" for i in range(outputs * self.bias)]
+        return tuple(names)
+
+
+@dataclass(frozen=True)
+class NetworkTask:
+    layers: Layers
+    data: Data
+    loss: str
+    weight_decay: mpq
+
+
+class NetworkDefinition(Definition):
+    follows_small_weights = False
+
+    def __init__(self, model: Network, task: NetworkTask) -> None:
+        self.task, data, decay = task, task.data, task.weight_decay
+        self.most_bits, self._hash = most_bits_of_sum(len(data)), hash(task)
+        objective = SampledObjective(
+            task.layers, LOSSES[task.loss], DataAverage(len(data.inputs), len(data.targets))
+        )
+        super().__init__(
+            model, Decayed(objective) if decay else objective, (*data.parameters, *[decay] * bool(decay))
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NetworkDefinition) and self.task == other.task
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def generic_points(self, start: tuple[mpfr, ...]) -> tuple[tuple[mpfr, ...], ...]:
+        """With an analytic activation, one point serves for all starts."""
+        activation = self.task.layers.activation
+        if not activation.strip:
+            return super().generic_points(start)
+        return (tuple(map(mpfr, np.random.default_rng(0).normal(size=len(start)).tolist())),)
+
+    @property
+    def variables(self) -> Mapping[str, Sequence[mpq]]:
+        return {"weight_decay": [self.task.weight_decay]}
+
+    def with_variable(self, name: str, values: Sequence[mpq]) -> Definition:
+        return network_for(dataclasses.replace(self.task, weight_decay=values[0]))._definition
+
+    def examples(self) -> Examples:
+        task = self.task
+        return Examples.of(task.layers, LOSSES[task.loss], task.data, float(task.weight_decay))
+
+
+class Network(Model):
+    """A fully connected network that learns a data set. Its last layer is linear.
+
+    layers: the number of inputs, the units of each hidden layer, and the number of outputs.
+    activation: "tanh", "linear", "erf", "logistic", "softplus", "gelu", "silu", "relu", or a function.
+    data: a pair (x, y), rows, a data frame, a mapping of columns, or the path of a text file.
+    target, inputs: the names or indices of the columns to use. By default the last, and all the others.
+    loss: "squared" is ½ mean |f − y|². "cross_entropy" is the mean of −ln softmax(f)ᵧ, or the logistic loss
+        if there is one output. Its labels are integers or text, and the classes are numbered in sorted order.
+    bias: whether each layer has biases.
+    weight_decay: λ adds ½λ|weights|² to the loss.
+
+    The weights are each layer's matrix, with a row for each of its outputs, and then that layer's biases.
+    """
+
+    name = "network"
+
+    def __init__(
+        self,
+        layers: Sequence[int] | np.ndarray,
+        activation: str | Callable[[Any], Any] = "tanh",
+        *,
+        data: Any,
+        target: Choice = None,
+        inputs: Choice = None,
+        loss: str = "squared",
+        bias: bool = True,
+        weight_decay: Real = 0,
+    ) -> None:
+        shape = Layers(_sizes(layers), as_activation(activation, (LINEAR,)), checks.flag(bias, "bias"))
+        if shape.size > MAX_UNKNOWNS:
+            raise InputError(f"the network has {shape.size:,} weights; expected at most {MAX_UNKNOWNS:,}")
+        loss, decay = loss_named(loss, "loss"), rational(checks.not_negative(weight_decay, "weight_decay"))
+        samples = as_data(data, target, inputs, "labels" if loss == "cross_entropy" else "numbers")
+        _check_ends(shape.sizes, samples)
+        self._hold(NetworkTask(shape, samples, loss, decay))
+        self._definition.rounded_floats = checks.long_floats(weight_decay)
+
+    def _hold(self, task: NetworkTask) -> Network:
+        self._definition, self._layers = NetworkDefinition(self, task), task.layers
+        self.coordinates, self.sizes, self.classes = task.layers.names(), task.layers.sizes, task.data.classes
+        self.activation, self.bias, self.likelihood = task.layers.activation.name, task.layers.bias, task.loss
+        self.weight_decay = plainest(task.weight_decay)
+        return self
+
+    def _define(self) -> NetworkDefinition:
+        return self._definition
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Network) and self._definition == other._definition
+
+    def __hash__(self) -> int:
+        return hash(self._definition)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return network_for, (self._definition.task,)
+
+    def __repr__(self) -> str:
+        options = [f"data=<{len(self._definition.task.data)} samples>"]
+        options += [f"loss={self.likelihood!r}"] * (self.likelihood != "squared") + ["bias=False"] * (
+            not self.bias
+        )
+        options += [f"weight_decay={self.weight_decay}"] * bool(self.weight_decay)
+        return f"Network({list(self.sizes)}, {self.activation!r}, {', '.join(options)})"
+
+    @property
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        """x and y in float64, with a row for each sample.
+
+        Labels are given as the numbers of their `classes`.
+        """
+        return self._definition.task.data.in_floats()
+
+    def random_start(
+        self, scale: float | None = None, seed: int = 0, *, count: int | None = None
+    ) -> np.ndarray:
+        """Independent normal weights, rounded to six digits.
+
+        scale: their standard deviation. By default it is 1/√(the layer's inputs).
+        seed: that of the random numbers.
+        count: if given, there are so many starts, one in each row.
+        """
+        rows = 1 if count is None else checks.whole(count, "count", 1, MAX_STARTS)
+        checks.check_size("the starts", rows * self._layers.size)
+        pairs = [*itertools.pairwise(self.sizes)]
+        usual = np.repeat([inputs**-0.5 for inputs, _ in pairs], [(a + self.bias) * b for a, b in pairs])
+        spread = usual if scale is None else checks.number("scale", scale, positive=True)
+        drawn = checks.generator(seed).normal(size=(rows, self._layers.size)) * spread
+        starts = np.char.mod("%.5e", drawn).astype(float)
+        return starts[0] if count is None else starts
+
+    def layers(self, weights: PointLike) -> list[tuple[np.ndarray, np.ndarray]]:
+        """A (matrix, biases) pair for each layer, from a point or a list of `weights`."""
+        return self._layers.split(self._flat(weights).copy())
+
+    def predict(self, weights: PointLike, x: ArrayLike) -> np.ndarray:
+        """The outputs in float64, with a row for each row of x. For cross-entropy they are the logits.
+
+        weights: a point, or a list of weights.
+        x: the inputs. A flat list is one sample, or else the samples of a single input.
+        """
+        given, width = checks.array("x", x), self.sizes[0]
+        rows = given.reshape(-1, 1) if width == 1 and given.ndim < 2 else np.atleast_2d(given)
+        if rows.ndim != 2 or rows.shape[1] != width:
+            raise InputError(f"x has shape {given.shape}; expected a row of {width} inputs for each sample")
+        phi = self._layers.activation
+        flat = checks.array("weights", self._flat(weights))
+        return self._layers.forward(flat, rows, lambda a: phi.in_floats(0, a)[0])
+
+    def _flat(self, weights: PointLike) -> np.ndarray:
+        flat = weights.in_chart("weights") if isinstance(weights, Point) else np.asanyarray(weights)
+        if flat.shape != (self._layers.size,):
+            raise InputError(f"the weights have shape {flat.shape}; expected {self._layers.size} numbers")
+        return flat
+
+
+def network_for(task: NetworkTask) -> Network:
+    return Network.__new__(Network)._hold(task)
+
+
+def task_of(network: Network) -> NetworkTask:
+    return network._definition.task
+
+
+def _sizes(layers: Any) -> tuple[int, ...]:
+    listed = list(layers) if isinstance(layers, list | tuple | range) or np.ndim(layers) == 1 else []
+    if not 2 <= len(listed) <= MAX_LAYERS + 1:
+        raise InputError(
+            f"layers is {layers!r:.200}; expected a list of 2 to {MAX_LAYERS + 1} sizes, from the inputs "
+            "to the "
+            "outputs, such as [4, 8, 3]"
+        )
+    return tuple(checks.whole(size, f"layers[{k}]", 1, MAX_UNKNOWNS) for k, size in enumerate(listed))
+
+
+def _check_ends(sizes: tuple[int, ...], data: Data) -> None:
+    if sizes[0] != len(data.inputs):
+        raise InputError(
+            f"layers starts with {sizes[0]}, but the data has {len(data.inputs)} inputs; "
+            "expected that number, or a choice of the inputs"
+        )
+    if sizes[-1] not in data.output_counts:
+        found = f"{len(data.targets)} targets" if data.classes is None else f"{len(data.classes)} classes"
+        raise InputError(
+            f"layers ends with {sizes[-1]}, but the data has {found}; expected "
+            f"{' or '.join(map(str, data.output_counts))}"
+        )

@@ -1,0 +1,267 @@
+"""A mixture of unit normals on a line."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gmpy2 import mpfr, mpq
+
+from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_COMPONENTS, MAX_MIXTURE_SPREAD, most_bits_of_sum
+from flowlab.codegen.user_functions import UserFunction
+from flowlab.models.averages import DataAverage, Sample, error_exponent, limited, rough
+from flowlab.models.data.samples import Choice, Data, as_data
+from flowlab.models.definition import Definition
+from flowlab.models.examples import Examples
+from flowlab.models.likelihoods import Divergence, LogDensity
+from flowlab.models.model import Model
+from flowlab.models.points import Location
+from flowlab.models.sampled import DensityObjective, SampledObjective
+from flowlab.numbers import checks
+from flowlab.numbers.exact import plainest
+from flowlab.numbers.multiprecision import MASTER_BITS, precision
+from flowlab.solver.ends import Ending, Reason
+from flowlab.tracing.derivatives import stop_gradient
+from flowlab.tracing.sums import Grid
+from flowlab.tracing.tape import Symbol
+
+_MOST_NODES = 2**20
+# Shares that add up to 1 within this, as three thirds in floats do, are scaled so that they do exactly.
+_ROUNDED_SUM = 1e-12
+_DIED = "one component died: its share went to zero, where the Fisher matrix is singular and the model ends."
+
+# Each component as (share, mean).
+Truth = tuple[tuple[mpq, mpq], ...]
+
+
+def _split(x: Any) -> tuple[np.ndarray, np.ndarray]:
+    """All the shares, and the means."""
+    means, shares = np.split(np.array(x, dtype=object), [(len(x) + 1) // 2])
+    return np.append(shares, 1 - sum(shares)), means
+
+
+def _log_density(shares: np.ndarray, means: np.ndarray, point: Symbol) -> Symbol:
+    exponents = np.array([(point - mean) ** 2 * mpq(-1, 2) for mean in means])
+    # Any shift gives the same value, and with this one the nearest component cannot underflow.
+    shift = (
+        functools.reduce(Symbol.maximum, exponents).apply("stop_gradient").in_proofs(lambda: point.like(0))
+    )
+    return shift + (shares @ np.exp(exponents - shift)).log() - (8 * point.like(1).arctan()).log() / 2
+
+
+@dataclass(frozen=True)
+class _Normals:
+    """The `Output`, which is the log-density."""
+
+    def __call__(self, x: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        shares, means = _split(x)
+        # The step in which a share reaches zero has to see a finite field beyond.
+        held = [_at_least_zero(x[0].like(share)) for share in shares]
+        return np.array([_log_density(np.array(held), means, inputs[0])])
+
+    def functions(self, size: int) -> list[UserFunction]:
+        return []
+
+
+def _at_least_zero(share: Symbol) -> Symbol:
+    """With the share's own derivative."""
+    return (share + (-share).maximum(0).apply("stop_gradient")).in_proofs(lambda own: own, share)
+
+
+@dataclass(frozen=True)
+class _Line:
+    """An `Average` that is the integral over the line. The parameters are the truth's shares and means.
+
+    The trapezoidal rule errs by about exp(a²/2 − 2πa/h) within a strip of half-width a (Trefethen and
+    Weideman, SIAM Review 56, 2014). The density has no zero within π over the spread of its means.
+    """
+
+    true_components: int
+
+    @property
+    def parameters(self) -> int:
+        return 2 * self.true_components
+
+    def sample(self, x: np.ndarray, p: np.ndarray) -> Sample:
+        true_shares, true_means = p[: self.parameters].reshape(-1, 2).T
+        means, exponent = stop_gradient(np.append(_split(x)[1], true_means)), error_exponent(x[0])
+        low, high = (functools.reduce(pick, means) for pick in (Symbol.minimum, Symbol.maximum))
+        reach = rough(math.sqrt(2 * exponent))
+        strip = rough(0.8 * math.pi) / (high - low + rough(0.8 * math.pi) / reach)
+        step = rough(2 * math.pi) * strip / (exponent + strip * strip / 2)
+        # The score of a small share weighs most beyond its mean.
+        margin = reach + (high - low).minimum(reach)
+        count, step = limited((high - low + 2 * margin) / step + 1, step, _MOST_NODES)
+        grid = Grid.line(count)
+        point = low - margin + grid.column * step
+        targets = [_log_density(true_shares, true_means, point)] if self.true_components else []
+        return Sample(grid, grid.within(step), np.array([point]), np.array(targets, dtype=object))
+
+
+class _OwnLine(_Line):
+    """The average over the mixture's own distribution."""
+
+    def sample(self, x: np.ndarray, p: np.ndarray) -> Sample:
+        sample = super().sample(x, p)
+        return sample._replace(weight=sample.weight * _Normals()(x, sample.inputs)[0].exp())
+
+
+class MixtureDefinition(Definition):
+    end_messages = {Reason.DEAD_UNIT: _DIED}  # noqa: RUF012
+    follows_small_weights = False
+
+    def __init__(self, model: Mixture, components: int, truth: Truth, data: Data | None) -> None:
+        self.key = self.components, self.truth, self.data = components, truth, data
+        self.most_bits = most_bits_of_sum(len(data) if data else 0)
+        if data is None:
+            objective = SampledObjective(_Normals(), Divergence(), _Line(len(truth)))
+        else:
+            objective = DensityObjective(_Normals(), LogDensity(), DataAverage(1, 0), _OwnLine(0))
+        super().__init__(model, objective, data.parameters if data else [x for pair in truth for x in pair])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MixtureDefinition) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def check(self, location: Location) -> None:
+        super().check(location)
+        with precision(MASTER_BITS):
+            shares, means = _split(
+                location.coordinates if location.chart.is_weights else location.in_chart(None)
+            )
+        if not min(shares) > 0:
+            raise InputError(
+                f"the shares are {[float(f'{float(x):.6g}') for x in shares]}; expected positive ones. "
+                "The weights are the means, and then every share but the last"
+            )
+        if self.truth:
+            _check_spread([*means, *(mean for _, mean in self.truth)])
+
+    def check_fisher(self, weights: np.ndarray) -> None:
+        _check_spread(_split(weights)[1])
+
+    def generic_points(self, start: tuple[mpfr, ...]) -> tuple[tuple[mpfr, ...], ...]:
+        k = self.components
+        return (tuple(map(mpfr, [*range(k), *[1 / k] * (k - 1)])),)
+
+    def boundaries(self) -> Mapping[Reason, Callable[[np.ndarray], Any]]:
+        return {Reason.DEAD_UNIT: _least_share} if self.components > 1 else {}
+
+    def name_end(self, near: np.ndarray, far: np.ndarray, power: Callable[..., np.ndarray]) -> Ending | None:
+        shares = (abs(_split(weights)[0]) for weights in (near, far))
+        return Ending(Reason.DEAD_UNIT) if any(power(*shares) > 0.15) else None
+
+    def examples(self) -> Examples:
+        if self.data is not None:
+            return Examples.of(_Normals(), LogDensity(), self.data)
+        return Examples(_Normals(), LogDensity(), 1, 0, draw=self._draw)
+
+    def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        from scipy.special import ndtr
+
+        # One call draws all, so that the examples do not depend on the lengths of the blocks.
+        (shares, means), (choices, noise) = np.array(self.truth, float).T, rng.standard_normal((count, 2)).T
+        return (means[np.searchsorted(shares.cumsum()[:-1], ndtr(choices))] + noise)[:, None]
+
+
+def _least_share(x: np.ndarray) -> Any:
+    return functools.reduce(np.minimum, _split(x)[0])
+
+
+def _check_spread(means: Sequence[Any] | np.ndarray) -> None:
+    if (spread := max(means) - min(means)) > MAX_MIXTURE_SPREAD:
+        raise InputError(f"the means are {float(spread):.4g} apart; expected at most {MAX_MIXTURE_SPREAD}")
+
+
+class Mixture(Model):
+    """p(x) = Σ shareᵢ N(x; meanᵢ, 1), which learns another such mixture, or data.
+
+    truth: a list of (share, mean). The loss is then the divergence KL(truth, p).
+    components: the number of the model's own.
+    data: samples, as a list, a column or a text file. The loss is then the mean of −ln p.
+    inputs: the name or the index of the column to use, if the data has several.
+
+    The weights are the means, and then every share but the last. A run ends where a share reaches 0.
+    """
+
+    name = "mixture"
+
+    def __init__(
+        self,
+        truth: Sequence[Sequence[Any]] | np.ndarray | None = None,
+        components: int = 2,
+        *,
+        data: Any = None,
+        inputs: Choice = None,
+    ) -> None:
+        if (truth is None) == (data is None):
+            given = "neither a truth nor data is" if data is None else "both a truth and data are"
+            raise InputError(f"{given} given; expected one of them")
+        if data is None and inputs is not None:
+            raise InputError(f"inputs is {inputs!r}; expected data with it")
+        self.components = k = checks.whole(components, "components", 1, MAX_COMPONENTS)
+        samples = None if data is None else as_data(data, None, inputs, "none")
+        if samples and len(samples.inputs) > 1:
+            raise InputError(
+                f"the data has {len(samples.inputs)} columns; expected one, or inputs= to choose one"
+            )
+        self.coordinates = *(f"mean{j + 1}" for j in range(k)), *(f"share{j + 1}" for j in range(k - 1))
+        self._definition = MixtureDefinition(self, k, () if truth is None else _read_truth(truth), samples)
+        self._definition.rounded_floats = checks.long_floats(truth)
+
+    def _define(self) -> MixtureDefinition:
+        return self._definition
+
+    @property
+    def truth(self) -> list[tuple[Any, Any]]:
+        """Its components, as (share, mean)."""
+        return [(plainest(share), plainest(mean)) for share, mean in self._definition.truth]
+
+    @property
+    def data(self) -> np.ndarray | None:
+        """The samples, in float64."""
+        return self._definition.data and self._definition.data.inputs[0].floats.copy()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mixture) and self._definition == other._definition
+
+    def __hash__(self) -> int:
+        return hash(self._definition)
+
+    def __repr__(self) -> str:
+        data = self._definition.data
+        return (
+            f"Mixture({f'data=<{len(data)} samples>' if data else self.truth}, components={self.components})"
+        )
+
+
+def definition_of_mixture(mixture: Mixture) -> MixtureDefinition:
+    return mixture._definition
+
+
+def _read_truth(truth: Any) -> Truth:
+    if (
+        np.ndim(given := np.array(truth, dtype=object)) != 2
+        or given.shape[1] != 2
+        or len(given) > MAX_COMPONENTS
+    ):
+        raise InputError(
+            f"truth is {truth!r:.200}; expected a list of 1 to {MAX_COMPONENTS} pairs (share, mean)"
+        )
+    shares = [checks.exact(share, "a share of the truth") for share in given[:, 0]]
+    means = [checks.exact(mean, "a mean of the truth") for mean in given[:, 1]]
+    if min(shares) <= 0 or abs(sum(shares) - 1) > _ROUNDED_SUM:
+        raise InputError(
+            f"the truth's shares are {[float(share) for share in shares]}; expected positive ones that "
+            "add up to 1. "
+            "Each pair is (share, mean)"
+        )
+    _check_spread(means)
+    return tuple((share / sum(shares), mean) for share, mean in zip(shares, means, strict=True))
