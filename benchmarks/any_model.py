@@ -19,7 +19,8 @@ import flowlab as fl
 
 def report(work: str, ratio: float, target: float, *seconds: float) -> bool:
     print(
-        f"{work}: flowlab {seconds[0] * 1e3:.0f} ms, peer {seconds[1] * 1e3:.0f} ms: {ratio:.2f}× (target {target})"
+        f"{work}: flowlab {seconds[0] * 1e3:.0f} ms, peer {seconds[1] * 1e3:.0f} ms: {ratio:.2f}× (target "
+        f"{target})"
     )
     return ratio >= target
 

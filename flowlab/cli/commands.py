@@ -17,7 +17,7 @@ from flowlab.base.files import replacing, writable
 from flowlab.base.text import table
 from flowlab.cli import arguments, csv_output, json_output, text_output
 from flowlab.cli.lists import flat
-from flowlab.cli.perceptron import arguments as perceptron
+from flowlab.cli.models import arguments as models
 from flowlab.flows.problems.problem import FlowProblem
 from flowlab.numbers.checks import whole
 from flowlab.results.readout import record_of
@@ -39,9 +39,12 @@ def sweep(given: Namespace) -> Report:
 
 def _follow(function: Callable[..., Any], given: Namespace, **own: Any) -> Report:
     _check_paths(given)
-    model = perceptron.model(given)
-    problem = model, arguments.flow(given), perceptron.starts(given, model), given.t_end
-    return _report(given, function(*problem, **arguments.options(given), **own))
+    model, starts = models.model_and_starts(given)
+    result = function(model, arguments.flow(given), starts, given.t_end, **arguments.options(given), **own)
+    facts, text = _report(given, result)
+    columns = models.columns_used(model)
+    lines = [f"The {what} are {', '.join(map(repr, names))}. " for what, names in columns.items() if names]
+    return facts | columns, "\n\n".join(filter(None, [text_output.paragraph("".join(lines)), text]))
 
 
 def show(given: Namespace) -> Report:
@@ -133,13 +136,13 @@ def _next_steps(given: Namespace, result: Any) -> list[tuple[str, str]]:
     """Why to go on, and a command that does it."""
     steps = []
     is_passable = given.command == "run" and result.end.reason in SINGULAR - {Reason.DEAD_UNIT}
-    if is_passable and perceptron.can_continue(result.model) and not given.through:
+    if is_passable and models.can_continue(result.model) and not given.through:
         words = ["flowlab", *_without(given.words, "--chart", *(f"--{option}" for option in _OUTPUTS))]
         steps.append(("continue analytically past this end", [*words, "--through"]))
     if given.out and not given.plot:
         figure = str(Path(given.out).with_suffix(".png"))
         steps.append(("draw it", ["flowlab", "show", given.out, "--plot", figure]))
-    if given.out and _has_charts(result):
+    if given.out and _has_charts(result) and len(record_of(result).problem.named_charts) > 1:  # type: ignore[union-attr]
         steps.append(("see which charts can follow it, and at what cost", ["flowlab", "compare", given.out]))
     return [(why, shlex.join(words)) for why, words in steps]
 

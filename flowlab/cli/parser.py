@@ -7,7 +7,7 @@ import re
 from typing import Any, NoReturn
 
 from flowlab.base.errors import InputError
-from flowlab.cli.perceptron import options
+from flowlab.cli.models import options
 from flowlab.version import __version__
 
 _STATUS = "Exit status: 0 done, 2 bad input, 3 the digits could not be confirmed or proved, 130 interrupted."
@@ -38,7 +38,7 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", epilog=epilog)
 
     run = command("run", "follow one flow from one start", run_example)
-    _add_problem(run)
+    _add_problem(run, has_many=False)
     _add_outputs(run, "one row a step", can_save=True)
 
     show = command("show", "describe a saved run, sweep or training run", "show escape.h5 --plot escape.png")
@@ -59,7 +59,7 @@ def parser() -> argparse.ArgumentParser:
     _add_outputs(compare, "one row a chart")
 
     prove = command("prove", "enclose the true solution of a saved run, and check the run", "prove escape.h5")
-    prove.add_argument("file", help="a run of a built-in flow that flowlab saved")
+    prove.add_argument("file", help="a run that flowlab saved")
     prove.add_argument("--digits", metavar="N", help="of the balls (default: the run's, and at least 15)")
     prove.add_argument("--chart", help="the coordinates to show (default: the weights, if they are finite)")
     prove.add_argument("--json", action="store_true", help="write JSON, and nothing else, to standard output")
@@ -74,7 +74,7 @@ def parser() -> argparse.ArgumentParser:
 
     example = "sweep --teacher pos --flow plain --u=-1:1:64 --z=-3:3:64 --t-end 1e4 --out basin.h5"
     sweep = command("sweep", "follow one flow from a grid of starts", example, options.RANGES)
-    _add_problem(sweep)
+    _add_problem(sweep, has_many=True)
     add = sweep.add_argument_group("where it runs").add_mutually_exclusive_group().add_argument
     add("--workers", metavar="N", help="the cores to use (default: all)")
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler, whose workers then run the starts")
@@ -82,7 +82,7 @@ def parser() -> argparse.ArgumentParser:
     return main
 
 
-def _add_problem(command: argparse.ArgumentParser) -> None:
+def _add_problem(command: argparse.ArgumentParser, has_many: bool) -> None:
     options.add_model(command)
 
     add = command.add_argument_group("the flow").add_argument
@@ -94,7 +94,7 @@ def _add_problem(command: argparse.ArgumentParser) -> None:
         add(f"--{option}", metavar="X", help=f"for adam (default: {default})")
     add("--defined-in", metavar="CHART", help="where the gradient is taken (default: weights)")
 
-    options.add_start(command)
+    options.add_start(command, has_many)
 
     add = command.add_argument_group("the end").add_argument
     add("--t-end", required=True, metavar="T", help="the time to run for")

@@ -18,7 +18,7 @@ _MOST_ROWS, _MOST_COLUMNS = 9, 6
 _STRAYS = 1000
 
 
-def _paragraph(text: str) -> str:
+def paragraph(text: str) -> str:
     return textwrap.fill(printable(text), 100, break_on_hyphens=False, break_long_words=False)
 
 
@@ -72,7 +72,7 @@ def trajectory(run: Any, facts: Facts) -> str:
         ["accuracy", _accuracy(facts)],
         ["work", f"{work.steps:,} steps, {work.calls:,} calls of the field"],
     ]
-    parts = [_paragraph(_heading(facts)), _paragraph(end["message"]), table(lines), _rows(run, facts)]
+    parts = [paragraph(_heading(facts)), paragraph(end["message"]), table(lines), _rows(run, facts)]
     return "\n\n".join(parts)
 
 
@@ -102,7 +102,7 @@ def proof(facts: Facts) -> str:
     verdict = f"The true solution is proved to lie in these balls, to {facts['proved_digits']} digits."
     return "\n".join(
         [
-            _paragraph(_heading(facts)),
+            paragraph(_heading(facts)),
             "",
             verdict,
             table([["", *row] for row in rows]),
@@ -139,7 +139,7 @@ def comparison(compared: Any, facts: Facts) -> str:
     if run.digits:
         legend += " Steps and calls include the runs that check the digits."
     heading = f"{_heading(facts['run'])}; {_accuracy(facts['run'])}"
-    return "\n\n".join([_paragraph(heading), repr(compared), _paragraph(verdict), _paragraph(legend)])
+    return "\n\n".join([paragraph(heading), repr(compared), paragraph(verdict), paragraph(legend)])
 
 
 def sweep(swept: Any, facts: Facts) -> str:
@@ -156,7 +156,7 @@ def sweep(swept: Any, facts: Facts) -> str:
     lines.append(["accuracy", _accuracy(facts)])
     lines += [[f"start {index}", message] for index, message in list(facts["failures"].items())[:3]]
     advice = "The sweep is unfinished. The same command goes on with it." * ("pending" in facts["counts"])
-    return "\n\n".join(filter(None, [_paragraph(_heading(facts)), table(lines), table(rows, (1,)), advice]))
+    return "\n\n".join(filter(None, [paragraph(_heading(facts)), table(lines), table(rows, (1,)), advice]))
 
 
 def training(run: Any, facts: Facts) -> str:
@@ -165,4 +165,4 @@ def training(run: Any, facts: Facts) -> str:
     losses = dict.fromkeys(_short(facts["loss"][end]) for end in ("min", "max"))
     lines.append(["last loss", " to ".join(losses)])
     heading = f"Training by {facts['rule']} on {facts['model']}"
-    return "\n\n".join([_paragraph(heading), _paragraph(facts["message"]), table(lines)])
+    return "\n\n".join([paragraph(heading), paragraph(facts["message"]), table(lines)])

@@ -9,24 +9,27 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import gmpy2
 import mpmath
 import numpy as np
+from gmpy2 import mpfr
 
 from flowlab.base.errors import InputError
 from flowlab.codegen import arguments, verification
 from flowlab.codegen.functions import Function, Opaque, Traced
-from flowlab.numbers.formats import FLOAT64
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
+from flowlab.numbers.multiprecision import precision, to_float
 from flowlab.tracing import libraries
 from flowlab.tracing.arrays import Array, is_number
 from flowlab.tracing.code import recording
+from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.jitted import plain, traces_of
 from flowlab.tracing.namespaces import Namespace
 from flowlab.tracing.piecewise import PiecewiseTrace, Unrepeatable
 from flowlab.tracing.program import Program, program_of
-from flowlab.tracing.tape import Tape, Untraceable
+from flowlab.tracing.tape import Symbol, Tape, Untraceable
 
 # The most traces that a function under `jit` keeps.
 _MOST_TRACES = 256
@@ -46,14 +49,37 @@ class Demoted(Exception):
     """A function did not keep to the form in which it was being run. The run has to start again."""
 
 
-@dataclass(frozen=True)
+class Stored(Protocol):
+    """A program that was read from a file."""
+
+    inputs: int
+    outputs: int
+    is_smooth: bool
+
+    def trace(self, arguments: Sequence[Any]) -> Traced | PiecewiseTrace: ...
+
+
+@dataclass(frozen=True, eq=False)
 class Placeholder:
-    """Stands for a user's function in a run that was loaded."""
+    """Stands for a user's function in a run that was loaded. With a `program`, it computes the same."""
 
     name: str
+    program: Stored | None = None
+    # All that the file says of the function.
+    described: Any = None
 
-    def __call__(self, *_: Any) -> Any:
-        raise InputError(f"{self.name!r} is your own, and a file holds only its name")
+    def __call__(self, *given: Any) -> np.ndarray:
+        if self.program is None or not isinstance(trace := self.program.trace(()), Traced):
+            raise InputError(
+                f"{self.name!r} is your own, and the file holds no program of it that reaches here"
+            )
+        numbers = np.concatenate([np.array(part, dtype=object).ravel() for part in given])
+        # Only an equation or an event takes the time.
+        x = [numbers[0], *numbers][-trace.inputs :]
+        if tape := next((own.tape for own in x if isinstance(own, Symbol)), None):
+            return trace.program.inline(symbols(tape, x), trace.parameters)
+        with precision(2 * DOUBLE_DOUBLE.bits):
+            return to_float(trace([mpfr(float(own)) for own in x]))
 
 
 @dataclass
@@ -88,6 +114,22 @@ class UserFunction:
     traced_args: tuple[Any, ...] | None = None
     # If given, the function takes two arguments: so many first numbers of y, and this index of it.
     split: tuple[int, int | slice] | None = None
+
+    # How many numbers of `args` are parameters of the trace, once that has been made.
+    free_arguments = 0
+
+    def __post_init__(self) -> None:
+        stored, count = self.stored, math.prod(self.shape)
+        if stored and not (
+            stored.inputs == 1 + self.size
+            and count in (stored.outputs, -1)
+            and (stored.is_smooth or self.start)
+        ):
+            raise InputError(f"the program of {self.what} does not fit {self.size} coordinates")
+
+    @property
+    def stored(self) -> Stored | None:
+        return self.function.program if isinstance(self.function, Placeholder) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UserFunction, (
@@ -138,11 +180,13 @@ class UserFunction:
     @functools.cached_property
     def trace(self) -> Traced | PiecewiseTrace | Exception:
         """The trace, or why there is none. Its parameters are the numbers in `args`, then its constants."""
+        if stored := self.stored:
+            return stored.trace(arguments.numbers(self.traced_args or self.args or ()))
         args, traces = self.args or (), traces_of(self.function)
         choices = arguments.choices(args)
         for chosen in choices if traces else ():
             if traces and (kept := traces.get(self._key(chosen))):
-                vars(self)["_kept"] = kept
+                vars(self).update(_kept=kept, free_arguments=len(arguments.parameters(args, chosen)))
                 return Traced(
                     kept.program, [*arguments.parameters(self.traced_args or args, chosen), *kept.constants]
                 )
@@ -155,6 +199,7 @@ class UserFunction:
             except Exception as error:  # A function can fail on symbols in any way at all.
                 failure = error
                 continue
+            vars(self)["free_arguments"] = len(values)
             # Further paths through branches are traced later, and must not mix with those of another time.
             if traces is not None and key and isinstance(trace, Traced):
                 if len(traces) >= _MOST_TRACES:
@@ -174,11 +219,11 @@ class UserFunction:
         self, args: Sequence[Any], chosen: arguments.Choice, values: list[Any]
     ) -> Traced | PiecewiseTrace:
         def attempt(call: Callable[..., np.ndarray], tape: Tape) -> tuple[int, ...]:
-            x, symbols = tape.leaves("input", 1 + self.size), iter(tape.leaves("parameter", len(values)))
+            x, free = tape.leaves("input", 1 + self.size), iter(tape.leaves("parameter", len(values)))
             is_wide = tape.has_mpmath_numbers
             tape.begin_call()
             with _mpmath_precision(_CONSTANT_BITS) if is_wide else contextlib.nullcontext():
-                results = call(x, arguments.with_symbols(args, chosen, symbols))
+                results = call(x, arguments.with_symbols(args, chosen, free))
                 outputs = tuple(tape.symbol(result).position for result in results)
             if tape.has_refused:
                 raise Untraceable("it asks for the value of its argument, and catches the error")
@@ -234,6 +279,12 @@ class UserFunction:
     def verified(self, point: Sequence[Any], t_end: Any) -> Function | PiecewiseTrace:
         """The first form that agrees with the function at `point`, and near it until `t_end`."""
         trace, key = self.trace, None
+        if self.stored:
+            if isinstance(trace, Exception):
+                raise InputError(
+                    f"the run takes a branch of {self.what} that its file does not hold; expected f="
+                )
+            return trace
         if self.traced_args is not None:
             form = dataclasses.replace(self, traced_args=None).verified(point, t_end)
             return form if isinstance(form, Opaque) or isinstance(trace, Exception) else trace
@@ -262,6 +313,8 @@ class UserFunction:
         """Raises `Demoted` unless the trace agrees with the function at these points."""
         trace, floats = self.trace, [np.array(point, dtype=float) for point in points]
         assert not isinstance(trace, Exception)
+        if self.stored:
+            return
         with self.demoting():
             if not all(verification.agrees(self.on_floats, trace, point) for point in floats):
                 verification.require_repeatable(self.on_floats, floats, self.what)

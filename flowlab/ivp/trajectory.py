@@ -97,10 +97,11 @@ class Trajectory(Readout):
         """The same problem to a later end. It is run from its start, so that the digits hold throughout.
 
         A run that had `t_eval` gains a row at the new end, unless new times are given. The options are
-        `max_steps`, `out`, and those of your own functions that a loaded run lacks: `f`, `args`, `model`,
-        `flow`, `chart` and `events`.
+        `max_steps`, `out`, and those of your own functions of which a loaded run has no program: `f`, `args`,
+        `model`, `flow`, `chart` and `events`.
         """
-        problem, later = self._record.problem, exact(t_end, "t_end")
+        out, later = options.pop("out", None), exact(t_end, "t_end")
+        problem = _changed(self._record.problem, **options)
         first, last = problem.t_span
         if (later - last) * (last - first) < 0 or (
             later == last and self._solution.reason != Reason.WORK_LIMIT
@@ -115,8 +116,7 @@ class Trajectory(Readout):
             problem = dataclasses.replace(problem, t_end=later)
         else:
             raise InputError("t_eval is only for a run of fl.solve; for a flow, use run.at(times)")
-        out = options.pop("out", None)
-        return run(_changed(problem, **options), out)
+        return run(problem, out)
 
     def refine(self, digits: int, **options: Any) -> Trajectory:
         """The same problem to other digits. The options are those of `extend`."""

@@ -19,16 +19,18 @@ class UserChart(AtlasChart):
     def __init__(self, given: Chart) -> None:
         self.given, self.name, self.coordinates = given, given.name, given.coordinates
         self.parent = None if given.parent is None else in_atlas(given.parent)
-        self.is_placeholder = isinstance(given.to_weights, Placeholder)
+        self.is_loaded = isinstance(given.to_weights, Placeholder)
+        # Whether only its name is known.
+        self.is_placeholder = isinstance(given.to_weights, Placeholder) and not given.to_weights.program
         n = len(self.coordinates)
         shapes = {"to_weights": (n,), "from_weights": (n,), "jacobian": (n, n), "inverse_jacobian": (n, n)}
         self.functions = {
             name: UserFunction(getattr(given, name), f"{name} of the chart {self.name!r}", n, shape)
             for name, shape in shapes.items()
         }
-        self.functions["contains"] = UserFunction(
-            lambda y: np.where(given.contains(y), 1, -1), "contains", n, ()
-        )
+        contains: Any = given.contains
+        side = contains if isinstance(contains, Placeholder) else lambda y: np.where(contains(y), 1, -1)
+        self.functions["contains"] = UserFunction(side, "contains", n, ())
         # What `atlas.transition_map` has traced for it.
         self.transition_maps: dict[tuple[AtlasChart, AtlasChart | None], Traced] = {}
 
@@ -53,8 +55,8 @@ class UserChart(AtlasChart):
         return self.given.contains(y)
 
     def stands_for(self, chart: Chart) -> bool:
-        """Whether it is the placeholder of that chart."""
-        return self.is_placeholder and (self.name, *self.coordinates) == (chart.name, *chart.coordinates)
+        """Whether it was loaded in the place of that chart."""
+        return self.is_loaded and (self.name, *self.coordinates) == (chart.name, *chart.coordinates)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, UserChart) and self.given == other.given

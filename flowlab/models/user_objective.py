@@ -15,7 +15,7 @@ from flowlab.models.averages import DataAverage
 from flowlab.models.data.samples import Choice, Data, as_data
 from flowlab.models.likelihoods import LOSSES, LogDensity, loss_named
 from flowlab.models.objective import FisherRows, Objective
-from flowlab.models.sampled import DensityObjective, SampledObjective, scores_with_gradients
+from flowlab.models.sampled import DensityObjective, SampledObjective
 from flowlab.models.support import WHOLE_LINE, OwnDensity, Support
 from flowlab.numbers.formats import FLOAT64
 from flowlab.tracing.reverse import gradients
@@ -112,7 +112,7 @@ class _UserOutput:
     def functions(self, size: int) -> list[UserFunction]:
         if size not in self.by_size:
             # A single input is an array, or else a number.
-            forms = [slice(size, None), *[size] * (self.inputs == 1)]
+            forms: list[Any] = [slice(size, None), *[size] * (self.inputs == 1)]
             candidates = [
                 UserFunction(self.function, self.what, size + self.inputs, ANY_LENGTH, split=(size, form))
                 for form in forms
@@ -162,7 +162,7 @@ class _Residuals(Objective):
     def _terms(self, group: Group, x: np.ndarray) -> tuple[Grid, np.ndarray]:
         """The grid, and the residual at its point."""
         trace, tape = self._of_size(len(x)).trace, x[0].tape
-        grid = Grid.line(tape.symbol(group.count))
+        grid = Grid.line(tape.symbol(group.length))
         entries = [grid.sample(tape.symbol(table)) for table in group.tables]
         return grid, group.recording.replay(tape, [x[0], *x], [*trace.parameters, *entries])  # type: ignore[union-attr]
 
@@ -180,17 +180,14 @@ class _Residuals(Objective):
         return J.T @ J
 
     def fisher_rows(self, x: np.ndarray, p: np.ndarray) -> FisherRows | None:
-        parts = []
-        for group in self._groups(len(x)):
-            grid = Grid.line(x[0].like(group.count))
-            rows, weights, r = scores_with_gradients(
-                lambda point, group=group: LOSSES["squared"].scores(
-                    self._terms(group, point)[1], np.zeros(1, int)
-                ),
-                x,  # type: ignore[misc]
-            )
-            parts.append(Rows(grid, weights * grid.within(1), rows, r))
+        parts = [self._rows(group, x) for group in self._groups(len(x))]
         return FisherRows(parts, 0 * x) if parts else None
+
+    def _rows(self, group: Group, x: np.ndarray) -> Rows:
+        grid, r = self._terms(group, x)
+        return Rows(
+            grid, np.array([grid.within(1)]), gradients(lambda point: self._terms(group, point)[1], x), r
+        )
 
 
 def derived_objective(formulas: Formulas) -> Objective | None:

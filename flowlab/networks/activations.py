@@ -17,6 +17,7 @@ from flowlab.codegen.user_functions import Placeholder, UserFunction, name_of, o
 from flowlab.numbers.checks import choice
 from flowlab.numbers.exact import rational
 from flowlab.numbers.formats import FLOAT64
+from flowlab.numbers.json_values import Json, describe_numbers, restore_numbers, typed
 from flowlab.numbers.multiprecision import precision
 from flowlab.tracing.derivatives import jacobian
 from flowlab.tracing.program import Program
@@ -106,6 +107,27 @@ def as_activation(given: Any, also: tuple[Activation, ...] = ()) -> Activation:
     return _examined(given)
 
 
+def describe_activation(activation: Activation) -> str | Json:
+    if activation.own:
+        return {"user": activation.name}
+    return (
+        {"slopes": describe_numbers(activation.slopes)}
+        if activation.slopes and activation.name != "relu"
+        else activation.name
+    )
+
+
+def restore_activation(described: str | Json, own: Callable[[str], Any]) -> Any:
+    """What `as_activation` takes. `own` gives what stands for a user's function, from its name."""
+    if not isinstance(described, dict):
+        return typed(described, str)
+    return (
+        own(described["user"])
+        if "user" in described
+        else piecewise_linear(*restore_numbers(described["slopes"], 2))
+    )
+
+
 def _named(name: str) -> Activation:
     return as_activation(name, (LINEAR,))
 
@@ -116,7 +138,7 @@ def _examined(function: Callable[[Any], Any]) -> Activation:
     def formula(a: Any) -> Any:
         return own.inline(np.array([a], dtype=object))[()]
 
-    if isinstance(function, Placeholder):
+    if isinstance(function, Placeholder) and not function.program:
         return Activation(function.name, formula, own=own)
     traced = Traced(Program(lambda a, _: formula(a[0]), 1, 0), unrolls=False)
     a = np.linspace(-_REACH, _REACH, _POINTS + 1)

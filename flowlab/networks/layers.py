@@ -240,10 +240,6 @@ def network_for(task: NetworkTask) -> Network:
     return Network.__new__(Network)._hold(task)
 
 
-def task_of(network: Network) -> NetworkTask:
-    return network._definition.task
-
-
 def _sizes(layers: Any) -> tuple[int, ...]:
     listed = list(layers) if isinstance(layers, list | tuple | range) or np.ndim(layers) == 1 else []
     if not 2 <= len(listed) <= MAX_LAYERS + 1:

@@ -227,7 +227,8 @@ class Mixture(Model):
     @property
     def data(self) -> np.ndarray | None:
         """The samples, in float64."""
-        return self._definition.data and self._definition.data.inputs[0].floats.copy()
+        data = self._definition.data
+        return None if data is None else data.inputs[0].floats.copy()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Mixture) and self._definition == other._definition
@@ -240,10 +241,6 @@ class Mixture(Model):
         return (
             f"Mixture({f'data=<{len(data)} samples>' if data else self.truth}, components={self.components})"
         )
-
-
-def definition_of_mixture(mixture: Mixture) -> MixtureDefinition:
-    return mixture._definition
 
 
 def _read_truth(truth: Any) -> Truth:

@@ -15,7 +15,7 @@ from flowlab.codegen.functions import Function
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import precision, to_float, vector
 from flowlab.solver.radau.stepper import Stepper, stepper_for
-from flowlab.solver.rounding import bits_needed
+from flowlab.solver.rounding import bits_needed, values_in
 from flowlab.solver.rounding_probe import probe_for
 from flowlab.solver.system import HybridSystem
 
@@ -107,7 +107,9 @@ def _step(stepper: Stepper, span: float, scale: np.ndarray, speeds: Callable[[],
 
 
 def _speeds(field: Function, point: list[mpfr]) -> np.ndarray:
-    with precision(128 if field.has_loops else 640):
+    if field.has_loops:
+        return values_in(field, DOUBLE_DOUBLE, point)
+    with precision(640):
         return field(point)
 
 

@@ -107,10 +107,7 @@ def _bits_for_sums(
     for own, finer in itertools.pairwise(ladder):
         with precision(finer.bits + 64):
             x = own.unpack(own.narrow(point))
-            found, exact = (
-                each.unpack(_kernel(field, each, threading.get_ident())(each.narrow([*x])[:, None]))[:, 0]
-                for each in (own, finer)
-            )
+            found, exact = (values_in(field, each, [*x]) for each in (own, finer))
             if not all(map(gmpy2.is_finite, exact)) and finer is ladder[-1]:
                 return 0, 0
             # One error may be small by chance, and a radix is often far more exact than it promises.
@@ -124,6 +121,12 @@ def _bits_for_sums(
                 return needed[0], max(needed[1], at_least)
             at_least = max(at_least, min(needed[1] if is_finite else math.inf, own.bits + 1))
     return 0, math.inf
+
+
+def values_in(field: Function, arithmetic: Arithmetic, point: Sequence[mpfr]) -> np.ndarray:
+    """A traced field at one point, by compiled code of this arithmetic."""
+    kernel = _kernel(field, arithmetic, threading.get_ident())
+    return arithmetic.unpack(kernel(arithmetic.narrow(point)[:, None]))[:, 0]
 
 
 @functools.lru_cache(maxsize=32)

@@ -17,6 +17,7 @@ from flowlab.sweeps.local import unfinished
 from flowlab.sweeps.outcomes import FAILED, WORKERS_DIED, Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.serial import run_serially
+from flowlab.sweeps.workers import SentPlan
 
 # The most starts that one task runs serially.
 _BATCH = 16
@@ -60,6 +61,7 @@ def run_on_cluster(plan: Plan, starts: Grid, indices: np.ndarray, client: Any) -
         return [(run_serially, batch) for batch in pieces(indices, size)]
 
     window, arrivals = 2 * threads(), as_completed(loop=client.loop)
+    sent = SentPlan(plan)
     running: dict[Any, np.ndarray] = {}
     suspects: list[np.ndarray] = []
     if (lanes := Lanes(plan)).serve:
@@ -74,7 +76,7 @@ def run_on_cluster(plan: Plan, starts: Grid, indices: np.ndarray, client: Any) -
             # Few tasks are under way at a time, so that a sweep of any size fits the scheduler.
             while waiting and len(running) < window:
                 work, block = waiting.popleft()
-                future = client.submit(work, plan, starts.selected(block), block, pure=False)
+                future = client.submit(SentPlan.run, sent, work, starts.selected(block), block, pure=False)
                 running[future] = block
                 arrivals.add(future)
             block, window = running.pop(future := next(arrivals)), 2 * threads()

@@ -17,8 +17,9 @@ from flowlab.numbers.json_values import Json
 from flowlab.results.io.arrays import dimension
 from flowlab.results.io.container import creating
 from flowlab.results.io.description import describe
-from flowlab.results.io.fingerprint import fingerprint
+from flowlab.results.io.programs import describe_programs
 from flowlab.results.io.runs import coordinate_axis
+from flowlab.results.io.user_parts import UserParts
 from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.outcomes import REASONS, column_types
 from flowlab.sweeps.plan import Plan
@@ -35,15 +36,15 @@ class FileLayout:
 
     def __init__(self, plan: Plan, starts: Grid) -> None:
         self.plan, self.count, self.starts = plan, len(starts), StoredStarts(plan, starts)
-        self.described: Json = describe(plan.template)
+        self.described: Json = describe(plan.template, own := UserParts())
         self.described |= {"starts": self.starts.described, "charts": list(plan.charts)}
         self.described |= {"varied": [*map(list, plan.varied)]} if plan.varied else {}
-        self.fingerprint = fingerprint(plan.template)
+        self.programs = describe_programs(plan.template, own)
 
     def create(self, path: Path, messages: int) -> None:
         # HDF5 does not recover from a full disk, so it writes to memory, and leaves the rows out.
         image = _Sparse()
-        with creating(image, "sweep", self.described, version=2) as file:
+        with creating(image, "sweep", self.described, self.programs) as file:
             blanks = self._lay_out(file, max(messages, 1))
         with path.open("wb") as handle:
             for offset, piece in image.pieces:
@@ -57,7 +58,7 @@ class FileLayout:
 
     def _lay_out(self, file: h5py.File, messages: int) -> list[tuple[int, int, np.ndarray]]:
         """Returns the offset, the size and the blank value of each dataset that is yet to be filled."""
-        file.attrs["fingerprint"] = self.fingerprint
+        file.attrs["fingerprint"] = ""
         self.starts.write(file)
         start, blanks = dimension(file, "start", self.count), []
 

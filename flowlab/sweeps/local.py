@@ -16,6 +16,7 @@ from flowlab.sweeps.lanes import Lanes
 from flowlab.sweeps.outcomes import Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.serial import run_serially
+from flowlab.sweeps.workers import OtherFunction, SentPlan
 
 # Starting other processes takes about this long, so less work than this stays in this one.
 _STARTUP_SECONDS = 3.0
@@ -71,12 +72,13 @@ def _in_processes(plan: Plan, starts: Grid, indices: np.ndarray, workers: int) -
 def _shared(
     plan: Plan, starts: Grid, indices: np.ndarray, workers: int
 ) -> Generator[Outcomes, None, np.ndarray]:
-    """Returns the starts that are left, if a user's function could not be sent or could not be received."""
+    """Returns the starts that are left, if a user's function could not be sent, or arrived as another."""
     from joblib import Parallel, delayed
 
-    jobs = (delayed(run_serially)(plan, starts.selected(one), one) for one in indices[:, None])
+    sent = SentPlan(plan)
+    jobs = (delayed(sent.run)(run_serially, starts.selected(one), one) for one in indices[:, None])
     arrived: list[int] = []
-    with contextlib.suppress(pickle.PicklingError, BrokenExecutor):
+    with contextlib.suppress(pickle.PicklingError, BrokenExecutor, OtherFunction):
         for part in Parallel(workers, return_as="generator_unordered")(jobs):
             arrived += part.indices.tolist()
             yield part

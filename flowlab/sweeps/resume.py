@@ -10,9 +10,8 @@ from typing import Any
 
 from flowlab.base.errors import InputError
 from flowlab.base.files import has_contents, replacing, writable
-from flowlab.results.io.checkpoints import first_difference
+from flowlab.results.io.checkpoints import first_difference, other_function
 from flowlab.results.io.container import described_problem, reading, text
-from flowlab.results.io.fingerprint import matches
 from flowlab.results.io.lock import sole_writer
 from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
 from flowlab.sweeps.grids import Grid
@@ -54,6 +53,5 @@ def _objection(file: Any, file_layout: FileLayout) -> str | None:
         return f"a {kind!r:.20}, and no sweep"
     if difference := first_difference(described_problem(file), file_layout.described):
         return f"a different sweep: {'other starts' if difference.startswith('starts') else difference}"
-    if not matches(text(file, "fingerprint"), file_layout.plan.template):
-        return "a different sweep: one of your functions, or a number that it uses, is not the same"
-    return None
+    difference = other_function(file, file_layout.plan.template, file_layout.programs)
+    return difference and f"a different sweep: {difference}"

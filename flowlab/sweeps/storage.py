@@ -14,8 +14,9 @@ from flowlab.base.errors import FlowWarning
 from flowlab.base.files import replacing, writable
 from flowlab.numbers.json_values import typed
 from flowlab.results.io.arrays import get
-from flowlab.results.io.container import described_problem
+from flowlab.results.io.container import described_problem, described_programs
 from flowlab.results.io.description import restore
+from flowlab.results.io.user_parts import UserParts
 from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
 from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.outcomes import PENDING, REASONS, Outcomes, column_types
@@ -39,7 +40,11 @@ def save(
 def read(file: h5py.File) -> Sweep:
     described = described_problem(file)
     varied = tuple((typed(name, str), typed(k, int)) for name, k in described.get("varied", []))
-    plan = Plan(restore(described), tuple(typed(name, str) for name in described["charts"]), varied)
+    plan = Plan(
+        restore(described, UserParts(programs=described_programs(file))),
+        tuple(typed(name, str) for name in described["charts"]),
+        varied,
+    )
     count, types = math.prod(described["starts"]["shape"]), column_types(plan) | BOOKKEEPING
     # The reasons are read first. A sweep that is under way writes them last.
     order = sorted(types, key=lambda name: name != "reason")

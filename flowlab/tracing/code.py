@@ -91,6 +91,14 @@ class Recording:
         tape = Tape(0, 0)
         return _finish(tape, self.replay(tape, tape.leaves("input", self.inputs), keeps_markers=False))
 
+    @property
+    def pruned(self) -> Recording:
+        """The same with only the nodes that it needs, besides those that every tape starts with."""
+        tape = Tape(0, 0)
+        first = [Symbol(tape, position) for position in range(len(tape.nodes))]
+        code = _finish(tape, np.array([*first, *self.replay(tape, tape.leaves("input", self.inputs))]))
+        return Recording(code.nodes, code.outputs[len(first) :], self.inputs)
+
     @functools.cached_property
     def code_for_proofs(self) -> Code:
         """It takes the second operand of each `alternative`, and `code` the first."""

@@ -14,8 +14,8 @@ from flowlab.numbers.multiprecision import MASTER_BITS, precision, rounded
 from flowlab.tracing.constants import decimal_of
 from flowlab.tracing.evaluation import Evaluation
 from flowlab.tracing.partitions import Cell
-from flowlab.tracing.switches import SwitchingTape
-from flowlab.tracing.tape import Untraceable
+from flowlab.tracing.switches import Switch, SwitchingTape
+from flowlab.tracing.tape import Node, Untraceable
 
 # Calls the function on a tape's symbols, and returns the positions of its results.
 Recorder = Callable[[SwitchingTape], tuple[int, ...]]
@@ -60,6 +60,21 @@ class PiecewiseTrace:
         self._exact: list[Any] = []
         self._root = _Fork()
         self._traced: list[tuple[dict[int, int], tuple[int, ...]]] = []
+
+    @staticmethod
+    def of_paths(
+        nodes: list[Node],
+        switches: list[Switch],
+        equalities: set[int],
+        paths: Sequence[tuple[dict[int, int], tuple[int, ...]]],
+        parameters: Sequence[Any],
+    ) -> PiecewiseTrace:
+        """One with no function behind it. Each path is its decisions and its outputs."""
+        trace = PiecewiseTrace(_no_further_path, parameters)
+        trace.tape.nodes, trace.tape.switches, trace.tape.equalities = [*nodes], [*switches], equalities
+        for path in paths:
+            trace._add(*path)
+        return trace
 
     @property
     def parameters(self) -> list[Any]:
@@ -119,10 +134,11 @@ class PiecewiseTrace:
         fork.path = Path(tuple(decisions), outputs, positions, list(switches))
         return fork.path
 
-    def explore(self, point: Sequence[mpfr]) -> Any:
-        """A description of the function along its paths, those that differ least from the point's first.
+    def explore(self, point: Sequence[mpfr]) -> tuple[list[Any], PiecewiseTrace]:
+        """The decisions and outputs of each path, or the name of its error, and the trace that they refer to.
 
-        It has a tape of its own, so that it does not depend on the paths that a run has taken.
+        Those that differ least from the point's come first. The trace is new, so that it does not depend on
+        the paths that a run has taken.
         """
         fresh = PiecewiseTrace(self._record, self.arguments)
         evaluation, tape = fresh.evaluation(point), fresh.tape
@@ -153,7 +169,7 @@ class PiecewiseTrace:
                 others = [key for x in taken[count][1] if (key := (*values[:count], x)) not in seen]
                 seen.update(others)
                 pending += others
-        return found, tape.nodes, tape.switches, fresh.parameters
+        return found, fresh
 
     def _follow(self, decide: Callable[[int], int]) -> tuple[dict[int, int], tuple[int, ...]]:
         """Call the function. Returns the decisions, which `decide` makes, and the outputs."""
@@ -170,6 +186,10 @@ class PiecewiseTrace:
                 is_same = False
             if not is_same:
                 raise Unrepeatable("it gave another result on a branch that it had taken before")
+
+
+def _no_further_path(tape: SwitchingTape) -> tuple[int, ...]:
+    raise Untraceable("it takes a branch that is not known")
 
 
 def _integer(value: mpfr) -> int:

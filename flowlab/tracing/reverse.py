@@ -64,10 +64,8 @@ class _Backward:
                 if k not in self.active:
                     continue
                 if node[0] in ("total", "if_less"):
-                    inner, part = (
-                        (*context, _Within(*node[1:3], None if node[0] == "total" else place == 2)),
-                        adjoint,
-                    )  # type: ignore[call-arg]
+                    side = None if node[0] == "total" else place == 2
+                    inner, part = (*context, _Within(node[1], node[2], side)), adjoint
                 elif node[0] == "copy":
                     inner, part = context, adjoint
                 else:

@@ -22,11 +22,11 @@ _SCALAR = {*LEAVES, *EXPRESSIONS, "alternative"}
 
 
 class Group(NamedTuple):
-    """`count` outputs as one. Its parameters are the trace's own, and then an entry of each table."""
+    """`length` outputs as one. Its parameters are the trace's own, and then an entry of each table."""
 
     recording: Recording
     tables: tuple[Table, ...]
-    count: int
+    length: int
 
 
 def rolled(recorded: Recording, parameters: Sequence[Any]) -> list[Group]:

@@ -45,7 +45,7 @@ def loss_of(model: Model, size: int, working: Arithmetic = FLOAT64) -> OnRows:
     loss = traced(model, "loss", size)
     evaluate = loss.kernel(FLOAT64, FLOAT64 if loss.has_loops else working).at_rows
     # A closed form may round to less than zero.
-    return lambda weights: evaluate(weights)[:, 0].clip(None if loss.has_loops else 0)
+    return lambda weights: evaluate(weights)[:, 0].clip(-np.inf if loss.has_loops else 0)
 
 
 def plateau_loss(model: Model) -> float:

@@ -27,9 +27,8 @@ _MOST_CHAINS, _MOST_LINES = 24, 200
 
 def plot_training(run: Training, chart: str | Chart | None = None, ax: Any = None) -> Figure:
     """By default the coordinates are the model's preferred ones if they are few, or else the weights."""
-    preferred = (
-        definition_of(run.model).preferred_chart(chart_of(run, None)) if run.model.units <= 2 else None
-    )
+    is_small = getattr(run.model, "units", 0) <= 2
+    preferred = definition_of(run.model).preferred_chart(chart_of(run, None)) if is_small else None
     shown = chart_of(run, chart or (preferred and preferred.name))
     names = list(shown.coordinates)
     count = min(len(run), _MOST_CHAINS, max(1, _MOST_LINES // len(names)))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowlab.models.model import Model, definition_of
+from flowlab.models.model import definition_of
 from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.training import columns
 from flowlab.training.configuration import REASONS, Configuration, Record
@@ -63,7 +63,7 @@ class Training:
         """`losses` are those that a file holds, which then need not be computed."""
         vars(self).update(losses)
         self._configuration, self._record, self._is_many = configuration, record, is_many
-        self.model: Model = configuration.model
+        self.model: Any = configuration.model
         self.rule, self.steps, self.seed = configuration.rule, configuration.steps, configuration.seed
         self.chains = len(configuration.starts) if is_many else None
         self.step = record.step

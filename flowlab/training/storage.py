@@ -9,12 +9,13 @@ import h5py
 import numpy as np
 
 from flowlab.base.errors import FlowWarning
-from flowlab.networks.perceptron.model import Perceptron
+from flowlab.models.model import definition_of
 from flowlab.numbers.checks import choice
 from flowlab.numbers.json_values import typed
-from flowlab.results.io.arrays import dimension, get, put
-from flowlab.results.io.container import described_problem, writing
+from flowlab.results.io.arrays import dimension, get, member, put
+from flowlab.results.io.container import described_problem, described_programs, writing
 from flowlab.results.io.parts import describe_chart, describe_model, restore_chart, restore_model
+from flowlab.results.io.programs import describe_roles, model_roles
 from flowlab.results.io.user_parts import UserParts
 from flowlab.training.configuration import REASONS, RULES, Configuration, Record
 from flowlab.training.result import Training
@@ -36,7 +37,8 @@ def save(
         "settings": configuration.settings(),
     }
     reasons = np.array(REASONS)[record.reasons]
-    with writing(path, "training", problem) as file:
+    programs = describe_roles(model_roles(definition_of(run.model), len(names)), [])
+    with writing(path, "training", problem, programs) as file:
         file.attrs.update(finished=int("interrupted" not in reasons), end_message=run.end.message)
         step, chain = dimension(file, "step", record.step), dimension(file, "chain", record.numbers)
         weight = dimension(file, "weights_coordinate", names)
@@ -57,11 +59,11 @@ def save(
 
 def read(file: h5py.File) -> Training:
     problem = described_problem(file)
-    model, rule = restore_model(problem["model"], UserParts()), choice(problem["rule"], "rule", RULES)
-    if not isinstance(model, Perceptron):
-        raise ValueError("its model is no perceptron")
+    own = UserParts(programs=described_programs(file))
+    model, rule = restore_model(problem["model"], own), choice(problem["rule"], "rule", RULES)
     step, numbers = get(file, "step", [None], "i"), get(file, "chain", [None], "i")
-    rows, chains, size = len(step), len(numbers), len(model.coordinates or ())
+    rows, chains = len(step), len(numbers)
+    size = len(model.coordinates or member(file, "weights_coordinate", h5py.Dataset))
     is_many = typed(problem["many"], bool)
     if not rows or not chains or (chains > 1 and not is_many):
         raise ValueError(f"it has {rows} rows of {chains} chains")

@@ -175,8 +175,8 @@ class FlowFormulation:
             [self.defined_in] if problem.chart is None else dict.fromkeys([problem.chart, self.defined_in])
         )
         boundaries = [self._event(LEAVES_CHART, g, chart) for chart in charts if (g := _boundary(chart))]
-        for reason, g in self.definition.boundaries().items():
-            boundary = UserFunction(g, "the model's boundary", problem.size, ())
+        for reason, function in self.definition.boundaries().items():
+            boundary = UserFunction(function, "the model's boundary", problem.size, ())
             boundaries.append(
                 self._event(EventSpec(Role.EVENT, reason, -1), boundary, problem.chart_named("weights"))
             )

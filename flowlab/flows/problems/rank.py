@@ -56,8 +56,8 @@ def check_start(definition: Definition, start: Weights, rank: int) -> None:
 
 @functools.lru_cache(maxsize=64)
 def _highest_rank(definition: Definition, points: tuple[Weights, ...]) -> int:
-    size, found = len(points[0]), []
-    for found in zip(*(_ranks(definition, point) for point in points), strict=True):  # type: ignore[assignment]
+    size = len(points[0])
+    for found in zip(*(_ranks(definition, point) for point in points), strict=True):
         if max(found)[0] == size:
             return size
     rank, is_clear = max(found)

@@ -15,28 +15,22 @@ def missing_functions(problem: Problem) -> dict[str, list[str]]:
     """The names of those that a loaded problem lacks, by the keyword that supplies them."""
     missing: dict[str, list[str]] = {}
     for keyword, own in sorted(problem.user_functions, key=lambda pair: pair[0] == "events"):
-        if isinstance(own.function, Placeholder):
+        if isinstance(own.function, Placeholder) and not own.stored:
             names = missing.setdefault(keyword, [])
             names += [own.function.name] * (keyword == "events" or own.function.name not in names)
-        if own.args and isinstance(own.args[0], Placeholder):
+        if own.args and isinstance(own.args[0], Placeholder) and not own.stored:
             missing["args"] = []
     return missing
 
 
-def _is_placeholder(pair: tuple[str, UserFunction]) -> bool:
-    own = pair[1]
-    return isinstance(own.function, Placeholder) or bool(own.args and isinstance(own.args[0], Placeholder))
-
-
 def require_present(problem: Problem) -> None:
-    if any(map(_is_placeholder, problem.user_functions)):
-        missing = missing_functions(problem)
+    if missing := missing_functions(problem):
         listed = ", ".join(
             f"{keyword}=" + f" (it was {' and '.join(map(repr, names))})" * bool(names)
             for keyword, names in missing.items()
         )
         raise InputError(
-            f"a file holds only the names of your own functions; expected {listed}, "
+            f"the file holds no program of some of your own functions; expected {listed}, "
             "which a loaded run's extend, refine and prove take by keyword"
         )
 

@@ -81,7 +81,7 @@ def classes_of(column: Column) -> tuple[tuple[Any, ...], np.ndarray]:
 def _label(given: Any, column: Column, row: int) -> str | int:
     if isinstance(given, str) and given.strip().lower() not in MISSING:
         return given.strip()
-    if isinstance(given, numbers.Real | np.bool_) and math.isfinite(given) and given == int(given):  # type: ignore[call-overload]
-        return int(given)  # type: ignore[call-overload]
+    if isinstance(given, numbers.Real | np.bool_) and math.isfinite(given) and given == math.floor(given):
+        return math.floor(given)
     shown = "empty" if isinstance(given, str) and not given else f"{given!r:.40}"
     raise InputError(f"{column.place(row)} is {shown}; expected a label, which is an integer or text")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -27,6 +27,8 @@ class Data:
     inputs: tuple[Table, ...]
     targets: tuple[Table, ...]
     classes: tuple[str | int, ...] | None = None
+    # Those of the columns that it was read from.
+    names: tuple[Any, ...] = field(default=(), compare=False)
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -60,11 +62,13 @@ def as_data(given: Any, target: Choice = None, inputs: Choice = None, targets: T
     By default the target is the last column, and the inputs are all the others.
     """
     if isinstance(given, Data):
+        if targets != ("none" if not given.targets else "labels" if given.classes else "numbers"):
+            raise InputError(f"the data's targets are not {targets}")
         return given
     if targets != "none" and isinstance(given, tuple | list) and len(given) == 2 and _is_pair(given):
         if target is not None:
             raise InputError(f"target is {target!r}; expected none, since data is a pair (x, y)")
-        x, y = _pair(*given, targets)
+        x, y = _pair(given[0], given[1], targets)
         x = x if inputs is None else [x[k] for k in _places(inputs, "inputs", x)]
     else:
         columns = _columns(given, is_flat_allowed=targets == "none")
@@ -87,12 +91,13 @@ def as_data(given: Any, target: Choice = None, inputs: Choice = None, targets: T
             f"expected at least one input{' and y' * (targets != 'none')}, of one length that is not zero"
         )
     check_extent(shapes[0][0], len(shapes))
+    names = tuple(column.name for column in x + y)
     if targets != "labels":
-        return Data(tuple(map(table_of, x)), tuple(map(table_of, y)))
+        return Data(tuple(map(table_of, x)), tuple(map(table_of, y)), None, names)
     if len(y) != 1:
         raise InputError(f"target names {len(y)} columns; expected one, with the labels")
     classes, numbers = classes_of(y[0])
-    return Data(tuple(map(table_of, x)), (Table(numbers.astype(float)),), classes)
+    return Data(tuple(map(table_of, x)), (Table(numbers.astype(float)),), classes, names)
 
 
 def _is_pair(given: Sequence[Any]) -> bool:

@@ -1,12 +1,12 @@
 """The perceptron and its charts as JSON."""
 
+from collections.abc import Callable
 from typing import Any
 
 from flowlab.base.limits import MAX_INPUTS, MAX_UNITS
-from flowlab.codegen.user_functions import Placeholder
-from flowlab.models.data.samples import Data
+from flowlab.models.data.description import restore_data
 from flowlab.models.model import Model
-from flowlab.networks.activations import BUILT_IN, piecewise_linear
+from flowlab.networks.activations import describe_activation, restore_activation
 from flowlab.networks.perceptron.model import TEACHERS, Perceptron, network_of
 from flowlab.numbers.checks import whole
 from flowlab.numbers.json_values import (
@@ -18,18 +18,12 @@ from flowlab.numbers.json_values import (
     type_of,
     typed,
 )
-from flowlab.numbers.table import Table
 from flowlab_charts import Blowdown, Edge, Moments, Nodes, Overlap, Shape, Step
 from flowlab_charts.channel import Channel
 from flowlab_charts.chart import AtlasChart
 from flowlab_charts.overlap import MirroredOverlap
 
 CHARTS = "overlap", "mirrored", "blowdown", "moments", "nodes", "step", "edge", "channel"
-
-
-def is_described_whole(model: Model) -> bool:
-    """Whether no part of it is the user's own."""
-    return type(model) is Perceptron and network_of(model).task.activation.own is None
 
 
 def describe_model(model: Model) -> Json | None:
@@ -46,14 +40,9 @@ def describe_model(model: Model) -> Json | None:
     }
     if network.is_erf:
         return described
-    activation: Any = task.activation.name
-    if task.activation.own:
-        activation = {"user": activation}
-    elif activation not in BUILT_IN:
-        activation = {"slopes": describe_numbers(task.activation.slopes)}
     return described | {
         "type": "network",
-        "activation": activation,
+        "activation": describe_activation(task.activation),
         "bias": task.bias,
         "output_bias": network.shape.output_bias,
         "weight_decay": describe_numbers([task.weight_decay])[0],
@@ -61,8 +50,8 @@ def describe_model(model: Model) -> Json | None:
     }
 
 
-def restore_model(described: Json) -> Perceptron:
-    options = _options(described) if type_of(described, "perceptron", "network") == "network" else {}
+def restore_model(described: Json, own_activation: Callable[[str], Any]) -> Perceptron:
+    options = _options(described, own_activation) if described["type"] == "network" else {}
     teacher = [(typed(unit["v"], str), names(unit["w"])) for unit in described["teacher"]]
     model = Perceptron(teacher or None, typed(described["units"], int), described["fixed_outputs"], **options)
     if (name := described["teacher_name"]) in TEACHERS:
@@ -71,21 +60,11 @@ def restore_model(described: Json) -> Perceptron:
     return model
 
 
-def _options(described: Json) -> Json:
-    options = {name: described[name] for name in ("activation", "bias", "output_bias", "weight_decay")}
-    if isinstance(own := options["activation"], dict):
-        is_user = "user" in own
-        options["activation"] = (
-            Placeholder(typed(own["user"], str))
-            if is_user
-            else piecewise_linear(*restore_numbers(own["slopes"], 2))
-        )
-    if described["data"] is not None:
-        *inputs, target = (typed(table, Table) for table in described["data"])
-        if {*map(len, inputs)} != {len(target)} or not len(target):
-            raise ValueError("the columns of the data differ in length")
-        options["data"] = Data(tuple(inputs), (target,))
-    return options
+def _options(described: Json, own_activation: Callable[[str], Any]) -> Json:
+    return {name: described[name] for name in ("bias", "output_bias", "weight_decay")} | {
+        "activation": restore_activation(described["activation"], own_activation),
+        "data": None if described["data"] is None else restore_data(described),
+    }
 
 
 def _describe_shape(shape: Shape) -> Json:

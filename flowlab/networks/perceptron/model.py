@@ -135,7 +135,8 @@ class Perceptron(Model):
     @property
     def data(self) -> tuple[np.ndarray, np.ndarray] | None:
         """x, with one row a sample, and y, in float64."""
-        return self._network.task.data and self._network.task.data.in_floats()
+        data = self._network.task.data
+        return None if data is None else data.in_floats()
 
     @property
     def fixed_outputs(self) -> list[Any] | None:

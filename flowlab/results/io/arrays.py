@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import h5py
@@ -98,10 +98,10 @@ def _check_storage(dataset: h5py.Dataset) -> None:
             raise ValueError(f"a part of {dataset.name} is missing")
 
 
-def put_json(group: h5py.Group, name: str, value: Any) -> None:
-    encoded = np.frombuffer(json.dumps(value, allow_nan=False).encode(), np.uint8)
+def put_json(group: h5py.Group, name: str, value: Any, default: Callable[[Any], Any] | None = None) -> None:
+    encoded = np.frombuffer(json.dumps(value, allow_nan=False, default=default).encode(), np.uint8)
     put(group, name, encoded, [dimension(group, f"{name}_byte", len(encoded))])
 
 
-def get_json(group: h5py.Group, name: str) -> Any:
-    return json.loads(get(group, name, [None], "u").tobytes())
+def get_json(group: h5py.Group, name: str, object_hook: Callable[[Any], Any] | None = None) -> Any:
+    return json.loads(get(group, name, [None], "u").tobytes(), object_hook=object_hook)

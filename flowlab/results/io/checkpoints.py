@@ -15,15 +15,17 @@ import h5py
 from flowlab.base.errors import FlowWarning, InputError
 from flowlab.base.files import has_contents, writable
 from flowlab.flows.problems.formulation import Formulation
+from flowlab.flows.problems.problem import Problem
 from flowlab.flows.problems.user_code import trace_functions
+from flowlab.numbers.json_values import Json
 from flowlab.results.flow_record import record_for
-from flowlab.results.io import runs
+from flowlab.results.io import migrations, runs
 from flowlab.results.io.arrays import get_json, member, put_json
-from flowlab.results.io.container import described_problem, reading, text, writing
+from flowlab.results.io.container import described_problem, described_programs, reading, text, writing
 from flowlab.results.io.dense import read_solution, write_solution
 from flowlab.results.io.description import describe
-from flowlab.results.io.fingerprint import fingerprint, matches
 from flowlab.results.io.lock import sole_writer
+from flowlab.results.io.programs import changed_role, describe_programs
 from flowlab.results.io.user_parts import UserParts
 from flowlab.results.record import Record
 from flowlab.solver.ends import Ending, Reason
@@ -47,7 +49,8 @@ class Checkpoints:
         self.formulation, problem = formulation, formulation.problem
         # The user's function may change the working directory.
         self.problem, self.target, self.own = problem, writable(out).absolute(), UserParts()
-        self.described, self.fingerprint = describe(problem, self.own), fingerprint(problem)
+        self.described = describe(problem, self.own)
+        self.programs = describe_programs(problem, self.own)
         self.result: Record | None = None
         self.solutions: dict[Tolerance, DenseSolution] = {}
         self.is_stale, self.due = False, time.monotonic() + INTERVAL
@@ -72,8 +75,8 @@ class Checkpoints:
             self.flush()
 
     def finish(self, record: Record) -> None:
-        with writing(self.target, "trajectory", self.described) as file:
-            runs.write(file, record, self.own, self.fingerprint)
+        with writing(self.target, "trajectory", self.described, self.programs) as file:
+            runs.write(file, record, self.own)
 
     def flush(self) -> None:
         """Write what has been computed. If the disk is full, the run is worth more than its checkpoint."""
@@ -95,10 +98,8 @@ class Checkpoints:
         whole = solutions[shown]
         with whole.precision():
             partial = dataclasses.replace(whole, ending=_UNFINISHED, t=whole.last()[1], end_point=None)
-        with writing(self.target, "trajectory", self.described) as file:
-            runs.write(
-                file, record_for(self.formulation, partial, is_finished=False), self.own, self.fingerprint
-            )
+        with writing(self.target, "trajectory", self.described, self.programs) as file:
+            runs.write(file, record_for(self.formulation, partial, is_finished=False), self.own)
             group = file.create_group("checkpoint")
             listed = [{**vars(key), "is_shown": key == shown and whole.ending is None} for key in solutions]
             put_json(group, "tolerances", listed)
@@ -123,9 +124,9 @@ class Checkpoints:
             return f"a {kind!r:.20}, and no trajectory"
         if difference := first_difference(described_problem(file), self.described):
             return f"a different problem: {difference}"
+        if difference := other_function(file, self.problem, self.programs):
+            return f"a different problem: {difference}"
         run = runs.read(file, self.own)
-        if not matches(text(file, "fingerprint"), self.problem):
-            return "a different problem: one of your functions, or a number that it uses, is not the same"
         if run.is_finished:
             self.result = run
             trace_functions(run.problem)
@@ -150,6 +151,15 @@ class Checkpoints:
 def _snapshot(solution: DenseSolution) -> DenseSolution:
     """The solver changes a solution's lists, but never a segment once it is in them."""
     return dataclasses.replace(solution, segments=list(solution.segments), events=list(solution.events))
+
+
+def other_function(file: h5py.File, problem: Problem, programs: Json) -> str | None:
+    """Which of the user's functions is not the one that the file was made with, in words."""
+    if stored := text(file, "fingerprint"):
+        role = None if migrations.has_fingerprint(problem, stored) else "one of your functions"
+    else:
+        role = changed_role(described_programs(file), programs)
+    return role and f"{role}, or a number that it uses, is not the same"
 
 
 def first_difference(stored: Any, asked: Any, name: str = "problem") -> str | None:

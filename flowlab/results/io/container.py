@@ -19,12 +19,16 @@ import numpy as np
 
 from flowlab.base.errors import InputError
 from flowlab.base.files import as_path, replacing, writable
+from flowlab.base.limits import MAX_PROGRAM_BYTES
+from flowlab.numbers.json_values import Json, typed
 from flowlab.numbers.table import Table
-from flowlab.results.io.arrays import dimension, get, member, put
+from flowlab.results.io.arrays import dimension, get, get_json, member, put, put_json
 from flowlab.version import __version__
 
 # The newest. A file carries the oldest version that describes it.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+# The types of model that came with format 3.
+_NEWER_MODELS = "layers", "mixture", "output", "log_density"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _HEAP = b"GCOL\x01\0\0\0"
 # What h5py raises on a broken file, and what a reader raises on a part that is not as it should be.
@@ -36,21 +40,26 @@ class Refusal(InputError):
 
 
 @contextmanager
-def writing(path: str | os.PathLike[str], kind: str, problem: dict[str, Any]) -> Iterator[h5py.File]:
+def writing(path: str | os.PathLike[str], kind: str, problem: Json, programs: Json) -> Iterator[h5py.File]:
     """A new file with its root attributes. It takes the place of `path` only if the block succeeds."""
     target, image = writable(path), io.BytesIO()
     # HDF5 does not recover well from a full disk, so it writes to memory.
-    with creating(image, kind, problem) as file:
+    with creating(image, kind, problem, programs) as file:
         yield file
     with replacing(target) as draft:
         draft.write_bytes(image.getbuffer())
 
 
 @contextmanager
-def creating(image: io.BytesIO, kind: str, problem: dict[str, Any], version: int = 1) -> Iterator[h5py.File]:
+def creating(image: io.BytesIO, kind: str, problem: Json, programs: Json) -> Iterator[h5py.File]:
+    is_newer = programs or problem.get("model", {}).get("type") in _NEWER_MODELS
+    version = 3 if is_newer else 2 if kind == "sweep" else 1
     # HDF5 1.10's layout is the oldest that has checksums on all its indexes.
     with h5py.File(image, "w", libver=("v110", "v110")) as file:
-        described = json.dumps(problem, allow_nan=False, default=functools.partial(_put_table, file))
+        put_table = functools.cache(functools.partial(_put_table, file))
+        described = json.dumps(problem, allow_nan=False, default=put_table)
+        if programs:
+            put_json(file.create_group("programs"), "index", programs, put_table)
         file.attrs.update(
             format="flowlab",
             format_version=version,
@@ -65,7 +74,8 @@ def creating(image: io.BytesIO, kind: str, problem: dict[str, Any], version: int
 def _put_table(file: h5py.File, table: Table) -> dict[str, str]:
     """A column of data is a dataset, which the JSON only names."""
     group = file.require_group("data")
-    samples = group["sample"] if "sample" in group else dimension(group, "sample", len(table))
+    axis = "sample" if len(group.get("sample", table)) == len(table) else f"sample_{len(table)}"
+    samples = group[axis] if axis in group else dimension(group, axis, len(table))
     return {
         "dataset": put(group, f"column_{len(group) - 1}", table.values, [samples]).name,
         "sha256": table.digest,
@@ -185,7 +195,16 @@ def integer(node: h5py.HLObject, name: str, lowest: int = 0, highest: int = 2**6
     return value
 
 
-def described_problem(file: h5py.File) -> dict[str, Any]:
+def described_programs(file: h5py.File) -> Json:
+    """The user's functions, as they were given to `writing`."""
+    if "programs" not in list(file):
+        return {}
+    if (size := member(file, "programs/index", h5py.Dataset).size) > MAX_PROGRAM_BYTES:
+        raise ValueError(f"its programs take {size} bytes; expected at most {MAX_PROGRAM_BYTES}")
+    return typed(get_json(file, "programs/index", functools.partial(_get_table, file)), dict)
+
+
+def described_problem(file: h5py.File) -> Json:
     """The root's `problem`, as it was given to `writing`."""
     described = text(file, "problem")
     # HDF5 has no checksum on a string.

@@ -1,8 +1,10 @@
-"""A whole problem as JSON: enough to run it again, but for the user's own functions."""
+"""A whole problem as JSON. With the `programs` of the user's functions, it is enough to run it again."""
 
 from __future__ import annotations
 
 from typing import Any
+
+import numpy as np
 
 from flowlab.codegen.user_functions import Placeholder, name_of
 from flowlab.flows.events import CountedEvent, Event, LossBelow, UserEvent, loss_below
@@ -10,6 +12,7 @@ from flowlab.flows.problems.accuracy import Accuracy
 from flowlab.flows.problems.problem import FlowProblem, OdeProblem, Problem
 from flowlab.numbers.json_values import Json, describe_numbers, restore_numbers, typed
 from flowlab.results.io import parts
+from flowlab.results.io.stored_program import StoredProgram
 from flowlab.results.io.user_parts import UserParts
 
 _ACCURACY = "digits", "rtol", "atol", "dense", "floor", "max_steps"
@@ -58,8 +61,12 @@ def restore(described: Json, own: UserParts | None = None) -> Problem:
         times = None if described["t_eval"] is None else restore_numbers(described["t_eval"])
         if not 0 <= typed(described["args"], int) < 10**6 or not y0:
             raise ValueError("the equation has no state, or an absurd number of arguments")
-        args = (Placeholder("args"),) * described["args"] if own.args is None else own.args
-        f = own.f or Placeholder(typed(described["f"], str))
+        f = own.f or own.placeholder("f", described["f"])
+        args = (
+            _stored_arguments([f, *(event.g for event in events)], described["args"])
+            if own.args is None
+            else own.args
+        )
         return OdeProblem.of(
             f,
             (first, last),
@@ -84,6 +91,15 @@ def restore(described: Json, own: UserParts | None = None) -> Problem:
     )
 
 
+def _stored_arguments(functions: list[Any], count: int) -> tuple[Any, ...]:
+    """The numbers in `args`, if all the functions are programs that have them as parameters."""
+    programs = [getattr(function, "program", None) for function in functions]
+    if not (count and all(isinstance(x, StoredProgram) and x.arguments for x in programs)):
+        return (Placeholder("args"),) * count
+    numbers = programs[0].parameters[: programs[0].arguments]  # type: ignore[union-attr]
+    return tuple(tuple(part) for part in np.array_split(np.array(numbers, dtype=object), count))
+
+
 def _describe_event(event: UserEvent | LossBelow, index: int, own: UserParts) -> Json:
     if isinstance(event, LossBelow):
         value = describe_numbers([event.value])[0]
@@ -103,7 +119,7 @@ def _describe_event(event: UserEvent | LossBelow, index: int, own: UserParts) ->
 def _restore_event(described: Json, index: int, own: UserParts) -> Event | LossBelow:
     if described["type"] == "loss_below":
         return loss_below(described["value"], described["of"], described["stop"])
-    g = own.events.get(index) or Placeholder(typed(described["name"], str))
+    g = own.events.get(index) or own.placeholder(f"event {index}", described["name"])
     if "count" in described:
         return CountedEvent(g, direction=described["direction"], stop=False, count=described["count"])
     return Event(g, parts.restore_choice(described["chart"], own), described["direction"], described["stop"])

@@ -1,13 +1,16 @@
-"""Models, charts, points and flows as JSON. Of a user's own, only the names are written."""
+"""Models, charts, points and flows as JSON. A user's functions are only named here."""
 
 from typing import Any
 
 from flowlab.base.errors import InputError
 from flowlab.codegen.user_functions import Placeholder, name_of
 from flowlab.flows.flow import FLOWS, Flow, MetricFlow, Natural, is_built_in, options_of
+from flowlab.models.data.description import describe_data, restore_data
 from flowlab.models.model import Model, definition_of
 from flowlab.models.points import Location
 from flowlab.models.user_chart import UserChart, in_atlas
+from flowlab.models.user_definition import UserDefinition
+from flowlab.networks import description as networks
 from flowlab.networks.perceptron import description as built_in
 from flowlab.numbers.checks import whole
 from flowlab.numbers.exact import rational
@@ -16,25 +19,43 @@ from flowlab.results.io.user_parts import UserParts
 from flowlab_charts.augmented import Augmented
 from flowlab_charts.chart import AtlasChart, Chart, Weights
 
+_MAPS = "to_weights", "from_weights", "contains", "jacobian", "inverse_jacobian"
+
 
 def describe_model(model: Model, own: UserParts) -> Json:
-    own.model = None if built_in.is_described_whole(model) else model
-    coordinates = model.coordinates and [str(name) for name in model.coordinates]
-    return built_in.describe_model(model) or {
-        "type": "user",
-        "name": str(model.name),
-        "coordinates": coordinates,
-    }
+    definition = definition_of(model)
+    if found := networks.describe_model(model):
+        own.model = None if networks.is_described_whole(model) else model
+        return found
+    own.model, coordinates = model, model.coordinates and [str(name) for name in model.coordinates]
+    described = {"type": "user", "name": str(model.name), "coordinates": coordinates}
+    if not (isinstance(definition, UserDefinition) and (formulas := definition.formulas).data):
+        return described
+    ends = describe_numbers([formulas.support.low, formulas.support.high])
+    kind = {"likelihood": formulas.likelihood} if formulas.output else {"support": ends}
+    return (
+        described
+        | kind
+        | {"type": "output" if formulas.output else "log_density", **describe_data(formulas.data)}
+    )
 
 
 def restore_model(described: Json, own: UserParts) -> Model:
-    if described["type"] != "user":
-        return own.model or built_in.restore_model(described)
+    if own.model is not None:
+        return own.model
+    if (kind := described["type"]) not in ("user", "output", "log_density"):
+        return networks.restore_model(described, lambda name: own.placeholder("model activation", name))
     name, coordinates = (
         typed(described["name"], str),
         described["coordinates"] and names(described["coordinates"]),
     )
-    return own.model or Model(Placeholder(name), Placeholder(name), coordinates=coordinates, name=name)
+    given = [key for key in ("loss", "metric", "residuals") if f"model {key}" in own.programs]
+    keys = [*given, kind] if kind != "user" else given or ["loss", "metric"]
+    options: Json = {key: own.placeholder(f"model {key}", name) for key in keys}
+    if kind != "user":
+        key = "likelihood" if kind == "output" else "support"
+        options |= {"data": restore_data(described), key: described[key]}
+    return Model(coordinates=coordinates, name=name, **options)
 
 
 def describe_chart(chart: str | Chart, own: UserParts) -> Any:
@@ -67,9 +88,22 @@ def restore_choice(described: Any, own: UserParts) -> str | Chart:
     if type_of(described, "user", "weights", *built_in.CHARTS) != "user":
         is_weights = described["type"] == "weights"
         return Weights(names(described["coordinates"])) if is_weights else built_in.restore_chart(described)
-    name = typed(described["name"], str)
-    absent = Chart(name, names(described["coordinates"]), Placeholder(name), Placeholder(name))
-    return own.charts.setdefault(typed(described["number"], int), absent)
+    if (number := typed(described["number"], int)) not in own.charts:
+        own.charts[number] = _stored_chart(
+            described["name"], names(described["coordinates"]), f"chart {number} ", own
+        )
+    return own.charts[number]
+
+
+def _stored_chart(name: str, coordinates: tuple[str, ...], role: str, own: UserParts) -> Chart:
+    """It has its maps if the file holds the programs of them all."""
+    maps = {key: own.placeholder(role + key, name) for key in _MAPS if role + key in own.programs}
+    if "to_weights" in maps and all(function.program for function in maps.values()):
+        return Chart(name, coordinates, **maps)
+    absent = {
+        key: Placeholder(name, None, own.programs.get(role + key)) for key in ("to_weights", "from_weights")
+    }
+    return Chart(typed(name, str), coordinates, **absent)
 
 
 def restore_chart(described: Json, own: UserParts) -> AtlasChart:
@@ -111,9 +145,9 @@ def describe_flow(flow: Flow, own: UserParts) -> Json:
 def restore_flow(described: Json, own: UserParts) -> Flow:
     defined_in = restore_choice(described["defined_in"], own)
     if described["type"] == "scheduled":
-        return own.flow or Natural(Placeholder(typed(described["damping"], str)), defined_in=defined_in)
+        return own.flow or Natural(own.placeholder("flow", described["damping"]), defined_in=defined_in)
     if type_of(described, "user", *FLOWS) == "user":
-        metric = Placeholder(typed(described["metric"], str))
+        metric = own.placeholder("flow", described["metric"])
         return own.flow or MetricFlow(metric, typed(described["name"], str), defined_in=defined_in)
     default = FLOWS[described["type"]]
     return type(default)(

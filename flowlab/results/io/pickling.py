@@ -14,6 +14,7 @@ from flowlab.results.flow_record import record_for
 from flowlab.results.io import runs
 from flowlab.results.io.container import creating
 from flowlab.results.io.description import describe, restore
+from flowlab.results.io.programs import describe_programs
 from flowlab.results.io.user_parts import UserParts
 from flowlab.results.record import Record
 from flowlab.solver.solution import DenseSolution
@@ -25,8 +26,8 @@ def reduced(record: Record) -> tuple[Callable[..., Record], tuple[Any, ...]]:
     # A run that was loaded goes as its file too, since that says in which span its steps lie.
     if record.stored or not _can_pickle(own):
         image = io.BytesIO()
-        with creating(image, "trajectory", described) as file:
-            runs.write(file, record, own, "")
+        with creating(image, "trajectory", described, describe_programs(record.problem, own)) as file:
+            runs.write(file, record, own)
         return _from_image, (image.getvalue(), own if _can_pickle(own) else UserParts())
     return _from_parts, (described, own, record.solution, record.error)
 

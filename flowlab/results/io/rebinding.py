@@ -1,17 +1,20 @@
-"""Giving a loaded problem the user's functions that its file could not hold."""
+"""Giving a loaded problem the user's functions in the place of those in its file."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from flowlab.base.errors import InputError
+from flowlab.codegen.user_functions import Placeholder
 from flowlab.flows.events import Event, as_events
 from flowlab.flows.flow import Flow
 from flowlab.flows.problems.problem import Problem
+from flowlab.flows.problems.user_code import require_present
 from flowlab.models.model import Model
 from flowlab.models.user_chart import UserChart
 from flowlab.numbers.checks import as_arguments
 from flowlab.results.io.description import describe, restore
+from flowlab.results.io.programs import changed_role, describe_programs
 from flowlab.results.io.user_parts import UserParts
 from flowlab_charts.chart import Chart
 
@@ -23,6 +26,7 @@ def rebound(problem: Problem, **given: Any) -> Problem:
         return problem
     own = UserParts()
     described = describe(problem, own)
+    before = describe_programs(problem, own)
     places: dict[str, Any] = {"f": own.f, "args": own.args, "model": own.model, "flow": own.flow}
     places |= {"chart": own.charts, "events": own.events}
     for keyword in given:
@@ -42,6 +46,9 @@ def rebound(problem: Problem, **given: Any) -> Problem:
         own.args = as_arguments(given["args"])
         if len(own.args) != described["args"]:
             raise InputError(f"args has length {len(own.args)}; expected {described['args']}")
+    elif described.get("args") and isinstance(places["f"], Placeholder):
+        # Of `args` a file has only the numbers, which suit only its own programs.
+        own.args = (Placeholder("args"),) * described["args"]
     events = _supply_events(own, given["events"]) if "events" in given else []
     # A flow or an event brings its own chart.
     for chart in [own.flow and own.flow.defined_in, *(event.chart for event in events)]:
@@ -50,7 +57,15 @@ def rebound(problem: Problem, **given: Any) -> Problem:
     for chart in charts if isinstance(charts, list | tuple) else [charts]:
         if not _supply_chart(own, chart):
             raise InputError(f"chart is {chart!r}; expected {' or '.join(map(repr, own.charts.values()))}")
-    return restore(described, own)
+    found = restore(described, own)
+    require_present(found)
+    if any(isinstance(function.function, Placeholder) for _, function in problem.user_functions):
+        after = describe_programs(found, own)
+        if role := changed_role(before, {role: after.get(role, {}) for role in before}):
+            raise InputError(
+                f"{role}, or a number that it uses, is not the same as in the file; expected the run's own"
+            )
+    return found
 
 
 def _is_like(given: Any, stand_in: Any) -> bool:

@@ -15,10 +15,10 @@ from flowlab.numbers.checks import FLOAT_DIGITS
 from flowlab.numbers.json_values import typed
 from flowlab.results.flow_record import FlowRecord, record_for
 from flowlab.results.io.arrays import dimension, get, member, put
-from flowlab.results.io.container import described_problem, integer, real, text, writing
+from flowlab.results.io.container import described_problem, described_programs, integer, real, text, writing
 from flowlab.results.io.dense import MOST_BITS, WORK, read_solution, write_solution
 from flowlab.results.io.description import describe, restore
-from flowlab.results.io.fingerprint import fingerprint
+from flowlab.results.io.programs import describe_programs
 from flowlab.results.io.subspace import read_formulation, write_subspace
 from flowlab.results.io.user_parts import UserParts
 from flowlab.results.record import Column, Record, Stored
@@ -29,8 +29,9 @@ _LARGE_TABLE = 500_000
 
 def save(record: Record, path: str | os.PathLike[str]) -> None:
     own = UserParts()
-    with writing(path, "trajectory", describe(record.problem, own)) as file:
-        write(file, record, own, fingerprint(record.problem))
+    described = describe(record.problem, own)
+    with writing(path, "trajectory", described, describe_programs(record.problem, own)) as file:
+        write(file, record, own)
 
 
 def link_name(name: str) -> str:
@@ -46,10 +47,10 @@ def _layout(problem: Problem) -> dict[str, Column]:
     return {"t": "t", "loss": "loss", "excess_loss": "excess_loss", **charts}
 
 
-def write(file: h5py.File, record: Record, own: UserParts, of_functions: str) -> None:
+def write(file: h5py.File, record: Record, own: UserParts) -> None:
     solution = record.solution
     file.attrs.update(
-        fingerprint=of_functions,
+        fingerprint="",
         finished=int(record.is_finished),
         end_reason=str(solution.reason),
         end_t=float(solution.t),
@@ -136,6 +137,7 @@ def _is_resampled(record: Record, column: Any) -> bool:
 
 def read(file: h5py.File, own: UserParts) -> Record:
     """With those of the user's functions that are in `own`."""
+    own.programs = described_programs(file)
     problem, dense = restore(described_problem(file), own), member(file, "dense")
     formulation = read_formulation(dense, problem)
     solution = read_solution(dense, formulation.integrated.problem, own)

@@ -1,4 +1,4 @@
-"""The parts of a problem that are the user's own, of which a file holds only the names."""
+"""The parts of a problem that are the user's own, as objects and as a file holds them."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from flowlab.codegen.user_functions import Placeholder
 from flowlab.flows.flow import Flow
 from flowlab.models.model import Model
+from flowlab.numbers.json_values import Json, typed
+from flowlab.results.io.stored_program import StoredProgram
 from flowlab_charts.chart import Chart
 
 
@@ -22,6 +25,15 @@ class UserParts:
     charts: dict[int, Chart] = field(default_factory=dict)
     # The functions, by the events' places in their list.
     events: dict[int, Callable[..., Any]] = field(default_factory=dict)
+    # What a file says of each function, by its role.
+    programs: Json = field(default_factory=dict)
+
+    def placeholder(self, role: str, name: Any) -> Placeholder:
+        """It has a program if the file holds one, which is checked here."""
+        described = typed(self.programs.get(role, {}), dict)
+        return Placeholder(
+            typed(name, str), StoredProgram(described) if "nodes" in described else None, described or None
+        )
 
     def number(self, chart: Chart) -> int:
         number = next((n for n, known in self.charts.items() if known == chart), len(self.charts))

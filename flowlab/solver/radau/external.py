@@ -44,7 +44,7 @@ class _External:
         J = spectrum.restricted(self.jacobian(), self.tolerances["leader"], signs)
         J, radius, least = J * control.direction, control.growth_bound, control.least_growth
         if isinstance(self.factoriser, SymmetricLU) and J.shape[0] == len(signs):
-            lowest, highest = map(self.factoriser.eigenvalue, (0, len(signs) - 1))
+            lowest, highest = self.factoriser.eigenvalues()[[0, -1]]
             rate = highest if control.direction > 0 else -lowest
             is_growing = rate > max(least, control.jacobian_error * max(highest, -lowest))
             set_growth(control, complex(rate * is_growing))
@@ -55,10 +55,10 @@ class _External:
             control.growth_bound = max(control.growth, radius * spectrum.REACH)
 
     def _limit_effects(self) -> None:
-        J, random = sparse.coo_array(self.jacobian()), self.stages.random
-        bearable = self.stages.scale * (abs(self.control.shift) + abs(J.diagonal()))
-        effects = np.ones(len(random))
-        np.maximum.at(effects, J.col, abs(J.data * random[J.col]) / bearable[J.row])
+        J, random = abs(self.jacobian()), self.stages.random
+        bearable = self.stages.scale * (abs(self.control.shift) + J.diagonal())
+        largest = (J / bearable[:, None]).max(axis=0)
+        effects = np.maximum(abs(random) * (largest.toarray().ravel() if sparse.issparse(J) else largest), 1)
         random /= effects
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigvalsh_tridiagonal, lapack
+from scipy.linalg import lapack
 
 from flowlab.codegen.foreign import Call, Calls, table
 from flowlab.codegen.jacobians import Pattern
@@ -192,10 +192,10 @@ class SymmetricLU(LapackLU):
         self.basis[1:, 1:] = lapack.dorgqr(reflections[1:, :-1], scales, lwork=16 * self.n)[0]
         super().update(np.concatenate([diagonal, beside, beside]))
 
-    def eigenvalue(self, index: int) -> float:
-        """Of the Jacobian, counted from the least."""
+    def eigenvalues(self) -> np.ndarray:
+        """Those of the Jacobian, ascending."""
         diagonal, beside, _ = np.split(self.assembly.entries, [self.n, 2 * self.n - 1])
-        return eigvalsh_tridiagonal(diagonal, beside, "i", (index, index))[0]
+        return lapack.dsterf(diagonal, beside)[0]
 
     def solve(self, real: int, rows: int) -> list[Call]:
         def product(transposes: str, source: np.ndarray, target: np.ndarray) -> Call:

@@ -1,0 +1,1 @@
+"""The options that describe a model and its starts."""

@@ -1,0 +1,88 @@
+"""From the text of the options to a model and its starts."""
+
+from argparse import Namespace
+from typing import Any
+
+from flowlab.base.errors import InputError
+from flowlab.cli.lists import flat, nested
+from flowlab.cli.models import perceptron
+from flowlab.cli.models.starts import grid_of
+from flowlab.models.model import Model, definition_of
+from flowlab.networks.layers import Network
+from flowlab.networks.mixture import Mixture
+from flowlab.networks.perceptron.model import Perceptron, network_of
+from flowlab.numbers.checks import whole
+
+# The options that apply to each kind of model, besides --data, --inputs and --weights.
+_SHARED = "activation", "weight_decay", "target"
+_OPTIONS = {
+    "a network, which --layers gives": (*_SHARED, "layers", "loss", "bias", "scale", "seed", "starts"),
+    "a mixture, which --truth or --components gives": ("truth", "components"),
+    "a perceptron": (*_SHARED, "teacher", "units", "fixed_outputs", "bias", "output_bias", *"uzsr", "others"),
+}
+
+
+def model_and_starts(given: Namespace) -> tuple[Model, Any]:
+    options = {name: value for name, value in vars(given).items() if value is not None}
+    is_mixture = "truth" in options or "components" in options
+    kind, own = [*_OPTIONS.items()][0 if "layers" in options else 1 if is_mixture else 2]
+    for name in [
+        name for names in _OPTIONS.values() for name in names if name in options and name not in own
+    ]:
+        raise InputError(f"--{name.replace('_', '-')} does not apply to {kind}")
+    keywords = {
+        name: options[name] for name in (*_SHARED, "data", "inputs", "bias", "loss") if name in options
+    }
+    keywords |= {name: _columns(keywords[name]) for name in ("inputs", "target") if name in keywords}
+
+    if "layers" in options:
+        sizes = flat(
+            [word.replace("-", ",") if word[0] != "-" else word for word in given.layers], "--layers"
+        )
+        network = Network(sizes, **keywords)
+        return network, _network_starts(given, network)
+    if not is_mixture:
+        return (model := perceptron.model(given, keywords)), perceptron.starts(given, model)
+    truth = given.truth and nested(given.truth, "--truth")
+    mixture = Mixture(
+        [truth] if truth and isinstance(truth[0], str) else truth, options.get("components", 2), **keywords
+    )
+    if given.weights is None:
+        raise InputError(
+            "the start is given by nothing; expected --weights: the means, and every share but the last"
+        )
+    return mixture, _at_weights(given, mixture)
+
+
+def _columns(words: list[str]) -> list[str]:
+    """Commas part the names, which may have spaces in them."""
+    return [name.strip() for word in words for name in word.split(",") if name.strip()]
+
+
+def _at_weights(given: Namespace, model: Model) -> Any:
+    return model.point(
+        "weights", grid_of(given, {"weights": flat(given.weights, "--weights")}, {"weights"})["weights"]
+    )
+
+
+def _network_starts(given: Namespace, network: Network) -> Any:
+    count = vars(given).get("starts")
+    if given.weights is None:
+        if given.command == "sweep" and count is None:
+            raise InputError("the starts are given by nothing; expected --starts N, or --weights with ranges")
+        return network.random_start(given.scale, whole(given.seed or 0, "--seed", 0, 2**63), count=count)
+    if not (given.scale is given.seed is count is None):
+        raise InputError("the start is given by --weights, and is also to be random; expected one of those")
+    return _at_weights(given, network)
+
+
+def columns_used(model: Model) -> dict[str, list[str]]:
+    """The names of the inputs and of the targets, for a model that was read from a text file."""
+    data = definition_of(model).examples().data
+    names = [*map(str, data.names)] if data else []
+    return {"inputs": names[: len(data.inputs)], "targets": names[len(data.inputs) :]} if data else {}
+
+
+def can_continue(model: Model) -> bool:
+    """Whether --through applies to it."""
+    return isinstance(model, Perceptron) and network_of(model).is_scalar_pair

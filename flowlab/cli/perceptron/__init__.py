@@ -1,1 +1,0 @@
-"""The options that describe a perceptron and its starts."""
