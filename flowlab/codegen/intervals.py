@@ -21,20 +21,26 @@ from gmpy2 import mpq
 from flowlab.codegen.functions import Function, Traced
 from flowlab.codegen.jit import jitable, nearest_float
 from flowlab.numbers.formats import FLOAT64
+from flowlab.numbers.table import Table
 from flowlab.tracing.code import Code
+from flowlab.tracing.sums import Loop, schedule
+from flowlab.tracing.tape import LEAVES
 
 _NAMES = (
     "constant input add sub neg mul power abs if_less pow reciprocal "
-    "sqrt log log1p exp expm1 sin cos atan erf erfc"
+    "sqrt log log1p exp expm1 sin cos atan erf erfc column sample store repeat"
 )
 _OPCODES = {name: opcode for opcode, name in enumerate(_NAMES.split())}
+_BOUNDED = {*_OPCODES, *LEAVES, "div", "total"}
 _CONSTANT, _INPUT, _ADD, _SUB, _NEG, _MUL, _POWER, _ABS, _IF_LESS, _POW, _RECIPROCAL = range(11)
 _SQRT, _LOG, _LOG1P, _EXP, _EXPM1, _SIN, _COS, _ATAN, _ERF, _ERFC = range(11, 21)
+# Those of a sum, whose loop takes the samples in turn.
+_COLUMN, _SAMPLE, _STORE, _REPEAT = range(21, 25)
 
 # For −1 ≤ x ≤ 1 along the curve, a node lies in [low, high], and within `rest` of centre + slope · x.
 _NODE = np.dtype(
     [(name, np.int64) for name in ("opcode", "a", "b", "c", "d")]
-    + [(name, float) for name in ("low", "high", "centre", "slope", "rest", "unresolved")]
+    + [(name, float) for name in ("value", "low", "high", "centre", "slope", "rest", "unresolved")]
 )
 
 # It stands for infinity, so that no sum or product of bounds is NaN.
@@ -51,22 +57,31 @@ class Enclosure(NamedTuple):
 
     nodes: np.ndarray
     outputs: np.ndarray
+    # The tables that its sums read, end to end.
+    samples: np.ndarray
 
 
-EMPTY = Enclosure(np.zeros(0, _NODE), np.zeros(0, np.int64))
+EMPTY = Enclosure(np.zeros(0, _NODE), np.zeros(0, np.int64), np.zeros(0))
 
 
 def enclosure_of(function: Function | None, outputs: Sequence[int], degree: int) -> Enclosure:
     """For those of the `outputs` that are not polynomials of at most `degree`. Its memory is its own."""
-    if not isinstance(function, Traced) or not outputs or function.has_loops:
+    if not isinstance(function, Traced) or not outputs or function.has_quadrature:
         return EMPTY
     trace, constants = function.program.trace(FLOAT64.bits)
-    template, parameters = _translate(trace.code, tuple(outputs), degree)
+    # Each sample would change between the cases of a smooth function, as of tanh, at a time of its own.
+    code = trace.code_for_proofs if function.has_loops else trace.code
+    template, parameters = _translate(code, tuple(outputs), degree)
     if template is EMPTY:
         return EMPTY
-    nodes, values = template.nodes.copy(), FLOAT64.pack([*function.parameters, *constants])
-    nodes["centre"][parameters] = values[nodes["a"][parameters]]
-    return Enclosure(nodes, template.outputs)
+    values, tables = [*function.parameters, *constants], [np.zeros(0)]
+    for place, value in enumerate(values):
+        if isinstance(value, Table):
+            values[place] = sum(map(len, tables))
+            tables.append(value.floats)
+    nodes = template.nodes.copy()
+    nodes["value"][parameters] = FLOAT64.pack(values)[nodes["a"][parameters]]
+    return Enclosure(nodes, template.outputs, np.concatenate(tables))
 
 
 @functools.lru_cache(maxsize=256)
@@ -74,21 +89,21 @@ def _translate(code: Code, outputs: tuple[int, ...], most: int) -> tuple[Enclosu
     """The enclosure, and the nodes that still need the value of a parameter."""
     degrees = _degrees(code)
     outputs = tuple(code.outputs[k] for k in outputs)
-    if all(degrees[k] <= most for k in outputs):
-        return EMPTY, []
     needed = set(outputs)
     for k in reversed(range(len(code.nodes))):
-        if k in needed and code.nodes[k][0] not in ("input", "parameter", "literal"):
+        if k in needed and code.nodes[k][0] not in LEAVES:
             needed.update(code.nodes[k][1:])
+    if all(degrees[k] <= most for k in outputs) or not {code.nodes[k][0] for k in needed} <= _BOUNDED:
+        return EMPTY, []
 
     rows: list[tuple[float, ...]] = []
     place, parameters = {}, []
 
     def append(name: str, operands: Sequence[int], value: float = 0.0) -> int:
-        rows.append((_OPCODES[name], *[*operands, 0, 0, 0, 0][:4], 0, 0, value, 0, 0, 0))
+        rows.append((_OPCODES[name], *[*operands, 0, 0, 0, 0][:4], value, 0, 0, 0, 0, 0, 0))
         return len(rows) - 1
 
-    for k in sorted(needed):
+    def add_node(k: int) -> None:
         name, *operands = code.nodes[k]
         if name == "literal":
             place[k] = append("constant", (), FLOAT64.pack([mpq(*operands)])[0])
@@ -102,7 +117,25 @@ def _translate(code: Code, outputs: tuple[int, ...], most: int) -> tuple[Enclosu
         else:
             is_power = name == "mul" and operands[0] == operands[1] and _is_high_power(code, k)
             place[k] = append("power" if is_power else name, [place[operand] for operand in operands])
-    return Enclosure(np.array(rows, _NODE), np.array([place[k] for k in outputs], np.int64)), parameters
+
+    def add_loop(loop: Loop) -> None:
+        totals = {k: append("constant", ()) for k in loop.totals if k in needed}
+        first = len(rows)
+        for k in filter(needed.__contains__, loop.inner):
+            add_node(k)
+        for k, total in totals.items():
+            append("store", [total, append("add", [total, place[code.nodes[k][3]]])])
+        append("repeat", [first, place[loop.columns]])
+        place.update(totals)
+
+    for item in schedule(code):
+        if isinstance(item, Loop) and not needed.isdisjoint(item.totals):
+            add_loop(item)
+        elif isinstance(item, int) and item in needed:
+            add_node(item)
+    return EMPTY._replace(
+        nodes=np.array(rows, _NODE), outputs=np.array([place[k] for k in outputs])
+    ), parameters
 
 
 def _degrees(code: Code) -> list[float]:
@@ -113,7 +146,7 @@ def _degrees(code: Code) -> list[float]:
             degrees.append(name == "input")
             continue
         given = [degrees[k] for k in operands]
-        if name in ("add", "sub", "neg") or not any(given) or (name == "div" and not given[1]):
+        if name in ("add", "sub", "neg", "total") or not any(given) or (name == "div" and not given[1]):
             degrees.append(max(given))
         else:
             degrees.append(sum(given) if name == "mul" else math.inf)
@@ -130,7 +163,7 @@ def _is_high_power(code: Code, position: int) -> bool:
 
 @jitable
 def enclose(
-    nodes: np.ndarray,
+    enclosure: Enclosure,
     t: float,
     h: float,
     y: np.ndarray,
@@ -145,11 +178,12 @@ def enclose(
     Unless `blur` is empty, each variable may be off by its entry, but it keeps its sign.
     """
     middle, radius = (a + b) / 2, (b - a) / 2
-    for k in range(len(nodes)):
-        node = nodes[k]
+    nodes, k, sample = enclosure.nodes, 0, 0
+    while k < len(nodes):
+        node, k = nodes[k], k + 1
         opcode, i = node["opcode"], node["a"]
         if opcode == _CONSTANT:
-            _set_line(node, node["centre"], 0.0, 0.0)
+            _set_line(node, node["value"], 0.0, 0.0)
         elif opcode == _INPUT and i == 0:
             _set_line(node, t + h * middle, h * radius, 0.0)
         elif opcode == _INPUT:
@@ -167,8 +201,16 @@ def enclose(
             _choice(node, nodes[i], nodes[node["b"]], nodes[node["c"]], nodes[node["d"]])
         elif opcode == _POW:
             _pow(node, nodes[i], nodes[node["b"]])
-        else:
+        elif opcode < _COLUMN:
             _function(node, nodes[i])
+        elif opcode == _COLUMN:
+            _set_line(node, float(sample), 0.0, 0.0)
+        elif opcode == _SAMPLE:
+            _set_line(node, enclosure.samples[int(nodes[node["c"]]["value"]) + sample], 0.0, 0.0)
+        elif opcode == _STORE:
+            _copy(nodes[i], nodes[node["b"]])
+        else:
+            k, sample = (i, sample + 1) if sample + 1 < nodes[node["b"]]["value"] else (k, 0)
 
 
 @jitable
@@ -249,11 +291,15 @@ def _product(node: Any, x: Any, y: Any) -> None:
 
 
 @jitable
+def _copy(node: Any, x: Any) -> None:
+    _set_range(node, x["low"], x["high"], x["unresolved"])
+    _intersect(node, x["centre"], x["slope"], x["rest"])
+
+
+@jitable
 def _choice(node: Any, x: Any, bound: Any, then: Any, otherwise: Any) -> None:
     if x["high"] < bound["low"] or x["low"] >= bound["high"]:
-        taken = then if x["high"] < bound["low"] else otherwise
-        _set_range(node, taken["low"], taken["high"], taken["unresolved"])
-        _intersect(node, taken["centre"], taken["slope"], taken["rest"])
+        _copy(node, then if x["high"] < bound["low"] else otherwise)
     else:
         _set_range(node, min(then["low"], otherwise["low"]), max(then["high"], otherwise["high"]), _HUGE)
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
+from flowlab.models.objective import Local
 from flowlab.models.state import Layout, State
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
@@ -35,6 +36,16 @@ class Spectral:
     def is_user(self) -> bool:
         return self.defined_in.is_user
 
+    def matrix_at(self, local: Local) -> np.ndarray:
+        """With a cutoff, the zero eigenvalues are dropped as they are."""
+        return (
+            local.fisher
+            if self.matrix == "fisher"
+            else local.hessian
+            if self.has_cutoff
+            else local.regular_hessian
+        )
+
     def guards(self, n: int) -> list[str]:
         signs = [f"sign {k}" for k in range(n) if self.matrix == "hessian"]
         cutoffs = [f"cutoff {k}" for k in range(n) if self.has_cutoff and k != self.sliding]
@@ -47,7 +58,7 @@ class _Modes:
         self.damping, self.rcond, self.slack = state.own[:3]
         self.signs, self.kept = np.split(state.own[3:], 2)
         self.matrix, self.matrix_change = linearize(
-            lambda y: getattr(self.local.moved(y), rule.matrix), self.local.y
+            lambda y: rule.matrix_at(self.local.moved(y)), self.local.y
         )
         self.eigen = Eigensystem(self.matrix)
         self.sizes = self.signs * self.eigen.live_values + self.damping
@@ -119,6 +130,4 @@ def guards(layout: Layout, rule: Spectral) -> Program:
 
 @cached
 def eigenvalues(layout: Layout, rule: Spectral) -> Program:
-    return layout.program(
-        lambda state: Eigensystem(getattr(state.local(rule.defined_in), rule.matrix)).values
-    )
+    return layout.program(lambda state: Eigensystem(rule.matrix_at(state.local(rule.defined_in))).values)

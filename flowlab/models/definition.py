@@ -52,6 +52,8 @@ class Definition:
     most_bits = MAX_BITS
     # Whether G is known to be regular at almost all points.
     has_regular_fisher = False
+    # Whether the loss has kinks at some samples, at which the rank of G changes.
+    has_kinks = False
     # Whether a weight may vanish where G is singular, so that the natural flow needs its digits however small
     # it is.
     follows_small_weights = True

@@ -54,6 +54,10 @@ class Objective:
     def hessian(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         return symmetric(jacobian(lambda point: self.gradient(point, p), x))
 
+    def flat_directions(self, size: int) -> np.ndarray:
+        """Rows of integers, along which the loss is known to be constant everywhere."""
+        return np.zeros((0, size), dtype=object)
+
     def loss_in(self, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
         return self.loss(atlas.transition(chart, None, y), p)
 
@@ -141,6 +145,12 @@ class Local:
         if self.chart.is_weights:
             return symbols(self.y[0].tape, self.objective.hessian(self.y, self.p))
         return symmetric(jacobian(lambda y: self.moved(y).gradient, self.y))
+
+    @property
+    def regular_hessian(self) -> np.ndarray:
+        """H without the zero eigenvalues of the flat directions. The gradient has no part along those."""
+        flat = self.objective.flat_directions(len(self.y))
+        return self.hessian + flat.T @ flat if self.chart.is_weights else self.hessian
 
 
 @cached

@@ -74,6 +74,16 @@ class Layers:
         return tuple(names)
 
 
+class _SoftmaxObjective(SampledObjective):
+    output: Layers
+
+    def flat_directions(self, size: int) -> np.ndarray:
+        """Adding the same to every logit changes nothing."""
+        matrix, biases = self.output.split(np.arange(size))[-1]
+        places = [*matrix.T, *[biases] * self.output.bias]
+        return np.array([np.isin(np.arange(size), own) for own in places], dtype=int).astype(object)
+
+
 @dataclass(frozen=True)
 class NetworkTask:
     layers: Layers
@@ -88,9 +98,8 @@ class NetworkDefinition(Definition):
     def __init__(self, model: Network, task: NetworkTask) -> None:
         self.task, data, decay = task, task.data, task.weight_decay
         self.most_bits, self._hash = most_bits_of_sum(len(data)), hash(task)
-        objective = SampledObjective(
-            task.layers, LOSSES[task.loss], DataAverage(len(data.inputs), len(data.targets))
-        )
+        kind = _SoftmaxObjective if data.classes and task.layers.sizes[-1] > 1 else SampledObjective
+        objective = kind(task.layers, LOSSES[task.loss], DataAverage(len(data.inputs), len(data.targets)))
         super().__init__(
             model, Decayed(objective) if decay else objective, (*data.parameters, *[decay] * bool(decay))
         )
@@ -101,11 +110,12 @@ class NetworkDefinition(Definition):
     def __hash__(self) -> int:
         return self._hash
 
+    @property
+    def has_kinks(self) -> bool:  # type: ignore[override]
+        return len(self.task.layers.sizes) > 2 and not self.task.layers.activation.strip
+
     def generic_points(self, start: tuple[mpfr, ...]) -> tuple[tuple[mpfr, ...], ...]:
-        """With an analytic activation, one point serves for all starts."""
-        activation = self.task.layers.activation
-        if not activation.strip:
-            return super().generic_points(start)
+        """The network is analytic, so one point serves for all starts."""
         return (tuple(map(mpfr, np.random.default_rng(0).normal(size=len(start)).tolist())),)
 
     @property

@@ -37,7 +37,7 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
             raise Unproved(f"it has {problem.size} unknowns, and the limit is {MAX_PROVED_UNKNOWNS}")
         formulation = formulate(problem).traced_throughout(())
         with precision(MASTER_BITS):
-            statement = _statement(formulation)
+            statement = statement_of(formulation)
         _require_provable(statement, record.solution)
     except Unproved as why:
         raise AccuracyError(f"the run cannot be proved: {why}") from None
@@ -86,7 +86,7 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
         return proof
 
 
-def _statement(formulation: Formulation) -> ProblemStatement:
+def statement_of(formulation: Formulation) -> ProblemStatement:
     if isinstance(formulation, OdeFormulation):
         return OdeStatement(formulation.problem)
     if formulation.is_undamped_natural and formulation.rank < formulation.problem.size:

@@ -204,6 +204,14 @@ def _take_if_larger(
     shares[k] = loops.if_less(share, best, best, share)
 
 
+def _spoil_if_rank_is_higher(
+    loops: Loops, D: Matrix, share: Callable[[Index], Number], total: Matrix, bits: int, n: Index, r: Index
+) -> None:
+    """The last pivot becomes NaN if a share of more than 2^−bits is left of the columns."""
+    left = _dot(loops, total, share, 0, n)
+    D[r - 1] += loops.if_less(loops.number(mpq(1, 2**bits)), left, (-left).sqrt(), loops.number(0))
+
+
 def _pivoted_qr(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, r: Index) -> None:
     """From a triangle, by the modified Gram–Schmidt method. The last column of T is the rotated c."""
     (shares, D, T, W, column, scales, left, total), triangle = own, given[0]
@@ -234,6 +242,7 @@ def _pivoted_qr(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, 
             for j in loops.range(0, n + 1):
                 W[i, j] = rest = W[i, j] - weight * T[k, j]
                 left[j] += rest * rest
+    _spoil_if_rank_is_higher(loops, D, lambda j: left[j] * scales[j], total, loops.bits, n, r)
 
 
 def _pivoted_cholesky(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, r: Index) -> None:
@@ -256,6 +265,7 @@ def _pivoted_cholesky(loops: Loops, own: list[Matrix], given: list[Matrix], n: I
             weight = column[i]
             for j in loops.range(0, n):
                 W[i, j] -= weight * T[k, j]
+    _spoil_if_rank_is_higher(loops, D, lambda j: abs(W[j, j]) * scales[j], total, loops.bits // 3, n, r)
 
 
 def _factor_lq(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, r: Index) -> None:

@@ -56,7 +56,7 @@ def test_numbers_are_exact_as_typed(tmp_path):
         ("x,y\n1,5,2,5\n3,5,4,5", "semicolons"),
         ("x,y\n#DIV/0!,2\n3,4\n5,6", "line 2, column 1"),
         ("x,y,note\n1,2,\n3,4,", r"line 2, column 3 \('note'\) is empty"),
-        ("", "no line has two numbers"),
+        ("", "no line has a number"),
     ],
 )
 def test_a_bad_cell_or_an_ambiguous_file_is_named(tmp_path, text, message):

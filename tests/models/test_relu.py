@@ -46,6 +46,6 @@ def test_a_flow_on_data_is_the_limit_of_small_steps():
 
 def test_what_has_no_meaning_at_kinks_is_refused():
     model = fl.Perceptron(data=wavy(12), activation="relu")
-    for flow, message in (("natural", "singular"), ("pinv", "kinks")):
+    for flow, message in (("natural", "rank of G changes"), ("pinv", "kinks")):
         with pytest.raises(fl.InputError, match=message):
             fl.integrate(model, flow, [1, -1, 1, 1], 1)

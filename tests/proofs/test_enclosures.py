@@ -8,6 +8,7 @@ import flowlab as fl
 from flowlab.flows.problems.formulation import formulate
 from flowlab.networks.perceptron.erf.confluent_field import confluent_field
 from flowlab.networks.perceptron.erf.natural_fields import at_real_nodes
+from flowlab.proofs import proving
 from flowlab.proofs.enclosures.definiteness import as_models, is_positive_definite
 from flowlab.proofs.enclosures.enclosure import Enclosure
 from flowlab.proofs.enclosures.taylor_models import TaylorModel, Unproved, working
@@ -47,7 +48,7 @@ def test_a_matrix_is_definite_only_if_it_is_so_throughout(margin, expected):
 
 
 def statement_of(run):
-    return formulate(record_of(run).problem).statement()
+    return proving.statement_of(formulate(record_of(run).problem))
 
 
 @pytest.mark.parametrize("coefficients", [[1, 0.1], [1.1, 0.11, 0.005], [5, -1], [1]])

@@ -133,6 +133,12 @@ class FlowFormulation:
         if (size := self.integrated.problem.size) > MAX_UNKNOWNS:
             raise InputError(f"the model has {size} weights; expected at most {MAX_UNKNOWNS}")
         self.integrated.check_size()
+        if self.is_undamped_natural and self.definition.has_kinks:
+            raise InputError(
+                "the rank of G changes at the activation's kinks, so no natural flow of least norm goes "
+                "through "
+                "them; expected a damping for the natural flow"
+            )
         # A run needs about 12 digits more than it keeps.
         if (digits := self.problem.accuracy.nominal_digits) > (most := self.most_digits - 12):
             raise InputError(
@@ -183,6 +189,8 @@ class FlowFormulation:
         definition, rule, is_shared = shared_parts(problem)
         if rule.uses_fisher and not definition.has_regular_fisher:
             definition.check_fisher(np.array(self._start_weights))
+        if rule.spectrum_of and not (any(options_of(problem.flow).values()) or definition.has_regular_fisher):
+            rank.check_regular(definition, self._start_weights, rule.spectrum_of)
         if self.is_undamped_natural and not definition.has_regular_fisher:
             rank.check_start(definition, self._start_weights, self.rank)
             rule = rule if self.rank == problem.size else least_norm(self.rank)

@@ -22,6 +22,8 @@ from flowlab.numbers.multiprecision import precision, vector
 from flowlab.numbers.radix import MOST_STORED_BITS
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab.tracing.solves import Gram, Rows
+from flowlab.tracing.sums import Grid
 from flowlab_charts.chart import AtlasChart
 
 Weights = tuple[mpfr, ...]
@@ -54,6 +56,22 @@ def check_start(definition: Definition, start: Weights, rank: int) -> None:
     )
 
 
+def check_regular(definition: Definition, start: Weights, matrix: str) -> None:
+    """Refuse a "fisher" or a "hessian" that is singular everywhere."""
+    for found in zip(
+        *(_ranks(definition, x, matrix) for x in (start, *definition.generic_points(start))), strict=True
+    ):
+        if (rank := max(found)[0]) == len(start):
+            return
+    if rank:
+        name, advice = ("G", "the natural flow") if matrix == "fisher" else ("H", "a damping")
+        raise InputError(
+            f"{name} has rank {rank} of {len(start)} everywhere, by a symmetry of the model; expected an "
+            "rcond that "
+            f"drops its zero eigenvalues, such as 1e-12, or {advice}"
+        )
+
+
 @functools.lru_cache(maxsize=64)
 def _highest_rank(definition: Definition, points: tuple[Weights, ...]) -> int:
     size = len(points[0])
@@ -75,9 +93,11 @@ def _highest_rank(definition: Definition, points: tuple[Weights, ...]) -> int:
     return rank
 
 
-def _ranks(definition: Definition, point: Weights) -> Iterator[tuple[int, bool]]:
+def _ranks(definition: Definition, point: Weights, matrix: str = "fisher") -> Iterator[tuple[int, bool]]:
     """In ever wider arithmetics: how many pivots are not zero, and whether those are far above the errors."""
-    pivots = Traced(_pivots(definition.objective, definition.weights(len(point))), definition.parameters)
+    pivots = Traced(
+        _pivots(definition.objective, definition.weights(len(point)), matrix), definition.parameters
+    )
     for own in (FLOAT64, DOUBLE_DOUBLE, Arithmetic.holding(min(pivots.most_bits, definition.most_bits))):
         with precision(own.bits + 64), np.errstate(all="ignore"):
             moved = vector(point) * (1 + gmpy2.exp2(3 - own.bits) * np.sin(np.arange(1, len(point) + 1) ** 2))
@@ -99,13 +119,17 @@ def _is_in_range(definition: Definition, point: Weights, rank: int) -> bool:
 
 
 @cached
-def _pivots(objective: Objective, weights: AtlasChart) -> Program:
-    """Of G times the first input."""
-    return Program(
-        lambda x, p: Local(objective, weights, x[1:], p).least_squares(0)[0].pivots(x[0]),
-        1 + len(weights.coordinates),
-        objective.parameters,
-    )
+def _pivots(objective: Objective, weights: AtlasChart, matrix: str) -> Program:
+    """Those of G, or of H², times the first input."""
+
+    def pivots(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        local, ones = Local(objective, weights, x[1:], p), np.ones(len(x) - 1, dtype=object)
+        if matrix == "fisher":
+            return local.least_squares(0)[0].pivots(x[0])
+        rows = Rows(Grid.line(x[0].like(1)), ones, local.regular_hessian, 0 * ones)
+        return Gram(x[0].tape, [rows]).pivots(x[0])
+
+    return Program(pivots, 1 + len(weights.coordinates), objective.parameters)
 
 
 @cached

@@ -86,6 +86,10 @@ class PerceptronDefinition(Definition):
         y = [sum(v * w * x * (above if w * x > 0 else below) for v, (w,) in task.teacher) for x in (1, -1)]
         return as_data(([1, -1], y))
 
+    @property
+    def has_kinks(self) -> bool:  # type: ignore[override]
+        return self.data_with_kinks is not None
+
     def has_overlap(self, i: int, j: int) -> bool:
         outputs = self.shape.fixed_outputs
         return self.shape.units > 1 and (outputs is None or outputs[i] + outputs[j] != 0)

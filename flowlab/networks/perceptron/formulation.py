@@ -106,12 +106,6 @@ class PerceptronFormulation(FlowFormulation):
             )
         if self.problem.t_end < 0 and network.data_with_kinks is not None:
             raise InputError(NOT_BACKWARDS.format(f"a flow of {task.activation.name} units"))
-        if self.is_undamped_natural and network.data_with_kinks is not None:
-            raise InputError(
-                f"the rank of G changes at the kinks of {task.activation.name}, so the natural flow of "
-                "least norm "
-                "jumps there without bound; expected a damping for the natural flow"
-            )
 
     def check_size(self) -> None:
         _ = self.uses_arrays  # It refuses a network that is too large.

@@ -50,7 +50,7 @@ def resolved_part(
         # A checked run also looks for features that only a disturbance of the state would feel.
         is_blurred = control.is_checked and width > _BLURRED_WIDTH and bounds < _BLURRED_BOUNDS
         blur = stages.scale[: len(stages.scale) if is_blurred else 0]
-        enclose(nodes, t, h, step.y, numbers(search.series), s, left, left + width, blur)
+        enclose(search.field, t, h, step.y, numbers(search.series), s, left, left + width, blur)
         bounds, hidden = bounds + 1, 0.0
         for i in range(len(outputs)):
             hidden = max(hidden, nodes[outputs[i]]["unresolved"] * abs(h) / stages.scale[i])
@@ -129,7 +129,7 @@ def _isolate_zeros(search: Search, control: Control, t: float, h: float, y: np.n
             control.may_vanish = 1
             # Pieces that touch, and are as narrow as can be, mean that nothing will separate the zeros.
             return left if left >= _LEAST_PROGRESS or _can_halve(left, 2.0**-20 * width) else 1.0
-        enclose(nodes, t, h, y, numbers(search.series), s, left, left + width, cuts[:0])
+        enclose(search.events, t, h, y, numbers(search.series), s, left, left + width, cuts[:0])
         bounds, may_vanish, is_resolved = bounds + 1, False, True
         for k in outputs:
             if nodes[k]["low"] <= 0 <= nodes[k]["high"] and nodes[k]["low"] < nodes[k]["high"]:
