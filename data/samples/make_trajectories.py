@@ -40,9 +40,18 @@ def sweeps() -> None:
     many.save(HERE / "sweep-2.h5")
 
 
+def programs() -> None:
+    model = fl.Model(output=lambda w, x: w[0] * x[0], data=([1, 2], [2, 4]), coordinates=["slope"])
+    fl.integrate(model, "plain", [0], 1).save(HERE / "program-3.h5")
+
+    network = fl.Network([4, 2, 3], data=HERE / "iris.csv", loss="cross_entropy")
+    fl.integrate(network, "plain", network.random_start(), 1, rtol=1e-6).save(HERE / "network-3.h5")
+
+
 def main() -> None:
     networks()
     sweeps()
+    programs()
     model = fl.Perceptron("pos")
     start, lower = model.near_overlap(u=1e-2, z=1.5), fl.loss_below(0.999972, of="start")
     run = fl.integrate(model, "natural", start, 1.7e-5, digits=16, through=True, events=lower)

@@ -245,6 +245,12 @@ class UserFunction:
             if (outputs := piecewise.begin(self.start)) is None:
                 return piecewise
             tape = piecewise.tape
+        if tape.depends_on_bits:
+            # It has called a model whose quadrature changes with the precision.
+            def formula(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+                return self._on_stand_ins(x, arguments.with_symbols(args, chosen, iter(p)))
+
+            return Traced(Program(formula, 1 + self.size, len(values)), values)
         parameters = [*values, *(value for _, value in tape.constants)]
         recorded = recording(tuple(tape.nodes), outputs, 1 + self.size)
         return Traced(program_of(recorded, len(parameters)), parameters)

@@ -13,7 +13,7 @@ from gmpy2 import mpfr
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Function, Traced
 from flowlab.numbers.multiprecision import precision, to_float
-from flowlab.tracing.evaluation import Evaluation
+from flowlab.tracing.evaluation import EVALUATED, Evaluation
 from flowlab.tracing.piecewise import PiecewiseTrace
 
 # The function on floats, at the time and the state.
@@ -74,6 +74,11 @@ def agrees(plain: Plain, trace: Traced | PiecewiseTrace, point: np.ndarray) -> b
     """Whether the trace has the function's values, to within what rounding in float64 can do to them."""
     if (expected := values_at(plain, point)) is None:
         return True
+    if isinstance(trace, Traced) and not EVALUATED.issuperset(
+        node[0] for node in trace.program.trace(256)[0].nodes
+    ):
+        # It has called a model, whose sums and derivatives have no bounds here.
+        return agrees_in_multiprecision(plain, trace, point)
     with precision(256):
         x = [*map(mpfr, point.tolist())]
         if isinstance(trace, Traced):

@@ -15,8 +15,11 @@ from flowlab.codegen.user_functions import UserFunction, name_of, of_one_number
 from flowlab.models.objective import Local
 from flowlab.numbers.checks import choice, long_floats, not_negative
 from flowlab.numbers.exact import Real, rational
-from flowlab.tracing.solves import solve_unpivoted
+from flowlab.tracing.solves import Gram, solve_unpivoted
 from flowlab_charts.chart import Chart
+
+# With so few weights and a damping, forming G is 2 to 10 times as quick as a QR factor.
+_MOST_NORMAL_EQUATIONS = 8
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ class Rule:
     # With this, `velocity` also takes each of its vectors, and goes on to give their rates of change.
     memory: Memory | None = None
     uses_fisher: bool = False
-    # The rank of G, if the flow is the natural one of least norm.
+    # Whether it is `undamped_natural`, and the rank of G if that is singular.
+    is_undamped: bool = False
     rank: int | None = None
 
     @property
@@ -62,8 +66,15 @@ def _in_metric(metric: UserFunction, local: Local) -> np.ndarray:
     return -solve_unpivoted(metric.inline(local.y), local.gradient)
 
 
-def _natural(local: Local, damping: Any, rank: int | None = None) -> np.ndarray:
+def _natural(local: Local, damping: Any) -> np.ndarray:
+    if len(local.y) <= _MOST_NORMAL_EQUATIONS:
+        return -Gram(local.y[0].tape, local.fisher, damping).solve(local.gradient)
     gram, extra = local.least_squares(damping)
+    return -gram.solve(extra)
+
+
+def _least_norm(rank: int | None, local: Local, _: Any) -> np.ndarray:
+    gram, extra = local.least_squares(0)
     return -gram.solve(extra, rank)
 
 
@@ -97,9 +108,13 @@ NATURAL = Rule(_natural, follows_small_weights=True, uses_fisher=True)
 
 
 @functools.cache
-def least_norm(rank: int) -> Rule:
-    """The limit of the natural flow as its damping vanishes, where G has this rank."""
-    return Rule(functools.partial(_natural, rank=rank), uses_fisher=True, rank=rank)
+def undamped_natural(rank: int | None) -> Rule:
+    """The limit of the natural flow as its damping vanishes.
+
+    `rank` is that of G, or None if that is regular.
+    """
+    velocity = functools.partial(_least_norm, rank)
+    return Rule(velocity, follows_small_weights=rank is None, uses_fisher=True, is_undamped=True, rank=rank)
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,7 +1,8 @@
 """The average over a user's density on an interval, by the trapezoidal rule.
 
-The interval is mapped to a line z, and z = centre + width · sinh τ. Two coarser passes find where the density
-lies. The step falls as the precision rises, so the rule's error is measured along with the rounding errors.
+The interval is mapped to a line z, and z = centre + width · sinh τ. Coarser passes find where the density
+lies, and how far its tails reach. The step falls as the precision rises, so the rule's error is measured
+along with the rounding errors.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import numpy as np
 from gmpy2 import mpq
 
 from flowlab.base.errors import InputError
-from flowlab.models.averages import Sample, error_exponent, rough
+from flowlab.models.averages import Sample, error_exponent
 from flowlab.models.sampled import Output
 from flowlab.numbers.checks import exact
 from flowlab.tracing.derivatives import stop_gradient
@@ -24,9 +25,9 @@ from flowlab.tracing.tape import Symbol
 # The step in τ is 2π times this over the error's exponent. A Gaussian decays while |Im τ| < π/4.
 _ANGLE = 0.4
 # The passes that find the density have this step, and reach this far in τ.
-_COARSE_STEP, _COARSE_REACH, _PASSES = mpq(1, 8), 25, 4
+_COARSE_STEP, _COARSE_REACH, _PASSES = mpq(1, 4), 20, 5
 # To them, a density below exp(−this) falls only as a power of its logarithm, so that it cannot underflow.
-_TAIL = 30
+_TAIL = 10
 
 
 @dataclass(frozen=True)
@@ -82,33 +83,40 @@ class OwnDensity:
         centre, width = self._place(stop_gradient(x))
         exponent = error_exponent(x[0])
         step = mpq(1, math.ceil(exponent / (2 * math.pi * _ANGLE)))
-        grid, _, point, volume = self._nodes(centre, width, step, exponent, 6 * exponent)
-        weight = (-volume).if_less(0, volume * self.log_density(x, point)[0].exp(), volume)
+        grid, tau, point, volume = self._nodes(centre, width, _COARSE_STEP, exponent, 6 * exponent)
+        weight = self._weight(stop_gradient(x), point, volume)
+        # A smooth maximum of |τ| over the nodes that count. NaN counts.
+        least = grid.total(weight) * x[0].like(-exponent).exp()
+        reach = grid.total(weight.if_less(least, 0, (4 * abs(tau)).exp())).log() / 4 + _COARSE_STEP
+        grid, _, point, volume = self._nodes(centre, width, step, reach, 6 * exponent)
+        weight = self._weight(x, point, volume)
         return Sample(grid, weight / grid.total(weight), point, point[:0])
 
+    def _weight(self, x: np.ndarray, point: np.ndarray, volume: Symbol) -> Symbol:
+        return (-volume).if_less(0, volume * self.log_density(x, point)[0].exp(), volume)
+
     def _place(self, x: np.ndarray) -> tuple[Symbol, Symbol]:
-        """The centre and the width, from the mean and the spread in τ. Those exist whatever the tails."""
+        """The centre, from the mean in τ, and a quarter of 1/∫p². Both exist whatever the tails."""
         centre, width = x[0].like(0), x[0].like(1)
         for _ in range(_PASSES):
             grid, tau, point, volume = self._nodes(centre, width, _COARSE_STEP, _COARSE_REACH, 100)
             level = self.log_density(x, point)[0]
             level = level.if_less(-_TAIL, -_TAIL * (1 + (-level / _TAIL).log()), level)
             weight = (-volume).if_less(0, volume * level.exp(), volume)
-            mass, first, second = grid.total([weight, weight * tau, weight * tau * tau])
-            mean = first / mass
-            spread = (second / mass - mean * mean + _COARSE_STEP**2 / 16).sqrt()
-            centre, width = centre + width * mean.sinh(), width * mean.cosh() * spread * rough(1.5)
+            spacing = width * tau.cosh() * _COARSE_STEP
+            mass, moment, squares = grid.total([weight, weight * tau, weight * weight / spacing])
+            centre, width = centre + width * (moment / mass).sinh(), mass * mass / squares / 4
         return centre, width
 
     def _nodes(
-        self, centre: Symbol, width: Symbol, step: mpq, reach: int, most_z: int
+        self, centre: Symbol, width: Symbol, step: mpq, reach: Any, most_z: int
     ) -> tuple[Grid, Symbol, np.ndarray, Symbol]:
         """The grid, τ, x and dx.
 
         On a half-line or an interval z keeps within `most_z`, so that eᶻ is in range.
         """
-        is_line = self.support == WHOLE_LINE
-        far = centre.like(reach) if is_line else (most_z / width).arcsinh()
+        far = centre.like(reach)
+        far = far if self.support == WHOLE_LINE else far.minimum((most_z / width).arcsinh())
         grid = Grid.line(2 * far / step + 1)
         tau = grid.column * step - far
         point, slope = self.support.point(centre + width * tau.sinh())

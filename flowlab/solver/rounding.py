@@ -58,6 +58,8 @@ def bits_needed(
     if field.has_loops:
         return _bits_for_sums(field, point, scale, h, J)
     bits = round_up(least.bits + 32, 64)
+    # Simple numbers may leave no noise at all in one arithmetic, though a pivot is zero in a narrower one.
+    at_least = 0 if all(map(gmpy2.is_finite, _evaluate(field, point, least.bits))) else bits
     while True:
         reference = reference_bits(point, bits, may_cancel)
         values = [_evaluate(field, point, width) for width in (reference, bits, bits + 5)]
@@ -70,12 +72,14 @@ def bits_needed(
             break
         if bits >= MAX_BITS or (bits >= 1024 and not all(map(gmpy2.is_finite, values[0]))):
             return 0, 0
+        at_least = at_least if all(map(gmpy2.is_finite, values[1])) else 2 * bits
         bits *= 2
 
     with precision(bits + 128):
         later = point[0] + gmpy2.copy_sign(point[0], mpfr(h)) * gmpy2.exp2(-bits)
         by_time = field([later, *point[1:]]) - values[0]
-        return _bits_for(field, point, np.column_stack([noise, by_time]) * gmpy2.exp2(bits), scale, h, J)
+        needed = _bits_for(field, point, np.column_stack([noise, by_time]) * gmpy2.exp2(bits), scale, h, J)
+    return needed[0], max(needed[1], at_least)
 
 
 @jitable

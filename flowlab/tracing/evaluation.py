@@ -14,7 +14,7 @@ from flowlab.numbers.multiprecision import NAN, rounded
 from flowlab.tracing.eager import PRIMITIVES
 from flowlab.tracing.partitions import Cell
 from flowlab.tracing.switches import Switch
-from flowlab.tracing.tape import Node
+from flowlab.tracing.tape import LEAVES, Node
 
 
 def _erf_slope(x: mpfr) -> mpfr:
@@ -41,6 +41,7 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "erf": lambda y, a: (_erf_slope(a),),
     "erfc": lambda y, a: (-_erf_slope(a),),
 }
+EVALUATED = frozenset({*_PARTIALS, *LEAVES, "if_less", "alternative", "coefficient"})
 
 
 class Evaluation:

@@ -13,7 +13,7 @@ from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_BITS, MAX_FACTORED_WEIGHTS, MAX_UNKNOWNS
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.flows.events import LossBelow
-from flowlab.flows.flow import FLOWS, NATURAL, least_norm, options_of
+from flowlab.flows.flow import FLOWS, NATURAL, options_of, undamped_natural
 from flowlab.flows.problems import rank
 from flowlab.flows.problems.problem import FlowProblem, OdeProblem, Problem
 from flowlab.flows.problems.sharing import shared_parts
@@ -193,7 +193,7 @@ class FlowFormulation:
             rank.check_regular(definition, self._start_weights, rule.spectrum_of)
         if self.is_undamped_natural and not definition.has_regular_fisher:
             rank.check_start(definition, self._start_weights, self.rank)
-            rule = rule if self.rank == problem.size else least_norm(self.rank)
+            rule = undamped_natural(None if self.rank == problem.size else self.rank)
         structure = FlowStructure(
             objective=definition.objective,
             rule=rule,

@@ -89,9 +89,8 @@ class SmoothSystem(FlowSystem):
 
     def shortest_step(self, rtol: float) -> float:
         """Guard digits grow towards an end of the natural flow, and those of a sum are few and dear."""
-        rule, size = self.structure.rule, len(self.structure.weights.coordinates)
-        is_undamped = rule.rank is not None or (rule == NATURAL and not any(self.parameters.options))
-        if is_undamped and self.definition.bits_with(size) < MAX_BITS:
+        size = len(self.structure.weights.coordinates)
+        if self.structure.rule.is_undamped and self.definition.bits_with(size) < MAX_BITS:
             return min(1e-12, 1e-2 * rtol)
         return super().shortest_step(rtol)
 

@@ -32,7 +32,7 @@ from flowlab_charts import Overlap
 from flowlab_charts.chart import AtlasChart
 
 # Up to this many weights, the whole field is traced.
-_MAX_TRACED_WEIGHTS = {"plain": 30, "natural": 30, "pinv": 10, "absh": 10}
+_MAX_TRACED_WEIGHTS = {"plain": 30, "natural": 60, "pinv": 20, "absh": 10}
 
 
 @formulate_flow.register(PerceptronDefinition)

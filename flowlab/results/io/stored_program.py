@@ -16,6 +16,7 @@ from gmpy2 import mpq
 from flowlab.base.limits import MAX_SAMPLES, MAX_STORED_NODES
 from flowlab.codegen.functions import Traced
 from flowlab.numbers.exact import Irrational
+from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.json_values import Json, describe_numbers, restore_numbers, typed
 from flowlab.numbers.table import Table
 from flowlab.tracing import partitions
@@ -52,8 +53,11 @@ def _restore_number(described: Any) -> Any:
 
 
 def describe_smooth(trace: Traced) -> Json:
-    recorded = trace.program.trace(53)[0].pruned
-    return _described(recorded.inputs, recorded.nodes, trace.parameters) | {"outputs": [*recorded.outputs]}
+    whole, constants = trace.program.trace(FLOAT64.bits)
+    recorded = whole.pruned
+    return _described(recorded.inputs, recorded.nodes, [*trace.parameters, *constants]) | {
+        "outputs": [*recorded.outputs]
+    }
 
 
 def describe_piecewise(trace: PiecewiseTrace, start: Sequence[Any]) -> Json:
