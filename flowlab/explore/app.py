@@ -85,6 +85,7 @@ class _Session:
     def __init__(self, page: Page, pages: dict[str, Page]) -> None:
         self.page, self.widgets, self._requests = page, {}, 0
         self.shown: Shown | None = None
+        self._document: Any = pn.state.curdoc
         for name, control in page.controls.items():
             self.widgets[name], chosen = _widget(control)
             self.widgets[name].param.watch(self.update, chosen)
@@ -113,12 +114,30 @@ class _Session:
         self.layout = pn.Column(*parts, sizing_mode="stretch_width", max_width=1250, margin=(10, 5))
         pn.state.onload(self.update)
 
+    def _set(self, *changes: tuple[Any, str, Any]) -> None:
+        """Give each (component, parameter) its value, in one message that Bokeh sends under its lock.
+
+        Panel's own queue can strand a message that closely follows another, and a held document bypasses it.
+        """
+
+        def apply() -> None:
+            self._document.hold()
+            for component, name, value in changes:
+                setattr(component, name, value)
+            self._document.unhold()
+
+        self._document.add_next_tick_callback(apply)
+
     async def update(self, *_: Any) -> None:
+        await self._answer({})
+
+    async def _answer(self, chosen: dict[str, Any]) -> None:
         request = self._requests = self._requests + 1
-        values = {name: widget.value for name, widget in self.widgets.items()}
+        values = {name: widget.value for name, widget in self.widgets.items()} | chosen
         values = {name: round(x, 10) if isinstance(x, float) else x for name, x in values.items()}
-        self.status.object = (
-            "<p role=status><progress></progress> Computing. The first time, this also compiles.</p>"
+        busy = "<p role=status><progress></progress> Computing. The first time, this also compiles.</p>"
+        self._set(
+            (self.status, "object", busy), *((self.widgets[name], "value", x) for name, x in chosen.items())
         )
 
         def compute() -> Shown | None:
@@ -128,33 +147,29 @@ class _Session:
             shown = await asyncio.get_running_loop().run_in_executor(_WORKER, compute)
         except Exception as error:  # Whatever a value causes, the page has to live on.
             if request == self._requests:
-                self.status.object = f"<p role=alert>{escape(str(error))}</p>"
+                self._set((self.status, "object", f"<p role=alert>{escape(str(error))}</p>"))
             return
         if shown is not None and request == self._requests:
             self._display(shown)
 
     def _display(self, shown: Shown) -> None:
         self.shown, (sentence, _, table) = shown, shown.sentence.partition("\n\n")
-        with pn.io.hold():
-            self.figures.images = [
-                f"data:image/png;base64,{base64.b64encode(png).decode()}" for png in shown.images
-            ]
-            self.sentence.object = (
-                f"<p id=sentence>{escape(sentence)}</p>" + f"<pre>{escape(table)}</pre>" * bool(table)
-            )
-            self.code.object = (
-                f"<p>This Python reproduces the view:</p><pre id=code>{escape(shown.code)}</pre>"
-            )
-            self.status.object = "<p role=status></p>"
+        images = [f"data:image/png;base64,{base64.b64encode(png).decode()}" for png in shown.images]
+        answer = f"<p id=sentence>{escape(sentence)}</p>" + f"<pre>{escape(table)}</pre>" * bool(table)
+        code = f"<p>This Python reproduces the view:</p><pre id=code>{escape(shown.code)}</pre>"
+        self._set(
+            (self.figures, "images", images),
+            (self.sentence, "object", answer),
+            (self.code, "object", code),
+            (self.status, "object", "<p role=status></p>"),
+        )
 
     async def click(self, event: Any) -> None:
         if self.page.click is None or self.shown is None:
             return
         axes: Any = self.shown.first_axes
         if axes.bbox.contains(*(pixel := axes.figure.transFigure.transform(event.new))):
-            for name, value in self.page.click(axes, pixel).items():
-                self.widgets[name].value = value
-            await self.update()
+            await self._answer(self.page.click(axes, pixel))
 
 
 def _route(page: Page, pages: dict[str, Page]) -> Callable[[], Any]:

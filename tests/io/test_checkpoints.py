@@ -95,7 +95,7 @@ def test_another_function_of_the_same_name_is_never_resumed(exp, out):
     first = decay(1.5)
     before = out.read_bytes()
     for k, late in ((1.5000001, 0), (1.5, 1)):
-        with pytest.raises(fl.InputError, match="one of your functions"):
+        with pytest.raises(fl.InputError, match="f, or a number that it uses, is not the same"):
             decay(k, late)
     with pytest.raises(fl.InputError, match=r"accuracy\.digits is 10 there and 11 here"):
         decay(1.5, digits=11)

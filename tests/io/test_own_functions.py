@@ -1,4 +1,4 @@
-"""A file holds only the names of a user's functions."""
+"""Runs of a user's functions, in files, pickles and copies."""
 
 import copy
 import math
@@ -17,17 +17,12 @@ def reloaded(run, folder):
     return fl.load(folder / "run.h5")
 
 
-def test_an_equation_asks_for_each_function_and_takes_it(tmp_path):
+@pytest.mark.parametrize("given", [{}, {"f": pendulum, "args": (2,), "events": lambda t, y, g: y[0]}])
+def test_an_equation_goes_on_with_or_without_its_functions(given, tmp_path):
     loaded = reloaded(made("t_eval"), tmp_path)
-    with pytest.raises(
-        fl.InputError, match=r"f= \(it was 'pendulum'\), args=, events= \(it was '<lambda>'\)"
-    ):
-        loaded.extend(6)
-    with pytest.raises(fl.InputError, match="expected events="):
-        loaded.refine(12, f=pendulum, args=(2,))
     with pytest.raises(fl.InputError, match="takes no model="):
         loaded.refine(12, model=bowl())
-    longer = loaded.extend(6, f=pendulum, args=(2,), events=lambda t, y, g: y[0])
+    longer = loaded.extend(6, **given)
     assert list(longer.t) == [0, 0.1, 5, 6]
     assert longer.y[:3] == pytest.approx(loaded.y, rel=1e-9)
     assert longer.events[0].t == pytest.approx(loaded.events[0].t, rel=1e-9)
@@ -62,8 +57,7 @@ def test_a_users_model_flow_and_chart_open_whole(use, tmp_path):
     same(loaded.exact.loss, run.exact.loss)
     assert repr(loaded) == repr(run) and loaded.plot("polar/2").axes
 
-    with pytest.raises(fl.InputError, match=r"model= \(it was 'bowl'\), flow=.*chart= \(it was 'Polar/2'\)"):
-        loaded.extend(2)
+    assert loaded.extend(2).y[-1] == pytest.approx(np.exp([-1, -3]), rel=1e-10)
     given = {"model": model, "flow": flow, "chart": chart, **options.get(use, {})}
     assert loaded.extend(2, **given).y[-1] == pytest.approx(np.exp([-1, -3]), rel=1e-10)
 
@@ -71,8 +65,10 @@ def test_a_users_model_flow_and_chart_open_whole(use, tmp_path):
 def test_a_chart_that_jumps_within_a_step_is_not_interpolated(tmp_path):
     chart = fl.Chart("cut", ["p", "q"], lambda y: y, lambda x: [x[0] + np.where(x[0] < 0.5, 1, 0), x[1]])
     run = fl.integrate(bowl(), "plain", [1, 1], 2, events=fl.Event(lambda t, y: 1 + y[1], chart))
-    with pytest.raises(fl.InputError, match="needs your own chart"):
-        reloaded(run, tmp_path).at(math.log(2), "cut")
+    times = math.log(2) + np.array([-1e-6, 1e-6])
+    assert reloaded(run, tmp_path).at(times, "cut")[:, 0] == pytest.approx(
+        run.at(times, "cut")[:, 0], rel=1e-9
+    )
 
 
 @pytest.mark.parametrize("name", ["step unit", "wide", "t_eval"])
