@@ -21,7 +21,7 @@ from sksundae.cvode import CVODE
 
 from flowlab.codegen.functions import Traced
 from flowlab.numbers.multiprecision import precision, rounded
-from flowlab.tracing.code import EXPRESSIONS
+from flowlab.tracing.primitives import PRIMITIVES
 from flowlab.tracing.program import Program
 
 # A peer that needs more steps than this has stalled.
@@ -53,7 +53,9 @@ class Field:
                 expression = f"c{len(constants) - 1}"
             else:
                 expression = (
-                    EXPRESSIONS[operation].format(*(f"x{j}" for j in operands)).replace("gmpy2", "lib")
+                    PRIMITIVES[operation]
+                    .expression.format(*(f"x{j}" for j in operands))
+                    .replace("gmpy2", "lib")
                 )
             lines.append(f" x{k} = {expression}")
         lines += [f" {result.format(row)} = x{k}" for row, k in enumerate(recording.code.outputs)]

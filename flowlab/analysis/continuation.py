@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gmpy2
-import mpmath
 import numpy as np
 from gmpy2 import mpfr, mpq
 
@@ -20,19 +20,33 @@ from flowlab.models.points import Location, Point, location_of
 from flowlab.numbers.checks import checked_digits, exact_vector, whole
 from flowlab.numbers.eigenvalues import eigenvalues
 from flowlab.numbers.exact import Reals
-from flowlab.numbers.multiprecision import bits_for, for_user, precision, round_up, to_float, to_mpmath
+from flowlab.numbers.matrices import identity, solve
+from flowlab.numbers.multiprecision import (
+    bits_for,
+    for_user,
+    mpmath_precision,
+    precision,
+    round_up,
+    to_float,
+    to_mpmath,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # The longest step and the shortest, where the span has length 1 and so have the weights.
 _LONGEST, _SHORTEST = 1 / 25, 1e-9
-_FAR = 1e4
+_TOUCHING, _FAR = 1e-8, 1e4
+# Within this part of an eigenvalue's change over a step, another branch may cross, and the tangent is lost.
+_SINGULAR = 2.0**-40
 
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """Where an eigenvalue passes through zero. `index` is that beyond. At a fold the parameter turns back."""
+    """Where an eigenvalue passes through zero, or the parameter turns back at a fold.
+
+    `index` is that beyond.
+    """
 
     parameter: Any
     point: Point
@@ -63,10 +77,15 @@ class Branch:
 
 
 class _Node(NamedTuple):
-    """The weights and then the parameter; and the eigenvalues, less those that are zero along the branch."""
+    """A point of the curve: the weights and then the parameter, and the unit tangent there.
+
+    `sizes` are the eigenvalues, less those that are zero along the branch, and `slopes` their derivatives.
+    """
 
     z: np.ndarray
+    tangent: np.ndarray
     sizes: np.ndarray
+    slopes: np.ndarray
 
     @property
     def index(self) -> int:  # type: ignore[override]
@@ -91,10 +110,9 @@ def continuation(
     if first == last:
         raise InputError(f"span is {span!r}; expected two different numbers")
     wanted = bits_for(17 if digits is None else checked_digits(digits))
-    with precision(bits := round_up(4 * wanted, 64)), mpmath.workprec(bits):
+    with precision(bits := round_up(4 * wanted, 64)), mpmath_precision(bits):
         curve = _Curve(family, guess, mpfr(first), mpfr(last), wanted)
-        nodes, message = curve.follow(whole(max_steps, "max_steps", 1, 10**6))
-        changes = [change for k in range(1, len(nodes)) for change in curve.changes(nodes, k, digits)]
+        nodes, changes, message = curve.follow(whole(max_steps, "max_steps", 1, 10**6), digits)
         rows = to_float([[*node.z, curve.loss(node.z)] for node in nodes])
     spectra = np.sort(np.pad(to_float([node.sizes for node in nodes]), ((0, 0), (0, curve.nullity))), axis=1)
     return Branch(
@@ -111,6 +129,19 @@ class _Curve:
         found = critical_point(self.definition(first).locate(guess), None)
         self.nullity, x = found.nullity, location_of(found.point).values()
         self.start, self.size = np.append(x, first), len(x)
+        self.step = gmpy2.exp2(-gmpy2.get_context().precision // 2)
+        self._require_digits()
+
+    def _require_digits(self) -> None:
+        x, span = self.start[:-1] * 1.01 + np.sin(np.arange(1, self.size + 1)) / 100, self.last - self.first
+        here, near, far = (
+            self.gradient(np.append(x, self.first + span * (by + 0.001))) for by in (mpfr(0), self.step, 1e-6)
+        )
+        if (here == near).all() and (here != far).any():
+            raise InputError(
+                "family rounds its parameter to a float, as float(p) and the functions of math do; "
+                "expected one that computes with the mpmath number, as mpmath.exp(p) does"
+            )
 
     def definition(self, parameter: mpfr) -> Definition:
         return definition_of(self.family(to_mpmath(parameter, gmpy2.get_context().precision)))
@@ -122,97 +153,140 @@ class _Curve:
     def scales(self, z: np.ndarray) -> np.ndarray:
         return np.array([1 + max(abs(z[:-1]))] * self.size + [abs(self.last - self.first)])
 
-    def corrected(self, predicted: np.ndarray, normal: np.ndarray) -> _Node | None:
-        """The point of the curve in the plane through `predicted`."""
-        step = abs(self.last - self.first) * gmpy2.exp2(-gmpy2.get_context().precision // 2)
+    def gradient(self, z: np.ndarray) -> np.ndarray:
+        definition = self.definition(z[-1])
+        return definition.function("gradient", definition.weights(self.size))(z[:-1])
 
-        def equations(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            (gradient, H), beyond = (
-                stationarity(self.definition(z[-1]), self.size)(z[:-1]),
-                self.definition(z[-1] + step),
-            )
-            slope = (beyond.function("gradient", beyond.weights(self.size))(z[:-1]) - gradient) / step
-            row = normal * (max(abs(H).max(), abs(slope).max()) / max(abs(normal)))
-            return np.append(gradient, row @ (z - predicted)), np.vstack([np.column_stack([H, slope]), row])
-
-        if (z := converge(equations, predicted, 30)) is None:
-            return None
+    def _sizes(self, z: np.ndarray) -> np.ndarray | None:
         sizes = eigenvalues(stationarity(self.definition(z[-1]), self.size)(z[:-1])[1])
         order = np.argsort(abs(sizes))
         if any(abs(sizes[order[: self.nullity]]) > max(abs(sizes)) * gmpy2.exp2(-self.wanted)):
             return None
-        return _Node(z, sizes[np.sort(order[self.nullity :])])
+        return sizes[np.sort(order[self.nullity :])]
 
-    def at_parameter(self, near: np.ndarray, parameter: mpfr) -> _Node | None:
-        return self.corrected(np.append(near[:-1], parameter), np.append(0 * near[:-1], 1))
+    def corrected(self, predicted: np.ndarray, normal: np.ndarray) -> _Node | None:
+        """The point of the curve in the plane through `predicted`. Its tangent leads along the normal."""
+        step, scales = abs(self.last - self.first) * self.step, self.scales(predicted)
 
-    def follow(self, max_steps: int) -> tuple[list[_Node], str]:
-        nudged = self.first + (self.last - self.first) * 1e-7
-        start, second = (self.at_parameter(self.start, parameter) for parameter in (self.first, nudged))
+        def equations(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            gradient, H = stationarity(self.definition(z[-1]), self.size)(z[:-1])
+            slope = (self.gradient(np.append(z[:-1], z[-1] + step)) - gradient) / step
+            row = normal * ((max(abs(H).max(), abs(slope).max()) or 1) / max(abs(normal)))
+            return np.append(gradient, row @ (z - predicted)), np.vstack([np.column_stack([H, slope]), row])
+
+        if (z := converge(equations, predicted, 30)) is None or (sizes := self._sizes(z)) is None:
+            return None
+        # The least solution, since a family of critical points leaves the tangent free along it.
+        J = equations(z)[1] * scales
+        with precision(2 * gmpy2.get_context().precision):
+            tangent = solve(J.T @ J + identity(len(J)) * abs(J).max() ** 2 * self.step**1.5, J[-1])
+        tangent = tangent * scales / gmpy2.sqrt(tangent @ tangent)
+        ahead = self._sizes(z + tangent * (apart := gmpy2.sqrt(self.step) / 2**32))
+        return None if ahead is None else _Node(z, tangent, sizes, (ahead - sizes) / apart)
+
+    def at_parameter(self, near: np.ndarray, parameter: mpfr, direction: Any) -> _Node | None:
+        return self.corrected(np.append(near[:-1], parameter), np.append(0 * near[:-1], direction))
+
+    def _first_node(self) -> _Node:
+        span = self.last - self.first
+        start, second = (self.at_parameter(self.start, self.first + span * by, span) for by in (0, 1e-7))
         if start is None or second is None or max(abs(second.z - start.z) / self.scales(start.z)) > 1e-2:
             raise AccuracyError(
                 f"the continuation is singular at its start, {float(self.first):g}: the critical point does "
                 "not persist as it is when the parameter changes. Start a little way from a fold or a "
                 "bifurcation"
             )
-        nodes, secant, length = [start], second.z - start.z, _LONGEST / 4
+        return start
+
+    def follow(self, max_steps: int, digits: int | None) -> tuple[list[_Node], list[Change], str]:
+        nodes, length = [self._first_node()], _LONGEST / 4
+        changes: list[Change] = []
         low, high = sorted([self.first, self.last])
         while len(nodes) <= max_steps:
-            z, scales = nodes[-1].z, self.scales(nodes[-1].z)
-            tangent = secant / gmpy2.sqrt(sum((secant / scales) ** 2))
-            predicted = z + tangent * length
+            last, scales = nodes[-1], self.scales(nodes[-1].z)
+            predicted = last.z + last.tangent * length
             if is_last := not low < predicted[-1] < high:
                 edge = min(max(predicted[-1], low), high)
-                predicted = z + tangent * ((edge - z[-1]) / tangent[-1])
-            node = (
-                self.at_parameter(predicted, edge)
-                if is_last
-                else self.corrected(predicted, tangent / scales**2)
-            )
+                predicted = last.z + last.tangent * ((edge - last.z[-1]) / last.tangent[-1])
+                node = self.at_parameter(predicted, edge, last.tangent[-1])
+            else:
+                node = self.corrected(predicted, last.tangent / scales**2)
             # A long correction may have reached another branch.
             bend = np.inf if node is None else max(abs(node.z - predicted) / scales) / length
-            if node is None or bend > 0.1 or not (is_last or low < node.z[-1] < high):
+            is_near = node is not None and bend <= 0.1 and (is_last or low < node.z[-1] < high)
+            if node is None or not is_near or (found := self._changes(last, node, digits)) is None:
                 if (length := length / 2) < _SHORTEST:
-                    return nodes, _warned(
-                        f"The continuation is singular at {float(z[-1]):.10g}: no step beyond it converges."
+                    where = f"singular at {float(last.z[-1]):.10g}"
+                    return (
+                        nodes,
+                        changes,
+                        _warned(f"The continuation is {where}: no step beyond it converges."),
                     )
-                # The last secant may be too long to show the tangent.
-                if near := self.corrected(z + tangent * length / 64, tangent / scales**2):
-                    secant = near.z - z
                 continue
             nodes.append(node)
-            secant, length = node.z - z, min(length * (2 if bend < 0.03 else 1), _LONGEST)
+            changes += found
+            length = min(length * (2 if bend < 0.03 else 1), _LONGEST)
             if is_last:
-                return nodes, f"It leaves the span at {float(edge):g}."
+                return nodes, changes, f"It leaves the span at {float(edge):g}."
             if max(abs(node.z[:-1])) > _FAR * self.scales(self.start)[0]:
-                return nodes, _warned(f"The weights run to infinity near {float(node.z[-1]):.6g}.")
-        return nodes, _warned(f"It stops at max_steps, at {float(nodes[-1].z[-1]):.6g}.")
+                return nodes, changes, _warned(f"The weights run to infinity near {float(node.z[-1]):.6g}.")
+        return nodes, changes, _warned(f"It stops at max_steps, at {float(nodes[-1].z[-1]):.6g}.")
 
-    def changes(self, nodes: list[_Node], k: int, digits: int | None) -> list[Change]:
-        """Those on the step to node k."""
-        a, b = nodes[k - 1 : k + 1]
-        crossing = range(a.index, b.index) if a.index < b.index else range(a.index - 1, b.index - 1, -1)
+    def _changes(self, a: _Node, b: _Node, digits: int | None) -> list[Change] | None:
+        """Those on the step from a to b. None if the step may hide some, or may have left the branch."""
+        scales = self.scales(a.z)
+        length, is_fold = gmpy2.sqrt(sum(((b.z - a.z) / scales) ** 2)), a.tangent[-1] * b.tangent[-1] < 0
+        # An eigenvalue that only touches zero is approached no nearer than this.
+        if length > _TOUCHING and not all(
+            map(_is_resolved, a.sizes, b.sizes, a.slopes * length, b.slopes * length)
+        ):
+            return None
+        # Each change is a zero of one of these, and has this index beyond it.
+        zeros: list[tuple[Callable[[_Node], mpfr], int]] = []
+        for place in range(a.index, b.index) if a.index < b.index else reversed(range(b.index, a.index)):
+            zeros.append((functools.partial(_eigenvalue, place), place + (a.index < b.index)))
+        if is_fold and not zeros:
+            zeros.append((lambda node: node.tangent[-1], a.index))
         changes = []
-        for place in crossing:
-            z = self._zero(a, b, place)
+        for function, index in zeros:
+            if (z := self._zero(a, b, function)) is None:
+                return None
             definition = self.definition(z[-1])
             point = Point(Location(definition, definition.weights(self.size), [*map(mpq, z[:-1])]))
-            is_fold = (z[-1] - a.z[-1]) * (b.z[-1] - z[-1]) < 0
-            changes.append(Change(for_user(z[-1], digits), point, place + (a.index < b.index), is_fold))
+            changes.append(Change(for_user(z[-1], digits), point, index, bool(is_fold)))
         return changes
 
-    def _zero(self, a: _Node, b: _Node, place: int) -> np.ndarray:
-        """By the Illinois rule, with each prediction between the two nearest points of the curve."""
-        scales = self.scales(a.z)
-        normal, (at_a, at_b) = (b.z - a.z) / scales**2, (a.sizes[place], b.sizes[place])
+    def _zero(self, a: _Node, b: _Node, function: Callable[[_Node], mpfr]) -> np.ndarray | None:
+        """By the Illinois rule.
+
+        None if the curve turns away from the chord, as it does between two branches.
+        """
+        scales, at_a, at_b = self.scales(a.z), function(a), function(b)
+        chord, singular = (b.z - a.z) / scales, max(abs(at_a), abs(at_b)) * _SINGULAR
         for _ in range(200):
-            if (node := self.corrected(b.z - (b.z - a.z) * (at_b / (at_b - at_a)), normal)) is None:
-                break
-            if not node.sizes[place] or max(abs(node.z - b.z) / scales) < gmpy2.exp2(-self.wanted - 16):
-                return node.z
-            a, at_a = (b, at_b) if node.sizes[place] * at_b < 0 else (a, at_a / 2)
-            b, at_b = node, node.sizes[place]
+            if (node := self.corrected(b.z - (b.z - a.z) * (at_b / (at_b - at_a)), chord / scales)) is None:
+                return None
+            value = function(node)
+            if abs(value) > singular and not (node.tangent / scales) @ chord > 0.8 * gmpy2.sqrt(
+                chord @ chord
+            ):
+                return None
+            if not value or max(abs(node.z - b.z) / scales) < gmpy2.exp2(-self.wanted - 16):
+                return node.z if abs(value) <= singular else None
+            a, at_a = (b, at_b) if value * at_b < 0 else (a, at_a / 2)
+            b, at_b = node, value
         raise AccuracyError(f"the change of stability near {float(b.z[-1]):.10g} is too singular to locate")
+
+
+def _eigenvalue(place: int, node: _Node) -> mpfr:
+    return node.sizes[place]
+
+
+def _is_resolved(first: mpfr, last: mpfr, first_slope: mpfr, last_slope: mpfr) -> bool:
+    """Whether an eigenvalue's values and slopes at the ends of a step show all its zeros on it."""
+    if (first < 0) == (last < 0):
+        return (first + first_slope) * first >= 0 and (last - last_slope) * last >= 0
+    return all(0 <= slope / (last - first) <= 6 for slope in (first_slope, last_slope))
 
 
 def _warned(message: str) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,19 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(written.fileno())
         if path.exists():
             shutil.copymode(path, draft)
-        draft.replace(path)
+        _rename(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _rename(draft: Path, path: Path) -> None:
+    """Windows refuses while a reader has the file open, so it is tried for a few seconds."""
+    for pause in (0.01, 0.1, 0.5, 1, 2):
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(pause)
+    draft.replace(path)
 
 
 def as_path(path: Any) -> Path:

@@ -53,6 +53,9 @@ MAX_LAYERS, MAX_CLASSES, MAX_COMPONENTS, MAX_MIXTURE_SPREAD = 100, 100, 16, 100
 # The weights of any model for the flows that factor a matrix, where it has no closed forms on arrays.
 MAX_FACTORED_WEIGHTS = {"natural": 300, "pinv": 100, "absh": 60}
 
+# The kinks that can have guards, counting each sample's.
+MAX_GUARDED_KINKS = 500
+
 # Operations of one of a user's functions that a file holds, and the bytes of all of them as JSON.
 MAX_STORED_NODES, MAX_PROGRAM_BYTES = 500_000, 2**27
 

@@ -1,4 +1,4 @@
-"""Signs of life from long work: on standard error, and only if that is a terminal."""
+"""Signs of life from long work: on standard error, and only in a terminal or a notebook."""
 
 from __future__ import annotations
 
@@ -6,6 +6,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+
+def _is_watched() -> bool:
+    return bool(sys.stderr) and (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel"))
 
 
 class Bar:
@@ -19,7 +23,7 @@ class Bar:
         return self
 
     def __call__(self, done: float) -> None:
-        if self.shown is None and sys.stderr and sys.stderr.isatty():
+        if self.shown is None and _is_watched():
             from tqdm import tqdm
 
             layout = "{desc} {percentage:3.0f}% |{bar}| {elapsed}" if self.total else "{desc} ..."

@@ -6,6 +6,8 @@ import contextlib
 import functools
 import hashlib
 import os
+import platform
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -29,7 +31,14 @@ def _digest(paths: tuple[Path, ...]) -> str:
 
 def key(sources: Iterable[Path], *parts: object) -> str:
     """A name for what is compiled from `sources`, which numba's own cache would not notice changing."""
-    everything = _digest(tuple(sorted(sources))), llvmlite.__version__, LANES, parts
+    everything = (
+        _digest(tuple(sorted(sources))),
+        llvmlite.__version__,
+        sys.platform,
+        platform.machine(),
+        LANES,
+        parts,
+    )
     return hashlib.sha256(repr(everything).encode()).hexdigest()[:24]
 
 
@@ -42,10 +51,13 @@ def read_or_make(name: str, make: Callable[[], bytes]) -> bytes:
 
 
 def read(path: Path) -> bytes | None:
-    """What `write` put there, or None if that is not there intact."""
+    """What `write` put there, or None if it is not intact, or if another user could have written it."""
     try:
-        stored = path.read_bytes()
+        with path.open("rb") as file:
+            status, stored = os.fstat(file.fileno()), file.read()
     except OSError:
+        return None
+    if sys.platform != "win32" and (status.st_uid not in (0, os.getuid()) or status.st_mode & 0o022):
         return None
     contents = stored[:-_CHECKSUM_BYTES]
     return contents if stored[-_CHECKSUM_BYTES:] == _checksum(path, contents) else None
@@ -57,6 +69,7 @@ def write(path: Path, contents: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:
             draft.write_bytes(contents + _checksum(path, contents))
+        path.chmod(0o644)
 
 
 def _checksum(path: Path, contents: bytes) -> bytes:

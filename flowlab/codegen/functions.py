@@ -24,9 +24,6 @@ from flowlab.tracing.program import Program, Variable
 Pointwise = Callable[[Any], Any]
 OnArray = Callable[[np.ndarray], Any]
 
-# How the math module words the errors for which NumPy gives NaN.
-_DOMAIN_ERRORS = ("math domain error", "expected a ", "cannot convert float NaN")
-
 
 class Function(ABC):
     """The first input is the time, and a tangent is taken with respect to the others."""
@@ -183,14 +180,31 @@ class Opaque(Function):
         *,
         on_stand_ins: OnArray | None = None,
         perturbed: OnArray | None = None,
+        strict: OnArray | None = None,
         note: str = "",
     ) -> None:
-        """`perturbed` computes in floats with other rounding errors. `note` says why it is not traced."""
+        """`perturbed` computes in floats with other rounding errors, and `strict` raises the domain errors of
+        `math` as errors of arithmetic. `note` says why it is not traced.
+        """
+        self.strict = strict or function
         self.on_floats, self.perturbed = function, perturbed or function
         self.on_stand_ins = on_stand_ins or function
         self.inputs, self.outputs, self.floats_only, self.note = inputs, outputs, floats_only, note
-        # The last error that was taken for NaN, unless it is one of arithmetic.
-        self.error: ValueError | None = None
+        self._failure: tuple[ValueError, np.ndarray] | None = None
+
+    @property
+    def error(self) -> ValueError | None:
+        """The last error that was taken for NaN, unless it is one of arithmetic or of `math`'s domains."""
+        if self._failure is None:
+            return None
+        try:
+            with np.errstate(all="ignore"):
+                self.strict(np.array([float(getattr(x, "value", x)) for x in self._failure[1]]))
+        except ValueError:
+            return self._failure[0]
+        except ArithmeticError:
+            pass
+        return None
 
     def _evaluate(self, function: OnArray, x: np.ndarray) -> np.ndarray:
         try:
@@ -200,8 +214,7 @@ class Opaque(Function):
             raise
         except (ArithmeticError, ValueError) as error:
             # A trial step has left the function's domain, and will be shortened.
-            is_own = isinstance(error, ValueError) and not str(error).startswith(_DOMAIN_ERRORS)
-            self.error = error if is_own else None  # type: ignore[assignment]
+            self._failure = (error, x) if isinstance(error, ValueError) else None
             return np.full(self.outputs, np.nan)
 
     def _in_floats(self, dither: Any) -> Callable[[Any], np.ndarray]:

@@ -64,13 +64,19 @@ class Enclosure(NamedTuple):
 EMPTY = Enclosure(np.zeros(0, _NODE), np.zeros(0, np.int64), np.zeros(0))
 
 
-def enclosure_of(function: Function | None, outputs: Sequence[int], degree: int) -> Enclosure:
-    """For those of the `outputs` that are not polynomials of at most `degree`. Its memory is its own."""
+def enclosure_of(
+    function: Function | None, outputs: Sequence[int], degree: int, avoids_cases: bool = False
+) -> Enclosure:
+    """For those of the `outputs` that are not polynomials of at most `degree`. Its memory is its own.
+
+    A change between the cases of a smooth function, as of tanh, is never resolved. So if it `avoids_cases`,
+    or has a sum, it takes the formulas for proofs.
+    """
     if not isinstance(function, Traced) or not outputs or function.has_quadrature:
         return EMPTY
     trace, constants = function.program.trace(FLOAT64.bits)
-    # Each sample would change between the cases of a smooth function, as of tanh, at a time of its own.
-    code = trace.code_for_proofs if function.has_loops else trace.code
+    is_smooth = (avoids_cases or function.has_loops) and "ball" not in trace.code_for_proofs.operations
+    code = trace.code_for_proofs if is_smooth else trace.code
     template, parameters = _translate(code, tuple(outputs), degree)
     if template is EMPTY:
         return EMPTY

@@ -22,6 +22,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, overload, overload_method, type_callable
 
 from flowlab.base import progress
+from flowlab.base.errors import InputError
 from flowlab.codegen import cache, wide_routines
 from flowlab.codegen.numba_cache import enable_caching
 from flowlab.codegen.number_types import PAIR, WIDE, define
@@ -107,6 +108,10 @@ def compiled(function: Callable[..., Any], arithmetic: Arithmetic) -> Callable[.
     """`function` for arrays of `arithmetic`: machine code, cached on disk, or the function itself."""
     if not arithmetic.is_compiled:
         return function
+    if vars(numba.config)["DISABLE_JIT"]:
+        raise InputError(
+            "NUMBA_DISABLE_JIT is set; expected it unset, since the solver has parts that only compile"
+        )
     if arithmetic.is_wide and arithmetic != (widest := Arithmetic(MOST_STORED_BITS)):
         return compiled(function, widest)
     if arithmetic.is_wide:

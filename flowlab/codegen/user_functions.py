@@ -6,13 +6,11 @@ import contextlib
 import dataclasses
 import functools
 import math
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import gmpy2
-import mpmath
 import numpy as np
 from gmpy2 import mpfr
 
@@ -20,7 +18,7 @@ from flowlab.base.errors import InputError
 from flowlab.codegen import arguments, verification
 from flowlab.codegen.functions import Function, Opaque, Traced
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
-from flowlab.numbers.multiprecision import precision, to_float
+from flowlab.numbers.multiprecision import mpmath_precision, precision, to_float
 from flowlab.tracing import libraries
 from flowlab.tracing.arrays import Array, is_number
 from flowlab.tracing.code import recording
@@ -29,14 +27,15 @@ from flowlab.tracing.jitted import plain, traces_of
 from flowlab.tracing.namespaces import Namespace
 from flowlab.tracing.piecewise import PiecewiseTrace, Unrepeatable
 from flowlab.tracing.program import Program, program_of
-from flowlab.tracing.tape import Symbol, Tape, Untraceable
+from flowlab.tracing.references import References
+from flowlab.tracing.tape import Condition, Symbol, Tape, Untraceable
 
 # The most traces that a function under `jit` keeps.
 _MOST_TRACES = 256
 # What a function computes with mpmath while it is traced has this many bits.
 _CONSTANT_BITS = 640
-# mpmath has one precision for all threads.
-_MPMATH_LOCK = threading.RLock()
+# A long trace is compared with its function at fewer points, so that about this many operations are.
+_CHECKED_OPERATIONS = 20_000
 
 # The shape of a function that may return any number of values.
 ANY_LENGTH = (-1,)
@@ -88,6 +87,7 @@ class _KeptTrace:
 
     program: Program
     constants: Sequence[Any]
+    references: References
     is_verified: bool = False
 
 
@@ -115,6 +115,11 @@ class UserFunction:
     # If given, the function takes two arguments: so many first numbers of y, and this index of it.
     split: tuple[int, int | slice] | None = None
 
+    # If so, a truth value that it returns counts as 1 or −1.
+    is_event: bool = False
+    # Copies with other `args` share these, so that they all stand for one function.
+    references: References = dataclasses.field(default_factory=References)
+
     # How many numbers of `args` are parameters of the trace, once that has been made.
     free_arguments = 0
 
@@ -132,16 +137,37 @@ class UserFunction:
         return self.function.program if isinstance(self.function, Placeholder) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserFunction, (
-            self.function,
-            self.what,
-            self.size,
-            self.shape,
-            self.args,
-            self.start,
-            None,
-            self.split,
-        )
+        given = self.function, self.what, self.size, self.shape, self.args, self.start
+        return UserFunction, (*given, None, self.split, self.is_event)
+
+    @functools.cached_property
+    def _watched(self) -> list[tuple[References, Any]]:
+        """What it refers to through the function, and through `args` if those are not just numbers."""
+        is_plain = all(map(is_number, self.args or ()))
+        return [(self.references, self.function), *[(References(), {"args": self.args})] * (not is_plain)]
+
+    def require_unchanged(self) -> None:
+        """Raises an `InputError` if a value that it refers to is not as it was when it was first used."""
+        for references, root in self._watched:
+            references.require_unchanged(root, self.what)
+
+    def after_calls(self) -> None:
+        """Values that have changed since `require_unchanged` are the function's own to change."""
+        for references, root in self._watched:
+            references.after_calls(root)
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """A context for calls of the Python function."""
+        self.require_unchanged()
+        try:
+            yield
+        finally:
+            self.after_calls()
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {name: x for references, _ in self._watched for name, x in references.digests().items()}
 
     def call(
         self, t: Any, y: np.ndarray, args: Sequence[Any] = (), substitute: Callable[[Any], Any] | None = None
@@ -153,7 +179,9 @@ class UserFunction:
             function, args = namespace(function), [*map(namespace, args)]
         given = (y,) if self.split is None else (y[: self.split[0]], y[self.split[1]])
         returned = function(*given) if self.args is None else function(t, y, *args)
-        result = np.array(returned, dtype=None if is_float else object)
+        result = np.array(
+            _signed(returned) if self.is_event else returned, dtype=None if is_float else object
+        )
         if result.size != math.prod(self.shape) and not (self.shape == ANY_LENGTH and result.size):
             if self.args is None:
                 wanted = self.shape or "one number"
@@ -182,10 +210,14 @@ class UserFunction:
         """The trace, or why there is none. Its parameters are the numbers in `args`, then its constants."""
         if stored := self.stored:
             return stored.trace(arguments.numbers(self.traced_args or self.args or ()))
+        with self.calling():
+            return self._found_trace()
+
+    def _found_trace(self) -> Traced | PiecewiseTrace | Exception:
         args, traces = self.args or (), traces_of(self.function)
         choices = arguments.choices(args)
         for chosen in choices if traces else ():
-            if traces and (kept := traces.get(self._key(chosen))):
+            if traces and (kept := traces.get(self._key(chosen))) and self.references.has(kept.references):
                 vars(self).update(_kept=kept, free_arguments=len(arguments.parameters(args, chosen)))
                 return Traced(
                     kept.program, [*arguments.parameters(self.traced_args or args, chosen), *kept.constants]
@@ -204,7 +236,9 @@ class UserFunction:
             if traces is not None and key and isinstance(trace, Traced):
                 if len(traces) >= _MOST_TRACES:
                     traces.clear()
-                traces[key] = vars(self)["_kept"] = _KeptTrace(trace.program, trace.parameters[len(values) :])
+                traces[key] = vars(self)["_kept"] = _KeptTrace(
+                    trace.program, trace.parameters[len(values) :], self.references
+                )
             return trace
         return failure
 
@@ -213,7 +247,15 @@ class UserFunction:
         signature = arguments.signature(self.args, chosen) if self.args else ()
         if signature is None:
             return None
-        return signature, self.size, self.shape, self.args is None, self.start is None, repr(self.split)
+        return (
+            signature,
+            self.size,
+            self.shape,
+            self.args is None,
+            self.start is None,
+            repr(self.split),
+            self.is_event,
+        )
 
     def _traced(
         self, args: Sequence[Any], chosen: arguments.Choice, values: list[Any]
@@ -221,8 +263,9 @@ class UserFunction:
         def attempt(call: Callable[..., np.ndarray], tape: Tape) -> tuple[int, ...]:
             x, free = tape.leaves("input", 1 + self.size), iter(tape.leaves("parameter", len(values)))
             is_wide = tape.has_mpmath_numbers
+            tape.marks_kinks = True
             tape.begin_call()
-            with _mpmath_precision(_CONSTANT_BITS) if is_wide else contextlib.nullcontext():
+            with mpmath_precision(_CONSTANT_BITS) if is_wide else contextlib.nullcontext():
                 results = call(x, arguments.with_symbols(args, chosen, free))
                 outputs = tuple(tape.symbol(result).position for result in results)
             if tape.has_refused:
@@ -301,19 +344,39 @@ class UserFunction:
             key = trace, getattr(function, "__code__", type(function))
             if kept.is_verified if kept else key in _verified:
                 return trace
-        probes = verification.probes(point, t_end)
+        with self.calling():
+            return self._compared(key, verification.probes(point, t_end))
+
+    def _compared(self, key: Any, probes: Sequence[np.ndarray]) -> Function | PiecewiseTrace:
+        trace, kept = self.trace, vars(self).get("_kept")
         verification.require_repeatable(self.on_floats, probes, self.what)
         if not isinstance(trace, Exception):
             # Branches are checked along the solution, since a probe may take one that it never does.
             with contextlib.suppress(Demoted):
                 self.check(probes if key else probes[:1])
-                if len(_verified) > 1000:
-                    _verified.clear()
-                _verified.add(key)
+                _remember(key)
                 if kept:
                     kept.is_verified = True
                 return trace
         return self._untraced(probes)
+
+    def require_faithful(self, y: Sequence[Any] | np.ndarray) -> None:
+        """For a function that is only used as its trace: the two have to agree, at y and near it."""
+        if self.stored or "_is_faithful" in vars(self) or not isinstance(trace := self.trace, Traced):
+            return
+        if (key := (trace, getattr(plain(self.function), "__code__", type(self.function)))) not in _verified:
+            count = _CHECKED_OPERATIONS // len(trace.program.trace(FLOAT64.bits)[0].nodes)
+            probes = verification.probes([0, *y], None)[::-1]
+            with self.calling():
+                verification.require_repeatable(self.on_floats, probes, self.what)
+                if not all(verification.agrees(self.on_floats, trace, x) for x in probes[: max(count, 1)]):
+                    raise InputError(
+                        f"{self.what} has other values on numbers than when it is traced; expected a "
+                        "function "
+                        "that treats its argument in one way, with no test of its type and no random numbers"
+                    )
+            _remember(key)
+        vars(self)["_is_faithful"] = True
 
     def check(self, points: Sequence[Any]) -> None:
         """Raises `Demoted` unless the trace agrees with the function at these points."""
@@ -348,6 +411,7 @@ class UserFunction:
                 floats_only=on_stand_ins is None,
                 on_stand_ins=on_stand_ins
                 and functools.partial(self._in_multiprecision, on_stand_ins, is_mpmath),
+                strict=lambda x: self.call(x[0], x[1:].copy(), substitute=libraries.with_arithmetic_errors),
                 perturbed=lambda x: self.call(x[0], x[1:].copy(), substitute=libraries.perturbing),
                 note=f"{self.what} ran in Python, because it cannot be traced: {_cause(self.trace)}",
             )
@@ -364,12 +428,26 @@ class UserFunction:
     ) -> list[Any]:
         bits = gmpy2.get_context().precision
         try:
-            with _mpmath_precision(bits) if is_mpmath else contextlib.nullcontext():
+            with mpmath_precision(bits) if is_mpmath else contextlib.nullcontext():
                 return [x[0].like(result) for result in call(x)]
         except (TypeError, AttributeError) as error:
             self.on_floats(np.float64(x[0].value), np.array([float(y.value) for y in x[1:]]))
             vars(self)["_needs_floats"] = True
             raise Demoted from error
+
+
+def _remember(key: Any) -> None:
+    if len(_verified) > 1000:
+        _verified.clear()
+    _verified.add(key)
+
+
+def _signed(value: Any) -> Any:
+    """1 for what is true and −1 for what is false, and a number as it is."""
+    value = np.ravel(value)[0] if np.size(value) == 1 else value
+    if isinstance(value, Condition):
+        return value.choose(1, -1)
+    return (1 if value else -1) if isinstance(value, bool | np.bool_) else value
 
 
 def of_one_number(function: Callable[[Any], Any], what: str) -> UserFunction:
@@ -380,12 +458,6 @@ def of_one_number(function: Callable[[Any], Any], what: str) -> UserFunction:
 
     vars(of_array)["__wrapped__"], of_array.__name__ = function, name_of(function)
     return UserFunction(function if isinstance(function, Placeholder) else of_array, what, 1, ())
-
-
-@contextlib.contextmanager
-def _mpmath_precision(bits: int) -> Iterator[None]:
-    with _MPMATH_LOCK, mpmath.workprec(max(bits, mpmath.mp.prec)):
-        yield
 
 
 def _cause(error: Any) -> str:

@@ -95,7 +95,10 @@ class UserEvent:
     def of(
         event: Event, index: int, size: int, chart: str | AtlasChart, args: tuple[Any, ...] = ()
     ) -> UserEvent:
-        g, count = UserFunction(event.g, f"event {index}", size, (), args), getattr(event, "count", 0)
+        g, count = (
+            UserFunction(event.g, f"event {index}", size, (), args, is_event=True),
+            getattr(event, "count", 0),
+        )
         return UserEvent(g, chart, event.direction, event.stop, count)
 
     def spec(self, index: int) -> EventSpec:

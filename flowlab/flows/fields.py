@@ -36,6 +36,20 @@ def smooth_field(
 
 
 @cached
+def ingredients(layout: Layout, rule: Rule, defined_in: AtlasChart, with_model: bool) -> Program:
+    """What users' functions bring into a field: a flow's own, a chart's map, the gradient and the metric."""
+
+    def values(state: State) -> np.ndarray:
+        local, found = state.local(defined_in), [state.in_chart(None)]
+        found += [rule.ingredients(local)] if rule.ingredients else []
+        found += [local.gradient] if with_model else []
+        found += [local.fisher] if rule.uses_fisher and layout.objective.has_given_metric else []
+        return np.concatenate([np.ravel(part) for part in found])
+
+    return layout.program(values)
+
+
+@cached
 def first_memory(layout: Layout, memory: Memory, defined_in: AtlasChart) -> Program:
     return layout.program(lambda state: memory.start(state.local(defined_in)))
 

@@ -46,6 +46,8 @@ class Rule:
     # Whether a weight may vanish at a singularity, and so needs its digits however small it gets.
     follows_small_weights: bool = False
     user_functions: tuple[UserFunction, ...] = ()
+    # Their values, from a `Local`.
+    ingredients: Callable[[Local], np.ndarray] | None = None
     # With this, `velocity` also takes each of its vectors, and goes on to give their rates of change.
     memory: Memory | None = None
     uses_fisher: bool = False
@@ -62,8 +64,8 @@ def _plain(local: Local) -> np.ndarray:
     return -local.gradient
 
 
-def _in_metric(metric: UserFunction, local: Local) -> np.ndarray:
-    return -solve_unpivoted(metric.inline(local.y), local.gradient)
+def _in_metric(metric: Callable[[Local], np.ndarray], local: Local) -> np.ndarray:
+    return -solve_unpivoted(metric(local), local.gradient)
 
 
 def _natural(local: Local, damping: Any) -> np.ndarray:
@@ -78,8 +80,8 @@ def _least_norm(rank: int | None, local: Local, _: Any) -> np.ndarray:
     return -gram.solve(extra, rank)
 
 
-def _scheduled(damping: UserFunction, local: Local) -> np.ndarray:
-    return _natural(local, damping.inline(np.array([local.t]))[()])
+def _scheduled(damping: Callable[[Local], np.ndarray], local: Local) -> np.ndarray:
+    return _natural(local, damping(local)[()])
 
 
 def _momentum(local: Local, friction: Any, velocity: np.ndarray) -> np.ndarray:
@@ -178,7 +180,12 @@ class Natural(Flow):
         if not callable(self.damping):
             return NATURAL
         damping = of_one_number(self.damping, "the damping")
-        return Rule(functools.partial(_scheduled, damping), user_functions=(damping,), uses_fisher=True)
+
+        def value(local: Local) -> np.ndarray:
+            return damping.inline(np.array([local.t]))
+
+        velocity = functools.partial(_scheduled, value)
+        return Rule(velocity, user_functions=(damping,), ingredients=value, uses_fisher=True)
 
     def __repr__(self) -> str:
         return f"Natural(damping={name_of(self.damping)})" if callable(self.damping) else super().__repr__()
@@ -265,7 +272,11 @@ class MetricFlow(Flow):
 
     def _rule(self, size: int) -> Rule:
         metric = UserFunction(self.metric, "the flow's metric", size, (size, size))
-        return Rule(functools.partial(_in_metric, metric), user_functions=(metric,))
+
+        def value(local: Local) -> np.ndarray:
+            return metric.inline(local.y)
+
+        return Rule(functools.partial(_in_metric, value), user_functions=(metric,), ingredients=value)
 
     def __repr__(self) -> str:
         return f"MetricFlow({self.name!r})"

@@ -23,6 +23,7 @@ from flowlab.flows.problems.accuracy import Accuracy
 from flowlab.flows.systems.piecewise import system_of
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, rounded
+from flowlab.solver.branches.modes import transition
 from flowlab.solver.ends import Ending
 from flowlab.solver.events import locate_events
 from flowlab.solver.precision_control import WIDE_RANGE, overflows
@@ -197,7 +198,7 @@ class Radau(OdeSolver):
                 0 if stepper.is_finished else float((self._time - start - h) / h)
             )
         else:
-            entry = self._system.transition(stepper.mode, event, self._tolerance)
+            entry = transition(self._system, stepper.mode, event, self._tolerance)
             if isinstance(entry, Ending):
                 return entry.message(float(event.t), {})
             self._enter(entry[0])

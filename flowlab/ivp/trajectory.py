@@ -19,7 +19,7 @@ from flowlab.codegen.user_functions import Demoted
 from flowlab.flows.flow import Flow
 from flowlab.flows.problems.formulation import Formulation, formulate
 from flowlab.flows.problems.problem import FlowProblem, OdeProblem, Problem
-from flowlab.flows.problems.user_code import require_present, trace_functions
+from flowlab.flows.problems.user_code import calling_functions, require_present, trace_functions
 from flowlab.models.model import Model
 from flowlab.models.points import Point
 from flowlab.numbers.checks import (
@@ -134,13 +134,15 @@ class Trajectory(Readout):
         """
         from flowlab.ivp.variational.sensitivity import sensitivity
 
-        return sensitivity(self._record, _changed(self._record.problem, **own), to, chart)
+        with calling_functions(problem := _changed(self._record.problem, **own)):
+            return sensitivity(self._record, problem, to, chart)
 
     def lyapunov(self, chart: str | Chart | None = None, **own: Any) -> np.ndarray:
         """The exponents ln(σ)/T, descending, where σ are the singular values of ∂(last state)/∂start."""
         from flowlab.ivp.variational.lyapunov import exponents
 
-        return exponents(self._record, _changed(self._record.problem, **own), chart)
+        with calling_functions(problem := _changed(self._record.problem, **own)):
+            return exponents(self._record, problem, chart)
 
     def prove(self, digits: int | None = None, **own: Any) -> Proof:
         """Balls that contain the true solution, by default to the run's digits and to at least 15.
@@ -209,14 +211,17 @@ def run(problem: Problem, out: str | os.PathLike[str] | None = None, given: Any 
     formulation, numbers = _prepared(problem)
     if (digits := problem.accuracy.digits or -math.log10(problem.accuracy.goal)) > FLOAT_DIGITS:
         warn_if_rounded(long_floats([given, problem.rounded_floats, numbers]), digits)
-    trajectory = _compute(formulation) if out is None else _compute_into(out, formulation)
+    with calling_functions(problem):
+        trajectory = _compute(formulation) if out is None else _compute_into(out, formulation)
     if record_of(trajectory).solution.reason in (Reason.NOT_FINITE, Reason.WORK_LIMIT):
         warnings.warn(trajectory.end.message, FlowWarning, stacklevel=3)
     return trajectory
 
 
 def attempt(problem: Problem) -> Trajectory:
-    return _compute(_prepared(problem)[0])
+    formulation = _prepared(problem)[0]
+    with calling_functions(problem):
+        return _compute(formulation)
 
 
 def _prepared(problem: Problem) -> tuple[Formulation, list[Any]]:

@@ -28,6 +28,10 @@ Equations = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 _MOST_STEPS = 300
 # An iteration that gets this many times as far from the origin as its guess is on its way to infinity.
 _FAR = 1e6
+_NOT_CONVERGED = (
+    "Newton's method did not converge to a critical point from this guess. "
+    "Give one that is nearer, such as the end of a longer run. There may be none at finite weights"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +108,7 @@ def refined(definition: Definition, guess: np.ndarray, wanted: int) -> tuple[np.
     for bits in (min(136, widest // 2), widest // 2, widest):
         with precision(bits):
             if (x := converge(equations, x)) is None:
-                raise AccuracyError(
-                    "Newton's method did not converge to a critical point from this guess. "
-                    "Give one that is nearer, such as the end of a longer run. "
-                    "There may be none at finite weights"
-                )
+                raise AccuracyError(_NOT_CONVERGED)
             found.append(
                 (x, np.append(definition.function("loss", weights)(x), eigenvalues(equations(x)[1])))
             )
@@ -121,6 +121,11 @@ def refined(definition: Definition, guess: np.ndarray, wanted: int) -> tuple[np.
         raise AccuracyError(
             f"the critical point is too degenerate to settle in {widest}-bit arithmetic. Ask for fewer digits"
         )
+    with precision(widest):
+        # A gradient may be below the rounding errors of the largest curvature, and yet far from a zero.
+        gradient, H = equations(found[-1][0])
+        if all(numbers[1:]) and not max(abs(solve(H, gradient))) <= (1 + max(abs(x))) * gmpy2.exp2(-wanted):
+            raise AccuracyError(_NOT_CONVERGED)
     return x, numbers
 
 

@@ -1,8 +1,13 @@
-"""A seeded search for critical points: from many starts at once in float64, and then each to its digits."""
+"""A seeded search for critical points: from many starts at once in float64, and then each to its digits.
+
+Damped steps find points of any degeneracy, at about the scale of their starts. Newton's steps, which do not
+depend on the scale of the loss or of any weight, find the isolated ones at every scale.
+"""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,12 +23,16 @@ if TYPE_CHECKING:
     from flowlab.models.definition import Definition
 
 _MOST_WEIGHTS, _MOST_STARTS, _STEPS = 30, 100_000, 300
-# Weights beyond this are taken to be on their way to infinity.
+# Damped steps that lead this many times as far as the starts lie are on their way to infinity.
 _FAR = 1e3
+# Random starts are also taken up to this many decades larger and smaller.
+_DECADES = 9
+
+# From rows of weights to rows of a quantity's entries.
+OnRows = Callable[[np.ndarray], np.ndarray]
 
 
-def in_floats(definition: Definition, name: str, size: int) -> Any:
-    """From rows of weights to rows of a quantity's entries."""
+def in_floats(definition: Definition, name: str, size: int) -> OnRows:
     if size > _MOST_WEIGHTS:
         raise InputError(f"the model has {size} weights; expected at most {_MOST_WEIGHTS} for a search")
     program = quantity(definition.objective, name, definition.weights(size))
@@ -32,37 +41,81 @@ def in_floats(definition: Definition, name: str, size: int) -> Any:
 
 @np.errstate(all="ignore")
 def search(definition: Definition, starts: Any, seed: int) -> list[CriticalPoint]:
-    """Each start is taken twice: to the nearest zero of the gradient, and downhill."""
-    x = np.tile(_starts(definition, starts, seed), (2, 1))
-    size, descends = x.shape[1], np.arange(len(x))[:, None] >= len(x) // 2
+    """`starts` is a number of random ones, or rows of weights."""
+    near, spread = _starts(definition, starts, seed)
+    size, reach = near.shape[1], _FAR * (max(abs(near).max(), 1) if np.ndim(starts) else 1)
     loss, gradient, hessian = (in_floats(definition, name, size) for name in ("loss", "gradient", "hessian"))
+    found: list[CriticalPoint] = []
+    for x, may_degenerate in (
+        (_by_damped_steps(gradient, hessian, near, reach), True),
+        (_by_newton(gradient, hessian, spread), False),
+    ):
+        tried = [] if may_degenerate else [*map(_signature, found)]
+        x = x[np.argsort(abs(x).max(axis=1), kind="stable")]
+        for row, (value,), H in zip(x, loss(x), hessian(x), strict=True):
+            sizes = np.linalg.eigvalsh(H.reshape(size, size))
+            sizes[abs(sizes) < 1e-8 * abs(sizes).max() * may_degenerate] = 0
+            if any(_are_alike((value, sizes), known, 1e-6) for known in tried):
+                continue
+            tried.append((value, sizes))
+            with contextlib.suppress(AccuracyError, InputError):
+                new = critical_point(definition.locate(row), None)
+                is_known = any(_are_alike(_signature(new), _signature(old), 1e-13) for old in found)
+                # Far out, a saturated unit looks like a degenerate point in any arithmetic.
+                found += [new] * (not is_known and (may_degenerate or not new.nullity))
+    return sorted(found, key=lambda point: (point.loss, point.index, point.nullity))
+
+
+def _twice(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each start is taken to the nearest zero of the gradient, and downhill. The mask marks the second."""
+    return np.tile(starts, (2, 1)), np.arange(2 * len(starts))[:, None] >= len(starts)
+
+
+def _apply(vectors: np.ndarray, factors: np.ndarray, g: np.ndarray) -> np.ndarray:
+    """For each row, the matrix with these eigenvectors and eigenvalues, times g."""
+    return np.nan_to_num(np.einsum("kij,kj->ki", vectors, np.einsum("kij,ki->kj", vectors, g) * factors))
+
+
+def _by_damped_steps(gradient: OnRows, hessian: OnRows, starts: np.ndarray, reach: float) -> np.ndarray:
+    (x, descends), size = _twice(starts), starts.shape[1]
     is_found = np.zeros(len(x), bool)
     for _ in range(_STEPS):
-        if not len(rows := np.flatnonzero(~is_found & (abs(x).max(axis=1) < _FAR))):
+        if not len(rows := np.flatnonzero(~is_found & (abs(x).max(axis=1) < reach))):
             break
         g, scale = gradient(x[rows]), 1 + abs(x[rows]).max(axis=1, keepdims=True)
         sizes, vectors = np.linalg.eigh(np.nan_to_num(hessian(x[rows])).reshape(-1, size, size))
         residual, largest = abs(g).max(axis=1, keepdims=True) / scale, abs(sizes).max(axis=1, keepdims=True)
         damping = np.maximum(residual, 1e-9 * largest)
         inverses = np.where(descends[rows], 1 / (abs(sizes) + 2 * damping), sizes / (sizes**2 + damping**2))
-        shares = np.einsum("kij,ki->kj", vectors, g) * inverses
-        x[rows] -= np.nan_to_num(np.einsum("kij,kj->ki", vectors, shares))
+        x[rows] -= _apply(vectors, inverses, g)
         is_found[rows] = (residual <= 1e-13 * largest)[:, 0]
+    return x[is_found]
 
-    x = x[is_found]
-    x = x[np.argsort(abs(x).max(axis=1), kind="stable")]
-    rough: list[tuple[float, np.ndarray]] = []
-    found: list[CriticalPoint] = []
-    for row, (value,), H in zip(x, loss(x), hessian(x), strict=True):
-        sizes = np.linalg.eigvalsh(H.reshape(size, size))
-        sizes[abs(sizes) < 1e-8 * abs(sizes).max()] = 0
-        if any(_are_alike((value, sizes), known, 1e-6) for known in rough):
-            continue
-        rough.append((value, sizes))
-        with contextlib.suppress(AccuracyError, InputError):
-            new = critical_point(definition.locate(row), None)
-            found += [new] * (not any(_are_alike(_signature(new), _signature(old), 1e-13) for old in found))
-    return sorted(found, key=lambda point: (point.loss, point.index, point.nullity))
+
+def _by_newton(gradient: OnRows, hessian: OnRows, starts: np.ndarray) -> np.ndarray:
+    """No step changes a weight by more than its own size and its start's."""
+    (x, descends), size = _twice(starts), starts.shape[1]
+    first = np.where(x, abs(x), abs(x).max(axis=1, keepdims=True) + ~x.any(axis=1, keepdims=True))
+    is_found, is_lost = np.zeros((2, len(x)), bool)
+    for _ in range(_STEPS // 2):
+        if not len(rows := np.flatnonzero(~is_found & ~is_lost)):
+            break
+        g, H = gradient(x[rows]), hessian(x[rows]).reshape(-1, size, size)
+        # Ruiz's equilibration makes the largest entry of each row of H about 1.
+        units = np.ones(g.shape)
+        for _ in range(8):
+            units /= np.sqrt(abs(H * units[:, None] * units[..., None]).max(axis=2))
+        scaled = H * units[:, None] * units[..., None]
+        is_lost[rows] = ~(np.isfinite(scaled).all(axis=(1, 2)) & np.isfinite(g).all(axis=1))
+        sizes, vectors = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))
+        signs = np.where(descends[rows], 1, np.sign(sizes))
+        step = units * _apply(vectors, signs / np.maximum(abs(sizes), 1e-13), units * g)
+        length = (abs(step) / (abs(x[rows]) + first[rows])).max(axis=1)
+        x[rows] -= step / np.maximum(length, 1)[:, None]
+        is_settled = (abs(step) <= 1e-9 * abs(x[rows]) + 1e-30 * first[rows]).all(axis=1) | (length < 1e-15)
+        is_found[rows] = is_settled & ~is_lost[rows] & (abs(sizes).min(axis=1) > 1e-10)
+        is_lost[rows] |= is_settled
+    return x[is_found]
 
 
 def _signature(point: CriticalPoint) -> tuple[float, np.ndarray]:
@@ -71,21 +124,26 @@ def _signature(point: CriticalPoint) -> tuple[float, np.ndarray]:
 
 def _are_alike(a: tuple[float, np.ndarray], b: tuple[float, np.ndarray], tolerance: float) -> bool:
     """A symmetry keeps the spectrum. Along a family of degenerate points, only its signs stay."""
-    scale = abs(a[1]).max()
-    if not np.isclose(a[0], b[0], tolerance, tolerance**2 * scale) or any(np.sign(a[1]) != np.sign(b[1])):
+    least = abs(a[1][a[1] != 0]).min(initial=np.inf) if a[1].any() else 0
+    if not np.isclose(a[0], b[0], tolerance, tolerance**2 * least) or any(np.sign(a[1]) != np.sign(b[1])):
         return False
-    return not a[1].all() or np.allclose(a[1], b[1], 0, 100 * tolerance * scale)
+    return not a[1].all() or np.allclose(a[1], b[1], 100 * tolerance, 0)
 
 
-def _starts(definition: Definition, starts: Any, seed: int) -> np.ndarray:
+def _starts(definition: Definition, starts: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Those for damped steps, and those for Newton's."""
     if np.ndim(starts):
-        return np.atleast_2d(definition.model.point("weights", starts).in_chart()).astype(float)
+        given = np.atleast_2d(definition.model.point("weights", starts).in_chart()).astype(float)
+        return given, given
     if not (names := definition.model.coordinates):
         raise InputError(
             "the model's size is not known; expected its coordinates=, or rows of weights as starts"
         )
-    count, rng = (
-        whole(starts, "starts", 1, _MOST_STARTS),
-        np.random.default_rng(whole(seed, "seed", 0, 2**63)),
-    )
-    return rng.normal(size=(count, len(names))) * np.exp(rng.uniform(-1, 2, size=(count, len(names))))
+    shape = whole(starts, "starts", 1, _MOST_STARTS), len(names)
+    rng = np.random.default_rng(whole(seed, "seed", 0, 2**63))
+    near = rng.normal(size=shape) * np.exp(rng.uniform(-1, 2, size=shape))
+    # A quadrature has a scale of its own, and is slow far from it.
+    if getattr(definition.function("loss", definition.weights(len(names))), "has_quadrature", False):
+        return near, near
+    decades = [rng.uniform(-_DECADES, _DECADES, (shape[0], columns)) for columns in (1, len(names))]
+    return near, np.vstack([near, *(near * 10**own for own in decades)])

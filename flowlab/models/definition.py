@@ -157,12 +157,17 @@ class Definition:
     def check_fisher(self, weights: np.ndarray) -> None:
         """Refuse a point at which G cannot be computed."""
 
+    def verify(self, weights: np.ndarray) -> None:
+        """Raises an `InputError` if one of the user's functions is not, or is no longer, what was traced."""
+        for function in self.objective.functions(len(weights)):
+            function.require_unchanged()
+
     def generic_points(self, start: tuple[mpfr, ...]) -> tuple[tuple[mpfr, ...], ...]:
-        """Points near the start, at one of which G has the rank that it has almost everywhere."""
+        """Points at one of which G has the rank that it has almost everywhere."""
         nudges = np.sin(np.arange(1, len(start) + 1) ** 2) / 1024
-        return tuple(
-            tuple(x + (x + least) * by for x, by in zip(start, nudges, strict=True)) for least in (0, 1)
-        )
+        near = [tuple(x + (x + least) * by for x, by in zip(start, nudges, strict=True)) for least in (0, 1)]
+        # Nearer to zero, exponentials are less likely to make G too ill-conditioned for its rank to show.
+        return *near, tuple(x / 1024 for x in near[1])
 
     def quantity_at(self, name: str, location: Location, chart: AtlasChart, axes: int) -> Callable[[], Any]:
         if name == "fisher":

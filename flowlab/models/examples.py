@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Examples:
     teacher: Output | None = None
     teacher_weights: tuple[float, ...] = ()
     is_user: bool = False
+    # A function of the weights that is negative where they are no model.
+    domain: Callable[[np.ndarray], Any] | None = None
 
     @staticmethod
     def of(output: Output, likelihood: Likelihood, data: Data, weight_decay: float = 0.0) -> Examples:

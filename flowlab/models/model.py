@@ -22,7 +22,7 @@ from flowlab.models.user_objective import Formulas, missing
 from flowlab.numbers.checks import checked_digits, choice, warn_if_rounded
 from flowlab.numbers.eigenvalues import eigenvalues
 from flowlab.numbers.exact import Reals
-from flowlab.numbers.multiprecision import to_digits
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_digits
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.program import Program
@@ -184,6 +184,7 @@ class Model:
     def _function_of(self, points: Points, name: str, chart: str | Chart | None) -> Traced | None:
         """A quantity as a function of the coordinates that the points were given in, if that is traced."""
         definition, source = self._define(), points.given_in
+        self._located(next(iter(points)), None, None)
         target = definition.chart(chart or source, source)
         if not (target.is_rational and isinstance(function := definition.function(name, target), Traced)):
             return None
@@ -205,6 +206,9 @@ class Model:
         """The point, and the branch of the chart that holds it."""
         definition = self._define()
         given = definition.locate(point)
+        if definition.objective.functions(len(given)):
+            with precision(MASTER_BITS):
+                definition.verify(given.in_chart(None))
         if digits is not None:
             warn_if_rounded((*definition.rounded_floats, *given.rounded_floats), checked_digits(digits))
         return given, given.branch(definition.chart(chart or given.chart, given.chart))

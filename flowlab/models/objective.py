@@ -30,7 +30,7 @@ class Objective:
     """Formulas of the weights x and of parameters p. Models that differ only in p share machine code."""
 
     parameters = 0
-    is_user = False
+    is_user = has_given_metric = False
 
     def functions(self, size: int) -> list[UserFunction]:
         """The user's functions that it is made of."""

@@ -76,5 +76,5 @@ class DensityObjective(SampledObjective):
     def fisher_rows(self, x: np.ndarray, p: np.ndarray) -> FisherRows:
         grid, weights, rows, _ = weighted_rows(self.output, self.likelihood, self.own.sample(x, p), x)
         # Far out, a density may be zero where its score overflows.
-        rows = np.frompyfunc(lambda entry: (-weights[0]).if_less(0, entry, 0), 1, 1)(rows)
+        rows = np.frompyfunc(lambda entry: (-weights[0]).if_less(-1e-250, entry, 0), 1, 1)(rows)
         return FisherRows([Rows(grid, weights, rows, 0 * weights)], self.gradient(x, p))

@@ -71,6 +71,11 @@ class Support:
 WHOLE_LINE = Support(None, None)
 
 
+def _positive(weight: Symbol) -> Symbol:
+    """Zero in place of NaN, which a density gives far out, where its exponentials leave the range."""
+    return (-weight).if_less(0, weight, 0)
+
+
 @dataclass(frozen=True)
 class OwnDensity:
     """An `Average` whose weights are the density, scaled so that they add up to 1."""
@@ -85,7 +90,7 @@ class OwnDensity:
         step = mpq(1, math.ceil(exponent / (2 * math.pi * _ANGLE)))
         grid, tau, point, volume = self._nodes(centre, width, _COARSE_STEP, exponent, 6 * exponent)
         weight = self._weight(stop_gradient(x), point, volume)
-        # A smooth maximum of |τ| over the nodes that count. NaN counts.
+        # A smooth maximum of |τ| over the nodes that count.
         least = grid.total(weight) * x[0].like(-exponent).exp()
         reach = grid.total(weight.if_less(least, 0, (4 * abs(tau)).exp())).log() / 4 + _COARSE_STEP
         grid, _, point, volume = self._nodes(centre, width, step, reach, 6 * exponent)
@@ -93,7 +98,7 @@ class OwnDensity:
         return Sample(grid, weight / grid.total(weight), point, point[:0])
 
     def _weight(self, x: np.ndarray, point: np.ndarray, volume: Symbol) -> Symbol:
-        return (-volume).if_less(0, volume * self.log_density(x, point)[0].exp(), volume)
+        return _positive(volume * self.log_density(x, point)[0].exp())
 
     def _place(self, x: np.ndarray) -> tuple[Symbol, Symbol]:
         """The centre, from the mean in τ, and a quarter of 1/∫p². Both exist whatever the tails."""
@@ -102,7 +107,7 @@ class OwnDensity:
             grid, tau, point, volume = self._nodes(centre, width, _COARSE_STEP, _COARSE_REACH, 100)
             level = self.log_density(x, point)[0]
             level = level.if_less(-_TAIL, -_TAIL * (1 + (-level / _TAIL).log()), level)
-            weight = (-volume).if_less(0, volume * level.exp(), volume)
+            weight = _positive(volume * level.exp())
             spacing = width * tau.cosh() * _COARSE_STEP
             mass, moment, squares = grid.total([weight, weight * tau, weight * weight / spacing])
             centre, width = centre + width * (moment / mass).sinh(), mass * mass / squares / 4

@@ -6,15 +6,18 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 import numpy as np
+from gmpy2 import mpfr
 
 from flowlab.base.errors import InputError
 from flowlab.base.limits import most_bits_of_sum
+from flowlab.codegen import verification
 from flowlab.codegen.functions import Traced
 from flowlab.models.definition import Definition
 from flowlab.models.examples import Examples
 from flowlab.models.sampled import DensityObjective, SampledObjective
 from flowlab.models.user_objective import Formulas, UserObjective
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
+from flowlab.numbers.multiprecision import precision
 from flowlab.tracing.program import Program
 
 if TYPE_CHECKING:
@@ -37,6 +40,16 @@ class UserDefinition(Definition):
         loss = self.function("loss", self.weights(size))
         assert isinstance(loss, Traced)
         return min(self.most_bits, loss.most_bits)
+
+    def verify(self, weights: np.ndarray) -> None:
+        data = self.formulas.data
+        for name, function in self.objective.named_functions(len(weights)).items():
+            inputs = (
+                [table.floats[len(data) // 2] for table in data.inputs] if data and function.split else []
+            )
+            function.require_faithful([*weights, *inputs])
+            if name == "metric" and isinstance(function.trace, Traced):
+                _require_symmetric(function.trace, weights)
 
     def check_fisher(self, weights: np.ndarray) -> None:
         """The score of a density has a mean of zero, unless its integral changes with the weights."""
@@ -66,3 +79,19 @@ class UserDefinition(Definition):
         if not (isinstance(derived, SampledObjective) and data) or self.formulas.loss:
             return super().examples()
         return dataclasses.replace(Examples.of(derived.output, derived.likelihood, data), is_user=True)
+
+
+def _require_symmetric(metric: Traced, weights: np.ndarray) -> None:
+    """At the weights and near them, to within the rounding of constants in floats."""
+    for point in verification.probes([0, *weights], None)[:2]:
+        with precision(256), np.errstate(all="ignore"):
+            G = metric([*map(mpfr, point.tolist())]).astype(float).reshape(len(weights), -1)
+            is_off = abs(G - G.T) > 1e-12 * np.maximum(
+                abs(G), np.sqrt(abs(np.outer(G.diagonal(), G.diagonal())))
+            )
+        if is_off.any():
+            i, j = np.argwhere(is_off)[0]
+            raise InputError(
+                f"the model's metric has {G[i, j]:g} in row {i} and column {j}, and {G[j, i]:g} across the "
+                "diagonal; expected a symmetric matrix. fl.MetricFlow takes any other"
+            )

@@ -210,6 +210,7 @@ class UserObjective(Objective):
 
     def __init__(self, formulas: Formulas) -> None:
         self.formulas, self.derived = formulas, derived_objective(formulas)
+        self.has_given_metric = formulas.metric is not None
         self.parameters = self.derived.parameters if self.derived else 0
         self._by_size: dict[int, dict[str, UserFunction]] = {}
 

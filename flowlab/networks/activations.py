@@ -20,6 +20,7 @@ from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.json_values import Json, describe_numbers, restore_numbers, typed
 from flowlab.numbers.multiprecision import precision
 from flowlab.tracing.derivatives import jacobian
+from flowlab.tracing.kinks import without_marks
 from flowlab.tracing.program import Program
 
 # A user's activation is examined on this range, at this many points.
@@ -75,7 +76,9 @@ def piecewise_linear(below: Any, above: Any) -> Activation:
     """At zero it has the slope that it has below."""
     below, above = mpq(below), mpq(above)
     name = "relu" if (below, above) == (0, 1) else f"slopes {float(below):g} and {float(above):g}"
-    return Activation(name, lambda a: (-a).if_less(0, a * above, a * below), slopes=(below, above))
+    return Activation(
+        name, lambda a: (-a).apply("kink").if_less(0, a * above, a * below), slopes=(below, above)
+    )
 
 
 ERF = Activation("erf", lambda a: (a * a.like(mpq(1, 2)).sqrt()).erf(), 3, is_odd=True)
@@ -153,16 +156,37 @@ def _examined(function: Callable[[Any], Any]) -> Activation:
     if below != above and np.allclose(values, a * np.where(a > 0, float(above), float(below)), 1e-14, 0):
         return piecewise_linear(below, above)
 
+    is_smooth_enough = traced.program.trace(FLOAT64.bits)[0].has_kinks and not _jumps(traced.program)
+
     # By Paley and Wiener, the spectrum of a function that is analytic in a strip d falls as exp(−dω).
     spectrum = abs(np.fft.rfft((values * np.exp(-a * a / 32))[1:]))
     highest = np.flatnonzero(spectrum >= 1e-13 * spectrum.max())[-1] * math.pi / _REACH
     far, near = (abs(values[abs(a) <= reach]).max() + 1e-300 for reach in (_REACH, _REACH / 2))
     return Activation(
         name_of(function),
-        formula,
+        (lambda a: traced.program.inline([a], (), without_marks)[0]) if is_smooth_enough else formula,
         strip=30 / max(highest, 1) if highest < 400 else 0.0,
         is_odd=np.allclose(values, -values[::-1], 1e-14, 1e-15),
         own=own,
         trace=own.trace if isinstance(own.trace, Traced) else None,
         growth=2 * math.log(far / near) / _REACH,
     )
+
+
+def _jumps(phi: Program) -> bool:
+    """Whether φ or φ′ does. If neither does, the fields are continuous, and their kinks need no guards."""
+    both = Program(lambda a, _: [*phi.inline(a, ()), *jacobian(lambda x: phi.inline(x, ()), a)[0]], 1, 0)
+    kernel = Traced(both, unrolls=False).kernel(FLOAT64, FLOAT64)
+    knots = np.sinh(np.linspace(-15, 15.001, _POINTS))
+    for row in range(2):
+        left, right = knots[:-1], knots[1:]
+        with np.errstate(all="ignore"):
+            # Each interval is halved towards its larger change.
+            for _ in range(40):
+                middle = (left + right) / 2
+                a, m, b = (kernel(x[None])[row] for x in (left, middle, right))
+                is_left = abs(m - a) > abs(b - m)
+                left, right = np.where(is_left, left, middle), np.where(is_left, middle, right)
+            if np.any(abs(b - a) > 1e-11 * (1 + abs(m))):
+                return True
+    return False

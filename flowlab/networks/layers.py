@@ -268,7 +268,11 @@ def _check_ends(sizes: tuple[int, ...], data: Data) -> None:
             "expected that number, or a choice of the inputs"
         )
     if sizes[-1] not in data.output_counts:
-        found = f"{len(data.targets)} targets" if data.classes is None else f"{len(data.classes)} classes"
+        found = (
+            f"{len(data.targets)} targets"
+            if data.classes is None
+            else f"{len(data.classes)} classes, {[*data.classes]!r:.200}"
+        )
         raise InputError(
             f"layers ends with {sizes[-1]}, but the data has {found}; expected "
             f"{' or '.join(map(str, data.output_counts))}"

@@ -160,8 +160,8 @@ class MixtureDefinition(Definition):
 
     def examples(self) -> Examples:
         if self.data is not None:
-            return Examples.of(_Normals(), LogDensity(), self.data)
-        return Examples(_Normals(), LogDensity(), 1, 0, draw=self._draw)
+            return Examples(_Normals(), LogDensity(), 1, 0, self.data, domain=_least_share)
+        return Examples(_Normals(), LogDensity(), 1, 0, draw=self._draw, domain=_least_share)
 
     def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         from scipy.special import ndtr
@@ -172,7 +172,7 @@ class MixtureDefinition(Definition):
 
 
 def _least_share(x: np.ndarray) -> Any:
-    return functools.reduce(np.minimum, _split(x)[0])
+    return functools.reduce(np.minimum, _split(x)[0]) + 0 * x[0]
 
 
 def _check_spread(means: Sequence[Any] | np.ndarray) -> None:

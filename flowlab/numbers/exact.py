@@ -18,6 +18,9 @@ from flowlab.base.limits import MAX_EXPONENT
 Real = SupportsFloat | str
 Reals = Real | Sequence[Any] | np.ndarray
 
+# More than any run or proof works with.
+_CONSTANT_BITS = 2048
+
 Number = int | float | Fraction
 
 
@@ -38,6 +41,11 @@ def rational(value: Any) -> mpq:
         return mpq(Fraction(value)) if "/" in value else rational(Decimal(value))
     if isinstance(value, Decimal) and abs(value.adjusted()) > 10 * MAX_EXPONENT:
         raise OverflowError  # Expanding 1e999999999 would take minutes.
+    if type(value).__name__ in ("fmpq", "fmpz"):
+        return mpq(str(value))
+    if type(value).__name__ == "constant" and value.name != "epsilon of working precision":
+        # mpmath's π and its like would otherwise have only mpmath's present precision.
+        return rational(value(prec=_CONSTANT_BITS))
     if isinstance(value, mpfr):
         if abs(gmpy2.get_exp(value)) > 40 * MAX_EXPONENT:
             raise OverflowError

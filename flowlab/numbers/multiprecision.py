@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gmpy2
@@ -19,6 +21,9 @@ from flowlab.numbers.exact import Irrational, rational
 # Starts, times and changes of chart are kept at this master precision. It holds the most digits that may
 # be asked for, with room for what cancels in a change of chart near a singular set.
 MASTER_BITS = 1024
+
+# mpmath and FLINT each have one precision for all threads. Whoever changes either holds this.
+SHARED_PRECISION = threading.RLock()
 
 NAN = mpfr("nan")
 
@@ -148,3 +153,10 @@ def confirmed(coarse: np.ndarray, fine: np.ndarray, bits: int, negligible: Any) 
 def for_user(values: Any, digits: int | None) -> Any:
     """As float64, or as mpmath numbers if `digits` is given."""
     return to_float(values) if digits is None else to_mpmath(values, bits_for(digits) + 8)
+
+
+@contextlib.contextmanager
+def mpmath_precision(bits: int) -> Iterator[None]:
+    """Raise mpmath's precision for a user's function."""
+    with SHARED_PRECISION, mpmath.workprec(max(bits, mpmath.mp.prec)):
+        yield

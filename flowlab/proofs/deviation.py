@@ -7,15 +7,19 @@ from collections.abc import Iterator
 
 import numpy as np
 from flint import arb
+from gmpy2 import mpfr
 
 from flowlab.proofs.enclosures.enclosure import Enclosure
 from flowlab.proofs.enclosures.formulas import ball
 from flowlab.proofs.proof import Proof
 from flowlab.results.flow_record import record_for
-from flowlab.results.record import Record
+from flowlab.results.record import Record, Row
+from flowlab.solver.solution import DenseSolution
 
 # No Chebyshev polynomial vanishes at this part of a step, so each coefficient shows there.
 _INSIDE = (3 - math.sqrt(5)) / 2
+# The relative error of a table in float64.
+_FLOATS = 1e-13
 
 
 def deviations(record: Record, enclosure: Enclosure, proof: Proof) -> Iterator[tuple[float, str]]:
@@ -37,25 +41,44 @@ def deviations(record: Record, enclosure: Enclosure, proof: Proof) -> Iterator[t
             )
 
     peak = max(record.problem.accuracy.floor or [float(record.chart(None) is not None)])
+    for row in [*_rows_of_steps(solution), *((event.frame, event.t, event.y) for event in fired)]:
+        for chart, balls in enclosure.states(ball(row[1]))[:1]:
+            peak = max(peak, *(abs(float(x)) for x in balls))
+            (y,) = record.in_chart(chart, [row])
+            distance = max(
+                float((ball(x) - true).abs_upper()) if abs(x) < math.inf else math.inf
+                for x, true in zip(y, balls, strict=True)
+            )
+            yield distance / (peak or 1), f"the state at t = {float(row[1]):.10g}"
+
+
+def _rows_of_steps(solution: DenseSolution) -> Iterator[Row]:
     for segment in solution.segments:
         for k in range(segment.steps):
             curve, top = segment.curve(k), segment.top(k)
-            rows = [(segment.frame, *segment.split(curve(top * theta))) for theta in (1, _INSIDE, 0)]
-            for row in rows:
-                for chart, balls in enclosure.states(ball(row[1]))[:1]:
-                    peak = max(peak, *(abs(float(x)) for x in balls))
-                    (y,) = record.in_chart(chart, [row])
-                    distance = max(
-                        float((ball(x) - true).abs_upper()) if abs(x) < math.inf else math.inf
-                        for x, true in zip(y, balls, strict=True)
-                    )
-                    yield distance / (peak or 1), f"the state at t = {float(row[1]):.10g}"
+            yield from ((segment.frame, *segment.split(curve(top * theta))) for theta in (1, _INSIDE, 0))
 
-    from_steps = record_for(record.formulation, solution)
+
+def altered_table(record: Record) -> str | None:
+    """The name of a table of a loaded run that its steps do not give, in floats or in decimals."""
+    from_steps = record_for(record.formulation, record.solution)
     from_steps.between = record.between
-    for column in {"t", record.chart(None)} & record.stored.keys():
-        stored_table, table = record.floats(column), from_steps.floats(column)
-        if stored_table.shape != table.shape or not np.allclose(
-            stored_table, table, 1e-13, 1e-30 * peak, equal_nan=True
-        ):
-            yield math.inf, "the stored table, which is not that of the stored steps"
+    exactly = min(_FLOATS, record.problem.accuracy.goal / 100)
+    with record.solution.precision():
+        for column in record.stored:
+            name, right = getattr(column, "name", column or "y"), from_steps.values(column)
+            if not _are_close(np.frompyfunc(mpfr, 1, 1)(record.floats(column)), right, _FLOATS):
+                return repr(name)
+            if not _are_close(record.values(column), right, exactly):
+                return f"of the exact {name!r}"
+    return None
+
+
+def _are_close(stored: np.ndarray, right: np.ndarray, tolerance: float) -> bool:
+    """A chart that is singular in a row may have any value there that is not finite."""
+    if stored.shape != right.shape:
+        return False
+    is_finite, sizes = np.isfinite(right.astype(float)), np.nan_to_num(abs(right.astype(float)), posinf=0)
+    allowed = tolerance * (sizes + tolerance * sizes.max(axis=0, initial=0)) + 1e-320
+    is_close = abs(stored - right).astype(float) <= allowed
+    return bool(np.where(is_finite, is_close, ~np.isfinite(stored.astype(float))).all())

@@ -13,7 +13,7 @@ from flowlab.flows.problems.user_code import require_present
 from flowlab.networks.perceptron.formulation import PerceptronFormulation
 from flowlab.numbers.checks import checked_digits
 from flowlab.numbers.multiprecision import MASTER_BITS, bits_for, precision
-from flowlab.proofs.deviation import deviations
+from flowlab.proofs.deviation import altered_table, deviations
 from flowlab.proofs.enclosures.taylor_models import Unproved, working
 from flowlab.proofs.perceptron import MeasureStatement, PerceptronStatement
 from flowlab.proofs.proof import Proof
@@ -36,7 +36,7 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
         if problem.size > MAX_PROVED_UNKNOWNS:
             raise Unproved(f"it has {problem.size} unknowns, and the limit is {MAX_PROVED_UNKNOWNS}")
         formulation = formulate(problem).traced_throughout(())
-        with precision(MASTER_BITS):
+        with precision(MASTER_BITS), working():
             statement = statement_of(formulation)
         _require_provable(statement, record.solution)
     except Unproved as why:
@@ -77,6 +77,8 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
                 f"{wanted} digits were asked for, but only {proof.digits} could be proved",
                 digits=proof.digits,
             )
+        if table := altered_table(record):
+            raise AccuracyError(f"the run's table {table} is not that of its own steps")
         claimed = problem.accuracy.digits
         if claimed and proof.deviation > _LENIENCE * 10.0 ** -min(claimed, proof.digits - 1):
             raise AccuracyError(

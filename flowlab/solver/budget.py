@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.base.limits import DEFAULT_CALLS, DEFAULT_STEPS, MAX_STEPS
@@ -11,10 +12,12 @@ from flowlab.solver.radau.layout import STEP_TOO_SMALL
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.singularity import diagnose
 from flowlab.solver.solution import DenseSolution, Work
-from flowlab.solver.system import HybridSystem, InitialValueProblem
+from flowlab.solver.system import HybridSystem, InitialValueProblem, Mode
 
 # Progress is judged over this many attempts, which is more than a sharp but smooth transition takes.
 _WINDOW = 1500
+# The tolerances by which a window of chattering steps moves the state, at most.
+_CHATTER = 1e7
 # Several guards may be crossed at one instant, but not this many in a row.
 _MAX_INSTANT_TRANSITIONS = 40
 # The work that a run may do in Python for components in noise, which takes a second or two. A call counts
@@ -30,6 +33,9 @@ class WorkBudget:
         self.shortest_step = ivp.system.shortest_step(rtol)
         self.python_calls = self.instant_transitions = self.noisy_work = 0.0
         self.window, self.calls = (solution.work, solution.t), solution.work.calls
+        # The mode and the state at the start of the window, and whether the last window showed chatter.
+        self.window_start: tuple[Mode, np.ndarray] | None = None
+        self.chatters = False
 
     @property
     def steps_left(self) -> int:
@@ -87,13 +93,21 @@ class WorkBudget:
             return Ending(Reason.WORK_LIMIT, f"{ending.sentence({})} {noise.advice(stepper, decayed)}")
         return ending
 
-    def after_transition(self, entered: mpfr, system: HybridSystem) -> Ending | None:
+    def after_transition(self, entered: mpfr, system: HybridSystem, detects_zeno: bool) -> Ending | None:
         """Detect Zeno behaviour, beyond which the solution is not unique."""
         self.spend(system.transition_cost)
         is_instant = abs(self.solution.t - entered) <= self.rtol * self._elapsed
         self.instant_transitions = (self.instant_transitions + 1) * is_instant
-        is_zeno = self.instant_transitions > _MAX_INSTANT_TRANSITIONS and not system.detects_zeno
+        is_zeno = self.instant_transitions > _MAX_INSTANT_TRANSITIONS and not detects_zeno
         return Ending(Reason.NOT_UNIQUE) if is_zeno else self.exhausted()
+
+    def _has_moved(self, stepper: Stepper) -> bool:
+        """Since the last call. Steps that chatter at a jump each move the state by a few tolerances."""
+        before, y = self.window_start, stepper.state.floats(stepper.segment().y[-1])
+        self.window_start = stepper.mode, y
+        if before is None or before[0] is not stepper.mode:
+            return True
+        return bool(abs(y - before[1]).max() > min(_CHATTER * self.rtol, 0.01) * max(abs(y).max(), 1e-300))
 
     def _stalled(self, stepper: Stepper, status: int) -> Ending | None:
         solution, (earlier, then) = self.solution, self.window
@@ -104,4 +118,5 @@ class WorkBudget:
             least_progress = self.rtol if 4 * rejected > steps else min(self.rtol, 1e-11)
             is_stalled |= abs(solution.t - then) <= least_progress * self._elapsed
             self.window = solution.work, solution.t
+            self.chatters = not self._has_moved(stepper) and 4 * rejected > steps
         return diagnose(solution, stepper.mode, self.rtol, stepper.met_nan) if is_stalled else None

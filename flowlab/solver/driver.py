@@ -16,6 +16,7 @@ from gmpy2 import mpfr
 from flowlab.base import progress
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
+from flowlab.solver.branches.modes import BranchMode, transition, with_guards
 from flowlab.solver.budget import WorkBudget
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.events import locate_events
@@ -29,6 +30,7 @@ from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.step_limits import Breaks, longest_step
 from flowlab.solver.system import TIME_LEFT, Entry, EventSpec, InitialValueProblem, Mode, Role, Tolerance
 from flowlab.solver.taylor.stepper import TaylorStepper
+from flowlab.tracing.tape import Untraceable
 
 # The most numbers that a segment holds for each stage, which bounds its memory and its time.
 _SEGMENT_SIZE = 10**6
@@ -137,8 +139,9 @@ class _Driver:
                 self.breaks.pass_next()
                 self.breaks.pass_up_to(solution.t)
                 stepper.restart()
-            if ending := self.budget.after_segment(stepper, status, self.t_end):
-                return ending
+            ending = self.budget.after_segment(stepper, status, self.t_end)
+            if outcome := self._guard_kinks(mode, ending) if mode.has_kinks else ending:
+                return outcome
             self.report(float((solution.t - self.t0) / (self.t_end - self.t0)))
             if self.checkpoint:
                 self.checkpoint(solution)
@@ -149,6 +152,23 @@ class _Driver:
                 capacity = 16
             elif status == BUFFER_FULL:
                 capacity = min(2 * capacity, 64 if stepper.is_interpreted or stepper.state.is_wide else 4096)
+
+    def _guard_kinks(self, mode: Mode, ending: Ending | None) -> Entry | Ending | None:
+        """Short steps cross a kink far more quickly than a guard does, but cannot slide along one."""
+        chatters, self.budget.chatters = self.budget.chatters, False
+        if not (ending.reason is not Reason.WORK_LIMIT if ending else chatters):
+            return ending
+        try:
+            return with_guards(mode, *self.solution.last()[1:], self.ivp, self.tolerance)
+        except Untraceable as error:
+            if self.ivp.max_steps is not None and not ending:
+                return None
+            detail = (
+                "the run stopped, because it slides along a kink, and guards cannot follow that here: "
+                f"{error}. "
+                "The solution so far is kept. Use a smooth function, such as softplus for ReLU"
+            )
+            return Ending(Reason.WORK_LIMIT, detail + ".") if chatters else ending
 
     @property
     def _bound(self) -> mpfr:
@@ -178,12 +198,10 @@ class _Driver:
         if self.checkpoint and self.solution.segments[-1].steps > 1:
             # A run cannot be resumed at a transition, so it is saved as it was one step earlier.
             self.checkpoint(self.solution.without_last_step())
-        outcome = self.system.transition(mode, event, self.tolerance)
-        return (
-            outcome
-            if isinstance(outcome, Ending)
-            else self.budget.after_transition(entered, self.system) or outcome
-        )
+        if isinstance(outcome := transition(self.system, mode, event, self.tolerance), Ending):
+            return outcome
+        detects_zeno = self.system.detects_zeno or isinstance(mode, BranchMode)
+        return self.budget.after_transition(entered, self.system, detects_zeno) or outcome
 
     def _add_segment(
         self, stepper: Stepper, y: np.ndarray, capacity: int, unrounded: list[mpfr] | None, *, is_first: bool

@@ -9,6 +9,7 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.numbers.multiprecision import precision, round_up
+from flowlab.solver.invariance import is_out_of_reach
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.roots import zeros
 from flowlab.solver.solution import LocatedEvent
@@ -60,6 +61,8 @@ def locate_events(
             if spec.role is Role.GUARD and values(mpfr(start))[index] < 0:
                 # A guard that has just been crossed may start a rounding error short, if it recovers.
                 changes = (changes or [(mpfr(1), -1)]) if start else [(mpfr(0), -1)]
+            if changes and spec.is_users and is_out_of_reach(mode, index, curve(changes[0][0])):
+                continue
             wanted = -1 if spec.role is Role.GUARD else spec.direction
             found += [(theta, spec, sign) for theta, sign in changes if wanted in (0, sign)]
 

@@ -10,19 +10,22 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
+import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.codegen.functions import Function, Traced
 from flowlab.numbers.formats import FLOAT64
-from flowlab.numbers.multiprecision import to_float
-from flowlab.solver.system import kept
+from flowlab.numbers.multiprecision import precision, to_float, vector
+from flowlab.solver.system import Mode, kept
 from flowlab.tracing.identities import known, outputs_of, signed, unknown
 
 # The search gives up after this many operations, unless that leaves it fewer than the least passes.
 _MOST_OPERATIONS, _LEAST_PASSES = 100_000, 4
 # Speeds count as equal if they differ by far less than this relative change of the state changes them.
 _NUDGE = 2.0**-20
+# The speed towards an event is taken this many bits away from it.
+_NEAR_BITS = 256
 
 Speeds = Callable[[np.ndarray], np.ndarray]
 _found: dict[Hashable, tuple[Subspace | None]] = {}
@@ -115,3 +118,36 @@ def _parted(subspace: Subspace, speeds: list[int | mpq]) -> Subspace:
         own, its_sign = first.setdefault((group, relative * direction, speed), (i, relative))
         rows.append((own, relative * its_sign, None))
     return Subspace(*zip(*rows, strict=True))
+
+
+def is_out_of_reach(mode: Mode, index: int, point: Sequence[mpfr]) -> bool:
+    """Whether the zero set of an event function g is invariant near the point, so that only errors cross it.
+
+    That holds if |ġ| ≤ C|g| there, since a solution then needs an infinite time to reach it.
+    """
+    field, events = mode.field, mode.event_function
+    if mode.reparametrised or not all(isinstance(x, Traced) and not x.has_loops for x in (field, events)):
+        return False
+    with precision(4 * _NEAR_BITS):
+        step, x, order = gmpy2.exp2(-2 * _NEAR_BITS), vector(point), np.arange(len(point) - 1)
+        across, aside = (
+            np.append(0, (abs(x[1:]) + abs(x).max() / 1024) * np.sin(k + order**2)) for k in (1, 2)
+        )
+
+        def g(at: np.ndarray) -> mpfr:
+            return events(at)[index]  # type: ignore[misc]
+
+        def change(at: np.ndarray, direction: np.ndarray) -> mpfr:
+            return (g(at + step * direction) - g(at)) / step
+
+        # On each side of the set, at a point that Newton's method takes very near to it.
+        for side, near in ((1, x), (-1, x), (1, x + _NUDGE * aside)):
+            level = side * change(x, across) * gmpy2.exp2(-_NEAR_BITS)
+            for _ in range(8):
+                if not abs(miss := g(near) - level) >= abs(level) / 2:
+                    break
+                near = near - across * (miss / change(near, across))
+            speed = change(near, np.append(1, field(near))) * (abs(x[0]) or 1)
+            if not (abs(miss) < abs(level) / 2 and abs(speed) <= 2.0**60 * abs(level)):
+                return False
+    return True

@@ -19,7 +19,7 @@ from gmpy2 import mpq
 
 from flowlab.codegen.functions import Function, Traced
 from flowlab.codegen.jacobians import Jacobian
-from flowlab.numbers.formats import Arithmetic
+from flowlab.numbers.formats import FLOAT64, Arithmetic
 from flowlab.solver.ends import Ending
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 
@@ -130,6 +130,10 @@ class Mode:
     first_step: float = math.inf
     # If so, the field and the guards may have features far narrower than a step, and are searched for them.
     is_searched: bool = False
+    # For a field that is not searched itself: the values of users' functions in it, which are.
+    ingredients: Traced | None = None
+    # If so, its guards are those of a user's branches, and are searched even if the field is not.
+    has_user_guards: bool = False
     # Newton's iteration takes this in place of the field's own derivative.
     jacobian: Jacobian | None = None
     # If given, the field of the last variables. The others are their variations, and share their factors.
@@ -143,6 +147,11 @@ class Mode:
         has_events = any(spec.is_users for spec in self.event_specs)
         functions = [self.field] * self.is_searched + [self.event_function] * has_events
         return not all(isinstance(function, Traced) for function in functions)
+
+    @property
+    def has_kinks(self) -> bool:
+        """Whether the field may jump where it has no guard. `branches.modes.with_guards` adds those."""
+        return isinstance(self.field, Traced) and self.field.program.trace(FLOAT64.bits)[0].has_kinks
 
     @functools.cached_property
     def has_levels(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import math
+import pickle
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -52,6 +53,7 @@ def run_on_cluster(plan: Plan, starts: Grid, indices: np.ndarray, client: Any) -
     Dask gives up on all the tasks of a worker that keeps dying, so a start is blamed only if it ran alone.
     """
     from distributed import KilledWorker, as_completed
+    from distributed.protocol.pickle import dumps
 
     def threads() -> int:
         return max(sum(client.nthreads().values()), 1)
@@ -61,7 +63,13 @@ def run_on_cluster(plan: Plan, starts: Grid, indices: np.ndarray, client: Any) -
         return [(run_serially, batch) for batch in pieces(indices, size)]
 
     window, arrivals = 2 * threads(), as_completed(loop=client.loop)
-    sent = SentPlan(plan)
+    try:
+        dumps(sent := SentPlan(plan))
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(
+            f"the problem cannot be sent to the workers ({error}); expected functions that can be pickled, "
+            "or no client"
+        ) from error
     running: dict[Any, np.ndarray] = {}
     suspects: list[np.ndarray] = []
     if (lanes := Lanes(plan)).serve:

@@ -10,7 +10,6 @@ import numpy as np
 
 from flowlab.base.limits import MAX_EXPONENT
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.intervals import EMPTY, HIGH_DEGREE, enclosure_of
 from flowlab.flows.problems.formulation import formulate
 from flowlab.flows.systems.ode import OdeSystem
 from flowlab.solver.batch import layout as lane
@@ -26,7 +25,7 @@ from flowlab.tracing.program import Program
 
 
 def equation_drivers(plan: Plan, tolerances: list[Tolerance]) -> list[LaneDriver]:
-    """One for each tolerance, or none. The lanes do not search between samples, which `digits` promises."""
+    """One for each tolerance, or none."""
     problem, lifting = plan.template, Lifting(plan)
     ivp, accuracy = formulate(lifting.problem).ivp(), problem.accuracy
     is_plain = type(ivp.system) is OdeSystem and ivp.system.structure.programs and ivp.t0 != ivp.t_end
@@ -34,11 +33,7 @@ def equation_drivers(plan: Plan, tolerances: list[Tolerance]) -> list[LaneDriver
     if not is_plain or has_options or problem.size + lifting.count > MOST_UNKNOWNS:
         return []
     mode = ivp.system.begin(ivp, tolerances[0])[0]
-    functions = [own for own in (mode.field, mode.event_function) if own]
-    if not lifting.reaches(mode.field) or (
-        accuracy.digits
-        and any(enclosure_of(own, range(own.outputs), HIGH_DEGREE) is not EMPTY for own in functions)
-    ):
+    if not lifting.reaches(mode.field):
         return []
     direction, mode = 1 if ivp.t_end > ivp.t0 else -1, lifting.mode(mode)
 

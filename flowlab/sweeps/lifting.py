@@ -52,6 +52,7 @@ class Lifting:
             mode,
             field=self(field, 0),
             event_function=events and self(events),
+            ingredients=mode.ingredients and self(mode.ingredients),
             sizes=ErrorScale(np.append(sizes.floor, zeros + 1), leads, follows, sizes.memory),
             parameters=tuple(range(field.outputs, field.outputs + self.count)),
         )

@@ -79,7 +79,7 @@ def _shared(
     jobs = (delayed(sent.run)(run_serially, starts.selected(one), one) for one in indices[:, None])
     arrived: list[int] = []
     with contextlib.suppress(pickle.PicklingError, BrokenExecutor, OtherFunction):
-        for part in Parallel(workers, return_as="generator_unordered")(jobs):
+        for part in Parallel(workers, backend="loky", return_as="generator_unordered")(jobs):
             arrived += part.indices.tolist()
             yield part
     return indices[~np.isin(indices, arrived)]

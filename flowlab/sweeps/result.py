@@ -132,6 +132,22 @@ class Sweep:
             weights, rows = self._plan.charts["weights"], self.final().tolist()
             return to_float([atlas.convert(weights, target, vector(map(rounded, row))) for row in rows])
 
+    @functools.cached_property
+    def y(self) -> np.ndarray:
+        """The states at `t_eval`, by start, time and component, with NaN past a run's end.
+
+        Each start is integrated again for this, one at a time.
+        """
+        if (times := self._plan.template.t_eval) is None:
+            raise AttributeError(
+                "only a sweep of fl.solve_many with t_eval has y; final() gives the last points"
+            )
+        table = np.full((len(self), len(times), self._plan.template.size), np.nan)
+        for index in set(range(len(self))) - self.failures.keys():
+            rows = self[index].y
+            table[index, : len(rows)] = rows
+        return read_only(table)
+
     def __len__(self) -> int:
         return len(self._grid)
 

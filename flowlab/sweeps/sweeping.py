@@ -113,6 +113,7 @@ def solve_many(
     y0: Any,
     *,
     args: Sequence[Any] = (),
+    t_eval: Reals | None = None,
     digits: int | None = None,
     rtol: Real | None = None,
     atol: Reals | None = None,
@@ -128,7 +129,7 @@ def solve_many(
     """`solve` for many starts and `args`, with the options of `sweep`.
 
     The state is along the last axis of `y0`. Its other axes broadcast with each array or list among `args`,
-    of which a run gets one number.
+    of which a run gets one number. With `t_eval`, the result's `y` has each run's rows at those times.
     """
     starts, given = np.atleast_1d(_array(y0)), [*as_arguments(args)]
     columns, varied = [starts[..., k] for k in range(starts.shape[-1])], []
@@ -141,13 +142,23 @@ def solve_many(
     options: Any = {"digits": digits, "rtol": rtol, "atol": atol, "floor": floor, "max_steps": max_steps}
     first = [*map(_example, columns[: starts.shape[-1]])]
     template = ode_problem(
-        f, t_span, first, events=events, args=given, max_step=max_step, breaks=breaks, **options
+        f,
+        t_span,
+        first,
+        events=events,
+        args=given,
+        t_eval=t_eval,
+        max_step=max_step,
+        breaks=breaks,
+        **options,
     )
     return _run(Plan(template, varied=tuple(varied)), grid, workers, out, client)
 
 
 def _example(column: np.ndarray) -> float:
-    """A number of the column, with which to trace."""
+    """A number of the column, with which to trace. An integer stays one, since f may count with it."""
+    if all(isinstance(x, int | np.integer) for x in column.flat[:100]) and column.size:
+        return int(column.flat[0])
     floats = as_floats(np.array(column.flat[:100]))
     return float(next(iter(floats[np.isfinite(floats)]), 1))
 

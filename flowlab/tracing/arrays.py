@@ -243,6 +243,26 @@ def _round(a: Any, decimals: int = 0) -> Any:
     return np.frompyfunc(lambda x: round(x, decimals), 1, 1)(np.array(a, dtype=object))
 
 
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    a, b = (as_array(np.array(x, dtype=object))[()] for x in (a, b))
+    return abs(a - b) <= atol + rtol * abs(b)
+
+
+def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0, posinf: Any = None, neginf: Any = None) -> Any:
+    """It makes no guard, since a step could not reach past one into NaN."""
+    stand_in, largest = find_stand_in([x]), np.finfo(float).max.item()
+    if stand_in is None or not copy:
+        raise TypeError("nan_to_num writes into its argument")
+
+    def finite(value: Any) -> Any:
+        value = stand_in.like(value)
+        below = value.if_less(-largest / 2, -largest if neginf is None else neginf, value)
+        above = (-value).if_less(0, largest if posinf is None else posinf, nan)
+        return value.if_less(largest / 2, below, above)
+
+    return np.frompyfunc(finite, 1, 1)(np.array(x, dtype=object))
+
+
 def _on_matrices(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arrays: Any) -> Any:
         stand_in = find_stand_in(arrays)
@@ -292,6 +312,11 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.select: _select,
     np.clip: _clip,
     np.interp: _interp,
+    np.isclose: _isclose,
+    np.allclose: lambda *given, **options: np.logical_and.reduce(
+        np.ravel(_isclose(*given, **options)).view(Array)
+    ),
+    np.nan_to_num: _nan_to_num,
     np.round: _round,
     np.around: _round,
     np.linalg.solve: _on_matrices(linear_algebra.solve),

@@ -12,19 +12,9 @@ import gmpy2
 import numpy as np
 
 from flowlab.tracing.derivatives import linearize
-from flowlab.tracing.tape import LEAVES, Node, Symbol, Tape
+from flowlab.tracing.primitives import PRIMITIVES, Apply
+from flowlab.tracing.tape import LEAVES, Node, Symbol, Tape, apply_operation
 
-# Each primitive operation as a Python expression on gmpy2 numbers.
-EXPRESSIONS = {
-    "add": "{} + {}",
-    "sub": "{} - {}",
-    "mul": "{} * {}",
-    "div": "{} / {}",
-    "pow": "{} ** {}",
-    "neg": "-{}",
-    "abs": "abs({})",
-    "if_less": "{2} if {0} < {1} else {3}",
-} | {name: f"gmpy2.{name}({{}})" for name in "sqrt exp expm1 log log1p sin cos atan erf erfc".split()}  # noqa: SIM905
 # Sums over a grid, and the routines of linear algebra.
 LOOPS = frozenset({"total", "triangle", "call"})
 
@@ -65,7 +55,7 @@ class Code:
             elif operation in LEAVES:
                 expression = f"{operation}[{operands[0]}]"
             else:
-                expression = EXPRESSIONS[operation].format(*(f"x{k}" for k in operands))
+                expression = PRIMITIVES[operation].expression.format(*(f"x{k}" for k in operands))
             lines.append(f" x{position} = {expression}")
         lines.append(f" return [{', '.join(f'x{k}' for k in self.outputs)}]")
         scope: dict[str, Any] = {"gmpy2": gmpy2}
@@ -91,6 +81,14 @@ class Recording:
         tape = Tape(0, 0)
         return _finish(tape, self.replay(tape, tape.leaves("input", self.inputs), keeps_markers=False))
 
+    @functools.cached_property
+    def has_kinks(self) -> bool:
+        """Whether it branches on its inputs at a node "kink", which `kinks.py` describes."""
+        if all(node[0] != "kink" for node in self.nodes):
+            return False
+        marks = [k for k in _needed(self.nodes, self.outputs) if self.nodes[k][0] == "kink"]
+        return any(self.nodes[k][0] == "input" for k in _needed(self.nodes, marks))
+
     @property
     def pruned(self) -> Recording:
         """The same with only the nodes that it needs, besides those that every tape starts with."""
@@ -104,7 +102,7 @@ class Recording:
         """It takes the second operand of each `alternative`, and `code` the first."""
         tape = Tape(0, 0)
         inputs = tape.leaves("input", self.inputs)
-        return _finish(tape, self.replay(tape, inputs, keeps_markers=False, alternative=1))
+        return _finish(tape, self.replay(tape, inputs, keeps_markers=False, alternative=1, apply=_dividing))
 
     @functools.cached_property
     def tangent(self) -> Code:
@@ -123,8 +121,9 @@ class Recording:
         parameters: Any = None,
         keeps_markers: bool = True,
         alternative: int = 0,
+        apply: Apply = apply_operation,
     ) -> np.ndarray:
-        """Record it on `tape`. Only derivatives need the markers `stop_gradient` and `variation`."""
+        """Record it on `tape`. Code needs none of the markers `stop_gradient`, `variation` and `kink`."""
         values: dict[int, Symbol] = {}
         nodes = self.nodes
         if not keeps_markers:
@@ -135,16 +134,23 @@ class Recording:
             if operation in LEAVES:
                 given = inputs if operation == "input" else parameters if operation == "parameter" else None
                 values[position] = tape.record(node) if given is None else tape.symbol(given[node[1]])
-            elif operation == "copy" or (operation == "stop_gradient" and not keeps_markers):
+            elif operation == "copy" or (operation in ("stop_gradient", "kink") and not keeps_markers):
                 values[position] = operands[0]
             elif operation == "variation" and not keeps_markers:
                 values[position] = tape.symbol(0)
             else:
-                values[position] = operands[0].apply(operation, *operands[1:])
+                values[position] = apply(operation, *operands)
         return np.fromiter((values[position] for position in self.outputs), dtype=object)
 
 
 recording = functools.lru_cache(maxsize=512)(Recording)
+
+
+def _dividing(operation: str, first: Symbol, *others: Symbol) -> Symbol:
+    """It keeps 0/x, since a proof has to show that x is not zero."""
+    if operation == "div":
+        return first.tape.record((operation, first.position, others[0].position))
+    return first.apply(operation, *others)
 
 
 def _operands(node: Node) -> Node:

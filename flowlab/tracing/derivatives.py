@@ -2,40 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from flowlab.tracing.tape import LEAVES, ZERO, Symbol, Tape
+from flowlab.tracing.primitives import PRIMITIVES
+from flowlab.tracing.tape import LEAVES, ZERO, Symbol, Tape, apply_operation
 
 ArrayFunction = Callable[[np.ndarray], Any]
 
 
-def _erf_slope(x: Symbol) -> Symbol:
-    return (-x * x).exp() / x.like(1).arctan().sqrt()
-
-
 # The change of a result y, from y, the operands and the operands' changes.
 RULES: dict[str, Callable[..., Symbol]] = {
-    "add": lambda y, a, b, da, db: da + db,
-    "sub": lambda y, a, b, da, db: da - db,
-    "mul": lambda y, a, b, da, db: da * b + a * db,
-    "div": lambda y, a, b, da, db: (da - y * db) * (1 / b),
-    "pow": lambda y, a, b, da, db: da * b * a ** (b - 1) + db * y * a.log(),
-    "neg": lambda y, a, da: -da,
-    "abs": lambda y, a, da: a.if_less(0, -da, da),
-    "sqrt": lambda y, a, da: da * (1 / (y + y)),
-    "exp": lambda y, a, da: da * y,
-    "expm1": lambda y, a, da: da * a.exp(),
-    "log": lambda y, a, da: da / a,
-    "log1p": lambda y, a, da: da / (1 + a),
-    "sin": lambda y, a, da: da * a.cos(),
-    "cos": lambda y, a, da: -da * a.sin(),
-    "atan": lambda y, a, da: da / (1 + a * a),
-    "erf": lambda y, a, da: da * _erf_slope(a),
-    "erfc": lambda y, a, da: -da * _erf_slope(a),
-    "if_less": lambda y, a, b, c, d, da, db, dc, dd: a.if_less(b, dc, dd),
+    **{name: functools.partial(own.change, apply_operation) for name, own in PRIMITIVES.items()},
     "total": lambda y, rows, columns, a, _, __, da: rows.apply("total", columns, da),
     "array": lambda y, *both: both[len(both) // 2].apply("array", *both[len(both) // 2 + 1 :]),
     "entry": lambda y, block, k, change, _: change.apply("entry", k),
@@ -45,7 +26,7 @@ RULES: dict[str, Callable[..., Symbol]] = {
     "alternative": lambda y, a, b, da, db: da.apply("alternative", db),
     **dict.fromkeys(("row", "column", "sample", "ball"), lambda y, *_: y.like(0)),
     "stop_gradient": lambda y, a, da: y.like(0),
-    "variation": lambda y, a, da: da,
+    **dict.fromkeys(("variation", "kink"), lambda y, a, da: da),
 }
 
 

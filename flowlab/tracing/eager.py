@@ -12,14 +12,18 @@ import numpy as np
 
 from flowlab.numbers.multiprecision import rounded, to_mpmath
 from flowlab.tracing.arrays import is_number
-from flowlab.tracing.code import EXPRESSIONS
 from flowlab.tracing.constants import exact_constant
+from flowlab.tracing.primitives import PRIMITIVES
 from flowlab.tracing.scalar import Scalar
 
-PRIMITIVES = {
-    name: eval(f"lambda *x: {expression.format(*(f'x[{k}]' for k in range(4)))}", {"gmpy2": gmpy2})
-    for name, expression in EXPRESSIONS.items()
+_VALUES = {
+    name: eval(f"lambda *x: {own.expression.format(*(f'x[{k}]' for k in range(4)))}", {"gmpy2": gmpy2})
+    for name, own in PRIMITIVES.items()
 }
+
+
+def apply_in_mpfr(operation: str, *operands: Any) -> gmpy2.mpfr:
+    return _VALUES[operation](*operands)
 
 
 def _comparison(relation: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
@@ -47,7 +51,7 @@ class Eager(Scalar):
         return Eager(rounded(exact_constant(number) if hasattr(number, "_mpf_") else number))
 
     def apply(self, operation: str, *others: Eager) -> Eager:
-        return Eager(PRIMITIVES[operation](self.value, *(other.value for other in others)))
+        return Eager(_VALUES[operation](self.value, *(other.value for other in others)))
 
     def to_integer(self, rounding: str) -> Eager:
         return Eager(getattr(gmpy2, rounding)(self.value))

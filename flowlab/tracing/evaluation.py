@@ -6,42 +6,25 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.numbers.multiprecision import NAN, rounded
-from flowlab.tracing.eager import PRIMITIVES
+from flowlab.tracing.eager import apply_in_mpfr
 from flowlab.tracing.partitions import Cell
+from flowlab.tracing.primitives import PRIMITIVES
 from flowlab.tracing.switches import Switch
 from flowlab.tracing.tape import LEAVES, Node
 
+# Each of these has the value of its first operand.
+_COPIES = frozenset({"alternative", "kink"})
+EVALUATED = frozenset({*PRIMITIVES, *LEAVES, *_COPIES, "stop_gradient", "variation", "coefficient"})
 
-def _erf_slope(x: mpfr) -> mpfr:
-    return 2 * gmpy2.exp(-x * x) / gmpy2.sqrt(gmpy2.const_pi())
 
-
-# The derivatives of a result y by its operands, from y and the operands.
-_PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
-    "add": lambda y, a, b: (1, 1),
-    "sub": lambda y, a, b: (1, -1),
-    "mul": lambda y, a, b: (b, a),
-    "div": lambda y, a, b: (1 / b, -y / b),
-    "pow": lambda y, a, b: (b * a ** (b - 1), y * gmpy2.log(abs(a)) if a else 0),
-    "neg": lambda y, a: (-1,),
-    "abs": lambda y, a: (-1 if a < 0 else 1,),
-    "sqrt": lambda y, a: (1 / (y + y),),
-    "exp": lambda y, a: (y,),
-    "expm1": lambda y, a: (y + 1,),
-    "log": lambda y, a: (1 / a,),
-    "log1p": lambda y, a: (1 / (1 + a),),
-    "sin": lambda y, a: (gmpy2.cos(a),),
-    "cos": lambda y, a: (-gmpy2.sin(a),),
-    "atan": lambda y, a: (1 / (1 + a * a),),
-    "erf": lambda y, a: (_erf_slope(a),),
-    "erfc": lambda y, a: (-_erf_slope(a),),
-}
-EVALUATED = frozenset({*_PARTIALS, *LEAVES, "if_less", "alternative", "coefficient"})
+def _partial(operation: str, place: int, y: mpfr, operands: Sequence[mpfr]) -> mpfr:
+    """The derivative of the result y by one operand."""
+    changes = (mpfr(k == place) for k in range(len(operands)))
+    return PRIMITIVES[operation].change(apply_in_mpfr, y, *operands, *changes)
 
 
 class Evaluation:
@@ -107,10 +90,11 @@ class Evaluation:
                 gradient[operands[0]] = adjoints[k]
             elif operation == "if_less":
                 operands, partials = [self._chosen(*operands)], (1,)
-            elif operation == "alternative":
+            elif operation in _COPIES:
                 partials = (1,)
-            elif operation in _PARTIALS:
-                partials = _PARTIALS[operation](values[k], *(values[j] for j in operands))
+            elif operation in PRIMITIVES:
+                given = [values[j] for j in operands]
+                partials = [_partial(operation, j, values[k], given) for j in range(len(given))]
             for j, partial in zip(operands, partials, strict=False):
                 adjoints[j] = adjoints.get(j, 0) + adjoints[k] * partial
         return gradient
@@ -132,23 +116,25 @@ class Evaluation:
                 value, bound = x + y, bounds[a] + bounds[b]
             else:
                 value, bound = x * y, abs(float(y)) * bounds[a] + abs(float(x)) * bounds[b]
-        elif operation in _PARTIALS:
-            if missing := [k for k in operands if k not in values]:
-                return missing
-            given = [values[k] for k in operands]
-            value = PRIMITIVES[operation](*given)
-            for k, partial in zip(operands, _PARTIALS[operation](value, *given), strict=True):
-                bound += abs(float(partial)) * bounds[k] if bounds[k] else 0
         elif operation == "if_less":
             if missing := [k for k in operands[:2] if k not in values]:
                 return missing
             if (chosen := self._chosen(*operands)) not in values:
                 return [chosen]
             value, bound = values[chosen], bounds[chosen]
-        elif operation == "alternative":
+        elif operation in PRIMITIVES:
+            if missing := [k for k in operands if k not in values]:
+                return missing
+            given = [values[k] for k in operands]
+            value = apply_in_mpfr(operation, *given)
+            for place, k in enumerate(operands):
+                bound += abs(float(_partial(operation, place, value, given))) * bounds[k] if bounds[k] else 0
+        elif operation in _COPIES or operation == "stop_gradient":
             if operands[0] not in values:
                 return operands[:1]
             value, bound = values[operands[0]], bounds[operands[0]]
+        elif operation == "variation":
+            value = mpfr(0)
         elif operation == "coefficient":
             index, (argument, partition) = operands[0], self.switches[operands[0]]
             if argument not in values:

@@ -18,7 +18,8 @@ from gmpy2 import mpfr, mpq
 from flowlab.numbers.exact import Irrational, rational
 from flowlab.numbers.multiprecision import precision
 from flowlab.numbers.table import Table
-from flowlab.tracing.code import EXPRESSIONS, Code
+from flowlab.tracing.code import Code
+from flowlab.tracing.primitives import PRIMITIVES
 
 _PRIME = 2**61 - 1
 _HALF = pow(2, -1, _PRIME)
@@ -101,7 +102,7 @@ def _apply(operation: str, a: Value, *others: Value) -> Value:
     if operation == "total":
         sign, term = signed(others[1])
         return sign * unknown(operation, _residue(a), _residue(others[0]), term) % _PRIME
-    if operation in EXPRESSIONS and (value := _exactly(operation, a, *others)) is not None:
+    if operation in PRIMITIVES and (value := _exactly(operation, a, *others)) is not None:
         return value
     return _function(operation, *map(_residue, (a, *others)))
 

@@ -15,8 +15,8 @@ from flowlab.base.errors import InputError
 def jit(f: Callable[..., Any]) -> Callable[..., Any]:
     """f, traced once and not again for each run. It gives the same results, and can still be called.
 
-    The numbers in `args` are parameters of the trace, so they may change from run to run. The globals and
-    closures that f reads may not: they are read when it is traced. Call `jit` again to read them anew.
+    The numbers in `args` are parameters of the trace, so they may change from run to run. If a global or a
+    closure that f reads has changed, f is traced again.
     """
     if not callable(f):
         raise InputError(f"f is {f!r}; expected a function")

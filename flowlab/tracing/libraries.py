@@ -12,6 +12,7 @@ from typing import Any
 import mpmath
 import numpy as np
 
+from flowlab.tracing import interpolators
 from flowlab.tracing.arrays import StandIn, as_array, fillable, find_stand_in, is_number
 from flowlab.tracing.linear_algebra import sparse_product
 from flowlab.tracing.namespaces import package_of
@@ -28,6 +29,8 @@ def for_stand_ins(like: Like, value: Any) -> Any:
         return _ufunc(value)
     if _is_sparse(value):
         return _Sparse(value)
+    if interpolators.is_interpolator(value):
+        return interpolators.Interpolator(value)
     if not callable(value) or is_number(value):
         return value
     if value is max or value is min:
@@ -53,6 +56,20 @@ def perturbing(value: Any) -> Any:
         return result * (1 - 2.0**-53 * (np.asarray(arguments[-1]) != 0))
 
     return perturbed
+
+
+def with_arithmetic_errors(value: Any) -> Any:
+    """The substitute under which a domain error of `math` is an `ArithmeticError`, and no `ValueError`."""
+    if not (callable(value) and _package(value) == "math"):
+        return value
+
+    def strict(*arguments: Any, **options: Any) -> Any:
+        try:
+            return value(*arguments, **options)
+        except ValueError as error:
+            raise FloatingPointError from error
+
+    return strict
 
 
 def _package(value: Any) -> str:
@@ -116,7 +133,14 @@ def _scalar_functions() -> dict[int, Callable[..., Any]]:
             if (original := getattr(module, name, None)) is not None:
                 found[id(original)] = _on_scalars(original, formula)
         found[id(module.fsum)] = _on_iterable(module.fsum, sum)
+    found[id(math.isclose)] = _isclose
     return found
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    if find_stand_in([a, b]) is None:
+        return math.isclose(a, b, rel_tol=rel_tol, abs_tol=abs_tol)
+    return abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
 
 
 def _on_scalars(original: Callable[..., Any], formula: Callable[..., Any]) -> Callable[..., Any]:
@@ -155,12 +179,54 @@ def _extreme(original: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> 
 
 _EXTREMES = {max: _extreme(max, operator.gt), min: _extreme(min, operator.lt)}
 
+
+def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+    a = as_array(np.array(a, dtype=object, ndmin=1))
+    total = (
+        np.logaddexp.reduce(a, axis=axis, keepdims=True)
+        if axis is not None
+        else np.logaddexp.reduce(a.ravel())
+    )
+    if b is not None:
+        total = total + np.log(np.sum(np.exp(a - total) * b, axis=axis, keepdims=True))
+    kept = np.array(total, dtype=object, ndmin=a.ndim)
+    return kept if keepdims else np.squeeze(kept, axis)[()]
+
+
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    return as_array(np.array(x, dtype=object)) - _logsumexp(x, axis, keepdims=True)
+
+
+# SciPy's functions that are neither ufuncs nor NumPy's.
+_OF_SCIPY: dict[str, Callable[..., Any]] = {
+    "logsumexp": _logsumexp,
+    "log_softmax": _log_softmax,
+    "softmax": lambda x, axis=None: np.exp(_log_softmax(x, axis)),
+    "splev": interpolators.splev,
+}
 # These make a new array, which the function may go on to fill.
 _CONSTRUCTORS = frozenset(
     "array zeros ones empty full eye identity diag zeros_like ones_like empty_like full_like copy".split()  # noqa: SIM905
 )
 # These take a list as one array, and not as several.
-_TAKE_LISTS = frozenset("solve inv det max min amax amin clip where interp round".split())  # noqa: SIM905
+_TAKE_LISTS = frozenset(
+    [
+        "solve",
+        "inv",
+        "det",
+        "max",
+        "min",
+        "amax",
+        "amin",
+        "clip",
+        "where",
+        "interp",
+        "round",
+        "isclose",
+        "allclose",
+        "nan_to_num",
+    ]
+)
 
 
 class _OnArrays:
@@ -182,6 +248,7 @@ class _OnArrays:
                 return isinstance(given[0], StandIn)
             if name in ("solve", "inv", "det") and not options:
                 function = getattr(np.linalg, name)
+            function = _OF_SCIPY.get(name, function)
             if name in ("array", "asarray") or name.endswith("_like"):
                 given = [object if _is_float_type(x) else x for x in given]
                 options = {key: object if _is_float_type(x) else x for key, x in options.items()}

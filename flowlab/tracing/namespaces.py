@@ -11,19 +11,22 @@ import dis
 import functools
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from flowlab.tracing.jitted import Jitted, plain
 
 # The packages whose functions have substitutes.
 _SUBSTITUTED = frozenset({"math", "mpmath", "numpy", "scipy"})
-_LIBRARIES = _SUBSTITUTED | sys.stdlib_module_names | {"flowlab", "flowlab_charts", "gmpy2", "numba"}
+_LIBRARIES = _SUBSTITUTED | {"flowlab", "flowlab_charts", "gmpy2", "numba"}
 
-# An object whose class has a special method besides these is passed on as it is.
-_HARMLESS = frozenset(
-    f"__{name}__"
-    for name in ("init", "post_init", "call", "repr", "str", "eq", "hash", "setattr", "delattr", "replace")
+# A proxy does not pass on the special methods of numbers and containers, so an object with one gets none.
+_NOT_PASSED_ON = frozenset(
+    {*dir(float), *dir(list), *dir(np.ndarray), "__next__", "__enter__", "__getattr__"}
+    - {*dir(object), "__class_getitem__", "__copy__", "__deepcopy__", "__setstate__", "__getnewargs__"}
 )
 
 # A longer one is data, and holds no functions or matrices.
@@ -42,9 +45,9 @@ class Namespace:
         if id(value) in self._copies:
             return self._copies[id(value)][1]
         kind: Any = type(value)
-        if kind is FunctionType and _is_users(value):
+        if kind is FunctionType and is_users(value):
             return self._function(value)
-        if kind is MethodType and _is_users(value.__func__):
+        if kind is MethodType and is_users(value.__func__):
             return MethodType(self(value.__func__), self(value.__self__))
         if kind is tuple and len(value) <= _LONGEST_TUPLE:
             return tuple(map(self, value))
@@ -56,7 +59,7 @@ class Namespace:
             copy.__dict__ = vars(value)
             return copy
         if isinstance(value, ModuleType):
-            is_seen_through = package_of(value.__name__) in _SUBSTITUTED or not _is_library(value.__name__)
+            is_seen_through = package_of(value.__name__) in _SUBSTITUTED or not is_library(value.__name__)
         else:
             is_seen_through = _is_plain(kind) or kind.__name__ == "MPContext"
         if is_seen_through:
@@ -140,17 +143,21 @@ def package_of(module: str | None) -> str:
 
 
 @functools.lru_cache(maxsize=512)
-def _is_library(module: str | None) -> bool:
-    return package_of(module) in _LIBRARIES
+def is_library(module: str | None) -> bool:
+    """A user's own module may have the name of one in the standard library."""
+    if (package := package_of(module)) not in sys.stdlib_module_names:
+        return package in _LIBRARIES
+    path = getattr(sys.modules.get(package), "__file__", None)
+    return path is None or Path(path).resolve().is_relative_to(Path(sys.base_prefix).resolve())
 
 
-def _is_users(value: Any) -> bool:
+def is_users(value: Any) -> bool:
     """Whether this is a user's function, or the wrapper that flowlab or `solve_ivp` has put around one."""
     if type(value) is not FunctionType:
         return False
     module = value.__globals__.get("__name__") or ""
     is_wrapper = "<locals>" in value.__qualname__ and module.startswith(("flowlab.", "scipy.integrate."))
-    return is_wrapper or not _is_library(module)
+    return is_wrapper or not is_library(module)
 
 
 @functools.lru_cache(maxsize=512)
@@ -158,8 +165,8 @@ def _is_plain(kind: type) -> bool:
     """Whether this is a user's class whose objects are used only by their attributes."""
     bases = [base for base in kind.__mro__[:-1] if base.__name__ != "ABC"]
     methods = (name for base in bases for name, x in vars(base).items() if callable(x) and name[:2] == "__")
-    is_users = bool(bases) and not any(_is_library(base.__module__) for base in bases)
-    return kind is SimpleNamespace or (is_users and _HARMLESS.issuperset(methods))
+    is_users = bool(bases) and not any(is_library(base.__module__) for base in bases)
+    return kind is SimpleNamespace or (is_users and _NOT_PASSED_ON.isdisjoint(methods))
 
 
 @functools.lru_cache(maxsize=512)

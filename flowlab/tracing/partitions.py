@@ -100,3 +100,18 @@ class Table(Partition):
             return 0, rational(self.values[max(k, 0)]), 0
         a, b, at_a, at_b = map(rational, (*self.knots[k : k + 2], *self.values[k : k + 2]))
         return a, at_a, (at_b - at_a) / (b - a)
+
+
+@dataclass(frozen=True)
+class Pieces(Table):
+    """Its `values` are rows of coefficients: one before the knots, and one after each."""
+
+    # Whether a knot takes the row before it.
+    is_right_closed: bool = False
+
+    @property
+    def coefficient_count(self) -> int:  # type: ignore[override]
+        return len(self.values[0])
+
+    def coefficients(self, cell: int) -> tuple[Any, ...]:
+        return tuple(map(rational, self.values[(cell - self.is_right_closed) // 2 + 1]))

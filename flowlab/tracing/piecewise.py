@@ -14,8 +14,9 @@ from flowlab.numbers.multiprecision import MASTER_BITS, precision, rounded
 from flowlab.tracing.constants import decimal_of
 from flowlab.tracing.evaluation import Evaluation
 from flowlab.tracing.partitions import Cell
+from flowlab.tracing.primitives import Apply
 from flowlab.tracing.switches import Switch, SwitchingTape
-from flowlab.tracing.tape import Node, Untraceable
+from flowlab.tracing.tape import Node, Symbol, Untraceable
 
 # Calls the function on a tape's symbols, and returns the positions of its results.
 Recorder = Callable[[SwitchingTape], tuple[int, ...]]
@@ -118,6 +119,12 @@ class PiecewiseTrace:
         path = self._add(*traced)
         self._require_repeatable()
         return path
+
+    def field(
+        self, path: Path, values: dict[int, Symbol], x: np.ndarray, arguments: Sequence[Symbol], apply: Apply
+    ) -> np.ndarray:
+        """The function on another tape, where `apply` has given the path's positions these `values`."""
+        return np.array([values[k] for k in path.outputs], dtype=object)
 
     def _add(self, decisions: dict[int, int], outputs: tuple[int, ...]) -> Path:
         self._traced.append((decisions, outputs))

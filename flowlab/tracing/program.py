@@ -12,8 +12,9 @@ from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.numbers.multiprecision import round_up
 from flowlab.tracing.code import LOOPS, Recording, recording
 from flowlab.tracing.derivatives import jacobian, symbols
+from flowlab.tracing.primitives import Apply
 from flowlab.tracing.reverse import gradients
-from flowlab.tracing.tape import Tape
+from flowlab.tracing.tape import Tape, apply_operation
 
 Variable = Literal["time", "state", "parameters"]
 
@@ -43,7 +44,7 @@ class Program:
     @property
     def has_quadrature(self) -> bool:
         """Whether it has a sum whose points may depend on the precision."""
-        return None not in self._traces and self.has_loops
+        return self.depends_on_bits and self.has_loops
 
     def trace(self, bits: int) -> tuple[Recording, list[Any]]:
         """The recording for this precision, and the constants that were made its last parameters."""
@@ -58,10 +59,16 @@ class Program:
         self._traces[bits if tape.depends_on_bits else None] = found
         return found
 
-    def inline(self, x: Sequence[Any] | np.ndarray, p: Sequence[Any] | np.ndarray) -> np.ndarray:
+    @property
+    def depends_on_bits(self) -> bool:
+        return None not in self._traces
+
+    def inline(
+        self, x: Sequence[Any] | np.ndarray, p: Sequence[Any] | np.ndarray, apply: Apply = apply_operation
+    ) -> np.ndarray:
         """The outputs, as part of the trace that the symbols x belong to."""
         recorded, constants = self._traces.get(None) or self.trace(x[0].tape.bits)
-        return recorded.replay(x[0].tape, x, [*p, *constants])
+        return recorded.replay(x[0].tape, x, [*p, *constants], apply=apply)
 
     def jacobian(self, by: Variable) -> Program:
         """The program of the derivatives, with one row an output."""

@@ -15,10 +15,11 @@ from gmpy2 import mpq
 
 from flowlab.numbers.exact import Irrational, rational
 from flowlab.numbers.table import Table
-from flowlab.tracing.code import EXPRESSIONS, Recording
+from flowlab.tracing.code import Recording
+from flowlab.tracing.primitives import PRIMITIVES
 from flowlab.tracing.tape import LEAVES, MINUS_ONE, Node
 
-_SCALAR = {*LEAVES, *EXPRESSIONS, "alternative"}
+_SCALAR = {*LEAVES, *PRIMITIVES, "alternative", "kink"}
 
 
 class Group(NamedTuple):

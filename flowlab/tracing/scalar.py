@@ -10,6 +10,7 @@ from gmpy2 import mpq
 
 from flowlab.numbers.exact import rational
 from flowlab.tracing.arrays import StandIn, is_number
+from flowlab.tracing.partitions import Pieces
 
 
 class NeedsFloats(TypeError):
@@ -62,6 +63,10 @@ class Scalar(StandIn):
     def if_less(self, bound: Any, then: Any, otherwise: Any) -> Self:
         return self.apply("if_less", self.like(bound), self.like(then), self.like(otherwise))
 
+    def at_kink(self) -> Self:
+        """The same number, as the first operand of an `if_less` or an `abs` that is not smooth."""
+        return self
+
     def in_proofs(self, formula: Callable[..., Any], *operands: Any) -> Self:
         """The same number. A proof computes it by `formula`, which may overflow but has no cases."""
         return self
@@ -71,7 +76,7 @@ class Scalar(StandIn):
     __mul__, __rmul__ = _binary("mul"), _binary("mul", reflected=True)
     __truediv__, __rtruediv__ = _binary("div"), _binary("div", reflected=True)
     __rpow__ = _binary("pow", reflected=True)
-    __neg__, __abs__ = _unary("neg"), _unary("abs")
+    __neg__ = _unary("neg")
     sqrt, exp, expm1, log, log1p = map(_unary, ("sqrt", "exp", "expm1", "log", "log1p"))
     sin, cos, arctan, erf, erfc = map(_unary, ("sin", "cos", "atan", "erf", "erfc"))
     _size = _unary("abs")
@@ -100,6 +105,9 @@ class Scalar(StandIn):
     def __round__(self, decimals: int | None = None) -> Self:
         unit = mpq(10) ** -(decimals or 0)
         return (self / unit).rint() * unit
+
+    def __abs__(self) -> Self:
+        return self.at_kink()._size()
 
     def fabs(self) -> Self:
         return abs(self)
@@ -140,7 +148,7 @@ class Scalar(StandIn):
     def arctan2(self, x: Any) -> Self:
         x = self.like(x)
         angle = 2 * (self / (self.hypot(x) + x._size())._or_one()).arctan()
-        half_turn = self.if_less(0, -4, 4) * self.like(1).arctan()
+        half_turn = self.at_kink().if_less(0, -4, 4) * self.like(1).arctan()
         angle = x.if_less(0, half_turn - angle, angle)
         return angle.in_proofs(lambda y, x: 2 * (y / (y.hypot(x) + x)).arctan(), self, x)
 
@@ -216,13 +224,13 @@ class Scalar(StandIn):
     deg2rad, rad2deg = radians, degrees
 
     def sign(self) -> Self:
-        return self.if_less(0, -1, (-self).if_less(0, 1, 0))
+        return self.at_kink().if_less(0, -1, (-self).at_kink().if_less(0, 1, 0))
 
     def maximum(self, other: Any) -> Self:
-        return self.if_less(other, other, self)
+        return self.at_kink().if_less(other, other, self)
 
     def minimum(self, other: Any) -> Self:
-        return self.if_less(other, self, other)
+        return self.at_kink().if_less(other, self, other)
 
     def heaviside(self, at_zero: Any) -> Self:
         side = self.sign()
@@ -237,6 +245,11 @@ class Scalar(StandIn):
         if 0 < k < len(knots):
             return self._between(knots[k - 1 : k + 1], values[k - 1 : k + 1])
         return self.like(values[-1 if k else 0])
+
+    def piece(self: Any, pieces: Pieces) -> list[Any]:
+        """The coefficients of the piece in which it lies."""
+        find = bisect.bisect_left if pieces.is_right_closed else bisect.bisect_right
+        return [*map(self.like, pieces.values[find(pieces.knots, self)])]
 
     def _between(self, knots: list[Any], values: list[Any]) -> Self:
         a, b, at_a, at_b = map(self.like, (*knots, *values))

@@ -12,6 +12,7 @@ from gmpy2 import mpq
 
 from flowlab.tracing.arrays import StandIn, is_number
 from flowlab.tracing.constants import exact_constant
+from flowlab.tracing.partitions import Pieces
 from flowlab.tracing.scalar import Scalar
 
 # (operation, operand positions...), or ("input", row), ("parameter", index), ("literal", p, q) for p/q.
@@ -45,6 +46,8 @@ class Tape:
         # Whether a symbol was asked for a value that it does not have. The function may catch the error.
         self.has_refused = False
         self.most_nodes = math.inf
+        # Only a user's branches are marked. Those of a pivot or a quadrature's step are no kinks.
+        self.marks_kinks = False
 
     @property
     def bits(self) -> int:
@@ -139,10 +142,19 @@ class Symbol(Scalar):
                 return self
         return self.tape.record((operation, a, b))
 
+    def at_kink(self) -> Symbol:
+        return self.apply("kink") if self.tape.marks_kinks else self
+
     def in_proofs(self, formula: Callable[..., Any], *operands: Any) -> Symbol:
         # Fresh operands keep the formula's nodes apart from all others, so that it changes no other code.
         fresh = [x.apply("alternative", x) for x in map(self.like, operands)]
         return self.apply("alternative", formula(*fresh))
+
+    def arctan2(self, x: Any) -> Symbol:
+        if self.position != ZERO:
+            return super().arctan2(x)
+        # The formula for proofs has no value on the cut.
+        return self.like(x).at_kink().if_less(0, 4 * self.like(1).arctan(), 0)
 
     def to_integer(self, rounding: str) -> Symbol:
         self.tape.has_refused = True
@@ -151,13 +163,20 @@ class Symbol(Scalar):
     def interp(self, knots: list[Any], values: list[Any]) -> Symbol:
         result = self.like(values[-1])
         for k in reversed(range(1, len(knots))):
-            result = self.if_less(
+            result = self.at_kink().if_less(
                 knots[k], self._between(knots[k - 1 : k + 1], values[k - 1 : k + 1]), result
             )
-        return self.if_less(knots[0], values[0], result)
+        return self.at_kink().if_less(knots[0], values[0], result)
+
+    def piece(self, pieces: Pieces) -> list[Symbol]:
+        row = [*map(self.like, pieces.values[0])]
+        for knot, following in zip(pieces.knots, pieces.values[1:], strict=True):
+            is_past = self > knot if pieces.is_right_closed else self >= knot
+            row = [*map(is_past.choose, following, row)]
+        return row
 
     def is_below(self, other: Symbol) -> Condition:
-        return Condition(self, lambda then, otherwise: self.if_less(other, then, otherwise))
+        return Condition(self, lambda then, otherwise: self.at_kink().if_less(other, then, otherwise))
 
     def is_at_most(self, other: Symbol) -> Condition:
         return ~other.is_below(self)
@@ -183,6 +202,10 @@ class Symbol(Scalar):
 
     def __bool__(self) -> bool:
         return bool(self != 0)
+
+
+def apply_operation(operation: str, first: Symbol, *others: Symbol) -> Symbol:
+    return first.apply(operation, *others)
 
 
 def _is_linear_in_zero(operation: str, operands: tuple[Symbol, ...]) -> bool:

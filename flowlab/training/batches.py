@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,10 @@ def example_program(examples: Examples, size: int, with_scores: bool) -> Program
         def loss(point: np.ndarray) -> Any:
             return likelihood.loss(output(point, inputs), targets)
 
-        found = [loss(x), *gradients(loss, x)]
+        found = [
+            examples.domain(x).if_less(0, np.nan, loss(x)) if examples.domain else loss(x),
+            *gradients(loss, x),
+        ]
         if with_scores:
             rows, weights, _ = scores_with_gradients(
                 lambda point: likelihood.scores(output(point, inputs), targets), x
@@ -70,6 +74,8 @@ def advance(
                 for i in range(len(inputs)):
                     inputs[i, j] = state[i] if i < size else examples[k * batch + j, i - size]
             evaluate((entry, parameters), inputs, outputs, batch)
+            if math.isnan(_mean(outputs[0], batch)):
+                return done, loop.OUTSIDE
             for i in range(size):
                 mean[i] = _mean(outputs[1 + i], batch) + decay * state[i]
 
@@ -98,7 +104,12 @@ def advance(
                 return done, loop.DIVERGED
         for i in range(len(state)):
             saved[stop, i] = state[i]
-    return done, loop.RUNNING
+    if done == first:
+        return done, loop.RUNNING
+    for i in range(size):
+        inputs[i, 0] = state[i]
+    evaluate((entry, parameters), inputs, outputs, 1)
+    return done, loop.OUTSIDE if math.isnan(outputs[0, 0]) else loop.RUNNING
 
 
 @jitable

@@ -67,8 +67,11 @@ class _Worker:
             checks = self._checks(first, first + length)
             stops = np.unique(np.concatenate([record.step[rows], checks, [first + length]]))
             examples = self.examples.draw(length)
-            before = state.copy(), matrix if self.loss is None else matrix.copy()
+            before = state.copy(), matrix.copy()
             done, status, saved = self._advance(state, matrix, bound, first, examples, stops)
+            if status == loop.OUTSIDE:
+                state[:], matrix[:] = before
+                done = self._advance(state, matrix, bound, first, examples, np.array([done - 1]))[0]
             if status or done == configuration.steps:
                 reason = REASONS[status]
             checks = checks[checks <= done - (status == loop.DIVERGED)]

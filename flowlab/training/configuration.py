@@ -12,8 +12,8 @@ from flowlab.training.schedules import AdaptiveGain, Schedule
 from flowlab_charts.chart import AtlasChart
 
 RULES = ("sgd", "natural", "adaptive")
-# The first four are in the order of the loop's statuses.
-REASONS = ("reached", "diverged", "singular", "indefinite", "event", "interrupted")
+# The first five are in the order of the loop's statuses.
+REASONS = ("reached", "diverged", "singular", "indefinite", "left_domain", "event", "interrupted")
 
 
 @dataclass(frozen=True, eq=False)

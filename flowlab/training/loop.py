@@ -15,7 +15,7 @@ from flowlab.networks.perceptron.erf.activation import activation, taylor_table
 from flowlab.training.preconditioners import damp_inverse, solve_damped, track_inverse
 
 SGD, NATURAL, ADAPTIVE, FIRST_ORDER = range(4)
-RUNNING, DIVERGED, SINGULAR, INDEFINITE = range(4)
+RUNNING, DIVERGED, SINGULAR, INDEFINITE, OUTSIDE = range(5)
 TIME, GAIN, CARRY = -3, -2, -1
 
 # What `advance` takes as its `table`.

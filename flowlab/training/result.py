@@ -19,7 +19,7 @@ from flowlab_charts.chart import AtlasChart, Chart
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FAILURES = ("diverged", "singular", "indefinite")
+FAILURES = ("diverged", "singular", "indefinite", "left_domain")
 
 # What a chain did, and what to try.
 _ENDS = {
@@ -27,6 +27,7 @@ _ENDS = {
     "event": ("stopped at the loss", ""),
     "interrupted": ("had not finished when the run was interrupted", ""),
     "diverged": ("diverged", "Lower the gain, or damp a natural rule."),
+    "left_domain": ("would have left the model's domain with one more step", "Lower the gain."),
     "singular": ("met a Fisher matrix that is singular in float64", "Give a damping."),
     "indefinite": (
         "lost the positive definiteness of the estimate of G⁻¹",

@@ -98,6 +98,7 @@ def train(
     weights = np.broadcast_to([Point(location).in_chart("weights") for location in starts], (count, size))
     if not np.isfinite(weights).all():
         raise InputError(f"the start {points} has no finite weights; expected a real network")
+    definition_of(model).verify(weights[0])
     if rule == "natural":
         definition_of(model).check_fisher(weights[0])
 

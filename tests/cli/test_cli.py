@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 from fractions import Fraction
+from pathlib import Path
 
 import mpmath
 import numpy as np
@@ -165,7 +166,29 @@ def test_text_from_a_file_stays_text(flowlab):
     assert "\x1b" not in flowlab("show own.h5 --csv own.csv")
     header, first = rows("own.csv")[:2]
     assert header[3:] == ["'=1+1", "a,\x1b[2J"] and first[3:] == ["-1.0", "2.0"]
-    assert "only the names" in flowlab("compare own.h5", 2)
+    assert "\x1b" not in flowlab("compare own.h5")
+
+
+def test_iris_goes_from_its_file_to_a_figure(flowlab):
+    iris = Path(__file__).parents[2] / "data/samples/iris.csv"
+    line = f"run --data {shlex.quote(str(iris))} --flow plain --t-end 20 --loss cross_entropy"
+    said = flowlab(f"{line} --layers 2,3 --inputs petal_length petal_width --out iris.h5 --plot iris.png")
+    assert "petal_width" in said and "species" in said and "sepal" not in said
+    assert Path("iris.png").read_bytes().startswith(b"\x89PNG")
+
+    run, x = fl.load("iris.h5"), np.loadtxt(iris, delimiter=",", skiprows=1, usecols=(2, 3))
+    logits = x @ run.y[-1, :6].reshape(3, 2).T + run.y[-1, 6:]
+    losses = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(150), np.arange(150) // 50]
+    assert run.loss[-1] == pytest.approx(losses.mean(), rel=1e-12)
+
+    assert "4 inputs" in flowlab(f"{line} --layers 2,3", 2)
+    assert "3 classes" in flowlab(f"{line} --layers 4,2", 2)
+    assert "'species'" in flowlab(f"{line} --layers 4,1 --loss squared", 2)
+
+
+def test_a_mixture_learns_its_truth(flowlab):
+    flowlab("run --truth '(0.3, -1), (0.7, 1)' --flow natural --weights -0.5 0.5 0.5 --t-end 30 --out m.h5")
+    assert fl.load("m.h5").y[-1] == pytest.approx([-1, 1, 0.3], abs=1e-9)
 
 
 @pytest.mark.parametrize(

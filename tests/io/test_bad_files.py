@@ -58,8 +58,8 @@ def test_what_is_no_flowlab_file(path):
 
 def test_a_newer_format(path):
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 3
-    assert "newer format 3" in refusal(path)
+        file.attrs["format_version"] = 4
+    assert "newer format 4" in refusal(path)
 
 
 def test_what_a_later_flowlab_adds_is_passed_over(path):

@@ -91,7 +91,7 @@ def test_arrays_give_the_traced_curve(flow, digits, outputs, monkeypatch):
 def test_large_run_follows_the_models_own_derivatives(flow):
     from scipy.integrate import solve_ivp
 
-    model, start = near_teacher(4, 8)
+    model, start = near_teacher(7, 9)
     objective, p = (
         definition_of(model).objective,
         np.array([2 / np.pi, *definition_of(model).parameters[1:]], dtype=float),

@@ -189,7 +189,7 @@ def test_the_file_of_anything_else_is_not_overwritten(tmp_path):
     for change, said in [
         ({"rtol": 1e-7}, "rtol"),
         ({"starts": GRID[1:4]}, "other starts"),
-        ({"events": at(0.7)}, "function"),
+        ({"events": at(0.7)}, "event 0"),
     ]:
         with pytest.raises(fl.InputError, match=said):
             basin(**{"starts": GRID[:3], "events": at(0.5), "out": path} | change)

@@ -19,7 +19,7 @@ def add_model(command: ArgumentParser) -> None:
     source("--teacher", help="in, pos, neg, or units (v, w) such as '(2, [1, 0]), (-1, [0, 0.5])'")
     source("--data", metavar="FILE", help="a CSV or text file with one row a sample")
     source("--truth", help="a mixture's components (share, mean), such as '(0.3, -0.5), (0.7, 0.4)'")
-    columns: Any = {"nargs": "+", "metavar": "COLUMN"}
+    columns: Any = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
     add("--target", **columns, help="the name, or the index from 0, of y in the file (default: the last)")
     add("--inputs", **columns, help="the same for x (default: all the others)")
 

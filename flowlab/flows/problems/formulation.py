@@ -17,6 +17,7 @@ from flowlab.flows.flow import FLOWS, NATURAL, options_of, undamped_natural
 from flowlab.flows.problems import rank
 from flowlab.flows.problems.problem import FlowProblem, OdeProblem, Problem
 from flowlab.flows.problems.sharing import shared_parts
+from flowlab.flows.problems.user_checks import check_user_parts
 from flowlab.flows.systems.flow import (
     LEAVES_CHART,
     LINEAR,
@@ -133,6 +134,7 @@ class FlowFormulation:
         if (size := self.integrated.problem.size) > MAX_UNKNOWNS:
             raise InputError(f"the model has {size} weights; expected at most {MAX_UNKNOWNS}")
         self.integrated.check_size()
+        check_user_parts(self.problem, self.defined_in)
         if self.is_undamped_natural and self.definition.has_kinks:
             raise InputError(
                 "the rank of G changes at the activation's kinks, so no natural flow of least norm goes "

@@ -14,10 +14,12 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.base.errors import InputError
+from flowlab.base.limits import MAX_BITS
 from flowlab.codegen.functions import Traced
 from flowlab.models.definition import Definition
 from flowlab.models.objective import Local, Objective
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
+from flowlab.numbers.matrices import solve
 from flowlab.numbers.multiprecision import precision, vector
 from flowlab.numbers.radix import MOST_STORED_BITS
 from flowlab.tracing.cache import cached
@@ -31,6 +33,7 @@ Weights = tuple[mpfr, ...]
 # A pivot that keeps this many bits is no zero. Beside zeros, the others have to keep a quarter of all the
 # bits.
 _KEPT_BITS = 20
+_MOST_IN_MPFR = 30
 _DAMP = "expected a damping for the natural flow"
 
 
@@ -49,6 +52,11 @@ def check_start(definition: Definition, start: Weights, rank: int) -> None:
     for found, _ in _ranks(definition, start):
         if found >= rank:
             return
+    with precision(128):
+        if not all(
+            map(gmpy2.is_finite, definition.function("gradient", definition.weights(len(start)))(start))
+        ):
+            return  # The run will say so.
     raise InputError(
         f"the Fisher matrix has rank {found} at the start and {rank} near it, so the start lies on a "
         "singular set, "
@@ -82,6 +90,8 @@ def _highest_rank(definition: Definition, points: tuple[Weights, ...]) -> int:
     if rank == 0:
         # G is zero or not finite, and the run will say so.
         return size
+    if _is_regular_in_mpfr(definition, points[0]):
+        return size
     if not is_clear:
         raise InputError(f"the Fisher matrix is too ill-conditioned for its rank to be told; {_DAMP}")
     if not _is_in_range(definition, points[found.index(max(found))], rank):
@@ -107,6 +117,20 @@ def _ranks(definition: Definition, point: Weights, matrix: str = "fisher") -> It
             rank = int(np.argmin([*(change < 2.0**-_KEPT_BITS for change in changes), False]))
             is_clear = all(changes[:rank] < gmpy2.exp2(-own.bits // 4))
         yield rank, is_clear
+
+
+def _is_regular_in_mpfr(definition: Definition, point: Weights) -> bool:
+    """A G that has no sum can be had with all the guard digits that a run may use."""
+    fisher = definition.function("fisher", definition.weights(len(point)))
+    if not isinstance(fisher, Traced) or fisher.has_loops or len(point) > _MOST_IN_MPFR:
+        return False
+    found = []
+    for bits in (MAX_BITS // 2, MAX_BITS // 2 + 64):
+        with precision(bits):
+            G = fisher(vector(point) + mpfr(0)).reshape(len(point), -1)
+            # A singular G leaves a solution that is all rounding error.
+            found.append(solve(G, vector(gmpy2.sin(mpfr(k + 1)) for k in range(len(point)))))
+    return all(abs(a - b) < abs(b) * 2.0**-_KEPT_BITS for a, b in zip(*found, strict=True))
 
 
 def _is_in_range(definition: Definition, point: Weights, rank: int) -> bool:

@@ -1,9 +1,12 @@
 """Making the user's functions ready for a run."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from flowlab.base.errors import InputError
+from flowlab.codegen.functions import Traced
 from flowlab.codegen.user_functions import Placeholder, UserFunction
 from flowlab.flows.problems.problem import Problem
 
@@ -42,6 +45,19 @@ def trace_functions(problem: Problem) -> list[Any]:
         if is_traced_eagerly(own) and not isinstance(trace := own.trace, Exception):
             numbers += trace.parameters
     return numbers
+
+
+@contextlib.contextmanager
+def calling_functions(problem: Problem) -> Iterator[None]:
+    """The context of a run.
+
+    Functions that are not traced whole are called in it, and must not have changed.
+    """
+    with contextlib.ExitStack() as stack:
+        for _, own in problem.user_functions:
+            if not (is_traced_eagerly(own) and isinstance(own.trace, Traced)):
+                stack.enter_context(own.calling())
+        yield
 
 
 def is_traced_eagerly(own: UserFunction) -> bool:

@@ -12,7 +12,7 @@ from gmpy2 import mpfr, mpq
 
 from flowlab.codegen.composition import Composed, stack
 from flowlab.codegen.functions import Function, Traced
-from flowlab.flows.fields import at_rest
+from flowlab.flows.fields import at_rest, ingredients
 from flowlab.flows.flow import Rule
 from flowlab.models import atlas
 from flowlab.models.definition import Definition
@@ -206,6 +206,9 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
                 np.append(np.broadcast_to(x, len(sizes.floor)), 0) for x in (sizes.leads, sizes.follows)
             )
             sizes = ErrorScale([*sizes.floor, 0.0], leads, follows)
+        is_searched = is_well_conditioned and bool(
+            self.objective.functions(len(structure.weights.coordinates))
+        )
         return Mode(
             field,
             sizes,
@@ -215,10 +218,19 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
             frame=frame,
             reparametrised=reparametrised,
             is_well_conditioned=is_well_conditioned,
-            # Bounds on a field that solves a linear system would overestimate too much.
-            is_searched=is_well_conditioned and bool(self.objective.functions(len(sizes.floor))),
+            is_searched=is_searched,
+            ingredients=None if is_searched else self._ingredients(layout, origin),
             event_guard_bits=max((bits for _, bits in self.parameters.levels.values()), default=0),
         )
+
+    def _ingredients(self, layout: Layout, origin: np.ndarray | None) -> Traced | None:
+        """These are searched, since bounds on a field that solves a linear system overestimate too much."""
+        rule, defined_in, weights = self.structure.rule, self.structure.defined_in, self.structure.weights
+        with_model = bool(self.objective.functions(len(weights.coordinates)))
+        if not (with_model or rule.is_user or defined_in.is_user):
+            return None
+        with_model = with_model and not self.definition.function("loss", weights).has_quadrature
+        return self.traced(ingredients(layout, rule, defined_in, with_model), origin)
 
     def mode_at_rest(self, chart: AtlasChart, origin: np.ndarray | None, sizes: ErrorScale) -> Mode:
         return self.assemble(

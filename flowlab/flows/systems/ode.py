@@ -67,28 +67,21 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
 
     def prepare(self, ivp: InitialValueProblem, tolerance: Tolerance) -> InitialValueProblem:
         if tolerance.dither and self.parameters[0].floats_only:
+            _require_double(self.parameters[0], ivp, 10 * tolerance.rtol)
             _require_digits(self.parameters[0], ivp, max(100 * tolerance.rtol, 1e-9))
         return ivp
 
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
-        def build() -> Mode:
-            (field, *events), sizes, specs = (
-                self.parameters,
-                self.error_scale(ivp.start),
-                self.structure.specs,
-            )
-            return Mode(
-                field,
-                sizes,
-                stack(events),
-                specs,
-                is_well_conditioned=True,
-                may_cancel=True,
-                is_searched=True,
-            )
-
+        field, *events = self.parameters
         # The error scale depends only on the largest component of the start.
-        return self.mode(max(map(abs, ivp.start)), build), vector(map(mpfr, ivp.start))
+        mode = self.mode(max(map(abs, ivp.start)), lambda: self.mode_of(field, events, ivp.start))
+        return mode, vector(map(mpfr, ivp.start))
+
+    def mode_of(self, field: Any, events: Sequence[Function], y0: Sequence[Any]) -> Mode:
+        sizes, specs = self.error_scale(y0), self.structure.specs
+        return Mode(
+            field, sizes, stack(events), specs, is_well_conditioned=True, may_cancel=True, is_searched=True
+        )
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
         if ending.reason is Reason.NOT_FINITE:
@@ -114,6 +107,24 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
         # A component that starts at zero has no size of its own yet.
         seed = _MEMORY * (float(max(map(abs, y0))) or 1)
         return ErrorScale((_MEMORY * seed,) * len(y0), memory=_MEMORY)
+
+
+def _require_double(field: Function, ivp: InitialValueProblem, goal: float) -> None:
+    """Refuse a field that has a slope near the start, and yet ignores changes of the size `goal`."""
+    x, span = np.array([float(x) for x in (ivp.t0, *ivp.start)]), float(ivp.t_end - ivp.t0)
+    sizes, plain = np.append(span, np.where(x[1:], x[1:], abs(x[1:]).max())), field.in_mpfr()
+    here, near, far, farther = (to_float(plain(x + sizes * (0.0123 + by))) for by in (0, goal, 1e-3, 2e-3))
+    has_slope = (abs(far - here) > 1e-4 * abs(here)) & (abs(farther - 2 * far + here) < abs(far - here) / 10)
+    if (
+        1e-14 < goal < 1e-7
+        and (is_coarse := has_slope & (near == here) & (abs(here * span) > 1e-3 * abs(x[1:]))).any()
+    ):
+        raise AccuracyError(
+            f"component {np.argmax(is_coarse)} of f stays the same when t and y change by {goal:.0e} of "
+            "their size, "
+            "so f computes in float32 or rounds its numbers. Let it compute in float64, or ask for at "
+            "most 5 digits"
+        )
 
 
 def _require_digits(field: Function, ivp: InitialValueProblem, allowed: float) -> None:

@@ -23,6 +23,7 @@ from flowlab.codegen.functions import Function, Traced
 from flowlab.flows.problems.parameters import Tags
 from flowlab.models import atlas
 from flowlab.numbers.multiprecision import MASTER_BITS, to_float, vector
+from flowlab.solver.branches.modes import transition, with_guards
 from flowlab.solver.differences import reference_sizes
 from flowlab.solver.ends import Ending
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
@@ -37,6 +38,7 @@ from flowlab.solver.system import (
     Tolerance,
 )
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Untraceable
 from flowlab_charts.augmented import without_memory
 from flowlab_charts.chart import AtlasChart
 
@@ -59,7 +61,8 @@ class VariationalSystem(HybridSystem[None, None]):
         super().__init__(None, None)
         self.ivp, self.inner, self.first = ivp, ivp.system, first
         self.tags, self.lengths, self.levels = tags, lengths, levels
-        self.detects_zeno, self.transition_cost = self.inner.detects_zeno, self.inner.transition_cost
+        # The run that it follows has passed any test for Zeno behaviour.
+        self.detects_zeno, self.transition_cost = True, self.inner.transition_cost
         self.steppers = self.inner.steppers.setdefault(type(self), {})
         # The inner system's mode, and the event at which it has ended the run, if it has.
         self.current: Mode
@@ -87,19 +90,30 @@ class VariationalSystem(HybridSystem[None, None]):
         return [_OfLast(measure, size) for measure in self.inner.error_measures(self.ivp, frame)]
 
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
-        mode, y = self.inner.begin(self.ivp, tolerance)
+        mode, y = self._guarded(self.inner.begin(self.ivp, tolerance), mpfr(ivp.t0), tolerance)
         return self._entered(mode, mpfr(ivp.t0), y, self.first(mode, y), None)
 
     def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
         old, (further, y) = self.current, self.split(event.y)
-        outcome = self.inner.transition(old, dataclasses.replace(event, y=y), tolerance)
+        outcome = transition(self.inner, old, dataclasses.replace(event, y=y), tolerance)
         if isinstance(outcome, Ending):
             self.last_event = event
             return outcome
+        outcome = self._guarded(outcome, event.t, tolerance)
         variations = self.on_surface(event.name, event.t, y, further, tolerance)
         if old.frame is not None:
             variations[1:] = in_chart(old.frame.chart, outcome[0].frame.chart, y, variations[1:])
         return self._entered(outcome[0], event.t, outcome[1], variations, further)
+
+    def _guarded(self, entry: Entry, t: mpfr, tolerance: Tolerance) -> Entry:
+        """The variations jump where the field does, so each kink needs a guard."""
+        try:
+            return with_guards(entry[0], t, entry[1], self.ivp, tolerance) if entry[0].has_kinks else entry
+        except Untraceable as error:
+            raise InputError(
+                f"the derivatives jump at kinks, which cannot be located here: {error}; expected a smooth "
+                "function"
+            ) from None
 
     def split(self, coordinates: np.ndarray) -> list[np.ndarray]:
         """The further variables, and the inner system's."""
@@ -200,18 +214,21 @@ class VariationalSystem(HybridSystem[None, None]):
                 f"the variational equations have {size} unknowns; expected at most {MAX_UNKNOWNS}"
             )
         field, sizes, varied = self.extended(mode.field, mode.sizes)
-        if events is not None:
-            events = self.tags.untagged(events)
-            events = Traced(_of_last(events.program, len(further)), events.parameters, unrolls=events.unrolls)
         return Mode(
             field,
             sizes,
-            events,
+            events and self._on_last(events, len(further)),
             mode.event_specs,
             origin=None if mode.origin is None else np.concatenate([0 * further, mode.origin]),
             varied=varied,
+            ingredients=mode.ingredients and self._on_last(mode.ingredients, len(further)),
             **{name: getattr(mode, name) for name in _INHERITED},
         ), np.concatenate([further, y])
+
+    def _on_last(self, function: Traced, further: int) -> Traced:
+        """A function of the inner system's variables, as one of them all."""
+        own = self.tags.untagged(function)
+        return Traced(_of_last(own.program, further), own.parameters, unrolls=own.unrolls)
 
     def crossing(self, solution: DenseSolution) -> Any:
         """The name of the event function that ended the run, if one did after its start."""
@@ -230,7 +247,15 @@ class _OfLast(ErrorMeasure):
         return self.inner(dataclasses.replace(segment, origin=origin), last, bits)
 
 
-_INHERITED = "frame reparametrised may_cancel event_guard_bits just_crossed first_step is_searched".split()  # noqa: SIM905
+_INHERITED: tuple[str, ...] = (
+    "frame",
+    "reparametrised",
+    "may_cancel",
+    "event_guard_bits",
+    "just_crossed",
+    "first_step",
+)
+_INHERITED += ("is_searched", "has_user_guards")
 
 
 def step_for(function: Function | None = None) -> mpfr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,15 +74,19 @@ def classes_of(column: Column) -> tuple[tuple[Any, ...], np.ndarray]:
     if len({*map(type, distinct)}) > 1:
         raise InputError(f"{column.title} has both numbers and text; expected labels of one kind")
     if not 2 <= len(distinct) <= MAX_CLASSES:
-        raise InputError(f"{column.title} has {len(distinct)} different labels; expected 2 to {MAX_CLASSES}")
+        raise InputError(
+            f"{column.title} has {len(distinct)} labels; expected 2 to {MAX_CLASSES}, or another target"
+        )
     numbered = {label: k for k, label in enumerate(sorted(distinct))}
     return tuple(numbered), np.array([numbered[label] for label in labels])
 
 
 def _label(given: Any, column: Column, row: int) -> str | int:
     if isinstance(given, str) and given.strip().lower() not in MISSING:
-        return given.strip()
+        return unicodedata.normalize("NFC", given.strip())
     if isinstance(given, numbers.Real | np.bool_) and math.isfinite(given) and given == math.floor(given):
         return math.floor(given)
     shown = "empty" if isinstance(given, str) and not given else f"{given!r:.40}"
-    raise InputError(f"{column.place(row)} is {shown}; expected a label, which is an integer or text")
+    raise InputError(
+        f"{column.place(row)} is {shown}; expected a label, which is an integer or text, or another target"
+    )

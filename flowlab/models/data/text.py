@@ -104,12 +104,15 @@ def _is_number(cell: str) -> bool:
 
 
 def _is_words(cells: list[str]) -> bool:
-    return not any(map(_is_number, cells)) and not _NO_NAMES.issuperset(map(str.lower, cells))
+    """A bound, such as <0.1, is a value and no name."""
+    return not any(_is_number(cell.lstrip("<>~=≈≤≥ ")) for cell in cells) and not _NO_NAMES.issuperset(
+        map(str.lower, cells)
+    )
 
 
 def _is_comment(cells: list[str]) -> bool:
     """A spreadsheet's errors, such as #DIV/0!, start in the same way."""
-    is_error = re.fullmatch(r"#[^\s0-9.+-]\S*", cells[0]) and not _is_words(cells[1:])
+    is_error = re.fullmatch(r"#(N/[ADV]|[^\s.+-]\S*[!?])", cells[0]) and not _is_words(cells[1:])
     return cells[0].startswith("#") and not (is_error and cells[1:])
 
 
@@ -198,12 +201,30 @@ def _header_and_body(
     numbered = [""] + [str(k) for k in range(len(rows[0][1]) - 1)]
     if header is None and len(numbered) > 2 and rows[0][1] == numbered:
         return numbered, rows[1:]
-    suspects = [
-        row
-        for row in above
-        if header or (len(row[1]) == len(rows[start][1]) and not _is_words([row[1][j] for j in numeric]))
-    ]
-    return header, [row for row in suspects + rows[start:] if not _is_comment(row[1])]
+
+    def is_suspect(cells: list[str]) -> bool:
+        is_whole = len(cells) == len(rows[start][1]) and not _is_words([cells[j] for j in numeric])
+        return is_whole or all(map(_is_number, filter(None, cells)))
+
+    suspects = [row for row in above if header or is_suspect(row[1])]
+    body = [row for row in suspects + rows[start:] if not _is_comment(row[1])]
+    if header is None:
+        _require_no_header(body, numeric)
+    return header, body
+
+
+def _require_no_header(body: list[Row], numeric: tuple[int, ...]) -> None:
+    """Refuse a first line that may be a sample, or may name the columns by numbers."""
+    (line, first), rest = body[0], [cell for _, cells in body[1:_SAMPLED_LINES] for cell in cells]
+    counts = first == [*map(str, range(len(first)))] and rest
+    is_counting = counts and (len(first) > 2 or (len(first) == 2 and not any(map(str.isdigit, rest))))
+    if is_counting or any(
+        k < len(first) and first[k][:1].isalpha() and _is_words(first[k : k + 1]) for k in numeric
+    ):
+        raise InputError(
+            f"line {line} is {', '.join(first)!r:.80}, which is ambiguous: it may be a header or a sample; "
+            "expected a header of names that are not numbers above it, or in its place"
+        )
 
 
 def _check_marks(lines: list[int], columns: list[list[str]], delimiter: str) -> None:

@@ -14,6 +14,7 @@ from flowlab.base.errors import AccuracyError, InputError
 from flowlab.models.critical import converge, critical_point, stationarity
 from flowlab.models.critical_search import in_floats
 from flowlab.models.points import Location, location_of
+from flowlab.networks.perceptron.best_unit import standardising
 from flowlab.networks.perceptron.definition import PerceptronDefinition
 from flowlab.numbers.matrices import identity
 from flowlab.numbers.multiprecision import precision, to_digits
@@ -69,6 +70,7 @@ class BestNetwork:
     @np.errstate(all="ignore")
     def _minima(self, guess: tuple[mpq, ...] | None) -> list[np.ndarray]:
         """In float64, the lowest first."""
+        from scipy.linalg import block_diag
         from scipy.optimize import minimize
 
         shape, rng, count = self.shape, np.random.default_rng(0), self.shape.units * self.shape.inputs
@@ -76,28 +78,44 @@ class BestNetwork:
             in_floats(self.network, name, shape.size) for name in ("loss", "gradient", "hessian")
         )
 
-        def curvature(x: np.ndarray) -> np.ndarray:
-            return np.nan_to_num(hessian(x[None])).reshape(len(x), -1)
+        # The search is in standardised weights z, of which the weights are `linear @ z`.
+        spread, shift, size = standardising(self.network.task)
+        linear = block_diag(*[shift / spread] * shape.units, np.eye(shape.size - count) * size)
+
+        def slope(z: np.ndarray) -> np.ndarray:
+            return gradient((linear @ z)[None])[0] @ linear / size**2
+
+        def curvature(z: np.ndarray) -> np.ndarray:
+            return (
+                linear.T @ np.nan_to_num(hessian((linear @ z)[None])).reshape(len(z), -1) @ linear / size**2
+            )
 
         starts = rng.normal(size=(_STARTS, count)) * np.exp(rng.uniform(-1, 1.5, size=(_STARTS, count)))
         found = []
-        for w in starts if guess is None else [np.array(guess, dtype=float)]:
+        for w in (
+            starts
+            if guess is None
+            else [np.linalg.solve(linear[:count, :count], np.array(guess, dtype=float))]
+        ):
             # The loss is a parabola in the other weights.
             x = np.append(w, np.zeros(shape.size - count))
-            x[count:] = -np.linalg.lstsq(curvature(x)[count:, count:], gradient(x[None])[0, count:], 1e-6)[0]
+            x[count:] = -np.linalg.lstsq(curvature(x)[count:, count:], slope(x)[count:], 1e-6)[0]
             result = minimize(
-                lambda x: loss(x[None])[0, 0],
+                lambda z: loss((linear @ z)[None])[0, 0] / size**2,
                 x,
                 method="trust-exact",
-                jac=lambda x: gradient(x[None])[0],
+                jac=slope,
                 hess=curvature,
                 options={"gtol": 1e-11, "maxiter": 150},
             )
             if abs(result.jac).max() < 1e-7 * abs(result.hess).max():
-                found.append((result.fun, self._ordered(result.x)))
+                found.append((result.fun, self._ordered(linear @ result.x)))
         distinct: list[np.ndarray] = []
+        unscaled = np.linalg.inv(linear)
         for _, x in sorted(found, key=lambda pair: pair[0]):
-            distinct += [x] * all(abs(x - known).max() > 1e-3 * abs(x).max() for known in distinct)
+            distinct += [x] * all(
+                abs(unscaled @ (x - known)).max() > 1e-3 * abs(unscaled @ x).max() for known in distinct
+            )
         return distinct
 
     def _ordered(self, x: np.ndarray) -> np.ndarray:
@@ -105,7 +123,7 @@ class BestNetwork:
         if self.network.task.activation.is_odd:
             signs = np.array([np.sign(row[np.argmax(abs(row) > 1e-6 * abs(row).max())]) for row in w])
             w, v = w * signs[:, None], v * signs
-        order = np.lexsort(w.round(6).T[::-1])
+        order = np.lexsort((w / abs(w).max()).round(6).T[::-1])
         return self.shape.join(w[order], v[order], x).astype(float)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import gmpy2
@@ -22,6 +23,8 @@ from flowlab.tracing.program import Program
 from flowlab_charts import Shape
 
 _STARTS = 24
+# The scan over s takes about this many samples in all.
+_SCANNED_SAMPLES = 10**7
 # A search that goes this many times as far as the starts lie has run off to infinity.
 _FAR = 1e3
 
@@ -128,10 +131,10 @@ class LocalBestUnit:
         from scipy.optimize import minimize
 
         shape, n, kernel = self.shape, self.shape.inputs, self._function("descent").kernel(FLOAT64, FLOAT64)
-        spread, shift, size = self._scales()
+        spread, shift, size = standardising(self.task)
 
         def weights(z: np.ndarray) -> np.ndarray:
-            return np.concatenate([shift @ (z[:n] / spread), z[n:] * size])
+            return np.concatenate([(z[..., :n] / spread) @ shift.T, z[..., n:] * size], axis=-1)
 
         def loss_and_gradient(z: np.ndarray) -> tuple[float, np.ndarray]:
             loss, *gradient = kernel(weights(z)[:, None])[:, 0] / size**2
@@ -141,6 +144,8 @@ class LocalBestUnit:
         rng = np.random.default_rng(0)
         starts = rng.normal(size=(_STARTS, n)) * np.geomspace(0.5, 4, _STARTS)[:, None] / np.sqrt(n)
         starts = [*starts, *(np.array(w, dtype=float) for _, w in self.task.teacher)]
+        if guess is None and self.task.data is not None and not self.task.activation.slopes:
+            starts += self._scanned(lambda z: kernel.at_rows(weights(z)), size, rng)
         found = []
         for s in starts if guess is None else [np.linalg.solve(shift, guess) * spread]:
             z = np.concatenate([s, np.zeros(shape.size - n)])
@@ -161,22 +166,26 @@ class LocalBestUnit:
         distinct: list[np.ndarray] = []
         for _, x in sorted(found, key=lambda pair: (pair[0], *-pair[1].round(4))):
             distinct += [x] * all(abs(x - known).max() > 1e-5 * abs(x).max() for known in distinct)
-        return distinct[:6]
+        return distinct[:12]
 
-    def _scales(self) -> tuple[Any, np.ndarray, float]:
-        """To standardise the data: the inputs' spreads, the map that centres them, and y's size."""
-        data, shift = self.task.data, np.eye(self.shape.inputs)
-        if data is None:
-            return 1.0, shift, max(abs(float(v)) for v, _ in self.task.teacher) or 1.0
-        inputs = np.array([table.floats for table in data.inputs])
-        means = inputs.mean(axis=1) * self.task.bias
-        spread = np.sqrt(((inputs - means[:, None]) ** 2).mean(axis=1))
-        shift[-1, : len(means)] -= means
-        return (
-            np.append(spread + (spread == 0), [1] * self.task.bias),
-            shift,
-            abs(data.targets[0].floats).max() or 1.0,
+    @np.errstate(all="ignore")
+    def _scanned(
+        self, descent: Callable[[np.ndarray], np.ndarray], size: float, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """The best few of many standardised s of all lengths. The loss is a parabola in r and c."""
+        n, linear = self.shape.inputs, self.shape.size - self.shape.inputs
+        count = int(np.clip(_SCANNED_SAMPLES // len(self.task.data or ()), 30, 4000))
+        rays = rng.normal(size=(count, n)) if n > 1 else (-1.0) ** np.arange(count)[:, None]
+        s = rays / np.linalg.norm(rays, axis=1, keepdims=True) * np.geomspace(0.03, 300, count)[:, None]
+        at_zero, *at_units = (
+            np.nan_to_num(descent(np.hstack([s, np.tile(unit, (count, 1))])), nan=0, posinf=0, neginf=0)
+            for unit in np.eye(linear + 1, linear, -1)
         )
+        losses, slopes = at_zero[:, 0], at_zero[:, 1 + n :, None] * size
+        if linear:
+            curvatures = np.stack([own[:, 1 + n :] * size for own in at_units], axis=-1) - slopes
+            losses = losses - (slopes * (np.linalg.pinv(curvatures, 1e-10) @ slopes)).sum(axis=(1, 2)) / 2
+        return [*s[np.argsort(np.where(at_zero[:, 0], losses, np.inf))[:6]]]
 
     def _upright(self, x: np.ndarray) -> np.ndarray:
         """An odd unit is the same with the signs of s and r changed. This makes s start positive."""
@@ -184,6 +193,18 @@ class LocalBestUnit:
         if self.task.activation.is_odd and self.output is None and s[abs(s) > 1e-6 * abs(s).max()][0] < 0:
             x[: len(s) + 1] *= -1
         return x
+
+
+def standardising(task: Task) -> tuple[Any, np.ndarray, float]:
+    """The inputs' spreads, the map of w that centres them, and the size of y."""
+    data, shift = task.data, np.eye(task.inputs)
+    if data is None:
+        return 1.0, shift, max(abs(float(v)) for v, _ in task.teacher) or 1.0
+    inputs = np.array([table.floats for table in data.inputs])
+    means = inputs.mean(axis=1) * task.bias
+    spread = np.sqrt(((inputs - means[:, None]) ** 2).mean(axis=1))
+    shift[-1, : len(means)] -= means
+    return np.append(spread + (spread == 0), [1] * task.bias), shift, abs(data.targets[0].floats).max() or 1.0
 
 
 @cached

@@ -17,6 +17,7 @@ from flowlab.numbers.multiprecision import precision
 from flowlab.numbers.table import Table
 from flowlab.proofs.enclosures.taylor_models import UNIT, Unproved, finite, range_of
 from flowlab.tracing.derivatives import linearize
+from flowlab.tracing.primitives import ELEMENTARY
 from flowlab.tracing.program import Program
 
 
@@ -68,8 +69,7 @@ _RATIONAL = {name: getattr(operator, name) for name in ("add", "sub", "mul", "ne
 }
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **_RATIONAL,
-    **{name: operator.methodcaller(name) for name in ("sqrt", "exp", "expm1", "log", "log1p")},
-    **{name: operator.methodcaller(name) for name in ("sin", "cos", "atan", "erf", "erfc")},
+    **{name: operator.methodcaller(name) for name in ELEMENTARY},
     "pow": _power,
     "if_less": _if_less,
     "abs": lambda x: _if_less(x, 0, -x, x),

@@ -12,6 +12,8 @@ from typing import Any
 
 from flint import arb, arb_poly, arb_series, ctx
 
+from flowlab.numbers.multiprecision import SHARED_PRECISION
+
 UNIT = arb(0, 1)
 
 
@@ -21,12 +23,13 @@ class Unproved(ArithmeticError):
 
 @contextmanager
 def working(bits: int | None = None, length: int | None = None) -> Iterator[None]:
-    before = ctx.prec, ctx.cap
-    ctx.prec, ctx.cap = bits or ctx.prec, length or ctx.cap
-    try:
-        yield
-    finally:
-        ctx.prec, ctx.cap = before
+    with SHARED_PRECISION:
+        before = ctx.prec, ctx.cap
+        ctx.prec, ctx.cap = bits or ctx.prec, length or ctx.cap
+        try:
+            yield
+        finally:
+            ctx.prec, ctx.cap = before
 
 
 def sign_of(x: arb) -> int:

@@ -30,6 +30,9 @@ def sole_writer(path: Path) -> Iterator[None]:
             except BlockingIOError:
                 advice = "Wait for it to end, or give out= another name"
                 raise InputError(f"{path} is being written by another call. {advice}") from None
+            except OSError:
+                # Some mounts of Lustre and NFS have no locks. As on Windows, the call goes on without.
+                pass
             # The last writer may have deleted it between the opening and the locking.
             if os.fstat(handle.fileno()).st_nlink:
                 try:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr, mpq
 
+from flowlab.base.errors import InputError
 from flowlab.codegen import arguments
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.user_functions import Placeholder, UserFunction
@@ -69,8 +70,28 @@ def describe_programs(problem: Problem, own: UserParts) -> Json:
 
 def describe_roles(roles: Mapping[str, UserFunction], probes: Sequence[list[mpfr]]) -> Json:
     with precision(PROBE_BITS), warnings.catch_warnings(action="ignore"):
-        described = {role: _describe(function, probes) for role, function in roles.items()}
+        described = {role: _with_references(function, probes) for role, function in roles.items()}
     return {role: entry for role, entry in described.items() if entry is not None}
+
+
+def _with_references(function: UserFunction, probes: Sequence[list[mpfr]]) -> Json | None:
+    """Unless the trace is the whole function, a change may show only in the values that it refers to."""
+    is_whole = isinstance(function.trace, Traced) and function.free_arguments == len(
+        arguments.numbers(function.args or ())
+    )
+    if (
+        is_whole
+        or isinstance(function.function, Placeholder)
+        or isinstance(function.trace, NotImplementedError)
+    ):
+        return _describe(function, probes)
+    try:
+        with function.calling():
+            described = _describe(function, probes)
+    except InputError:
+        # The function has changed since its run, so it says nothing of that. The run can still be saved.
+        described = _describe(function, probes) if isinstance(function.trace, Traced) else {"values": []}
+    return described and described | {"references": function.digests}
 
 
 def _describe(function: UserFunction, probes: Sequence[list[mpfr]]) -> Json | None:
@@ -137,9 +158,12 @@ def changed_role(stored: Json, asked: Json) -> str | None:
 
 def _are_same(first: Json, second: Json) -> bool:
     (exact, values), (other, others) = (
-        ({key: x for key, x in entry.items() if key != "values"}, entry.get("values", []))
+        ({key: x for key, x in entry.items() if key not in ("values", "references")}, entry.get("values", []))
         for entry in (first, second)
     )
+    ours, theirs = first.get("references", {}), second.get("references", {})
+    if any(theirs.get(name, digest) != digest for name, digest in ours.items()):
+        return False
     return exact == other and len(values) == len(others) and all(map(_are_close, values, others))
 
 

@@ -20,14 +20,15 @@ from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.json_values import Json, describe_numbers, restore_numbers, typed
 from flowlab.numbers.table import Table
 from flowlab.tracing import partitions
-from flowlab.tracing.code import EXPRESSIONS, Recording, recording
+from flowlab.tracing.code import Recording, recording
 from flowlab.tracing.constants import exact_constant
 from flowlab.tracing.piecewise import PiecewiseTrace
+from flowlab.tracing.primitives import PRIMITIVES
 from flowlab.tracing.program import program_of
 from flowlab.tracing.switches import Switch
 from flowlab.tracing.tape import Node, Tape
 
-_ARITIES = dict.fromkeys([*EXPRESSIONS, "stop_gradient", "variation", "ball"], 1)
+_ARITIES = dict.fromkeys([*PRIMITIVES, "stop_gradient", "variation", "kink", "ball"], 1)
 _ARITIES |= dict.fromkeys(["add", "sub", "mul", "div", "pow", "alternative", "column"], 2)
 _ARITIES |= {"sample": 3, "total": 3, "if_less": 4}
 _CONSTANTS = "pi e phi euler catalan apery khinchin glaisher mertens twinprime ln2 ln10 degree".split()  # noqa: SIM905
@@ -78,6 +79,9 @@ def _described(inputs: int, nodes: Sequence[Node], parameters: Sequence[Any]) ->
 
 
 def _describe_partition(partition: partitions.Partition) -> Any:
+    if isinstance(partition, partitions.Pieces):
+        rows = [*map(describe_numbers, partition.values)]
+        return {"knots": describe_numbers(partition.knots), "rows": rows, "right": partition.is_right_closed}
     if isinstance(partition, partitions.Table):
         return [describe_numbers(partition.knots), describe_numbers(partition.values)]
     return partition.rounding if isinstance(partition, partitions.Integers) else "sign"
@@ -86,6 +90,12 @@ def _describe_partition(partition: partitions.Partition) -> Any:
 def _restore_partition(described: Any) -> partitions.Partition:
     if described == "sign" or described in _ROUNDINGS:
         return partitions.Sign() if described == "sign" else partitions.Integers(described)
+    if isinstance(described, dict):
+        rows = tuple(restore_numbers(row, len(described["rows"][0])) for row in described["rows"])
+        if len(rows) < 2:
+            raise ValueError("a program's table has no knots")
+        knots = restore_numbers(described["knots"], len(rows) - 1)
+        return partitions.Pieces(knots, rows, typed(described["right"], bool))
     knots, values = typed(described, list)
     if not knots:
         raise ValueError("a program's table has no knots")

@@ -39,6 +39,14 @@ END_COLOURS = {
 _WIDE = 300
 
 
+class _ShownOnce(Figure):
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        """A notebook shows a cell's value, and then each figure that is still open. So this closes it."""
+        if "inline" in plt.get_backend():
+            plt.close(self)
+        return {}
+
+
 def literal(text: Any) -> str:
     """A user's text, in a form that matplotlib does not read as mathematics."""
     return printable(text).replace("$", r"\$")
@@ -65,7 +73,7 @@ def panels(
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     width = max(size[0] * columns, 6.4)
-    figure = plt.figure(figsize=(width, size[1] * rows + 1), layout="constrained")
+    figure = plt.figure(figsize=(width, size[1] * rows + 1), layout="constrained", FigureClass=_ShownOnce)
     grid = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for spare in grid[count:]:
         spare.remove()

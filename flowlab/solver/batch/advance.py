@@ -14,6 +14,7 @@ from flowlab.codegen.lanes import WIDTH, lanes
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.drift import carry_drift
 from flowlab.solver.batch.events import detect_events, locate_events, set_times
+from flowlab.solver.batch.features import may_hide_feature
 from flowlab.solver.batch.layout import Problem, Runs, Samples, Workspace
 from flowlab.solver.radau import control as rule
 from flowlab.solver.radau import growth, perturbation
@@ -54,6 +55,8 @@ def advance(
         if problem.control.is_perturbed:
             _perturb(problem, lanes(work.state), lanes(work.y), stages, linear)
         _end_step(problem, work, stages, linear)
+        if len(problem.equation.search.field.nodes) + len(problem.equation.search.events.nodes) > 0:
+            _search(problem, work)
 
 
 @jitable
@@ -246,7 +249,20 @@ def _end_step(problem: Problem, work: Workspace, stages: Stages, linear: LinearS
     state[lane.ERROR_OLD] = where(is_accepted, max(error, rule.MIN_ERROR_OLD), state[lane.ERROR_OLD])
     state[lane.T_OLD] = where(is_accepted, t, state[lane.T_OLD])
     state[lane.T] = where(is_accepted, where(is_last, problem.t_end, t + h), t)
-    state[lane.STEPS] += where(is_accepted, 1.0, 0.0)
+    state[lane.IS_ACCEPTED] = where(is_accepted, 1.0, 0.0)
+    state[lane.STEPS] += state[lane.IS_ACCEPTED]
+
+
+@jitable
+def _search(problem: Problem, work: Workspace) -> None:
+    """Give up the runs whose step has just been accepted, and may hide a feature."""
+    search, stages = problem.equation.search, work.stages
+    for k in range(WIDTH):
+        state = work.state[:, k]
+        t, h = state[lane.T_OLD], state[lane.T] - state[lane.T_OLD]
+        y, series, scale = work.y_old[:, k], stages.polynomial[:, :, k], stages.scale[:, k]
+        if state[lane.IS_ACCEPTED] and may_hide_feature(search, t, h, y, series, scale, problem.control.rtol):
+            state[lane.PHASE] = lane.STUCK
 
 
 @inlined

@@ -20,7 +20,8 @@ IDLE, READY, AT_EVENT, FINISHED, STUCK = -2, -1, 5, 6, 7
 RUN, PHASE, T, T_OLD, STEPS, ITERATION, CHANGE = range(7)
 # These are as in `Control`.
 H, MAX_FACTOR, ERROR_OLD, RATE, FAILURES, GROWTH, SEED = range(7, 14)
-STATE_ROWS = 14
+# 1 if the last cycle accepted a step.
+IS_ACCEPTED, STATE_ROWS = 14, 15
 
 
 class Problem(NamedTuple):

@@ -20,7 +20,7 @@ from flowlab.solver.batch.rows import WIDENING, at_rows, dithered, interpreted, 
 from flowlab.solver.batch.underflow import flushed_to_zero
 from flowlab.solver.radau.layout import A_INV, T_INV, Control, Stages
 from flowlab.solver.radau.linear import UnpivotedLU
-from flowlab.solver.radau.stepper import Stepper
+from flowlab.solver.radau.stepper import Stepper, search_of
 from flowlab.solver.system import Mode, Role, Tolerance
 
 # A run that takes more steps than this is held back by its tolerance, and gains by a high order.
@@ -60,8 +60,9 @@ class LaneStepper:
         has_events = any(spec.role is Role.EVENT for spec in specs)
         exact = kernel_of(self.event_function, DOUBLE_DOUBLE) if has_events else events
         s, table = (part[int(steps > FIRST_STEPS)] for part in single.method)
+        search = search_of(self.mode, single.equation.search.series, avoids_cases=True)
         problem = lane.Problem(
-            single.equation._replace(field=field.handle, events=events.handle),
+            single.equation._replace(field=field.handle, events=events.handle, search=search),
             cast(Control, as_numpy(single.control)),
             table,
             table[A_INV].sum(axis=0) @ table[T_INV],

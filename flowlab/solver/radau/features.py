@@ -19,7 +19,9 @@ from flowlab.solver.radau.perturbation import has_other_jacobian
 from flowlab.solver.radau.steps import time_at
 
 # In units of the tolerance: what a piece may leave unresolved, and the defect that rejects the step.
-_NEGLIGIBLE, _LARGEST_DEFECT = 0.25, 4.0
+NEGLIGIBLE, _LARGEST_DEFECT = 0.25, 4.0
+# A relative change of an ingredient is taken to change the velocity by up to this many times as much.
+_MAGNIFICATION = 1e4
 # Bisection towards one point takes up to 200 bounds. After this many, the step ends where the search is.
 _MOST_BOUNDS = 1000
 # Beyond these the state is taken as exact, since no bisection resolves a kink that is blurred.
@@ -51,18 +53,16 @@ def resolved_part(
         is_blurred = control.is_checked and width > _BLURRED_WIDTH and bounds < _BLURRED_BOUNDS
         blur = stages.scale[: len(stages.scale) if is_blurred else 0]
         enclose(search.field, t, h, step.y, numbers(search.series), s, left, left + width, blur)
-        bounds, hidden = bounds + 1, 0.0
-        for i in range(len(outputs)):
-            hidden = max(hidden, nodes[outputs[i]]["unresolved"] * abs(h) / stages.scale[i])
-        if hidden * width > _NEGLIGIBLE and _can_halve(left, width):
+        bounds, hidden = bounds + 1, hidden_in_field(search, h, stages.scale, control.rtol)
+        if hidden * width > NEGLIGIBLE and _can_halve(left, width):
             width /= 2
             continue
         control.neglected = max(control.neglected, hidden * width)
-        for i in range(len(outputs)):
+        for i in range(0 if search.has_ingredients else len(outputs)):
             # What is neglected is an error, though the samples may all be zero.
             if nodes[outputs[i]]["unresolved"] > 0:
                 stages.inexact[i] = 1.0
-        cleared += width if hidden <= _NEGLIGIBLE else 0.0
+        cleared += width if hidden <= NEGLIGIBLE else 0.0
         if width < 1:
             control.calls += 1
             # Off the middle, where a symmetric feature may vanish.
@@ -70,8 +70,31 @@ def resolved_part(
                 is_blurred and has_other_jacobian(equation, control, stages, linear, abs(h) * width)
             ):
                 return max(left, width)
-        left, width = _next_piece(left, width)
+        left, width = next_piece(left, width)
     return _isolate_zeros(search, control, t, h, step.y, s) if len(search.events.nodes) > 0 else 1.0
+
+
+@jitable
+def hidden_in_field(search: Search, h: float, scale: np.ndarray, rtol: float) -> float:
+    """By how many tolerances what the last bounds left unresolved could move the state in a whole step."""
+    hidden = 0.0
+    for i in range(len(search.field.outputs)):
+        node = search.field.nodes[search.field.outputs[i]]
+        if node["unresolved"] > 0:
+            size = max(-node["low"], node["high"])
+            effect = _MAGNIFICATION / rtol / size if search.has_ingredients else abs(h) / scale[i]
+            hidden = max(hidden, node["unresolved"] * effect)
+    return hidden
+
+
+@jitable
+def zeros_of_events(search: Search) -> tuple[bool, bool]:
+    """By the last bounds: whether some event function may vanish, and whether all that may are resolved."""
+    nodes, may_vanish, is_resolved = search.events.nodes, False, True
+    for k in search.events.outputs:
+        if nodes[k]["low"] <= 0 <= nodes[k]["high"] and nodes[k]["low"] < nodes[k]["high"]:
+            may_vanish, is_resolved = True, is_resolved and nodes[k]["unresolved"] == 0
+    return may_vanish, is_resolved
 
 
 @jitable
@@ -80,7 +103,7 @@ def _can_halve(left: float, width: float) -> bool:
 
 
 @jitable
-def _next_piece(left: float, width: float) -> tuple[float, float]:
+def next_piece(left: float, width: float) -> tuple[float, float]:
     """The widest piece of the bisection that starts where this one ends."""
     left += width
     while width < 1 and left % (2 * width) == 0:
@@ -121,8 +144,7 @@ def has_defect(
 @jitable
 def _isolate_zeros(search: Search, control: Control, t: float, h: float, y: np.ndarray, s: int) -> float:
     """Set `control.may_vanish`, and list in `cuts` the pieces on which samples of the step may miss zeros."""
-    nodes, outputs, cuts = search.events.nodes, search.events.outputs, search.cuts
-    left, width, bounds, is_plain = 0.0, 1.0, 0, True
+    cuts, left, width, bounds, is_plain = search.cuts, 0.0, 1.0, 0, True
     control.may_vanish = control.cuts = 0
     while left < 1:
         if bounds == _MOST_BOUNDS or control.cuts == len(cuts):
@@ -130,10 +152,7 @@ def _isolate_zeros(search: Search, control: Control, t: float, h: float, y: np.n
             # Pieces that touch, and are as narrow as can be, mean that nothing will separate the zeros.
             return left if left >= _LEAST_PROGRESS or _can_halve(left, 2.0**-20 * width) else 1.0
         enclose(search.events, t, h, y, numbers(search.series), s, left, left + width, cuts[:0])
-        bounds, may_vanish, is_resolved = bounds + 1, False, True
-        for k in outputs:
-            if nodes[k]["low"] <= 0 <= nodes[k]["high"] and nodes[k]["low"] < nodes[k]["high"]:
-                may_vanish, is_resolved = True, is_resolved and nodes[k]["unresolved"] == 0
+        bounds, (may_vanish, is_resolved) = bounds + 1, zeros_of_events(search)
         is_plain = is_plain and is_resolved
         if may_vanish and (width > _EVENT_PIECE if is_plain else not is_resolved and _can_halve(left, width)):
             width /= 2
@@ -144,5 +163,5 @@ def _isolate_zeros(search: Search, control: Control, t: float, h: float, y: np.n
                 break
             cuts[control.cuts], cuts[control.cuts + 1] = left, left + width
             control.cuts += 2
-        left, width = _next_piece(left, width)
+        left, width = next_piece(left, width)
     return 1.0

@@ -120,6 +120,8 @@ class Search(NamedTuple):
     series: np.ndarray
     # The fractions of it between which zeros of the event functions are to be looked for.
     cuts: np.ndarray
+    # If so, `field` bounds a mode's ingredients, and not its velocities.
+    has_ingredients: bool
 
 
 class Equation(NamedTuple):

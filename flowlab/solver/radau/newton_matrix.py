@@ -11,7 +11,7 @@ from flowlab.codegen.foreign import Calls, table
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import tangent_kernel
 from flowlab.numbers.formats import FLOAT64, LANES, Arithmetic
-from flowlab.numbers.multiprecision import precision, round_up
+from flowlab.numbers.multiprecision import SHARED_PRECISION, precision, round_up
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.growth import restrict, set_growth
 from flowlab.solver.radau.linear import DenseLU, PackedLU
@@ -165,7 +165,7 @@ class _Dense:
         (control, tolerances, stages), bits = self.shared, self.state.bits
         if self.field.floats_only:
             return
-        with precision(bits), ctx.workprec(bits):
+        with precision(bits), SHARED_PRECISION, ctx.workprec(bits):
             J = self.state.unpack(self.J[:, : len(self.J)]) * control.direction
             restrict(J, tolerances, stages.inexact)
             matrix = acb_mat([[arb(fmpq(*map(int, x.as_integer_ratio()))) for x in row] for row in J])

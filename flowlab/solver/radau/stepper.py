@@ -44,6 +44,25 @@ _EVENT_DEGREE = 3
 _KINDS = {Role.EVENT: at.ZERO_CROSSING, Role.GUARD: at.GUARD, Role.HINT: at.HINT}
 
 
+def search_of(mode: Mode, series: np.ndarray, avoids_cases: bool = False) -> at.Search:
+    """With memory of its own. `avoids_cases` is as in `enclosure_of`."""
+    field = mode.field if mode.is_searched else mode.ingredients
+    events = [
+        k
+        for k, spec in enumerate(mode.event_specs)
+        if spec.is_users or (spec.role is not Role.HINT and (mode.is_searched or mode.has_user_guards))
+    ]
+    return at.Search(
+        enclosure_of(
+            field, range(field.outputs if field else 0), HIGH_DEGREE, avoids_cases or not mode.is_searched
+        ),
+        enclosure_of(mode.event_function, events, _EVENT_DEGREE, avoids_cases),
+        series,
+        np.zeros(_MOST_CUTS),
+        not mode.is_searched,
+    )
+
+
 class Stepper:
     """Takes the steps of one mode: `begin_segment`, `advance` as often as needed, and then `segment`.
 
@@ -164,13 +183,7 @@ class Stepper:
             bits = Arithmetic.holding(mode.event_guard_bits + 36)
             events = mode.event_function.kernel(state, max(self.working, bits))
         kinds = np.array([_KINDS[spec.role] for spec in mode.event_specs], dtype=int)
-        searched = [k for k, spec in enumerate(mode.event_specs) if spec.is_users or mode.is_searched]
-        search = at.Search(
-            enclosure_of(mode.field, range(mode.field.outputs * mode.is_searched), HIGH_DEGREE),
-            enclosure_of(mode.event_function, [k for k in searched if kinds[k] != at.HINT], _EVENT_DEGREE),
-            state.zeros(*self._stages.Z.shape),
-            np.zeros(_MOST_CUTS),
-        )
+        search = search_of(mode, state.zeros(*self._stages.Z.shape))
         self.equation = at.Equation(field.handle, events.handle, kinds, tolerances, search)
         self.matrix.bind(mode, self.working)
         self._kernels, self._failures = (

@@ -1,4 +1,4 @@
-"""The field and the guards of one mode of an equation with branches, which may be a sliding mode.
+"""The field and the guards of one mode of a field with branches, which may be a sliding mode.
 
 On the surfaces g₁ = … = gₘ = 0, Filippov's field is f₀ + Σ αⱼ (fⱼ − f₀), where f₀ holds below all of them and
 fⱼ above the j-th alone. The weights αⱼ keep each gᵢ constant, and the mode lasts while they are in [0, 1].
@@ -8,6 +8,7 @@ Cells are parameters. So there is one program for each path through the function
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,8 +23,9 @@ from flowlab.tracing.constants import decimal_of
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.partitions import Cell
 from flowlab.tracing.piecewise import Path, PiecewiseTrace
+from flowlab.tracing.primitives import Apply
 from flowlab.tracing.program import Program, program_of
-from flowlab.tracing.tape import Symbol
+from flowlab.tracing.tape import Symbol, apply_operation
 
 # These are NaN for a negative argument.
 _ROOTS = frozenset({"sqrt", "pow", "log"})
@@ -127,10 +129,17 @@ class ModeFunctions:
             def formula(x: np.ndarray, p: np.ndarray) -> Any:
                 return _Formulas(self.trace, x, iter(p)).field_and_guards(paths, surfaces)[part]
 
-            recorded, constants = Program(formula, inputs, parameters).trace(FLOAT64.bits)
+            if (own := Program(formula, inputs, parameters)).depends_on_bits:
+                return own, []
+            recorded, constants = own.trace(FLOAT64.bits)
             return program_of(recorded, parameters + len(constants)), [*map(decimal_of, constants)]
 
         return program(0), program(1)
+
+
+def _past_guard(least: Symbol, operation: str, first: Symbol, *others: Symbol) -> Symbol:
+    """Where the guard `least` is negative, roots are of sizes, so that a step can reach past it."""
+    return (least.if_less(0, abs(first), first) if operation in _ROOTS else first).apply(operation, *others)
 
 
 class _Formulas:
@@ -157,8 +166,9 @@ class _Formulas:
                 distance = sign * (values[switches[index].argument] - knot)
                 least = distance.if_less(least, distance, least)
                 guards.append((distance, is_watched, if_nan))
-            values = self._replay(path, self.x, coefficients, least)
-            fields.append(np.array([values[k] for k in path.outputs], dtype=object))
+            apply = functools.partial(_past_guard, least)
+            values = self._replay(path, self.x, coefficients, apply)
+            fields.append(self.trace.field(path, values, self.x, self.arguments, apply))
         watched = [self._guard(*guard) for guard in guards]
         if not surfaces:
             return fields[0], watched
@@ -197,9 +207,8 @@ class _Formulas:
         return field, [a * share for a, w in zip(attraction, weights, strict=True) for share in (w, 1 - w)]
 
     def _replay(
-        self, path: Path, x: np.ndarray, coefficients: dict[int, list[Symbol]], least: Symbol | None = None
+        self, path: Path, x: np.ndarray, coefficients: dict[int, list[Symbol]], apply: Apply = apply_operation
     ) -> dict[int, Symbol]:
-        """Where the guard `least` is negative, roots are of sizes, so that a step can reach past it."""
         like = x[0].like
         values: dict[int, Symbol] = {}
         for position in path.positions:
@@ -214,9 +223,6 @@ class _Formulas:
             elif operation == "coefficient":
                 value = coefficients[operands[0]][operands[1]]
             else:
-                first, *others = (values[k] for k in operands)
-                if least is not None and operation in _ROOTS:
-                    first = least.if_less(0, abs(first), first)
-                value = first.apply(operation, *others)
+                value = apply(operation, *(values[k] for k in operands))
             values[position] = value
         return values

@@ -1,4 +1,4 @@
-"""Which mode of an equation with branches holds just after a point.
+"""Which mode of a field with branches holds just after a point.
 
 A mode is consistent if its own field, followed for an instant, leads to a point at which that mode holds.
 So guards that vanish together need no telling apart, and a tie is decided by where the field goes. Where
@@ -16,9 +16,9 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.codegen.functions import Function
-from flowlab.flows.systems.filippov import LEAST_SLACK, DiscreteState, ModeFunctions, Side, Surface
 from flowlab.numbers.matrices import solve
 from flowlab.numbers.multiprecision import vector
+from flowlab.solver.branches.filippov import LEAST_SLACK, DiscreteState, ModeFunctions, Side, Surface
 from flowlab.tracing.evaluation import Evaluation
 
 # From float64's precision, Newton's method reaches any other in fewer iterations than this.
@@ -186,9 +186,11 @@ class ModeSelector:
 
     def _is_additive(self, point: np.ndarray, state: DiscreteState, above_all: Side) -> bool:
         """Whether the jumps at the surfaces add up. If they do not, Filippov's field is not unique."""
-        below, *above, corner = (
-            vector(self.trace.evaluation(point, self.tie, side.cells).values(side.path.outputs))
+        fields = [
+            self.functions.functions(DiscreteState((side,)), len(point), self.direction)[0]
             for side in (*state.sides, above_all)
-        )
+        ]
+        below, *above, corner = (field(point) for field in fields)
         excess = corner - below - sum(field - below for field in above)
-        return bool(abs(excess).max() <= self.tie * abs(np.array([below, *above])).max())
+        tie = max(self.tie, gmpy2.exp2(-fields[0].most_bits // 2))
+        return bool(abs(excess).max() <= tie * abs(np.array([below, *above])).max())

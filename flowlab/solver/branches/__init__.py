@@ -1,0 +1,1 @@
+"""Branches and kinks as guards: the modes between them, and sliding along them."""

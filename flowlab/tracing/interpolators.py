@@ -1,0 +1,130 @@
+"""SciPy's interpolators of one variable, as piecewise polynomials that also take stand-ins."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flowlab.numbers.exact import rational
+from flowlab.tracing.arrays import as_array, find_stand_in
+from flowlab.tracing.partitions import Pieces
+
+
+@dataclass(frozen=True)
+class _Curve:
+    """`coefficients` are as in `PPoly`. Beyond the knots it has `below` and `above`, or else extrapolates."""
+
+    knots: np.ndarray
+    coefficients: np.ndarray
+    below: Any = None
+    above: Any = None
+    is_periodic: bool = False
+    # Whether a knot belongs to the interval before it.
+    is_right_closed: bool = False
+
+    def __call__(self, x: Any) -> Any:
+        first, last = self.knots[0], self.knots[-1]
+        x = first + (x - first) % (rational(last) - rational(first)) if self.is_periodic else x
+        columns = self.coefficients.reshape(*self.coefficients.shape[:2], -1)
+        # A row has the interval's start, and then the coefficients of each component.
+        rows = np.column_stack([self.knots[:-1], columns.transpose(1, 2, 0).reshape(columns.shape[1], -1)])
+        listed = tuple(map(tuple, rows.tolist()))
+        inner = tuple(self.knots[1:-1].tolist())
+        start, *found = (
+            x.piece(Pieces(inner, listed, self.is_right_closed)) if inner else map(x.like, listed[0])
+        )
+        values = [
+            functools.reduce(lambda total, c: total * (x - start) + c, own)
+            for own in np.array(found).reshape(columns.shape[2], -1)
+        ]
+        value = as_array(np.array(values).reshape(self.coefficients.shape[2:]))
+        value = value if self.below is None else np.where(x < first, self.below, value)
+        return value if self.above is None else np.where(x > last, self.above, value)
+
+
+class Interpolator:
+    """On numbers it is the interpolator itself."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._original, name)
+        return (lambda *given: Interpolator(found(*given))) if name.endswith("derivative") else found
+
+    def __call__(self, x: Any, nu: int = 0, **options: Any) -> Any:
+        if options or (stand_in := find_stand_in([x])) is None:
+            return self._original(x, *[nu] * bool(nu), **options)
+        curve, points = (
+            _curve_of(self._original.derivative(nu) if nu else self._original),
+            np.array(x, object),
+        )
+        values = np.array([curve(stand_in.like(point)) for point in points.flat], dtype=object)
+        values = values.reshape(points.shape + curve.coefficients.shape[2:])
+        places = np.arange(points.ndim)
+        axis = getattr(self._original, "axis", 0) % (curve.coefficients.ndim - 1)
+        return as_array(np.moveaxis(values, places, places + axis))[()]
+
+
+def is_interpolator(value: Any) -> bool:
+    return type(value).__module__.startswith("scipy.interpolate") and callable(value)
+
+
+def splev(x: Any, tck: Any, der: int = 0) -> Any:
+    from scipy.interpolate import BSpline
+
+    return Interpolator(tck if isinstance(tck, BSpline) else BSpline(*tck))(x, der)
+
+
+def _curve_of(given: Any) -> _Curve:
+    from scipy import interpolate
+
+    if isinstance(given, interpolate.interp1d):
+        return _of_interp1d(given)
+    if isinstance(given, interpolate.UnivariateSpline):
+        knots, coefficients = given.get_knots(), given.get_coeffs()
+        degree = len(coefficients) - len(knots) + 1
+        spline = interpolate.BSpline(np.pad(knots, degree, "edge"), coefficients, degree)
+        ends = [(None, None), (0, 0), (np.nan, np.nan), spline(knots[[0, -1]])][given.ext]
+        return _Curve(*_of_spline(spline), *ends)
+    if isinstance(given, interpolate.BSpline):
+        pieces = _of_spline(given)
+    elif isinstance(given, interpolate.PPoly):
+        pieces = given.x, given.c
+    else:
+        raise TypeError(f"a {type(given).__name__} is no piecewise polynomial of one variable")
+    outside = None if given.extrapolate else np.nan
+    return _Curve(*pieces, outside, outside, given.extrapolate == "periodic")
+
+
+def _of_spline(spline: Any) -> tuple[np.ndarray, np.ndarray]:
+    knots = np.unique(spline.t[spline.k : len(spline.t) - spline.k])
+    orders = range(spline.k, -1, -1)
+    slopes = (np.moveaxis(spline(knots[:-1], nu), spline.axis, 0) / math.factorial(nu) for nu in orders)
+    return knots, np.array([*slopes])
+
+
+def _of_interp1d(given: Any) -> _Curve:
+    """Nothing public tells its kind. SciPy has frozen this class, and the trace is compared with it."""
+    kind, fill = vars(given)["_kind"], given.fill_value
+    x, y = given.x.astype(float), np.moveaxis(given.y, given.axis, 0)
+    if isinstance(fill, str):
+        ends = None, None
+    else:
+        ends = (np.nan, np.nan) if given.bounds_error else fill if isinstance(fill, tuple) else (fill, fill)
+    exact = np.frompyfunc(rational, 1, 1)
+    if kind == "spline":
+        knots, coefficients = _of_spline(vars(given)["_spline"])
+        return _Curve(knots, coefficients.reshape(*coefficients.shape[:2], *y.shape[1:]), *ends)
+    if kind == "linear":
+        # A knot that is repeated marks a jump.
+        kept = np.flatnonzero(np.diff(x))
+        slopes = (np.diff(exact(y), axis=0)[kept].T / np.diff(exact(x))[kept]).T
+        return _Curve(np.append(x[kept], x[-1]), np.array([slopes, y[kept]], dtype=object), *ends)
+    middles = {"previous": x[1:], "next": x[:-1]}.get(kind, x[:-1] / 2 + x[1:] / 2)
+    knots = np.concatenate([x[:1], middles, x[-1:]])
+    return _Curve(knots, y[None], *ends, is_right_closed=kind in ("next", "nearest"))

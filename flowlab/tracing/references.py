@@ -1,0 +1,189 @@
+"""The values that a user's function refers to, so that a change of one is noticed.
+
+They are found by following its globals, closures, defaults and attributes, through the user's own code.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Iterable
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from flowlab.base.errors import InputError
+from flowlab.tracing.arrays import is_number
+from flowlab.tracing.jitted import Jitted, plain
+from flowlab.tracing.namespaces import is_library, is_users
+
+# The most values that are looked at, and the most items of a container that count one by one.
+_MOST_VALUES, _MOST_ITEMS = 5000, 64
+# The objects of these packages are data. Those of other libraries, such as a logger, are passed over.
+_DATA_PACKAGES = "scipy.interpolate", "scipy.sparse", "types", "argparse"
+
+Values = dict[str, Any]
+
+
+class References:
+    """What a function referred to when it was first used.
+
+    What it changes itself, as a counter, is left out.
+    """
+
+    def __init__(self) -> None:
+        self.values: Values | None = None
+
+    def changed(self, root: Any) -> str | None:
+        """The name of a value that `root` refers to and that is not as it was, if there is one."""
+        now = _Walk(root).values
+        if self.values is None:
+            self.values = now
+        return next((name for name, value in self.values.items() if now.get(name, value) != value), None)
+
+    def has(self, other: References) -> bool:
+        """Whether it has all the values of the other."""
+        own = self.values or {}
+        return all(own.get(name) == value for name, value in (other.values or {}).items())
+
+    def require_unchanged(self, root: Any, what: str) -> None:
+        if (name := self.changed(root)) is not None:
+            raise InputError(
+                f"{what} refers to {name}, which has changed since {what} was first used; expected its "
+                "earlier "
+                "value. Start afresh, or bind the value to the function, as a default argument or in args"
+            )
+
+    def after_calls(self, root: Any) -> None:
+        """Forget the values that calls of the function have just changed."""
+        if self.values:
+            now = _Walk(root).values
+            self.values = {name: value for name, value in self.values.items() if now.get(name) == value}
+
+    def digests(self) -> dict[str, str]:
+        """For a file. They are too short to give a name or a value away, and ignore a float's last bits."""
+        return {_digest(name): _digest(_coarse(value)) for name, value in (self.values or {}).items()}
+
+
+class _Walk:
+    def __init__(self, root: Any) -> None:
+        self.values: Values = {}
+        self._seen: set[tuple[int, frozenset[str]]] = set()
+        self._visit("", root, frozenset())
+
+    def _visit(self, name: str, value: Any, words: frozenset[str]) -> None:
+        """`words` are the names in the code that has led here."""
+        if value is None or isinstance(value, str | complex) or is_number(value):
+            self.values[name] = value if value == value else "nan"
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            self.values[name] = _summary(value)
+        elif (key := (id(value), words)) not in self._seen and len(self._seen) < _MOST_VALUES:
+            self._seen.add(key)
+            if isinstance(value, list | tuple | dict | np.ndarray):
+                self._container(name, value, words)
+            else:
+                self._object(name, value, words)
+
+    def _visit_all(self, items: Iterable[tuple[str, Any]], words: frozenset[str]) -> None:
+        for name, value in items:
+            self._visit(name, value, words)
+
+    def _container(self, name: str, value: Any, words: frozenset[str]) -> None:
+        items = [*(value.items() if isinstance(value, dict) else enumerate(getattr(value, "flat", value)))]
+        if len(items) > _MOST_ITEMS and all(isinstance(x, float | int) for _, x in items):
+            self.values[name] = _summary(np.array([x for _, x in items], float))
+            return
+        if not isinstance(value, dict):
+            self.values[f"len({name})"] = len(items)
+        self._visit_all(((f"{name}[{key!r}]", x) for key, x in items[:_MOST_VALUES]), words)
+
+    def _object(self, name: str, value: Any, words: frozenset[str]) -> None:
+        kind = type(value)
+        if kind is Jitted:
+            self._visit(name, plain(value), words)
+        elif kind is FunctionType:
+            self._function(name, value, words)
+        elif kind is MethodType:
+            self._visit(name, value.__func__, words)
+            self._visit(
+                f"{name}.self", value.__self__, words | _words(getattr(value.__func__, "__code__", None))
+            )
+        elif kind is functools.partial:
+            parts = {"": value.func, ".args": value.args, ".keywords": value.keywords}
+            self._visit_all(
+                ((name + key, x) for key, x in parts.items()),
+                words | _words(getattr(value.func, "__code__", None)),
+            )
+        elif kind is np.ufunc:
+            self.values[name] = value.__name__
+        elif hasattr(kind, "to_numpy"):
+            self._visit(name, value.to_numpy(), words)
+        elif kind.__module__.startswith(_DATA_PACKAGES) and hasattr(value, "__dict__"):
+            self._visit_all(((f"{name}.{key}", x) for key, x in vars(value).items()), words)
+        elif not is_library(
+            value.__name__ if kind is ModuleType else getattr(value, "__module__", "builtins")
+        ):
+            self._attributes(name, value, words)
+
+    def _function(self, name: str, function: FunctionType, words: frozenset[str]) -> None:
+        if not is_users(function):
+            return
+        code, own = function.__code__, _words(function.__code__)
+        found = {word: function.__globals__[word] for word in sorted(own) if word in function.__globals__}
+        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # It has not been assigned yet.
+                found[variable] = cell.cell_contents
+        found |= {"defaults": function.__defaults__, **(function.__kwdefaults__ or {})}
+        prefix = f"{name}: " * bool(name)
+        self._visit_all(((prefix + key, x) for key, x in found.items()), words | own)
+
+    def _attributes(self, name: str, owner: Any, words: frozenset[str]) -> None:
+        """Those of a user's module, class or object that the code names, or that its methods name in turn."""
+        classes = (
+            ()
+            if isinstance(owner, ModuleType)
+            else (owner if isinstance(owner, type) else type(owner)).__mro__
+        )
+        members = {
+            key: x
+            for kind in classes[::-1]
+            if not is_library(kind.__module__)
+            for key, x in vars(kind).items()
+        }
+        members |= getattr(owner, "__dict__", {})
+        pending, named = {"__call__", *words}, set()
+        while pending:
+            named.add(word := pending.pop())
+            if isinstance(member := members.get(word), property):
+                member = members[word] = member.fget
+            elif type(member).__name__ == "member_descriptor":
+                members[word] = getattr(owner, word, None)
+            pending |= _words(getattr(member, "__code__", None)) - named
+        self._visit_all(((f"{name}.{word}", members[word]) for word in sorted(named & members.keys())), words)
+
+
+@functools.lru_cache(maxsize=512)
+def _words(code: CodeType | None) -> frozenset[str]:
+    """The names of the globals and attributes that it may read."""
+    if code is None:
+        return frozenset()
+    return frozenset(code.co_names).union(*(_words(x) for x in code.co_consts if isinstance(x, CodeType)))
+
+
+def _summary(array: np.ndarray) -> tuple[Any, ...]:
+    """Its shape, and two weighted sums, of which the second shows a change of a tiny entry."""
+    x = np.nan_to_num(array.ravel().astype(float), nan=0.5, posinf=1e250, neginf=-1e250)
+    weights = 1 + np.arange(len(x)) * 0.6180339887498949 % 1
+    return array.shape, float(np.sum(weights * np.arcsinh(x))), float(np.sum(weights * np.frexp(x)[0]))
+
+
+def _coarse(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [*map(_coarse, value)]
+    return f"{float(value):.10e}" if is_number(value) and abs(value) < 1e300 else str(value)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:6]
