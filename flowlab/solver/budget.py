@@ -107,7 +107,8 @@ class WorkBudget:
         self.window_start = stepper.mode, y
         if before is None or before[0] is not stepper.mode:
             return True
-        return bool(abs(y - before[1]).max() > min(_CHATTER * self.rtol, 0.01) * max(abs(y).max(), 1e-300))
+        size = (abs(y) + stepper.atol / self.rtol).max()
+        return bool(abs(y - before[1]).max() > min(_CHATTER * self.rtol, 0.01) * size)
 
     def _stalled(self, stepper: Stepper, status: int) -> Ending | None:
         solution, (earlier, then) = self.solution, self.window

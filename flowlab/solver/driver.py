@@ -14,6 +14,7 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.base import progress
+from flowlab.base.errors import InputError
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
 from flowlab.solver.branches.modes import BranchMode, transition, with_guards
@@ -78,6 +79,7 @@ class _Driver:
         self.budget = WorkBudget(self.solution, self.ivp, self.tolerance.rtol)
         self.breaks = Breaks(self.ivp, (FLOAT64 if self.system.floats_only else self.narrowest).bits)
         self.subspace: Subspace | None = None
+        self.peaks, self.last_in_peaks = np.zeros(1), 0
 
     def recall_subspace(self) -> None:
         """For a run that is resumed: the invariant subspace of its start."""
@@ -112,7 +114,9 @@ class _Driver:
         stepper.set_limits(span, longest_step(mode, self.ivp.max_step, span, self.tolerance))
         self.breaks.pass_up_to(solution.t)
         if mode.sizes.memory and solution.segments:
-            stepper.set_peaks(solution.peaks())
+            self.peaks = np.maximum(self.peaks, solution.peaks(self.last_in_peaks))
+            self.last_in_peaks = len(solution.segments) - 1
+            stepper.set_peaks(self.peaks)
         is_trusted = mode.is_well_conditioned and not self.tolerance.checked
         stepper = stepper if is_trusted else self._adjust_precision(stepper, y)
         # Segments start short where the precision may have to change, or where steps are slow.
@@ -161,14 +165,13 @@ class _Driver:
         try:
             return with_guards(mode, *self.solution.last()[1:], self.ivp, self.tolerance)
         except Untraceable as error:
-            if self.ivp.max_steps is not None and not ending:
-                return None
-            detail = (
-                "the run stopped, because it slides along a kink, and guards cannot follow that here: "
-                f"{error}. "
-                "The solution so far is kept. Use a smooth function, such as softplus for ReLU"
-            )
-            return Ending(Reason.WORK_LIMIT, detail + ".") if chatters else ending
+            if not chatters or self.ivp.max_steps is not None:
+                return ending
+            raise InputError(
+                f"by t = {float(self.solution.t):.4g} the run slides along a kink, which guards cannot "
+                "follow "
+                f"here: {error}; expected an earlier end, or a smooth function, such as softplus for ReLU"
+            ) from None
 
     @property
     def _bound(self) -> mpfr:

@@ -205,9 +205,9 @@ class DenseSolution:
             for segment, is_cut in zip(self.segments, are_cut, strict=False)
         ]
 
-    def peaks(self) -> np.ndarray:
-        """The largest magnitude of each variable, if all segments have the same ones."""
-        return np.max([abs(own.arithmetic.floats(own.y)).max(axis=0) for own in self.segments], axis=0)
+    def peaks(self, first: int = 0) -> np.ndarray:
+        """The largest magnitude of each variable from a segment on, if all have the same variables."""
+        return np.max([abs(x.arithmetic.floats(x.y)).max(axis=0) for x in self.segments[first:]], axis=0)
 
     def counts(self) -> list[int]:
         return [len(span) for span in self.spans()]

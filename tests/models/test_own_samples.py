@@ -183,3 +183,54 @@ def test_a_mixture_learns_its_truth_on_line():
 def test_what_is_refused(make, message):
     with pytest.raises(fl.InputError, match=message):
         make()
+
+
+def normal(x):
+    return np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
+
+
+@pytest.mark.parametrize(
+    ("log_density", "right"),
+    [
+        (lambda w, x: np.log(normal(x - w[0])), 1),
+        (lambda w, x: w[0] - x - 2 * np.log1p(np.exp(w[0] - x)), 1 / 3),
+        (lambda w, x: w[0] - x - np.exp(w[0] - x), 1),
+    ],
+)
+def test_a_density_may_leave_the_range_of_floats_far_out(log_density, right):
+    assert fl.Model(log_density=log_density, data=[1, 2]).fisher([0.5], digits=12)[0, 0] == pytest.approx(
+        right
+    )
+
+
+def test_a_chain_stops_before_it_leaves_the_domain():
+    with pytest.warns(fl.FlowWarning, match="domain"):
+        run = fl.train(
+            fl.Mixture([(0.3, -1), (0.7, 1)]), "sgd", [-0.5, 0.5, 0.5], gain=0.05, steps=3000, chains=8
+        )
+    assert (
+        "left_domain" in run.end.reason and ((run.end.weights[:, 2] > 0) & (run.end.weights[:, 2] < 1)).all()
+    )
+    waits = fl.Model(log_density=lambda w, x: np.log(w[0]) - w[0] * x, data=[1, 2, 3], support=(0, np.inf))
+    with pytest.warns(fl.FlowWarning, match="At step 0"):
+        assert fl.train(waits, "sgd", [1], gain=2, steps=1, batch=3).end.weights == [1]
+
+
+def test_a_tiny_residual_does_not_lower_the_rank():
+    model = fl.Model(residuals=lambda w: np.array([w[0] + w[1] - 1, 1e-100 * (w[1] - 2)]))
+    assert fl.integrate(model, "natural", [0, 0], 3).y[-1] == pytest.approx(np.array([1, -2]) * np.expm1(-3))
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("0,1,2\n0.5,1.5,2.5\n3.5,4.5,5.5\n", "ambiguous"),
+        ("nm,400,500\n1,.1,.2\n2,.3,.4\n3,.5,.6\n", "ambiguous"),
+        ("1,2\n2,3,4\n4,5,6\n7,8,9\n", "line 1, column 3"),
+        ("a,b,y\n<0.1,<0.1,<0.1\n2,3,4\n4,5,6\n", "line 2, column 1"),
+    ],
+)
+def test_no_line_of_a_file_is_silently_dropped_or_taken_for_a_sample(text, said, tmp_path):
+    (tmp_path / "data.csv").write_text(text)
+    with pytest.raises(fl.InputError, match=said):
+        fl.Network([2, 1], data=tmp_path / "data.csv")

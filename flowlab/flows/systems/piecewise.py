@@ -25,7 +25,7 @@ _CHECKED_POINTS, _CHECKED_OPERATIONS = 40, 20_000
 class PiecewiseSystem(OdeSystem):
     """Its parameters are the event functions alone."""
 
-    transition_cost = 200
+    transition_cost = 150
 
     def __init__(
         self,

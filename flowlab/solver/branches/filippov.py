@@ -139,7 +139,13 @@ class ModeFunctions:
 
 def _past_guard(least: Symbol, operation: str, first: Symbol, *others: Symbol) -> Symbol:
     """Where the guard `least` is negative, roots are of sizes, so that a step can reach past it."""
-    return (least.if_less(0, abs(first), first) if operation in _ROOTS else first).apply(operation, *others)
+    if operation not in _ROOTS:
+        return first.apply(operation, *others)
+    size = abs(first)
+    if operation == "pow":
+        # A whole power is no root, and keeps its sign.
+        size = abs(first.like(-1).apply("pow", *others)).if_less(2, first, size)
+    return least.if_less(0, size, first).apply(operation, *others)
 
 
 class _Formulas:

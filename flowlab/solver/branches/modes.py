@@ -66,7 +66,8 @@ class Branches:
         """`base` has all but the field and the guards. Further paths are traced in the context `tracing`."""
         self.functions, self.base, self.tolerance, self._tracing = functions, base, tolerance, tracing
         self.t0, self.bits = mpfr(ivp.t0), tolerance.arithmetic.bits
-        self.selector = ModeSelector(functions, self.bits, mpfr(ivp.t_end - ivp.t0))
+        self.span = mpfr(ivp.t_end - ivp.t0)
+        self.selector = ModeSelector(functions, self.bits, self.span)
         # The times between the switches, by the guard that ended each.
         self._durations: dict[Any, list[float]] = collections.defaultdict(list)
 
@@ -84,11 +85,12 @@ class Branches:
             # If no mode is consistent, a guard is crossed at once, and the run ends there.
             mode, y = self._entry(self.selector.select(point, here) or here, point)
             if not all(map(gmpy2.is_finite, mode.field(point))):
-                # As 2y′/r is at r = 0, where the function has a branch of its own.
+                # As 2y′/r is at r = 0, where the function has a branch of its own. No step could resolve a
+                # Jacobian that is infinite at its start, so that branch is followed for a negligible time.
                 own = self.functions.functions(here, len(point), self.selector.direction)[0](point)
-                mode = dataclasses.replace(
-                    mode, field=_starting_with(own, point[0], self.selector.direction, mode.field)
-                )
+                until = point[0] + self.span * mpfr(self.tolerance.rtol) ** 2
+                field = _starting_with(own, until, self.selector.direction, mode.field)
+                mode = dataclasses.replace(mode, field=field)
             return mode, y
 
     def cross(self, mode: BranchMode, index: int, event: LocatedEvent) -> Entry | Ending:
@@ -191,8 +193,8 @@ def with_guards(mode: Mode, t: mpfr, y: np.ndarray, ivp: InitialValueProblem, to
     return Branches(_functions_of(mode.field), mode, ivp, tolerance).enter(t, y)
 
 
-def _starting_with(value: np.ndarray, t0: mpfr, direction: int, field: Any) -> Traced:
-    """The field, but with this value at the time t0."""
+def _starting_with(value: np.ndarray, until: mpfr, direction: int, field: Any) -> Traced:
+    """The field, but with this value up to the time `until`."""
 
     def formula(x: np.ndarray, p: np.ndarray) -> list[Any]:
         own, start, first = np.split(p, [len(field.parameters), -len(value)])
@@ -201,7 +203,7 @@ def _starting_with(value: np.ndarray, t0: mpfr, direction: int, field: Any) -> T
             (start[0] * direction).if_less(x[0] * direction, a, b) for a, b in zip(later, first, strict=True)
         ]
 
-    parameters = [*field.parameters, t0, *value]
+    parameters = [*field.parameters, until, *value]
     return Traced(Program(formula, field.inputs, len(parameters)), parameters)
 
 
