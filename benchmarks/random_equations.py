@@ -1,9 +1,11 @@
 """Random equations against their closed forms.
 
-python benchmarks/random_equations.py [COUNT] [--first SEED] [--only features|growth|networks]
+python benchmarks/random_equations.py [COUNT] [--first SEED] [--only features|growth|networks|models|sweeps]
 
 `features` are pulses, switches, kinks, starts at rest and narrow events. `growth` are saddles, foci, delayed
 bifurcations, decay and regrowth, and non-normal growth. `networks` are deep linear ones, from small starts.
+`models` are users' own, with narrow features and kinks, under several flows. `sweeps` take three starts of
+each.
 """
 
 import argparse
@@ -19,11 +21,14 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import growing_errors
 import known_equations
+import known_models
 
 KINDS = {
     "features": known_equations.attempt,
     "growth": functools.partial(growing_errors.attempt, families=growing_errors.EQUATIONS),
     "networks": functools.partial(growing_errors.attempt, families=growing_errors.NETWORKS),
+    "models": known_models.attempt,
+    "sweeps": functools.partial(known_models.attempt, count=3),
 }
 
 

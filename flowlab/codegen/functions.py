@@ -199,7 +199,9 @@ class Opaque(Function):
             return None
         try:
             with np.errstate(all="ignore"):
-                self.strict(np.array([float(getattr(x, "value", x)) for x in self._failure[1]]))
+                self.strict(
+                    np.array([float(x.value if isinstance(x, Eager) else x) for x in self._failure[1]])
+                )
         except ValueError:
             return self._failure[0]
         except ArithmeticError:

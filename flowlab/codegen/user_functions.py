@@ -8,27 +8,26 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import gmpy2
 import numpy as np
-from gmpy2 import mpfr
 
 from flowlab.base.errors import InputError
 from flowlab.codegen import arguments, verification
 from flowlab.codegen.functions import Function, Opaque, Traced
-from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
-from flowlab.numbers.multiprecision import mpmath_precision, precision, to_float
+from flowlab.codegen.placeholders import Placeholder, Stored, name_of
+from flowlab.numbers.formats import FLOAT64
+from flowlab.numbers.multiprecision import mpmath_precision
 from flowlab.tracing import libraries
 from flowlab.tracing.arrays import Array, is_number
 from flowlab.tracing.code import recording
-from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.jitted import plain, traces_of
 from flowlab.tracing.namespaces import Namespace
 from flowlab.tracing.piecewise import PiecewiseTrace, Unrepeatable
 from flowlab.tracing.program import Program, program_of
 from flowlab.tracing.references import References
-from flowlab.tracing.tape import Condition, Symbol, Tape, Untraceable
+from flowlab.tracing.tape import Condition, Tape, Untraceable
 
 # The most traces that a function under `jit` keeps.
 _MOST_TRACES = 256
@@ -48,39 +47,6 @@ class Demoted(Exception):
     """A function did not keep to the form in which it was being run. The run has to start again."""
 
 
-class Stored(Protocol):
-    """A program that was read from a file."""
-
-    inputs: int
-    outputs: int
-    is_smooth: bool
-
-    def trace(self, arguments: Sequence[Any]) -> Traced | PiecewiseTrace: ...
-
-
-@dataclass(frozen=True, eq=False)
-class Placeholder:
-    """Stands for a user's function in a run that was loaded. With a `program`, it computes the same."""
-
-    name: str
-    program: Stored | None = None
-    # All that the file says of the function.
-    described: Any = None
-
-    def __call__(self, *given: Any) -> np.ndarray:
-        if self.program is None or not isinstance(trace := self.program.trace(()), Traced):
-            raise InputError(
-                f"{self.name!r} is your own, and the file holds no program of it that reaches here"
-            )
-        numbers = np.concatenate([np.array(part, dtype=object).ravel() for part in given])
-        # Only an equation or an event takes the time.
-        x = [numbers[0], *numbers][-trace.inputs :]
-        if tape := next((own.tape for own in x if isinstance(own, Symbol)), None):
-            return trace.program.inline(symbols(tape, x), trace.parameters)
-        with precision(2 * DOUBLE_DOUBLE.bits):
-            return to_float(trace([mpfr(float(own)) for own in x]))
-
-
 @dataclass
 class _KeptTrace:
     """A smooth trace of a function under `jit`, without the values of its `args`."""
@@ -89,11 +55,6 @@ class _KeptTrace:
     constants: Sequence[Any]
     references: References
     is_verified: bool = False
-
-
-def name_of(function: Any) -> str:
-    is_placeholder = isinstance(function, Placeholder)
-    return function.name if is_placeholder else str(getattr(function, "__name__", type(function).__name__))
 
 
 @dataclass(frozen=True, eq=False)

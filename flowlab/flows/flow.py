@@ -11,7 +11,8 @@ import numpy as np
 from gmpy2 import mpq
 
 from flowlab.base.errors import InputError
-from flowlab.codegen.user_functions import UserFunction, name_of, of_one_number
+from flowlab.codegen.placeholders import name_of
+from flowlab.codegen.user_functions import UserFunction, of_one_number
 from flowlab.models.objective import Local
 from flowlab.numbers.checks import choice, long_floats, not_negative
 from flowlab.numbers.exact import Real, rational

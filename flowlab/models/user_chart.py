@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.user_functions import Placeholder, UserFunction
+from flowlab.codegen.placeholders import Placeholder
+from flowlab.codegen.user_functions import UserFunction
 from flowlab_charts.chart import AtlasChart, Chart
 
 

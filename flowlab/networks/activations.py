@@ -13,7 +13,8 @@ from gmpy2 import mpfr, mpq
 
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.user_functions import Placeholder, UserFunction, name_of, of_one_number
+from flowlab.codegen.placeholders import Placeholder, name_of
+from flowlab.codegen.user_functions import UserFunction, of_one_number
 from flowlab.numbers.checks import choice
 from flowlab.numbers.exact import rational
 from flowlab.numbers.formats import FLOAT64

@@ -82,12 +82,18 @@ class Recording:
         return _finish(tape, self.replay(tape, tape.leaves("input", self.inputs), keeps_markers=False))
 
     @functools.cached_property
+    def kinks(self) -> set[tuple[int, ...]]:
+        """The positions of what is compared at each of the kinks, which `kinks.py` describes."""
+        if not (marks := {k for k, node in enumerate(self.nodes) if node[0] == "kink"}):
+            return set()
+        needed = (self.nodes[k] for k in _needed(self.nodes, self.outputs))
+        return {node[1:3] for node in needed if node[0] in ("abs", "if_less") and node[1] in marks}
+
+    @functools.cached_property
     def has_kinks(self) -> bool:
-        """Whether it branches on its inputs at a node "kink", which `kinks.py` describes."""
-        if all(node[0] != "kink" for node in self.nodes):
-            return False
-        marks = [k for k in _needed(self.nodes, self.outputs) if self.nodes[k][0] == "kink"]
-        return any(self.nodes[k][0] == "input" for k in _needed(self.nodes, marks))
+        """Whether it has any that depend on its inputs."""
+        compared = [k for kink in self.kinks for k in kink]
+        return bool(compared) and any(self.nodes[k][0] == "input" for k in _needed(self.nodes, compared))
 
     @property
     def pruned(self) -> Recording:

@@ -96,9 +96,9 @@ def _check_count(count: int) -> None:
 
 def _unrolled(program: Program, parameters: Sequence[Any]) -> Program:
     """The same program, with each sum over data written out if its terms have kinks."""
-    nodes = program.trace(FLOAT64.bits)[0].pruned.nodes
-    depths = depths_of(nodes)
-    marks = sum(node[0] == "kink" and depth > 0 for node, depth in zip(nodes, depths, strict=True))
+    pruned = program.trace(FLOAT64.bits)[0].pruned
+    nodes, depths = pruned.nodes, depths_of(pruned.nodes)
+    marks = sum(any(depths[k] for k in kink) for kink in pruned.kinks)
     if not marks:
         return program
     if program.has_quadrature or any(node[0] == "triangle" for node in nodes):
@@ -124,7 +124,7 @@ def _written_out(
 
     for operation, *operands in recorded.nodes:
         if operation in LEAVES:
-            given = {"input": x, "parameter": p}.get(operation)
+            given: Any = {"input": x, "parameter": p}.get(operation)
             found.append(tape.symbol(mpq(*operands) if given is None else given[operands[0]]))
         elif operation in PER_POINT:
             _check_count(marks * (count := int(value(operands[1]))))

@@ -106,7 +106,7 @@ class Scalar(StandIn):
         unit = mpq(10) ** -(decimals or 0)
         return (self / unit).rint() * unit
 
-    def __abs__(self) -> Self:
+    def __abs__(self) -> Any:
         return self.at_kink()._size()
 
     def fabs(self) -> Self:

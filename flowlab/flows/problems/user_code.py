@@ -7,7 +7,8 @@ from typing import Any
 
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.user_functions import Placeholder, UserFunction
+from flowlab.codegen.placeholders import Placeholder
+from flowlab.codegen.user_functions import UserFunction
 from flowlab.flows.problems.problem import Problem
 
 # A function with more inputs and outputs than this is slow to trace, and is left until it is needed.

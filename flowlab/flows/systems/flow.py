@@ -229,7 +229,9 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         with_model = bool(self.objective.functions(len(weights.coordinates)))
         if not (with_model or rule.is_user or defined_in.is_user):
             return None
-        with_model = with_model and not self.definition.function("loss", weights).has_quadrature
+        with_model = with_model and not getattr(
+            self.definition.function("loss", weights), "has_quadrature", False
+        )
         return self.traced(ingredients(layout, rule, defined_in, with_model), origin)
 
     def mode_at_rest(self, chart: AtlasChart, origin: np.ndarray | None, sizes: ErrorScale) -> Mode:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.codegen.user_functions import Placeholder, name_of
+from flowlab.codegen.placeholders import Placeholder, name_of
 from flowlab.flows.events import CountedEvent, Event, LossBelow, UserEvent, loss_below
 from flowlab.flows.problems.accuracy import Accuracy
 from flowlab.flows.problems.problem import FlowProblem, OdeProblem, Problem

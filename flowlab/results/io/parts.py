@@ -3,7 +3,7 @@
 from typing import Any
 
 from flowlab.base.errors import InputError
-from flowlab.codegen.user_functions import Placeholder, name_of
+from flowlab.codegen.placeholders import Placeholder, name_of
 from flowlab.flows.flow import FLOWS, Flow, MetricFlow, Natural, is_built_in, options_of
 from flowlab.models.data.description import describe_data, restore_data
 from flowlab.models.model import Model, definition_of

@@ -17,7 +17,8 @@ from gmpy2 import mpfr, mpq
 from flowlab.base.errors import InputError
 from flowlab.codegen import arguments
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.user_functions import Placeholder, UserFunction
+from flowlab.codegen.placeholders import Placeholder
+from flowlab.codegen.user_functions import UserFunction
 from flowlab.codegen.verification import values_at
 from flowlab.flows.flow import is_built_in, options_of
 from flowlab.flows.problems.problem import OdeProblem, Problem, UserEvent

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flowlab.base.errors import InputError
-from flowlab.codegen.user_functions import Placeholder
+from flowlab.codegen.placeholders import Placeholder
 from flowlab.flows.events import Event, as_events
 from flowlab.flows.flow import Flow
 from flowlab.flows.problems.problem import Problem

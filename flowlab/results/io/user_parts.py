@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowlab.codegen.user_functions import Placeholder
+from flowlab.codegen.placeholders import Placeholder
 from flowlab.flows.flow import Flow
 from flowlab.models.model import Model
 from flowlab.numbers.json_values import Json, typed
