@@ -1,5 +1,6 @@
 """What a study is written with. `docs/studies.md` shows how."""
 
+from studies._kit import expect
 from studies._kit.claims import Claim, at_least, at_most, between, close, equal, within_errors
 from studies._kit.cli import run_script
 from studies._kit.estimates import Estimate, Line, fit_line, fit_power_law, last_slope, sample_mean
@@ -26,6 +27,7 @@ __all__ = [
     "between",
     "close",
     "equal",
+    "expect",
     "fit_line",
     "fit_power_law",
     "last_slope",

@@ -125,3 +125,45 @@ def test_estimates_combine_and_format():
 )
 def test_an_estimate_shows_no_digits_past_its_error(value, error, text):
     assert f"{kit.Estimate(value, error)}" == text
+
+
+@pytest.mark.parametrize(
+    ("kind", "stated", "options", "inside", "outside"),
+    [
+        ("close", (2,), {"rtol": 0.1}, 2.1, 2.3),
+        ("close", (0,), {"atol": 0.1}, 0.05, 0.2),
+        ("within_errors", (1,), {"k": 2, "rival": 2}, kit.Estimate(1.1, 0.1), kit.Estimate(1.3, 0.1)),
+        ("at_most", (1,), {}, 1, 2),
+        ("at_least", (1,), {}, kit.Estimate(2, 0.1), kit.Estimate(1.1, 0.1)),
+        ("between", (1, 2), {}, 1.5, 3),
+        ("equal", ("step_unit",), {}, "step_unit", "reached"),
+    ],
+)
+@pytest.mark.parametrize("expected", [True, False])
+def test_an_expectation_gives_the_claim_of_the_single_call(kind, stated, options, inside, outside, expected):
+    expectation = getattr(kit.expect, kind)("c", *stated, **options, expected=expected)
+    assert expectation(inside).holds and not expectation(outside).holds
+    assert expectation(inside) == getattr(kit, kind)("c", *stated, inside, **options, expected=expected)
+    assert expectation(inside, of=0).name == "0: c"
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        (lambda: kit.expect.close("c", 1), "positive tolerance"),
+        (lambda: kit.expect.close("c", -0.25, atol=0.125), "under half"),
+        (lambda: kit.expect.close("c", 1, rtol=0.3, atol=0.3), "under half"),
+        (lambda: kit.expect.within_errors("c", 0), "rival or resolution"),
+        (lambda: kit.expect.within_errors("c", 1, rival=1), "other than"),
+        (lambda: kit.expect.at_most("c", math.inf), "finite"),
+        (lambda: kit.expect.at_least("c", math.nan), "finite"),
+        (lambda: kit.expect.between("c", 2, 1), "low ≤ high"),
+    ],
+)
+def test_a_bad_expectation_is_refused_before_any_measurement(state, message):
+    with pytest.raises(InputError, match=message):
+        state()
+
+
+def test_a_single_call_may_compare_a_prediction_that_is_zero_but_for_rounding():
+    assert kit.close("c", 1e-17, 0, atol=1e-12).holds
