@@ -2,11 +2,11 @@
 
 Does the natural gradient escape from the stable part of the plateau, where the plain gradient is trapped?
 
-Two erf units learn a teacher, and start at the distance u₀ = w₂ − w₁ from the best single unit, whose loss is
-L₁. Each unit is a mass at the node p = w²/(1 + w²). One unit soon becomes faint, and its node moves downhill
-on |E(p)|, for a curve E that depends on the teacher alone. The flow escapes if it meets a zero of E.
-Otherwise it ends: a unit becomes a step (w → ∞), a linear function (w → 0) or dead (v → 0), or the two merge
-into a derivative. docs/escape.md has the theorem for teachers of two units.
+Two erf units on one Gaussian input learn a teacher, and start at the distance u₀ = w₂ − w₁ from the best
+single unit, whose loss is L₁. Each unit is a mass at the node p = w²/(1 + w²). One unit soon becomes faint,
+and its node moves downhill on |E(p)|, for a curve E that depends on the teacher alone. The flow escapes if it
+meets a zero of E. Otherwise it ends: a unit becomes a step (w → ∞), a linear function (w → 0) or dead
+(v → 0), or the two merge into a derivative. docs/escape.md has the theorem for teachers of two units.
 
 There are two ways past an end: to continue analytically, and to damp G by λI. Both are measured. So are the
 reports of ordinary solvers.
@@ -50,8 +50,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     misprint = kit.Misprint(
         "§12.2.5",
         "the natural flow enters R and leaves it at once",
-        "for a teacher of two units it leaves weight space instead, in a time of order u₀² or u₀³, with L "
-        "still above L₁",
+        "for a teacher of two units L is never below L₁, and the solution ceases to exist, in a measured "
+        "time of order u₀² or u₀³",
         kit.at_most(
             f"{STEP}: the least L − L₁ of the exact flow", 0, exact.excess_loss.min(), expected=False
         ),
@@ -79,11 +79,12 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ),
     ]
     answer = (
-        "It depends on the teacher. For a teacher of two units it never does: the flow ceases to exist while "
-        "the loss is still above the plateau's. That is a theorem. For a few larger teachers it does, which "
-        "is proved for examples in ball arithmetic.\n\n"
-        "Proved by argument: for any teacher of two units that has a plateau, the loss stays at or above L₁, "
-        "and from near the plateau the flow ends by the time (L₀ − L₁)/c.\n\n"
+        "It depends on the teacher. For a teacher of two units it never does: the loss is never below the "
+        "plateau's, and the solution ceases to exist. That is a theorem, for two erf units on one Gaussian "
+        "input. For a few larger teachers it does, which is proved for examples in ball arithmetic.\n\n"
+        "Proved by argument: for any teacher of two units whose best single unit is not linear, the loss "
+        "stays at or above L₁, and from near the plateau the solution ceases to exist by the time "
+        "(L₀ − L₁)/c.\n\n"
         f"Proved by enclosure: {proved.answer}\n\n"
         f"Measured: {predicted.answer} Continued analytically through its ends, the flow escapes for "
         "teachers of two units as well. A damped flow follows it only on some routes, and only for λ of "
