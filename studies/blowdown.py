@@ -27,6 +27,10 @@ HALVES = fl.loss_below(0.5, of="plateau")
 # the logarithmic derivatives of φ, which are at most about 3 here.
 NEGLECTED = 10
 DIGITS = 1e-10
+LEAST_SHIFT = 1e-3  # the halving time's shift over its power of u₀, if the runs are to resolve that power
+
+LATE = np.array([7, 8])
+DECAYS = kit.expect.close("pos: the late rate of decay of L", 2, atol=NEGLECTED * np.exp(-LATE[0]))
 
 
 def compute(out: kit.Output) -> None:
@@ -44,7 +48,7 @@ def compute(out: kit.Output) -> None:
     out.save("halving", u=u)
     for flow in ("natural", "plain"):
         fl.sweep(OUTSIDE, flow, starts, 1e3, events=HALVES, workers=1).save(out.path(f"halving_{flow}"))
-    fl.integrate(OUTSIDE, "natural", starts[0], 8).save(out.path("descent"))
+    fl.integrate(OUTSIDE, "natural", starts[0], LATE[-1]).save(out.path("descent"))
 
 
 def speeds(model: fl.Perceptron, point: fl.Point) -> dict[str, float]:
@@ -91,7 +95,7 @@ def teacher_inside(stored: kit.Stored) -> list[kit.Claim]:
         mu, (u, z) = run.in_chart("blowdown")[:, :2], run.in_chart("overlap")[:, :2].T
         drift = abs(mu / mu[0] * np.exp(run.t)[:, None] - 1).max(axis=0)
         loss_drift = abs(run.loss / run.loss[0] * np.exp(2 * run.t) - 1).max()
-        name, left = f"in, z₀ = {z0}".replace("-", "−"), np.exp(-run.end.t) / z0**2
+        name, left = f"in, z₀ = {z0}".replace("-", "−"), np.exp(-SETTLED) / z0**2
         claims += [
             kit.at_most(f"{name}: the relative drift of δeᵗ", NEGLECTED * NEAR**2, drift[0]),
             kit.at_most(f"{name}: the relative drift of γeᵗ", NEGLECTED * NEAR, drift[1]),
@@ -212,11 +216,12 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     )
     power, shift = memory_exponent(OUTSIDE), abs(natural - natural[-1])
     resolved = starts >= 1e-6  # nearer than this, the shift sinks below the runs' promised error
-    blur = NEGLECTED * starts[resolved][-2] ** power + DIGITS / shift[resolved][-1]
+    far, near = starts[resolved][-2:]
+    blur = NEGLECTED * far**power + DIGITS / (LEAST_SHIFT * near**power) / np.log(far / near)
     rate = -OUTSIDE.spectrum(OUTSIDE.near_overlap(u=0, z=Z), of="hessian")[0]
     per_fold = (plain[-1] - plain[-2]) / np.log(starts[-2] / starts[-1])
     descent = fl.load(stored.path("descent"))
-    late = np.log(descent.loss[-2] / descent.loss[-1]) / (descent.t[-1] - descent.t[-2])
+    before, after = OUTSIDE.loss(descent.at(LATE))
     claims += [
         kit.close(
             "pos: the power of u₀ in the halving time's shift from its limit",
@@ -227,7 +232,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         kit.at_most(
             "pos: the largest shift, over u₀ to that power", 1, np.max(shift / (starts**power + DIGITS))
         ),
-        kit.close("pos: the late rate of decay of L", 2, late, atol=NEGLECTED * np.exp(-descent.t[-2])),
+        DECAYS(np.log(before / after) / np.ptp(LATE)),
         kit.close(
             "pos: the plain flow's delay for each e-fold of u₀",
             1 / rate,

@@ -112,12 +112,14 @@ def stages(stored: kit.Stored) -> tuple[list[kit.Claim], np.ndarray]:
     fall = -np.diff(np.log(losses))
     flats = 1 + np.flatnonzero((fall[1:-1] < fall[:-2]) & (fall[1:-1] < fall[2:]) & (fall[1:-1] < 0.01))
     claims = [kit.equal(f"k = {k}, units that differ on {k - 1} scales: plateaus", k - 1, len(flats))]
-    for specialised, flat in enumerate(flats):
-        # The loss nears a plateau, and leaves it, at a rate of at least λ. So it is within |L̇|/λ of it.
-        left = losses[flat] * fall[flat] / t[1] / escape_rate(k)
-        predicted = plateau_loss(k - specialised)
-        name = f"k = {k}: the plateau on which {k - specialised} units are merged"
-        claims.append(kit.close(name, predicted, losses[flat], atol=left + 10.0**-DIGITS))
+    # A lean ε puts the loss about λε² off its plateau. The first is the start's. After that one lean dies
+    # while the next grows, and they meet where ε² is of the order of the ratio of their seeds.
+    squares = [SEEDS[0] ** 2, *(NEGLECTED * SEEDS[n] / SEEDS[n - 1] for n in range(1, k - 1))]
+    levels = [*losses[flats], *[np.nan] * k]  # a plateau that is missing fails its claim
+    for merged, square, level in zip(range(k, 1, -1), squares, levels, strict=False):
+        name = f"k = {k}: the plateau on which {merged} units are merged"
+        allowed = escape_rate(k) * square + 10.0**-DIGITS
+        claims.append(kit.close(name, plateau_loss(merged), level, atol=allowed))
     return claims, losses[flats]
 
 

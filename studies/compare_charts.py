@@ -27,6 +27,8 @@ EPSILON = np.finfo(float).eps
 POWERS = {"weights": -6, "overlap": -6, "blowdown": 0, "moments": -4}
 CHARTS = (*POWERS, "step")
 BITS = {"float64": 53, "double-double": 106}
+# In that chart G's condition number stays at a few thousand.
+SOLVES_WELL = kit.expect.at_most("blowdown: largest error of a float64 solve", 4000 * EPSILON)
 
 FAR, DAMPING = 0.5, 1e-3
 OVERLAP = MODEL.overlap_chart()
@@ -92,11 +94,7 @@ def same_curve(stored: kit.Stored, tables: dict[str, dict[str, Any]]) -> list[ki
     return [
         *claims,
         kit.at_least(f"weights: error of a float64 solve at u₀ = {u[-1]:g}", 0.1, weights["float64"][-1]),
-        kit.at_most(
-            "blowdown: largest error of a float64 solve",
-            EPSILON * blowdown["condition"].max(),
-            blowdown["float64"].max(),
-        ),
+        SOLVES_WELL(blowdown["float64"].max()),
     ]
 
 

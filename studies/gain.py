@@ -15,6 +15,7 @@ from collections.abc import Callable
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.optimize import brentq
 
 import flowlab as fl
 from studies import _kit as kit
@@ -78,7 +79,8 @@ def averaged_equations(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Misprin
 
     # At α = 2, η/e − ln(1/e) is conserved, so t·e falls only as 1/(2 ln t).
     first, last = (gain / error + np.log(error) for error, gain in (FIRST, ends[2]))
-    share = ends[2][0] / ends[2][1]  # 1/η grows at the rate 2(1 − e/η), and e/η changes by its square
+    # 1/η grows at the rate 2(1 − e/η), which with that law gives e/η at the end. It changes by its square.
+    share = brentq(lambda s: 1 / s + np.log(s / (2 * (1 - s) * T_END)) - first, 1e-3, 0.5)
     claims = [
         kit.close("α = 4: tη", 1 / 2, T_END * ends[4][1], atol=neglected),
         kit.close("α = 4: te", 1 / 2 - 1 / 4, T_END * ends[4][0], atol=neglected),

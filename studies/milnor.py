@@ -24,7 +24,10 @@ from studies import _kit as kit
 STABLE_SIDE = {"pos": 1, "neg": -1}  # of z = 1
 T_END, MERGED = 1e12, 1e-20
 REACH = 0.4  # of the maps, in z − 1
+NEAR = 0.3  # the largest |u₀| at which the wedge is tested
 SHADES = {"leaves": "#FBE3C4", "trapped": kit.COLOURS[5]}
+
+ON_THEIR_SIDE = kit.expect.equal(f"starts with |u₀| ≤ {NEAR}, clear of the boundary, with the wrong fate", 0)
 
 
 def follow(teacher: str, u0: Any, z0: Any, **accuracy: Any) -> fl.Sweep:
@@ -50,7 +53,7 @@ def bisect(teacher: str, u0: np.ndarray, halvings: int) -> np.ndarray:
 def compute(out: kit.Output) -> None:
     cells = out.choose(quick=24, full=128)
     centres = (2 * np.arange(cells) + 1 - cells) / cells
-    sizes = np.geomspace(1e-3, 0.3, out.choose(quick=3, full=11))
+    sizes = np.geomspace(1e-3, NEAR, out.choose(quick=3, full=11))
     u0 = np.append(sizes, -sizes)
     close = 10.0 ** -np.arange(1, 7)
     out.save("starts", u=centres, z=1 + REACH * centres, close=close)
@@ -74,20 +77,32 @@ def leaving_time(teacher: str, u0: Any) -> Any:
     return 2 * np.pi / 3**1.5 * plateau.r / (plateau.K[0, 0] * u0)
 
 
+def sure_fates(teacher: str, u: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which starts of a grid must leave, and which must be trapped. The wedge is right to a share |u₀|."""
+    depth = (z - 1) / (in_wedge(teacher, u[:, None], 1) - 1)
+    return depth < 1 - abs(u[:, None]), depth > 1 + abs(u[:, None])
+
+
 def basin(stored: kit.Stored, teacher: str) -> tuple[list[kit.Claim], float]:
     """The claims on the map, and the share of the stable side that is trapped."""
     sweep, starts = fl.load(stored.path(f"basin_{teacher}")), stored.load("starts")
     left, trapped = fates(sweep)
-    z = starts["z"]
-    is_stable = STABLE_SIDE[teacher] * (z - 1) > 0
+    u, z = starts["u"], starts["z"]
+    is_near, is_stable = abs(u) <= NEAR, STABLE_SIDE[teacher] * (z - 1) > 0
+    must_leave, must_stay = sure_fates(teacher, u[is_near], z)
+    trapped_share = kit.expect.between(
+        f"the trapped share of the map's stable side, for |u₀| ≤ {NEAR}",
+        must_stay[:, is_stable].mean(),
+        (~must_leave)[:, is_stable].mean(),
+    )
+
     feet = sweep.final("overlap")[trapped.ravel(), 1]
     share = trapped[:, is_stable].mean()
-    wedge = abs(in_wedge(teacher, 0.5, 1) - 1) / REACH  # the share that it cuts off
-    allowed = 2 / 3 * wedge + 1 / len(z)  # terms of relative size u₀, averaged over it, and half a cell
-
+    is_wrong = (must_leave & ~left[is_near]) | (must_stay & ~trapped[is_near])
     return [
         kit.equal(f"{teacher}: starts that neither left nor were trapped", 0, np.sum(~left & ~trapped)),
-        kit.close(f"{teacher}: the trapped share of the map's stable side", 1 - wedge, share, atol=allowed),
+        trapped_share(trapped[is_near][:, is_stable].mean(), of=teacher),
+        ON_THEIR_SIDE(is_wrong.sum(), of=teacher),
         kit.equal(
             f"{teacher}: trapped runs that end off the stable segment",
             0,

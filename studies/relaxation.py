@@ -21,7 +21,7 @@ from studies import _kit as kit
 DIGITS = 10
 ROUNDING = 1e-14  # a few float64 operations on numbers of order one
 COSTS, SHOWN = np.array([0, 0.5, 1]), 1e-3
-FLOWS = "plain", "natural"
+FLOWS, DURATIONS = ("plain", "natural"), (1e6, 40)
 
 
 def chances(theta: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ def compute(out: kit.Output) -> None:
     epsilon = 10.0 ** -np.array(out.choose(quick=[2, 4, 6], full=[1, 2, 3, 4, 5, 6, 7, 8, 9]))
     out.save("starts", epsilon=epsilon)
     left = fl.Event(lambda t, theta: chances(theta)[2] - 0.5)
-    for flow, duration in zip(FLOWS, (1e6, 40), strict=True):
+    for flow, duration in zip(FLOWS, DURATIONS, strict=True):
         fl.integrate(RELAXED, flow, near_worst(SHOWN), duration, digits=DIGITS).save(out.path(flow))
         for k, size in enumerate(epsilon):
             run = fl.integrate(RELAXED, flow, near_worst(size), 10 / size, digits=DIGITS, events=left)
@@ -146,12 +146,13 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     }
 
     natural, drift = runs["natural"], abs(velocity + COSTS[1:]).max()
+    farthest = abs(near_worst(SHOWN) - DURATIONS[1] * COSTS[1:]).max()  # of the weights, by the closed form
     curvature_claims, question = gauss_newton(stored)
     claims = [
         kit.at_most("farthest G⁻¹∇L from (f₁ − f₀, f₂ − f₀), at random θ in ±60", ROUNDING, drift),
         kit.at_most(
             "natural flow: largest relative error of p against p(0) exp(−tf)",
-            2 * 10**-DIGITS * abs(natural.y).max(),  # ln p is a difference of two weights
+            2 * 10**-DIGITS * farthest,  # ln p is a difference of two weights
             abs(distribution(natural.y) / reweighted(natural.t) - 1).max(),
         ),
         kit.at_most(

@@ -38,6 +38,11 @@ THERMAL = [(gain, noise) for noise in (0, 1) for gain in (0.04, 0.02, 0.01, 0.00
 DRIFT_GAIN, DRIFTS = 0.01, [(POS, 1.2, 0), (POS, 1.5, 0), (POS, 2, 0), (POS, 3, 0), (NEG, 0.3, 0.5)]
 RACE = [("sgd", 0.02, 0), ("sgd", 0.16, 0), ("adaptive", 0.005, 1e-4)]
 
+# The lag is of the order of η, so the data must be sharp enough to see it at a small gain.
+MEETS_THE_FLOW = kit.expect.within_errors(
+    "the mean of u less the flow's, extrapolated to η = 0", 0, resolution=FLOW_GAINS[-2]
+)
+
 
 class Theory(NamedTuple):
     """⟨u²⟩, dz/dt and the relative size of what is neglected, each over η; and the slowest decay rate."""
@@ -169,9 +174,7 @@ def towards_the_flow(stored: kit.Stored) -> list[kit.Claim]:
     stiffness = flow.model.spectrum(flow.start, of="hessian")[-1]
     limit = weighted_fit(gains, means, 2)[0]
     return [
-        kit.within_errors(
-            "the mean of u less the flow's, extrapolated to η = 0", 0, limit, rival=means[0].value
-        ),
+        MEETS_THE_FLOW(limit),
         power_claim("the mean's lag behind the flow: power of η", 1, gains[:3], means[:3], stiffness),
         power_claim("the variance of u: power of η", 1, gains, squares, stiffness),
     ]

@@ -29,6 +29,7 @@ TINY, SETTLED = 1e-30, (180, 200)
 LINEAR = 1e-9
 # A law that is first order in u is allowed a relative error of 10u.
 SMALL, FIRST_ORDER = 1e-5, 10
+POWERS_AT = 1e-3, 2e-3  # the values of u between which powers of u are read
 
 
 class Reduction:
@@ -81,7 +82,7 @@ def compute(out: kit.Output) -> None:
 
     model = fl.Perceptron("pos")
     half = fl.loss_below(0.5, of="plateau")
-    passes = [passing(u) for u in (SMALL, 1e-3, 2e-3)]
+    passes = [passing(u) for u in (SMALL, *POWERS_AT)]
     for name, u0, z0, t_end in (("leaving", TINY, UNSTABLE, 1e3), ("arriving", 0.01, STABLE, 400)):
         start = model.near_overlap(u0, z0)
         fl.integrate(model, "plain", start, t_end, digits=DIGITS, events=[*passes, half]).save(out.path(name))
@@ -139,8 +140,8 @@ def tilt(theory: Reduction, run: fl.Trajectory, name: str, foot: float) -> list[
     _, r1, s1 = theory.slow_mode(foot)
     u, _, s, r = passage(run, 0)
     return [
-        kit.close(f"{name}: the tilt (s − s*)/u", s1, (s - theory.s) / u, rtol=FIRST_ORDER * u),
-        kit.close(f"{name}: the tilt (r − r*)/u", r1, (r - theory.r) / u, rtol=FIRST_ORDER * u),
+        kit.close(f"{name}: the tilt (s − s*)/u", s1, (s - theory.s) / u, rtol=FIRST_ORDER * SMALL),
+        kit.close(f"{name}: the tilt (r − r*)/u", r1, (r - theory.r) / u, rtol=FIRST_ORDER * SMALL),
     ]
 
 
@@ -194,7 +195,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     leaving, arriving = (fl.load(stored.path(name)) for name in ("leaving", "arriving"))
     near, far = passage(leaving, 1), passage(leaving, 2)
     *_, z_order, v_order = np.log(offsets(theory, far) / offsets(theory, near)) / np.log(far[0] / near[0])
-    name, allowed = "the power of u in the distance of z from the foot point", FIRST_ORDER * far[0]
+    name, allowed = "the power of u in the distance of z from the foot point", FIRST_ORDER * POWERS_AT[1]
     foot = kit.Misprint(
         "(12.142)",
         "$z$ moves by $O(u^2)$",

@@ -29,6 +29,13 @@ WITH_THRESHOLD = (STEP, STEP_THEN_CUSP)
 # A distance at which the theory's error is small, and a damping that is as large against its u₀⁵ as the last.
 NEAR, NEAR_DAMPING = 1e-5, 1e-37
 
+# The law drops terms of relative size (λ/u₀⁵)^(1/8). The slope is taken between the last two dampings.
+CAPS_THE_WEIGHT = kit.expect.close(
+    "the power of λ in the largest value of the diverging weight",
+    -1 / 4,
+    atol=(DAMPINGS[-2] / U0**5) ** (1 / 8) / math.log(DAMPINGS[-2] / DAMPINGS[-1]),
+)
+
 
 def damped(case: Case, damping: float, u: float = U0, **options: Any) -> fl.Trajectory:
     return fl.integrate(case.model, fl.Natural(damping=damping), case.start(u), 1, rtol=RTOL, **options)
@@ -103,9 +110,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             kit.at_most(f"{name}, less the continuation's", felt, gap[-1], expected=case == STEP),
             kit.at_most(f"{name}, less that with 100λ", felt, abs(np.diff(runs["excess"])[-1]) / plateau),
         ]
-        slope = np.diff(np.log(runs["largest"])) / np.diff(np.log(damping))
-        name = f"{case}: the power of λ in the largest value of the diverging weight"
-        claims.append(kit.close(name, -0.25, slope[-1], atol=runs["largest"][-2] ** -0.5))
+        claims.append(CAPS_THE_WEIGHT(kit.last_slope(damping, runs["largest"]), of=case))
         gaps.loglog(damping, gap, **STYLES[case], lw=1, label=case.label)
         sizes.loglog(damping, runs["largest"], ls="", **STYLES[case])
         sizes.loglog(damping, runs["largest"][-1] * (damping / damping[-1]) ** -0.25, **kit.THEORY)

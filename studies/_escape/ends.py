@@ -46,14 +46,14 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         times.loglog(u, unit_time * u**power, **kit.THEORY)
 
         left = np.logspace(-1, -7, 13)
-        for name, size in _approach(run, left).items():
-            exponent, slope = APPROACH[run.end.reason][name], np.diff(np.log(size)) / np.diff(np.log(left))
+        for name, size in _approach(run, outcome.reason, left).items():
+            exponent, slope = APPROACH[outcome.reason][name], np.diff(np.log(size)) / np.diff(np.log(left))
             # The series goes on in powers of (t* − t)^(1/2), or of t* − t at a step.
-            neglected = FIRST_ORDER * left[-2] ** (1 if run.end.reason == "step_unit" else 0.5)
+            neglected = FIRST_ORDER * left[-2] ** (1 if outcome.reason == "step_unit" else 0.5)
             claims.append(
                 kit.close(f"{case}: the power of t* − t in {name}", exponent, slope[-1], atol=neglected)
             )
-            if case.teacher == "pos" or run.end.reason == "linear_unit":
+            if case.teacher == "pos" or outcome.reason == "linear_unit":
                 weights.loglog(left, size, ls="", **STYLES[case], mfc="none" if name == "v" else None)
                 weights.loglog(left, size[-1] * (left / left[-1]) ** exponent, **kit.THEORY)
                 text = f"$|{name}|$, ${exponent:+g}$"
@@ -68,10 +68,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     return kit.Findings("", claims, [kit.Plate("end_time", figure, caption)])
 
 
-def _approach(run: fl.Trajectory, left: np.ndarray) -> dict[str, np.ndarray]:
-    """The sizes named in APPROACH, when the shares `left` of the run's time remain."""
+def _approach(run: fl.Trajectory, end: str, left: np.ndarray) -> dict[str, np.ndarray]:
+    """The sizes that APPROACH names for `end`, when the shares `left` of the run's time remain."""
     t = run.end.t * (1 - left)
     weights, u = abs(run.at(t)), abs(run.at(t, "overlap")[:, 0])
     unit = np.argmax(abs(np.log(weights[-1, :2])))
     sizes = {"w": weights[:, unit], "v": weights[:, 2 + unit], "u": u}
-    return {name: sizes[name] for name in APPROACH[run.end.reason]}
+    return {name: sizes[name] for name in APPROACH[end]}

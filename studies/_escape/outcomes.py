@@ -20,8 +20,8 @@ from studies._escape.cases import (
 )
 
 # The theory drops terms of relative size u₀, with a coefficient that depends on the teacher. So each start is
-# run from two distances, and the error of the predicted time has to fall by most of their ratio.
-DISTANCES, GAIN = (1e-6, 1e-8), 30
+# run from two distances, and the error of the predicted time is extrapolated to u₀ = 0.
+DISTANCES = 1e-6, 1e-8
 # Below this, that error is the prediction's own or the run's.
 RESOLVED = 1e-5
 SIZES = 2, 3, 4, 5
@@ -62,7 +62,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     sample, examples = stored.load("outcomes"), stored.load("examples")
     count, escapes = len(sample["units"]), sample["measured"] == "escape"
     is_right = sample["predicted"] == sample["measured"]
-    far, near = abs(sample["measured_t"] / sample["predicted_t"] - 1).T
+    far, near = (sample["measured_t"] / sample["predicted_t"] - 1).T
+    in_the_limit = near - (far - near) * DISTANCES[1] / (DISTANCES[0] - DISTANCES[1])
     claims = [
         kit.equal("one teacher of each outcome: kinds measured", 5, len({*examples["measured"]})),
         kit.equal(
@@ -70,9 +71,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         ),
         kit.equal("random teachers whose outcome E predicts", count, is_right.sum()),
         kit.equal(
-            f"those whose predicted time is right to {RESOLVED:g}, or nears the measured one as u₀ falls",
+            f"those whose predicted time is right to {RESOLVED:g}, in the limit u₀ → 0",
             count,
-            np.sum(near <= np.maximum(far / GAIN, RESOLVED)),
+            np.sum(abs(in_the_limit) <= RESOLVED),
         ),
         kit.equal("teachers of two units that escape", 0, escapes[sample["units"] == 2].sum()),
     ]
@@ -81,7 +82,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     )
     answer = (
         f"one curve, E, predicts the outcome for {is_right.sum()} of {count} random teachers, and its "
-        f"time to a median error of {np.median(near):.0e}. "
+        f"time to a median error of {np.median(abs(near)):.0e}. "
         f"The flow escapes for {', '.join(shares)}."
     )
     return kit.Findings(answer, claims, [_draw_curves(stored), _draw_sample(sample)])
@@ -135,7 +136,8 @@ def _draw_sample(sample: dict) -> kit.Plate:
     times.set(xlabel="predicted time", ylabel="measured time")
     figure.legend(loc="outside lower center", ncols=5)
     caption = (
-        "Random teachers with 1 < |v| < 10 and 0.25 < w < 8, each with one start on its stable segment at "
-        f"u₀ = {DISTANCES[-1]:g}. (a) What the flow meets first. (b) When, against the prediction from E."
+        "Random teachers with 1 < |v| < 10 and 0.25 < w < 8, and no two w within 20 %. Each has one start on "
+        f"its stable segment at u₀ = {DISTANCES[-1]:g}. (a) What the flow meets first. (b) When, against the "
+        "prediction from E."
     )
     return kit.Plate("outcomes", figure, caption)

@@ -6,10 +6,26 @@ from flint import arb, ctx
 
 import flowlab as fl
 from studies import _kit as kit
-from studies._escape.cases import CUSP, ESCAPING, HALVING, STEP, STEP_THEN_CUSP, Case
+from studies._escape.cases import CUSP, ESCAPING, HALVING, STEP, STEP_THEN_CUSP, Case, in_words
 from studies._escape.rate_bound import rate_bound
 
 _BITS = 256
+
+# What each start is to show: how its flow ends above L₁, or the share of L₁ that it falls below.
+ENDS = {CUSP: "derivative_unit", STEP: "step_unit", STEP_THEN_CUSP: "step_unit"}
+LEVELS = {ESCAPING: 1, HALVING: 0.5}
+WITH_BOUND = CUSP, STEP_THEN_CUSP
+
+ENDS_ABOVE = {
+    case: kit.expect.equal(f"{case}: proved, the flow ends as a {in_words(end)} above L₁", True)
+    for case, end in ENDS.items()
+}
+FALLS_BELOW = {
+    case: kit.expect.equal(f"{case}: proved, G stays invertible and L falls below {level:g} L₁", True)
+    for case, level in LEVELS.items()
+}
+HAS_A_RATE = kit.expect.equal("proved, the theorem's c is positive", True)
+ENDS_IN_TIME = kit.expect.at_most("t* over the theorem's (L₀ − L₁)/c, with the proved c", 1)
 
 
 def compute(out: kit.Output) -> None:
@@ -22,10 +38,9 @@ def compute(out: kit.Output) -> None:
         with ctx.workprec(_BITS):
             first, last = proof.excess_loss([0, proof.end.t])
             plateau = proof.loss(0) - first
-            has_bound = case in (CUSP, STEP_THEN_CUSP)
             c = (
                 rate_bound(case.model.teacher, plateau, out.choose(quick=100, full=2))
-                if has_bound
+                if case in WITH_BOUND
                 else arb(0)
             )
         balls = {"t": proof.end.t, "first": first, "last": last, "plateau": plateau, "c": c}
@@ -43,24 +58,21 @@ def analyse(stored: kit.Stored) -> kit.Findings:
                 arb(str(table[name][k])) for name in ("t", "first", "last", "plateau", "c")
             )
             share = 1 + last / plateau
+        if case in LEVELS:
+            claims.append(FALLS_BELOW[case](reason == "reached" and first > 0 and share < LEVELS[case]))
+        else:
+            claims.append(ENDS_ABOVE[case](reason == ENDS[case] and last > 0))
+        if case in WITH_BOUND:
+            claims += [HAS_A_RATE(c > 0, of=case), ENDS_IN_TIME(float(t * c / first), of=case)]
+
         if reason == "reached":
-            level = 0.5 if case == HALVING else 1
-            claims.append(
-                kit.equal(
-                    f"{case}: proved, G stays invertible and L falls below {level:g} L₁",
-                    True,
-                    first > 0 and share < level,
-                )
-            )
             terms = " + ".join(f"{v}φ({w}x)" for v, w in case.model.teacher).replace("+ -", "− ")
             sentences.append(
                 f"for the teacher {terms}, the flow meets no end "
                 f"and has L/L₁ = {float(share):.8f} at t = {float(t):g}"
             )
         else:
-            claims.append(kit.equal(f"{case}: proved, the flow ends above L₁", True, last > 0))
-            sentences.append(f"{case} ends as a {reason.replace('_', ' ')} at t* = {t.str(16, radius=False)}")
-        if c > 0:
-            name = f"{case}: t*, against the theorem's (L₀ − L₁)/c with the proved c = {float(c):.3g}"
-            claims.append(kit.at_most(name, float(first / c), float(t)))
+            sentences.append(f"{case} ends as a {in_words(reason)} at t* = {t.str(16, radius=False)}")
+        if case in WITH_BOUND:
+            sentences[-1] += f", and the theorem's c is proved to be at least about {float(c):.3g}"
     return kit.Findings(f"from u₀ = 0.01, {'; '.join(sentences)}.", claims, [])

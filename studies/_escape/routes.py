@@ -72,9 +72,11 @@ def analyse_plane(stored: kit.Stored) -> kit.Findings:
     ]
     crossing = fl.load(stored.path("crossing"))
     on_a_line = Limit.of(crossing.model).cusp_times(NEAR, CUSP.z)
-    for verb, predicted, passage in zip(("enters", "leaves"), on_a_line, crossing.passages, strict=False):
+    # A passage that is missing fails its claim.
+    times = [passage.t for passage in crossing.passages] + [np.nan, np.nan]
+    for verb, predicted, t in zip(("enters", "leaves"), on_a_line, times, strict=False):
         name = f"{CUSP}, u₀ = {NEAR:g}: when the continuation {verb} the cusp, against a straight line"
-        claims.append(kit.close(name, predicted, passage.t, rtol=FIRST_ORDER * NEAR))
+        claims.append(kit.close(name, predicted, t, rtol=FIRST_ORDER * NEAR))
 
     # A route round the cusp would cross δ = 0 at a finite γ. At a step unit δ has a pole instead.
     for case in (STEP, CUSP):
@@ -177,7 +179,7 @@ def analyse_teachers(stored: kit.Stored) -> kit.Findings:
     times.legend(loc="lower center")
     caption = (
         "Random teachers of two units, each with one start on its stable segment at u₀ = 0.0001. They have "
-        "1 < |v| < 10, and 0.25 < w < 8. (a) The ends that the continuation "
+        "1 < |v| < 10 and 0.25 < w < 8, with the two w over 20 % apart. (a) The ends that the continuation "
         "passes, in order. (b) The time that it takes to halve the loss, coloured by the first end."
     )
     answer = (

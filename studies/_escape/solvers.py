@@ -17,7 +17,16 @@ STEPS, FIXED_STEPS, RTOL, PATIENCE = (1e-2, 1e-3, 1e-4), 1000, 1e-3, 300
 UNSTABLE = Case("neg", 1.5)  # where a fixed step raises the loss even without rounding
 # The control: well away from the singular set, the same solvers must succeed. Radau is held to TIGHT.
 BENIGN, TIGHT = np.array([0.5, 3.0, 9.0, 5.0]), 1e-8
+# At that tolerance it nears the end too slowly for PATIENCE. It is followed until w₂ is STEEP.
+STEEP, TIGHT_PATIENCE = 1e10, 2000
 Field = Callable[[np.ndarray], np.ndarray]
+
+# Each step may err by TIGHT. w₂ starts near 1 and goes as (t* − t)⁻², which gives the time that is left.
+REACHES_THE_END = kit.expect.close(
+    f"SciPy's Radau on the exact field, at rtol = {TIGHT:g}: its last time, over t*",
+    1,
+    rtol=TIGHT_PATIENCE * TIGHT + 10 * STEEP**-0.5,
+)
 
 
 def float64_field(teacher: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -44,15 +53,18 @@ def euler(field: Field, start: np.ndarray, step: float) -> dict:
     return {"t": step * np.arange(len(rows)), "y": np.array(rows)}
 
 
-def radau(field: Field, start: np.ndarray, rtol: float = RTOL) -> dict:
+def radau(
+    field: Field, start: np.ndarray, rtol: float = RTOL, patience: int = PATIENCE, steep: float = np.inf
+) -> dict:
+    """SciPy's Radau, until it stops, has taken `patience` steps, or has a w₂ of the size `steep`."""
     t, rows = [0.0], [start]
     try:
         solver, message = Radau(lambda _, y: field(y), 0, start, 1, rtol=rtol, atol=rtol / 1000), None
-        while solver.status == "running" and len(t) <= PATIENCE:
+        while solver.status == "running" and len(t) <= patience and abs(rows[-1][1]) < steep:
             message = solver.step()
             t.append(solver.t)
             rows.append(solver.y)
-        message = message or ("finished" if t[-1] == 1 else f"still running after {PATIENCE} steps")
+        message = message or ("finished" if t[-1] == 1 else f"still running after {len(t) - 1} steps")
     except np.linalg.LinAlgError as error:
         message = f"LinAlgError: {error}"
     return {"t": np.array(t), "y": np.array(rows), "message": message.rstrip(".")}
@@ -68,7 +80,7 @@ def compute(out: kit.Output) -> None:
         out.save(f"euler_{step:g}", t=path["t"][shown], loss=[model.loss(y) for y in path["y"][shown]])
     out.save("radau_float64", **radau(rounded, start))
     out.save("radau_exact", **radau(exact, start))
-    out.save("radau_tight", **radau(exact, start, TIGHT))
+    out.save("radau_tight", **radau(exact, start, TIGHT, TIGHT_PATIENCE, STEEP))
     out.save(
         "control",
         exact=fl.integrate(model, "natural", BENIGN, 1).y[-1],
@@ -102,13 +114,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             100 * TIGHT,
             abs(control["radau"] / control["exact"] - 1).max(),
         ),
-        # w goes as (t* − t)⁻², so its last value says how much time was left.
-        kit.close(
-            f"SciPy's Radau on the exact field, at rtol = {TIGHT:g}: its last time",
-            run.end.t,
-            tight["t"][-1],
-            rtol=len(tight["t"]) * TIGHT + abs(tight["y"][-1, 1]) ** -0.5,
-        ),
+        REACHES_THE_END(tight["t"][-1] / run.end.t),
         kit.at_least(
             f"{UNSTABLE}: growth of L in one step of {min(STEPS):g} along the exact field", 1, growth
         ),
