@@ -13,6 +13,7 @@ from flowlab.flows.problems.problem import FlowProblem, Problem
 from flowlab.models.points import location_of
 from flowlab.numbers.checks import FLOAT_DIGITS
 from flowlab.numbers.exact import plainest
+from flowlab.results.labelled import state_names
 from flowlab.results.readout import record_of
 from flowlab.solver.ends import SINGULAR
 from flowlab.sweeps.result import plan_of, shown_chart
@@ -102,7 +103,9 @@ def proof(record: Any, proved: Any, given: str | None) -> Facts:
     """A ball is a string such as "[1.5 +/- 2e-20]", which `flint.arb` reads."""
     end, digits = proved.end, max(proved.digits, 3) + SPARE_DIGITS
     chart = record.chart(given or (record.end()[0].chart.shown_as.name if end.reason in SINGULAR else None))
-    state = zip(chart.coordinates, proved.at(end.t, chart), strict=True)
+    names = chart.coordinates if chart else state_names(record.problem.size)
+    loss = {"loss": proved.loss(end.t).str(digits)} if chart else {}
+    state = zip(names, proved.at(end.t, chart), strict=True)
     return {
         **_problem(record.problem),
         "proved_digits": proved.digits,
@@ -111,8 +114,8 @@ def proof(record: Any, proved: Any, given: str | None) -> Facts:
             {"name": event_name(record.problem, event.index), "t": event.t.str(digits)}
             for event in proved.events
         ],
-        "end": {"reason": str(end.reason), "t": end.t.str(digits), "loss": proved.loss(end.t).str(digits)},
-        "chart": chart.name,
+        "end": {"reason": str(end.reason), "t": end.t.str(digits), **loss},
+        "chart": chart and chart.name,
         "state": {name: x.str(digits) for name, x in state},
     }
 

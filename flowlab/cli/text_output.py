@@ -93,7 +93,8 @@ def _rows(run: Any, facts: Facts) -> str:
 def proof(facts: Facts) -> str:
     end, deviation = facts["end"], facts["deviation"]
     rows = [[event["name"], f"t = {event['t']}"] for event in facts["events"]]
-    rows += [[end["reason"], f"t = {end['t']}"], ["loss", end["loss"]], *map(list, facts["state"].items())]
+    rows += [[end["reason"], f"t = {end['t']}"], *[["loss", end.get("loss")]] * ("loss" in end)]
+    rows += map(list, facts["state"].items())
     run = (
         "has other events or another end"
         if deviation is None

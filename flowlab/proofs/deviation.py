@@ -64,7 +64,7 @@ def altered_table(record: Record) -> str | None:
     from_steps = record_for(record.formulation, record.solution)
     from_steps.between = record.between
     exactly = min(_FLOATS, record.problem.accuracy.goal / 100)
-    with record.solution.precision():
+    with record.solution.precision(), np.errstate(all="ignore"):
         for column in record.stored:
             name, right = getattr(column, "name", column or "y"), from_steps.values(column)
             if not _are_close(np.frompyfunc(mpfr, 1, 1)(record.floats(column)), right, _FLOATS):

@@ -77,14 +77,14 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
                 f"{wanted} digits were asked for, but only {proof.digits} could be proved",
                 digits=proof.digits,
             )
-        if table := altered_table(record):
-            raise AccuracyError(f"the run's table {table} is not that of its own steps")
         claimed = problem.accuracy.digits
         if claimed and proof.deviation > _LENIENCE * 10.0 ** -min(claimed, proof.digits - 1):
             raise AccuracyError(
                 f"the run is not the solution of its problem to its {claimed} digits. "
                 f"It is off by {proof.deviation:.1e} in {where}"
             )
+        if table := altered_table(record):
+            raise AccuracyError(f"the run's table {table} is not the solution that its steps give")
         return proof
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from dataclasses import dataclass
@@ -12,6 +13,9 @@ import numpy as np
 from flowlab.numbers.exact import rational
 from flowlab.tracing.arrays import as_array, find_stand_in
 from flowlab.tracing.partitions import Pieces
+from flowlab.tracing.scalar import NeedsFloats
+from flowlab.tracing.switches import SwitchingSymbol
+from flowlab.tracing.tape import Symbol, Untraceable
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,15 @@ class _Curve:
     is_periodic: bool = False
     # Whether a knot belongs to the interval before it.
     is_right_closed: bool = False
+    raises_outside: bool = False
 
     def __call__(self, x: Any) -> Any:
+        if not isinstance(x, Symbol):
+            raise NeedsFloats("an interpolator computes in floats")
         first, last = self.knots[0], self.knots[-1]
+        if self.raises_outside and isinstance(x, SwitchingSymbol) and (x < first or x > last):
+            # The equation then runs on floats, where the interpolator raises its own error.
+            raise Untraceable("an interpolator is called out of its bounds")
         x = first + (x - first) % (rational(last) - rational(first)) if self.is_periodic else x
         columns = self.coefficients.reshape(*self.coefficients.shape[:2], -1)
         # A row has the interval's start, and then the coefficients of each component.
@@ -84,13 +94,13 @@ def _curve_of(given: Any) -> _Curve:
     from scipy import interpolate
 
     if isinstance(given, interpolate.interp1d):
-        return _of_interp1d(given)
+        return dataclasses.replace(_of_interp1d(given), raises_outside=given.bounds_error)
     if isinstance(given, interpolate.UnivariateSpline):
         knots, coefficients = given.get_knots(), given.get_coeffs()
         degree = len(coefficients) - len(knots) + 1
         spline = interpolate.BSpline(np.pad(knots, degree, "edge"), coefficients, degree)
         ends = [(None, None), (0, 0), (np.nan, np.nan), spline(knots[[0, -1]])][given.ext]
-        return _Curve(*_of_spline(spline), *ends)
+        return _Curve(*_of_spline(spline), *ends, raises_outside=given.ext == 2)
     if isinstance(given, interpolate.BSpline):
         pieces = _of_spline(given)
     elif isinstance(given, interpolate.PPoly):

@@ -10,7 +10,6 @@ from gmpy2 import mpq
 
 from flowlab.numbers.exact import rational
 from flowlab.tracing.arrays import StandIn, is_number
-from flowlab.tracing.partitions import Pieces
 
 
 class NeedsFloats(TypeError):
@@ -245,11 +244,6 @@ class Scalar(StandIn):
         if 0 < k < len(knots):
             return self._between(knots[k - 1 : k + 1], values[k - 1 : k + 1])
         return self.like(values[-1 if k else 0])
-
-    def piece(self: Any, pieces: Pieces) -> list[Any]:
-        """The coefficients of the piece in which it lies."""
-        find = bisect.bisect_left if pieces.is_right_closed else bisect.bisect_right
-        return [*map(self.like, pieces.values[find(pieces.knots, self)])]
 
     def _between(self, knots: list[Any], values: list[Any]) -> Self:
         a, b, at_a, at_b = map(self.like, (*knots, *values))

@@ -169,6 +169,7 @@ class Symbol(Scalar):
         return self.at_kink().if_less(knots[0], values[0], result)
 
     def piece(self, pieces: Pieces) -> list[Symbol]:
+        """The coefficients of the piece in which it lies."""
         row = [*map(self.like, pieces.values[0])]
         for knot, following in zip(pieces.knots, pieces.values[1:], strict=True):
             is_past = self > knot if pieces.is_right_closed else self >= knot

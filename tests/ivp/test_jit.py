@@ -98,12 +98,12 @@ def test_args_that_change_in_place_are_read_again():
         assert fl.solve(f, (0, 1), [1], args=(a, b, c)).y[-1, 0] == pytest.approx(math.exp(-3 - k), rel=1e-10)
 
 
-def test_a_closure_is_read_once_and_again_by_a_new_jit():
+def test_a_closure_that_has_changed_is_read_again():
     k = 1.5
     f = fl.jit(lambda t, y, a: -a * k * y)
     fl.solve(f, (0, 1), [1], args=(1,))
     k = 2.5
-    assert fl.solve(f, (0, 1), [1], args=(2,)).y[-1, 0] == pytest.approx(math.exp(-3), rel=1e-10)
+    assert fl.solve(f, (0, 1), [1], args=(2,)).y[-1, 0] == pytest.approx(math.exp(-5), rel=1e-10)
     assert fl.solve(fl.jit(f), (0, 1), [1], args=(2,)).y[-1, 0] == pytest.approx(math.exp(-5), rel=1e-10)
 
 

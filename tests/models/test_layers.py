@@ -155,7 +155,7 @@ def test_iris_from_its_file():
         (lambda: fl.Network([2, 2], data=(X, Y)), "1 targets"),
         (lambda: fl.Network([2, 2], data=(X, LABELS), loss="cross_entropy"), "3 classes"),
         (lambda: fl.Network([2, 2], data=(X, Y), loss="cross_entropy"), "expected a label"),
-        (lambda: fl.Network([2, 1], data=(X, [1] * 20), loss="cross_entropy"), "1 different labels"),
+        (lambda: fl.Network([2, 1], data=(X, [1] * 20), loss="cross_entropy"), "1 labels"),
         (lambda: fl.Network([2, 1], data=(X, ["a", None] * 10), loss="cross_entropy"), "row 1 .* is None"),
         (lambda: fl.Network([2, 100, 100, 1], data=(X, Y)), "at most 2,000"),
         (lambda: fl.Network([4, 1], data=IRIS), r"line 2, column 5 \('species'\) is 'setosa'"),

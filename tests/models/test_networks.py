@@ -175,13 +175,12 @@ def test_a_file_holds_the_data(flow, tmp_path):
     assert list(loaded.extend(2).y[-1]) == list(run.extend(2).y[-1])
 
 
-def test_a_file_asks_for_an_own_activation(tmp_path):
+def test_a_file_holds_an_own_activation(tmp_path):
     model = fl.Perceptron(data=wavy(13), activation=bump)
     (run := fl.integrate(model, "plain", START, 1, rtol=1e-6)).save(tmp_path / "run.h5")
     loaded = fl.load(tmp_path / "run.h5")
     assert np.array_equal(loaded.loss, run.loss)
-    with pytest.raises(fl.InputError, match="model="):
-        loaded.extend(2)
+    assert loaded.extend(2).at(1) == pytest.approx(run.y[-1], abs=1e-5)
     assert loaded.extend(2, model=model).at(1) == pytest.approx(run.y[-1], abs=1e-5)
 
 

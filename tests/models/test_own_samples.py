@@ -185,14 +185,14 @@ def test_what_is_refused(make, message):
         make()
 
 
-def normal(x):
+def bell(x):
     return np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
 
 
 @pytest.mark.parametrize(
     ("log_density", "right"),
     [
-        (lambda w, x: np.log(normal(x - w[0])), 1),
+        (lambda w, x: np.log(bell(x - w[0])), 1),
         (lambda w, x: w[0] - x - 2 * np.log1p(np.exp(w[0] - x)), 1 / 3),
         (lambda w, x: w[0] - x - np.exp(w[0] - x), 1),
     ],

@@ -190,5 +190,5 @@ def test_a_rough_run_is_told_how_far_off_it_is(tmp_path, capsys):
     error = abs(run.y[:, 0] - np.exp(np.sin(run.t))).max() / np.e
     assert run.prove().deviation >= 0.99 * error > 0
     run.save(path := str(tmp_path / "a.h5"))
-    assert main(["prove", path]) == 2
-    assert "f=" in capsys.readouterr().err
+    assert main(["prove", path]) == 0
+    assert f"within {run.prove().deviation:.1e}" in capsys.readouterr().out

@@ -43,8 +43,7 @@ def test_twenty_digits_by_the_start_and_args_at_an_event(tmp_path):
         sixth = mpmath.mpf(1) / 6
         assert abs(np.r_[by_start.t, by_start.y.ravel()] - [sixth, 0, 0, 0, -sixth / 3, sixth]).max() < 1e-21
         assert abs(by_args.t[0] + mpmath.log(6) / 4) < 1e-21 and abs(by_args.y).max() < 1e-21
-    with pytest.raises(fl.InputError, match="f="):
-        run.sensitivity()
+    assert run.sensitivity().t == pytest.approx([1 / 6, 0])
 
 
 def test_a_derivative_that_has_decayed_keeps_its_digits():

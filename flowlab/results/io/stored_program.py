@@ -145,6 +145,8 @@ class StoredProgram:
         ):
             raise ValueError("a program lacks its first nodes or its outputs")
         if not self.is_smooth:
+            if any(node[0] == "ball" for node in self.nodes):
+                raise ValueError("a program with branches has a ball")
             self.trace(())
 
     def _number(self, position: Any) -> int:
