@@ -6,6 +6,7 @@ segments the driver checks the work budget, saves a checkpoint, and adjusts the 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,6 +39,8 @@ _SEGMENT_SIZE = 10**6
 # A step's error is small beside the state at its end. Early in the first, the state may be far less,
 # so that step is taken again if an event lies before this part of it.
 _EARLY = 2.0**-7
+# The search between samples is in float64, so below this tolerance only a guard places a kink well enough.
+_FINEST_SEARCH = 1e-15
 
 
 def integrate(
@@ -103,6 +106,9 @@ class _Driver:
 
     def integrate_mode(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
         """Add segments until an event leaves the mode or the run ends. Returns what follows."""
+        if self.tolerance.rtol < _FINEST_SEARCH and mode.has_kinks:
+            with contextlib.suppress(Untraceable):
+                mode, coordinates = with_guards(mode, self.solution.t, coordinates, self.ivp, self.tolerance)
         solution, entered, stepper = self.solution, self.solution.t, self._stepper_for(mode)
         y = self._state(mode, coordinates, entered)
         if solution.segments:

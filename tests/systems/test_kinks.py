@@ -159,3 +159,20 @@ def test_an_invariant_set_is_never_reached_unless_the_field_is_not_lipschitz():
         lambda t, y: -(np.cbrt(y) ** 2), (0, 5), [1], events=fl.Event(lambda t, y: y[0] - 1e-9), digits=6
     )
     assert run.end.t == pytest.approx(2.997, rel=1e-6)
+
+
+@pytest.mark.parametrize("width", [1e-5, 1e-8])
+def test_a_barrier_narrower_than_the_tolerance_delays_the_run(width):
+    def metric(x):
+        return 1 + np.exp(-(((x - 3) / width) ** 2)) / width
+
+    right = pytest.approx(10 - math.sqrt(math.pi), rel=1e-4)
+    assert fl.solve(lambda t, y: 1 / metric(y), (0, 9), [1], digits=4).y[-1, 0] == right
+    model = fl.Model(lambda w: -w[0], lambda w: [[metric(w[0])]])
+    assert fl.integrate(model, "natural", [1], 9, digits=4).y[-1, 0] == right
+
+
+def test_a_kink_keeps_twenty_digits():
+    run = fl.integrate(fl.Model(lambda w: -w[0] - 2 * np.maximum(w[0] - 1, 0)), "plain", [0.1], 2, digits=20)
+    with mpmath.workdps(30):
+        assert abs(run.exact.y[-1, 0] - mpmath.mpf("4.3")) < 1e-20

@@ -20,8 +20,9 @@ from flowlab.solver.radau.steps import time_at
 
 # In units of the tolerance: what a piece may leave unresolved, and the defect that rejects the step.
 NEGLIGIBLE, _LARGEST_DEFECT = 0.25, 4.0
-# A relative change of an ingredient is taken to change the velocity by up to this many times as much.
-_MAGNIFICATION = 1e4
+# Where the speed may fall to nothing, the delay has no bound in the width. So such a barrier is looked for
+# down to this part of the tolerance.
+_BARRIER = 1e-6
 # Bisection towards one point takes up to 200 bounds. After this many, the step ends where the search is.
 _MOST_BOUNDS = 1000
 # Beyond these the state is taken as exact, since no bisection resolves a kink that is blurred.
@@ -82,7 +83,10 @@ def hidden_in_field(search: Search, h: float, scale: np.ndarray, rtol: float) ->
         node = search.field.nodes[search.field.outputs[i]]
         if node["unresolved"] > 0:
             size = max(-node["low"], node["high"])
-            effect = _MAGNIFICATION / rtol / size if search.has_ingredients else abs(h) / scale[i]
+            if search.has_ingredients:
+                effect = 1 / (_BARRIER * rtol * size)
+            else:
+                effect = abs(h) / scale[i] / (_BARRIER if node["unresolved"] > size / 2 else 1.0)
             hidden = max(hidden, node["unresolved"] * effect)
     return hidden
 
@@ -115,7 +119,10 @@ def next_piece(left: float, width: float) -> tuple[float, float]:
 def has_defect(
     step: Step, equation: Equation, stages: Stages, linear: ErrorFilter, part: float, width: float
 ) -> bool:
-    """Whether the defect at this part, acting for `width` and damped by stiffness, is too large."""
+    """Whether the defect at this part, acting for `width` and damped by stiffness, is too large.
+
+    Within a step, it also is if it takes most of a variable's speed away.
+    """
     X, F, S, R = numbers(stages.X), numbers(stages.F), numbers(stages.S), numbers(stages.R)
     weights, clock, zero = numbers(stages.extrapolation), step.clock, step.h * 0.0
     theta = zero + part
@@ -136,9 +143,25 @@ def has_defect(
     linear.solve_error(stages, 1)
     for i in range(len(S)):
         error = min(abs(nearest_float(S[i, 0] * step.h)) * width, abs(nearest_float(R[i, 0])))
-        if error > _LARGEST_DEFECT * stages.scale[i]:
+        if error > _LARGEST_DEFECT * stages.scale[i] or (
+            width < 1 and _is_held_back(step, equation.search, stages, i)
+        ):
             return True
     return False
+
+
+@inlined
+def _is_held_back(step: Step, search: Search, stages: Stages, i: int) -> bool:
+    """From the field, the defect and the damped defect that `has_defect` has left."""
+    h, speed = nearest_float(step.h), nearest_float(numbers(stages.F)[i, 0])
+    slope = speed - nearest_float(numbers(stages.S)[i, 0])
+    total, damped = 0.0, nearest_float(numbers(stages.R)[i, 0])
+    for k in range(step.s):
+        total += nearest_float(numbers(search.series)[i, k])
+    change = abs(total)
+    if not change > max(_BARRIER * stages.scale[i], 1e-13 * abs(nearest_float(step.y[i]))):
+        return False
+    return abs(slope * h) > change / 2 and speed / slope < 0.25 and abs(damped) > change / 64
 
 
 @jitable
