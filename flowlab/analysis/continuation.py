@@ -91,6 +91,15 @@ class _Node(NamedTuple):
     def index(self) -> int:  # type: ignore[override]
         return sum(size < 0 for size in self.sizes)
 
+    def in_units(self, scales: np.ndarray) -> _Node:
+        length = gmpy2.sqrt(sum((self.tangent / scales) ** 2))
+        return self._replace(tangent=self.tangent / length, slopes=self.slopes / length)
+
+    def determinant(self) -> tuple[mpfr, mpfr]:
+        """The product of `sizes`, which is smooth where two of them cross, and its slope."""
+        others = [np.prod(np.delete(self.sizes, k)) for k in range(len(self.sizes))]
+        return np.prod(self.sizes), self.slopes @ others
+
 
 def continuation(
     family: Callable[[Any], Model],
@@ -130,6 +139,8 @@ class _Curve:
         self.nullity, x = found.nullity, location_of(found.point).values()
         self.start, self.size = np.append(x, first), len(x)
         self.step = gmpy2.exp2(-gmpy2.get_context().precision // 2)
+        # How far the weights would move over the span at their first rate, or 0 if they start at rest.
+        self.reach = mpfr(0)
         self._require_digits()
 
     def _require_digits(self) -> None:
@@ -151,7 +162,10 @@ class _Curve:
         return definition.function("loss", definition.weights(self.size))(z[:-1])[0]
 
     def scales(self, z: np.ndarray) -> np.ndarray:
-        return np.array([1 + max(abs(z[:-1]))] * self.size + [abs(self.last - self.first)])
+        """That of the weights is their size, or less if they move far less than that."""
+        size = 1 + max(abs(np.append(z[:-1], self.start[:-1])))
+        moved = 10 * max(self.reach, *abs(z - self.start)[:-1]) if self.reach else size
+        return np.array([min(size, moved)] * self.size + [abs(self.last - self.first)])
 
     def gradient(self, z: np.ndarray) -> np.ndarray:
         definition = self.definition(z[-1])
@@ -196,6 +210,8 @@ class _Curve:
                 "not persist as it is when the parameter changes. Start a little way from a fold or a "
                 "bifurcation"
             )
+        reach = max(abs(start.tangent[:-1])) * abs(span / start.tangent[-1])
+        self.reach = reach if reach > self.scales(start.z)[0] * gmpy2.sqrt(self.step) else mpfr(0)
         return start
 
     def follow(self, max_steps: int, digits: int | None) -> tuple[list[_Node], list[Change], str]:
@@ -203,7 +219,7 @@ class _Curve:
         changes: list[Change] = []
         low, high = sorted([self.first, self.last])
         while len(nodes) <= max_steps:
-            last, scales = nodes[-1], self.scales(nodes[-1].z)
+            last = nodes[-1].in_units(scales := self.scales(nodes[-1].z))
             predicted = last.z + last.tangent * length
             if is_last := not low < predicted[-1] < high:
                 edge = min(max(predicted[-1], low), high)
@@ -214,7 +230,11 @@ class _Curve:
             # A long correction may have reached another branch.
             bend = np.inf if node is None else max(abs(node.z - predicted) / scales) / length
             is_near = node is not None and bend <= 0.1 and (is_last or low < node.z[-1] < high)
-            if node is None or not is_near or (found := self._changes(last, node, digits)) is None:
+            if (
+                node is None
+                or not is_near
+                or (found := self._changes(last, node.in_units(scales), digits)) is None
+            ):
                 if (length := length / 2) < _SHORTEST:
                     where = f"singular at {float(last.z[-1]):.10g}"
                     return (
@@ -228,7 +248,7 @@ class _Curve:
             length = min(length * (2 if bend < 0.03 else 1), _LONGEST)
             if is_last:
                 return nodes, changes, f"It leaves the span at {float(edge):g}."
-            if max(abs(node.z[:-1])) > _FAR * self.scales(self.start)[0]:
+            if max(abs(node.z[:-1])) > _FAR * (1 + max(abs(self.start[:-1]))):
                 return nodes, changes, _warned(f"The weights run to infinity near {float(node.z[-1]):.6g}.")
         return nodes, changes, _warned(f"It stops at max_steps, at {float(nodes[-1].z[-1]):.6g}.")
 
@@ -237,10 +257,13 @@ class _Curve:
         scales = self.scales(a.z)
         length, is_fold = gmpy2.sqrt(sum(((b.z - a.z) / scales) ** 2)), a.tangent[-1] * b.tangent[-1] < 0
         # An eigenvalue that only touches zero is approached no nearer than this.
-        if length > _TOUCHING and not all(
-            map(_is_resolved, a.sizes, b.sizes, a.slopes * length, b.slopes * length)
-        ):
+        if length > _TOUCHING and not _is_resolved(a, b, length):
             return None
+        if length > _TOUCHING and a.determinant()[1] * b.determinant()[1] < 0:
+            # From its two sides, a narrow dip looks like a parabola.
+            middle = self.corrected(a.z + (b.z - a.z) * 0.5, (b.z - a.z) / scales**2)
+            if middle is None or not _is_resolved(a, middle.in_units(scales), length / 2):
+                return None
         # Each change is a zero of one of these, and has this index beyond it.
         zeros: list[tuple[Callable[[_Node], mpfr], int]] = []
         for place in range(a.index, b.index) if a.index < b.index else reversed(range(b.index, a.index)):
@@ -282,10 +305,19 @@ def _eigenvalue(place: int, node: _Node) -> mpfr:
     return node.sizes[place]
 
 
-def _is_resolved(first: mpfr, last: mpfr, first_slope: mpfr, last_slope: mpfr) -> bool:
-    """Whether an eigenvalue's values and slopes at the ends of a step show all its zeros on it."""
+def _is_resolved(a: _Node, b: _Node, length: mpfr) -> bool:
+    """Whether the determinant is nearly a parabola on the step, and each eigenvalue shows all its zeros."""
+    (first, first_slope), (last, last_slope) = a.determinant(), b.determinant()
+    change, slopes = last - first, np.array([first_slope, last_slope]) * length
+    if abs(change - slopes.mean()) > 0.2 * max(abs(change), *abs(slopes), abs(first) * _SINGULAR):
+        return False
+    return all(map(_shows_zeros, a.sizes, b.sizes, a.slopes * length, b.slopes * length))
+
+
+def _shows_zeros(first: mpfr, last: mpfr, first_slope: mpfr, last_slope: mpfr) -> bool:
+    """From an eigenvalue's values and slopes at the ends of a step. At a fold it goes as a square root."""
     if (first < 0) == (last < 0):
-        return (first + first_slope) * first >= 0 and (last - last_slope) * last >= 0
+        return (first + 2 * first_slope) * first >= 0 and (last - 2 * last_slope) * last >= 0
     return all(0 <= slope / (last - first) <= 6 for slope in (first_slope, last_slope))
 
 

@@ -33,9 +33,9 @@ class WorkBudget:
         self.shortest_step = ivp.system.shortest_step(rtol)
         self.python_calls = self.instant_transitions = self.noisy_work = 0.0
         self.window, self.calls = (solution.work, solution.t), solution.work.calls
-        # The mode and the state at the start of the window, and whether the last window showed chatter.
+        # The mode and the state at the start of the window, and the last window's two signs of chatter.
         self.window_start: tuple[Mode, np.ndarray] | None = None
-        self.chatters = False
+        self.creeps = self.fails_often = False
 
     @property
     def steps_left(self) -> int:
@@ -119,5 +119,5 @@ class WorkBudget:
             least_progress = self.rtol if 4 * rejected > steps else min(self.rtol, 1e-11)
             is_stalled |= abs(solution.t - then) <= least_progress * self._elapsed
             self.window = solution.work, solution.t
-            self.chatters = not self._has_moved(stepper) and 4 * rejected > steps
+            self.creeps, self.fails_often = not self._has_moved(stepper), 4 * rejected > steps
         return diagnose(solution, stepper.mode, self.rtol, stepper.met_nan) if is_stalled else None

@@ -165,13 +165,13 @@ class _Driver:
 
     def _guard_kinks(self, mode: Mode, ending: Ending | None) -> Entry | Ending | None:
         """Short steps cross a kink far more quickly than a guard does, but cannot slide along one."""
-        chatters, self.budget.chatters = self.budget.chatters, False
-        if not (ending.reason is not Reason.WORK_LIMIT if ending else chatters):
+        creeps, self.budget.creeps = self.budget.creeps, False
+        if not (ending.reason is not Reason.WORK_LIMIT if ending else creeps):
             return ending
         try:
             return with_guards(mode, *self.solution.last()[1:], self.ivp, self.tolerance)
         except Untraceable as error:
-            if not chatters or self.ivp.max_steps is not None:
+            if not (creeps and self.budget.fails_often) or self.ivp.max_steps is not None:
                 return ending
             raise InputError(
                 f"by t = {float(self.solution.t):.4g} the run slides along a kink, which guards cannot "

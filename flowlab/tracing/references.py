@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+from collections import deque
 from collections.abc import Iterable
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -16,13 +17,13 @@ import numpy as np
 
 from flowlab.base.errors import InputError
 from flowlab.tracing.arrays import is_number
-from flowlab.tracing.jitted import Jitted, plain
+from flowlab.tracing.jitted import plain
 from flowlab.tracing.namespaces import is_library, is_users
 
 # The most values that are looked at, and the most items of a container that count one by one.
 _MOST_VALUES, _MOST_ITEMS = 5000, 64
 # The objects of these packages are data. Those of other libraries, such as a logger, are passed over.
-_DATA_PACKAGES = "scipy.interpolate", "scipy.sparse", "types", "argparse"
+_DATA_PACKAGES = "scipy.interpolate", "scipy.sparse", "numpy.polynomial", "types", "argparse"
 
 Values = dict[str, Any]
 
@@ -41,7 +42,7 @@ class References:
         now = _Walk(root).values
         if self.values is None:
             self.values = now
-        return next((name for name, value in self.values.items() if now.get(name, value) != value), None)
+        return next((name for name, value in self.values.items() if now.get(name, ...) != value), None)
 
     def has(self, other: References) -> bool:
         """Whether it has all the values of the other."""
@@ -70,18 +71,23 @@ class References:
 class _Walk:
     def __init__(self, root: Any) -> None:
         self.values: Values = {}
-        self._seen: set[tuple[int, frozenset[str]]] = set()
+        # It keeps each value alive, so that no other takes its id.
+        self._seen: dict[tuple[int, frozenset[str]], Any] = {}
         self._visit("", root, frozenset())
 
     def _visit(self, name: str, value: Any, words: frozenset[str]) -> None:
         """`words` are the names in the code that has led here."""
+        value = plain(value)
         if value is None or isinstance(value, str | complex) or is_number(value):
             self.values[name] = value if value == value else "nan"
         elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
             self.values[name] = _summary(value)
         elif (key := (id(value), words)) not in self._seen and len(self._seen) < _MOST_VALUES:
-            self._seen.add(key)
-            if isinstance(value, list | tuple | dict | np.ndarray):
+            self._seen[key] = value
+            self.values[f"type({name})"] = type(value).__name__
+            if isinstance(value, set | frozenset):
+                self._container(name, sorted(value, key=repr), words)
+            elif isinstance(value, list | tuple | dict | deque | np.ndarray):
                 self._container(name, value, words)
             else:
                 self._object(name, value, words)
@@ -101,9 +107,7 @@ class _Walk:
 
     def _object(self, name: str, value: Any, words: frozenset[str]) -> None:
         kind = type(value)
-        if kind is Jitted:
-            self._visit(name, plain(value), words)
-        elif kind is FunctionType:
+        if kind is FunctionType:
             self._function(name, value, words)
         elif kind is MethodType:
             self._visit(name, value.__func__, words)
@@ -120,8 +124,9 @@ class _Walk:
             self.values[name] = value.__name__
         elif hasattr(kind, "to_numpy"):
             self._visit(name, value.to_numpy(), words)
-        elif kind.__module__.startswith(_DATA_PACKAGES) and hasattr(value, "__dict__"):
-            self._visit_all(((f"{name}.{key}", x) for key, x in vars(value).items()), words)
+        elif kind.__module__.startswith(_DATA_PACKAGES) or kind is np.poly1d:
+            # The default state has the attributes, whether they are in a dictionary or in slots.
+            self._visit(f"{name}.state", object.__getstate__(value), words)
         elif not is_library(
             value.__name__ if kind is ModuleType else getattr(value, "__module__", "builtins")
         ):

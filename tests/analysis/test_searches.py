@@ -70,3 +70,22 @@ def test_the_plateau_is_the_best_unit_at_any_scale(across, up):
     y = np.sin(9 * x) + 0.3 * np.sin(x)
     plateau = fl.Perceptron(data=(x * across, y * up), activation=np.sin).plateau()
     assert plateau.loss / up**2 <= np.mean((y - np.sin(9 * x)) ** 2) / 2
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1, 1000), (1e6, 0)])
+def test_folds_are_found_at_any_scale_of_the_weights(scale, offset):
+    def loss(x, p):
+        return x**4 / 4 - x**2 / 2 - p * x
+
+    guess = [offset - 1.3 * scale]
+    branch = fl.continuation(lambda p: fl.Model(lambda w: loss((w[0] - offset) / scale, p)), guess, (-1, 1))
+    assert [change.parameter for change in branch.changes] == pytest.approx(np.array([2, -2]) / 27**0.5)
+
+
+def test_a_narrow_dip_of_an_eigenvalue_shows_in_its_tails():
+    def family(p):
+        return fl.Model(lambda w: w[0] ** 4 + (1 - 2 / (1 + ((p - 0.37) / 0.001) ** 2)) * w[0] ** 2)
+
+    assert [x.parameter for x in fl.continuation(family, [0], (0, 1)).changes] == pytest.approx(
+        [0.369, 0.371]
+    )

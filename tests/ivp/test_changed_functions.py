@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import flint
 import numpy as np
 import pytest
+from scipy import interpolate
 
 import flowlab as fl
 
@@ -140,3 +141,23 @@ def test_solve_many_keeps_integers_and_gives_rows_at_chosen_times():
         lambda t, y, k: -k * y, (0, 1), [flint.fmpq(1, 3)], args=([1, 2],), t_eval=[0, 0.5, 1]
     )
     assert many.y[..., 0] == pytest.approx(np.exp(-np.outer([1, 2], [0, 0.5, 1])) / 3, rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    "constant",
+    [
+        lambda k: interpolate.CubicSpline([0, 0.5, 1, 5], [k] * 4),
+        lambda k: interpolate.make_interp_spline([0, 0.5, 1, 5], [k] * 4),
+        lambda k: np.polynomial.Polynomial([k]),
+        lambda k: np.poly1d([k]),
+    ],
+)
+def test_a_curve_that_was_replaced_is_noticed(constant):
+    u = constant(1.0)
+    f = fl.jit(lambda t, y: -u(t) * y)
+    many = fl.solve_many(f, (0, 1), [[1], [2]])
+    assert fl.solve(f, (0, 1), [1]).y[-1, 0] == many[0].y[-1, 0] == pytest.approx(math.exp(-1))
+    u = constant(2.0)
+    assert fl.solve(f, (0, 1), [1]).y[-1, 0] == pytest.approx(math.exp(-2))
+    with pytest.raises(fl.InputError, match="refers to u"):
+        many[0]
