@@ -47,8 +47,7 @@ MAX_WEIGHTS = {"plain": (2000, 300), "natural": (600, 60), "pinv": (300, 20), "a
 MAX_WEIGHTS |= {"momentum": (300, 300), "adam": (300, 300)}
 MAX_LAPACK_DIGITS = 10
 
-# The layers of a network, the classes of its labels, the components of a mixture, and the spread of their
-# means.
+# A network's layers and classes, and a mixture's components and the spread of their means.
 MAX_LAYERS, MAX_CLASSES, MAX_COMPONENTS, MAX_MIXTURE_SPREAD = 100, 100, 16, 100
 # The weights of any model for the flows that factor a matrix, where it has no closed forms on arrays.
 MAX_FACTORED_WEIGHTS = {"natural": 300, "pinv": 100, "absh": 60}

@@ -333,8 +333,8 @@ class UserFunction:
                 if not all(verification.agrees(self.on_floats, trace, x) for x in probes[: max(count, 1)]):
                     raise InputError(
                         f"{self.what} has other values on numbers than when it is traced; expected a "
-                        "function "
-                        "that treats its argument in one way, with no test of its type and no random numbers"
+                        "function that treats its argument in one way, with no test of its type and no "
+                        "random numbers"
                     )
             _remember(key)
         vars(self)["_is_faithful"] = True

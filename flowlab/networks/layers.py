@@ -254,9 +254,8 @@ def _sizes(layers: Any) -> tuple[int, ...]:
     listed = list(layers) if isinstance(layers, list | tuple | range) or np.ndim(layers) == 1 else []
     if not 2 <= len(listed) <= MAX_LAYERS + 1:
         raise InputError(
-            f"layers is {layers!r:.200}; expected a list of 2 to {MAX_LAYERS + 1} sizes, from the inputs "
-            "to the "
-            "outputs, such as [4, 8, 3]"
+            f"layers is {layers!r:.200}; expected a list of 2 to {MAX_LAYERS + 1} sizes, from the inputs to "
+            "the outputs, such as [4, 8, 3]"
         )
     return tuple(checks.whole(size, f"layers[{k}]", 1, MAX_UNKNOWNS) for k, size in enumerate(listed))
 

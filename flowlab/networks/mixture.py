@@ -256,9 +256,8 @@ def _read_truth(truth: Any) -> Truth:
     means = [checks.exact(mean, "a mean of the truth") for mean in given[:, 1]]
     if min(shares) <= 0 or abs(sum(shares) - 1) > _ROUNDED_SUM:
         raise InputError(
-            f"the truth's shares are {[float(share) for share in shares]}; expected positive ones that "
-            "add up to 1. "
-            "Each pair is (share, mean)"
+            f"the truth's shares are {[float(share) for share in shares]}; expected positive ones that add "
+            "up to 1. Each pair is (share, mean)"
         )
     _check_spread(means)
     return tuple((share / sum(shares), mean) for share, mean in zip(shares, means, strict=True))

@@ -175,8 +175,8 @@ class _Driver:
                 return ending
             raise InputError(
                 f"by t = {float(self.solution.t):.4g} the run slides along a kink, which guards cannot "
-                "follow "
-                f"here: {error}; expected an earlier end, or a smooth function, such as softplus for ReLU"
+                f"follow here: {error}; expected an earlier end, or a smooth function, such as softplus for "
+                "ReLU"
             ) from None
 
     @property

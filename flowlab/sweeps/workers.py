@@ -44,8 +44,7 @@ class SentPlan:
     def _compared(self) -> Plan:
         if role := changed_role(self.programs, _programs(self.plan)):
             raise OtherFunction(
-                f"on a worker, {role} or a number that it uses is not the same as here, as when a module "
-                "has been "
-                "changed since it was imported; expected the same function, with such numbers in args"
+                f"on a worker, {role} or a number that it uses is not the same as here, as when a module has "
+                "been changed since it was imported; expected the same function, with such numbers in args"
             )
         return self.plan

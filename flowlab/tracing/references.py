@@ -53,8 +53,8 @@ class References:
         if (name := self.changed(root)) is not None:
             raise InputError(
                 f"{what} refers to {name}, which has changed since {what} was first used; expected its "
-                "earlier "
-                "value. Start afresh, or bind the value to the function, as a default argument or in args"
+                "earlier value. Start afresh, or bind the value to the function, as a default argument or "
+                "in args"
             )
 
     def after_calls(self, root: Any) -> None:

@@ -138,8 +138,7 @@ class FlowFormulation:
         if self.is_undamped_natural and self.definition.has_kinks:
             raise InputError(
                 "the rank of G changes at the activation's kinks, so no natural flow of least norm goes "
-                "through "
-                "them; expected a damping for the natural flow"
+                "through them; expected a damping for the natural flow"
             )
         # A run needs about 12 digits more than it keeps.
         if (digits := self.problem.accuracy.nominal_digits) > (most := self.most_digits - 12):

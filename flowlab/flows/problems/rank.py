@@ -30,8 +30,7 @@ from flowlab_charts.chart import AtlasChart
 
 Weights = tuple[mpfr, ...]
 
-# A pivot that keeps this many bits is no zero. Beside zeros, the others have to keep a quarter of all the
-# bits.
+# A pivot that keeps this many bits is no zero. Beside zeros, the others have to keep a quarter of theirs.
 _KEPT_BITS = 20
 _MOST_IN_MPFR = 30
 _DAMP = "expected a damping for the natural flow"
@@ -59,8 +58,7 @@ def check_start(definition: Definition, start: Weights, rank: int) -> None:
             return  # The run will say so.
     raise InputError(
         f"the Fisher matrix has rank {found} at the start and {rank} near it, so the start lies on a "
-        "singular set, "
-        "where the undamped natural flow is not defined; expected a start off it, or a damping"
+        "singular set, where the undamped natural flow is not defined; expected a start off it, or a damping"
     )
 
 
@@ -75,8 +73,7 @@ def check_regular(definition: Definition, start: Weights, matrix: str) -> None:
         name, advice = ("G", "the natural flow") if matrix == "fisher" else ("H", "a damping")
         raise InputError(
             f"{name} has rank {rank} of {len(start)} everywhere, by a symmetry of the model; expected an "
-            "rcond that "
-            f"drops its zero eigenvalues, such as 1e-12, or {advice}"
+            f"rcond that drops its zero eigenvalues, such as 1e-12, or {advice}"
         )
 
 
@@ -97,8 +94,7 @@ def _highest_rank(definition: Definition, points: tuple[Weights, ...]) -> int:
     if not _is_in_range(definition, points[found.index(max(found))], rank):
         raise InputError(
             f"the Fisher matrix has rank {rank} of {size}, and the loss changes along a direction that it "
-            "annuls, as "
-            f"it does with weight decay. So the velocity is infinite; {_DAMP}"
+            f"annuls, as it does with weight decay. So the velocity is infinite; {_DAMP}"
         )
     return rank
 

@@ -121,9 +121,8 @@ def _require_double(field: Function, ivp: InitialValueProblem, goal: float) -> N
     ):
         raise AccuracyError(
             f"component {np.argmax(is_coarse)} of f stays the same when t and y change by {goal:.0e} of "
-            "their size, "
-            "so f computes in float32 or rounds its numbers. Let it compute in float64, or ask for at "
-            "most 5 digits"
+            "their size, so f computes in float32 or rounds its numbers. Let it compute in float64, or ask "
+            "for at most 5 digits"
         )
 
 

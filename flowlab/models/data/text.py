@@ -159,8 +159,8 @@ def _columns(path: Path, lines: list[str]) -> list[Column]:
         line, cells = next(row for row in rows if any(row[1][unnamed[0] :][:1]))
         raise InputError(
             f"the header has {sum(map(bool, names))} names, but line {line} has {sum(map(bool, cells))} "
-            "cells; "
-            "expected a name for each. If a comma marks the decimals, put semicolons between the columns"
+            "cells; expected a name for each. If a comma marks the decimals, put semicolons between the "
+            "columns"
         )
     _check_marks(line_numbers, [columns[k] for k in kept if k in numeric], delimiter)
     return [
