@@ -54,8 +54,7 @@ class Definition:
     has_regular_fisher = False
     # Whether the loss has kinks at some samples, at which the rank of G changes.
     has_kinks = False
-    # Whether a weight may vanish where G is singular, so that the natural flow needs its digits however small
-    # it is.
+    # Whether a weight may vanish where G is singular, and so needs its digits however small it gets.
     follows_small_weights = True
 
     def __init__(self, model: Model, objective: Objective, parameters: Sequence[Any] = ()) -> None:

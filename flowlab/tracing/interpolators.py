@@ -99,8 +99,8 @@ def _curve_of(given: Any) -> _Curve:
         knots, coefficients = given.get_knots(), given.get_coeffs()
         degree = len(coefficients) - len(knots) + 1
         spline = interpolate.BSpline(np.pad(knots, degree, "edge"), coefficients, degree)
-        ends = [(None, None), (0, 0), (np.nan, np.nan), spline(knots[[0, -1]])][given.ext]
-        return _Curve(*_of_spline(spline), *ends, raises_outside=given.ext == 2)
+        below, above = [(None, None), (0, 0), (np.nan, np.nan), spline(knots[[0, -1]])][given.ext]
+        return _Curve(*_of_spline(spline), below, above, raises_outside=given.ext == 2)
     if isinstance(given, interpolate.BSpline):
         pieces = _of_spline(given)
     elif isinstance(given, interpolate.PPoly):
