@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from argparse import Namespace
 from typing import Any
 
@@ -9,6 +10,7 @@ from flowlab.base.errors import InputError
 from flowlab.cli.lists import flat
 from flowlab.flows.events import loss_below
 from flowlab.flows.flow import FLOWS, Flow, as_flow, options_of
+from flowlab.flows.problems.accuracy import Accuracy
 
 
 def flow(given: Namespace) -> Flow:
@@ -26,8 +28,8 @@ def options(given: Namespace) -> dict[str, Any]:
     """The keywords that `integrate` and `sweep` share."""
     if given.of is not None and given.loss_below is None:
         raise InputError(f"--of is {given.of!r}; expected --loss-below with it")
-    names = "digits", "rtol", "chart", "through", "dense", "max_steps", "out"
-    return {name: vars(given)[name] for name in names} | {
+    names = "chart", "through", "out", *(field.name for field in dataclasses.fields(Accuracy))
+    return {name: vars(given)[name] for name in names if name in given} | {
         "atol": flat(given.atol, "--atol"),
         "floor": flat(given.floor, "--floor"),
         "events": [] if given.loss_below is None else [loss_below(given.loss_below, given.of)],

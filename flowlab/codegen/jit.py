@@ -44,7 +44,7 @@ Handle: TypeAlias = tuple[Address, np.ndarray]
 OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _LOWERING = {
     Path(__file__).with_name(f"{name}.py")
-    for name in "jit lanes number_types packed packs reals wide_routines".split()  # noqa: SIM905
+    for name in "jit lanes number_types packed packs reals vectors wide_routines".split()  # noqa: SIM905
 }
 _jitable_modules: set[str] = set()
 _methods: set[str] = set()

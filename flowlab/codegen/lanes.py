@@ -1,7 +1,6 @@
 """A float64 for each of `WIDTH` runs, as one number of compiled code.
 
-Operators act lane by lane, and a comparison gives a mask. LLVM splits the lanes over whatever registers
-the processor has. The functions of `jit` take lanes too.
+Operators act lane by lane, and a comparison gives a mask. The functions of `jit` take lanes too.
 """
 
 from __future__ import annotations
@@ -9,7 +8,6 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,15 +16,14 @@ from numba import types
 from numba.core import cgutils
 from numba.core.typeconv import Conversion
 from numba.extending import lower_builtin, lower_cast, models, overload, register_model, type_callable
-from numba.np.arrayobj import populate_array
 
 from flowlab.codegen.jit import OPTIONS, combine, count, where
-from flowlab.codegen.number_types import RealType, define
 from flowlab.codegen.packs import broadcast
 from flowlab.codegen.reals import Double
+from flowlab.codegen.vectors import VectorType, define_on_vectors, viewed_as, with_arithmetic
 
 WIDTH = 16
-VECTOR, _BITS = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(ir.IntType(1), WIDTH)
+_BITS = ir.VectorType(ir.IntType(1), WIDTH)
 
 
 def aligned(*shape: int) -> np.ndarray:
@@ -66,64 +63,32 @@ def _power(x: Double, exponent: Double) -> Double:
     return functools.reduce(lambda sum, n: 1 + sum * rest * (1 / n), range(6, 0, -1), x.like(1)).scaled(whole)
 
 
-class _LanesType(RealType):
-    lanes = WIDTH
-
-
 class _MaskType(types.Type):
     def can_convert_from(self, context: Any, other: types.Type) -> Conversion | None:
         # A sum that starts as a float is compared as one, until type inference finds that it holds lanes.
         return Conversion.safe if other == types.boolean else None
 
 
-_LANES, _MASK = _LanesType("flowlab_lanes"), _MaskType("flowlab_mask")
-register_model(_LanesType)(functools.partial(models.PrimitiveModel, be_type=VECTOR))
+_LANES, _MASK = with_arithmetic(VectorType(WIDTH)), _MaskType("flowlab_mask")
 register_model(_MaskType)(functools.partial(models.PrimitiveModel, be_type=_BITS))
-
-
-@lower_cast(types.Float, _LanesType)
-@lower_cast(types.Integer, _LanesType)
-def _spread(context: Any, builder: ir.IRBuilder, source: Any, target: Any, value: ir.Value) -> ir.Value:
-    return broadcast(builder, context.cast(builder, value, source, types.float64), VECTOR)
-
-
 lower_cast(types.Boolean, _MaskType)(lambda context, builder, source, target, x: broadcast(builder, x, _BITS))
-
-
-def _define(function: Callable[..., Any], signature: Any, meaning: Callable[..., Any]) -> None:
-    """`meaning` takes the builder, masks as they are, and lanes as `Double`s."""
-
-    def lower(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
-        operands = (Double(builder, x, ("contract",)) if x.type == VECTOR else x for x in values)
-        result = meaning(builder, *operands)
-        return result.value if isinstance(result, Double) else result
-
-    define(function, signature, lower)
 
 
 def _count(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
     return builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(WIDTH))), ir.IntType(64))
 
 
-_BINARY = _LANES(_LANES, _LANES)
-for _name in ("add", "sub", "mul", "truediv"):
-    _operation = getattr(operator, _name)
-    for _form in (_operation, getattr(operator, "i" + _name)):
-        _define(_form, _BINARY, lambda _, a, b, operation=_operation: operation(a, b))
 for _name, _relation in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
-    _define(getattr(operator, _name), _MASK(_LANES, _LANES), lambda _, a, b, r=_relation: a.compare(r, b))
-_define(operator.pow, _BINARY, lambda _, a, b: _power(a, b))
-# As in Python, the first operand is kept unless the second is seen to beat it.
-_define(max, _BINARY, lambda _, a, b: b.where(a < b, a))
-_define(min, _BINARY, lambda _, a, b: b.where(b < a, a))
-_define(operator.neg, _LANES(_LANES), lambda _, a: -a)
-_define(abs, _LANES(_LANES), lambda _, a: abs(a))
-_define(math.sqrt, _LANES(_LANES), lambda _, a: a.sqrt())
-_define(operator.and_, _MASK(_MASK, _MASK), ir.IRBuilder.and_)
-_define(operator.or_, _MASK(_MASK, _MASK), ir.IRBuilder.or_)
-_define(operator.invert, _MASK(_MASK), ir.IRBuilder.not_)
-_define(where, _LANES(_MASK, _LANES, _LANES), lambda _, mask, a, b: a.where(mask, b))
-_define(count, types.int64(_MASK), _count)
+    define_on_vectors(
+        getattr(operator, _name), _MASK(_LANES, _LANES), lambda _, a, b, r=_relation: a.compare(r, b)
+    )
+define_on_vectors(operator.pow, _LANES(_LANES, _LANES), lambda _, a, b: _power(a, b))
+define_on_vectors(math.sqrt, _LANES(_LANES), lambda _, a: a.sqrt())
+define_on_vectors(operator.and_, _MASK(_MASK, _MASK), ir.IRBuilder.and_)
+define_on_vectors(operator.or_, _MASK(_MASK, _MASK), ir.IRBuilder.or_)
+define_on_vectors(operator.invert, _MASK(_MASK), ir.IRBuilder.not_)
+define_on_vectors(where, _LANES(_MASK, _LANES, _LANES), lambda _, mask, a, b: a.where(mask, b))
+define_on_vectors(count, types.int64(_MASK), _count)
 overload(combine, jit_options=OPTIONS, strict=False)(
     lambda weights, X, out, terms, columns: _combine if X.dtype == _LANES else None
 )
@@ -140,10 +105,8 @@ def _view(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> ir
         members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
         return context.make_tuple(builder, _viewed(kind), [_view(context, builder, *x) for x in members])
     given = context.make_array(kind)(context, builder, value)
-    view = context.make_array(_viewed(kind))(context, builder)
     shape, strides = (cgutils.unpack_tuple(builder, sizes)[:-1] for sizes in (given.shape, given.strides))
-    populate_array(view, builder.bitcast(given.data, VECTOR.as_pointer()), shape, strides, 8 * WIDTH, None)
-    return view._getvalue()
+    return viewed_as(context, builder, _viewed(kind), given.data, shape, strides)
 
 
 type_callable(lanes)(lambda context: _viewed)

@@ -7,21 +7,17 @@ a loop takes a pack at a time in float64, and a number at a time in every other 
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
-from numba.np.arrayobj import populate_array
+from numba.extending import lower_builtin, type_callable
 
 from flowlab.codegen.jit import Real
-from flowlab.codegen.number_types import RealType, define
-from flowlab.codegen.packs import INDEX, PACK, broadcast
-from flowlab.codegen.reals import Double
+from flowlab.codegen.packs import INDEX, PACK
+from flowlab.codegen.vectors import VectorType, viewed_as, with_arithmetic
 from flowlab.numbers.formats import LANES
 
 
@@ -55,33 +51,7 @@ def scatter(row: np.ndarray, places: tuple[int, ...], x: Real) -> None:
     raise NotImplementedError
 
 
-class _PackType(RealType):
-    """Its operators act on each float."""
-
-
-_PACK = _PackType("flowlab_pack")
-register_model(_PackType)(functools.partial(models.PrimitiveModel, be_type=PACK))
-
-
-@lower_cast(types.Float, _PackType)
-@lower_cast(types.Integer, _PackType)
-def _spread(context: Any, builder: ir.IRBuilder, source: Any, target: Any, value: ir.Value) -> ir.Value:
-    return broadcast(builder, context.cast(builder, value, source, types.float64), PACK)
-
-
-def _define(function: Callable[..., Any], arity: int, meaning: Callable[..., Double]) -> None:
-    def lower(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
-        return meaning(*(Double(builder, x, ("contract",)) for x in values)).value
-
-    define(function, _PACK(*[_PACK] * arity), lower)
-
-
-for _name in ("add", "sub", "mul", "truediv"):
-    for _prefix in ("", "i"):
-        _define(getattr(operator, _prefix + _name), 2, getattr(operator, _name))
-_define(operator.neg, 1, operator.neg)
-_define(abs, 1, abs)
-_define(max, 2, lambda a, b: b.where(a < b, a))
+_PACK = with_arithmetic(VectorType(LANES))
 
 
 def _viewed(array: Any) -> Any:
@@ -103,11 +73,9 @@ def _lower_packed(context: Any, builder: ir.IRBuilder, signature: Any, values: l
     if signature.return_type.dtype != _PACK:
         return values[0]
     given = context.make_array(signature.args[0])(context, builder, values[0])
-    view = context.make_array(signature.return_type)(context, builder)
     (*rows, columns), strides = (cgutils.unpack_tuple(builder, x) for x in (given.shape, given.strides))
     shape, strides = [*rows, builder.udiv(columns, INDEX(LANES))], [*strides[:-1], INDEX(8 * LANES)]
-    populate_array(view, builder.bitcast(given.data, PACK.as_pointer()), shape, strides, 8 * LANES, None)
-    return view._getvalue()
+    return viewed_as(context, builder, signature.return_type, given.data, shape, strides)
 
 
 @lower_builtin(packs, types.Array, types.Integer)
@@ -145,7 +113,7 @@ def _lower_gather(context: Any, builder: ir.IRBuilder, signature: Any, values: l
     return pack
 
 
-@lower_builtin(scatter, types.Array, types.UniTuple, _PackType)
+@lower_builtin(scatter, types.Array, types.UniTuple, VectorType)
 def _lower_scatter(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> Any:
     for k, address in enumerate(_addresses(context, builder, signature, values)):
         builder.store(builder.extract_element(values[2], INDEX(k)), address)

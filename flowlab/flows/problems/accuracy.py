@@ -39,21 +39,9 @@ class Accuracy:
     breaks: tuple[mpq, ...] = ()
 
     @staticmethod
-    def read(
-        size: int,
-        *,
-        digits: int | None = None,
-        rtol: Real | None = None,
-        atol: Reals | None = None,
-        dense: bool = False,
-        floor: Reals | None = None,
-        max_steps: int | None = None,
-        max_step: Real | None = None,
-        breaks: Reals | None = None,
-    ) -> Accuracy:
-        """From a user's arguments, for a problem with `size` coordinates."""
-        options: Any = digits, rtol, atol, dense, floor, max_steps, max_step, breaks
-        return (_read_scalars if _SCALARS.issuperset(map(type, options)) else _read)(size, *options)
+    def read(size: int, **options: Any) -> Accuracy:
+        """From a user's values for any of its fields, for a problem with `size` coordinates."""
+        return (_read_scalars if _SCALARS.issuperset(map(type, options.values())) else _read)(size, **options)
 
     @functools.cached_property
     def tolerance(self) -> Tolerance:
@@ -76,14 +64,15 @@ class Accuracy:
 
 def _read(
     size: int,
-    digits: Any,
-    rtol: Any,
-    atol: Any,
-    dense: Any,
-    floor: Any,
-    max_steps: Any,
-    max_step: Any,
-    breaks: Any,
+    *,
+    digits: int | None = None,
+    rtol: Real | None = None,
+    atol: Reals | None = None,
+    dense: bool = False,
+    floor: Reals | None = None,
+    max_steps: int | None = None,
+    max_step: Real | None = None,
+    breaks: Reals | None = None,
 ) -> Accuracy:
     relative = None
     if rtol is None and atol is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -34,7 +35,9 @@ def reduced(record: Record) -> tuple[Callable[..., Record], tuple[Any, ...]]:
 
 def _can_pickle(own: UserParts) -> bool:
     try:
-        pickle.dumps(own)
+        # To name a function, pickle may look into every module, and some warn of that.
+        with warnings.catch_warnings(action="ignore"):
+            pickle.dumps(own)
     except (pickle.PicklingError, AttributeError, TypeError):
         return False
     return True
