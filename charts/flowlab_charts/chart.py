@@ -71,6 +71,8 @@ class AtlasChart(Chart):
     is_optional = False
     # Its `to_weights` and `from_weights` also hold where its parent is singular.
     skips_parents = False
+    # If not None, it names a map that is the same whatever the parent is, and commutes with its like.
+    own_map: Any = None
 
     def to_parent(self, y: Any) -> Any:
         raise NotImplementedError
@@ -113,6 +115,14 @@ class AtlasChart(Chart):
     def error_scale(self, floors: Sequence[float], is_centred: bool) -> tuple[Any, ...]:
         """The fields of the solver's `ErrorScale`. If centred, the state is an offset from the plateau."""
         return (floors,)
+
+    def error_scale_near(self, y: np.ndarray) -> dict[str, Any]:
+        """Further fields of the solver's `ErrorScale`, which suit the neighbourhood of y."""
+        return {}
+
+    def magnitudes(self, sizes: np.ndarray) -> np.ndarray:
+        """What the errors of coordinates count against, from rows of their absolute values."""
+        return sizes
 
     def boundary(self, y: Any) -> Any:
         """What changes sign at the edge of the domain, or None if the field itself shows the edge."""

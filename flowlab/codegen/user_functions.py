@@ -80,6 +80,8 @@ class UserFunction:
     is_event: bool = False
     # Copies with other `args` share these, so that they all stand for one function.
     references: References = dataclasses.field(default_factory=References)
+    # If the function is flowlab's wrapper of another, that one, whose references count.
+    wrapped: Callable[..., Any] | None = None
 
     # How many numbers of `args` are parameters of the trace, once that has been made.
     free_arguments = 0
@@ -105,7 +107,10 @@ class UserFunction:
     def _watched(self) -> list[tuple[References, Any]]:
         """What it refers to through the function, and through `args` if those are not just numbers."""
         is_plain = all(map(is_number, self.args or ()))
-        return [(self.references, self.function), *[(References(), {"args": self.args})] * (not is_plain)]
+        return [
+            (self.references, self.wrapped or self.function),
+            *[(References(), {"args": self.args})] * (not is_plain),
+        ]
 
     def require_unchanged(self) -> None:
         """Raises an `InputError` if a value that it refers to is not as it was when it was first used."""

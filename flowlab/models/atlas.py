@@ -44,6 +44,9 @@ def _route(source: AtlasChart | None, target: AtlasChart | None) -> tuple[list[A
     up, down = lineage(source), lineage(target)
     while up and down and up[0].has_coordinates_of(down[0]):
         up, down = up[1:], down[1:]
+    shared = {chart.own_map for chart in up} & {chart.own_map for chart in down} - {None}
+    if shared:
+        up, down = ([chart for chart in charts if chart.own_map not in shared] for charts in (up, down))
     return up[::-1], down
 
 
@@ -106,8 +109,9 @@ def convert(source: AtlasChart, target: AtlasChart | None, y: np.ndarray) -> np.
         return y
     if len(y) > 8 and all(chart.is_rational for chart in up + down):
         # Such maps work on mpfr numbers as they are, so a large model need not be traced.
-        converted = up[0].to_parent(y) if up else y
-        converted = down[0].from_parent(converted) if down else converted
+        converted = y
+        for chart in up + down:
+            converted = chart.to_parent(converted) if chart in up else chart.from_parent(converted)
     else:
         converted = transition_map(source, target)([*y])
     is_inside = (

@@ -16,9 +16,11 @@ from flowlab.base.limits import MAX_BITS, MAX_EXACT_ORDER, MAX_UNKNOWNS
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.kernel import Kernel
 from flowlab.models import atlas
+from flowlab.models.clusters import cluster_chart, moments_chart, parse_name, read_group
 from flowlab.models.objective import Local, Objective, quantity
 from flowlab.models.points import Location, Point, Points, location_of
 from flowlab.models.state import Layout, SpecialField
+from flowlab.models.unit_sums import UnitSum
 from flowlab.models.user_chart import in_atlas
 from flowlab.numbers.checks import choice, exact, long_floats
 from flowlab.numbers.formats import FLOAT64, Arithmetic
@@ -30,7 +32,10 @@ from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.program import Program
 from flowlab.tracing.tape import Tape
+from flowlab_charts.central_moments import CentralMoments
 from flowlab_charts.chart import AtlasChart, Chart, Weights
+from flowlab_charts.cluster import InPlaceChart
+from flowlab_charts.units import HiddenUnits
 
 if TYPE_CHECKING:
     from flowlab.models.examples import Examples
@@ -48,6 +53,8 @@ class Definition:
     # Those that it was given which may have been rounded before, as 8/3 is.
     rounded_floats: tuple[float, ...] = ()
     end_messages: Mapping[Reason, str] = {}
+    # For the ends that `through` cannot pass, where the sentence above offers it.
+    final_messages: Mapping[Reason, str] = {}
     # The widest arithmetic in which its functions can be computed.
     most_bits = MAX_BITS
     # Whether G is known to be regular at almost all points.
@@ -81,12 +88,16 @@ class Definition:
     def chart(self, chart: str | Chart, like: AtlasChart) -> AtlasChart:
         if not isinstance(chart, Chart):
             charts = self.charts(like)
+            if isinstance(chart, str) and chart.lower() not in charts and (named := parse_name(chart)):
+                return (self.cluster_chart if named[0] == "cluster" else self.blowdown_chart)(named[1])
             return charts[choice(chart, "chart", charts)]
         if len(chart.coordinates) != len(like.coordinates):
             raise InputError(
                 f"the chart {chart.name!r} has the coordinates {tuple(chart.coordinates)}; "
                 f"expected {len(like.coordinates)} names"
             )
+        if isinstance(chart, InPlaceChart | CentralMoments) and chart.units != self.hidden_units:
+            raise InputError(f"the chart {chart.name!r} is another model's; expected one of {self.model}")
         return chart if isinstance(chart, AtlasChart) else in_atlas(chart)
 
     def preferred_chart(self, like: AtlasChart) -> AtlasChart | None:
@@ -100,6 +111,53 @@ class Definition:
     def kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
         """The places of coordinates that the plain and natural flows keep at zero, if all start there."""
         return ()
+
+    # Exchangeable units.
+
+    @property
+    def hidden_units(self) -> HiddenUnits | None:
+        return None
+
+    @property
+    def has_isolated_units(self) -> bool:
+        """Whether units that coincide make a singular set of a smooth loss. Linear ones do not."""
+        return not self.has_kinks
+
+    @functools.cached_property
+    def unit_sum(self) -> UnitSum | None:
+        """The model as a sum of smooth units with scalar w, if it is one and has no weight decay."""
+        units = self.hidden_units
+        return (
+            self.objective.as_unit_sum(units)
+            if units and all(map(units.is_scalar, range(len(units))))
+            else None
+        )
+
+    @property
+    def largest_input(self) -> float:
+        """In size, among those that count in the average of a `unit_sum`."""
+        return 1.0
+
+    def units_and_group(self, group: Any) -> tuple[HiddenUnits, tuple[int, ...]]:
+        if not (units := self.hidden_units):
+            raise InputError(
+                f"{self.model} has no hidden units; expected a Perceptron, a Network or a Mixture"
+            )
+        return units, read_group(units, group)
+
+    def cluster_chart(self, group: Any) -> AtlasChart:
+        return cluster_chart(*self.units_and_group(group))
+
+    def blowdown_chart(self, group: Any) -> AtlasChart:
+        return moments_chart(*self.units_and_group(group))
+
+    def as_moments(self, chart: AtlasChart) -> CentralMoments | None:
+        """The chart of moments that a blow-down chart is, but for the scale of its coordinates."""
+        return chart if isinstance(chart, CentralMoments) else None
+
+    def held_units(self, chart: AtlasChart) -> frozenset[tuple[int, int, int]]:
+        """The units whose merging is left to one of the model's own charts, each two with their sign."""
+        return frozenset()
 
     # Points.
 

@@ -152,6 +152,26 @@ class Model:
         """
         return search(self._define(), starts, seed)
 
+    def cluster_chart(self, group: Sequence[int]) -> Chart:
+        """The chart in which the differences of some units' input weights keep their relative digits.
+
+        group: two or more units of one layer. Hidden units are counted from 0, on through the layers.
+
+        The first unit is the centre. The input weights of each other one are replaced by their difference from
+        the centre's. For two units of a perceptron it is their overlap chart.
+        """
+        return self._define().cluster_chart(group)
+
+    def blowdown_chart(self, group: Sequence[int]) -> Chart:
+        """The chart in which the Fisher matrix stays regular as some units with scalar w meet.
+
+        group: two to six units, counted from 0.
+
+        Its coordinates are the central moments m2, m3, … of the units' w, weighted by their v, then the mean s
+        and the sum r of the v, and then the other weights. A perceptron of two units has the chart "blowdown".
+        """
+        return self._define().blowdown_chart(group)
+
     def _spectrum(self, of: str, location: Location, chart: AtlasChart, digits: int | None) -> np.ndarray:
         matrix = location.definition.quantity_at(of, location, chart, 2)
         return to_digits(lambda: eigenvalues(matrix()), digits, location.most_bits)

@@ -10,6 +10,7 @@ import numpy as np
 
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.models import atlas
+from flowlab.models.unit_sums import UnitSum
 from flowlab.numbers.matrices import identity, symmetric
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import jacobian, symbols
@@ -17,6 +18,8 @@ from flowlab.tracing.program import Program
 from flowlab.tracing.reverse import gradients
 from flowlab.tracing.solves import Gram, Rows
 from flowlab_charts.chart import AtlasChart
+from flowlab_charts.cluster import InPlaceChart
+from flowlab_charts.units import HiddenUnits
 
 
 class FisherRows(NamedTuple):
@@ -58,7 +61,17 @@ class Objective:
         """Rows of integers, along which the loss is known to be constant everywhere."""
         return np.zeros((0, size), dtype=object)
 
+    def as_unit_sum(self, units: HiddenUnits) -> UnitSum | None:
+        """The model as a sum of these units, which have scalar w, if its loss is of that sum alone."""
+        return None
+
     def loss_in(self, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
+        if (
+            chart.extends_weights
+            and isinstance(chart, InPlaceChart)
+            and (model := self.as_unit_sum(chart.units))
+        ):
+            return model.loss_in(chart, y, p)
         return self.loss(atlas.transition(chart, None, y), p)
 
 

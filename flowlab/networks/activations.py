@@ -49,9 +49,13 @@ class Activation:
             return as_activation, (getattr(self.own.function, "__wrapped__", self.own.function),)
         return (piecewise_linear, self.slopes) if self.slopes else (_named, (self.name,))
 
+    def program(self, order: int) -> Program:
+        """That of φ, or of its derivative of this order."""
+        return _derivative(self, order)
+
     def derivative(self, order: int, a: np.ndarray) -> np.ndarray:
         """At each entry of an array of symbols."""
-        program = _derivative(self, order)
+        program = self.program(order)
         return np.frompyfunc(lambda x: program.inline([x], ())[0], 1, 1)(a)
 
     def in_floats(self, order: int, a: np.ndarray) -> np.ndarray:

@@ -26,8 +26,10 @@ from flowlab.models.objective import Decayed
 from flowlab.models.points import Point, PointLike
 from flowlab.models.sampled import SampledObjective
 from flowlab.networks.activations import LINEAR, Activation, as_activation
+from flowlab.networks.unit_sums import OneLayerObjective, largest_input
 from flowlab.numbers import checks
 from flowlab.numbers.exact import Real, plainest, rational
+from flowlab_charts.units import HiddenUnits
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,14 @@ class Layers:
     def functions(self, size: int) -> list[UserFunction]:
         return [self.activation.own] if self.activation.own else []
 
+    def hidden_units(self) -> HiddenUnits:
+        places, inputs, layers, outputs = self.split(np.arange(self.size)), [], [], []
+        for layer, ((matrix, biases), (following, _)) in enumerate(itertools.pairwise(places)):
+            inputs += map(tuple, np.column_stack([matrix, *[biases] * self.bias]).tolist())
+            outputs += following[0].tolist() if len(following) == 1 else [None] * len(matrix)
+            layers += [layer] * len(matrix)
+        return HiddenUnits(self.names(), tuple(inputs), tuple(layers), tuple(outputs), self.activation.is_odd)
+
     def names(self) -> tuple[str, ...]:
         names: list[str] = []
         for layer, (inputs, outputs) in enumerate(itertools.pairwise(self.sizes), 1):
@@ -99,7 +109,9 @@ class NetworkDefinition(Definition):
         self.task, data, decay = task, task.data, task.weight_decay
         self.most_bits, self._hash = most_bits_of_sum(len(data)), hash(task)
         kind = _SoftmaxObjective if data.classes and task.layers.sizes[-1] > 1 else SampledObjective
-        objective = kind(task.layers, LOSSES[task.loss], DataAverage(len(data.inputs), len(data.targets)))
+        parts = task.layers, LOSSES[task.loss], DataAverage(len(data.inputs), len(data.targets))
+        has_one_layer = len(task.layers.sizes) == 3 and not data.classes
+        objective = OneLayerObjective(*parts, task.layers.activation) if has_one_layer else kind(*parts)
         super().__init__(
             model, Decayed(objective) if decay else objective, (*data.parameters, *[decay] * bool(decay))
         )
@@ -113,6 +125,18 @@ class NetworkDefinition(Definition):
     @property
     def has_kinks(self) -> bool:  # type: ignore[override]
         return len(self.task.layers.sizes) > 2 and not self.task.layers.activation.strip
+
+    @functools.cached_property
+    def hidden_units(self) -> HiddenUnits:
+        return self.task.layers.hidden_units()
+
+    @property
+    def has_isolated_units(self) -> bool:
+        return not self.has_kinks and self.task.layers.activation != LINEAR
+
+    @property
+    def largest_input(self) -> float:
+        return largest_input(self.task.data)
 
     def generic_points(self, start: tuple[mpfr, ...]) -> tuple[tuple[mpfr, ...], ...]:
         """The network is analytic, so one point serves for all starts."""

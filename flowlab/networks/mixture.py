@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gmpy2 import mpfr, mpq
@@ -15,24 +15,26 @@ from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_COMPONENTS, MAX_MIXTURE_SPREAD, most_bits_of_sum
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.models.averages import DataAverage, Sample, error_exponent, limited, rough
+from flowlab.models.clusters import ROUNDED_SUM, read_offsets
 from flowlab.models.data.samples import Choice, Data, as_data
 from flowlab.models.definition import Definition
 from flowlab.models.examples import Examples
 from flowlab.models.likelihoods import Divergence, LogDensity
 from flowlab.models.model import Model
-from flowlab.models.points import Location
+from flowlab.models.points import Location, Point
 from flowlab.models.sampled import DensityObjective, SampledObjective
+from flowlab.models.unit_sums import Tangents, Unit, UnitSum
 from flowlab.numbers import checks
-from flowlab.numbers.exact import plainest
+from flowlab.numbers.exact import Reals, plainest
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
 from flowlab.solver.ends import Ending, Reason
 from flowlab.tracing.derivatives import stop_gradient
+from flowlab.tracing.solves import Rows
 from flowlab.tracing.sums import Grid
 from flowlab.tracing.tape import Symbol
+from flowlab_charts.units import HiddenUnits
 
 _MOST_NODES = 2**20
-# Shares that add up to 1 within this, as three thirds in floats do, are scaled so that they do exactly.
-_ROUNDED_SUM = 1e-12
 _DIED = "one component died: its share went to zero, where the Fisher matrix is singular and the model ends."
 
 # Each component as (share, mean).
@@ -111,6 +113,65 @@ class _OwnLine(_Line):
         return sample._replace(weight=sample.weight * _Normals()(x, sample.inputs)[0].exp())
 
 
+class _Normal(NamedTuple):
+    """The `Unit` exp(shift − (point − w)²/2)."""
+
+    point: Symbol
+    shift: Symbol
+
+    def series(self, w: Symbol, terms: int) -> np.ndarray:
+        """By the recurrence of Hermite's polynomials."""
+        offset = self.point - w
+        found = [0, (self.shift - offset * offset / 2).exp()]
+        for n in range(1, terms):
+            found.append((offset * found[-1] - found[-2]) * mpq(1, n))
+        return np.array(found[1:])
+
+
+@dataclass(frozen=True)
+class _Components(UnitSum):
+    """Its metric is Fisher's, which weighs a product of functions by 1/p. It has so many `true_components`, or data.
+
+    The flow of a measure of any mass keeps a mass of 1, since p itself is tangent.
+    """
+
+    true_components: int
+
+    def teacher(self, p: Any) -> list[tuple[Any, Any]]:
+        return [(p[2 * k + 1], p[2 * k]) for k in range(self.true_components)]
+
+    def length(self, w: Any, largest_input: Any) -> Any:
+        return 1 + 0 * w
+
+    def normal_equations(
+        self,
+        w: np.ndarray,
+        p: np.ndarray,
+        tangents: Callable[[Unit], Tangents],
+        others: list[tuple[Any, Any]],
+    ) -> tuple[np.ndarray, np.ndarray]:
+        def scores(sample: Sample) -> tuple[np.ndarray, Any, Any]:
+            """The basis, and the teacher's part, over p. The last is p itself."""
+            (point,) = sample.inputs
+            # With this shift the nearest component cannot underflow.
+            shift = functools.reduce(Symbol.minimum, (point - w) ** 2 / 2).apply("stop_gradient")
+            basis, density, near = tangents(_Normal(point, shift))
+            return basis * (1 / density), near / density, density * _normal(shift)
+
+        line = _Line(self.true_components).sample(np.concatenate([w, w[1:]]), p)
+        rows, near, density = scores(line)
+        matrix = Rows(line.grid, np.array([line.weight * density]), rows[None], rows[:1]).normal_matrix()
+        if not self.true_components:
+            data = DataAverage(1, 0).sample(w, p)
+            return matrix, data.grid.total(scores(data)[0] * data.weight)
+        truth = near * density + sum(v * _normal((line.inputs[0] - mean) ** 2 / 2) for mean, v in others)
+        return matrix, line.grid.total(rows * (line.weight * truth))
+
+
+def _normal(exponent: Symbol) -> Symbol:
+    return (-exponent).exp() / (8 * exponent.like(1).arctan()).sqrt()
+
+
 class MixtureDefinition(Definition):
     end_messages = {Reason.DEAD_UNIT: _DIED}  # noqa: RUF012
     follows_small_weights = False
@@ -143,6 +204,16 @@ class MixtureDefinition(Definition):
             )
         if self.truth:
             _check_spread([*means, *(mean for _, mean in self.truth)])
+
+    @functools.cached_property
+    def hidden_units(self) -> HiddenUnits:
+        k = self.components
+        means, shares = tuple((j,) for j in range(k)), (*range(k, 2 * k - 1), None)
+        return HiddenUnits(self.weights(2 * k - 1).coordinates, means, (0,) * k, shares, has_shares=True)
+
+    @functools.cached_property
+    def unit_sum(self) -> UnitSum:
+        return _Components(self.hidden_units, len(self.truth))
 
     def check_fisher(self, weights: np.ndarray) -> None:
         _check_spread(_split(weights)[1])
@@ -230,6 +301,23 @@ class Mixture(Model):
         data = self._definition.data
         return None if data is None else data.inputs[0].floats.copy()
 
+    def near_cluster(self, offsets: Reals, shares: Reals | None = None) -> Point:
+        """The point at which all the components lie about the best single normal.
+
+        offsets: each mean, less that of the truth or of the data.
+        shares: they add up to 1, and are equal by default.
+        """
+        definition, (means, parts) = self._definition, read_offsets(offsets, shares, self.components, 1)
+        if definition.data:
+            centre = sum(definition.data.inputs[0].exact()) / len(definition.data)
+        else:
+            centre = sum(share * mean for share, mean in definition.truth)
+        location = definition.location(
+            definition.weights(len(parts) * 2 - 1), [*centre + means[:, 0], *parts[:-1]]
+        )
+        location.rounded_floats = checks.long_floats([offsets, shares])
+        return Point(location)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Mixture) and self._definition == other._definition
 
@@ -254,7 +342,7 @@ def _read_truth(truth: Any) -> Truth:
         )
     shares = [checks.exact(share, "a share of the truth") for share in given[:, 0]]
     means = [checks.exact(mean, "a mean of the truth") for mean in given[:, 1]]
-    if min(shares) <= 0 or abs(sum(shares) - 1) > _ROUNDED_SUM:
+    if min(shares) <= 0 or abs(sum(shares) - 1) > ROUNDED_SUM:
         raise InputError(
             f"the truth's shares are {[float(share) for share in shares]}; expected positive ones that add "
             "up to 1. Each pair is (share, mean)"

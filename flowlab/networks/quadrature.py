@@ -31,6 +31,15 @@ class Rule(NamedTuple):
     # From the index of a node to the node and its weight, which includes the density.
     node: Callable[[Symbol], tuple[Symbol, Symbol]]
 
+    def folded(self) -> Rule:
+        """For an even function, if the rule is symmetric about 0: its positive half, with twice the weights."""
+
+        def node(index: Symbol) -> tuple[Symbol, Symbol]:
+            x, weight = self.node(index + self.length / 2)
+            return x, 2 * weight
+
+        return Rule(self.length / 2, node)
+
 
 def rule_for(activation: Activation, slopes: Any, offsets: Any, like: Symbol) -> Rule:
     """For products of φ(slope · x + offset) and its derivatives."""

@@ -36,6 +36,7 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
         if problem.size > MAX_PROVED_UNKNOWNS:
             raise Unproved(f"it has {problem.size} unknowns, and the limit is {MAX_PROVED_UNKNOWNS}")
         formulation = formulate(problem).traced_throughout(())
+        formulation.finds_clusters = False
         with precision(MASTER_BITS), working():
             statement = statement_of(formulation)
         _require_provable(statement, record.solution)

@@ -116,7 +116,7 @@ class FlowRecord(Record):
     def _convert(self, chart: AtlasChart, row: Row) -> Any:
         (frame, t, y), solution = row, self.solution
         is_singular = solution.reason in SINGULAR and not solution.falls_short and not chart.extends_weights
-        is_singular &= not frame.chart.is_weights
+        is_singular &= not frame.chart.is_rational
         # The end is a rounding error away from the infinite weights that it stands for.
         if is_singular and abs(t - solution.t) <= abs(t) * 2.0**-900:
             return NAN

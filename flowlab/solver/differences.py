@@ -122,11 +122,11 @@ class _Comparison:
 
         errors = np.full(len(times), np.nan)
         for measure in self.ivp.system.error_measures(self.ivp, segment.frame):
-            wanted = np.isnan(errors)
+            wanted = np.isnan(errors) | measure.is_additional
             for corner in self.corners if measure.is_fragile else ():
                 wanted &= abs(elapsed - corner) >= NEAR * corner
             if wanted.any():
-                np.copyto(errors, self._in_measure(measure, ours, theirs, elapsed), where=wanted)
+                np.fmax(errors, self._in_measure(measure, ours, theirs, elapsed), errors, where=wanted)
         if segment.reparametrised:
             # Where dt/dσ vanishes the speed is infinite, and the state is no smooth function of t.
             errors[0] = 0
@@ -165,7 +165,7 @@ class _Comparison:
         first, *others = (
             cast(measure(own, rows, self.bits), own.arithmetic, common) for own, rows in (ours, *theirs)
         )
-        values = abs(common.floats(first))
+        values = measure.magnitudes(abs(common.floats(first)))
         differences = abs(common.floats(added(common, first, np.concatenate(others), -1.0)))
         earlier = 0 if self.peak is None else self.peak
         sizes, self.peak = reference_sizes(values, measure.sizes, self.peak)

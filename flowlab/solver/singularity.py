@@ -9,6 +9,7 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.numbers.multiprecision import to_float
+from flowlab.numbers.power_laws import exponent_between, singularity_ahead
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution
 from flowlab.solver.system import Mode
@@ -41,7 +42,7 @@ def diagnose(solution: DenseSolution, mode: Mode, rtol: float, saw_nan: bool) ->
 
 
 def _overflow(solution: DenseSolution, mode: Mode, index: int, rtol: float, elapsed: mpfr) -> Ending:
-    """If y goes as |t* − t|ᵖ, then y/y′ = (t − t*)/p. A line through it finds t* beyond the overflow."""
+    """If y goes as a power of t* − t, then t* can be found beyond the overflow."""
 
     def time_scale(t: mpfr) -> mpfr:
         ((_, y),) = solution.at([t])
@@ -51,10 +52,10 @@ def _overflow(solution: DenseSolution, mode: Mode, index: int, rtol: float, elap
     scale = time_scale(last)
     # Over these spans y grows by many orders of magnitude, if not by all that it has.
     spans = [gmpy2.copy_sign(min(abs(k * scale), abs(elapsed) * k / 300), elapsed) for k in (100, 300)]
-    near, far = (span / (scale - time_scale(last - span)) for span in spans)
+    (near, _), (far, left) = (singularity_ahead(scale, time_scale(last - span), span) for span in spans)
     if -1e6 < far < 0 and abs((near - far) * scale) <= 100 * rtol * abs(elapsed):
         solution.trim(last - spans[0] / 100)
-        solution.t = last - far * scale
+        solution.t = last + left
         return Ending(Reason.BLOW_UP, exponent=float(far), is_beyond=True)
     detail = (
         f"y[{index}] or its derivative overflowed the range of float64. The solution so far is kept. "
@@ -73,7 +74,7 @@ def _exponent(solution: DenseSolution, elapsed: mpfr) -> float | None:
     for (far_gap, far), (near_gap, near) in itertools.pairwise(samples):
         ratios = [abs(a / b) for a, b in zip(near, far, strict=True) if a * b != 0]
         if ratios and 0 < near_gap < far_gap / 4:
-            fits.append(1 + float(gmpy2.log(max(ratios)) / gmpy2.log(near_gap / far_gap)))
+            fits.append(1 + float(exponent_between(max(ratios), 1, near_gap / far_gap)))
     pairs = [pair for pair in itertools.pairwise(fits) if max(pair) < 0.99] or itertools.pairwise(fits)
     return min(pairs, key=lambda pair: abs(pair[0] - pair[1]), default=(None, None))[1]
 

@@ -266,6 +266,12 @@ class ErrorMeasure(ABC):
     sizes: ErrorScale
     # If so, these coordinates are singular at ends and passages, and do not count near them.
     is_fragile = False
+    # If so, they count even at points that an earlier measure reaches.
+    is_additional = False
+
+    def magnitudes(self, sizes: np.ndarray) -> np.ndarray:
+        """What the errors of the coordinates count against, from rows of their absolute values."""
+        return sizes
 
     @abstractmethod
     def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:

@@ -73,6 +73,7 @@ class ModeGraph:
         self.lifting, self.tolerance = lifting, tolerance
         formulation = formulate_flow(problem.definition, dataclasses.replace(problem, events=events))
         formulation.excluded |= {SPECIAL, LINEAR} if lifting.count else set()
+        formulation.finds_clusters = False
         self.system, self.takes_floors_from_start = (
             formulation.system(kind),
             formulation.takes_floors_from_start,

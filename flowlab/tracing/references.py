@@ -61,7 +61,14 @@ class References:
         """Forget the values that calls of the function have just changed."""
         if self.values:
             now = _Walk(root).values
-            self.values = {name: value for name, value in self.values.items() if now.get(name) == value}
+            changed = {name for name, value in self.values.items() if now.get(name) != value}
+            # A list that it lengthens, as a log, is its own with all the items.
+            items = tuple(f"{name[4:-1]}[" for name in changed if name.startswith("len("))
+            self.values = {
+                name: value
+                for name, value in self.values.items()
+                if not (name in changed or name.startswith(items))
+            }
 
     def digests(self) -> dict[str, str]:
         """For a file. They are too short to give a name or a value away, and ignore a float's last bits."""

@@ -10,8 +10,17 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.base.errors import InputError
-from flowlab.base.limits import MAX_BITS, MAX_FACTORED_WEIGHTS, MAX_UNKNOWNS
+from flowlab.base.limits import (
+    MAX_BITS,
+    MAX_EXPANDED_UNITS,
+    MAX_FACTORED_WEIGHTS,
+    MAX_UNKNOWNS,
+    MAX_WATCHED_UNITS,
+    MAX_WATCHED_WEIGHTS,
+)
 from flowlab.codegen.user_functions import UserFunction
+from flowlab.flows.blowdown.moments_system import MomentsSystem
+from flowlab.flows.blowdown.system import BlowdownSystem
 from flowlab.flows.events import LossBelow
 from flowlab.flows.flow import FLOWS, NATURAL, options_of, undamped_natural
 from flowlab.flows.problems import rank
@@ -31,6 +40,7 @@ from flowlab.flows.systems.piecewise import system_of
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.flows.systems.switching import SwitchingSystem
 from flowlab.models import atlas
+from flowlab.models.clusters import close_units
 from flowlab.models.definition import Definition
 from flowlab.models.points import Location
 from flowlab.models.user_chart import UserChart
@@ -38,6 +48,7 @@ from flowlab.numbers.exact import rational
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, smallness, to_float
 from flowlab.solver.system import EventSpec, InitialValueProblem, Role
 from flowlab_charts.chart import AtlasChart
+from flowlab_charts.units import HiddenUnits
 
 System = TypeVar("System", bound=FlowSystem)
 
@@ -45,7 +56,7 @@ NOT_BACKWARDS = "t_end is negative; expected a positive time, since {} may slide
 
 
 class OdeFormulation:
-    subspace, most_digits = (0, 0), MAX_BITS
+    subspace, most_digits, finds_clusters = (0, 0), MAX_BITS, False
 
     def __init__(self, problem: OdeProblem) -> None:
         self.problem, self.integrated = problem, self
@@ -81,6 +92,8 @@ class FlowFormulation:
 
     # The dimension of the subspace that the run keeps to, and the spare dimensions across it.
     subspace = 0, 0
+    # Whether a run that may choose its chart links the units that draw together.
+    finds_clusters = True
 
     def __init__(self, problem: FlowProblem) -> None:
         self.problem, self.definition, self.start = problem, problem.definition, problem.start
@@ -92,6 +105,7 @@ class FlowFormulation:
         """The same curve in the whole space, with traced fields and without some discrete states."""
         formulation = FlowFormulation(self.problem)
         formulation.excluded |= set(excluded)
+        formulation.finds_clusters = self.is_undamped_natural
         return formulation
 
     @property
@@ -100,7 +114,16 @@ class FlowFormulation:
         return (self.start.most_bits - 48) * 3 // 10
 
     def system_class(self) -> type[FlowSystem]:
-        return self.direct_system_class()
+        return self.blowdown_system_class() or self.direct_system_class()
+
+    def blowdown_system_class(self) -> type[BlowdownSystem] | None:
+        """That of the undamped natural flow of units with scalar w, if this is one."""
+        problem, model = self.problem, self.definition.unit_sum
+        if not (self.is_undamped_natural and model and self.finds_clusters and self.rank == problem.size):
+            return None
+        if problem.chart is not None:
+            return MomentsSystem if self.definition.as_moments(problem.chart) else None
+        return BlowdownSystem if len(model.units) <= MAX_EXPANDED_UNITS else None
 
     def direct_system_class(self) -> type[SmoothSystem]:
         """One that integrates the flow's own formula."""
@@ -140,11 +163,21 @@ class FlowFormulation:
                 "the rank of G changes at the activation's kinks, so no natural flow of least norm goes "
                 "through them; expected a damping for the natural flow"
             )
+        if self.problem.through and self.is_undamped_natural and not self.integrated.can_go_through:
+            raise InputError(
+                f"through=True does not apply to {self.definition.model}; it needs one layer of at most "
+                f"{MAX_EXPANDED_UNITS} smooth units with scalar w and free outputs, no weight decay, and chart='auto'"
+            )
         # A run needs about 12 digits more than it keeps.
         if (digits := self.problem.accuracy.nominal_digits) > (most := self.most_digits - 12):
             raise InputError(
                 f"{digits} digits are asked for; expected at most {most} for this model's averages"
             )
+
+    @property
+    def can_go_through(self) -> bool:
+        """Whether the natural flow has a continuation through its ends. A model without units has no such ends."""
+        return not self.definition.hidden_units or self.blowdown_system_class() is BlowdownSystem
 
     def check_size(self) -> None:
         flow, size = self.problem.flow, self.problem.size
@@ -182,18 +215,22 @@ class FlowFormulation:
             [self.defined_in] if problem.chart is None else dict.fromkeys([problem.chart, self.defined_in])
         )
         boundaries = [self._event(LEAVES_CHART, g, chart) for chart in charts if (g := _boundary(chart))]
-        for reason, function in self.definition.boundaries().items():
-            boundary = UserFunction(function, "the model's boundary", problem.size, ())
-            boundaries.append(
-                self._event(EventSpec(Role.EVENT, reason, -1), boundary, problem.chart_named("weights"))
+        model_boundaries = [
+            self._event(
+                EventSpec(Role.EVENT, reason, -1),
+                UserFunction(function, "the model's boundary", problem.size, ()),
+                problem.chart_named("weights"),
             )
+            for reason, function in self.definition.boundaries().items()
+        ]
         definition, rule, is_shared = shared_parts(problem)
         if rule.uses_fisher and not definition.has_regular_fisher:
             definition.check_fisher(np.array(self._start_weights))
         if rule.spectrum_of and not (any(options_of(problem.flow).values()) or definition.has_regular_fisher):
             rank.check_regular(definition, self._start_weights, rule.spectrum_of)
         if self.is_undamped_natural and not definition.has_regular_fisher:
-            rank.check_start(definition, self._start_weights, self.rank)
+            if not (issubclass(kind, BlowdownSystem) and self._starts_in_a_cluster()):
+                rank.check_start(definition, self._start_weights, self.rank)
             rule = undamped_natural(None if self.rank == problem.size else self.rank)
         structure = FlowStructure(
             objective=definition.objective,
@@ -206,11 +243,34 @@ class FlowFormulation:
             through=problem.through,
             events=tuple(events),
             boundaries=tuple(boundaries),
+            model_boundaries=tuple(model_boundaries),
             excluded=self.excluded,
+            watched=self.watched_units(),
         )
         t_end = problem.t_end if problem.rule.spectrum_of else None
         parameters = FlowParameters(definition, tuple(options_of(problem.flow).values()), levels, t_end)
         return kind.built(structure, parameters) if is_shared else kind(structure, parameters)
+
+    def _starts_in_a_cluster(self) -> bool:
+        """Whether units with scalar w lie close together, but apart, and none has a weight that is zero."""
+        units, weights = self.definition.hidden_units, np.array(self._start_weights)
+        assert units is not None
+        with precision(MASTER_BITS):
+            gaps = [gap.size for gap in close_units(units, weights, 1e-2)]
+        return bool(gaps) and all(gaps) and (units.has_shares or all(weights[: 2 * len(units)]))
+
+    def watched_units(self) -> HiddenUnits | None:
+        """With sizes of the user's own, the errors of the differences are those that were asked for."""
+        problem, units = self.problem, self.definition.hidden_units
+        is_free = (
+            problem.chart is None
+            and self.defined_in.is_weights
+            and not (problem.accuracy.floor or problem.accuracy.atol)
+        )
+        if not (self.finds_clusters and is_free and units and self.definition.has_isolated_units):
+            return None
+        widest = max(map(units.layers.count, set(units.layers)))
+        return units if problem.size <= MAX_WATCHED_WEIGHTS and 1 < widest <= MAX_WATCHED_UNITS else None
 
     @property
     def takes_floors_from_start(self) -> bool:

@@ -1,17 +1,75 @@
-"""Naming an end at which the steps stalled, from the way in which the weights approached it."""
+"""Ends that no step can reach. They are named from the powers of the time left by which the weights go."""
+
+from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from gmpy2 import mpfr
 
 from flowlab.flows.systems.flow import FlowSystem
 from flowlab.models import atlas
-from flowlab.numbers.multiprecision import to_float
+from flowlab.numbers.formats import DOUBLE_DOUBLE
+from flowlab.numbers.multiprecision import precision, to_float
+from flowlab.numbers.power_laws import exponent_between, singularity_ahead
 from flowlab.solver.ends import Ending, Reason
-from flowlab.solver.solution import DenseSolution
+from flowlab.solver.solution import DenseSolution, LocatedEvent
+from flowlab.solver.system import Mode
+from flowlab_charts.cluster import Cluster
 
 # A quantity counts as growing or vanishing if it goes as a power of t* − t that is at least this.
 CLEAR_POWER = 0.15
+
+
+# The share of the fastest coordinate's time scale over which its change is measured.
+_LAPSE = 2.0**-40
+
+
+class Law(NamedTuple):
+    """x ∝ (t* − t) to the `exponent`, as fitted to its first two derivatives."""
+
+    exponent: float
+    time_left: mpfr
+
+
+class Extrapolation:
+    """The laws by which the coordinates go at an event, and functions of them."""
+
+    def __init__(self, mode: Mode, event: LocatedEvent) -> None:
+        def velocity(y: np.ndarray) -> np.ndarray:
+            with precision(2 * DOUBLE_DOUBLE.bits):
+                return mode.field([event.t, *(y if mode.origin is None else y - mode.origin)])
+
+        first = velocity(event.y)
+        self.lapse = _LAPSE / max(abs(speed / x) for speed, x in zip(first, event.y, strict=True) if x)
+        earlier = event.y - first * self.lapse
+        # By Euler's steps backwards, whose differences are the velocities.
+        self.points = event.y, earlier, earlier - velocity(earlier) * self.lapse
+
+    def law(self, values: Iterable[mpfr]) -> Law:
+        """Of a quantity that is linear in the coordinates, and has these values at the `points`."""
+        now, before = (a / (a - b) * self.lapse for a, b in itertools.pairwise(values))
+        exponent, left = singularity_ahead(now, before, self.lapse)
+        return Law(float(exponent), left)
+
+    def exponent(self, values: Sequence[mpfr], time_left: mpfr) -> float:
+        """The same quantity's exponent, if the time left is known."""
+        return float((values[1] / values[0] - 1) / self.lapse * time_left)
+
+
+@dataclasses.dataclass(frozen=True)
+class ExtrapolatedEnding(Ending):
+    """One that lies `time_left` beyond the last step."""
+
+    time_left: Any = 0
+
+    def applied_to(self, solution: DenseSolution) -> Ending:
+        solution.t += self.time_left
+        return Ending(self.reason, self.detail, self.exponent, self.is_beyond)
 
 
 def recognise(system: FlowSystem, solution: DenseSolution, ending: Ending) -> Ending:
@@ -25,15 +83,15 @@ def recognise(system: FlowSystem, solution: DenseSolution, ending: Ending) -> En
     if not np.isfinite(to_float([near, far])).all():
         return ending
 
-    def power(close: np.ndarray, distant: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return np.log(np.divide(to_float(distant), to_float(close))) / np.log(ratio)
-
+    power = functools.partial(exponent_between, ratio=1 / ratio)
     if power(max(abs(near - near_before)), max(abs(far - far_before))) > 1 - CLEAR_POWER:
         # The weights' speed stays finite, so it is a switch or a chart that has failed.
         if structure.rule.spectrum_of and structure.chart is None:
             return Ending(Reason.NOT_UNIQUE, is_beyond=True)
-        is_charted = not (segment.frame.chart.is_weights and structure.defined_in.is_weights)
+        chart = segment.frame.chart
+        is_charted = not (
+            (chart.is_weights or isinstance(chart, Cluster)) and structure.defined_in.is_weights
+        )
         return Ending(Reason.LEFT_CHART, is_beyond=True) if is_charted else ending
     named = system.definition.name_end(near, far, power)
     return dataclasses.replace(named, exponent=ending.exponent, is_beyond=True) if named else ending

@@ -38,8 +38,10 @@ from flowlab.solver.system import (
 )
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
-from flowlab_charts.augmented import Augmented
+from flowlab_charts.augmented import Augmented, without_memory
 from flowlab_charts.chart import AtlasChart
+from flowlab_charts.cluster import Cluster
+from flowlab_charts.units import HiddenUnits
 
 # A function, and what the solver does with each of its outputs.
 EventGroup = tuple[Function, Sequence[EventSpec]]
@@ -76,9 +78,13 @@ class FlowStructure(NamedTuple):
     floor: tuple[float, ...] | None
     through: bool
     events: tuple[FlowEvent, ...]
+    # The edges of the charts, and those of the model.
     boundaries: tuple[FlowEvent, ...]
+    model_boundaries: tuple[FlowEvent, ...]
     # The discrete states that a run must do without.
     excluded: frozenset[tuple[int, ...]] = frozenset()
+    # If given, the run links those of these units that draw together.
+    watched: HiddenUnits | None = None
 
 
 class FlowParameters(NamedTuple):
@@ -97,6 +103,10 @@ class ChartMeasure(ErrorMeasure):
     is_fragile: bool = False
     # If so, the run may leave this chart.
     is_optional: bool = False
+    is_additional: bool = False
+
+    def magnitudes(self, sizes: np.ndarray) -> np.ndarray:
+        return self.chart.magnitudes(sizes)
 
     def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:
         source, arithmetic, origin = segment.frame.chart, segment.arithmetic, segment.origin
@@ -175,6 +185,8 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
             assert self.structure.rule.memory is not None
             floors = self.structure.rule.memory.floors(*map(float, self.parameters.options))
             return _with_memory(self.sizes(chart.parent, is_centred), floors)
+        if isinstance(chart, Cluster) and chart != self.structure.error_chart:
+            return ErrorScale(np.minimum(chart.floors(), self.sizes(self.structure.weights).floor))
         # An optional chart is the error chart, or an image of it.
         floor = self.structure.floor if chart == self.structure.error_chart or chart.is_optional else None
         return _error_scale(chart, floor, is_centred)
@@ -182,6 +194,8 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
     def error_measures(self, ivp: InitialValueProblem, frame: Frame) -> Sequence[ErrorMeasure]:
         chart = self.structure.error_chart
         first = ChartMeasure(chart, self.sizes(chart), is_optional=self.structure.chart is None)
+        if isinstance(own := without_memory(frame.chart), Cluster) and own != chart:
+            return [first, ChartMeasure(own, self.sizes(own), is_additional=True)]
         return [first, ChartMeasure(frame.chart, self.sizes(frame.chart))]
 
     def assemble(
@@ -198,7 +212,12 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         """A mode with these event functions, the user's, and those for the edges of charts and of time."""
         layout, structure = Layout(self.objective, frame.chart, reparametrised), self.structure
         group = functools.partial(self._event_group, layout, origin)
-        groups = [*map(group, structure.events), *groups, *map(group, structure.boundaries)]
+        groups = [
+            *map(group, structure.events),
+            *groups,
+            *map(group, structure.boundaries),
+            *map(group, self.model_boundaries()),
+        ]
         if reparametrised:
             time_left = self.traced(_time_left(layout), origin, [self.parameters.t_end])
             groups.append((time_left, [EventSpec(Role.EVENT, TIME_LEFT)]))
@@ -222,6 +241,9 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
             ingredients=None if is_searched else self._ingredients(layout, origin),
             event_guard_bits=max((bits for _, bits in self.parameters.levels.values()), default=0),
         )
+
+    def model_boundaries(self) -> Sequence[FlowEvent]:
+        return self.structure.model_boundaries
 
     def _ingredients(self, layout: Layout, origin: np.ndarray | None) -> Traced | None:
         """These are searched, since bounds on a field that solves a linear system overestimate too much."""

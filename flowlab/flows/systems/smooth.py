@@ -15,7 +15,8 @@ from flowlab.base.limits import MAX_BITS
 from flowlab.codegen.functions import Function, Traced
 from flowlab.flows.fields import first_memory, smooth_field
 from flowlab.flows.flow import NATURAL, PLAIN
-from flowlab.flows.systems.ends import recognise
+from flowlab.flows.systems.clusters import Neighbours, cluster_at, cluster_hint
+from flowlab.flows.systems.ends import ExtrapolatedEnding, recognise
 from flowlab.flows.systems.flow import (
     AT_REST,
     GENERAL,
@@ -46,6 +47,7 @@ from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts.augmented import Augmented, without_memory
 from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
+from flowlab_charts.cluster import Cluster
 
 # The preferred chart is left above the first distortion, and entered again below the second.
 _LEAVE, _RETURN = 10**4, 10**3
@@ -54,8 +56,12 @@ _LEAVE, _RETURN = 10**4, 10**3
 class SmoothSystem(FlowSystem):
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
         chart, y = ivp.start.enter(self.structure.chart or self._first_chart(ivp.start))
-        if self._is_at_rest(ivp.start, tolerance):
+        if self.is_at_rest(ivp.start, tolerance):
             return self.mode_at_rest(chart, y, self.sizes(chart)), y
+        if (units := self.structure.watched) and (
+            cluster := cluster_at(units, ivp.start.in_chart(None), self._held(chart))
+        ):
+            chart, y = ivp.start.enter(cluster)
         chart, y = self.with_memory(chart, y)
         return self.enter(Frame(chart, self.first_discrete(chart, y, tolerance)), y, tolerance)
 
@@ -69,17 +75,38 @@ class SmoothSystem(FlowSystem):
         chart, discrete = mode.frame
         if isinstance(event.name, Reason):
             return Ending(event.name)
-        if event.name == "chart":
+        if event.name in ("chart", "cluster"):
             own = without_memory(chart)
             other = self.structure.error_chart if own.is_weights else self.structure.weights
             y, memory = np.split(event.y, [len(own.coordinates)])
+            if event.name == "cluster" and (units := self.structure.watched):
+                other = (
+                    cluster_at(units, atlas.convert(own, None, y), self._held(own)) or self.structure.weights
+                )
+                discrete = GENERAL if discrete in (SPECIAL, SYMMETRIC) else discrete
             other, y = self.with_memory(other, atlas.convert(own, other, y), memory)
             return self.enter(Frame(other, discrete), y, tolerance)
         return self.enter(Frame(chart, SPECIAL if event.name == "special" else GENERAL), event.y, tolerance)
 
+    def enter(self, frame: Frame, y: np.ndarray, tolerance: Tolerance) -> Entry:
+        mode, y = super().enter(frame, y, tolerance)
+        if scale := frame.chart.error_scale_near(y):
+            padded = {
+                name: np.append(x, [len(y) * (name == "like")] * mode.reparametrised)
+                for name, x in scale.items()
+            }
+            mode = dataclasses.replace(
+                mode,
+                sizes=dataclasses.replace(
+                    mode.sizes, **{name: x.astype(scale[name].dtype) for name, x in padded.items()}
+                ),
+            )
+        return mode, y
+
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
         solution.events = [event for event in solution.events if event.name != LEAVES_CHART.name]
         is_stalled = ending.reason in (Reason.BLOW_UP, Reason.NOT_FINITE) and solution.t != 0
+        ending = ending.applied_to(solution) if isinstance(ending, ExtrapolatedEnding) else ending
         ending = recognise(self, solution, ending) if is_stalled else ending
         if (rank := self.structure.rule.rank) is None:
             return ending
@@ -140,7 +167,7 @@ class SmoothSystem(FlowSystem):
         if special:
             hints.append((bound(special.hint()), [EventSpec(Role.HINT, "special")]))
         is_relative = rule.follows_small_weights and self.definition.follows_small_weights
-        if is_relative and chart.is_weights and self.structure.chart is None:
+        if is_relative and (chart.is_weights or isinstance(chart, Cluster)) and self.structure.chart is None:
             sizes = ErrorScale([DISTANCE_FLOOR] * len(chart.coordinates))
         field = self.general_field(chart, origin)
         return self.assemble(
@@ -152,12 +179,21 @@ class SmoothSystem(FlowSystem):
         return self.general_field(chart, None)
 
     def chart_hints(self, layout: Layout, origin: np.ndarray | None) -> Sequence[EventGroup]:
-        if not self._may_switch:
-            return []
-        own = without_memory(layout.chart)
-        preferred = self.structure.error_chart if own.is_weights else own
-        program = _suits(layout, preferred, self.structure.rule.follows_small_weights)
-        return [(self.traced(program, origin), [EventSpec(Role.HINT, "chart")])]
+        own, hints = without_memory(layout.chart), []
+        if self._may_switch and not isinstance(own, Cluster):
+            preferred = self.structure.error_chart if own.is_weights else own
+            program = _suits(layout, preferred, self.structure.rule.follows_small_weights)
+            hints.append((self.traced(program, origin), [EventSpec(Role.HINT, "chart")]))
+        if units := self.structure.watched:
+            hint = self.traced(cluster_hint(layout, units, self._held(own)), origin)
+            hints.append((hint, [EventSpec(Role.HINT, "cluster")]))
+        return hints
+
+    def _held(self, chart: AtlasChart) -> frozenset[Neighbours]:
+        """The units whose difference the model's own charts keep, where the run is in this one."""
+        return self.definition.held_units(
+            self.structure.error_chart if chart.is_weights or isinstance(chart, Cluster) else chart
+        )
 
     def _kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
         if SYMMETRIC in self.structure.excluded or not self.structure.defined_in.is_weights:
@@ -207,7 +243,7 @@ class SmoothSystem(FlowSystem):
         can_start = start.chart == preferred or preferred.can_start(start.in_chart(preferred))
         return preferred if can_start else self.structure.defined_in
 
-    def _is_at_rest(self, start: Location, tolerance: Tolerance) -> bool:
+    def is_at_rest(self, start: Location, tolerance: Tolerance) -> bool:
         """Whether the gradient is zero. Rounding errors would push a run off an unstable equilibrium."""
         # The test costs as much as a short run, so an unchecked one makes it only on a coordinate plane.
         if AT_REST in self.structure.excluded or (not tolerance.checked and start.coordinates[0] != 0):

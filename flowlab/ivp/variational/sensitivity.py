@@ -58,7 +58,7 @@ class _SensitivitySystem(VariationalSystem):
         leads, follows = (
             np.append(np.zeros(count * n), np.broadcast_to(x, n)) for x in (sizes.leads, sizes.follows)
         )
-        like = count * n + np.arange((count + 1) * n) % n
+        like = count * n + np.tile(np.arange(n) if sizes.like is None else sizes.like, count + 1)
         scale = ErrorScale(np.tile(sizes.floor, count + 1), leads, follows, sizes.memory, like)
         return extended, scale, own if n <= MOST_DENSE else None
 

@@ -240,6 +240,10 @@ class VariationalSystem(HybridSystem[None, None]):
 class _OfLast(ErrorMeasure):
     def __init__(self, inner: ErrorMeasure, size: int) -> None:
         self.inner, self.size, self.sizes, self.is_fragile = inner, size, inner.sizes, inner.is_fragile
+        self.is_additional = inner.is_additional
+
+    def magnitudes(self, sizes: np.ndarray) -> np.ndarray:
+        return self.inner.magnitudes(sizes)
 
     def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:
         origin = None if segment.origin is None else segment.origin[-self.size :]

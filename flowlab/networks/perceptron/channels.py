@@ -20,6 +20,7 @@ from flowlab.models import atlas
 from flowlab.models.state import Layout, State
 from flowlab.networks.perceptron.definition import PerceptronDefinition
 from flowlab.numbers.multiprecision import to_float
+from flowlab.numbers.power_laws import exponent_between
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.system import Entry, EventSpec, InitialValueProblem, Mode, Role, Tolerance
@@ -122,8 +123,8 @@ def _description(shape: Shape, pair: Pair, now: np.ndarray, before: np.ndarray) 
     """Empty unless u falls as a power of the time and d grows as its inverse."""
     (u, d, *limit), (old_u, old_d, *old_limit) = (_merged(shape, x, *pair[:3]) for x in (now, before))
     share, growth = float((u @ u) / (old_u @ old_u)), abs(float(d / old_d))
-    exponent = np.log(share) / 2 / np.log(_EARLIER)
-    if not (exponent < -0.1 and abs(np.log(growth) / np.log(_EARLIER) / exponent + 1) < 0.2):
+    exponent = exponent_between(share, 1, _EARLIER**2)
+    if not (exponent < -0.1 and abs(exponent_between(growth, 1, _EARLIER) / exponent + 1) < 0.2):
         return ""
     # They approach their limits as u².
     c, w, a = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.base.errors import InputError
+from flowlab.models.clusters import moments_chart
 from flowlab.models.data.samples import Data, as_data
 from flowlab.models.definition import Definition
 from flowlab.models.examples import Examples
@@ -28,6 +30,7 @@ from flowlab.networks.perceptron.erf.plain_field import PlainSeries
 from flowlab.networks.perceptron.erf.plateau import BestUnit, best_unit
 from flowlab.networks.perceptron.mean_value import MeanValueField
 from flowlab.networks.perceptron.task import Task
+from flowlab.networks.unit_sums import largest_input
 from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.numbers.multiprecision import rounded, vector
 from flowlab.solver.ends import Ending
@@ -35,8 +38,10 @@ from flowlab.solver.system import Tolerance
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.tape import Tape
 from flowlab_charts import Blowdown, Moments, Overlap, Shape, Step
+from flowlab_charts.central_moments import CentralMoments
 from flowlab_charts.chart import AtlasChart, Chart, Weights, side
 from flowlab_charts.overlap import MIN_EXPONENT, MirroredOverlap
+from flowlab_charts.units import HiddenUnits
 
 _SCALAR_CHARTS: dict[str, AtlasChart] = {"blowdown": Blowdown(), "moments": Moments(), "step": Step()}
 # Up to this many weights, the functions of a point are traced. Beyond, they act on arrays.
@@ -48,7 +53,7 @@ _NEAREST = mpq(999, 1000 * 10**MIN_EXPONENT)
 class PerceptronDefinition(Definition):
     """A student of some shape, and its task. `wrap` makes the `Perceptron` that users see of it."""
 
-    end_messages = ends.MESSAGES
+    end_messages, final_messages = ends.MESSAGES, ends.DETAILS
     teacher_name: str | None = None
 
     def __init__(self, task: Task, shape: Shape, wrap: Callable[[PerceptronDefinition], Model]) -> None:
@@ -130,6 +135,43 @@ class PerceptronDefinition(Definition):
         first = side(w1 @ self.best_if_any.unit()[0]) if self.best_if_any else 1
         signs = first, -first if is_opposed else first
         return preferred if signs == (1, 1) else MirroredOverlap(self.shape, preferred.pair, signs)
+
+    @functools.cached_property
+    def hidden_units(self) -> HiddenUnits:
+        return self.task.hidden_units(self.shape)
+
+    @property
+    def has_isolated_units(self) -> bool:
+        return not self.task.activation.slopes
+
+    @functools.cached_property
+    def largest_input(self) -> float:
+        return largest_input(self.task.data)
+
+    def cluster_chart(self, group: Any) -> AtlasChart:
+        i, j, *others = self.units_and_group(group)[1]
+        return (
+            super().cluster_chart(group)
+            if others or not self.has_overlap(i, j)
+            else Overlap(self.shape, (i, j))
+        )
+
+    def blowdown_chart(self, group: Any) -> AtlasChart:
+        chart = super().blowdown_chart(group)
+        return Blowdown() if self.shape == Shape() else chart
+
+    def as_moments(self, chart: AtlasChart) -> CentralMoments | None:
+        return (
+            moments_chart(self.hidden_units, (0, 1))
+            if isinstance(chart, Blowdown)
+            else super().as_moments(chart)
+        )
+
+    def held_units(self, chart: AtlasChart) -> frozenset[tuple[int, int, int]]:
+        """The overlap chart of two units has the plateau as its origin, and fields of its own near it."""
+        if not isinstance(chart, Overlap) or self.shape.units > 2:
+            return frozenset()
+        return frozenset({(0, 1, math.prod(chart.signs) if isinstance(chart, MirroredOverlap) else 1)})
 
     def kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
         """u and z, since two units that are the same stay the same."""

@@ -22,18 +22,18 @@ def check_order(order: int, digits: int | None, what: str) -> None:
 
 
 def evaluate(objective: ErfObjective, name: str, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
-    """In the weights or in an overlap chart. The result is flat."""
+    """In the weights, or in a chart of an overlap or a cluster. The result is flat."""
     if name == "jacobian":
         return (chart.jacobian(y) + 0 * y[0]).ravel()
     x = chart.to_weights(y)
     found = getattr(objective, name)(x, p)
-    if name == "loss" or not isinstance(chart, Overlap):
+    if name == "loss" or chart.is_weights:
         return np.ravel(found)
     J = chart.jacobian(y)
     if name == "gradient":
         return _times(found, J)
     found = _times(_times(found, J).T, J)
-    if name == "hessian" and chart.shape.fixed_outputs is None:
+    if name == "hessian" and isinstance(chart, Overlap) and chart.shape.fixed_outputs is None:
         # The weights are linear in z, and in all the other coordinates together.
         z = chart.shape.inputs
         bend = _times(

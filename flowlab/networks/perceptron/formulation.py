@@ -30,6 +30,7 @@ from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_float
 from flowlab_charts import Overlap
 from flowlab_charts.chart import AtlasChart
+from flowlab_charts.units import HiddenUnits
 
 # Up to this many weights, the whole field is traced.
 _MAX_TRACED_WEIGHTS = {"plain": 30, "natural": 60, "pinv": 20, "absh": 10}
@@ -50,7 +51,7 @@ class PerceptronFormulation(FlowFormulation):
             dataclasses.replace(self.problem, chart=None) if is_measure else self.problem
         )
         formulation.excluded |= set(excluded)
-        formulation.uses_arrays = False
+        formulation.uses_arrays, formulation.finds_clusters = False, self.is_undamped_natural
         return formulation
 
     def system_class(self) -> type[FlowSystem]:
@@ -59,6 +60,8 @@ class PerceptronFormulation(FlowFormulation):
         problem, shape = self.problem, self.definition.shape
         if self.definition.data_with_kinks is not None:
             return KinkSystem
+        if blowdown := self.blowdown_system_class():
+            return blowdown
         if self.is_undamped_natural and self.definition.most_bits < MAX_BITS:
             return StepUnitSystem
         is_free = problem.rule == PLAIN and problem.chart is None and self.defined_in.is_weights
@@ -80,11 +83,6 @@ class PerceptronFormulation(FlowFormulation):
         return super().is_regular and not self.is_undamped_natural and self.definition.data_with_kinks is None
 
     def check(self) -> None:
-        if self.problem.through and self.is_undamped_natural and not self.definition.is_scalar_pair:
-            model = self.definition.model
-            raise InputError(
-                f"through=True does not apply to {model}; it needs two erf units and a scalar input"
-            )
         self._check_task()
         inner: Any = self.integrated
         super().check()
@@ -96,6 +94,13 @@ class PerceptronFormulation(FlowFormulation):
                 )
             if isinstance(chart := inner.error_chart, Overlap) and inner.start.chart != chart:
                 check_nearness(chart.split(inner.start.in_chart(chart))[0])
+
+    @property
+    def can_go_through(self) -> bool:
+        return self.definition.is_scalar_pair or super().can_go_through
+
+    def watched_units(self) -> HiddenUnits | None:
+        return None if self.uses_arrays else super().watched_units()
 
     def _check_task(self) -> None:
         network, task, flow = self.definition, self.definition.task, self.problem.flow
@@ -184,7 +189,7 @@ class ReducedFormulation(PerceptronFormulation):
 
         def restricted(event: UserEvent) -> UserEvent:
             function = reduction.of_small(event.g.function, inside(event.chart))
-            g = dataclasses.replace(event.g, function=function, size=size)
+            g = dataclasses.replace(event.g, function=function, size=size, wrapped=event.g.function)
             return dataclasses.replace(event, g=g, chart=inside(event.chart))
 
         within = dataclasses.replace(

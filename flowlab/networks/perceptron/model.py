@@ -13,6 +13,7 @@ from gmpy2 import mpq
 import flowlab.networks.perceptron.formulation  # noqa: F401  It registers how the perceptron's flows are formulated.
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_INPUTS, MAX_UNITS
+from flowlab.models.clusters import read_offsets
 from flowlab.models.critical import critical_point
 from flowlab.models.data.samples import Choice, as_data
 from flowlab.models.model import Model
@@ -38,7 +39,7 @@ from flowlab.numbers.checks import (
     whole,
 )
 from flowlab.numbers.exact import Real, Reals, plainest, rational
-from flowlab.numbers.multiprecision import to_digits
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_digits
 from flowlab_charts import Overlap, Shape
 from flowlab_charts.chart import AtlasChart, Chart
 
@@ -241,6 +242,24 @@ class Perceptron(Model):
             return Point(self._network.location(chart, [x if x is None else x[()] for x in columns]))
         spread = (column if column is None else np.broadcast_to(column, together) for column in columns)
         return Points(self._network, chart, tuple(spread), together)
+
+    def near_cluster(self, offsets: Reals, shares: Reals | None = None) -> Point:
+        """The point at which all the units lie about the best single one.
+
+        offsets: each unit's w, less that of the plateau. Where w is a vector, they are rows.
+        shares: each unit's part of the plateau's output weight. They add up to 1, and are equal by default.
+        """
+        shape = self._network.shape
+        if shape.fixed_outputs is not None and shares is not None:
+            raise InputError(f"shares is {shares!r}; expected none, since the outputs are fixed")
+        w, parts = read_offsets(offsets, shares, self.units, self.inputs)
+        with precision(MASTER_BITS):
+            (s, r), c = (best := self._network.best()).unit(), best.output_bias()
+            centre = np.array([*map(mpq, s)])
+            weights = shape.join(centre + w, parts * mpq(r), [mpq(c)])
+        location = self._network.location(self._network.weights(shape.size), [*weights])
+        location.rounded_floats = long_floats([offsets, shares])
+        return Point(location)
 
     def overlap_chart(self, pair: Sequence[int] = (0, 1)) -> Overlap:
         """The overlap chart of two units, which are counted from 0."""

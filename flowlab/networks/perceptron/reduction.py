@@ -25,6 +25,7 @@ from flowlab.tracing.eager import Eager
 from flowlab.tracing.tape import Symbol
 from flowlab_charts import Overlap, Shape
 from flowlab_charts.chart import AtlasChart
+from flowlab_charts.cluster import Cluster
 
 # Finding a span is slow, so each point keeps its own.
 _spans: weakref.WeakKeyDictionary[Location, Span | None] = weakref.WeakKeyDictionary()
@@ -138,6 +139,8 @@ class Reduction:
 def _like(chart: AtlasChart, network: PerceptronDefinition) -> AtlasChart:
     if isinstance(chart, Overlap):
         return dataclasses.replace(chart, shape=network.shape)
+    if isinstance(chart, Cluster):
+        return dataclasses.replace(chart, units=network.hidden_units)
     return network.weights(network.shape.size)
 
 

@@ -14,7 +14,6 @@ from flowlab.models.averages import DataAverage
 from flowlab.models.data.samples import Data
 from flowlab.models.likelihoods import Squared
 from flowlab.models.objective import Decayed, Objective
-from flowlab.models.sampled import SampledObjective
 from flowlab.networks.activations import ERF, Activation
 from flowlab.networks.perceptron.averages.objective import WithFreeOutputBias
 from flowlab.networks.perceptron.averages.pairwise import VectorGaussianObjective
@@ -22,7 +21,9 @@ from flowlab.networks.perceptron.averages.sampled import GaussianInput, Units
 from flowlab.networks.perceptron.erf.objective import TWO_OVER_PI, ErfObjective
 from flowlab.networks.perceptron.erf.plateau import Teacher
 from flowlab.networks.perceptron.relu.objectives import GaussianReluObjective
+from flowlab.networks.unit_sums import OneLayerObjective
 from flowlab_charts import Shape
+from flowlab_charts.units import HiddenUnits
 
 
 @dataclass(frozen=True)
@@ -71,22 +72,30 @@ class Task:
                 "or data"
             )
 
+    def hidden_units(self, shape: Shape) -> HiddenUnits:
+        count, is_free = shape.units * shape.inputs, shape.fixed_outputs is None
+        return HiddenUnits(
+            shape.names(range(shape.units)),
+            tuple(tuple(range(first, first + shape.inputs)) for first in range(0, count, shape.inputs)),
+            (0,) * shape.units,
+            tuple(count + k if is_free else None for k in range(shape.units)),
+            self.activation.is_odd,
+        )
+
     def data_term(self, shape: Shape) -> tuple[Objective, tuple[Any, ...]]:
         """The objective without weight decay, and its parameters."""
         units = Units(shape, self.activation, self.bias)
         if self.data is not None:
-            return SampledObjective(
-                units, Squared(), DataAverage(len(self.data.inputs), 1)
-            ), self.data.parameters
+            average = DataAverage(len(self.data.inputs), 1)
+            return OneLayerObjective(units, Squared(), average, self.activation), self.data.parameters
         v, w = zip(*self.teacher, strict=True)
         parameters = *(x for row in w for x in row), *v
         if self.has_erf_closed_form:
             inner = ErfObjective(dataclasses.replace(shape, output_bias=False), len(v))
             return WithFreeOutputBias(inner) if shape.output_bias else inner, (TWO_OVER_PI, *parameters)
         if shape.inputs - self.bias == 1 and not self.activation.slopes:
-            return SampledObjective(
-                units, Squared(), GaussianInput(units, units.as_teacher(len(v)))
-            ), parameters
+            quadrature = GaussianInput(units, units.as_teacher(len(v)))
+            return OneLayerObjective(units, Squared(), quadrature, self.activation, len(v)), parameters
         kind = GaussianReluObjective if self.activation.slopes else VectorGaussianObjective
         return kind(shape, self.activation, self.bias, len(v)), parameters
 

@@ -15,9 +15,12 @@ from flowlab.networks.perceptron import description as built_in
 from flowlab.numbers.checks import whole
 from flowlab.numbers.exact import rational
 from flowlab.numbers.json_values import Json, describe_numbers, names, type_of, typed
+from flowlab.results.io import unit_charts
 from flowlab.results.io.user_parts import UserParts
 from flowlab_charts.augmented import Augmented
+from flowlab_charts.central_moments import CentralMoments
 from flowlab_charts.chart import AtlasChart, Chart, Weights
+from flowlab_charts.cluster import InPlaceChart
 
 _MAPS = "to_weights", "from_weights", "contains", "jacobian", "inverse_jacobian"
 
@@ -64,6 +67,8 @@ def describe_chart(chart: str | Chart, own: UserParts) -> Any:
         return chart
     if isinstance(chart, Augmented):
         return {"type": chart.name, "parent": describe_chart(chart.parent, own), "vectors": chart.vectors}
+    if isinstance(chart, InPlaceChart | CentralMoments):
+        return unit_charts.describe(chart)
     held, coordinates = in_atlas(chart), [str(name) for name in chart.coordinates]
     if isinstance(held, UserChart):
         return {
@@ -85,6 +90,8 @@ def restore_choice(described: Any, own: UserParts) -> str | Chart:
         return Augmented(
             restore_chart(described["parent"], own), whole(described["vectors"], "vectors", 1, 2)
         )
+    if described["type"] in unit_charts.CHARTS:
+        return unit_charts.restore(described)
     if type_of(described, "user", "weights", *built_in.CHARTS) != "user":
         is_weights = described["type"] == "weights"
         return Weights(names(described["coordinates"])) if is_weights else built_in.restore_chart(described)

@@ -10,9 +10,11 @@ import numpy as np
 
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.models.objective import Objective
+from flowlab.models.unit_sums import UnitSum
 from flowlab.networks.activations import Activation
 from flowlab.numbers.matrices import identity
 from flowlab_charts import Shape
+from flowlab_charts.units import HiddenUnits
 
 
 def student_of(shape: Shape, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
@@ -55,6 +57,9 @@ class WithFreeOutputBias(Objective):
     @functools.cached_property
     def parameters(self) -> int:  # type: ignore[override]
         return self.inner.parameters
+
+    def as_unit_sum(self, units: HiddenUnits) -> UnitSum | None:
+        return self.inner.as_unit_sum(units)
 
     def loss(self, x: np.ndarray, p: np.ndarray) -> Any:
         return self.inner.loss(x[:-1], p) + x[-1] * x[-1] / 2

@@ -73,6 +73,8 @@ class GaussianInput:
         student, p = self.student, p[: self.parameters]
         w = np.vstack([student_of(student.shape, x)[0], student_of(self.teacher.shape, p)[0]])
         rule = rule_for(student.activation, w[:, 0], w[:, 1] if student.bias else [0] * len(w), x[0])
+        if student.activation.is_odd and not (student.bias or student.shape.output_bias):
+            rule = rule.folded()
         grid = Grid.line(rule.length)
         node, weight = rule.node(grid.column)
         return Sample(grid, grid.within(weight), np.array([node]), self.teacher(p, np.array([node])))

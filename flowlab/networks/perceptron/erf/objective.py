@@ -15,11 +15,17 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.models.objective import Objective
+from flowlab.models.unit_sums import UnitSum
+from flowlab.networks.activations import ERF
+from flowlab.networks.perceptron.averages.sampled import GaussianInput, Units
 from flowlab.networks.perceptron.erf import measure
+from flowlab.networks.unit_sums import Neurons
 from flowlab.numbers.exact import Irrational
 from flowlab.numbers.matrices import symmetric
 from flowlab_charts import Shape
 from flowlab_charts.chart import AtlasChart
+from flowlab_charts.cluster import InPlaceChart
+from flowlab_charts.units import HiddenUnits
 
 TWO_OVER_PI = Irrational(lambda: 2 / gmpy2.const_pi())
 
@@ -113,8 +119,15 @@ class ErfObjective(Objective):
         w, v = self._error(x, p)
         return p[0] * (v @ Correlations(w, w).value @ v) / 2
 
+    def as_unit_sum(self, units: HiddenUnits) -> UnitSum:
+        """The series of the units are averaged by a quadrature."""
+        network = Units(self.shape, ERF, False)
+        return Neurons(
+            units, ERF, GaussianInput(network, network.as_teacher(self.teachers)), self.teachers, first=1
+        )
+
     def loss_in(self, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
-        if chart.extends_weights:
+        if chart.extends_weights and not isinstance(chart, InPlaceChart):
             return p[0] * measure.loss(chart, y, measure.of_teacher(*self.teacher(p)))
         return super().loss_in(chart, y, p)
 

@@ -1,0 +1,84 @@
+"""A network of one hidden layer on a scalar input, with the squared loss, as a `UnitSum`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flowlab.models.averages import Average, Sample
+from flowlab.models.blocks import blocks_at, free_places, typical_weights, value_of
+from flowlab.models.data.samples import Data
+from flowlab.models.sampled import SampledObjective
+from flowlab.models.unit_sums import Neuron, Tangents, Unit, UnitSum
+from flowlab.networks.activations import Activation
+from flowlab.tracing.scalar import if_less
+from flowlab.tracing.solves import Rows
+from flowlab_charts.chart import AtlasChart
+from flowlab_charts.units import HiddenUnits
+
+# The series of any built-in activation converges within this distance of the real axis.
+_WIDEST_STRIP = 2.5
+
+
+def largest_input(data: Data | None) -> float:
+    """For a Gaussian input, that which gives the first terms of a series their sizes."""
+    return 4.0 if data is None else float(abs(data.inputs[0].floats).max()) or 1.0
+
+
+@dataclass(frozen=True)
+class Neurons(UnitSum):
+    """The parameters of the `average` begin at the model's `first`. A teacher's are its w and then its v."""
+
+    activation: Activation
+    average: Average
+    teachers: int = 0
+    first: int = 0
+
+    def teacher(self, p: Any) -> list[tuple[Any, Any]]:
+        own = p[self.first :]
+        return [(own[k], own[self.teachers + k]) for k in range(self.teachers)]
+
+    def length(self, w: Any, largest_input: Any) -> Any:
+        """The singularities of a built-in activation lie on the imaginary axis, and so at least |w| away."""
+        near = min(self.activation.strip, _WIDEST_STRIP) / largest_input + 0 * w
+        half = if_less(w, 0, -w, w) / 2
+        return near if self.activation.own else if_less(near, half, half, near)
+
+    def _sample(self, w: np.ndarray, p: np.ndarray) -> tuple[Sample, Neuron]:
+        sample = self.average.sample(np.concatenate([w, w, w[:1]]), p[self.first :])
+        return sample, Neuron((self.activation.program(0), self.activation.program(1)), sample.inputs[0])
+
+    def normal_equations(
+        self,
+        w: np.ndarray,
+        p: np.ndarray,
+        tangents: Callable[[Unit], Tangents],
+        others: list[tuple[Any, Any]],
+    ) -> tuple[np.ndarray, np.ndarray]:
+        sample, unit = self._sample(w, p)
+        basis, _, near = tangents(unit)
+        target = (
+            near + sum(v * unit.series(w, 1)[0] for w, v in others) if self.teachers else sample.targets[0]
+        )
+        rows = Rows(sample.grid, np.array([sample.weight]), basis[None], np.array([target]))
+        return rows.normal_matrix(), rows.residual(0 * basis, 1)
+
+    def loss_in(self, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
+        blocks = blocks_at(self.units, chart, y)
+        sample, unit = self._sample(typical_weights(self.units, blocks), p)
+        f = sum(value_of(block, unit) for block in blocks.values()) + sum(y[free_places(self.units)])
+        return sample.grid.total(sample.weight * (f - sample.targets[0]) ** 2) / 2
+
+
+@dataclass(frozen=True)
+class OneLayerObjective(SampledObjective):
+    """That of a network with one hidden layer and the squared loss. It has so many `teachers` units, or data."""
+
+    activation: Activation
+    teachers: int = 0
+
+    def as_unit_sum(self, units: HiddenUnits) -> UnitSum | None:
+        return Neurons(units, self.activation, self.average, self.teachers) if self.activation.strip else None

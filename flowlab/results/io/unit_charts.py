@@ -1,0 +1,80 @@
+"""The charts of groups of units as JSON."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowlab.base.limits import MAX_UNKNOWNS
+from flowlab.models.clusters import moments_chart, read_group
+from flowlab.numbers.checks import whole
+from flowlab.numbers.json_values import Json, names, sign, type_of, typed
+from flowlab_charts.central_moments import CentralMoments
+from flowlab_charts.chart import AtlasChart
+from flowlab_charts.cluster import Cluster, InPlaceChart, Link, Shares
+from flowlab_charts.pairs import Pair
+from flowlab_charts.units import HiddenUnits
+
+CHARTS = "cluster", "pair", "shares", "central_moments"
+
+
+def describe(chart: InPlaceChart | CentralMoments) -> Json:
+    units = chart.units
+    places = {"inputs": [*map(list, units.inputs)], "layers": [*units.layers], "outputs": [*units.outputs]}
+    kinds = {"is_odd": bool(units.is_odd), "has_shares": units.has_shares}
+    return _own_fields(chart) | {"units": {"names": [*units.names], **places, **kinds}}
+
+
+def _own_fields(chart: AtlasChart) -> Json:
+    parent = {"parent": chart.parent and _own_fields(chart.parent)}
+    match chart:
+        case Cluster():
+            return {"type": "cluster", "links": [*map(list, chart.links)], **parent}
+        case Pair():
+            return {
+                "type": "pair",
+                "pair": [chart.first, chart.second],
+                "signs": [chart.sign, chart.order],
+                **parent,
+            }
+        case Shares():
+            return {"type": "shares", "implied": chart.implied}
+    assert isinstance(chart, CentralMoments)
+    return {"type": "central_moments", "members": [*chart.members]}
+
+
+def restore(described: Json) -> AtlasChart:
+    given = typed(described["units"], dict)
+    size = len(names(given["names"]))
+
+    def place(number: Any) -> int:
+        return whole(number, "the place of a weight", 0, size - 1)
+
+    units = HiddenUnits(
+        names(given["names"]),
+        tuple(tuple(map(place, own)) for own in given["inputs"]),
+        tuple(whole(layer, "a layer", 0, MAX_UNKNOWNS) for layer in given["layers"]),
+        tuple(None if own is None else place(own) for own in given["outputs"]),
+        typed(given["is_odd"], bool),
+        typed(given["has_shares"], bool),
+    )
+    if not len(units) == len(units.layers) == len(units.outputs):
+        raise ValueError("the lists of a chart's units differ in length")
+    return _restored(described, units, *CHARTS)
+
+
+def _restored(described: Json, units: HiddenUnits, *types: str) -> Any:
+    kind, last = type_of(described, *types), len(units) - 1
+    if kind == "central_moments":
+        return moments_chart(units, read_group(units, described["members"]))
+    if kind == "shares":
+        return Shares(units, whole(described["implied"], "the implied share", 0, last - 1))
+    parent = described["parent"] and _restored(
+        described["parent"], units, "pair", *["shares"] * (kind == "cluster")
+    )
+    if kind == "cluster":
+        return Cluster(
+            units, tuple(Link(*read_group(units, x[:2]), sign(x[2])) for x in described["links"]), parent
+        )
+    first, second = (whole(unit, "a unit of the pair", 0, last) for unit in described["pair"])
+    mirror, order = map(sign, described["signs"])
+    return Pair(units, first, second, mirror, order, parent)
