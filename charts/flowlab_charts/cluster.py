@@ -1,11 +1,14 @@
-"""Coordinates for units that draw together: one unit of each group, and the differences of the others.
+"""Coordinates for units that draw together: a centre for each group, and the differences of its units.
 
-The maps are linear, so they are regular everywhere, and a difference keeps its full relative accuracy.
+A difference keeps its full relative accuracy. The centre is the mean of the input weights, weighted by the
+output weights, and the sum of those is a coordinate too. These two are what the loss holds stiffly.
 """
 
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,6 +24,14 @@ class Link(NamedTuple):
     unit: int
     reference: int
     sign: int = 1
+
+
+def paths_of(links: Iterable[Link]) -> dict[int, tuple[Link, ...]]:
+    """For each unit of a tree, the links that lead to it from the root."""
+    paths: dict[int, tuple[Link, ...]] = {}
+    for link in links:
+        paths[link.unit] = *paths.setdefault(link.reference, ()), link
+    return paths
 
 
 @dataclass(frozen=True)
@@ -46,10 +57,15 @@ class InPlaceChart(AtlasChart):
 
 @dataclass(frozen=True)
 class Cluster(InPlaceChart):
-    """Its `links` form a tree for each group. A reference comes before the units that refer to it."""
+    """Its `links` form a tree for each group. A reference comes before the units that refer to it.
+
+    The roots that are `centred` give their places to the centre and to the sum of the output weights. Any
+    other root keeps its own weights, and that is regular where the sum vanishes.
+    """
 
     links: tuple[Link, ...]
     parent: AtlasChart | None = None
+    centred: tuple[int, ...] = ()
 
     @functools.cached_property
     def name(self) -> str:  # type: ignore[override]
@@ -58,14 +74,43 @@ class Cluster(InPlaceChart):
 
     @functools.cached_property
     def coordinates(self) -> tuple[str, ...]:  # type: ignore[override]
-        names = self.renamed({})
-        return self.renamed(
-            {
-                a: names[a] + "+-"[sign > 0] + names[b]
-                for own, other, sign in self._places
-                for a, b in zip(own, other, strict=True)
-            }
+        names, changed = self.renamed({}), {}
+        for root in self.centred:
+            changed |= {place: f"mean_{names[place]}" for place in self.units.inputs[root]}
+            changed |= {place: f"sum_{names[place]}" for place in self._sum_places(root)}
+        for own, other, sign in self._places:
+            changed |= {a: names[a] + "+-"[sign > 0] + names[b] for a, b in zip(own, other, strict=True)}
+        return self.renamed(changed)
+
+    @functools.cached_property
+    def paths(self) -> dict[int, tuple[Link, ...]]:
+        return paths_of(self.links)
+
+    @functools.cached_property
+    def trees(self) -> dict[int, dict[int, int]]:
+        """By its root: the units of each, with the signs by which their weights become like the root's."""
+        trees: dict[int, dict[int, int]] = {}
+        for unit, path in self.paths.items():
+            trees.setdefault(path[0].reference if path else unit, {})[unit] = math.prod(x.sign for x in path)
+        return trees
+
+    def offset(self, unit: int, y: np.ndarray) -> Any:
+        """Of its input weights, times their sign, from those of its root."""
+        signs = np.cumprod([link.sign for link in self.paths[unit]], dtype=int).tolist()
+        return sum(
+            y[[*self.units.inputs[x.unit]]] * sign for x, sign in zip(self.paths[unit], signs, strict=True)
         )
+
+    def outputs(self, root: int, x: np.ndarray, total: int = 1) -> np.ndarray:
+        """A row of output weights, times their sign, for each unit of a tree. `total` is 0 for a change."""
+        return np.array(
+            [self.units.output_weights(k, x, total) * sign for k, sign in self.trees[root].items()]
+        )
+
+    def _sum_places(self, root: int) -> list[int]:
+        """Empty if the sum is fixed, or if the other shares imply it."""
+        is_free = all(self.units.outgoing[unit] for unit in self.trees[root])
+        return [*self.units.outgoing[root]] if is_free else []
 
     @property
     def is_rational(self) -> bool:  # type: ignore[override]
@@ -100,29 +145,61 @@ class Cluster(InPlaceChart):
         return {"like": like}
 
     def from_parent(self, x: Any) -> np.ndarray:
-        x = np.asarray(x)
-        y = x.copy()
-        for own, other, sign in self._places:
-            y[own] = x[own] - x[other] * sign
-        return y
+        return self._entered(np.array(x), None)[0]
 
     def to_parent(self, y: Any) -> np.ndarray:
-        x = np.array(y)
-        for own, other, sign in self._places:
-            x[own] = x[own] + x[other] * sign
-        return x
-
-    def pull(self, y: Any, dy: Any) -> np.ndarray:
-        return self.to_parent(dy)
+        return self._left(np.array(y), None)[0]
 
     def push(self, y: Any, dx: Any) -> np.ndarray:
-        return self.from_parent(dx)
+        return self._entered(self.to_parent(y), np.array(dx))[1]
+
+    def pull(self, y: Any, dy: Any) -> np.ndarray:
+        return self._left(np.array(y), np.array(dy))[1]
 
     def parent_by_self(self, y: Any) -> np.ndarray:
-        return self.to_parent(np.eye(len(y), dtype=object))
+        return np.column_stack([self.pull(y, dy) for dy in np.eye(len(y), dtype=object) + 0 * y[0]])
 
     def self_by_parent(self, y: Any) -> np.ndarray:
-        return self.from_parent(np.eye(len(y), dtype=object))
+        return np.column_stack([self.push(y, dx) for dx in np.eye(len(y), dtype=object) + 0 * y[0]])
+
+    # These two work in place, on a point and on a change of it. The output weights of one layer are the
+    # input weights of the next, so the way back takes the groups in the reverse order.
+
+    def _entered(self, x: np.ndarray, dx: Any) -> tuple[np.ndarray, Any]:
+        for each in (x, dx)[: 1 + (dx is not None)]:
+            for own, other, sign in reversed(self._places):
+                each[own] = each[own] - each[other] * sign
+        for root in sorted(self.centred):
+            self._move_centre(root, x, dx, 1)
+            self._add_outputs(root, x, dx, 1)
+        return x, dx
+
+    def _left(self, y: np.ndarray, dy: Any) -> tuple[np.ndarray, Any]:
+        for root in sorted(self.centred, reverse=True):
+            self._add_outputs(root, y, dy, -1)
+            self._move_centre(root, y, dy, -1)
+        for each in (y, dy)[: 1 + (dy is not None)]:
+            for own, other, sign in self._places:
+                each[own] = each[own] + each[other] * sign
+        return y, dy
+
+    def _add_outputs(self, root: int, y: np.ndarray, dy: Any, direction: int) -> None:
+        """Add the other units' output weights to the root's, or take them away."""
+        if places := self._sum_places(root):
+            for each in (y, dy)[: 1 + (dy is not None)]:
+                each[places] = each[places] + self.outputs(root, each)[1:].sum(axis=0) * direction
+
+    def _move_centre(self, root: int, y: np.ndarray, dy: Any, direction: int) -> None:
+        """From the root to the mean, or back. With several outputs, a unit weighs as its part along their sum."""
+        v, places, others = self.outputs(root, y), [*self.units.inputs[root]], [*self.trees[root]][1:]
+        total, offsets = v.sum(axis=0), np.array([self.offset(unit, y) for unit in others])
+        shares = v[1:] @ total / (total @ total)
+        y[places] = y[places] + shares @ offsets * direction
+        if dy is not None:
+            dv, changes = self.outputs(root, dy, 0), np.array([self.offset(unit, dy) for unit in others])
+            gain = dv.sum(axis=0)
+            turn = (dv[1:] @ total + v[1:] @ gain - shares * (2 * total @ gain)) / (total @ total)
+            dy[places] = dy[places] + (shares @ changes + turn @ offsets) * direction
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -11,19 +15,34 @@ class HiddenUnits:
 
     # Those of all the model's weights.
     names: tuple[str, ...]
-    # For each unit: the places of its input weights, and the number of its layer.
+    # For each unit: the places of its input weights and of its output weights, and the number of its layer.
     inputs: tuple[tuple[int, ...], ...]
+    outgoing: tuple[tuple[int, ...], ...]
     layers: tuple[int, ...]
-    # The place of each unit's output weight, or None if it has several or a fixed one.
-    outputs: tuple[int | None, ...]
     # If so, changing the signs of all of a unit's weights changes nothing.
     is_odd: bool = False
     # If so, the output weights are shares that add up to 1. The last is left out, and has no place.
     has_shares: bool = False
+    # Output weights that do not learn have no places either.
+    fixed_outputs: tuple[Any, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)
 
+    @functools.cached_property
+    def outputs(self) -> tuple[Any, ...]:
+        """The place of each unit's output weight, or None if it has none or several."""
+        return tuple(places[0] if len(places) == 1 else None for places in self.outgoing)
+
     def is_scalar(self, unit: int) -> bool:
-        """Whether it has one input weight and one free output weight."""
+        """Whether it has one input weight and one output weight that learns."""
         return len(self.inputs[unit]) == 1 and (self.has_shares or self.outputs[unit] is not None)
+
+    def output_weights(self, unit: int, x: np.ndarray, total: int = 1) -> np.ndarray:
+        """From the weights x, or from a change of them if `total` is 0."""
+        if self.outgoing[unit]:
+            return x[[*self.outgoing[unit]]]
+        fixed = self.fixed_outputs
+        return np.array(
+            [fixed[unit] * total if fixed else total - sum(x[[*self.outputs[:-1]]])], dtype=object
+        )

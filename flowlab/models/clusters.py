@@ -64,7 +64,8 @@ def read_offsets(offsets: Any, shares: Any, units: int, inputs: int) -> tuple[np
 
 
 def cluster_chart(units: HiddenUnits, group: Sequence[int]) -> Cluster:
-    return Cluster(units, tuple(Link(unit, group[0]) for unit in group[1:]))
+    has_centre = not units.fixed_outputs or sum(units.fixed_outputs[unit] for unit in group) != 0
+    return Cluster(units, tuple(Link(unit, group[0]) for unit in group[1:]), centred=(group[0],) * has_centre)
 
 
 def moments_chart(units: HiddenUnits, group: Sequence[int]) -> CentralMoments:
@@ -146,17 +147,6 @@ def spanning_forest(
     return tuple(links)
 
 
-def groups_of(links: Iterable[Link]) -> list[tuple[int, ...]]:
-    """The units of each tree, ascending."""
-    paths, roots = paths_of(links), {}
-    for unit, path in paths.items():
-        roots[unit] = path[0].reference if path else unit
-    return sorted(tuple(sorted(k for k in roots if roots[k] == root)) for root in set(roots.values()))
-
-
-def paths_of(links: Iterable[Link]) -> dict[int, tuple[Link, ...]]:
-    """For each unit of a tree, the links that lead to it from the root."""
-    paths: dict[int, tuple[Link, ...]] = {}
-    for link in links:
-        paths[link.unit] = *paths.setdefault(link.reference, ()), link
-    return paths
+def groups_of(units: HiddenUnits, gaps: Iterable[Gap]) -> list[tuple[int, ...]]:
+    """Those that the gaps join, each ascending."""
+    return sorted(tuple(sorted(tree)) for tree in Cluster(units, spanning_forest(gaps)).trees.values())

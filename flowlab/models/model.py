@@ -157,8 +157,9 @@ class Model:
 
         group: two or more units of one layer. Hidden units are counted from 0, on through the layers.
 
-        The first unit is the centre. The input weights of each other one are replaced by their difference from
-        the centre's. For two units of a perceptron it is their overlap chart.
+        The input weights of each unit but the first are replaced by their difference from the first's. In the
+        first's places stand the group's mean input weights, weighted by the output weights, and the sum of
+        those. For two units of a perceptron it is their overlap chart.
         """
         return self._define().cluster_chart(group)
 

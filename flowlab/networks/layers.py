@@ -72,9 +72,9 @@ class Layers:
         places, inputs, layers, outputs = self.split(np.arange(self.size)), [], [], []
         for layer, ((matrix, biases), (following, _)) in enumerate(itertools.pairwise(places)):
             inputs += map(tuple, np.column_stack([matrix, *[biases] * self.bias]).tolist())
-            outputs += following[0].tolist() if len(following) == 1 else [None] * len(matrix)
+            outputs += map(tuple, following.T.tolist())
             layers += [layer] * len(matrix)
-        return HiddenUnits(self.names(), tuple(inputs), tuple(layers), tuple(outputs), self.activation.is_odd)
+        return HiddenUnits(self.names(), tuple(inputs), tuple(outputs), tuple(layers), self.activation.is_odd)
 
     def names(self) -> tuple[str, ...]:
         names: list[str] = []

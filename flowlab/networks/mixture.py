@@ -208,8 +208,8 @@ class MixtureDefinition(Definition):
     @functools.cached_property
     def hidden_units(self) -> HiddenUnits:
         k = self.components
-        means, shares = tuple((j,) for j in range(k)), (*range(k, 2 * k - 1), None)
-        return HiddenUnits(self.weights(2 * k - 1).coordinates, means, (0,) * k, shares, has_shares=True)
+        means, shares = tuple((j,) for j in range(k)), (*((j,) for j in range(k, 2 * k - 1)), ())
+        return HiddenUnits(self.weights(2 * k - 1).coordinates, means, shares, (0,) * k, has_shares=True)
 
     @functools.cached_property
     def unit_sum(self) -> UnitSum:

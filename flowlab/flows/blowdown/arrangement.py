@@ -15,16 +15,17 @@ from typing import Any, NamedTuple
 import gmpy2
 import numpy as np
 
+from flowlab.flows.systems.clusters import least_of
 from flowlab.models import atlas
 from flowlab.models.blocks import Block, blocks_at
-from flowlab.models.clusters import Gap, neighbours, paths_of, spanning_forest
+from flowlab.models.clusters import Gap, neighbours, spanning_forest
 from flowlab.models.state import Layout, State
 from flowlab.models.unit_sums import UnitSum
 from flowlab.numbers.multiprecision import rounded
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts.chart import AtlasChart, side
-from flowlab_charts.cluster import Cluster, Shares
+from flowlab_charts.cluster import Cluster, Shares, paths_of
 from flowlab_charts.pairs import Pair
 from flowlab_charts.units import HiddenUnits
 
@@ -238,7 +239,7 @@ def hints(layout: Layout, model: UnitSum, arrangement: Arrangement, limits: int)
         length = functools.partial(model.length, largest_input=state.own[0])
         apart = _distances_apart(model, arrangement, groups, [w for w, _ in model.teacher(state.model)])
         for (gap, w), limit in zip(apart, state.own[1:], strict=True):
-            found.append(_size(gap) - _least([length(w) / ASKING_RATIO, limit]))
+            found.append(_size(gap) - least_of([length(w) / ASKING_RATIO, limit]))
         blocks = {x.unit: x.block for members in groups.values() for x in members}
         for members in groups.values():
             found += _within_group(layout.chart, members, state.y, model.units)
@@ -247,7 +248,7 @@ def hints(layout: Layout, model: UnitSum, arrangement: Arrangement, limits: int)
             shares = [own for own in atlas.lineage(layout.chart) if isinstance(own, Shares)]
             implied = blocks[shares[0].implied if shares else len(blocks) - 1]
             found += [_FACTOR * implied.A - block.A for block in blocks.values()]
-        return _least(found)
+        return least_of(found)
 
     return layout.program(least, 1 + limits)
 
@@ -294,9 +295,5 @@ def _size(x: Any) -> Any:
     return x.apply("abs")
 
 
-def _least(values: list[Any]) -> Any:
-    return functools.reduce(lambda a, b: a.if_less(b, a, b), values)
-
-
 def _greatest(values: list[Any]) -> Any:
-    return -_least([-x for x in values])
+    return -least_of([-x for x in values])

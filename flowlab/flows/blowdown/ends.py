@@ -38,7 +38,8 @@ class EndAhead(NamedTuple):
 def ends_ahead(units: HiddenUnits, mode: Mode, event: LocatedEvent, length: mpfr) -> Iterator[EndAhead]:
     """Those whose laws have set in. A w counts as large beside `length`."""
     ahead, chart = Extrapolation(mode, event), mode.frame.chart
-    links = [units.inputs[link.unit][0] for link in (chart.links if isinstance(chart, Cluster) else ())]
+    places = [units.inputs[link.unit][0] for link in (chart.links if isinstance(chart, Cluster) else ())]
+    links = [[point[place] for point in ahead.points] for place in places]
     for blocks in zip(*(blocks_at(units, chart, point).values() for point in ahead.points), strict=True):
         if blocks[0].pair:
             continue
@@ -58,6 +59,5 @@ def ends_ahead(units: HiddenUnits, mode: Mode, event: LocatedEvent, length: mpfr
             # An end within an instant still has to show that it is a step.
             yield EndAhead(Reason.STEP_UNIT, left, exponent, max(share * error, flatness**3), order)
         # A faint unit that leaves a group is on its way to a place that is not yet known.
-        elif is_vanishing and exponent > -_SETTLED:
-            if all(ahead.exponent([point[k] for point in ahead.points], left) > -_SETTLED for k in links):
-                yield EndAhead(Reason.DEAD_UNIT, left, 1.0, share * max(abs(power - 1), share), 1.5)
+        elif is_vanishing and all(ahead.exponent(x, left) > -_SETTLED for x in [w, *links]):
+            yield EndAhead(Reason.DEAD_UNIT, left, 1.0, share * max(abs(power - 1), share), 1.5)

@@ -246,6 +246,7 @@ class FlowFormulation:
             model_boundaries=tuple(model_boundaries),
             excluded=self.excluded,
             watched=self.watched_units(),
+            moves_origin=self.finds_clusters,
         )
         t_end = problem.t_end if problem.rule.spectrum_of else None
         parameters = FlowParameters(definition, tuple(options_of(problem.flow).values()), levels, t_end)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from flowlab.models.clusters import close_units, distance_and_size, neighbours, paths_of, spanning_forest
+from flowlab.models.clusters import close_units, distance_and_size, neighbours, spanning_forest
 from flowlab.models.state import Layout, State
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 from flowlab_charts.augmented import without_memory
+from flowlab_charts.chart import DISTANCE_FLOOR
 from flowlab_charts.cluster import Cluster
 from flowlab_charts.units import HiddenUnits
 
@@ -19,6 +23,11 @@ from flowlab_charts.units import HiddenUnits
 _ASKED, _LINKED, _CUT = 1e-3, 3e-3, 3e-2
 # Two units of a tree get a link of their own if they are this many times as close as the links between them.
 _CLOSER = 100
+# The sum of a group's output weights, over their size: below which it loses its centre, above which it is
+# given one, and above which it asks for one.
+_LIGHT, _CENTRED, _HEAVY = 0.01, 0.03, 0.1
+# The origin moves on when the time has grown, or a link has shrunk, by these factors.
+_LATER, _SHORTER = 30, 300
 
 # Two units, and the sign by which they merge.
 Neighbours = tuple[int, int, int]
@@ -30,40 +39,85 @@ def cluster_at(units: HiddenUnits, weights: np.ndarray, held: frozenset[Neighbou
     Units that are exactly equal need no link, since no digits of their difference can be lost.
     """
     gaps = [gap for gap in close_units(units, weights, _LINKED) if gap.size]
-    return None if {gap[1:] for gap in gaps} <= held else Cluster(units, spanning_forest(gaps))
+    if {gap[1:] for gap in gaps} <= held:
+        return None
+    chart = Cluster(units, spanning_forest(gaps))
+    return dataclasses.replace(
+        chart, centred=tuple(root for root in chart.trees if _weight(chart, root, weights, _CENTRED) > 0)
+    )
+
+
+def _weight(chart: Cluster, root: int, weights: np.ndarray, least: float) -> Any:
+    """Positive where the sum of a group's output weights is more than this part of their size."""
+    v = chart.outputs(root, weights)
+    return v.sum(axis=0) @ v.sum(axis=0) - v.ravel() @ v.ravel() * least**2
+
+
+def origin_near(chart: Cluster, y: np.ndarray) -> np.ndarray:
+    """The point without its differences and without any memory.
+
+    The differences move at rates that the other coordinates set, and over a long step they would feel even
+    the rounding of those. So the state holds only the offsets from here, and this moves on now and then.
+    """
+    origin = 0 * y
+    origin[: len(chart.coordinates)] = np.where(
+        np.array(chart.floors()) < 1, 0 * y[0], y[: len(chart.coordinates)]
+    )
+    return origin
+
+
+def origin_limits(chart: Cluster, y: np.ndarray, t: Any) -> list[Any]:
+    """For `origin_hint`: the time, and the length of each link, at which the origin moves on."""
+    lengths = [max(abs(y[[*chart.units.inputs[link.unit]]])) for link in chart.links]
+    return [_LATER * max(abs(t), 1), *(x / _SHORTER * (x > DISTANCE_FLOOR) for x in lengths)]
+
+
+@cached
+def origin_hint(layout: Layout) -> Program:
+    chart = without_memory(layout.chart)
+    assert isinstance(chart, Cluster)
+
+    def least(state: State) -> Any:
+        links = [state.y[[*chart.units.inputs[link.unit]]] for link in chart.links]
+        found = [u @ u - limit * limit for u, limit in zip(links, state.own[1:], strict=True)]
+        return least_of([state.own[0] - state.t.apply("abs"), *found])
+
+    return layout.program(least, 1 + len(chart.links))
+
+
+def least_of(values: Sequence[Symbol]) -> Symbol:
+    return functools.reduce(lambda a, b: a.if_less(b, a, b), values)
 
 
 @cached
 def cluster_hint(layout: Layout, units: HiddenUnits, held: frozenset[Neighbours]) -> Program:
     """Negative where `cluster_at` gives another chart than the layout's."""
-    chart = without_memory(layout.chart)
-    paths = paths_of(chart.links if isinstance(chart, Cluster) else ())
-    roots = {unit: path[0].reference if path else unit for unit, path in paths.items()}
+    own = without_memory(layout.chart)
+    chart = own if isinstance(own, Cluster) else Cluster(units, ())
+    roots = {unit: root for root, tree in chart.trees.items() for unit in tree}
 
     def least(state: State) -> Any:
         weights, found = state.in_chart(None), [state.t.like(1)]
+        for root in chart.trees:
+            is_centred = root in chart.centred
+            found.append(
+                _weight(chart, root, weights, _LIGHT)
+                if is_centred
+                else -_weight(chart, root, weights, _HEAVY)
+            )
         for i, j, sign in (pair for pair in neighbours(units) if pair not in held):
             square, size = distance_and_size(units, weights, i, j, sign)
-            if roots.get(i, i) != roots.get(j, j):
+            if (root := roots.get(i, i)) != roots.get(j, j):
                 found.append((-square).if_less(0, square - size * _ASKED**2, 1))
-                continue
-            between = sorted(set(paths[i]) ^ set(paths[j]))
-            if np.prod([link.sign for link in between]) != sign:
-                continue
-            links = [state.y[[*units.inputs[link.unit]]] for link in between]
-            if len(links) == 1:
-                found.append(size * _CUT**2 - square)
-            else:
-                gap = _offset(units, paths[i], state.y) - _offset(units, paths[j], state.y)
+            elif chart.trees[root][i] * chart.trees[root][j] == sign:
+                links = [
+                    state.y[[*units.inputs[x.unit]]] for x in sorted({*chart.paths[i]} ^ {*chart.paths[j]})
+                ]
+                gap = chart.offset(i, state.y) - chart.offset(j, state.y)
                 found.append(
                     (-(gap @ gap)).if_less(0, _CLOSER**2 * (gap @ gap) - sum(u @ u for u in links), 1)
                 )
-        return functools.reduce(lambda a, b: a.if_less(b, a, b), found)
+                found += [size * _CUT**2 - square] * (len(links) == 1)
+        return least_of([*map(state.t.like, found)])
 
     return layout.program(least)
-
-
-def _offset(units: HiddenUnits, path: Any, y: np.ndarray) -> Any:
-    """Of a unit's input weights from its root's, after any mirroring."""
-    signs = np.cumprod([link.sign for link in path]).tolist()
-    return sum(y[[*units.inputs[link.unit]]] * sign for link, sign in zip(path, signs, strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -85,6 +86,8 @@ class FlowStructure(NamedTuple):
     excluded: frozenset[tuple[int, ...]] = frozenset()
     # If given, the run links those of these units that draw together.
     watched: HiddenUnits | None = None
+    # If so, the origin of a cluster's chart follows the run.
+    moves_origin: bool = False
 
 
 class FlowParameters(NamedTuple):
@@ -269,6 +272,11 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         if isinstance(function, Traced):
             return self.traced(of_point(layout, chart, function.program), origin, function.parameters), [spec]
         return Composed(function, self.traced(of_point(layout, chart, None), origin)), [spec]
+
+
+def with_event(mode: Mode, function: Function, spec: EventSpec) -> Mode:
+    functions = [*filter(None, [mode.event_function]), function]
+    return dataclasses.replace(mode, event_function=stack(functions), event_specs=(*mode.event_specs, spec))
 
 
 def start_floors(y: np.ndarray) -> np.ndarray:

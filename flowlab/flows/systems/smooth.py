@@ -7,6 +7,7 @@ of the field and a special one, if the model offers that.
 import dataclasses
 import functools
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 from gmpy2 import mpfr
@@ -15,7 +16,14 @@ from flowlab.base.limits import MAX_BITS
 from flowlab.codegen.functions import Function, Traced
 from flowlab.flows.fields import first_memory, smooth_field
 from flowlab.flows.flow import NATURAL, PLAIN
-from flowlab.flows.systems.clusters import Neighbours, cluster_at, cluster_hint
+from flowlab.flows.systems.clusters import (
+    Neighbours,
+    cluster_at,
+    cluster_hint,
+    origin_hint,
+    origin_limits,
+    origin_near,
+)
 from flowlab.flows.systems.ends import ExtrapolatedEnding, recognise
 from flowlab.flows.systems.flow import (
     AT_REST,
@@ -26,6 +34,7 @@ from flowlab.flows.systems.flow import (
     EventGroup,
     FlowSystem,
     Frame,
+    with_event,
 )
 from flowlab.models import atlas
 from flowlab.models.points import Location
@@ -85,22 +94,25 @@ class SmoothSystem(FlowSystem):
                 )
                 discrete = GENERAL if discrete in (SPECIAL, SYMMETRIC) else discrete
             other, y = self.with_memory(other, atlas.convert(own, other, y), memory)
-            return self.enter(Frame(other, discrete), y, tolerance)
+            return self.enter(Frame(other, discrete), y, tolerance, event.t)
+        if event.name == "origin":
+            return self.enter(mode.frame, event.y, tolerance, event.t)
         return self.enter(Frame(chart, SPECIAL if event.name == "special" else GENERAL), event.y, tolerance)
 
-    def enter(self, frame: Frame, y: np.ndarray, tolerance: Tolerance) -> Entry:
-        mode, y = super().enter(frame, y, tolerance)
+    def enter(self, frame: Frame, y: np.ndarray, tolerance: Tolerance, t: Any = 0) -> Entry:
+        own = without_memory(frame.chart)
+        if isinstance(own, Cluster) and self.structure.moves_origin:
+            mode = self.mode_about(frame, origin := origin_near(own, y), tolerance)
+            layout = Layout(self.objective, frame.chart, mode.reparametrised)
+            hint = self.traced(origin_hint(layout), origin, origin_limits(own, y, t))
+            mode = with_event(mode, hint, EventSpec(Role.HINT, "origin"))
+        else:
+            mode = super().enter(frame, y, tolerance)[0]
         if scale := frame.chart.error_scale_near(y):
-            padded = {
-                name: np.append(x, [len(y) * (name == "like")] * mode.reparametrised)
-                for name, x in scale.items()
-            }
-            mode = dataclasses.replace(
-                mode,
-                sizes=dataclasses.replace(
-                    mode.sizes, **{name: x.astype(scale[name].dtype) for name, x in padded.items()}
-                ),
-            )
+            # A reparametrised time is measured by itself.
+            ends = {"like": len(y), "leads": 0, "follows": 0}
+            padded = {name: np.array([*x, *[ends[name]] * mode.reparametrised]) for name, x in scale.items()}
+            mode = dataclasses.replace(mode, sizes=dataclasses.replace(mode.sizes, **padded))
         return mode, y
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
@@ -146,7 +158,11 @@ class SmoothSystem(FlowSystem):
         return SPECIAL if special and special.suits(y) else GENERAL
 
     def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
-        chart, rule, origin = frame.chart, self.structure.rule, self.origin_of(frame.chart)
+        return self.mode_about(frame, self.origin_of(frame.chart), tolerance)
+
+    def mode_about(self, frame: Frame, origin: np.ndarray | None, tolerance: Tolerance) -> Mode:
+        """The mode whose state is the offset from this origin."""
+        chart, rule = frame.chart, self.structure.rule
         is_centred = self.definition.origin(without_memory(chart)) is not None
         sizes, special = self.sizes(chart, is_centred), self._special_field(chart, tolerance)
 

@@ -62,19 +62,19 @@ class SwitchingSystem(SmoothSystem):
         states = [_DROPPED if rcond and size <= rcond * max(sizes) else _KEPT for size in sizes]
         return tuple(sign * state for sign, state in zip(signs, states, strict=True))
 
-    def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
+    def mode_about(self, frame: Frame, origin: np.ndarray | None, tolerance: Tolerance) -> Mode:
         chart, discrete = frame
         rule = self._rule(next((k for k, state in enumerate(discrete) if abs(state) == _SLIDING), None))
         # Undamped, the speed is infinite where an eigenvalue of H crosses zero.
         layout = Layout(
             self.objective, chart, reparametrised=rule.matrix == "hessian" and not any(self._options)
         )
-        origin, own = self.definition.origin(chart), self._own(discrete, tolerance.rtol)
+        own = self._own(discrete, tolerance.rtol)
         specs = [EventSpec(Role.GUARD, name) for name in rule.guards(len(discrete))]
         groups = [(self.function("guards", layout, rule, origin, own), specs)] if specs else []
         field, sizes = (
             self.function("field", layout, rule, origin, own),
-            self.sizes(chart, origin is not None),
+            self.sizes(chart, self.definition.origin(chart) is not None),
         )
         hints = self.chart_hints(layout, origin)
         return self.assemble(

@@ -40,6 +40,7 @@ from flowlab.tracing.tape import Tape
 from flowlab_charts import Blowdown, Moments, Overlap, Shape, Step
 from flowlab_charts.central_moments import CentralMoments
 from flowlab_charts.chart import AtlasChart, Chart, Weights, side
+from flowlab_charts.cluster import Cluster
 from flowlab_charts.overlap import MIN_EXPONENT, MirroredOverlap
 from flowlab_charts.units import HiddenUnits
 
@@ -202,7 +203,8 @@ class PerceptronDefinition(Definition):
     def function(self, name: str, chart: AtlasChart) -> Callable[[np.ndarray], Any]:
         if not isinstance(objective := self.objective, ErfObjective):
             return super().function(name, chart)
-        if self.shape.size <= TRACED_POINTS or not chart.is_rational:
+        is_curved = name == "hessian" and isinstance(chart, Cluster)
+        if self.shape.size <= TRACED_POINTS or is_curved or not chart.is_rational:
             return super().function(name, chart)
         return lambda y: direct.evaluate(objective, name, chart, y, vector(map(rounded, self.parameters)))
 

@@ -22,7 +22,7 @@ def check_order(order: int, digits: int | None, what: str) -> None:
 
 
 def evaluate(objective: ErfObjective, name: str, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
-    """In the weights, or in a chart of an overlap or a cluster. The result is flat."""
+    """In the weights, in an overlap chart, or but for the Hessian in a cluster's. The result is flat."""
     if name == "jacobian":
         return (chart.jacobian(y) + 0 * y[0]).ravel()
     x = chart.to_weights(y)

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 import numpy as np
 
-from flowlab.codegen.composition import stack
 from flowlab.flows.systems.ends import CLEAR_POWER, ExtrapolatedEnding, Extrapolation
-from flowlab.flows.systems.flow import Frame
+from flowlab.flows.systems.flow import Frame, with_event
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.models.state import Layout
 from flowlab.networks.perceptron.definition import PerceptronDefinition
@@ -38,11 +35,7 @@ class StepUnitSystem(SmoothSystem):
             return mode
         program = _below(Layout(self.objective, chart), self.definition.shape)
         hint = self.traced(program, None, [max(1 / tolerance.rtol, _STEEP)])
-        return dataclasses.replace(
-            mode,
-            event_function=stack([*filter(None, [mode.event_function]), hint]),
-            event_specs=(*mode.event_specs, EventSpec(Role.HINT, "steep")),
-        )
+        return with_event(mode, hint, EventSpec(Role.HINT, "steep"))
 
     def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
         if event.name != "steep":

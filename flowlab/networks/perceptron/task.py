@@ -77,9 +77,10 @@ class Task:
         return HiddenUnits(
             shape.names(range(shape.units)),
             tuple(tuple(range(first, first + shape.inputs)) for first in range(0, count, shape.inputs)),
+            tuple((count + k,) * is_free for k in range(shape.units)),
             (0,) * shape.units,
-            tuple(count + k if is_free else None for k in range(shape.units)),
             self.activation.is_odd,
+            fixed_outputs=shape.fixed_outputs,
         )
 
     def data_term(self, shape: Shape) -> tuple[Objective, tuple[Any, ...]]:

@@ -7,7 +7,7 @@ from typing import Any
 from flowlab.base.limits import MAX_UNKNOWNS
 from flowlab.models.clusters import moments_chart, read_group
 from flowlab.numbers.checks import whole
-from flowlab.numbers.json_values import Json, names, sign, type_of, typed
+from flowlab.numbers.json_values import Json, describe_numbers, names, restore_numbers, sign, type_of, typed
 from flowlab_charts.central_moments import CentralMoments
 from flowlab_charts.chart import AtlasChart
 from flowlab_charts.cluster import Cluster, InPlaceChart, Link, Shares
@@ -19,8 +19,16 @@ CHARTS = "cluster", "pair", "shares", "central_moments"
 
 def describe(chart: InPlaceChart | CentralMoments) -> Json:
     units = chart.units
-    places = {"inputs": [*map(list, units.inputs)], "layers": [*units.layers], "outputs": [*units.outputs]}
-    kinds = {"is_odd": bool(units.is_odd), "has_shares": units.has_shares}
+    places = {
+        "inputs": [*map(list, units.inputs)],
+        "outgoing": [*map(list, units.outgoing)],
+        "layers": [*units.layers],
+    }
+    kinds = {
+        "is_odd": bool(units.is_odd),
+        "has_shares": units.has_shares,
+        "fixed_outputs": describe_numbers(units.fixed_outputs),
+    }
     return _own_fields(chart) | {"units": {"names": [*units.names], **places, **kinds}}
 
 
@@ -28,7 +36,12 @@ def _own_fields(chart: AtlasChart) -> Json:
     parent = {"parent": chart.parent and _own_fields(chart.parent)}
     match chart:
         case Cluster():
-            return {"type": "cluster", "links": [*map(list, chart.links)], **parent}
+            return {
+                "type": "cluster",
+                "links": [*map(list, chart.links)],
+                "centred": [*chart.centred],
+                **parent,
+            }
         case Pair():
             return {
                 "type": "pair",
@@ -52,10 +65,11 @@ def restore(described: Json) -> AtlasChart:
     units = HiddenUnits(
         names(given["names"]),
         tuple(tuple(map(place, own)) for own in given["inputs"]),
+        tuple(tuple(map(place, own)) for own in given["outgoing"]),
         tuple(whole(layer, "a layer", 0, MAX_UNKNOWNS) for layer in given["layers"]),
-        tuple(None if own is None else place(own) for own in given["outputs"]),
         typed(given["is_odd"], bool),
         typed(given["has_shares"], bool),
+        given["fixed_outputs"] and restore_numbers(given["fixed_outputs"], len(given["inputs"])),
     )
     if not len(units) == len(units.layers) == len(units.outputs):
         raise ValueError("the lists of a chart's units differ in length")
@@ -72,9 +86,11 @@ def _restored(described: Json, units: HiddenUnits, *types: str) -> Any:
         described["parent"], units, "pair", *["shares"] * (kind == "cluster")
     )
     if kind == "cluster":
-        return Cluster(
-            units, tuple(Link(*read_group(units, x[:2]), sign(x[2])) for x in described["links"]), parent
-        )
+        links = tuple(Link(*read_group(units, link[:2]), sign(link[2])) for link in described["links"])
+        chart = Cluster(units, links, parent, tuple(typed(root, int) for root in described["centred"]))
+        if not chart.trees.keys() >= {*chart.centred}:
+            raise ValueError("a centre of a chart is no root of its links")
+        return chart
     first, second = (whole(unit, "a unit of the pair", 0, last) for unit in described["pair"])
     mirror, order = map(sign, described["signs"])
     return Pair(units, first, second, mirror, order, parent)
