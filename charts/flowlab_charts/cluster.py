@@ -7,6 +7,7 @@ output weights, and the sum of those is a coordinate too. These two are what the
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -59,8 +60,9 @@ class InPlaceChart(AtlasChart):
 class Cluster(InPlaceChart):
     """Its `links` form a tree for each group. A reference comes before the units that refer to it.
 
-    The roots that are `centred` give their places to the centre and to the sum of the output weights. Any
-    other root keeps its own weights, and that is regular where the sum vanishes.
+    The roots that are `centred` give their places to the centre and to the sum of the output weights, and
+    the other output weights of their trees become differences too. Any other root keeps its own weights,
+    which is regular where that sum vanishes.
     """
 
     links: tuple[Link, ...]
@@ -74,11 +76,14 @@ class Cluster(InPlaceChart):
 
     @functools.cached_property
     def coordinates(self) -> tuple[str, ...]:  # type: ignore[override]
-        names, changed = self.renamed({}), {}
+        names = self.renamed({})
+        changed: dict[int, str] = {}
         for root in self.centred:
             changed |= {place: f"mean_{names[place]}" for place in self.units.inputs[root]}
             changed |= {place: f"sum_{names[place]}" for place in self._sum_places(root)}
-        for own, other, sign in self._places:
+        for own, other, sign in self._places + [
+            x for root in self.centred for x in self._output_places(root)
+        ]:
             changed |= {a: names[a] + "+-"[sign > 0] + names[b] for a, b in zip(own, other, strict=True)}
         return self.renamed(changed)
 
@@ -112,6 +117,15 @@ class Cluster(InPlaceChart):
         is_free = all(self.units.outgoing[unit] for unit in self.trees[root])
         return [*self.units.outgoing[root]] if is_free else []
 
+    def _output_places(self, root: int) -> list[tuple[list[int], list[int], int]]:
+        """As `_places`, for the output weights of one tree."""
+        outgoing, links = self.units.outgoing, self.links if self._sum_places(root) else ()
+        return [
+            ([*outgoing[x.unit]], [*outgoing[x.reference]], x.sign)
+            for x in links
+            if x.unit in self.trees[root]
+        ]
+
     @property
     def is_rational(self) -> bool:  # type: ignore[override]
         return self.parent is None or self.parent.is_rational
@@ -127,21 +141,33 @@ class Cluster(InPlaceChart):
 
     def floors(self) -> list[float]:
         floors = np.array(super().floors())
-        for own, _, _ in self._places:
-            floors[own] = DISTANCE_FLOOR
+        for own, outputs in self.differences:
+            floors[own + outputs] = DISTANCE_FLOOR
         return floors.tolist()
 
+    @functools.cached_property
+    def differences(self) -> list[tuple[list[int], list[int]]]:
+        """For each link, the places of its difference of input weights, and of any of output weights."""
+        of_outputs = [own for root in self.centred for own, _, _ in self._output_places(root)]
+        outgoing = ([*self.units.outgoing[link.unit]] for link in self.links)
+        return [
+            (own, out if out in of_outputs else [])
+            for (own, _, _), out in zip(self._places, outgoing, strict=True)
+        ]
+
     def magnitudes(self, sizes: np.ndarray) -> np.ndarray:
-        """Each difference counts as one vector."""
+        """A difference counts as one vector, and that of the output weights as at least so long."""
         sizes = sizes.copy()
-        for own, _, _ in self._places:
-            sizes[:, own] = sizes[:, own].max(axis=1, keepdims=True)
+        for own, outputs in self.differences:
+            sizes[:, own + outputs] = np.fmax(
+                sizes[:, own + outputs], sizes[:, own].max(axis=1, keepdims=True)
+            )
         return sizes
 
     def error_scale_near(self, y: np.ndarray) -> dict[str, Any]:
         like = np.arange(len(y))
-        for own, _, _ in self._places:
-            like[own] = own[np.argmax(abs(y[own].astype(float)))]
+        for own, outputs in self.differences:
+            like[own + outputs] = own[np.argmax(abs(y[own].astype(float)))]
         return {"like": like}
 
     def from_parent(self, x: Any) -> np.ndarray:
@@ -166,31 +192,38 @@ class Cluster(InPlaceChart):
     # input weights of the next, so the way back takes the groups in the reverse order.
 
     def _entered(self, x: np.ndarray, dx: Any) -> tuple[np.ndarray, Any]:
-        for each in (x, dx)[: 1 + (dx is not None)]:
-            for own, other, sign in reversed(self._places):
-                each[own] = each[own] - each[other] * sign
+        _subtract(self._places, x, dx)
         for root in sorted(self.centred):
             self._move_centre(root, x, dx, 1)
-            self._add_outputs(root, x, dx, 1)
+            self._sum_outputs(root, x, dx)
         return x, dx
 
     def _left(self, y: np.ndarray, dy: Any) -> tuple[np.ndarray, Any]:
         for root in sorted(self.centred, reverse=True):
-            self._add_outputs(root, y, dy, -1)
+            self._split_outputs(root, y, dy)
             self._move_centre(root, y, dy, -1)
-        for each in (y, dy)[: 1 + (dy is not None)]:
-            for own, other, sign in self._places:
-                each[own] = each[own] + each[other] * sign
+        _add(self._places, y, dy)
         return y, dy
 
-    def _add_outputs(self, root: int, y: np.ndarray, dy: Any, direction: int) -> None:
-        """Add the other units' output weights to the root's, or take them away."""
-        if places := self._sum_places(root):
-            for each in (y, dy)[: 1 + (dy is not None)]:
-                each[places] = each[places] + self.outputs(root, each)[1:].sum(axis=0) * direction
+    def _sum_outputs(self, root: int, x: np.ndarray, dx: Any) -> None:
+        for each in _given(x, dx) if self._sum_places(root) else ():
+            total = self.outputs(root, each).sum(axis=0)
+            _subtract(self._output_places(root), each)
+            each[self._sum_places(root)] = total
+
+    def _split_outputs(self, root: int, y: np.ndarray, dy: Any) -> None:
+        for each in _given(y, dy) if (places := self._sum_places(root)) else ():
+            trial = each.copy()
+            trial[places] = 0 * trial[places]
+            _add(self._output_places(root), trial)
+            each[places] = (each[places] - self.outputs(root, trial).sum(axis=0)) / len(self.trees[root])
+            _add(self._output_places(root), each)
 
     def _move_centre(self, root: int, y: np.ndarray, dy: Any, direction: int) -> None:
-        """From the root to the mean, or back. With several outputs, a unit weighs as its part along their sum."""
+        """From the root to the mean, or back.
+
+        With several outputs, a unit weighs as its part along their sum.
+        """
         v, places, others = self.outputs(root, y), [*self.units.inputs[root]], [*self.trees[root]][1:]
         total, offsets = v.sum(axis=0), np.array([self.offset(unit, y) for unit in others])
         shares = v[1:] @ total / (total @ total)
@@ -200,6 +233,22 @@ class Cluster(InPlaceChart):
             gain = dv.sum(axis=0)
             turn = (dv[1:] @ total + v[1:] @ gain - shares * (2 * total @ gain)) / (total @ total)
             dy[places] = dy[places] + (shares @ changes + turn @ offsets) * direction
+
+
+def _given(*arrays: Any) -> list[np.ndarray]:
+    return [array for array in arrays if array is not None]
+
+
+def _subtract(places: list[tuple[list[int], list[int], int]], *arrays: Any) -> None:
+    """Turn the weights of linked units into differences, in place."""
+    for x, (own, other, sign) in itertools.product(_given(*arrays), reversed(places)):
+        x[own] = x[own] - x[other] * sign
+
+
+def _add(places: list[tuple[list[int], list[int], int]], *arrays: Any) -> None:
+    """The reverse of `_subtract`."""
+    for x, (own, other, sign) in itertools.product(_given(*arrays), places):
+        x[own] = x[own] + x[other] * sign
 
 
 @dataclass(frozen=True)
@@ -223,4 +272,5 @@ class Shares(InPlaceChart):
         x[self._place] = 1 - sum(y[place] for place in self.units.outputs[:-1])
         return x
 
-    from_parent = to_parent
+    def from_parent(self, x: Any) -> np.ndarray:
+        return self.to_parent(x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -18,8 +19,10 @@ from flowlab.flows.problems.problem import FlowProblem
 from flowlab.flows.problems.user_code import require_present
 from flowlab.ivp.trajectory import Trajectory
 from flowlab.numbers.checks import whole
-from flowlab.results.readout import record_of
+from flowlab.results.readout import flow_record_of, record_of
+from flowlab_charts.augmented import without_memory
 from flowlab_charts.chart import AtlasChart, Chart
+from flowlab_charts.cluster import Cluster
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -94,15 +97,39 @@ def compare(
     # The runs are compared between each other's steps, so the interpolant must be as good as the steps.
     problem = dataclasses.replace(problem, accuracy=dataclasses.replace(accuracy, dense=True))
     entries = {}
-    for chart in _chosen(problem, charts):
+    for chart in _chosen(problem, _all_charts(run) if charts is None else charts):
         with progress.task(f"following the run in the chart {chart.name!r}"):
             entries[chart.name] = ChartRun(run, chart, *follow(problem, chart))
     return Comparison(run, entries)
 
 
+def _all_charts(run: Trajectory) -> list[AtlasChart]:
+    """The model's, and those of the groups of units that the run has linked or that merge by its end."""
+    record = flow_record_of(run)
+    definition, charts = record.problem.definition, record.problem.named_charts
+    frames = [without_memory(segment.frame.chart) for segment in record.solution.segments]
+    # Those of the run know which units are mirror images.
+    linked = [
+        chart
+        for chart in frames
+        if isinstance(chart, Cluster)
+        and chart.centred
+        and record.formulation.integrated is record.formulation
+    ]
+    groups = [
+        *run.clusters(),
+        *(tuple(sorted(tree)) for own in frames if isinstance(own, Cluster) for tree in own.trees.values()),
+    ]
+    for group in dict.fromkeys(groups):
+        matching = [x for x in linked if [*map(sorted, x.trees.values())] == [[*group]]]
+        own = matching[-1] if matching else definition.cluster_chart(group)
+        charts.setdefault(own.name, own)
+        with contextlib.suppress(InputError):
+            charts.setdefault((moments := definition.blowdown_chart(group)).name, moments)
+    return sorted(charts.values(), key=lambda chart: chart.name != "weights")
+
+
 def _chosen(problem: FlowProblem, charts: Any) -> list[AtlasChart]:
-    if charts is None:
-        charts = sorted(problem.named_charts.values(), key=lambda chart: chart.name != "weights")
     listed = charts if isinstance(charts, list | tuple | set | dict | np.ndarray) else [charts]
     chosen = [problem.chart_named(chart) for chart in listed]
     names = [chart.name.lower() for chart in chosen]

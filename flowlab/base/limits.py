@@ -54,8 +54,8 @@ MAX_FACTORED_WEIGHTS = {"natural": 300, "pinv": 100, "absh": 60}
 
 # The units of a blow-down chart, and those whose natural flow is expanded in series where they meet.
 MAX_BLOWDOWN_UNITS, MAX_EXPANDED_UNITS = 6, 12
-# A run notices units that draw together in a model with at most so many weights, and units in a layer.
-MAX_WATCHED_WEIGHTS, MAX_WATCHED_UNITS = 300, 32
+# A run notices units that draw together in a model with at most so many weights.
+MAX_WATCHED_WEIGHTS = 64
 
 # The kinks that can have guards, counting each sample's.
 MAX_GUARDED_KINKS = 500

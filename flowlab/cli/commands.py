@@ -19,6 +19,7 @@ from flowlab.cli import arguments, csv_output, json_output, text_output
 from flowlab.cli.lists import flat
 from flowlab.cli.models import arguments as models
 from flowlab.flows.problems.problem import FlowProblem
+from flowlab.flows.problems.user_code import missing_functions
 from flowlab.numbers.checks import whole
 from flowlab.results.readout import record_of
 from flowlab.solver.ends import SINGULAR, Reason
@@ -110,6 +111,8 @@ def _check_paths(given: Namespace) -> None:
 def _report(given: Namespace, result: Any, chart: str | None = None) -> Report:
     kind = json_output.kind_of(result)
     facts = getattr(json_output, kind)(result, chart)
+    if given.command == "show" and _has_charts(result) and not missing_functions(record_of(result).problem):
+        facts |= json_output.reading(result)
     text = getattr(text_output, kind)(result, facts)
     if given.csv:
         csv_output.write(writable(given.csv), getattr(csv_output, kind)(result, facts))
@@ -136,7 +139,7 @@ def _next_steps(given: Namespace, result: Any) -> list[tuple[str, str]]:
     """Why to go on, and a command that does it."""
     steps = []
     is_passable = given.command == "run" and result.end.reason in SINGULAR - {Reason.DEAD_UNIT}
-    if is_passable and models.can_continue(result.model) and not given.through:
+    if is_passable and "through=True" in result.end.message and not given.through:
         words = ["flowlab", *_without(given.words, "--chart", *(f"--{option}" for option in _OUTPUTS))]
         steps.append(("continue analytically past this end", [*words, "--through"]))
     if given.out and not given.plot:

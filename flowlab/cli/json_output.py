@@ -23,6 +23,8 @@ Facts = dict[str, Any]
 
 # Digits beyond those asked for, so that rounding the last costs none of them.
 SPARE_DIGITS = 2
+# With more weights than this, finding the saddle beside a plateau takes too long to be done unasked.
+_MOST_SADDLE_WEIGHTS = 16
 
 
 def kind_of(result: Any) -> str:
@@ -97,6 +99,18 @@ def trajectory(run: Any, chart: str | None) -> Facts:
         "error": number(run.error),
         "work": vars(run.work),
     }
+
+
+def reading(run: Any) -> Facts:
+    """What a flow's run shows: its plateaus, its law of decay, and its units that merge."""
+    law, plateaus = run.decay(), []
+    for found in run.plateaus():
+        plateaus.append({name: getattr(found, name) for name in ("t_start", "t", "t_end", "loss")})
+        if len(run.start) <= _MOST_SADDLE_WEIGHTS:
+            plateaus[-1] |= {"index": found.index, "clusters": found.clusters}
+    numbers = "exponent", "rate", "prefactor", "limit", "error", "t_start", "t_end", "lojasiewicz"
+    decay = {"kind": law.kind, "law": str(law)} | {name: number(getattr(law, name)) for name in numbers}
+    return {"plateaus": plateaus, "decay": decay, "clusters": run.clusters()}
 
 
 def proof(record: Any, proved: Any, given: str | None) -> Facts:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 import mpmath
@@ -72,8 +73,28 @@ def trajectory(run: Any, facts: Facts) -> str:
         ["accuracy", _accuracy(facts)],
         ["work", f"{work.steps:,} steps, {work.calls:,} calls of the field"],
     ]
-    parts = [paragraph(_heading(facts)), paragraph(end["message"]), table(lines), _rows(run, facts)]
+    parts = [paragraph(_heading(facts)), paragraph(end["message"]), table(lines)]
+    parts += [*([table([*_reading(facts)])] if "decay" in facts else []), _rows(run, facts)]
     return "\n\n".join(parts)
+
+
+def _reading(facts: Facts) -> Iterator[list[str]]:
+    def groups(found: list[Any]) -> str:
+        return ", ".join(map(str, map(tuple, found)))
+
+    for found in _few(facts["plateaus"], _MOST_ROWS, None):
+        if found is None:
+            yield ["", f"and {len(facts['plateaus']) - _MOST_ROWS} more"]
+            continue
+        yield ["plateau", f"loss {found['loss']:.7g} from t = {found['t_start']:.4g} to {found['t_end']:.4g}"]
+        if found.get("index") is not None:
+            merged = f", where the units {groups(found['clusters'])} coincide" * bool(found["clusters"])
+            yield ["", f"beside a critical point of index {found['index']}{merged}"]
+    yield from [["plateau", "none"]] * (not facts["plateaus"])
+    law = facts["decay"]
+    yield ["decay of the loss", law["law"]]
+    yield from [["", f"Lojasiewicz exponent {_short(law['lojasiewicz'], 4)}"]] * bool(law["lojasiewicz"])
+    yield ["merging units", groups(facts["clusters"]) or "none"]
 
 
 def _rows(run: Any, facts: Facts) -> str:

@@ -47,6 +47,8 @@ if TYPE_CHECKING:
 
     from flowlab.ivp.variational.sensitivity import Sensitivity
     from flowlab.proofs.proof import Proof
+    from flowlab.results.reading.decay import Decay
+    from flowlab.results.reading.plateaus import LossPlateau
 
 
 class Trajectory(Readout):
@@ -59,7 +61,7 @@ class Trajectory(Readout):
     _gives_floats = True
 
     def __init__(self, record: Record) -> None:
-        super().__init__(record)
+        super().__init__(record, functools.cache(functools.partial(_with_digits, record.problem)))
         self.error, self.is_finished = record.error, record.is_finished
 
     def _column(self, column: Column) -> np.ndarray:
@@ -70,7 +72,7 @@ class Trajectory(Readout):
 
     @functools.cached_property
     def exact(self) -> Readout:
-        return Readout(self._record)
+        return Readout(self._record, self._refined)
 
     @property
     def work(self) -> Work:
@@ -92,6 +94,41 @@ class Trajectory(Readout):
     @property
     def start(self) -> Point:
         return self._placed(flow_record_of(self).problem.start, mpfr(0))
+
+    def plateaus(self) -> list[LossPlateau]:
+        """The stretches over which the loss stands nearly still, in the order of time.
+
+        Each lasts longer than the first half of the fall that follows. The end of the run counts if it lies
+        beside a saddle, or at the best smaller model.
+        """
+        from flowlab.results.reading.plateaus import LossPlateau, plateaus_of
+
+        record, found = flow_record_of(self), []
+        with self._solution.precision():
+            for t_start, t_end, loss, t in plateaus_of(record):
+                ((frame, _, y),) = record.at([t])
+                found.append(LossPlateau(t_start, float(t), t_end, loss, self._point(frame, t, y)))
+        return found
+
+    def decay(self, of: Callable[[np.ndarray], Any] | None = None) -> Decay:
+        """The law, a power or an exponential, by which the loss approaches its limit at the end of the run.
+
+        of: a function of the weights, or of an equation's state, to take in place of the loss.
+        """
+        from flowlab.results.reading.decay import decay_of, decay_of_loss
+
+        with self._solution.precision():
+            return decay_of_loss(flow_record_of(self)) if of is None else decay_of(self._record, of)
+
+    def clusters(self) -> list[tuple[int, ...]]:
+        """The groups of hidden units that merge by the end of the run, also as mirror images.
+
+        Their input weights agree there to six digits, or are within a tenth and heading for each other.
+        """
+        from flowlab.results.reading.merging import clusters_of
+
+        with self._solution.precision():
+            return clusters_of(flow_record_of(self))
 
     def extend(self, t_end: Real, *, t_eval: Reals | None = None, **options: Any) -> Trajectory:
         """The same problem to a later end. It is run from its start, so that the digits hold throughout.
@@ -193,6 +230,12 @@ class Trajectory(Readout):
 
 def _unpickled(restore: Callable[..., Record], arguments: tuple[Any, ...]) -> Trajectory:
     return Trajectory(restore(*arguments))
+
+
+def _with_digits(problem: Problem, digits: int) -> Record:
+    return record_of(
+        attempt(dataclasses.replace(problem, accuracy=dataclasses.replace(problem.accuracy, digits=digits)))
+    )
 
 
 def _changed(problem: Problem, max_steps: int | None = None, **own: Any) -> Problem:

@@ -168,8 +168,9 @@ class Model:
 
         group: two to six units, counted from 0.
 
-        Its coordinates are the central moments m2, m3, … of the units' w, weighted by their v, then the mean s
-        and the sum r of the v, and then the other weights. A perceptron of two units has the chart "blowdown".
+        Its coordinates are the central moments m2, m3, … of the units' w, weighted by their v, then the mean
+        s and the sum r of the v, and then the other weights. A perceptron of two units has the chart
+        "blowdown".
         """
         return self._define().blowdown_chart(group)
 

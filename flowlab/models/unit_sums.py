@@ -1,4 +1,4 @@
-"""Models that are sums Σ vᵢ φ(wᵢ; x) of units with scalar w, as the natural flow of their moments sees them."""
+"""Models that are sums Σ vᵢ φ(wᵢ; x) of units with scalar w."""
 
 from __future__ import annotations
 
@@ -53,7 +53,10 @@ class Tangents(NamedTuple):
 
 @dataclass(frozen=True)
 class UnitSum(ABC):
-    """In its methods, p are the model's parameters. Any weight that belongs to no unit is added to the sum."""
+    """In its methods, p are the model's parameters.
+
+    Any weight that belongs to no unit is added to the sum.
+    """
 
     units: HiddenUnits
 
@@ -66,7 +69,10 @@ class UnitSum(ABC):
         """About the radius within which a unit's Taylor series in w converges."""
 
     def loss_in(self, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
-        """In a chart with pairs, whose weights may be complex. Only output weights of opposite signs form one."""
+        """In a chart with pairs, whose weights may be complex.
+
+        Only output weights of opposite signs form one.
+        """
         raise NotImplementedError
 
     @abstractmethod

@@ -69,7 +69,9 @@ class Layers:
         return [self.activation.own] if self.activation.own else []
 
     def hidden_units(self) -> HiddenUnits:
-        places, inputs, layers, outputs = self.split(np.arange(self.size)), [], [], []
+        places, layers = self.split(np.arange(self.size)), []
+        inputs: list[tuple[int, ...]] = []
+        outputs: list[tuple[int, ...]] = []
         for layer, ((matrix, biases), (following, _)) in enumerate(itertools.pairwise(places)):
             inputs += map(tuple, np.column_stack([matrix, *[biases] * self.bias]).tolist())
             outputs += map(tuple, following.T.tolist())

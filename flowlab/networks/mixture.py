@@ -130,7 +130,8 @@ class _Normal(NamedTuple):
 
 @dataclass(frozen=True)
 class _Components(UnitSum):
-    """Its metric is Fisher's, which weighs a product of functions by 1/p. It has so many `true_components`, or data.
+    """Its metric is Fisher's, which weighs a product of functions by 1/p. It has so many `true_components`,
+    or data.
 
     The flow of a measure of any mass keeps a mass of 1, since p itself is tangent.
     """

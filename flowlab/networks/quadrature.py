@@ -32,7 +32,7 @@ class Rule(NamedTuple):
     node: Callable[[Symbol], tuple[Symbol, Symbol]]
 
     def folded(self) -> Rule:
-        """For an even function, if the rule is symmetric about 0: its positive half, with twice the weights."""
+        """The positive half of a rule that is symmetric about 0, for an even function."""
 
         def node(index: Symbol) -> tuple[Symbol, Symbol]:
             x, weight = self.node(index + self.length / 2)

@@ -75,7 +75,10 @@ class Neurons(UnitSum):
 
 @dataclass(frozen=True)
 class OneLayerObjective(SampledObjective):
-    """That of a network with one hidden layer and the squared loss. It has so many `teachers` units, or data."""
+    """That of a network with one hidden layer and the squared loss.
+
+    It has so many `teachers` units, or data.
+    """
 
     activation: Activation
     teachers: int = 0

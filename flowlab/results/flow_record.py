@@ -87,13 +87,17 @@ class FlowRecord(Record):
             return self.values("loss") - self.plateau_loss()
         if column != "loss":
             return super()._compute(column)
-        found, places = np.empty(len(self.rows), dtype=object), collections.defaultdict(list)
-        for place, (frame, _, _) in enumerate(self.rows):
+        return self.losses(self.rows, self.bits)
+
+    def losses(self, rows: list[Row], bits: int) -> np.ndarray:
+        """The loss at each row. It and its difference from the plateau's have these bits."""
+        found, places = np.empty(len(rows), dtype=object), collections.defaultdict(list)
+        for place, (frame, _, _) in enumerate(rows):
             places[frame.chart].append(place)
         for chart, listed in places.items():
-            points = np.array([self.rows[k][2] for k in listed])
+            points = np.array([rows[k][2] for k in listed])
             found[listed] = losses(
-                self.formulation.integrated.definition, chart, points, self.plateau_loss(), self.bits
+                self.formulation.integrated.definition, chart, points, self.plateau_loss(), bits
             )
         return found
 

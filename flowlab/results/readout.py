@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,8 +78,9 @@ class Readout:
 
     _gives_floats = False
 
-    def __init__(self, record: Record) -> None:
-        self._record, self._solution = record, record.solution
+    def __init__(self, record: Record, refined: Callable[[int], Any] | None = None) -> None:
+        """`refined` gives the record of the same problem with other digits."""
+        self._record, self._solution, self._refined = record, record.solution, refined
         self._columns: dict[Column, np.ndarray] = {}
 
     def __repr__(self) -> str:
@@ -116,16 +118,35 @@ class Readout:
             first, last = self._record.span()
             if (floats := self._floats_at(t, target, first, last)) is not None:
                 return floats.reshape(*given.shape, -1)
-            times = [mpfr(exact(time, "t")) for time in given.flat]
-            for time in times:
-                # A time that was read back as a float may lie a rounding error outside.
-                if max(first - time, time - last) > 2.0**-51 * abs(time):
-                    raise InputError(
-                        f"t is {float(time)!r}; expected a time from {float(first)!r} to {float(last)!r}"
-                    )
-            rows = self._record.at([min(max(time, first), last) for time in times])
+            rows = self._record.at(self._within(given))
             table = self._record.in_chart(target, rows)
             return self._out(table.reshape(*given.shape, table.shape[-1]))
+
+    def _within(self, given: np.ndarray) -> list[mpfr]:
+        (first, last), times = self._record.span(), [mpfr(exact(time, "t")) for time in given.flat]
+        for time in times:
+            # A time that was read back as a float may lie a rounding error outside.
+            if max(first - time, time - last) > 2.0**-51 * abs(time):
+                raise InputError(
+                    f"t is {float(time)!r}; expected a time from {float(first)!r} to {float(last)!r}"
+                )
+        return [min(max(time, first), last) for time in times]
+
+    def loss_at(self, t: Reals) -> Any:
+        """The loss at a time or times within the run, with the run's digits however small it is.
+
+        t: a number, or an array of them.
+
+        Where the digits of the state do not suffice for that, the run is made again with more.
+        """
+        from flowlab.results.reading.small_losses import checked_losses
+
+        given, record = t if isinstance(t, np.ndarray) else np.array(t, dtype=object), flow_record_of(self)
+        with self._solution.precision():
+            times = self._within(given)
+        assert self._refined is not None
+        found = checked_losses(record, times, self._refined) if times else np.empty(0, dtype=object)
+        return np.asarray(self._out(found)).reshape(given.shape)[()]
 
     def _floats_at(self, t: Any, chart: AtlasChart | None, first: mpfr, last: mpfr) -> np.ndarray | None:
         """The quick way, for floats in and floats out."""

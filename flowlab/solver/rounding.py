@@ -108,11 +108,15 @@ def _bits_for_sums(
 ) -> tuple[float, float]:
     """Each compiled arithmetic is compared with the next. That shows a quadrature's error too."""
     at_least, ladder = 0.0, [FLOAT64, DOUBLE_DOUBLE, *map(Arithmetic, widths_of_sums(field.most_bits))]
-    for own, finer in itertools.pairwise(ladder):
+    # A tiny variable that has digits may be lost altogether in two arithmetics, which then agree.
+    tiny = smallness([x for x, allowed in zip(point[1:], scale, strict=False) if abs(x) > allowed]) + 24
+    seeing = next((each for each in ladder if each.bits >= tiny), ladder[-1])
+    for own, following in itertools.pairwise(ladder):
+        finer = max(following, seeing)
         with precision(finer.bits + 64):
             x = own.unpack(own.narrow(point))
             found, exact = (values_in(field, each, [*x]) for each in (own, finer))
-            if not all(map(gmpy2.is_finite, exact)) and finer is ladder[-1]:
+            if not all(map(gmpy2.is_finite, exact)) and following is ladder[-1]:
                 return 0, 0
             # One error may be small by chance, and a radix is often far more exact than it promises.
             errors = (found - exact) * gmpy2.exp2(own.bits + (16 if own.is_wide else 1))

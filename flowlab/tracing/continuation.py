@@ -51,7 +51,7 @@ class _Series(Scalar):
         self.coefficient, self.known = coefficient, known
         self.found: list[Symbol] = []
 
-    def __getitem__(self, n: int) -> Symbol:  # type: ignore[override]
+    def __getitem__(self, n: int) -> Symbol:
         while len(self.found) <= n:
             self.found.append(self.coefficient(len(self.found)))
         return self.found[n]
@@ -74,7 +74,8 @@ class _Series(Scalar):
 
 
 def _result(operation: str, a: _Series, *others: _Series) -> _Series:
-    b, change = others[0] if others else a, []
+    b = others[0] if others else a
+    change: list[_Series] = []
 
     def coefficient(n: int) -> Any:
         if n == 0 or operation in ("add", "sub", "neg"):

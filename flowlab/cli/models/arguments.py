@@ -10,7 +10,6 @@ from flowlab.cli.models.starts import grid_of
 from flowlab.models.model import Model, definition_of
 from flowlab.networks.layers import Network
 from flowlab.networks.mixture import Mixture
-from flowlab.networks.perceptron.model import Perceptron, network_of
 from flowlab.numbers.checks import whole
 
 # The options that apply to each kind of model, besides --data, --inputs and --weights.
@@ -81,8 +80,3 @@ def columns_used(model: Model) -> dict[str, list[str]]:
     data = definition_of(model).examples().data
     names = [*map(str, data.names)] if data else []
     return {"inputs": names[: len(data.inputs)], "targets": names[len(data.inputs) :]} if data else {}
-
-
-def can_continue(model: Model) -> bool:
-    """Whether --through applies to it."""
-    return isinstance(model, Perceptron) and network_of(model).is_scalar_pair

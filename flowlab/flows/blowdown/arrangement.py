@@ -192,7 +192,10 @@ def _has_series(members: list[Member]) -> bool:
 def _distances_apart(
     model: UnitSum, arrangement: Arrangement, groups: dict[int, list[Member]], teacher: list[Any]
 ) -> list[tuple[Any, Any]]:
-    """From each block to those of other groups, and from a group to the teacher's units. Each comes with its w."""
+    """From each block to those of other groups, and from a group to the teacher's units.
+
+    Each comes with its w.
+    """
     roots = {x.unit: root for root, members in groups.items() for x in members}
     w = {x.unit: x.block.w for members in groups.values() for x in members}
     found = [

@@ -1,4 +1,4 @@
-"""The ends of a single unit that no step can reach: its w runs to infinity, or its v vanishes and ẇ diverges."""
+"""The ends of a single unit that no step can reach: it becomes a step, or it dies."""
 
 from __future__ import annotations
 

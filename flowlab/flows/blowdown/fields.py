@@ -52,7 +52,10 @@ def in_blocks(layout: Layout, model: UnitSum, arrangement: Arrangement, further_
 
 
 def near_teacher(model: UnitSum, state: State, teacher: Teacher | None, place: int) -> Any:
-    """As `Group.teacher`. The origin of the coordinate at `place` is that unit's w, so the offset is exact."""
+    """As `Group.teacher`.
+
+    The origin of the coordinate at `place` is that unit's w, so the offset is exact.
+    """
     if teacher is None:
         return None
     w, v = model.teacher(state.model)[teacher.index]
@@ -120,7 +123,7 @@ def in_moments(
     def velocity(state: State) -> np.ndarray:
         count, free = 2 * len(moments.members) - 2, free_places(units)
         m, s, r, x = moments.split(state.y / scale)
-        outputs = [None if place is None else x[place] for place in units.outputs]
+        outputs: list[Any] = [None if place is None else x[place] for place in units.outputs]
         singles = [k for k in range(len(units)) if k not in moments.members]
         if units.has_shares and singles[-1:] == [len(units) - 1]:
             outputs[-1] = 1 - r - sum(outputs[:-1])

@@ -44,7 +44,8 @@ class MomentsSystem(BlowdownSystem):
 
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
         assert self.structure.chart is not None
-        return self._arranged(*ivp.start.enter(self.structure.chart), tolerance)
+        chart, y = ivp.start.enter(self.structure.chart)
+        return self._arranged(chart, y, tolerance)
 
     def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
         is_end = isinstance(event.name, Reason)
@@ -89,7 +90,8 @@ class MomentsSystem(BlowdownSystem):
         mode = self.assemble(
             Frame(chart, GENERAL), origin, field, self._sizes_at(chart, y, place, bool(teacher)), groups
         )
-        # The zeros of q run off in an instant where Hankel's determinant vanishes, though the moments are smooth.
+        # The zeros of q run off in an instant where Hankel's determinant vanishes, though the moments
+        # are smooth.
         searched = self.traced(_polynomial(layout, moments), origin, [1 / reach])
         return dataclasses.replace(mode, ingredients=searched) if is_narrow else mode, y
 

@@ -84,7 +84,10 @@ def projected_moments(
 
 
 def _tangents(group: Group, unit: Unit) -> Tangents:
-    """Of a teacher's unit in the group, only what the Rⱼ lack is given. That is small, and nothing cancels."""
+    """Of a teacher's unit in the group, only what the Rⱼ lack is given.
+
+    That is small, and nothing cancels.
+    """
     k, missing = len(group.q) - 1, 0
     if group.further_terms is None:
         assert isinstance(unit, Neuron)

@@ -107,7 +107,7 @@ class BlowdownSystem(SmoothSystem):
         if ending.reason in (Reason.BLOW_UP, Reason.NOT_FINITE):
             segment, _, y = solution.last()
             if any(block.D < 0 for block in blocks_at(self.model.units, segment.frame.chart, y).values()):
-                detail = "the continuation is singular: its complex weights have met a singularity. End it earlier."
+                detail = "the continuation is singular at its complex weights. End the run earlier."
                 return Ending(Reason.BLOW_UP, detail, ending.exponent, is_beyond=True)
         return super().explain(ivp, solution, ending)
 

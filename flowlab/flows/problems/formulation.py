@@ -15,7 +15,6 @@ from flowlab.base.limits import (
     MAX_EXPANDED_UNITS,
     MAX_FACTORED_WEIGHTS,
     MAX_UNKNOWNS,
-    MAX_WATCHED_UNITS,
     MAX_WATCHED_WEIGHTS,
 )
 from flowlab.codegen.user_functions import UserFunction
@@ -40,7 +39,7 @@ from flowlab.flows.systems.piecewise import system_of
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.flows.systems.switching import SwitchingSystem
 from flowlab.models import atlas
-from flowlab.models.clusters import close_units
+from flowlab.models.clusters import close_units, neighbours
 from flowlab.models.definition import Definition
 from flowlab.models.points import Location
 from flowlab.models.user_chart import UserChart
@@ -166,7 +165,8 @@ class FlowFormulation:
         if self.problem.through and self.is_undamped_natural and not self.integrated.can_go_through:
             raise InputError(
                 f"through=True does not apply to {self.definition.model}; it needs one layer of at most "
-                f"{MAX_EXPANDED_UNITS} smooth units with scalar w and free outputs, no weight decay, and chart='auto'"
+                f"{MAX_EXPANDED_UNITS} smooth units with scalar w and free outputs, "
+                "no weight decay, and chart='auto'"
             )
         # A run needs about 12 digits more than it keeps.
         if (digits := self.problem.accuracy.nominal_digits) > (most := self.most_digits - 12):
@@ -176,7 +176,10 @@ class FlowFormulation:
 
     @property
     def can_go_through(self) -> bool:
-        """Whether the natural flow has a continuation through its ends. A model without units has no such ends."""
+        """Whether the natural flow has a continuation through its ends.
+
+        A model without units has no such ends.
+        """
         return not self.definition.hidden_units or self.blowdown_system_class() is BlowdownSystem
 
     def check_size(self) -> None:
@@ -270,8 +273,7 @@ class FlowFormulation:
         )
         if not (self.finds_clusters and is_free and units and self.definition.has_isolated_units):
             return None
-        widest = max(map(units.layers.count, set(units.layers)))
-        return units if problem.size <= MAX_WATCHED_WEIGHTS and 1 < widest <= MAX_WATCHED_UNITS else None
+        return units if problem.size <= MAX_WATCHED_WEIGHTS and any(neighbours(units)) else None
 
     @property
     def takes_floors_from_start(self) -> bool:

@@ -34,7 +34,8 @@ Neighbours = tuple[int, int, int]
 
 
 def cluster_at(units: HiddenUnits, weights: np.ndarray, held: frozenset[Neighbours]) -> Cluster | None:
-    """The chart that links all close units, or None if there are none but those that another chart has `held`.
+    """The chart that links all close units, or None if there are none but those that another chart has
+    `held`.
 
     Units that are exactly equal need no link, since no digits of their difference can be lost.
     """
@@ -64,6 +65,20 @@ def origin_near(chart: Cluster, y: np.ndarray) -> np.ndarray:
         np.array(chart.floors()) < 1, 0 * y[0], y[: len(chart.coordinates)]
     )
     return origin
+
+
+def offset_floor(chart: Cluster, y: np.ndarray) -> float:
+    """The size of an offset from the origin that moves a difference by its own length.
+
+    Two units feel a common error in proportion to the difference of their output weights.
+    """
+    x, floor = chart.to_parent(y[: len(chart.coordinates)]), 1.0
+    for link, (own, _) in zip(chart.links, chart.differences, strict=True):
+        v, other = (chart.units.output_weights(unit, x) for unit in link[:2])
+        if imbalance := max(abs(v - other * link.sign)):
+            length = max(*abs(y[own]), DISTANCE_FLOOR)
+            floor = min(floor, float(length * max(*abs(v), *abs(other)) / imbalance))
+    return floor
 
 
 def origin_limits(chart: Cluster, y: np.ndarray, t: Any) -> list[Any]:

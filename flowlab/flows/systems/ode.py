@@ -30,7 +30,7 @@ from flowlab.solver.system import (
 from flowlab.tracing.program import Program
 
 # A component keeps its digits down to this fraction of its largest size so far.
-_MEMORY = 1e-30
+MEMORY = 1e-30
 
 
 class OdeStructure(NamedTuple):
@@ -105,8 +105,8 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
         if self.structure.floor:
             return ErrorScale(self.structure.floor)
         # A component that starts at zero has no size of its own yet.
-        seed = _MEMORY * (float(max(map(abs, y0))) or 1)
-        return ErrorScale((_MEMORY * seed,) * len(y0), memory=_MEMORY)
+        seed = MEMORY * (float(max(map(abs, y0))) or 1)
+        return ErrorScale((MEMORY * seed,) * len(y0), memory=MEMORY)
 
 
 def _require_double(field: Function, ivp: InitialValueProblem, goal: float) -> None:

@@ -20,6 +20,7 @@ from flowlab.flows.systems.clusters import (
     Neighbours,
     cluster_at,
     cluster_hint,
+    offset_floor,
     origin_hint,
     origin_limits,
     origin_near,
@@ -106,12 +107,20 @@ class SmoothSystem(FlowSystem):
             layout = Layout(self.objective, frame.chart, mode.reparametrised)
             hint = self.traced(origin_hint(layout), origin, origin_limits(own, y, t))
             mode = with_event(mode, hint, EventSpec(Role.HINT, "origin"))
+            sizes = dataclasses.replace(mode.sizes, floor=np.minimum(mode.sizes.floor, offset_floor(own, y)))
+            mode = (
+                mode
+                if self.structure.floor and own == self.structure.chart
+                else dataclasses.replace(mode, sizes=sizes)
+            )
         else:
             mode = super().enter(frame, y, tolerance)[0]
         if scale := frame.chart.error_scale_near(y):
             # A reparametrised time is measured by itself.
             ends = {"like": len(y), "leads": 0, "follows": 0}
-            padded = {name: np.array([*x, *[ends[name]] * mode.reparametrised]) for name, x in scale.items()}
+            padded: dict[str, Any] = {
+                name: np.array([*x, *[ends[name]] * mode.reparametrised]) for name, x in scale.items()
+            }
             mode = dataclasses.replace(mode, sizes=dataclasses.replace(mode.sizes, **padded))
         return mode, y
 

@@ -86,7 +86,9 @@ def _restored(described: Json, units: HiddenUnits, *types: str) -> Any:
         described["parent"], units, "pair", *["shares"] * (kind == "cluster")
     )
     if kind == "cluster":
-        links = tuple(Link(*read_group(units, link[:2]), sign(link[2])) for link in described["links"])
+        links = tuple(
+            Link._make([*read_group(units, link[:2]), sign(link[2])]) for link in described["links"]
+        )
         chart = Cluster(units, links, parent, tuple(typed(root, int) for root in described["centred"]))
         if not chart.trees.keys() >= {*chart.centred}:
             raise ValueError("a centre of a chart is no root of its links")

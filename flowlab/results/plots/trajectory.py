@@ -21,6 +21,7 @@ from flowlab.results.flow_record import FlowRecord, record_for
 from flowlab.results.plots.style import (
     COLOURS,
     END_COLOURS,
+    SKY,
     is_wide,
     label_time,
     literal,
@@ -28,6 +29,9 @@ from flowlab.results.plots.style import (
     shared_legend,
     wants_log_time,
 )
+from flowlab.results.reading.decay import decay_of_loss
+from flowlab.results.reading.plateaus import plateaus_of
+from flowlab.results.reading.samples import survey_of_loss
 from flowlab.results.readout import Readout, record_of
 from flowlab.results.record import Record
 from flowlab.solver.ends import Reason
@@ -73,6 +77,8 @@ def plot_trajectory(run: Readout, chart: str | Chart | None = None, ax: Any = No
     for axes, panel in zip(grid, listed, strict=True):
         _draw(axes, t, *panel)
         marks = _mark(axes, run, gaps)
+    if isinstance(record, FlowRecord) and not (is_one_panel or missing_functions(record.problem)):
+        marks = marks | _mark_loss(grid[0], record, t)
     if marks:
         shared_legend(grid, ax, marks.values(), marks, 3)
     return figure
@@ -148,6 +154,28 @@ def _draw(axes: Axes, t: np.ndarray, label: str, names: list[str], values: np.nd
 def _is_nearly_constant(values: np.ndarray) -> bool:
     known = values[np.isfinite(values)]
     return len(known) > 0 and bool(np.ptp(known) < 1e-7 * abs(known).max())
+
+
+def _mark_loss(axes: Axes, record: FlowRecord, t: np.ndarray) -> dict[str, Any]:
+    """Shades the plateaus and draws the law of decay. Gives one artist for each entry of the legend."""
+    with record.solution.precision():
+        plateaus, law = [*plateaus_of(record)], decay_of_loss(record)
+        losses, noise = survey_of_loss(record)[1]
+    limits = axes.get_xlim(), axes.get_ylim()
+    marks: dict[str, Any] = {}
+    for start, end, _, _ in plateaus:
+        marks["plateau"] = axes.axvspan(start, end, color=SKY, alpha=0.2, linewidth=0, zorder=0)
+    if law.kind != "unclear":
+        first, last = (np.sign(t[-1]) * x for x in (law.t_start, law.t_end))
+        times = np.geomspace(first, last) if law.kind == "power" else np.linspace(first, last)
+        form = f"t^{{{law.exponent:.4g}}}" if law.exponent else f"e^{{{-(law.rate or 0):.4g}\\,t}}"
+        label = f"$L{' - L_∞' * bool(law.limit)} ∝ {form}$"
+        (marks[label],) = axes.plot(times, law.at(abs(times)), color="black", linestyle="--", linewidth=1.1)
+    axes.set(xlim=limits[0], ylim=limits[1])
+    if axes.get_yscale() == "log" and (is_clear := losses > noise).any() and not is_clear[-1]:
+        # Further down, the curve shows only the errors of the state.
+        axes.set_ylim(bottom=float(min(losses[is_clear])))
+    return marks
 
 
 def _gaps(run: Readout) -> list[tuple[float, float]]:

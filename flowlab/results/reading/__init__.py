@@ -1,0 +1,1 @@
+"""What can be read from a run: its plateaus, its law of decay, and the units that merge."""

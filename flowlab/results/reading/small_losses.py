@@ -1,0 +1,47 @@
+"""The loss at any times, with the run's digits however small it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from gmpy2 import mpfr
+
+from flowlab.base.errors import AccuracyError, InputError
+from flowlab.results.flow_record import FlowRecord
+from flowlab.results.reading.samples import loss_of, sample
+
+# A loss whose digits are in doubt is compared with that of a run with so many more, and then twice as many.
+_MORE_DIGITS = 5
+
+
+def checked_losses(record: FlowRecord, times: list[mpfr], refined: Callable[[int], FlowRecord]) -> np.ndarray:
+    """The digits of the state do not give those of a small loss.
+
+    `refined` makes the run again with others.
+    """
+    with record.solution.precision():
+        found, noise = sample(record, loss_of(record), times)
+        digits, goal = record.problem.accuracy.digits, record.problem.accuracy.goal
+        in_doubt = np.flatnonzero(noise > goal * abs(found))
+    if digits is None:
+        return found
+    most, more = min(record.formulation.most_digits - 12, 100), _MORE_DIGITS
+    while len(in_doubt):
+        try:
+            if digits >= most:
+                raise InputError(f"a run of this model has at most {most} digits")
+            finer = refined(digits := min(digits + more, most))
+        except (AccuracyError, InputError) as error:
+            raise AccuracyError(
+                f"at t = {float(times[in_doubt[0]]):.6g} the loss lies below what the digits of the state "
+                f"resolve, and a finer run cannot be had: {error}. Ask for an earlier time"
+            ) from None
+        with finer.solution.precision():
+            before, (values, noise) = (
+                found[in_doubt],
+                sample(finer, loss_of(finer), [times[k] for k in in_doubt]),
+            )
+            found[in_doubt], more = values, 2 * more
+            in_doubt = in_doubt[np.minimum(noise, abs(values - before)) > goal * abs(values)]
+    return found
