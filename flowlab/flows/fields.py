@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from flowlab.flows.flow import Memory, Rule
+from flowlab.models.clusters import Reflection
 from flowlab.models.state import Layout, State
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
@@ -15,11 +16,17 @@ from flowlab_charts.chart import AtlasChart
 
 @cached
 def smooth_field(
-    layout: Layout, rule: Rule, defined_in: AtlasChart, options: int, zeros: tuple[int, ...] = ()
+    layout: Layout,
+    rule: Rule,
+    defined_in: AtlasChart,
+    options: int,
+    zeros: tuple[int, ...] = (),
+    symmetry: Reflection | None = None,
 ) -> Program:
     """The general field of a smooth flow. Its own parameters are the flow's options.
 
     The coordinates at `zeros` are zero and stay so. They are left out, so that no rounding error moves them.
+    Likewise the weights keep a `symmetry`, if the flow is defined in them.
     """
 
     def without_zeros(y: np.ndarray) -> np.ndarray:
@@ -29,7 +36,13 @@ def smooth_field(
         assert rule.velocity is not None
         state = replace(state, y=without_zeros(state.y))
         _, *memory = state.y.reshape(-1, len(defined_in.coordinates))
-        velocity = rule.velocity(state.local(defined_in), *state.own, *memory)
+        local = state.local(defined_in)
+        if symmetry:
+            velocity = symmetry.projected(
+                rule.velocity(local.moved(symmetry.projected(local.y)), *state.own), 0
+            )
+        else:
+            velocity = rule.velocity(local, *state.own, *memory)
         return without_zeros(state.velocity_from(defined_in, velocity))
 
     return layout.program(field, options)

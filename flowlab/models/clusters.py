@@ -93,6 +93,20 @@ def parse_name(name: str) -> tuple[str, list[int]] | None:
     return (found[1], [*map(int, found[2][1:].split("_"))]) if found else None
 
 
+class Reflection(NamedTuple):
+    """Of a mixture's line about the middle of its means. Component k becomes component `images[k]`."""
+
+    images: tuple[int, ...]
+
+    def projected(self, x: np.ndarray, total: int = 1) -> np.ndarray:
+        """The symmetric part of the weights, or of a change of them if `total` is 0."""
+        k, images = len(self.images), [*self.images]
+        means, shares = x[:k], np.append(x[k:], total - sum(x[k:]))
+        return np.append(
+            (means - means[images]) / 2 + total * sum(means) / k, (shares + shares[images])[:-1] / 2
+        )
+
+
 class Gap(NamedTuple):
     """How far a unit lies from `sign` times another, in some measure."""
 

@@ -16,7 +16,7 @@ from flowlab.base.limits import MAX_BITS, MAX_EXACT_ORDER, MAX_UNKNOWNS
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.kernel import Kernel
 from flowlab.models import atlas
-from flowlab.models.clusters import cluster_chart, moments_chart, parse_name, read_group
+from flowlab.models.clusters import Reflection, cluster_chart, moments_chart, parse_name, read_group
 from flowlab.models.objective import Local, Objective, quantity
 from flowlab.models.points import Location, Point, Points, location_of
 from flowlab.models.state import Layout, SpecialField
@@ -137,6 +137,10 @@ class Definition:
     def largest_input(self) -> float:
         """In size, among those that count in the average of a `unit_sum`."""
         return 1.0
+
+    def reflection_of(self, point: Location) -> Reflection | None:
+        """One that leaves both the point and the loss exactly as they are, if there is one."""
+        return None
 
     def units_and_group(self, group: Any) -> tuple[HiddenUnits, tuple[int, ...]]:
         if not (units := self.hidden_units):

@@ -68,6 +68,10 @@ class UnitSum(ABC):
     def length(self, w: Any, largest_input: Any) -> Any:
         """About the radius within which a unit's Taylor series in w converges."""
 
+    def room(self, m: Any, D: Any) -> Any:
+        """Positive where a pair with the complex weights m ± √D has averages that can be computed."""
+        return 1 + 0 * D
+
     def loss_in(self, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
         """In a chart with pairs, whose weights may be complex.
 

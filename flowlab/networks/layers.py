@@ -26,6 +26,7 @@ from flowlab.models.objective import Decayed
 from flowlab.models.points import Point, PointLike
 from flowlab.models.sampled import SampledObjective
 from flowlab.networks.activations import LINEAR, Activation, as_activation
+from flowlab.networks.perceptron.ends import DETAILS, MESSAGES
 from flowlab.networks.unit_sums import OneLayerObjective, largest_input
 from flowlab.numbers import checks
 from flowlab.numbers.exact import Real, plainest, rational
@@ -106,6 +107,7 @@ class NetworkTask:
 
 class NetworkDefinition(Definition):
     follows_small_weights = False
+    end_messages, final_messages = MESSAGES, DETAILS
 
     def __init__(self, model: Network, task: NetworkTask) -> None:
         self.task, data, decay = task, task.data, task.weight_decay

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_COMPONENTS, MAX_MIXTURE_SPREAD, most_bits_of_sum
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.models.averages import DataAverage, Sample, error_exponent, limited, rough
-from flowlab.models.clusters import ROUNDED_SUM, read_offsets
+from flowlab.models.clusters import ROUNDED_SUM, Reflection, read_offsets
 from flowlab.models.data.samples import Choice, Data, as_data
 from flowlab.models.definition import Definition
 from flowlab.models.examples import Examples
@@ -36,6 +36,7 @@ from flowlab_charts.units import HiddenUnits
 
 _MOST_NODES = 2**20
 _DIED = "one component died: its share went to zero, where the Fisher matrix is singular and the model ends."
+_MERGED = "two components became one, where the Fisher matrix is singular. Damp the flow to go on."
 
 # Each component as (share, mean).
 Truth = tuple[tuple[mpq, mpq], ...]
@@ -216,6 +217,22 @@ class MixtureDefinition(Definition):
     def unit_sum(self) -> UnitSum:
         return _Components(self.hidden_units, len(self.truth))
 
+    def reflection_of(self, point: Location) -> Reflection | None:
+        if not point.chart.is_weights or self.components == 1:
+            return None
+        shares, means = _split(point.coordinates)
+        twice = min(means) + max(means)
+
+        def is_even(measure: Iterable[tuple[Any, Any]]) -> bool:
+            own = sorted(measure)
+            return own == sorted((share, twice - x) for share, x in own)
+
+        if not is_even(zip(shares, means, strict=True)) or len(set(means)) < len(means):
+            return None
+        if not is_even([(1, x) for x in self.data.inputs[0].exact()] if self.data else self.truth):
+            return None
+        return Reflection(tuple([*means].index(twice - mean) for mean in means))
+
     def check_fisher(self, weights: np.ndarray) -> None:
         _check_spread(_split(weights)[1])
 
@@ -227,8 +244,10 @@ class MixtureDefinition(Definition):
         return {Reason.DEAD_UNIT: _least_share} if self.components > 1 else {}
 
     def name_end(self, near: np.ndarray, far: np.ndarray, power: Callable[..., np.ndarray]) -> Ending | None:
-        shares = (abs(_split(weights)[0]) for weights in (near, far))
-        return Ending(Reason.DEAD_UNIT) if any(power(*shares) > 0.15) else None
+        shares, gaps = zip(*((abs(v), np.diff(np.sort(w))) for v, w in map(_split, (near, far))), strict=True)
+        if any(power(*shares) > 0.15):
+            return Ending(Reason.DEAD_UNIT)
+        return Ending(Reason.DEAD_UNIT, _MERGED) if any(power(*gaps) > 0.15) else None
 
     def examples(self) -> Examples:
         if self.data is not None:

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gmpy2 import mpq
 
 from flowlab.models.averages import Average, Sample
 from flowlab.models.blocks import blocks_at, free_places, typical_weights, value_of
 from flowlab.models.data.samples import Data
 from flowlab.models.sampled import SampledObjective
 from flowlab.models.unit_sums import Neuron, Tangents, Unit, UnitSum
-from flowlab.networks.activations import Activation
+from flowlab.networks.activations import ERF, Activation
 from flowlab.tracing.scalar import if_less
 from flowlab.tracing.solves import Rows
 from flowlab_charts.chart import AtlasChart
@@ -46,6 +47,12 @@ class Neurons(UnitSum):
         near = min(self.activation.strip, _WIDEST_STRIP) / largest_input + 0 * w
         half = if_less(w, 0, -w, w) / 2
         return near if self.activation.own else if_less(near, half, half, near)
+
+    def room(self, m: Any, D: Any) -> Any:
+        """On a Gaussian input erf may outgrow the density, and a pole may come near the real line."""
+        if not self.teachers:
+            return super().room(m, D)
+        return m * m + D + mpq(1, 4) if self.activation == ERF else 9 * m * m + D
 
     def _sample(self, w: np.ndarray, p: np.ndarray) -> tuple[Sample, Neuron]:
         sample = self.average.sample(np.concatenate([w, w, w[:1]]), p[self.first :])

@@ -149,14 +149,14 @@ def _erf_excess(z: _Complex) -> _Complex:
         size = a.like(-t * t).exp() / (a * a + t * t)
         real += (a * (1 - cosh * cos) + t * sinh * sin) * size
         imaginary += (a * cosh * sin + t * sinh * cos) * size
-    return _Complex(real, imaginary) * ((-a * a).exp() * (2 * h) / pi)
+    return _Complex(real, imaginary) * z.like((-a * a).exp() * (2 * h) / pi)
 
 
 _COMPLEX: dict[str, Callable[..., _Complex]] = {
     "mul": lambda z, w: _Complex(z.a * w.a - z.b * w.b, z.a * w.b + z.b * w.a),
-    "div": lambda z, w: z * _Complex(w.a, -w.b) * (1 / (w.a * w.a + w.b * w.b)),
+    "div": lambda z, w: z * _Complex(w.a, -w.b) * z.like(1 / (w.a * w.a + w.b * w.b)),
     "abs": lambda z: z.if_less(0, -z, z),
-    "exp": lambda z: _Complex(z.b.cos(), z.b.sin()) * z.a.exp(),
+    "exp": lambda z: _Complex(z.b.cos(), z.b.sin()) * z.like(z.a.exp()),
     "expm1": lambda z: _Complex(z.a.expm1() * z.b.cos() - 2 * (z.b / 2).sin() ** 2, z.a.exp() * z.b.sin()),
     "log": lambda z: _Complex(z.a.hypot(z.b).log(), _angle(z.b, z.a)),
     "log1p": lambda z: _Complex((z.a * (2 + z.a) + z.b * z.b).log1p() / 2, _angle(z.b, 1 + z.a)),
@@ -165,6 +165,6 @@ _COMPLEX: dict[str, Callable[..., _Complex]] = {
     "sin": lambda z: _Complex(z.a.sin() * z.b.cosh(), z.a.cos() * z.b.sinh()),
     "cos": lambda z: _Complex(z.a.cos() * z.b.cosh(), -z.a.sin() * z.b.sinh()),
     "atan": lambda z: ((-z.turned()).log1p() - z.turned().log1p()).turned() / 2,
-    "erf": lambda z: _erf_excess(z) + z.a.erf(),
-    "erfc": lambda z: -_erf_excess(z) + z.a.erfc(),
+    "erf": lambda z: _erf_excess(z) + z.like(z.a.erf()),
+    "erfc": lambda z: -_erf_excess(z) + z.like(z.a.erfc()),
 }

@@ -47,6 +47,8 @@ _SETTLED = 1e-200
 # A unit is examined for an end whenever a weight of it has changed by this factor, or by more.
 _FIRST_FACTOR, _LINKED_FACTOR = 1e4, 1e16
 
+_NO_ROOM = "the complex weights of the continuation came too near the imaginary axis."
+
 
 def further_terms(tolerance: Tolerance) -> int:
     """With these a series errs far less than a step. The two runs of a check have different numbers."""
@@ -90,7 +92,10 @@ class BlowdownSystem(SmoothSystem):
     def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
         chart, factor = mode.frame.chart, _FIRST_FACTOR
         if isinstance(event.name, Reason):
-            return Ending(event.name)
+            is_final = event.name is Reason.LINEAR_UNIT and not self._passes_linear_units
+            return Ending(event.name, self.definition.final_messages[event.name] if is_final else "")
+        if event.name == "room":
+            return Ending(Reason.LEFT_CHART, _NO_ROOM)
         if event.name == "settled":
             return self.mode_at_rest(chart, event.y, self.sizes(chart)), event.y
         if event.name == "changed":
@@ -146,6 +151,8 @@ class BlowdownSystem(SmoothSystem):
             ),
             self._watching(_unchanged(layout, model), origin, bounds, Role.HINT, "changed"),
         ]
+        if arrangement.far:
+            groups.append(self._watching(_room(layout, model), origin, [], Role.GUARD, "room"))
         if self._may_settle(arrangement, blocks):
             groups.append(self._watching(_unsettled(layout, model), origin, [_SETTLED], Role.HINT, "settled"))
         if chart.is_weights and not self.general_field(chart, None).has_loops:
@@ -184,9 +191,15 @@ class BlowdownSystem(SmoothSystem):
         specs = []
         for block in blocks.values():
             merged = Reason.LINEAR_UNIT if block.is_own_mirror else Reason.DERIVATIVE_UNIT
-            specs += [EventSpec(Role.EVENT, merged, stops=not self.structure.through)] * bool(block.pair)
+            passes = self.structure.through and (self._passes_linear_units or not block.is_own_mirror)
+            specs += [EventSpec(Role.EVENT, merged, stops=not passes)] * bool(block.pair)
             specs += [EventSpec(Role.EVENT, Reason.DEAD_UNIT)] * (not block.pair or block.is_own_mirror)
         return specs
+
+    @property
+    def _passes_linear_units(self) -> bool:
+        """Beyond that end the unit's w is imaginary."""
+        return self.model.room(0, -1e-3) > 0
 
     def _may_settle(self, arrangement: Arrangement, blocks: dict[int, Block]) -> bool:
         chart, teacher = arrangement.chart, self.model.teacher(self.definition.parameters)
@@ -209,6 +222,15 @@ def _ends(layout: Layout, model: UnitSum) -> Program:
     def values(state: State) -> list[Any]:
         blocks = blocks_at(model.units, layout.chart, state.y).values()
         return [x for b in blocks for x in ([b.D, b.B][: 1 + b.is_own_mirror] if b.pair else [b.A])]
+
+    return layout.program(values)
+
+
+@cached
+def _room(layout: Layout, model: UnitSum) -> Program:
+    def values(state: State) -> list[Any]:
+        blocks = blocks_at(model.units, layout.chart, state.y).values()
+        return [block.D.if_less(0, model.room(block.w, block.D), 1) for block in blocks if block.pair]
 
     return layout.program(values)
 

@@ -39,7 +39,7 @@ from flowlab.flows.systems.piecewise import system_of
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.flows.systems.switching import SwitchingSystem
 from flowlab.models import atlas
-from flowlab.models.clusters import close_units, neighbours
+from flowlab.models.clusters import Reflection, close_units, neighbours
 from flowlab.models.definition import Definition
 from flowlab.models.points import Location
 from flowlab.models.user_chart import UserChart
@@ -120,6 +120,8 @@ class FlowFormulation:
         problem, model = self.problem, self.definition.unit_sum
         if not (self.is_undamped_natural and model and self.finds_clusters and self.rank == problem.size):
             return None
+        if self.symmetry:
+            return None
         if problem.chart is not None:
             return MomentsSystem if self.definition.as_moments(problem.chart) else None
         return BlowdownSystem if len(model.units) <= MAX_EXPANDED_UNITS else None
@@ -178,9 +180,10 @@ class FlowFormulation:
     def can_go_through(self) -> bool:
         """Whether the natural flow has a continuation through its ends.
 
-        A model without units has no such ends.
+        Only output weights of both signs lead to such ends.
         """
-        return not self.definition.hidden_units or self.blowdown_system_class() is BlowdownSystem
+        units = self.definition.hidden_units
+        return not units or units.has_shares or self.blowdown_system_class() is BlowdownSystem
 
     def check_size(self) -> None:
         flow, size = self.problem.flow, self.problem.size
@@ -250,10 +253,20 @@ class FlowFormulation:
             excluded=self.excluded,
             watched=self.watched_units(),
             moves_origin=self.finds_clusters,
+            symmetry=self.symmetry,
         )
         t_end = problem.t_end if problem.rule.spectrum_of else None
         parameters = FlowParameters(definition, tuple(options_of(problem.flow).values()), levels, t_end)
         return kind.built(structure, parameters) if is_shared else kind(structure, parameters)
+
+    @functools.cached_property
+    def symmetry(self) -> Reflection | None:
+        """Of the undamped natural flow.
+
+        Where units meet, it would magnify an asymmetric error without bound.
+        """
+        is_kept = self.is_undamped_natural and self.finds_clusters and self.defined_in.is_weights
+        return self.definition.reflection_of(self.start) if is_kept else None
 
     def _starts_in_a_cluster(self) -> bool:
         """Whether units with scalar w lie close together, but apart, and none has a weight that is zero."""

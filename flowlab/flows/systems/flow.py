@@ -16,6 +16,7 @@ from flowlab.codegen.functions import Function, Traced
 from flowlab.flows.fields import at_rest, ingredients
 from flowlab.flows.flow import Rule
 from flowlab.models import atlas
+from flowlab.models.clusters import Reflection
 from flowlab.models.definition import Definition
 from flowlab.models.objective import Objective
 from flowlab.models.state import Layout
@@ -88,6 +89,8 @@ class FlowStructure(NamedTuple):
     watched: HiddenUnits | None = None
     # If so, the origin of a cluster's chart follows the run.
     moves_origin: bool = False
+    # If given, the run keeps to the weights that this projection leaves as they are.
+    symmetry: Reflection | None = None
 
 
 class FlowParameters(NamedTuple):

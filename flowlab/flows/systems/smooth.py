@@ -229,7 +229,9 @@ class SmoothSystem(FlowSystem):
         self, chart: AtlasChart, origin: np.ndarray | None, zeros: tuple[int, ...] = ()
     ) -> Traced:
         rule, defined_in, options = self.structure.rule, self.structure.defined_in, self.parameters.options
-        program = smooth_field(Layout(self.objective, chart), rule, defined_in, len(options), zeros)
+        program = smooth_field(
+            Layout(self.objective, chart), rule, defined_in, len(options), zeros, self.structure.symmetry
+        )
         field = self.traced(program, origin, options)
         if (
             rule == PLAIN
