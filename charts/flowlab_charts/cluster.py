@@ -157,7 +157,7 @@ class Cluster(InPlaceChart):
 
     def magnitudes(self, sizes: np.ndarray) -> np.ndarray:
         """A difference counts as one vector, and that of the output weights as at least so long."""
-        sizes = sizes.copy()
+        sizes = (self.parent.magnitudes(sizes) if self.parent else sizes).copy()
         for own, outputs in self.differences:
             sizes[:, own + outputs] = np.fmax(
                 sizes[:, own + outputs], sizes[:, own].max(axis=1, keepdims=True)

@@ -83,7 +83,7 @@ class Overlap(AtlasChart):
     def degenerates(self, rows: np.ndarray) -> Any:
         n = self.shape.inputs
         z = rows[:, n] if self.shape.fixed_outputs is None else float(self.split(rows[0])[1])
-        return abs(z) * np.minimum((rows[:, :n] ** 2).sum(axis=1), 1) > 1e6
+        return abs(z) * np.clip((rows[:, :n] ** 2).sum(axis=1), 1e-14, 1) > 1e6
 
     def are_regular(self, rows: np.ndarray, resolution: float) -> Any:
         named = dict(zip(self.coordinates, abs(rows).T, strict=True))

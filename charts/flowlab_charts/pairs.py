@@ -58,6 +58,13 @@ class Pair(InPlaceChart):
         floors[self.places[2]] = DISTANCE_FLOOR**2
         return floors
 
+    def magnitudes(self, sizes: np.ndarray) -> np.ndarray:
+        """D passes through zero as a regular coordinate, whose natural size is (B/A)²."""
+        sizes = (self.parent.magnitudes(sizes) if self.parent else sizes).copy()
+        _, A, D, B = sizes[:, self.places].T
+        sizes[:, self.places[2]] = np.fmax(D, 1 if self.first == self.second else np.fmin((B / A) ** 2, 1))
+        return sizes
+
     def from_parent(self, x: Any) -> np.ndarray:
         y = np.array(x)
         w1, v1, w2, v2 = y[self.places] * np.array([1, 1, self.sign, self.sign], dtype=object)

@@ -68,7 +68,7 @@ class UnitSum(ABC):
     def length(self, w: Any, largest_input: Any) -> Any:
         """About the radius within which a unit's Taylor series in w converges."""
 
-    def room(self, m: Any, D: Any) -> Any:
+    def room(self, m: Any, D: Any, largest_input: Any) -> Any:
         """Positive where a pair with the complex weights m ± √D has averages that can be computed."""
         return 1 + 0 * D
 

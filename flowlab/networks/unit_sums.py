@@ -48,11 +48,11 @@ class Neurons(UnitSum):
         half = if_less(w, 0, -w, w) / 2
         return near if self.activation.own else if_less(near, half, half, near)
 
-    def room(self, m: Any, D: Any) -> Any:
-        """On a Gaussian input erf may outgrow the density, and a pole may come near the real line."""
-        if not self.teachers:
-            return super().room(m, D)
-        return m * m + D + mpq(1, 4) if self.activation == ERF else 9 * m * m + D
+    def room(self, m: Any, D: Any, largest_input: Any) -> Any:
+        """On a Gaussian input erf may outgrow the density. Another's poles may reach the inputs."""
+        if self.activation == ERF:
+            return m * m + D + mpq(1, 4) if self.teachers else 1 + 0 * D
+        return 9 * m * m + D + (0 if self.teachers else (self.length(0 * m, largest_input) * mpq(9, 10)) ** 2)
 
     def _sample(self, w: np.ndarray, p: np.ndarray) -> tuple[Sample, Neuron]:
         sample = self.average.sample(np.concatenate([w, w, w[:1]]), p[self.first :])

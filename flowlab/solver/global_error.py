@@ -110,6 +110,7 @@ class Check:
         self.highest = FLOAT_DIGITS + 0.5 if ivp.system.floats_only else digits + _MOST_EXTRA_DIGITS
         self.local_digits, self.floor_factor, self.partings = min(digits + COARSE, self.highest), 1.0, 0
         self.first_floors: Floors = None
+        self.last_error = math.nan
 
     @property
     def tolerances(self) -> tuple[Tolerance, Tolerance]:
@@ -137,7 +138,9 @@ class Check:
     def tighten(self, estimate: ErrorEstimate) -> bool:
         """Lower the floors if a component rose from far below its own, or else the tolerance if it can."""
         error, has_parted = estimate.error, not estimate.error < PARTED
-        dip = deepest_dip(self.ivp, estimate.solution) if self._is_far_off(error) else 1.0
+        # Lower floors that changed nothing are not lowered again.
+        may_help = self._is_far_off(error) and (has_parted or error != self.last_error)
+        dip, self.last_error = deepest_dip(self.ivp, estimate.solution) if may_help else 1.0, error
         if dip < self.floor_factor * _BELOW_DIP and self.floor_factor > _LEAST_FLOOR_FACTOR:
             enough = 0 if has_parted else self.floor_factor * self.goal / error / 10
             self.floor_factor = max(dip * _BELOW_DIP, enough, _LEAST_FLOOR_FACTOR)

@@ -1,4 +1,4 @@
-"""Deep networks, cross-entropy and mixtures, against a separate program that worked at 600 bits."""
+"""Deep networks, cross-entropy, mixtures and clusters, against a separate program that worked at 600 bits."""
 
 import json
 from pathlib import Path
@@ -13,10 +13,12 @@ DIGITS = 20
 
 
 def of_kind(kind):
-    return [name for name, case in CASES.items() if case["kind"] == kind and "teacher" not in case]
+    return [name for name, case in CASES.items() if case["kind"] == kind]
 
 
 def model_of(case):
+    if "teacher" in case:
+        return fl.Perceptron(case["teacher"], units=len(case["weights"]) // 2)
     if "truth" in case:
         return fl.Mixture(case["truth"])
     options = {name: case[name] for name in ("activation", "bias", "loss")}

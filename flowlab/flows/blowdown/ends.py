@@ -32,7 +32,7 @@ class EndAhead(NamedTuple):
 
     def factor_until(self, tolerance: float) -> float:
         """By which that weight changes until the error is below the tolerance."""
-        return min(2 * (self.error / tolerance) ** min(abs(self.exponent) / self.order, 2), _MOST_FACTOR)
+        return min((4 * self.error / tolerance) ** min(abs(self.exponent) / self.order, 2), _MOST_FACTOR)
 
 
 def ends_ahead(units: HiddenUnits, mode: Mode, event: LocatedEvent, length: mpfr) -> Iterator[EndAhead]:
@@ -45,7 +45,7 @@ def ends_ahead(units: HiddenUnits, mode: Mode, event: LocatedEvent, length: mpfr
             continue
         w, v = [block.w for block in blocks], [block.A for block in blocks]
         inputs, (power, left) = ahead.law(w), ahead.law(v)
-        if is_vanishing := abs(power - 1) < CLEAR_POWER and left > 0:
+        if is_vanishing := abs(power - 1) < CLEAR_POWER and left > 0 and not 0 < inputs.time_left < left / 2:
             # v has a simple zero, so this is Halley's step.
             left *= (1 + power) / (2 * power)
         else:
@@ -58,6 +58,9 @@ def ends_ahead(units: HiddenUnits, mode: Mode, event: LocatedEvent, length: mpfr
             order = 1 + min(-exponent, 1 + is_vanishing)
             # An end within an instant still has to show that it is a step.
             yield EndAhead(Reason.STEP_UNIT, left, exponent, max(share * error, flatness**3), order)
+        elif flatness < 0.1 and -CLEAR_POWER < inputs.exponent < 0 and not is_vanishing:
+            # On data a saturated unit feels only its nearest sample, and ẇ goes as 1/(t* − t).
+            yield EndAhead(Reason.STEP_UNIT, left / (1 - inputs.exponent), inputs.exponent, share, 1)
         # A faint unit that leaves a group is on its way to a place that is not yet known.
         elif is_vanishing and all(ahead.exponent(x, left) > -_SETTLED for x in [w, *links]):
             yield EndAhead(Reason.DEAD_UNIT, left, 1.0, share * max(abs(power - 1), share), 1.5)

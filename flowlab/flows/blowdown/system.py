@@ -152,7 +152,7 @@ class BlowdownSystem(SmoothSystem):
             self._watching(_unchanged(layout, model), origin, bounds, Role.HINT, "changed"),
         ]
         if arrangement.far:
-            groups.append(self._watching(_room(layout, model), origin, [], Role.GUARD, "room"))
+            groups.append(self._watching(_room(layout, model), origin, [largest], Role.GUARD, "room"))
         if self._may_settle(arrangement, blocks):
             groups.append(self._watching(_unsettled(layout, model), origin, [_SETTLED], Role.HINT, "settled"))
         if chart.is_weights and not self.general_field(chart, None).has_loops:
@@ -185,7 +185,10 @@ class BlowdownSystem(SmoothSystem):
 
     def _bounds(self, block: Block, factor: float) -> list[mpfr]:
         """Those of `_unchanged`."""
-        return [abs(block.A) / factor, (abs(block.w) + self.arranger.length(mpfr(0))) * factor]
+        # On data, a w that diverges may do so only as a logarithm.
+        length = self.arranger.length(mpfr(0))
+        growth = factor if self.model.teacher(self.definition.parameters) else min(factor, 1.5)
+        return [abs(block.A) / factor, max(abs(block.w), 8 * length) * growth]
 
     def _end_specs(self, blocks: dict[int, Block]) -> list[EventSpec]:
         specs = []
@@ -199,7 +202,7 @@ class BlowdownSystem(SmoothSystem):
     @property
     def _passes_linear_units(self) -> bool:
         """Beyond that end the unit's w is imaginary."""
-        return self.model.room(0, -1e-3) > 0
+        return self.model.room(0, -TINY, self.definition.largest_input) > 0
 
     def _may_settle(self, arrangement: Arrangement, blocks: dict[int, Block]) -> bool:
         chart, teacher = arrangement.chart, self.model.teacher(self.definition.parameters)
@@ -230,9 +233,13 @@ def _ends(layout: Layout, model: UnitSum) -> Program:
 def _room(layout: Layout, model: UnitSum) -> Program:
     def values(state: State) -> list[Any]:
         blocks = blocks_at(model.units, layout.chart, state.y).values()
-        return [block.D.if_less(0, model.room(block.w, block.D), 1) for block in blocks if block.pair]
+        return [
+            block.D.if_less(0, model.room(block.w, block.D, state.own[0]), 1)
+            for block in blocks
+            if block.pair
+        ]
 
-    return layout.program(values)
+    return layout.program(values, 1)
 
 
 @cached

@@ -107,7 +107,7 @@ def _hints(layout: Layout, shape: Shape, open_pairs: tuple[tuple[int, int, int],
             [
                 clarity**2 * (u @ u + c * c) - d * d,
                 clarity * (u @ u) - (1 + w @ w),
-                clarity**2 * c * c - 10**8 * (a @ a),
+                clarity**2 * (c * c + d * d / (1 + d * d)) - 10**8 * (a @ a),
             ],
         )
 

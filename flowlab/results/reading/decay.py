@@ -36,6 +36,7 @@ from flowlab.results.record import Record, Row
 from flowlab.solver.ends import Reason
 from flowlab.tracing.arrays import as_array
 from flowlab.tracing.eager import Eager
+from flowlab.tracing.scalar import NeedsFloats
 
 # Only differences that are this many times the noise are used.
 _CLEAR = 1e5
@@ -128,13 +129,15 @@ def decay_of(record: Record, function: Callable[[np.ndarray], Any]) -> Decay:
         )
 
     def value(y: np.ndarray) -> mpfr:
-        if np.size(found := np.array(function(as_array(vector(map(Eager, y)))), dtype=object)) != 1:
-            raise InputError(f"of gives {np.size(found)} numbers; expected one")
-        if isinstance(number := found.item(), float):
+        try:
+            found = np.array(function(as_array(vector(map(Eager, y)))), dtype=object)
+        except NeedsFloats:
             raise InputError(
-                "of turns the weights into floats, which lose their digits; expected NumPy's functions"
-            )
-        return Eager(NAN).like(number).value
+                "of turns the weights into floats, which lose digits; expected NumPy's functions"
+            ) from None
+        if found.size != 1:
+            raise InputError(f"of gives {found.size} numbers; expected one")
+        return Eager(NAN).like(found.item()).value
 
     return _law(record, lambda rows: vector(map(value, record.in_chart(record.chart(None), rows))))
 

@@ -25,7 +25,7 @@ _BAND = 0.05
 _PROMINENCE = 3
 # It takes at least this part of the loss, and this many times the noise.
 _LEAST_FALL, _CLEAR = 1e-6, 1e3
-# At its end a run stands still if its second half changes the loss by less than this part.
+# At its end a run stands still if the loss changes by less than this part.
 _STILL = 1e-3
 # An interval of the survey is looked at again at so many times.
 _CLOSER = 16
@@ -96,21 +96,21 @@ def plateaus_of(record: FlowRecord) -> Iterator[tuple[float, float, float, mpfr]
     valleys = [a + int(np.argmin(rates[a : b + 1])) for a, b in itertools.pairwise(edges)]
     survey = _Survey(record, times, losses)
 
-    for number, (valley, following) in enumerate(zip(valleys, [*valleys[1:], None], strict=True)):
-        fall = abs(losses[valley] - losses[-1 if number + 2 >= len(valleys) else following])
-        if following is not None and fall > max(_LEAST_FALL * abs(losses[valley]), _CLEAR * noise[valley]):
-            # A run may end while the fall has only begun.
-            is_cut_short = number + 2 == len(valleys) and edges[-2] == edges[-1] and survey.stands_still
-            if not is_cut_short:
-                yield from survey.before_fall(valley, fall, edges[number])
-                continue
-        is_last = following is None or (number + 2 == len(valleys) and edges[-2] == edges[-1])
-        if is_last and survey.stands_still and abs(losses[-1]) > _CLEAR * noise[-1]:
-            if following is not None or _is_beside_a_saddle(record, losses[-1]):
-                band = _BAND * min(abs(losses[-1]), abs(losses[0] - losses[-1]) + _STILL * abs(losses[-1]))
-                slowest, level = survey.slowest(valley)
-                yield survey.crossing(valley, level, band, -1), float(times[-1]), float(level), slowest
-            return
+    # A run may end while a fall has only begun.
+    is_leaving = len(edges) > 2 and edges[-2] == edges[-1] and survey.stands_still_since(edges[-3])
+    *earlier, last = valleys[: len(valleys) - is_leaving]
+    bottoms = [*earlier[1:], last if is_leaving else -1]
+    for valley, bottom, peak in zip(earlier, bottoms, edges, strict=False):
+        fall = abs(losses[valley] - losses[bottom])
+        if fall > max(_LEAST_FALL * abs(losses[valley]), _CLEAR * noise[valley]):
+            yield from survey.before_fall(valley, fall, peak)
+
+    is_still = survey.stands_still_since(edges[len(earlier)]) and abs(losses[-1]) > _CLEAR * noise[-1]
+    if is_still and (is_leaving or _is_beside_a_saddle(record, losses[-1])):
+        size, before = abs(losses[-1]), losses[earlier[-1] if earlier else 0]
+        slowest, level = survey.slowest(last)
+        band = _BAND * min(size, abs(before - level) + _STILL * size)
+        yield survey.crossing(last, level, band, -1), float(times[-1]), float(level), slowest
 
 
 class _Survey:
@@ -119,9 +119,9 @@ class _Survey:
     def __init__(self, record: FlowRecord, times: np.ndarray, losses: np.ndarray) -> None:
         self.record, self.times, self.losses = record, times, losses
 
-    @property
-    def stands_still(self) -> bool:
-        half = self.losses[abs(self.times) >= abs(self.times[-1]) / 2]
+    def stands_still_since(self, index: int) -> bool:
+        """Whether it does over the second half of the time from there to the end."""
+        half = self.losses[abs(self.times) >= abs(self.times[index] + self.times[-1]) / 2]
         return len(half) > 1 and max(abs(half - half[-1])) <= _STILL * abs(half[-1])
 
     def before_fall(
