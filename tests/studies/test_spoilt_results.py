@@ -7,7 +7,7 @@ import pytest
 
 import flowlab as fl
 from studies import _kit as kit
-from studies import blowdown, milnor
+from studies import blowdown, clusters, depth, milnor, mixtures
 from studies._escape import damping, ends, outcomes, proofs, routes, solvers
 from studies._escape.cases import CASES, CUSP, HALVING, STEP
 
@@ -129,3 +129,53 @@ def test_a_short_run_has_not_settled_on_the_elimination_set(tmp_path):
     fl.integrate(model, "plain", model.near_overlap(blowdown.NEAR, blowdown.Z), 1).save(out.path("in_plain"))
     names = failures(blowdown.teacher_inside(kit.Stored(tmp_path)))
     assert sum("the last z, on" in name for name in names) == len(blowdown.ASYMMETRIES)
+
+
+SURVEY = {
+    "teacher": ["pos", "pos", "neg"],
+    "units": [2, 3, 3],
+    "predicted_height": [1e-6] * 3,
+    "height": [1e-6] * 3,
+    "plain_height": [1e-9] * 3,
+    "outcome": ["step_unit"] * 3,
+    "curve": ["step_unit", "", ""],
+    "t": [4e-5, 16e-9, 1e-9],
+}
+
+
+@pytest.mark.parametrize(
+    ("spoilt", "failing"),
+    [
+        ({"height": [1e-6, -1e-6, 1e-6]}, clusters.ABOVE),
+        ({"plain_height": [1e-9, np.nan, 1e-9]}, clusters.TRAPPED),
+        ({"outcome": ["step_unit", "work_limit", "step_unit"]}, clusters.DECIDED),
+        ({"outcome": ["escape", "step_unit", "step_unit"]}, clusters.AS_THE_CURVE),
+        ({"outcome": ["step_unit", "step_unit", "escape"]}, clusters.BARRED),
+        ({"t": [4e-5, 8e-9, 1e-9]}, clusters.END_TIMES[3]),
+    ],
+)
+def test_a_spoilt_survey_of_clusters_fails_one_claim(tmp_path, spoilt, failing):
+    out = kit.Output(tmp_path)
+    out.save("survey", **SURVEY | spoilt)
+    out.save("nearer", units=[2, 3], t=[1e-5, 1e-9])
+    assert failures(clusters.survey(kit.Stored(tmp_path))) == [failing.name]
+
+
+def test_a_short_run_of_three_units_does_not_show_the_slowdown():
+    run = fl.integrate(fl.Perceptron([(3, 1)], fixed_outputs=[1, 1, 1]), "plain", [0.9, 1.03, 1.2], 1e4)
+    names = set(failures(clusters.slowdown(run)))
+    assert names >= {clusters.SLOW.name, clusters.LAST_LOSS.name, clusters.LOJASIEWICZ.name}
+
+
+def test_a_short_run_of_a_mixture_does_not_show_the_slowdown():
+    model = fl.Mixture([(1, 0)])
+    run = fl.integrate(model, "plain", mixtures.split(model, mixtures.U0, mixtures.SHARE), 100)
+    names = set(failures(mixtures.slowdown(run, "short")))
+    assert names >= {f"short: {mixtures.SLOW.name}", f"short: {mixtures.PREFACTOR.name}"}
+
+
+def test_a_staircase_that_is_cut_off_fails_its_last_step_and_is_no_straight_line():
+    run = fl.integrate(depth.linear_network(), "plain", np.tile(depth.A0 * np.eye(3).ravel(), 3), 700)
+    names = failures(depth.staircase(run))
+    assert depth.HALF_TIMES[2].name in names and depth.HALF_TIMES[1].name not in names
+    assert len(failures(depth.straight_line(run, "plain"))) == 2
