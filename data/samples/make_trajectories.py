@@ -48,10 +48,19 @@ def programs() -> None:
     fl.integrate(network, "plain", network.random_start(), 1, rtol=1e-6).save(HERE / "network-3.h5")
 
 
+def clusters() -> None:
+    model = fl.Perceptron("neg", units=3, activation="tanh")
+    start = model.near_cluster([-1e-2, 1e-3, 1e-2], [1.5, -0.8, 0.3])
+    fl.integrate(model, "natural", start, 2e-10, digits=6, through=True).save(HERE / "pair-3.h5")
+    mixture = fl.Mixture([(1, 0)])
+    fl.integrate(mixture, "plain", [-1e-4, 2e-4, 0.4], 10, digits=6).save(HERE / "cluster-3.h5")
+
+
 def main() -> None:
     networks()
     sweeps()
     programs()
+    clusters()
     model = fl.Perceptron("pos")
     start, lower = model.near_overlap(u=1e-2, z=1.5), fl.loss_below(0.999972, of="start")
     run = fl.integrate(model, "natural", start, 1.7e-5, digits=16, through=True, events=lower)

@@ -134,8 +134,22 @@ def test_a_symmetric_mixture_ends_where_its_components_meet():
         return -fisher / np.sqrt(2 * np.pi) / score(x, m).mean()
 
     run = fl.integrate(fl.Mixture(data=x), "natural", [-0.5, 0.5, 0.5], 10)
-    assert run.end.reason == "dead_unit" and "became one" in run.end.message
+    assert run.end.reason == "dead_unit" and "became one" in run.end.message and run.clusters() == [(0, 1)]
     assert run.end.t == pytest.approx(quad(slowness, 0, 0.5, epsrel=1e-11)[0], rel=1e-9)
+
+
+def test_a_share_that_only_approaches_zero_ends_nothing():
+    run = fl.integrate(fl.Mixture([(1, 0)]), "plain", [-0.44, 0.06, 0.12], 1e14)
+    assert run.end.reason == "reached" and not run.passages
+    assert run.y[-1, 1:] == pytest.approx([0, 0], abs=1e-10)
+
+
+def test_a_trapped_run_never_falls_below_the_plateau():
+    model = fl.Perceptron("pos")
+    run = fl.integrate(
+        model, "plain", model.near_overlap(-0.01, -1.5), 1e6, events=fl.loss_below(1, of="plateau")
+    )
+    assert run.end.reason == "reached"
 
 
 def test_through_needs_scalar_units():

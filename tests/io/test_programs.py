@@ -107,6 +107,13 @@ def test_the_samples_of_format_3():
     assert network.refine(8).y[-1] == pytest.approx(network.y[-1], abs=1e-5)
 
 
+@pytest.mark.parametrize("name", ["pair-3.h5", "cluster-3.h5"])
+def test_the_charts_of_groups_keep_their_meaning(name):
+    run = fl.load(SAMPLES / name)
+    assert run.at(run.t[1:-1]) == pytest.approx(run.y[1:-1], rel=1e-9, nan_ok=True)
+    assert run.loss_at(run.t[-1]) == pytest.approx(run.loss[-1], rel=1e-5, abs=0)
+
+
 def test_workers_that_import_another_function_are_not_used(tmp_path, monkeypatch):
     from flowlab.sweeps import local
 

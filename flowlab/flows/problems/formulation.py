@@ -51,6 +51,9 @@ from flowlab_charts.units import HiddenUnits
 
 System = TypeVar("System", bound=FlowSystem)
 
+# At so many bits below the plateau, a loss is further off than the square of the floor of u.
+_BELOW_PLATEAU = 400
+
 NOT_BACKWARDS = "t_end is negative; expected a positive time, since {} may slide, and so has no unique past"
 
 
@@ -309,6 +312,9 @@ class FlowFormulation:
             first = self.definition.function("loss", self.start.chart)(self.start.values())[0]
             unit = self.definition.plateau_loss() if event.of == "plateau" else first if event.of else mpfr(1)
             level = unit * rational(event.value)
+            if event.of == "plateau" and event.value == 1:
+                # A trapped run approaches this level for ever, and rounding must not take it across.
+                return level * (1 - mpfr(2) ** -_BELOW_PLATEAU), _BELOW_PLATEAU
             return level, smallness([level, level - first]) + 6
 
     # The methods below change only for a problem that is integrated in a subspace.

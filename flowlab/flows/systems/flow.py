@@ -50,7 +50,7 @@ EventGroup = tuple[Function, Sequence[EventSpec]]
 
 LEAVES_CHART = EventSpec(Role.EVENT, Reason.LEFT_CHART)
 # The discrete states of a smooth flow. Files hold these numbers.
-GENERAL, SPECIAL, AT_REST, LINEAR, SYMMETRIC = (0,), (1,), (2,), (3,), (4,)
+GENERAL, SPECIAL, AT_REST, LINEAR, SYMMETRIC, AT_BOUNDARY = (0,), (1,), (2,), (3,), (4,), (6,)
 
 
 class Frame(NamedTuple):
@@ -214,16 +214,18 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         *,
         reparametrised: bool = False,
         is_well_conditioned: bool = False,
+        margin: float = 0.0,
     ) -> Mode:
-        """A mode with these event functions, the user's, and those for the edges of charts and of time."""
+        """A mode with these event functions, the user's, and those for the edges of charts and of time.
+
+        The run may go a `margin` beyond the model's boundaries.
+        """
         layout, structure = Layout(self.objective, frame.chart, reparametrised), self.structure
         group = functools.partial(self._event_group, layout, origin)
-        groups = [
-            *map(group, structure.events),
-            *groups,
-            *map(group, structure.boundaries),
-            *map(group, self.model_boundaries()),
-        ]
+        groups = [*map(group, structure.events), *groups, *map(group, structure.boundaries)]
+        for function, specs in map(group, self.model_boundaries()):
+            assert isinstance(function, Traced)
+            groups.append((Traced(_raised(function.program), [*function.parameters, margin]), specs))
         if reparametrised:
             time_left = self.traced(_time_left(layout), origin, [self.parameters.t_end])
             groups.append((time_left, [EventSpec(Role.EVENT, TIME_LEFT)]))
@@ -307,6 +309,12 @@ def _with_memory(own: ErrorScale, floors: list[float]) -> ErrorScale:
 @cached
 def loss_above(layout: Layout) -> Program:
     return layout.program(lambda state: state.local(layout.chart).loss - state.own[0], 1)
+
+
+@cached
+def _raised(program: Program) -> Program:
+    """Its last parameter is added."""
+    return Program(lambda x, p: program.inline(x, p[:-1]) + p[-1], program.inputs, program.parameters + 1)
 
 
 @cached

@@ -27,6 +27,7 @@ from flowlab.flows.systems.clusters import (
 )
 from flowlab.flows.systems.ends import ExtrapolatedEnding, recognise
 from flowlab.flows.systems.flow import (
+    AT_BOUNDARY,
     AT_REST,
     GENERAL,
     LEAVES_CHART,
@@ -61,6 +62,8 @@ from flowlab_charts.cluster import Cluster
 
 # The preferred chart is left above the first distortion, and entered again below the second.
 _LEAVE, _RETURN = 10**4, 10**3
+# The errors of a run may carry it this many tolerances across a boundary that it only approaches.
+_NOISE = 300
 
 
 class SmoothSystem(FlowSystem):
@@ -84,6 +87,8 @@ class SmoothSystem(FlowSystem):
     def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
         chart, discrete = mode.frame
         if isinstance(event.name, Reason):
+            if discrete == GENERAL and self._is_only_approached(mode, event, tolerance):
+                return self.enter(Frame(chart, AT_BOUNDARY), event.y, tolerance, event.t)
             return Ending(event.name)
         if event.name in ("chart", "cluster"):
             own = without_memory(chart)
@@ -99,6 +104,16 @@ class SmoothSystem(FlowSystem):
         if event.name == "origin":
             return self.enter(mode.frame, event.y, tolerance, event.t)
         return self.enter(Frame(chart, SPECIAL if event.name == "special" else GENERAL), event.y, tolerance)
+
+    def _is_only_approached(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> bool:
+        """Whether a boundary of the model was crossed so slowly that only the errors can have done it."""
+        if not event.t or event.name not in (own.spec.name for own in self.model_boundaries()):
+            return False
+        assert mode.event_function is not None
+        point = [event.t, *(event.y if mode.origin is None else event.y - mode.origin)]
+        rates = mode.event_function.in_mpfr(tangent=True)([*point, *mode.field(point)])
+        rate = rates[[spec.name for spec in mode.event_specs].index(event.name)]
+        return abs(rate * event.t) < _NOISE * tolerance.rtol
 
     def enter(self, frame: Frame, y: np.ndarray, tolerance: Tolerance, t: Any = 0) -> Entry:
         own = without_memory(frame.chart)
@@ -125,7 +140,12 @@ class SmoothSystem(FlowSystem):
         return mode, y
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
-        solution.events = [event for event in solution.events if event.name != LEAVES_CHART.name]
+        crossed = [own.spec.name for own in self.model_boundaries()]
+        solution.events = [
+            event
+            for event in solution.events
+            if event.name != LEAVES_CHART.name and (event.name not in crossed or event.t == solution.t)
+        ]
         is_stalled = ending.reason in (Reason.BLOW_UP, Reason.NOT_FINITE) and solution.t != 0
         ending = ending.applied_to(solution) if isinstance(ending, ExtrapolatedEnding) else ending
         ending = recognise(self, solution, ending) if is_stalled else ending
@@ -195,8 +215,15 @@ class SmoothSystem(FlowSystem):
         if is_relative and (chart.is_weights or isinstance(chart, Cluster)) and self.structure.chart is None:
             sizes = ErrorScale([DISTANCE_FLOOR] * len(chart.coordinates))
         field = self.general_field(chart, origin)
+        is_at_boundary = frame.discrete == AT_BOUNDARY
         return self.assemble(
-            Frame(chart, GENERAL), origin, field, sizes, hints, is_well_conditioned=rule.is_well_conditioned
+            frame if is_at_boundary else Frame(chart, GENERAL),
+            origin,
+            field,
+            sizes,
+            hints,
+            is_well_conditioned=rule.is_well_conditioned,
+            margin=is_at_boundary * _NOISE * tolerance.rtol,
         )
 
     def bare_field(self, chart: AtlasChart, y: np.ndarray) -> Function:

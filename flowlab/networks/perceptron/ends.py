@@ -16,7 +16,7 @@ MESSAGES = {
         f"The flow has left weight space, though the function stays finite. {_GO_ON}"
     ),
     Reason.DERIVATIVE_UNIT: (
-        "two units merged into a unit and its derivative: u went to zero as v1 and v2 ran to opposite "
+        "two units merged into a unit and its derivative: their w met as their v ran to opposite "
         f"infinities. The flow has left weight space, though the function stays finite. {_GO_ON}"
     ),
     Reason.LINEAR_UNIT: (

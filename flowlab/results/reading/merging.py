@@ -25,7 +25,12 @@ def clusters_of(record: FlowRecord) -> list[tuple[int, ...]]:
     pairs = [
         own for own in atlas.lineage(segment.frame.chart) if isinstance(own, Pair) and own.first != own.second
     ]
-    now, half, quarter = record.in_chart(record.chart(None), record.at([last, last / 2, last / 4]))
+    # Towards a singularity beyond the last row, it is the time left that halves.
+    left = record.solution.t - last
+    times = (
+        [last - left * k for k in (0, 1, 3)] if 0 < left / (last or 1) < 0.1 else [last, last / 2, last / 4]
+    )
+    now, half, quarter = record.in_chart(record.chart(None), record.at(times))
     if record.solution.reason is Reason.DERIVATIVE_UNIT and not are_finite(now).all():
         # The weights are infinite at the end itself, so the pair shows just before it.
         (now,) = record.in_chart(
@@ -44,6 +49,6 @@ def clusters_of(record: FlowRecord) -> list[tuple[int, ...]]:
 
 
 def _heads_for_zero(now: mpfr, half: mpfr, quarter: mpfr) -> bool:
-    """By Aitken's extrapolation from a distance at the end, and at a half and a quarter of its time."""
+    """By Aitken's extrapolation from a distance at the end, and at two times before it."""
     latest, before = np.diff([now, half, quarter])
     return 0 < latest < before and now - latest * latest / (before - latest) < now / 2
