@@ -13,7 +13,10 @@ def _is_watched() -> bool:
 
 
 class Bar:
-    """Call it with how much of `total` is done. It appears after a second, so quick work costs nothing."""
+    """Call it with how much of `total` is done, and any note.
+
+    It appears after a second, so quick work costs nothing.
+    """
 
     def __init__(self, description: str, total: float | None) -> None:
         self.description, self.total = description, total
@@ -22,14 +25,15 @@ class Bar:
     def __enter__(self) -> Bar:
         return self
 
-    def __call__(self, done: float) -> None:
+    def __call__(self, done: float, note: str = "") -> None:
         if self.shown is None and _is_watched():
             from tqdm import tqdm
 
-            layout = "{desc} {percentage:3.0f}% |{bar}| {elapsed}" if self.total else "{desc} ..."
+            layout = "{desc} {percentage:3.0f}% |{bar}| {elapsed}{postfix}" if self.total else "{desc} ..."
             options = {"leave": False, "delay": 1 if self.total else 0, "bar_format": layout, "miniters": 0}
             self.shown = tqdm(desc=self.description, total=self.total, **options)
         if self.shown is not None:
+            self.shown.set_postfix_str(note, refresh=False)
             self.shown.update(done - self.shown.n)
 
     def __exit__(self, *_: object) -> None:

@@ -25,6 +25,7 @@ from flowlab.base import progress
 from flowlab.base.errors import InputError
 from flowlab.codegen import cache, wide_routines
 from flowlab.codegen.numba_cache import enable_caching
+from flowlab.codegen.numba_callees import CalleeCompiler
 from flowlab.codegen.number_types import PAIR, WIDE, define
 from flowlab.codegen.packs import write_product
 from flowlab.numbers.formats import Arithmetic
@@ -41,7 +42,8 @@ Address: TypeAlias = Any
 Handle: TypeAlias = tuple[Address, np.ndarray]
 
 # Nothing compiled allocates, so reference counts are turned off. Division by zero gives inf or NaN.
-OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OUTERMOST: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+OPTIONS = _OUTERMOST | {"pipeline_class": CalleeCompiler}
 _LOWERING = {
     Path(__file__).with_name(f"{name}.py")
     for name in "jit lanes number_types packed packs reals vectors wide_routines".split()  # noqa: SIM905
@@ -120,7 +122,7 @@ def compiled(function: Callable[..., Any], arithmetic: Arithmetic) -> Callable[.
     twin = python_types.FunctionType(function.__code__, function.__globals__)
     sources = _sources(function.__module__, set()) | _LOWERING
     twin.__qualname__ = f"{function.__name__}_{cache.key(sources, arithmetic.bits)}"
-    dispatcher = numba.njit(nogil=True, **OPTIONS)(twin)
+    dispatcher = numba.njit(nogil=True, **_OUTERMOST)(twin)
     enable_caching(dispatcher)
 
     def call(*arguments: Any) -> Any:

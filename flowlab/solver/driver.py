@@ -48,10 +48,11 @@ def integrate(
     tolerance: Tolerance,
     solution: DenseSolution | None = None,
     checkpoint: Callable[[DenseSolution], None] | None = None,
+    activity: str = "integrating",
 ) -> DenseSolution:
     """Integrate to the end, or continue an unfinished `solution`. Each segment gets a `checkpoint`."""
     bits = max(MASTER_BITS, int(tolerance.bits) + 256)
-    with precision(bits), np.errstate(all="ignore"), progress.Bar("integrating", 1) as report:
+    with precision(bits), np.errstate(all="ignore"), progress.Bar(activity, 1) as report:
         system, ivp = ivp.system, ivp.system.prepare(ivp, tolerance)
         driver = _Driver(ivp, tolerance, solution or DenseSolution(t=mpfr(ivp.t0)), checkpoint, report)
         solution = driver.solution
@@ -74,7 +75,7 @@ class _Driver:
     tolerance: Tolerance
     solution: DenseSolution
     checkpoint: Callable[[DenseSolution], None] | None
-    report: Callable[[float], None]
+    report: progress.Bar
 
     def __post_init__(self) -> None:
         self.system, self.t0, self.t_end = self.ivp.system, mpfr(self.ivp.t0), mpfr(self.ivp.t_end)
@@ -152,7 +153,7 @@ class _Driver:
             ending = self.budget.after_segment(stepper, status, self.t_end)
             if outcome := self._guard_kinks(mode, ending) if mode.has_kinks else ending:
                 return outcome
-            self.report(float((solution.t - self.t0) / (self.t_end - self.t0)))
+            self._report()
             if self.checkpoint:
                 self.checkpoint(solution)
             y = within_domain(stepper, solution.t, list(stepper.state.unpack(stepper.segment().y[-1])))
@@ -179,6 +180,11 @@ class _Driver:
                 "ReLU"
             ) from None
 
+    def _report(self) -> None:
+        if self.t_end != self.t0:
+            t = self.solution.t
+            self.report(float((t - self.t0) / (self.t_end - self.t0)), f"t = {float(t):.6g}")
+
     @property
     def _bound(self) -> mpfr:
         """The time that the next segment may not pass."""
@@ -202,6 +208,7 @@ class _Driver:
 
     def _transition(self, mode: Mode, event: LocatedEvent, entered: mpfr) -> Entry | Ending:
         self.solution.t = event.t
+        self._report()
         if isinstance(event.name, int):
             return Ending(Reason.EVENT)
         if self.checkpoint and self.solution.segments[-1].steps > 1:

@@ -66,13 +66,18 @@ def tolerance_pair(
 
 
 def integrate_resumably(
-    store: CheckpointStore | None, ivp: InitialValueProblem, tolerance: Tolerance
+    store: CheckpointStore | None,
+    ivp: InitialValueProblem,
+    tolerance: Tolerance,
+    activity: str = "integrating",
 ) -> DenseSolution:
     if store is None:
-        return integrate(ivp, tolerance)
+        return integrate(ivp, tolerance, activity=activity)
     solution = store.load(tolerance)
     if solution is None or solution.ending is None:
-        solution = integrate(ivp, tolerance, solution, lambda growing: store.keep(tolerance, growing))
+        solution = integrate(
+            ivp, tolerance, solution, lambda growing: store.keep(tolerance, growing), activity
+        )
         store.keep(tolerance, solution)
     return solution
 
@@ -83,7 +88,8 @@ def integrate_checked(
     """The finer of two runs that agree to `digits`, or the best that could be had."""
     check, estimates, work = Check(ivp, digits), [], Work()
     for attempt in range(_ATTEMPTS):
-        coarse, fine = _two_runs(store, ivp, *check.tolerances)
+        activity = f"tightening the check to {check.local_digits:.0f} digits" if attempt else "integrating"
+        coarse, fine = _two_runs(store, ivp, *check.tolerances, activity)
         work += coarse.work + fine.work
         with fine.precision(), np.errstate(all="ignore"):
             if attempt == 0 and check.is_held_up_by_start(fine):
@@ -168,11 +174,11 @@ def _is_in_noise(solution: DenseSolution) -> bool:
 
 
 def _two_runs(
-    store: CheckpointStore | None, ivp: InitialValueProblem, loose: Tolerance, tight: Tolerance
+    store: CheckpointStore | None, ivp: InitialValueProblem, loose: Tolerance, tight: Tolerance, activity: str
 ) -> tuple[DenseSolution, DenseSolution]:
-    coarse = integrate_resumably(store, ivp, loose)
+    coarse = integrate_resumably(store, ivp, loose, activity)
     if not _is_in_noise(coarse):
-        return coarse, integrate_resumably(store, ivp, tight)
+        return coarse, integrate_resumably(store, ivp, tight, activity)
     # The call has to be made again with a floor, so only its cheap beginning is worth checking.
     steps = sum(segment.steps for segment in coarse.segments if segment.arithmetic <= DOUBLE_DOUBLE)
     fine = integrate(dataclasses.replace(ivp, max_steps=min(max(steps, 1), _STEPS_BEFORE_NOISE)), tight)

@@ -91,7 +91,7 @@ def test_long_numbers_go_in_and_come_out_whole(flowlab):
     assert facts["first"]["point"]["u"] == u == rows("a.csv")[1][3]
     with mpmath.workdps(40):
         assert abs(mpmath.mpf(facts["last"]["loss"]) / run.exact.loss[-1] - 1) < 1e-21
-    assert flowlab("show a.h5 --json") | {"files": None} == facts | {"files": None}
+    assert flowlab("show a.h5 --json").items() >= (facts | {"files": {}}).items()
     assert flowlab("show a.h5 --chart blowdown --json")["coordinates"] == ["delta", "gamma", "s", "r"]
 
 

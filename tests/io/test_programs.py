@@ -109,6 +109,8 @@ def test_the_samples_of_format_3():
 
 @pytest.mark.parametrize("name", ["pair-3.h5", "cluster-3.h5"])
 def test_the_charts_of_groups_keep_their_meaning(name):
+    with h5py.File(SAMPLES / name) as file:
+        assert file.attrs["format_version"] == 3
     run = fl.load(SAMPLES / name)
     assert run.at(run.t[1:-1]) == pytest.approx(run.y[1:-1], rel=1e-9, nan_ok=True)
     assert run.loss_at(run.t[-1]) == pytest.approx(run.loss[-1], rel=1e-5, abs=0)

@@ -54,7 +54,7 @@ def test_a_power_law_gets_logarithmic_axes():
 
 def test_an_end_is_marked():
     run = fl.integrate(POS, "natural", POS.near_overlap(u=1e-2, z=1.5), 1, rtol=1e-8)
-    assert legend(drawn(run.plot("weights"))) == ["ends at t = 1.59291e-05: step_unit"]
+    assert legend(drawn(run.plot("weights"))) == ["ends at t = 1.59291e-05: step_unit", "plateau"]
 
 
 def test_passages_and_the_stretch_between_them_are_marked():

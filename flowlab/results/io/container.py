@@ -22,6 +22,7 @@ from flowlab.base.files import as_path, replacing, writable
 from flowlab.base.limits import MAX_PROGRAM_BYTES
 from flowlab.numbers.json_values import Json, typed
 from flowlab.numbers.table import Table
+from flowlab.results.io import unit_charts
 from flowlab.results.io.arrays import dimension, get, get_json, member, put, put_json
 from flowlab.version import __version__
 
@@ -52,7 +53,9 @@ def writing(path: str | os.PathLike[str], kind: str, problem: Json, programs: Js
 
 @contextmanager
 def creating(image: io.BytesIO, kind: str, problem: Json, programs: Json) -> Iterator[h5py.File]:
-    is_newer = programs or problem.get("model", {}).get("type") in _NEWER_MODELS
+    is_newer = (
+        programs or problem.get("model", {}).get("type") in _NEWER_MODELS or unit_charts.is_among(problem)
+    )
     version = 3 if is_newer else 2 if kind == "sweep" else 1
     # HDF5 1.10's layout is the oldest that has checksums on all its indexes.
     with h5py.File(image, "w", libver=("v110", "v110")) as file:

@@ -17,6 +17,7 @@ from flowlab.numbers.decimals import from_decimals, to_decimals
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.json_values import Json, sign, typed
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
+from flowlab.results.io import unit_charts
 from flowlab.results.io.arrays import dimension, get, get_json, member, put, put_json
 from flowlab.results.io.container import integer
 from flowlab.results.io.parts import describe_chart, restore_chart
@@ -73,6 +74,8 @@ def write_solution(group: h5py.Group, solution: DenseSolution, own: UserParts) -
         "guard_bits": solution.field_arithmetic and solution.field_arithmetic.bits,
     }
     put_json(group, "index", index)
+    if unit_charts.is_among(index["frames"]):
+        group.file.attrs["format_version"] = 3
     for number, segments in enumerate(blocks.values()):
         _write_block(group.create_group(str(number)), segments)
 

@@ -17,6 +17,13 @@ from flowlab_charts.units import HiddenUnits
 CHARTS = "cluster", "pair", "shares", "central_moments"
 
 
+def is_among(described: Any) -> bool:
+    """Whether any JSON holds one of these charts."""
+    if isinstance(described, dict):
+        return described.get("type") in CHARTS or is_among([*described.values()])
+    return isinstance(described, list) and any(map(is_among, described))
+
+
 def describe(chart: InPlaceChart | CentralMoments) -> Json:
     units = chart.units
     places = {
@@ -86,9 +93,8 @@ def _restored(described: Json, units: HiddenUnits, *types: str) -> Any:
         described["parent"], units, "pair", *["shares"] * (kind == "cluster")
     )
     if kind == "cluster":
-        links = tuple(
-            Link._make([*read_group(units, link[:2]), sign(link[2])]) for link in described["links"]
-        )
+        pairs = [(read_group(units, link[:2]), sign(link[2])) for link in described["links"]]
+        links = tuple(Link(unit, reference, mirror) for (unit, reference), mirror in pairs)
         chart = Cluster(units, links, parent, tuple(typed(root, int) for root in described["centred"]))
         if not chart.trees.keys() >= {*chart.centred}:
             raise ValueError("a centre of a chart is no root of its links")
