@@ -105,9 +105,9 @@ class Trajectory(Readout):
 
         record, found = flow_record_of(self), []
         with self._solution.precision():
-            for t_start, t_end, loss, t in plateaus_of(record):
-                ((frame, _, y),) = record.at([t])
-                found.append(LossPlateau(t_start, float(t), t_end, loss, self._point(frame, t, y)))
+            for stretch in plateaus_of(record):
+                ((frame, t, y),) = record.at([stretch.t])
+                found.append(LossPlateau(stretch, self._point(frame, t, y)))
         return found
 
     def decay(self, of: Callable[[np.ndarray], Any] | None = None) -> Decay:

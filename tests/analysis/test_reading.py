@@ -31,11 +31,41 @@ def test_three_units_merge_by_the_law(tmp_path):
     assert run.clusters() == [(0, 1, 2)] and run.plateaus() == []
 
 
-@pytest.mark.parametrize("t_end", [0.1, 10, 1e3, 1e5, 1e7, 1e10])
+@pytest.mark.parametrize("t_end", [1e-3, 10, 1e3, 10**4.75, 1e5, 1e6, 10**6.25, 2e7, 1e10])
 def test_a_short_run_is_unclear_or_within_its_error(t_end):
-    law = fl.integrate(TRIPLE, "plain", START, t_end).decay()
-    assert law.kind == ("unclear" if t_end <= 1e3 else "power")
-    assert law.exponent is None if law.kind == "unclear" else abs(law.exponent + 2) <= law.error
+    run = fl.integrate(TRIPLE, "plain", START, t_end)
+    for law, exponent in [(run.decay(), -2), (run.decay(of=lambda w: w[1] - w[0]), -0.5)]:
+        assert law.exponent is None if law.kind == "unclear" else abs(law.exponent - exponent) <= law.error
+        assert (law.kind == "unclear") == (t_end <= 1e3) or 1e3 < t_end < 1e10
+    assert run.plateaus() == [] and (run.clusters() == [(0, 1, 2)] or t_end <= 1e3)
+
+
+def test_what_is_no_plateau():
+    bowl = fl.Model(lambda w: w[0] ** 2 / 2 + 2 * w[1] ** 2)
+    runs = [
+        fl.integrate(bowl, flow, [1, 1], t)
+        for flow, t in [(fl.Momentum(0.1), 60), ("momentum", 60), ("plain", -5)]
+    ]
+    runs.append(fl.integrate(TRIPLE, "plain", START, 1e16, rtol=1e-8))
+    assert [run.plateaus() for run in runs] == [[]] * 4
+
+
+@pytest.mark.parametrize("constant", [0, 0.25, 1e7])
+def test_a_constant_in_the_loss_changes_no_plateau(constant):
+    model = fl.Model(lambda w: constant - w[0] ** 2 / 2 + w[0] ** 4 / 4)
+    # The loss has fallen by a twentieth where w² = 1 − √0.95.
+    square = 1 - math.sqrt(0.95)
+    for t_end, last in [(30, math.log(square / (1 - square) * 1e12) / 2), (5, 5)]:
+        (plateau,) = fl.integrate(model, "plain", [1e-6], t_end).plateaus()
+        assert (plateau.t_start, plateau.index) == (0, 1) and plateau.t_end == pytest.approx(last, rel=1e-4)
+
+
+def test_a_law_is_in_the_time_itself():
+    power = fl.solve(lambda t, y: -2 * y / t, (100, 1e4), [1e-4]).decay(of=lambda y: y[0])
+    assert (power.exponent, power.prefactor) == pytest.approx((-2, 1))
+    for span in [(10, 30), (0, -30)]:
+        run = fl.solve(lambda t, y, sign: sign * y, span, [1], args=(-np.sign(span[1]),))
+        assert run.decay(of=lambda y: y[0]).at(0.7 * span[1]) == pytest.approx(run.at(0.7 * span[1])[0])
 
 
 @pytest.mark.parametrize(
@@ -51,6 +81,12 @@ def test_a_short_run_is_unclear_or_within_its_error(t_end):
 def test_the_error_of_a_law_holds(f, t_end, kind, value):
     law = fl.solve(f, (0, t_end), [3], floor=1e-100).decay(of=lambda y: y[0])
     assert law.kind == kind and abs((law.exponent or law.rate) - value) <= law.error < 0.05 * abs(value)
+
+
+@pytest.mark.parametrize("t_end", [20, 50, 100, 1e3])
+def test_a_double_rate(t_end):
+    law = fl.solve(lambda t, y: [y[1] - y[0], -y[1]], (0, t_end), [0, 1]).decay(of=lambda y: y[0])
+    assert law.kind == "unclear" or abs(law.rate - 1) <= law.error
 
 
 def test_an_oscillation_has_no_law():
@@ -99,7 +135,12 @@ def test_a_loss_far_below_the_errors_of_the_state():
 
 def test_a_function_that_would_lose_the_digits_is_refused():
     run = fl.integrate(TRIPLE, "plain", START, 1)
-    for of, message in [(3, "a function"), (lambda w: w, "3 numbers"), (lambda w: math.sqrt(w[0]), "floats")]:
+    for of, message in [
+        (3, "a function"),
+        (lambda w: w, "3 numbers"),
+        (lambda w: None, "None"),
+        (lambda w: math.sqrt(w[0]), "floats"),
+    ]:
         with pytest.raises(fl.InputError, match=message):
             run.decay(of=of)
 

@@ -78,7 +78,7 @@ def plot_trajectory(run: Readout, chart: str | Chart | None = None, ax: Any = No
         _draw(axes, t, *panel)
         marks = _mark(axes, run, gaps)
     if isinstance(record, FlowRecord) and not (is_one_panel or missing_functions(record.problem)):
-        marks = marks | _mark_loss(grid[0], record, t)
+        marks = marks | _mark_loss(grid[0], record)
     if marks:
         shared_legend(grid, ax, marks.values(), marks, 3)
     return figure
@@ -156,21 +156,21 @@ def _is_nearly_constant(values: np.ndarray) -> bool:
     return len(known) > 0 and bool(np.ptp(known) < 1e-7 * abs(known).max())
 
 
-def _mark_loss(axes: Axes, record: FlowRecord, t: np.ndarray) -> dict[str, Any]:
+def _mark_loss(axes: Axes, record: FlowRecord) -> dict[str, Any]:
     """Shades the plateaus and draws the law of decay. Gives one artist for each entry of the legend."""
     with record.solution.precision():
-        plateaus, law = [*plateaus_of(record)], decay_of_loss(record)
+        plateaus, law = plateaus_of(record), decay_of_loss(record)
         losses, noise = survey_of_loss(record)[1]
     limits = axes.get_xlim(), axes.get_ylim()
     marks: dict[str, Any] = {}
-    for start, end, _, _ in plateaus:
+    for start, end, *_ in plateaus:
         marks["plateau"] = axes.axvspan(start, end, color=SKY, alpha=0.2, linewidth=0, zorder=0)
     if law.kind != "unclear":
-        first, last = (np.sign(t[-1]) * x for x in (law.t_start, law.t_end))
-        times = np.geomspace(first, last) if law.kind == "power" else np.linspace(first, last)
+        spaced = np.geomspace if law.kind == "power" else np.linspace
+        times = spaced(law.t_start or 0, law.t_end or 0)
         form = f"t^{{{law.exponent:.4g}}}" if law.exponent else f"e^{{{-(law.rate or 0):.4g}\\,t}}"
         label = f"$L{' - L_∞' * bool(law.limit)} ∝ {form}$"
-        (marks[label],) = axes.plot(times, law.at(abs(times)), color="black", linestyle="--", linewidth=1.1)
+        (marks[label],) = axes.plot(times, law.at(times), color="black", linestyle="--", linewidth=1.1)
     axes.set(xlim=limits[0], ylim=limits[1])
     if axes.get_yscale() == "log" and (is_clear := losses > noise).any() and not is_clear[-1]:
         # Further down, the curve shows only the errors of the state.

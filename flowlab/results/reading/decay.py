@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -20,15 +20,16 @@ from numpy.typing import ArrayLike
 
 from flowlab.base.errors import InputError
 from flowlab.flows.flow import PLAIN
-from flowlab.numbers.multiprecision import NAN, to_float, vector
+from flowlab.numbers.checks import exact
+from flowlab.numbers.multiprecision import MASTER_BITS, precision, vector
 from flowlab.numbers.power_laws import exponent_between
 from flowlab.results.flow_record import FlowRecord
 from flowlab.results.reading.samples import (
     Quantity,
     Samples,
     are_finite,
-    loss_of,
     sample,
+    sample_loss,
     survey_of_loss,
     survey_times,
 )
@@ -44,10 +45,16 @@ _CLEAR = 1e5
 _SETTLED = 0.05
 # No exponent is trusted beyond this, so that rounding is not taken for a drift.
 _LEAST_ERROR = 1e-7
-# A fit has this many times. They are in one of these ratios, or one of these parts of the run apart.
-_TIMES, _RATIOS, _PARTS, _FALLS = 6, (2, 10), (1 / 8, 1 / 16), (1e3, 1e6)
+# A drift of the exponent that cannot be extrapolated is taken to go on for this many times the fit's span.
+_LASTING = 30
+# A fit has this many times. They are in one of these ratios, or one of these parts of the run apart, or span
+# a fall of the rate of change by one of these factors.
+_TIMES, _RATIOS, _PARTS, _FALLS = 6, (10, 2), (1 / 8, 1 / 16), (1e6, 1e3)
 # An exponential must fall by at least so many factors of e over those times.
 _FEWEST_E_FOLDS = 3
+_GRADIENT_BITS = 232
+
+Sampler = Callable[[np.ndarray], Samples]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +62,9 @@ class Decay:
     """x − limit ≈ prefactor · t^exponent if `kind` is "power", or prefactor · exp(−rate · t) if
     "exponential".
 
-    If the run is too short to say, `kind` is "unclear" and the numbers are None. `error` is that of the
-    exponent or of the rate. The law was fitted from `t_start` to `t_end`. A power that grows has a constant
-    for `limit`.
+    If the run shows no settled law, `kind` is "unclear" and the numbers are None. `error` estimates that of
+    the exponent or of the rate. The law was fitted from `t_start` to `t_end`. A power that grows has a
+    constant for its `limit`. For a run that goes backwards, t stands for −t.
     """
 
     kind: Literal["power", "exponential", "unclear"]
@@ -78,24 +85,26 @@ class Decay:
         return self._lojasiewicz()
 
     def at(self, t: ArrayLike) -> np.ndarray:
-        """The law's values at these times, which count from the start of the run."""
-        if self.t_end is None or self.limit is None:
+        """The law's values at the times t."""
+        if self.t_start is None or self.t_end is None or self.limit is None:
             raise InputError("the law is unclear; expected a run that is long enough to show one")
-        times = np.asarray(t, dtype=float)
-        factor = (
-            (times / self.t_end) ** self.exponent
-            if self.exponent
-            else np.exp((self.t_end - times) * self.rate)
-        )
-        return self.limit + self._remainder * factor
+        times, direction = np.asarray(t, dtype=float), np.sign(self.t_end - self.t_start)
+        if self.exponent:
+            return self.limit + self._remainder * (times / self.t_end) ** self.exponent
+        return self.limit + self._remainder * np.exp((self.t_end - times) * direction * self.rate)
 
     def __str__(self) -> str:
-        if self.kind == "unclear":
-            return "unclear: the run is too short to show a law"
+        if self.t_start is None or self.t_end is None:
+            return "unclear: no settled law shows above the run's errors. A longer or finer run may show one"
+        is_forward = self.t_end > self.t_start
         if self.kind == "power":
-            law, name = f"{self.prefactor:.6g} t^{self.exponent:.6g}", "exponent"
+            law, name = (
+                f"{self.prefactor:.6g} {'t' if is_forward else '(-t)'}^{self.exponent:.6g}",
+                "exponent",
+            )
         else:
-            law, name = f"{self._remainder:.6g} exp(-{self.rate:.6g} (t - {self.t_end:.8g}))", "rate"
+            lapse = f"t - {self.t_end:.8g}" if is_forward else f"{self.t_end:.8g} - t"
+            law, name = f"{self._remainder:.6g} exp(-{self.rate:.6g} ({lapse}))", "rate"
         return (
             f"{self.limit:.7g} + " * bool(self.limit) + f"{law}, with the {name} to within {self.error:.1e}"
         )
@@ -105,7 +114,7 @@ UNCLEAR = Decay("unclear")
 
 
 def decay_of_loss(record: FlowRecord) -> Decay:
-    law = _law(record, loss_of(record), survey_of_loss(record))
+    law, times = _law(record, functools.partial(sample_loss, record), *survey_of_loss(record))
     if law.kind == "unclear" or (law.exponent or 0) > 0:
         return UNCLEAR
 
@@ -114,9 +123,9 @@ def decay_of_loss(record: FlowRecord) -> Decay:
             # L̇ = −|∇L|². The gradient itself is mostly the error of the stiff coordinates.
             return 0.5 - 0.5 / law.exponent if law.exponent else 0.5
         with record.solution.precision():
-            other = _law(record, _gradient_norm(record))
-        is_vanishing = other.kind == law.kind and other.limit == 0
-        return (other.exponent or other.rate or 0) / (law.exponent or law.rate or 1) if is_vanishing else None
+            other = _fit(sample(record, _gradient_norm(record), times), times, law.kind == "power")
+        own = law.exponent or law.rate or 1
+        return (other.exponent or other.rate or 0) / own if other.limit == 0 else None
 
     return replace(law, _lojasiewicz=lojasiewicz)
 
@@ -137,9 +146,13 @@ def decay_of(record: Record, function: Callable[[np.ndarray], Any]) -> Decay:
             ) from None
         if found.size != 1:
             raise InputError(f"of gives {found.size} numbers; expected one")
-        return Eager(NAN).like(found.item()).value
+        number = found.item()
+        return number.value if isinstance(number, Eager) else mpfr(exact(number, "the value of of"))
 
-    return _law(record, lambda rows: vector(map(value, record.in_chart(record.chart(None), rows))))
+    sampler = functools.partial(
+        sample, record, lambda rows: vector(map(value, record.in_chart(record.chart(None), rows)))
+    )
+    return _law(record, sampler, times := survey_times(record), sampler(times))[0]
 
 
 def _gradient_norm(record: FlowRecord) -> Quantity:
@@ -148,44 +161,51 @@ def _gradient_norm(record: FlowRecord) -> Quantity:
     gradient = inner.definition.function("gradient", weights)
 
     def norm(row: Row) -> mpfr:
-        found = gradient(inner.convert(row[0].chart, weights, row[2]))
+        x = inner.convert(row[0].chart, weights, row[2])
+        with precision(_GRADIENT_BITS if getattr(gradient, "has_loops", False) else MASTER_BITS):
+            found = gradient(x)
         return gmpy2.sqrt(found @ found)
 
     return lambda rows: vector(map(norm, rows))
 
 
-def _law(record: Record, quantity: Quantity, survey: tuple[np.ndarray, Samples] | None = None) -> Decay:
-    times = survey[0] if survey else survey_times(record)
-    if len(times) < 3 or record.solution.reason not in (Reason.REACHED, Reason.EVENT, Reason.WORK_LIMIT):
-        return UNCLEAR
-    values, noise = survey[1] if survey else sample(record, quantity, times)
-    if not are_finite(values[-2:]).all():
-        return UNCLEAR
+def _law(record: Record, sampler: Sampler, times: np.ndarray, survey: Samples) -> tuple[Decay, np.ndarray]:
+    """With the times to which it was fitted."""
+    is_regular = record.solution.reason in (Reason.REACHED, Reason.EVENT, Reason.WORK_LIMIT)
+    if not (is_regular and len(times) > 2 and are_finite(survey.values[-2:]).all()):
+        return UNCLEAR, times
+    fits = [(_fit(sampler(own), own, is_power), own) for own, is_power in _grids(times, *survey)]
+    return min(fits, key=lambda fit: _relative_error(fit[0]), default=(UNCLEAR, times))
+
+
+def _relative_error(law: Decay) -> float:
+    return math.inf if law.error is None else law.error / abs(law.exponent or law.rate or 1)
+
+
+def _grids(times: np.ndarray, values: np.ndarray, noise: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
+    """Times for a fit, from the last that is clear of the noise backwards, and whether they suit a power."""
     clear = np.flatnonzero(abs(np.diff(values)) > _CLEAR * (noise[:-1] + noise[1:]))
-    if not len(clear):
-        return UNCLEAR
+    if not len(clear) or not clear[-1]:
+        return
+    first, last, steps = times[0], times[clear[-1]], np.arange(_TIMES, dtype=object)
     # The last step may be a sliver, whose difference is lost though the law holds.
-    first, last = times[0], times[clear[-1]]
-    last = times[-1] if abs(times[clear[-1] + 1] - first) > 0.9 * abs(times[-1] - first) else last
-    steps = np.arange(_TIMES, dtype=object)
-    grids = [(first + (last - first) / mpfr(ratio) ** steps, True) for ratio in _RATIOS]
-    grids += [(last - (last - first) * part * steps, False) for part in _PARTS]
-    # An exponential may begin late, so it is also sought where the rate has fallen by these factors.
+    if abs(times[clear[-1] + 1] - first) > 0.99 * abs(times[-1] - first):
+        last = times[-1]
+    if (last - first) * last > 0:
+        widest = (last / first) ** (1 / mpfr(_TIMES - 1)) if first * last > 0 else math.inf
+        for ratio in dict.fromkeys(min(mpfr(ratio), widest) for ratio in _RATIOS):
+            yield from [(last / ratio**steps, True)] * (ratio > 1.2)
+    yield from ((last - (last - first) * part * steps, False) for part in _PARTS)
+    # An exponential may begin late.
     rates = abs(np.diff(values) / np.diff(times))[: clear[-1] + 1]
     for factor in _FALLS:
         if len(earlier := np.flatnonzero(rates > factor * rates[-1])) and times[earlier[-1] + 1] != last:
-            grids.append((last - (last - times[earlier[-1] + 1]) / (_TIMES - 1) * steps, False))
-    fits = (
-        _fit(*sample(record, quantity, own), abs(own - first), is_power)
-        for own, is_power in grids
-        if last != first
-    )
-    laws = [law for law in fits if law.kind != "unclear"]
-    return min(laws, key=lambda law: abs((law.error or 0) / (law.exponent or law.rate or 1)), default=UNCLEAR)
+            yield last - (last - times[earlier[-1] + 1]) / (_TIMES - 1) * steps, False
 
 
-def _fit(values: np.ndarray, noise: np.ndarray, t: np.ndarray, is_power: bool) -> Decay:
-    """The times fall. Both laws are powers: of the time, or of its exponential."""
+def _fit(samples: Samples, times: np.ndarray, is_power: bool) -> Decay:
+    """The last time comes first. Both laws are powers: of the time, or of its exponential."""
+    (values, noise), t = samples, times * (1 if times[0] > times[1] else -1)
     changes = np.diff(values)
     if not (all(changes > 0) or all(changes < 0)):
         return UNCLEAR
@@ -194,12 +214,14 @@ def _fit(values: np.ndarray, noise: np.ndarray, t: np.ndarray, is_power: bool) -
     local = exponent_between(changes[:-1], changes[1:], math.e) / spacing
     blur = float(4 * max((noise[:-1] + noise[1:]) / abs(changes))) / spacing
     exponent, error = _extrapolated(local, blur + _LEAST_ERROR * abs(local[0]))
-    if not error < _SETTLED * abs(exponent) or not (
-        is_power or -exponent * float(t[0] - t[-1]) > _FEWEST_E_FOLDS
-    ):
+    is_long = is_power or -exponent * float(t[0] - t[-1]) > _FEWEST_E_FOLDS
+    if not (error < _SETTLED * abs(exponent) and is_long):
         return UNCLEAR
     remainder = changes[0] / gmpy2.expm1(mpfr(-exponent * spacing))
     limit = values[0] - remainder
+    # Any smooth quantity begins as a constant plus a power.
+    if exponent > 0 and abs(remainder) < abs(limit):
+        return UNCLEAR
     is_zero = abs(limit) <= 10 * error / abs(exponent) * abs(remainder)
     return Decay(
         "power" if is_power else "exponential",
@@ -208,22 +230,23 @@ def _fit(values: np.ndarray, noise: np.ndarray, t: np.ndarray, is_power: bool) -
         prefactor=float(remainder * gmpy2.exp(-exponent * scale[0])),
         limit=0.0 if is_zero else float(limit),
         error=error,
-        t_start=to_float(t[-1]),
-        t_end=to_float(t[0]),
+        t_start=float(times[-1]),
+        t_end=float(times[0]),
         _remainder=float(remainder),
     )
 
 
 def _extrapolated(local: np.ndarray, blur: float) -> tuple[float, float]:
     """The limit of a sequence whose last term comes first, and its error. That is infinite if it drifts."""
-    latest, before, earliest = -np.diff(local)[:3]
-    # The latest change may be small by chance, so the one that the others foretell counts too.
-    foretold = abs(before) * min(abs(before / earliest) if earliest else 1, 1)
-    error = abs(latest) + foretold + blur
-    if abs(latest) <= blur or latest * before < 0 < abs(before) - abs(latest):
-        return float(local[0]), float(error)
-    if not abs(latest) < abs(before):
+    latest, before, earliest = changes = -np.diff(local)[:3]
+    with np.errstate(all="ignore"):
+        ratio, older = latest / before, before / earliest
+    if abs(latest) > blur and not abs(ratio) < 1:
         return float(local[0]), math.inf
+    # A sequence that turns, or whose changes collapse, may be passing an extremum.
+    if not 0 < 0.7 * older < ratio < 1 or abs(latest) <= blur:
+        is_fast = abs(latest) + abs(before) < 0.03 * abs(earliest)
+        return float(local[0]), float(blur + _LASTING * abs(changes[: 3 - is_fast]).sum())
     # With corrections in 1/ln t or in 1/t, the true remainder is up to twice Aitken's.
-    remainder = latest * latest / (before - latest)
-    return float(local[0] + remainder), float(error + 2 * abs(remainder))
+    remainder = latest * ratio / (1 - ratio)
+    return float(local[0] + remainder), float(blur + abs(latest) + abs(before) + 2 * abs(remainder))

@@ -26,7 +26,7 @@ def clusters_of(record: FlowRecord) -> list[tuple[int, ...]]:
         own for own in atlas.lineage(segment.frame.chart) if isinstance(own, Pair) and own.first != own.second
     ]
     # Towards a singularity beyond the last row, it is the time left that halves.
-    left = record.solution.t - last
+    left = (record.solution.t - last) * record.solution.falls_short
     times = (
         [last - left * k for k in (0, 1, 3)] if 0 < left / (last or 1) < 0.1 else [last, last / 2, last / 4]
     )

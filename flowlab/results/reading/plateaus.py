@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpfr
@@ -25,8 +24,9 @@ _BAND = 0.05
 _PROMINENCE = 3
 # It takes at least this part of the loss, and this many times the noise.
 _LEAST_FALL, _CLEAR = 1e-6, 1e3
-# At its end a run stands still if the loss changes by less than this part.
-_STILL = 1e-3
+# A run ends at the best smaller model if their losses differ by this part, and beside a saddle if that lies
+# within this part of the weights' size.
+_STILL, _NEAR = 1e-3, 1e-2
 # An interval of the survey is looked at again at so many times.
 _CLOSER = 16
 # With these bits even a degenerate saddle is found to 13 digits. Below this part of the largest, a weight or
@@ -39,8 +39,9 @@ class LossPlateau:
     where it falls most slowly. On a plateau that the run has not left, `t_end` is the run's last time.
     """
 
-    def __init__(self, t_start: float, t: float, t_end: float, loss: float, point: Point) -> None:
-        self.t_start, self.t, self.t_end, self.loss, self.point = t_start, t, t_end, loss, point
+    def __init__(self, stretch: Stretch, point: Point) -> None:
+        self.t_start, self.t, self.t_end = stretch.t_start, float(stretch.t), stretch.t_end
+        self.loss, self.point, self._band = stretch.loss, point, stretch.band
 
     @functools.cached_property
     def _saddle(self) -> tuple[np.ndarray, int] | None:
@@ -53,9 +54,10 @@ class LossPlateau:
             equations, near = stationarity(definition, size), location.in_chart(None)
             if not are_finite(near).all() or (x := converge(equations, near)) is None:
                 return None
-            if not abs(
-                definition.function("loss", definition.weights(size))(x)[0] - self.loss
-            ) <= _BAND * abs(self.loss):
+            if (
+                not abs(definition.function("loss", definition.weights(size))(x)[0] - self.loss)
+                <= 2 * self._band
+            ):
                 return None
             here, there = (np.linalg.eigvalsh(to_float(equations(point)[1])) for point in (near, x))
         index = np.count_nonzero(there < -_ZERO * max(*abs(here), *abs(there)))
@@ -80,73 +82,97 @@ class LossPlateau:
         return f"<Plateau at the loss {self.loss:.10g}, from t = {self.t_start:.6g} to {self.t_end:.6g}>"
 
 
-def plateaus_of(record: FlowRecord) -> Iterator[tuple[float, float, float, mpfr]]:
-    """For each: its first time, its last, its loss, and the time at which it is slowest."""
-    # Imported late, because it is slow to load.
-    from scipy.signal import find_peaks
+class Stretch(NamedTuple):
+    """A plateau, with the time at which it is slowest, and the `band` about its loss."""
 
+    t_start: float
+    t_end: float
+    loss: float
+    t: mpfr
+    band: float
+
+
+def plateaus_of(record: FlowRecord) -> list[Stretch]:
+    """In the order of time, also for a run that goes backwards."""
     times, (losses, noise) = survey_of_loss(record)
-    times, losses, noise = (x[are_finite(losses) & are_finite(noise)] for x in (times, losses, noise))
-    if len(times) < 2:
-        return
-    changes, blur = abs(np.diff(losses)), noise[:-1] + noise[1:]
-    rates = np.log(np.maximum(to_float(np.maximum(changes, blur) / abs(np.diff(times))), 1e-300))
-    peaks = find_peaks(np.concatenate([[-1e4], rates, [-1e4]]), prominence=math.log(_PROMINENCE))[0] - 1
-    edges = [0, *(k for k in peaks if changes[k] > 10 * blur[k]), len(rates) - 1]
-    valleys = [a + int(np.argmin(rates[a : b + 1])) for a, b in itertools.pairwise(edges)]
-    survey = _Survey(record, times, losses)
+    is_forward, is_known = times[-1] > times[0], are_finite(losses) & are_finite(noise)
+    if is_known.sum() < 2:
+        return []
+    survey = _Survey(record, *(x[is_known][:: 1 if is_forward else -1] for x in (times, losses, noise)))
+    peaks, valleys = survey.peaks_and_valleys()
+    is_stuck = is_forward and _is_beside_a_saddle(record, losses[-1], noise[-1])
+    # A run may end while the fall from a saddle has only begun.
+    if is_leaving := is_stuck and peaks[-1:] == [len(survey.times) - 2]:
+        peaks, valleys = peaks[:-1], valleys[:-1]
 
-    # A run may end while a fall has only begun.
-    is_leaving = len(edges) > 2 and edges[-2] == edges[-1] and survey.stands_still_since(edges[-3])
-    *earlier, last = valleys[: len(valleys) - is_leaving]
-    bottoms = [*earlier[1:], last if is_leaving else -1]
-    for valley, bottom, peak in zip(earlier, bottoms, edges, strict=False):
-        fall = abs(losses[valley] - losses[bottom])
-        if fall > max(_LEAST_FALL * abs(losses[valley]), _CLEAR * noise[valley]):
-            yield from survey.before_fall(valley, fall, peak)
-
-    is_still = survey.stands_still_since(edges[len(earlier)]) and abs(losses[-1]) > _CLEAR * noise[-1]
-    if is_still and (is_leaving or _is_beside_a_saddle(record, losses[-1])):
-        size, before = abs(losses[-1]), losses[earlier[-1] if earlier else 0]
-        slowest, level = survey.slowest(last)
-        band = _BAND * min(size, abs(before - level) + _STILL * size)
-        yield survey.crossing(last, level, band, -1), float(times[-1]), float(level), slowest
+    found: list[Stretch] = []
+    bottoms = [*valleys[1:-1], valleys[-1] if is_leaving else -1]
+    for valley, peak, bottom in zip(valleys, peaks, bottoms, strict=False):
+        if valley < peak and (
+            stretch := survey.before_fall(valley, bottom, found[-1].t_end if found else -math.inf)
+        ):
+            found.append(stretch)
+    return [*found, survey.at_end(valleys)] if is_stuck else found
 
 
-class _Survey:
-    """The loss at times in the order of the run."""
+class _Survey(NamedTuple):
+    """The loss at rising times."""
 
-    def __init__(self, record: FlowRecord, times: np.ndarray, losses: np.ndarray) -> None:
-        self.record, self.times, self.losses = record, times, losses
+    record: FlowRecord
+    times: np.ndarray
+    losses: np.ndarray
+    noise: np.ndarray
 
-    def stands_still_since(self, index: int) -> bool:
-        """Whether it does over the second half of the time from there to the end."""
-        half = self.losses[abs(self.times) >= abs(self.times[index] + self.times[-1]) / 2]
-        return len(half) > 1 and max(abs(half - half[-1])) <= _STILL * abs(half[-1])
+    def peaks_and_valleys(self) -> tuple[list[int], list[int]]:
+        """The intervals in which the loss changes fastest, and the slowest on each side of those."""
+        # Imported late, because it is slow to load.
+        from scipy.signal import find_peaks
 
-    def before_fall(
-        self, valley: int, fall: mpfr, previous_peak: int
-    ) -> Iterator[tuple[float, float, float, mpfr]]:
+        changes, blur = abs(np.diff(self.losses)), self.noise[:-1] + self.noise[1:]
+        rates = np.log(np.maximum(to_float(np.maximum(changes, blur) / np.diff(self.times)), 1e-300))
+        found = find_peaks(np.concatenate([[-1e4], rates, [-1e4]]), prominence=math.log(_PROMINENCE))[0] - 1
+        peaks = [k for k in found.tolist() if changes[k] > 10 * blur[k]]
+        edges = itertools.pairwise([0, *peaks, len(rates) - 1])
+        return peaks, [a + int(np.argmin(rates[a : b + 1])) for a, b in edges]
+
+    def before_fall(self, valley: int, bottom: int, earliest: float) -> Stretch | None:
         """The plateau about a valley of the rate, if it lasts longer than the first half of its fall."""
-        slowest, level = self.slowest(valley)
-        start, end = (self.crossing(valley, level, _BAND * fall, side) for side in (-1, 1))
-        start = max(start, float(self.times[previous_peak]), key=abs)
-        if abs(end - start) > abs(self.crossing(valley, level, fall / 2, 1) - end):
-            yield start, end, float(level), slowest
+        size = min(abs(self.losses[valley]), np.ptp(self.losses))
+        least = max(_LEAST_FALL * size, _CLEAR * self.noise[valley])
+        if not self.losses[valley] - self.losses[bottom] > least:
+            return None
+        slowest, level = self._slowest(valley)
+        if not (fall := level - self.losses[bottom]) > least:
+            return None
+        start, end = (self._crossing(valley, level, _BAND * fall, side) for side in (-1, 1))
+        start, halfway = max(start, earliest), self._crossing(valley, level, fall / 2, 1)
+        # Where a flow with memory turns back, the loss stands still for nearly that long.
+        is_long = end - start > (halfway - end) * (2 if self.record.problem.rule.memory else 1)
+        is_plateau = is_long and start <= slowest <= end < halfway
+        return Stretch(start, end, float(level), slowest, float(_BAND * fall)) if is_plateau else None
+
+    def at_end(self, valleys: list[int]) -> Stretch:
+        """The plateau that the run has not left. Its band is set by the fall that led to it."""
+        slowest, level = self._slowest(valleys[-1])
+        fall = abs(self.losses[valleys[max(len(valleys) - 2, 0)]] - level)
+        scale = min(fall, level) if level > 0 else fall
+        band = max(_BAND * scale, _BAND * _STILL * abs(level), 2 * abs(self.losses[-1] - level))
+        start = self._crossing(valleys[-1], level, band, -1) if band else float(self.times[0])
+        return Stretch(start, float(self.times[-1]), float(level), slowest, float(band))
 
     def _closer(self, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
         a, b = self.times[first], self.times[last]
         times = a + (b - a) * np.linspace(0, 1, _CLOSER + 1)
         return times, loss_of(self.record)(self.record.at([*times]))
 
-    def slowest(self, valley: int) -> tuple[mpfr, mpfr]:
+    def _slowest(self, valley: int) -> tuple[mpfr, mpfr]:
         """The time and the loss. At either end of the run, they are those of that end."""
         times, losses = self._closer(max(valley - 1, 0), min(valley + 2, len(self.times) - 1))
         k = int(np.argmin(abs(np.diff(losses))))
         k += times[k + 1] == self.times[-1]
         return times[k], losses[k]
 
-    def crossing(self, valley: int, level: mpfr, distance: mpfr, side: int) -> float:
+    def _crossing(self, valley: int, level: mpfr, distance: mpfr, side: int) -> float:
         """When the loss is first at this distance from a level, going from a valley to one side."""
         places = range(valley + 1, len(self.times)) if side > 0 else range(valley, -1, -1)
         if (k := next((k for k in places if abs(self.losses[k] - level) > distance), None)) is None:
@@ -157,21 +183,26 @@ class _Survey:
         return float(np.interp(1, gaps[j - 1 : j + 1], to_float(times[j - 1 : j + 1])))
 
 
-def _is_beside_a_saddle(record: FlowRecord, loss: mpfr) -> bool:
-    """Whether the run ends at the best smaller model, or where the loss curves down in some direction."""
+def _is_beside_a_saddle(record: FlowRecord, loss: mpfr, noise: mpfr) -> bool:
+    """Whether the run ends at the best smaller model, or near a saddle."""
     inner = record.formulation.integrated
     units, weights = inner.definition.hidden_units, inner.problem.chart_named("weights")
-    if units and len(units) > 1 and abs(loss - record.plateau_loss()) <= _LEAST_FALL * abs(loss):
+    if units and len(units) > 1 and abs(loss - record.plateau_loss()) + _CLEAR * noise <= _STILL * abs(loss):
         return True
     segment, _, y = record.solution.last()
-    if (size := inner.problem.size) > MAX_EXACT_ORDER // 4:
+    x = inner.convert(segment.frame.chart, weights, y)
+    if (size := len(x)) > MAX_EXACT_ORDER or not are_finite(x).all():
+        return False
+    if hessian := inner.definition.float_hessian(size):
+        H = hessian(to_float(x))
+    else:
+        with precision(128):
+            H = to_float(inner.definition.function("hessian", weights)(+x)).reshape(size, size)
+    if (
+        not np.isfinite(H).all()
+        or not (curvatures := np.linalg.eigvalsh(H))[0] < -1e-4 * abs(curvatures).max()
+    ):
         return False
     with precision(128):
-        H: Any = inner.definition.function("hessian", weights)(
-            +inner.convert(segment.frame.chart, weights, y)
-        )
-    H = to_float(H).reshape(size, size)
-    return (
-        bool(np.isfinite(H).all())
-        and (curvatures := np.linalg.eigvalsh(H))[0] < -1e-4 * abs(curvatures).max()
-    )
+        slope = np.linalg.norm(to_float(inner.definition.function("gradient", weights)(+x)))
+    return bool(slope < -curvatures[0] * _NEAR * (1 + np.linalg.norm(to_float(x))))

@@ -85,6 +85,17 @@ def loss_of(record: FlowRecord) -> Quantity:
     return functools.partial(record.losses, bits=record.bits + _GUARD_BITS)
 
 
+def sample_loss(record: FlowRecord, times: Sequence[mpfr] | np.ndarray) -> Samples:
+    """Its noise includes its own rounding."""
+    values, noise = sample(record, loss_of(record), times)
+    sizes = (
+        abs(values)
+        if gmpy2.is_nan(level := record.plateau_loss())
+        else np.minimum(abs(values), abs(values - level))
+    )
+    return Samples(values, noise + sizes * mpfr(2) ** -(record.bits + _GUARD_BITS))
+
+
 def survey_times(record: Record) -> np.ndarray:
     """Times that follow the steps, in the order of the run, from its first row to its last."""
     solution = record.solution
@@ -101,7 +112,7 @@ def survey_times(record: Record) -> np.ndarray:
 @functools.lru_cache(maxsize=1)
 def _survey_of_loss(record: weakref.ref[FlowRecord]) -> tuple[np.ndarray, Samples]:
     own: Any = record()
-    return (times := survey_times(own)), sample(own, loss_of(own), times)
+    return (times := survey_times(own)), sample_loss(own, times)
 
 
 def survey_of_loss(record: FlowRecord) -> tuple[np.ndarray, Samples]:
