@@ -52,7 +52,7 @@ def error_of(seed: int) -> float:
     with mpmath.workdps(60):
         found, expected = (own.exact.at(run.t[-1] / 2) for own in (run, finer))
         state = np.array(abs(found - expected) / np.maximum(abs(expected), 1), float)
-        return max(float(abs(run.exact.end.t / finer.exact.end.t - 1)), *state[~np.isnan(state)])
+        return float(np.nanmax([float(abs(run.exact.end.t / finer.exact.end.t - 1)), *state]))
 
 
 def random(count: int) -> bool:
