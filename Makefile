@@ -11,7 +11,7 @@ explore: .venv/installed
 
 # The tests of the companion need Chromium.
 test: .venv/installed
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,29 +1,21 @@
 import ast
-import json
 from unittest import mock
 
 import pytest
 
-from studies._kit.cli import main
 from studies._kit.study import discover
 
 each_study = pytest.mark.parametrize("study", discover().values(), ids=lambda study: study.name)
 
 
 @each_study
-def test_claims_come_out_as_expected_and_again_from_the_files_alone(study, tmp_path, capsys):
-    def claims(option):
-        status = main([study.name, option, "--json", "--out", str(tmp_path)])
-        printed = capsys.readouterr()
-        rows = json.loads(printed.out)
-        assert [row for row in rows if row["holds"] != row["expected"]] == [], printed.err
-        assert status == 0
-        return rows
-
-    computed = claims("--quick")
+def test_claims_come_out_as_expected_and_again_from_the_files_alone(study, run_study):
+    folder, status, claims = run_study(study.name)
+    assert [claim for claim in claims if claim["holds"] != claim["expected"]] == []
+    assert status == 0 and claims != []
     with mock.patch.object(study.load(), "compute", side_effect=AssertionError("computed offline")):
-        assert claims("--offline") == computed != []
-    assert list((tmp_path / study.name).glob("*.pdf"))
+        assert run_study(study.name, "--offline") == (folder, 0, claims)
+    assert list(folder.glob("*.pdf"))
 
 
 @each_study

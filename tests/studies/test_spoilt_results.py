@@ -12,26 +12,9 @@ from studies._escape import damping, ends, outcomes, proofs, routes, solvers
 from studies._escape.cases import CASES, CUSP, HALVING, STEP
 
 
-def computed(tmp_path_factory, *parts):
-    out = kit.Output(tmp_path_factory.mktemp("computed"), quick=True)
-    for part in parts:
-        part.compute(out)
-    return out.folder
-
-
-@pytest.fixture(scope="module")
-def escape_files(tmp_path_factory):
-    return computed(tmp_path_factory, outcomes, ends, routes, damping, solvers)
-
-
-@pytest.fixture(scope="module")
-def milnor_files(tmp_path_factory):
-    return computed(tmp_path_factory, milnor)
-
-
 @pytest.fixture
-def folder(escape_files, tmp_path):
-    return shutil.copytree(escape_files, tmp_path / "copy")
+def folder(run_study, tmp_path):
+    return shutil.copytree(run_study("escape")[0], tmp_path / "copy")
 
 
 def change(folder, name, **columns):
@@ -112,8 +95,8 @@ def test_a_proof_of_something_else_fails_the_same_claims(tmp_path, case, spoilt,
 
 @pytest.mark.parametrize("teacher", milnor.STABLE_SIDE)
 @pytest.mark.parametrize("width", [0.5, 1.9])
-def test_a_wedge_of_another_width_fails_the_trapped_share(milnor_files, tmp_path, teacher, width):
-    folder = shutil.copytree(milnor_files, tmp_path / "copy")
+def test_a_wedge_of_another_width_fails_the_trapped_share(run_study, tmp_path, teacher, width):
+    folder = shutil.copytree(run_study("milnor")[0], tmp_path / "copy")
     starts = kit.Stored(folder).load("starts")
     spoilt = milnor.follow(teacher, width * starts["u"][:, None], starts["z"], rtol=1e-7)
     spoilt.save(folder / f"basin_{teacher}.h5")
