@@ -48,7 +48,7 @@ def writing(path: str | os.PathLike[str], kind: str, problem: Json, programs: Js
     with creating(image, kind, problem, programs) as file:
         yield file
     with replacing(target) as draft:
-        draft.write_bytes(image.getbuffer())
+        draft.write_bytes(image.getvalue())
 
 
 @contextmanager
