@@ -178,7 +178,7 @@ def coupled(kind, n):
         basis = np.linalg.qr(rng.normal(size=(n, n)))[0]
     for shift in () if kind in ("dense", "blocks") else (0, 1):
         order = rng.permutation(n) if kind == "sparse" else np.r_[shift:n, :shift] if shift else np.arange(n)
-        turn = sparse.block_diag([[[0.6, -0.8], [0.8, 0.6]]] * (n // 2), format="csr")
+        turn = sparse.block_diag([sparse.csr_array([[0.6, -0.8], [0.8, 0.6]])] * (n // 2), format="csr")
         place = np.argsort(order)
         basis = turn[place][:, place] @ basis
     return basis @ J @ basis.T, basis @ np.eye(n, 2)
