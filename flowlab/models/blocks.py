@@ -28,11 +28,6 @@ class Block(NamedTuple):
         return self.pair is not None and self.pair.first == self.pair.second
 
 
-def below_links(chart: AtlasChart) -> AtlasChart | None:
-    """The chart in which each block has its own w."""
-    return chart.parent if isinstance(chart, Cluster) else chart
-
-
 def blocks_at(units: HiddenUnits, chart: AtlasChart, y: np.ndarray) -> dict[int, Block]:
     """By the number of each one's first unit. The chart consists of links, pairs and shares."""
     x, lineage = chart.to_parent(y) if isinstance(chart, Cluster) else y, atlas.lineage(chart)
