@@ -235,6 +235,11 @@ class Cluster(InPlaceChart):
             dy[places] = dy[places] + (shares @ changes + turn @ offsets) * direction
 
 
+def links_of(chart: AtlasChart) -> tuple[Link, ...]:
+    """Those of a `Cluster`. Any other chart has none."""
+    return chart.links if isinstance(chart, Cluster) else ()
+
+
 def _given(*arrays: Any) -> list[np.ndarray]:
     return [array for array in arrays if array is not None]
 

@@ -34,6 +34,11 @@ class HiddenUnits:
         """The place of each unit's output weight, or None if it has none or several."""
         return tuple(places[0] if len(places) == 1 else None for places in self.outgoing)
 
+    @property
+    def signs(self) -> tuple[int, ...]:
+        """Those by which two units can become one."""
+        return (1, -1) if self.is_odd else (1,)
+
     def is_scalar(self, unit: int) -> bool:
         """Whether it has one input weight and one output weight that learns."""
         return len(self.inputs[unit]) == 1 and (self.has_shares or self.outputs[unit] is not None)

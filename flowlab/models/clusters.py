@@ -120,7 +120,7 @@ def neighbours(units: HiddenUnits, among: Iterable[int] | None = None) -> Iterat
     """Each two units of one layer, with each sign by which they could become one."""
     for i, j in itertools.combinations(range(len(units)) if among is None else among, 2):
         if units.layers[i] == units.layers[j]:
-            yield from ((i, j, sign) for sign in (1, -1)[: 1 + units.is_odd])
+            yield from ((i, j, sign) for sign in units.signs)
 
 
 def distance_and_size(units: HiddenUnits, weights: np.ndarray, i: int, j: int, sign: int) -> tuple[Any, Any]:

@@ -25,7 +25,7 @@ from flowlab.numbers.multiprecision import rounded
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts.chart import AtlasChart, side
-from flowlab_charts.cluster import Cluster, Shares, paths_of
+from flowlab_charts.cluster import Cluster, Shares, links_of, paths_of
 from flowlab_charts.pairs import Pair
 from flowlab_charts.units import HiddenUnits
 
@@ -66,7 +66,7 @@ class Member(NamedTuple):
 
 def members_of(units: HiddenUnits, chart: AtlasChart, y: np.ndarray) -> dict[int, list[Member]]:
     """Those of each group, by its root, which comes first. A block without links is a group by itself."""
-    paths, blocks = paths_of(chart.links if isinstance(chart, Cluster) else ()), blocks_at(units, chart, y)
+    paths, blocks = paths_of(links_of(chart)), blocks_at(units, chart, y)
     groups: dict[int, list[Member]] = {}
     for unit in sorted(blocks, key=lambda unit: len(paths.get(unit, ()))):
         path, offset, sign = paths.get(unit, ()), 0, 1
@@ -205,7 +205,7 @@ def _distances_apart(
     ]
     for root, members in groups.items():
         if _has_series(members) and not arrangement.teacher_of(root):
-            signs = (1, -1)[: 1 + model.units.is_odd]
+            signs = model.units.signs
             found += [(own * sign - w[root], w[root]) for own in teacher for sign in signs]
     return found
 
@@ -260,7 +260,7 @@ def _within_group(
     chart: AtlasChart, members: list[Member], y: np.ndarray, units: HiddenUnits
 ) -> Iterator[Any]:
     """The root is to be heavy, and no two members are to be far closer than the links between them."""
-    paths, root = paths_of(chart.links if isinstance(chart, Cluster) else ()), members[0].block
+    paths, root = paths_of(links_of(chart)), members[0].block
     yield from (_FACTOR * _size(root.A) - _size(x.block.A) for x in members[1:] if not root.pair)
     for a, b in itertools.combinations(members, 2):
         between = sorted(set(paths[a.unit]) ^ set(paths[b.unit]))
@@ -273,7 +273,7 @@ def _of_pairs(model: UnitSum, members: list[Member], blocks: dict[int, Block], l
     def crowding(offset: Any, D: Any, own: tuple[int, ...], ratio: float) -> list[Any]:
         """Positive for each other block that is near two units at this offset from the root."""
         inside = {x.unit: x.offset - offset for x in members}
-        w, signs = members[0].block.w + offset, (1, -1)[: 1 + model.units.is_odd]
+        w, signs = members[0].block.w + offset, model.units.signs
         gaps = [inside[k] for k in inside if k not in own]
         gaps += [block.w * sign - w for k, block in blocks.items() if k not in inside for sign in signs]
         return [ratio * D - gap * gap for gap in gaps]

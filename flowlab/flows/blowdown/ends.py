@@ -12,7 +12,7 @@ from flowlab.models.blocks import blocks_at
 from flowlab.solver.ends import Reason
 from flowlab.solver.solution import LocatedEvent
 from flowlab.solver.system import Mode
-from flowlab_charts.cluster import Cluster
+from flowlab_charts.cluster import links_of
 from flowlab_charts.units import HiddenUnits
 
 # A coordinate counts as having settled if it goes as a power of the time left that is below this.
@@ -38,7 +38,7 @@ class EndAhead(NamedTuple):
 def ends_ahead(units: HiddenUnits, mode: Mode, event: LocatedEvent, length: mpfr) -> Iterator[EndAhead]:
     """Those whose laws have set in. A w counts as large beside `length`."""
     ahead, chart = Extrapolation(mode, event), mode.frame.chart
-    places = [units.inputs[link.unit][0] for link in (chart.links if isinstance(chart, Cluster) else ())]
+    places = [units.inputs[link.unit][0] for link in links_of(chart)]
     links = [[point[place] for point in ahead.points] for place in places]
     for blocks in zip(*(blocks_at(units, chart, point).values() for point in ahead.points), strict=True):
         if blocks[0].pair:

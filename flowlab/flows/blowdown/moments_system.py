@@ -149,7 +149,7 @@ def _apart(layout: Layout, model: UnitSum, place: int) -> Program:
     """Negative where the centre has come near a unit of the teacher."""
 
     def values(state: State) -> list[Any]:
-        s, signs = state.y[place], (1, -1)[: 1 + model.units.is_odd]
+        s, signs = state.y[place], model.units.signs
         near = model.length(s, state.own[0]) / ASKING_RATIO
         return [(w * sign - s) ** 2 - near**2 for w, _ in model.teacher(state.model) for sign in signs]
 

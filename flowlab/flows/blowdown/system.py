@@ -38,7 +38,7 @@ from flowlab.solver.system import (
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
-from flowlab_charts.cluster import Cluster
+from flowlab_charts.cluster import Cluster, links_of
 
 # Differences and output weights keep their relative digits down to this size.
 TINY = 1e-290
@@ -130,7 +130,7 @@ class BlowdownSystem(SmoothSystem):
         origin = self.teacher_origin(len(y), {model.units.inputs[x.root][0]: x for x in arrangement.teachers})
         largest, limits = self.definition.largest_input, self.arranger.limits(arrangement, y)
         # A unit that leaves its group fades by many orders of magnitude, far from any end.
-        linked = {link.unit for link in (chart.links if isinstance(chart, Cluster) else ())}
+        linked = {link.unit for link in links_of(chart)}
         bounds = [
             x
             for k, block in blocks.items()
