@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from flowlab.codegen import machine
+from flowlab.codegen import cgutils, machine
 from flowlab.codegen.packs import INDEX, PACK, Packs
 from flowlab.codegen.wide import SLOT, Wide, read, write
 from flowlab.numbers.formats import FLOAT64, LANES, Arithmetic

@@ -12,15 +12,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numba.extending import get_cython_function_address, overload
 
 from flowlab.codegen import jit
 
 Call = tuple[int, ...]
 
 # Every call passes this many arguments. In C, a function ignores those beyond its own.
-_ARGUMENTS = 13
-_PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * _ARGUMENTS)
+ARGUMENTS = 13
+_PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * ARGUMENTS)
 
 
 class Calls:
@@ -54,7 +53,7 @@ class Calls:
 
 def table(lists: dict[int, Sequence[Call]]) -> np.ndarray:
     """An array whose entry k is `lists[k]`, in the form that `run` takes."""
-    rows = np.zeros((max(lists) + 1, max(map(len, lists.values())), 1 + _ARGUMENTS), np.int64)
+    rows = np.zeros((max(lists) + 1, max(map(len, lists.values())), 1 + ARGUMENTS), np.int64)
     for key, calls in lists.items():
         for row, call in zip(rows[key], calls, strict=False):
             row[: len(call)] = call
@@ -65,24 +64,18 @@ def table(lists: dict[int, Sequence[Call]]) -> np.ndarray:
 def run(calls: np.ndarray) -> None:
     for k in range(len(calls)):
         if calls[k, 0] != 0:
-            _call(calls[k])
+            call(calls[k])
 
 
-def _call(row: np.ndarray) -> None:
+def call(row: np.ndarray) -> None:
+    """Make the call that a contiguous row holds."""
     _PROTOTYPE(int(row[0]))(*row[1:].tolist())
-
-
-@overload(_call, jit_options=jit.OPTIONS, strict=False)
-def _compiled_call(x: Any) -> Callable[..., None]:
-    def call(x: np.ndarray) -> None:
-        arguments = x[1], x[2], x[3], x[4], x[5], x[6], x[7], x[8], x[9], x[10], x[11], x[12], x[13]
-        jit.call_python(x[0], arguments)
-
-    return call
 
 
 @functools.cache
 def _routine(name: str) -> int:
+    from numba.extending import get_cython_function_address
+
     try:
         return get_cython_function_address("scipy.linalg.cython_lapack", name)
     except ValueError:

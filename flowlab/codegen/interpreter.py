@@ -11,9 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from flowlab.codegen import machine, wide_arrays
+from flowlab.codegen import cgutils, machine, wide_arrays
 from flowlab.codegen.compiled_routines import ROUTINE, Kind, limbs_of, number_at
 from flowlab.codegen.digits import Digits
 from flowlab.codegen.elementary import ERF, IN_DOUBLES, IN_LIMBS, SIMPLE, Table

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
+from flowlab.codegen import cgutils
 from flowlab.codegen.reals import Double, Pair
 from flowlab.numbers.formats import LANES
 

@@ -108,7 +108,7 @@ def expansion_of(field: Recording) -> Expansion:
 @jitable
 def expand(recurrences: Recurrences, table: np.ndarray, reciprocals: np.ndarray) -> None:
     """Fill the state's rows of `table`, given column 0 and the time's row. `reciprocals[k]` is 1/k."""
-    instructions, inputs, outputs = recurrences
+    instructions, inputs, outputs = recurrences.instructions, recurrences.inputs, recurrences.outputs
     order = table.shape[1] - 1
     for k in range(1, order + 1):
         for i in range(len(outputs)):

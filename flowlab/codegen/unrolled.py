@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from gmpy2 import mpq
 from llvmlite import ir
-from numba.core import cgutils
 
+from flowlab.codegen import cgutils
 from flowlab.codegen.elementary import ALGEBRA, IN_DOUBLES, IN_LIMBS
 from flowlab.codegen.packs import ADDRESS, INDEX, KERNEL, Packs, broadcast, indices, shuffle
 from flowlab.codegen.reals import Double

@@ -13,8 +13,8 @@ from typing import Any
 
 from gmpy2 import mpfr
 from llvmlite import ir
-from numba.core import cgutils
 
+from flowlab.codegen import cgutils
 from flowlab.codegen.digits import Digits
 from flowlab.codegen.packs import INDEX, PACK
 from flowlab.codegen.reals import Double, Operators, Pair

@@ -13,9 +13,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core import cgutils
 
-from flowlab.codegen import machine
+from flowlab.codegen import cgutils, machine
 from flowlab.codegen.digits import Digits
 from flowlab.codegen.packs import ADDRESS, INDEX, PACK, broadcast, shuffle
 from flowlab.codegen.reals import Double

@@ -8,7 +8,8 @@ import math
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.codegen.jit import compiled, nearest_float, numbers
+from flowlab.codegen.compiled import compiled
+from flowlab.codegen.jit import nearest_float, numbers
 from flowlab.numbers.formats import DOUBLE_DOUBLE
 
 # The largest power of ten, up or down, at which all the double-doubles below keep their bits.

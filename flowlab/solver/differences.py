@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.codegen.jit import compiled, jitable
+from flowlab.codegen.compiled import compiled
+from flowlab.codegen.jit import jitable
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import to_float
 from flowlab.solver.sampling import Clock, Locator, Points, added, cast

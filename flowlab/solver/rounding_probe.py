@@ -13,8 +13,9 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
+from flowlab.codegen.compiled import compiled
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.jit import Handle, compiled, evaluate, jitable, nearest_float, numbers
+from flowlab.codegen.jit import Handle, evaluate, jitable, nearest_float, numbers
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.numbers.multiprecision import precision, round_up
 from flowlab.solver.radau.stepper import Stepper

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.codegen.jit import compiled
+from flowlab.codegen.compiled import compiled
 from flowlab.numbers.formats import DOUBLE_DOUBLE, Arithmetic
 from flowlab.solver.interpolation import add_rows, interpolate, locate
 from flowlab.solver.solution import DenseSolution, Segment

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from flowlab.codegen.compiled import compiled
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.jit import compiled
 from flowlab.models.model import definition_of
 from flowlab.networks.perceptron.model import Perceptron, network_of
 from flowlab.numbers.formats import FLOAT64, LANES

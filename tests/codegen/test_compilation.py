@@ -72,13 +72,3 @@ def test_long_code_compiles_nothing_and_agrees_with_numpy(state, working, monkey
     points = np.random.default_rng(0).normal(size=(7, 3))
     _, found = evaluate(long_code, points, state, working)
     np.testing.assert_allclose(found.astype(float), np.array(tangle(points.T)).T, 1e-11)
-
-
-def test_numba_still_lets_a_callee_go_without_machine_code():
-    import numba
-
-    from flowlab.codegen.jit import OPTIONS
-
-    callee = numba.njit(no_cpython_wrapper=True, **OPTIONS)(lambda x: 2 * x)
-    assert numba.njit(lambda x: callee(x) + 1)(3) == 7
-    assert [own.library.has_no_machine_code for own in callee.overloads.values()] == [True]

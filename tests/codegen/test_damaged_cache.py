@@ -1,11 +1,11 @@
 import resource
 
-import numba
+import numpy as np
 import pytest
 from evaluation import evaluate, traced
 
 from flowlab.codegen import compiler, machine
-from flowlab.codegen.numba_cache import enable_caching
+from flowlab.codegen.compiled import Compiled
 from flowlab.numbers.formats import FLOAT64
 
 
@@ -20,57 +20,46 @@ DAMAGES = [lambda contents: b"", lambda contents: contents[: len(contents) // 2]
 @pytest.fixture(autouse=True)
 def own_caches(monkeypatch, tmp_path):
     monkeypatch.setenv("FLOWLAB_CACHE", str(tmp_path))
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
 
 
-def kernel_compiles(monkeypatch):
-    """Whether a new process would have to compile a field. Its value is checked too."""
+def compiles_anew(monkeypatch, use):
+    """Whether a new process would have to compile something for `use`."""
     compiled, compile_ = [], machine._compile
     with monkeypatch.context() as patch:
         patch.setattr(machine, "_addresses", {})
         patch.setattr(machine, "_compile", lambda module: compiled.append(module) or compile_(module))
         compiler._unrolled.cache_clear()
-        assert evaluate(traced(lambda x, p: [x[0] * x[0] + x[0]], 1), [(3,)], FLOAT64)[1][0, 0] == 12
+        use()
     return bool(compiled)
 
 
+def use_a_field():
+    assert evaluate(traced(lambda x, p: [x[0] * x[0] + x[0]], 1), [(3,)], FLOAT64)[1][0, 0] == 12
+
+
 def third(x):
-    return x / 3
+    return x[0] / 3
 
 
-def numba_compiles(_, x=6):
-    enable_caching(dispatcher := numba.njit(third))
-    assert dispatcher(x) == x / 3
-    return not dispatcher.stats.cache_hits
+def use_a_loop():
+    assert Compiled(third, FLOAT64)(np.array([6.0])) == 2
 
 
 @pytest.mark.parametrize("damage", DAMAGES, ids=["empty", "cut", "flipped"])
-@pytest.mark.parametrize(
-    ("files", "compiles"), [("*.o", kernel_compiles), ("*.nbi", numba_compiles), ("*.nbc", numba_compiles)]
-)
-def test_a_damaged_file_is_compiled_again_and_replaced(files, compiles, damage, monkeypatch, tmp_path):
-    assert compiles(monkeypatch)
-    (path,) = tmp_path.rglob(files)
+@pytest.mark.parametrize("use", [use_a_field, use_a_loop])
+def test_a_damaged_file_is_compiled_again_and_replaced(use, damage, monkeypatch, tmp_path):
+    assert compiles_anew(monkeypatch, use)
+    (path,) = tmp_path.rglob("*.o")
     path.write_bytes(damage(path.read_bytes()))
-    assert compiles(monkeypatch) and not compiles(monkeypatch)
+    assert compiles_anew(monkeypatch, use) and not compiles_anew(monkeypatch, use)
 
 
-@pytest.mark.parametrize("compiles", [kernel_compiles, numba_compiles])
-def test_a_full_disk_only_costs_time(compiles, monkeypatch, tmp_path):
+@pytest.mark.parametrize("use", [use_a_field, use_a_loop])
+def test_a_full_disk_only_costs_time(use, monkeypatch, tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:
-        assert compiles(monkeypatch)
+        assert compiles_anew(monkeypatch, use)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not any(path.is_file() for path in tmp_path.rglob("*"))
-
-
-def test_the_code_of_another_signature_is_never_run(monkeypatch, tmp_path):
-    numba_compiles(monkeypatch, 6)
-    (index,), (data,) = tmp_path.rglob("*.nbi"), tmp_path.rglob("*.nbc")
-    for_integers = data.read_bytes()
-    index.unlink()
-    numba_compiles(monkeypatch, 1.5)
-    data.write_bytes(for_integers)
-    assert numba_compiles(monkeypatch, 1.5)

@@ -9,7 +9,8 @@ import pytest
 from evaluation import awkward_pairs
 from gmpy2 import mpfr, mpq
 
-from flowlab.codegen.jit import compiled, dot, log2, nearest_float, numbers, rounded_like
+from flowlab.codegen.compiled import compiled
+from flowlab.codegen.jit import dot, log2, nearest_float, numbers, rounded_like
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import precision
 from flowlab.numbers.radix import STORED_RADICES

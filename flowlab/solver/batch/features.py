@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from flowlab.codegen.intervals import enclose
-from flowlab.codegen.jit import jitable
+from flowlab.codegen.jit import deferred
 from flowlab.solver.radau.features import NEGLIGIBLE, hidden_in_field, next_piece, zeros_of_events
 from flowlab.solver.radau.layout import Search
 
@@ -13,7 +13,7 @@ from flowlab.solver.radau.layout import Search
 _NARROWEST = 2.0**-3
 
 
-@jitable
+@deferred
 def may_hide_feature(
     search: Search, t: float, h: float, y: np.ndarray, series: np.ndarray, scale: np.ndarray, rtol: float
 ) -> bool:

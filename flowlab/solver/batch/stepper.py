@@ -10,8 +10,9 @@ from typing import cast
 import numpy as np
 
 from flowlab.codegen import foreign
+from flowlab.codegen.compiled import compiled
 from flowlab.codegen.functions import Traced
-from flowlab.codegen.jit import Handle, as_numpy, compiled
+from flowlab.codegen.jit import Handle, as_numpy
 from flowlab.codegen.lanes import aligned
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.solver.batch import layout as lane

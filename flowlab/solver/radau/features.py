@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from flowlab.codegen.intervals import enclose
-from flowlab.codegen.jit import combine, evaluate, inlined, jitable, nearest_float, numbers
+from flowlab.codegen.jit import combine, deferred, evaluate, inlined, jitable, nearest_float, numbers
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.layout import Control, Equation, Search, Stages, Step
 from flowlab.solver.radau.linear import ErrorFilter
@@ -35,7 +35,7 @@ _POINT = 2.0**-30
 _EVENT_PIECE = 2.0**-5
 
 
-@inlined
+@deferred
 def resolved_part(
     step: Step, equation: Equation, control: Control, stages: Stages, linear: ErrorFilter
 ) -> float:
@@ -115,7 +115,7 @@ def next_piece(left: float, width: float) -> tuple[float, float]:
     return left, width
 
 
-@inlined
+@deferred
 def has_defect(
     step: Step, equation: Equation, stages: Stages, linear: ErrorFilter, part: float, width: float
 ) -> bool:
@@ -164,7 +164,7 @@ def _is_held_back(step: Step, search: Search, stages: Stages, i: int) -> bool:
     return abs(slope * h) > change / 2 and speed / slope < 0.25 and abs(damped) > change / 64
 
 
-@jitable
+@deferred
 def _isolate_zeros(search: Search, control: Control, t: float, h: float, y: np.ndarray, s: int) -> float:
     """Set `control.may_vanish`, and list in `cuts` the pieces on which samples of the step may miss zeros."""
     cuts, left, width, bounds, is_plain = search.cuts, 0.0, 1.0, 0, True

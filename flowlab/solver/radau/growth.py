@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from flowlab.codegen.jit import Mask, Real, count, inlined, jitable, nearest_float, where
+from flowlab.codegen.jit import Mask, Real, count, deferred, inlined, jitable, nearest_float, where
 from flowlab.solver.radau.eigenvalues import diagonalise
 from flowlab.solver.radau.layout import Control
 from flowlab.solver.radau.lu import eliminate_real
@@ -135,7 +135,7 @@ def _has_positive_pivots(M: np.ndarray) -> Mask:
     return are_positive
 
 
-@jitable
+@deferred
 def fastest_growth(
     A: np.ndarray, least: float, jacobian_error: float, scratch: np.ndarray
 ) -> tuple[complex, float]:

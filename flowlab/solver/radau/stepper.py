@@ -12,9 +12,10 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.base import interrupts
+from flowlab.codegen.compiled import compiled
 from flowlab.codegen.functions import Opaque, Traced
 from flowlab.codegen.intervals import HIGH_DEGREE, enclosure_of
-from flowlab.codegen.jit import as_numpy, compiled
+from flowlab.codegen.jit import as_numpy
 from flowlab.numbers.formats import DOUBLE_DOUBLE, LANES, Arithmetic
 from flowlab.numbers.multiprecision import precision, round_up
 from flowlab.solver.invariance import Subspace, subspace_at, subspace_within
@@ -106,11 +107,8 @@ class Stepper:
         self._initial_control, self._control_bytes = bytes(self.control), memoryview(self.control).cast("B")
         self._zero = zeros(1)
         self._record = as_numpy(self.control) if state.is_compiled else self.control
-        self._advance, self._clock, self._tolerances = (
-            compiled(self.loop, state),
-            zeros(at.H_OLD + 1),
-            np.zeros(n, at.TOLERANCES),
-        )
+        self._clock, self._tolerances = zeros(at.H_OLD + 1), np.zeros(n, at.TOLERANCES)
+        self._entry: Callable[[tuple[object, ...]], int] | None = None
         self._peak, self._buffer = self._tolerances["peak"], at.Buffer(*zeros(4, 0))
 
         width = round_up(degree + 1, LANES)
@@ -294,13 +292,15 @@ class Stepper:
 
     def _take_turn(self) -> int:
         arguments = self.equation, self.method, self._record, self._stages, self.matrix.solver, self._buffer
+        # The kinds of the arguments are those of the stepper, whatever its mode.
+        self._entry = entry = self._entry or compiled(self.loop, self.state).entry_for(arguments)
         if not self.state.is_compiled:
             with precision(self.state.bits), np.errstate(all="ignore"):
-                return self._advance(*arguments)
+                return entry(arguments)
         if self.is_interpreted or self.matrix.calls_python:
             with interrupts.recorded(self._failures[0]):
-                return self._advance(*arguments)
-        return self._advance(*arguments)
+                return entry(arguments)
+        return entry(arguments)
 
     def segment(self, stop: mpfr | int = 1) -> Segment:
         """The steps taken, up to the fraction `stop` of the last. Its arrays are views of the buffer."""

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from flowlab.codegen.jit import Real, combine, inlined, jitable, nearest_float, numbers
+from flowlab.codegen.jit import Real, combine, deferred, inlined, jitable, nearest_float, numbers
 from flowlab.solver.radau import collocation
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.control import RESOLUTION, STRETCH
@@ -59,7 +59,7 @@ def store_step(
     control.steps += 1
 
 
-@inlined
+@deferred
 def may_have_event(step: Step, equation: Equation, stages: Stages) -> bool:
     """Whether an event function may vanish anywhere in the step, or a hint is negative at its end."""
     s, table, values, hull = step.s, step.table, numbers(stages.events), numbers(stages.hull)

@@ -71,6 +71,7 @@ def advance(
     nodes, table, Z = int(method.stage_counts[0]), numbers(method.tables)[0], numbers(stages.Z)
     order, has_events = len(series.chebyshev), len(equation.event_kinds) > 0
     coefficients = numbers(equation.search.series)
+    is_searched = len(equation.search.field.nodes) + len(equation.search.events.nodes) > 0
     if control.is_perturbed and control.degree == 0:
         # Nothing else would keep the first steps short where the state is at rest.
         start = states[control.steps]
@@ -106,7 +107,9 @@ def advance(
         control.calls += 1
         # The last terms know nothing of a branch within the step, or of a solution that starts as t¹⁰⁰.
         is_wrong = has_defect(step, equation, stages, series, 1.0, 1.0)
-        part = 0.5 if is_wrong else resolved_part(step, equation, control, stages, series)
+        part = 0.5 if is_wrong else 1.0
+        if is_searched and not is_wrong:
+            part = resolved_part(step, equation, control, stages, series)
         if part < 1:
             control.h_abs = abs(nearest_float(step.h)) * min(part, SAFETY)
             control.rejected, control.failures = control.rejected + 1, control.failures + is_wrong

@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import lower_cast, models, register_model
 from numba.np.arrayobj import populate_array
 
-from flowlab.codegen.number_types import RealType, define
+from flowlab.codegen.frontend.number_types import RealType, define
 from flowlab.codegen.packs import broadcast
 from flowlab.codegen.reals import Double
 
