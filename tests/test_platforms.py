@@ -59,9 +59,9 @@ def test_a_cached_name_belongs_to_one_kind_of_machine(monkeypatch):
     assert cache.key([]) != here
 
 
-def test_without_numbas_compiler_the_cause_is_named():
+def test_without_numbas_compiler_the_cause_is_named(tmp_path):
     code = "import flowlab as fl; fl.solve(lambda t, y: -y, (0, 1), [1])"
-    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "FLOWLAB_CACHE": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert "InputError: NUMBA_DISABLE_JIT is set" in done.stderr
 

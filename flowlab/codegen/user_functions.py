@@ -176,19 +176,28 @@ class UserFunction:
         """The trace, or why there is none. Its parameters are the numbers in `args`, then its constants."""
         if stored := self.stored:
             return stored.trace(arguments.numbers(self.traced_args or self.args or ()))
-        with self.calling():
-            return self._found_trace()
+        self.require_unchanged()
+        if kept := self._kept_trace():
+            return kept
+        try:
+            return self._new_trace()
+        finally:
+            self.after_calls()
 
-    def _found_trace(self) -> Traced | PiecewiseTrace | Exception:
-        args, traces = self.args or (), traces_of(self.function)
-        choices = arguments.choices(args)
-        for chosen in choices if traces else ():
-            if traces and (kept := traces.get(self._key(chosen))) and self.references.has(kept.references):
+    def _kept_trace(self) -> Traced | None:
+        """That of an earlier run, for a function under `jit` that refers to the same values as then."""
+        args, traces = self.args or (), traces_of(self.function) or {}
+        for chosen in arguments.choices(args) if traces else ():
+            if (kept := traces.get(self._key(chosen))) and self.references.has(kept.references):
                 vars(self).update(_kept=kept, free_arguments=len(arguments.parameters(args, chosen)))
                 return Traced(
                     kept.program, [*arguments.parameters(self.traced_args or args, chosen), *kept.constants]
                 )
-        for chosen in choices:
+        return None
+
+    def _new_trace(self) -> Traced | PiecewiseTrace | Exception:
+        args, traces = self.args or (), traces_of(self.function)
+        for chosen in arguments.choices(args):
             # The key comes first, since the function may write into its arguments.
             key = None if traces is None else self._key(chosen)
             values = arguments.parameters(self.traced_args or args, chosen)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.numbers import radix
-from flowlab.numbers.multiprecision import MASTER_BITS, precision, round_up, rounded, vector
+from flowlab.numbers.multiprecision import MASTER_BITS, ZERO, precision, round_up, rounded, vector
 from flowlab.numbers.radix import Radix
 
 # Compiled code works on this many columns at a time, so the rows of its arrays are padded to a multiple.
@@ -34,8 +33,7 @@ def _pair(x: mpfr) -> complex:
     return complex(high, float(x - high) if math.isfinite(high) else 0)
 
 
-@dataclass(frozen=True, order=True)
-class Arithmetic:
+class Arithmetic(NamedTuple):
     """float64, double-double, the wide numbers of `radix` or gmpy2's mpfr, by the bits that it carries.
 
     An array of double-doubles has dtype complex128, which merely serves to hold (high, low) pairs.
@@ -59,7 +57,7 @@ class Arithmetic:
         """Whether its arrays hold the numbers of a `Radix`."""
         return _PAIR_BITS < self.bits <= radix.MOST_STORED_BITS
 
-    @functools.cached_property
+    @property
     def _radix(self) -> Radix:
         return Radix.holding(self.bits)
 
@@ -93,8 +91,8 @@ class Arithmetic:
     def widened(self, values: Sequence[Any], dither: bool = False) -> list[mpfr]:
         """What `pack` rounds: mpfr numbers with bits to spare."""
         with precision(max(MASTER_BITS, self.bits + 64)):
-            wide = [rounded(value) for value in values]
-            return [x + x * self._nudge(x) if dither and x != mpfr(x, self.bits) else x for x in wide]
+            wide, own = [rounded(value) for value in values], precision(self.bits)
+            return [x + x * self._nudge(x) if dither and x != own.plus(x) else x for x in wide]
 
     def narrow(self, values: Sequence[mpfr]) -> np.ndarray:
         """Round mpfr numbers to this arithmetic."""
@@ -115,7 +113,11 @@ class Arithmetic:
             parts = radix.parts_of(array.ravel())[:, : self._radix.digits + 1]
             return vector(map(self._radix.join, parts.tolist())).reshape(array.shape)
         items = array.ravel().tolist()
-        numbers = map(mpfr, items) if self.bits == _FLOAT_BITS else (mpfr(x.real) + x.imag for x in items)
+        # Only −0 leaves the sign of every zero as it is.
+        zero = -ZERO
+        numbers = (
+            [zero + x for x in items] if self.bits == _FLOAT_BITS else [zero + x.real + x.imag for x in items]
+        )
         return vector(numbers).reshape(array.shape)
 
     def floats(self, array: np.ndarray) -> np.ndarray:
@@ -144,7 +146,7 @@ class Arithmetic:
 
     def _nudge(self, x: mpfr) -> mpfr:
         # The sign depends on |x| alone, so that a symmetric problem stays symmetric.
-        return mpfr(2) ** (1 - self.bits) * (1 if hash(abs(x)) % 7 < 3 else -1)
+        return gmpy2.div_2exp(ZERO + (1 if hash(abs(x)) % 7 < 3 else -1), self.bits - 1)
 
 
 FLOAT64 = Arithmetic(_FLOAT_BITS)

@@ -26,6 +26,8 @@ MASTER_BITS = 1024
 SHARED_PRECISION = threading.RLock()
 
 NAN = mpfr("nan")
+# Adding a number to this rounds it to the current precision, ten times as quickly as `mpfr` does.
+ZERO = mpfr(0)
 
 
 def precision(bits: int) -> Any:
@@ -46,7 +48,7 @@ def rounded(value: Any) -> mpfr:
     if isinstance(value, mpfr):
         return +value
     if type(value) is int or type(value) is gmpy2.mpq:
-        return mpfr(value)
+        return ZERO + value
     if isinstance(value, Irrational):
         return value.compute()
     if isinstance(value, float) and not math.isfinite(value):
@@ -61,7 +63,7 @@ def vector(values: Any) -> np.ndarray:
 
 def smallness(values: Any) -> int:
     """How many bits the smallest non-zero of `values` lies below 1."""
-    return max([0, *(-gmpy2.get_exp(mpfr(value)) for value in values if value and gmpy2.is_finite(value))])
+    return -min([0, *map(gmpy2.get_exp, filter(gmpy2.is_regular, map(ZERO.__add__, values)))])
 
 
 def settle(compute: Callable[[], Any], digits: int, guard: int = 0) -> np.ndarray:

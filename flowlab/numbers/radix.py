@@ -9,6 +9,7 @@ Zero has the exponent −∞. An infinity or a NaN stands in d₀, and the rest 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ class Radix:
     digits: int
 
     @staticmethod
+    @functools.lru_cache(maxsize=256)
     def holding(bits: float) -> Radix:
         return next(radix for radix in RADICES if radix.bits >= bits)
 

@@ -23,6 +23,7 @@ from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.matrices import identity, solve
 from flowlab.numbers.multiprecision import (
     MASTER_BITS,
+    ZERO,
     precision,
     round_up,
     smallness,
@@ -174,5 +175,5 @@ def bits_for_growth(amplification: mpfr | float) -> float:
     """The bits at which a rounding error, magnified this much, stays well below 1."""
     if not 0 < amplification < math.inf:
         return 0
-    with precision(53):
-        return min(float(gmpy2.log2(amplification)) + _SPARE_BITS, MAX_BITS)
+    exponent, mantissa = gmpy2.frexp(ZERO + amplification)
+    return min(exponent + math.log2(mantissa) + _SPARE_BITS, MAX_BITS)

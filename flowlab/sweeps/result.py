@@ -8,7 +8,6 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import joblib
 import numpy as np
 
 from flowlab.base.errors import InputError
@@ -48,6 +47,8 @@ class Sweep:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A model and its events may hold lambdas, which pickle alone cannot take.
+        import joblib
+
         plan, starts = (joblib.wrap_non_picklable_objects(x, False) for x in (self._plan, self._grid))
         return Sweep, (plan, starts, dict(self._columns), self.failures)
 

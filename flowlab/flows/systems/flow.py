@@ -21,9 +21,9 @@ from flowlab.models.definition import Definition
 from flowlab.models.objective import Objective
 from flowlab.models.state import Layout
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
-from flowlab.numbers.multiprecision import NAN
+from flowlab.numbers.multiprecision import NAN, to_float
 from flowlab.solver.ends import Reason
-from flowlab.solver.rounding_bounds import evaluate_bounded
+from flowlab.solver.rounding import values_in
 from flowlab.solver.sampling import added
 from flowlab.solver.solution import Segment
 from flowlab.solver.system import (
@@ -178,11 +178,11 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
             floats = function.kernel(FLOAT64, FLOAT64)(FLOAT64.narrow([*y])[:, None])
             return abs(floats).max() < 1e-6 and all(abs(function(y)) < 2.0 ** (40 - function.most_bits))
         if isinstance(function, Traced):
-            # Most points are told from a zero in compiled code.
-            values, are_right = evaluate_bounded(
-                function, DOUBLE_DOUBLE.narrow([*y])[None], DOUBLE_DOUBLE, None, 8
-            )
-            if are_right[0] and abs(DOUBLE_DOUBLE.floats(values)).max() > 1e-200:
+            # Most points are told from a zero in compiled code. Rounding errors would not agree, and a term that
+            # both arithmetics lose is smaller than this.
+            interpreted = Traced(function.program, function.parameters, unrolls=False)
+            rough, fine = (to_float(values_in(interpreted, each, [*y])) for each in (FLOAT64, DOUBLE_DOUBLE))
+            if (abs(rough - fine) < 0.01 * abs(fine) - 1e-24).any():
                 return False
         return all(abs(function(y)) < 2.0**-980)
 

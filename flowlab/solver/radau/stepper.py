@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gmpy2 import mpfr
@@ -16,7 +16,7 @@ from flowlab.codegen.compiled import compiled
 from flowlab.codegen.functions import Opaque, Traced
 from flowlab.codegen.intervals import HIGH_DEGREE, enclosure_of
 from flowlab.codegen.jit import as_numpy
-from flowlab.numbers.formats import DOUBLE_DOUBLE, LANES, Arithmetic
+from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.numbers.multiprecision import precision, round_up
 from flowlab.solver.invariance import Subspace, subspace_at, subspace_within
 from flowlab.solver.radau import layout as at
@@ -43,6 +43,13 @@ _MOST_CUTS = 32
 _EVENT_DEGREE = 3
 
 _KINDS = {Role.EVENT: at.ZERO_CROSSING, Role.GUARD: at.GUARD, Role.HINT: at.HINT}
+
+
+class _Scales(NamedTuple):
+    """The part of `Stages` that `set_scale` uses."""
+
+    scale: np.ndarray
+    atol: np.ndarray
 
 
 def search_of(mode: Mode, series: np.ndarray, avoids_cases: bool = False) -> at.Search:
@@ -344,8 +351,10 @@ class Stepper:
         return self.state.floats(self._kernels[0](points))
 
     def allowed_errors(self, y: np.ndarray) -> np.ndarray:
-        set_scale(y, np.zeros((len(y), 1)), 0, self.control.rtol, self._tolerances, self._stages)
-        return self._stages.scale.copy()
+        """The error that the tolerance allows in each variable, at the state y in floats."""
+        scales = _Scales(np.empty(len(y)), self.atol)
+        compiled(set_scale, FLOAT64)(y, np.zeros((len(y), 1)), 0, self.control.rtol, self._tolerances, scales)
+        return scales.scale
 
 
 def stepper_for(
