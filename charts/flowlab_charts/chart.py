@@ -72,7 +72,7 @@ class AtlasChart(Chart):
     # Its `to_weights` and `from_weights` also hold where its parent is singular.
     skips_parents = False
     # If not None, it names a map that is the same whatever the parent is, and commutes with its like.
-    own_map: Any = None
+    map_identity: Any = None
 
     def to_parent(self, y: Any) -> Any:
         raise NotImplementedError

@@ -50,7 +50,7 @@ class Pair(InPlaceChart):
         return self
 
     @property
-    def own_map(self) -> Any:
+    def map_identity(self) -> Any:
         return self.first, self.second, self.sign
 
     def floors(self) -> list[float]:

@@ -20,7 +20,7 @@ from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.numbers.multiprecision import precision
 from flowlab.numbers.radix import MOST_BITS
 
-Table = dict[str, Callable[..., Any]]
+Implementations = dict[str, Callable[..., Any]]
 
 # Past this size, the multiple of ln 2 or π/2 to take from an argument cannot be found in doubles.
 _REDUCIBLE = 2.0**46
@@ -229,7 +229,7 @@ def _from_libm(name: str) -> Callable[..., Double]:
 
 
 # Those that need no iteration, and cannot leave the range of doubles except by a product.
-SIMPLE: Table = {
+SIMPLE: Implementations = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -237,9 +237,9 @@ SIMPLE: Table = {
     "abs": abs,
     "if_less": lambda a, b, then, otherwise: then.where(a < b, otherwise),
 }
-ALGEBRA: Table = SIMPLE | {"div": operator.truediv, "sqrt": lambda x: x.sqrt()}
-ERF: Table = {"erf": _erf, "erfc": _erfc}
-IN_LIMBS: Table = (
+ALGEBRA: Implementations = SIMPLE | {"div": operator.truediv, "sqrt": lambda x: x.sqrt()}
+ERF: Implementations = {"erf": _erf, "erfc": _erfc}
+IN_LIMBS: Implementations = (
     ALGEBRA
     | ERF
     | {
@@ -253,7 +253,7 @@ IN_LIMBS: Table = (
         "cos": lambda x: _sine(x, 1),
     }
 )
-IN_DOUBLES: Table = (
+IN_DOUBLES: Implementations = (
     ALGEBRA
     | {"atan": _atan, "exp": _float_exp, "expm1": _float_expm1, "log1p": _float_log1p}
     | {name: _from_libm(name) for name in ("log", "pow", "sin", "cos", "erf", "erfc")}

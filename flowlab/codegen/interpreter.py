@@ -15,7 +15,7 @@ from llvmlite import ir
 from flowlab.codegen import cgutils, machine, wide_arrays
 from flowlab.codegen.compiled_routines import ROUTINE, Kind, limbs_of, number_at
 from flowlab.codegen.digits import Digits
-from flowlab.codegen.elementary import ERF, IN_DOUBLES, IN_LIMBS, SIMPLE, Table
+from flowlab.codegen.elementary import ERF, IN_DOUBLES, IN_LIMBS, SIMPLE, Implementations
 from flowlab.codegen.packs import INDEX, KERNEL, PACK, Packs, broadcast, indices, shuffle
 from flowlab.codegen.reals import Double, Pair
 from flowlab.codegen.wide import SLOT, Wide, read, write
@@ -77,7 +77,7 @@ def _is_inexact(name: str, result: Pair, operands: Sequence[Pair]) -> ir.Value:
 class _Writer:
     """Writes the interpreter: a loop over packs of columns, around a loop over the instructions."""
 
-    def __init__(self, kind: Kind, operations: Table, name: str) -> None:
+    def __init__(self, kind: Kind, operations: Implementations, name: str) -> None:
         self.module, self.kind, self.operations, self.limbs = ir.Module(), kind, operations, limbs_of(kind)
         kernel = ir.Function(self.module, KERNEL, name)
         self.inputs, self.outputs, self.block, count, self.stride = kernel.args

@@ -18,11 +18,12 @@ import numpy as np
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
-# A number of the arithmetic at hand, or one for each SIMD lane, and the result of comparing two.
-Real: TypeAlias = Any
-Mask: TypeAlias = Any
+# A number of the arithmetic at hand, or one for each SIMD lane, and the result of comparing two. They have
+# the operators of a float and of a bool.
+CompiledNumber: TypeAlias = float
+Mask: TypeAlias = bool
 # A function: its address for compiled code, and otherwise itself. A kernel goes with its parameters.
-Address: TypeAlias = Any
+Address: TypeAlias = int | Callable[[np.ndarray, np.ndarray, int], None]
 Handle: TypeAlias = tuple[Address, np.ndarray]
 
 
@@ -84,26 +85,26 @@ def numbers(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def nearest_float(x: Real) -> Real:
+def nearest_float(x: CompiledNumber) -> CompiledNumber:
     return float(x)
 
 
-def log2(x: Real) -> float:
+def log2(x: CompiledNumber) -> float:
     """log₂|x| of a wide number, which may lie beyond the range of floats."""
     return float(gmpy2.log2(abs(x)))
 
 
-def rounded_like(x: Real, other: Real) -> Real:
+def rounded_like(x: CompiledNumber, other: CompiledNumber) -> CompiledNumber:
     """A wide number with the digits of another."""
     return x
 
 
-def dot(a: np.ndarray, b: np.ndarray) -> Real:
+def dot(a: np.ndarray, b: np.ndarray) -> CompiledNumber:
     """Of two vectors of wide numbers."""
     return a @ b
 
 
-def where(mask: Mask, then: Real, otherwise: Real) -> Real:
+def where(mask: Mask, then: CompiledNumber, otherwise: CompiledNumber) -> CompiledNumber:
     return then if mask else otherwise
 
 
@@ -114,6 +115,7 @@ def count(mask: Mask) -> int:
 
 def evaluate(kernel: Handle, inputs: np.ndarray, outputs: np.ndarray, columns: int) -> None:
     """Fill the first columns of `outputs`."""
+    assert callable(kernel[0])
     kernel[0](inputs, outputs, columns)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from flowlab.codegen.jit import Real
+from flowlab.codegen.jit import CompiledNumber
 
 
 def packed(array: np.ndarray) -> np.ndarray:
@@ -21,21 +21,21 @@ def packs(array: np.ndarray, columns: int) -> int:
     return columns
 
 
-def greatest(x: Real) -> Real:
+def greatest(x: CompiledNumber) -> CompiledNumber:
     """The greatest float in a pack, or NaN if one is. Any other number is its own."""
     return x
 
 
-def foremost(x: Real) -> Real:
+def foremost(x: CompiledNumber) -> CompiledNumber:
     """The first float in a pack. Any other number is its own."""
     return x
 
 
-def gather(row: np.ndarray, places: tuple[int, ...]) -> Real:
+def gather(row: np.ndarray, places: tuple[int, ...]) -> CompiledNumber:
     """In compiled code: the pack of the floats at these places."""
     raise NotImplementedError
 
 
-def scatter(row: np.ndarray, places: tuple[int, ...], x: Real) -> None:
+def scatter(row: np.ndarray, places: tuple[int, ...], x: CompiledNumber) -> None:
     """In compiled code: the reverse of `gather`."""
     raise NotImplementedError

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowlab.codegen.jit import Real, dot, jitable, nearest_float
+from flowlab.codegen.jit import CompiledNumber, dot, jitable, nearest_float
 from flowlab.tracing.code import Code, Recording
 from flowlab.tracing.derivatives import jacobian
 from flowlab.tracing.program import Program
@@ -145,13 +145,13 @@ def expand(recurrences: Recurrences, table: np.ndarray, reciprocals: np.ndarray)
 
 
 @jitable
-def _convolution(a: np.ndarray, b: np.ndarray, k: int, first: int, last: int) -> Real:
+def _convolution(a: np.ndarray, b: np.ndarray, k: int, first: int, last: int) -> CompiledNumber:
     """Σ aⱼ bₖ₋ⱼ, for j from `first` to `last`."""
     return dot(a[first : last + 1], b[k - last : k - first + 1][::-1])
 
 
 @jitable
-def _square(a: np.ndarray, k: int, first: int) -> Real:
+def _square(a: np.ndarray, k: int, first: int) -> CompiledNumber:
     """Σ aⱼ aₖ₋ⱼ, for j from `first` to k − `first`. Half of the terms repeat the others."""
     half = _convolution(a, a, k, first, (k - 1) // 2)
     return half + half if k % 2 else half + half + a[k // 2] * a[k // 2]

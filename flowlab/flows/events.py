@@ -10,7 +10,7 @@ from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STEPS
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.numbers.checks import choice, flag, not_negative, whole
-from flowlab.numbers.exact import Number, Real
+from flowlab.numbers.exact import PlainNumber, Real
 from flowlab.solver.system import EventSpec, Role
 from flowlab_charts.chart import AtlasChart, Chart
 
@@ -46,7 +46,7 @@ class CountedEvent(Event):
 
 @dataclass(frozen=True)
 class LossBelow:
-    value: Number
+    value: PlainNumber
     of: str | None
     stop: bool
 

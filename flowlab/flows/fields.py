@@ -8,7 +8,7 @@ import numpy as np
 
 from flowlab.flows.flow import Memory, Rule
 from flowlab.models.clusters import Reflection
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts.chart import AtlasChart
@@ -16,7 +16,7 @@ from flowlab_charts.chart import AtlasChart
 
 @cached
 def smooth_field(
-    layout: Layout,
+    layout: StateLayout,
     rule: Rule,
     defined_in: AtlasChart,
     options: int,
@@ -39,17 +39,17 @@ def smooth_field(
         local = state.local(defined_in)
         if symmetry:
             velocity = symmetry.projected(
-                rule.velocity(local.moved(symmetry.projected(local.y)), *state.own), 0
+                rule.velocity(local.moved(symmetry.projected(local.y)), *state.extra), 0
             )
         else:
-            velocity = rule.velocity(local, *state.own, *memory)
+            velocity = rule.velocity(local, *state.extra, *memory)
         return without_zeros(state.velocity_from(defined_in, velocity))
 
     return layout.program(field, options)
 
 
 @cached
-def ingredients(layout: Layout, rule: Rule, defined_in: AtlasChart, with_model: bool) -> Program:
+def ingredients(layout: StateLayout, rule: Rule, defined_in: AtlasChart, with_model: bool) -> Program:
     """What users' functions bring into a field: a flow's own, a chart's map, the gradient and the metric."""
 
     def values(state: State) -> np.ndarray:
@@ -63,10 +63,10 @@ def ingredients(layout: Layout, rule: Rule, defined_in: AtlasChart, with_model: 
 
 
 @cached
-def first_memory(layout: Layout, memory: Memory, defined_in: AtlasChart) -> Program:
+def first_memory(layout: StateLayout, memory: Memory, defined_in: AtlasChart) -> Program:
     return layout.program(lambda state: memory.start(state.local(defined_in)))
 
 
 @cached
-def at_rest(layout: Layout) -> Program:
+def at_rest(layout: StateLayout) -> Program:
     return layout.program(lambda state: [*0 * state.y, *[1] * layout.reparametrised])

@@ -12,7 +12,7 @@ import numpy as np
 from gmpy2 import mpq
 
 from flowlab.models.objective import Local
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
@@ -55,8 +55,8 @@ class Spectral:
 class _Modes:
     def __init__(self, rule: Spectral, state: State) -> None:
         self.rule, self.local = rule, state.local(rule.defined_in)
-        self.damping, self.rcond, self.slack = state.own[:3]
-        self.signs, self.kept = np.split(state.own[3:], 2)
+        self.damping, self.rcond, self.slack = state.extra[:3]
+        self.signs, self.kept = np.split(state.extra[3:], 2)
         self.matrix, self.matrix_change = linearize(
             lambda y: rule.matrix_at(self.local.moved(y)), self.local.y
         )
@@ -97,7 +97,7 @@ class _Modes:
 
 
 @cached
-def field(layout: Layout, rule: Spectral) -> Program:
+def field(layout: StateLayout, rule: Spectral) -> Program:
     """If reparametrised, it is by the length of the curve (ξ, t), which stays smooth at an infinite speed."""
 
     def velocity(state: State) -> Any:
@@ -112,7 +112,7 @@ def field(layout: Layout, rule: Spectral) -> Program:
 
 
 @cached
-def guards(layout: Layout, rule: Spectral) -> Program:
+def guards(layout: StateLayout, rule: Spectral) -> Program:
     n = len(layout.chart.coordinates)
 
     def values(state: State) -> list[Any]:
@@ -129,5 +129,5 @@ def guards(layout: Layout, rule: Spectral) -> Program:
 
 
 @cached
-def eigenvalues(layout: Layout, rule: Spectral) -> Program:
+def eigenvalues(layout: StateLayout, rule: Spectral) -> Program:
     return layout.program(lambda state: Eigensystem(rule.matrix_at(state.local(rule.defined_in))).values)

@@ -168,7 +168,7 @@ class Radau(OdeSolver):
                 self._stepper.restart()
                 return None
             if stepper.met_nan:
-                self._system.raise_own_error()
+                self._system.raise_users_error()
             cause = "The function gave NaN or overflowed" if stepper.met_nan else _TOO_SMALL
             return f"{cause} at t = {self.t:.10g}. fl.solve can tell more."
 

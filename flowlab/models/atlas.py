@@ -44,9 +44,9 @@ def _route(source: AtlasChart | None, target: AtlasChart | None) -> tuple[list[A
     up, down = lineage(source), lineage(target)
     while up and down and up[0].has_coordinates_of(down[0]):
         up, down = up[1:], down[1:]
-    shared = {chart.own_map for chart in up} & {chart.own_map for chart in down} - {None}
+    shared = {chart.map_identity for chart in up} & {chart.map_identity for chart in down} - {None}
     if shared:
-        up, down = ([chart for chart in charts if chart.own_map not in shared] for charts in (up, down))
+        up, down = ([chart for chart in charts if chart.map_identity not in shared] for charts in (up, down))
     return up[::-1], down
 
 

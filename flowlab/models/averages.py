@@ -9,14 +9,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.tracing.sums import Grid
+from flowlab.tracing.sums import SumRange
 from flowlab.tracing.tape import Symbol
 
 
 class Sample(NamedTuple):
     """One point of a grid, which stands for them all."""
 
-    grid: Grid
+    grid: SumRange
     weight: Symbol
     inputs: np.ndarray
     targets: np.ndarray
@@ -46,7 +46,7 @@ class DataAverage:
 
     def sample(self, x: np.ndarray, p: np.ndarray) -> Sample:
         *tables, count = p[: self.parameters]
-        grid = Grid.line(count)
+        grid = SumRange.line(count)
         values = np.array([*map(grid.sample, tables)], dtype=object)
         return Sample(grid, grid.within(1 / count), values[: self.inputs], values[self.inputs :])
 

@@ -24,7 +24,7 @@ class Block(NamedTuple):
     B: Any = 0
 
     @property
-    def is_own_mirror(self) -> bool:
+    def is_self_mirrored(self) -> bool:
         return self.pair is not None and self.pair.first == self.pair.second
 
 

@@ -19,7 +19,7 @@ from flowlab.models import atlas
 from flowlab.models.clusters import Reflection, cluster_chart, moments_chart, parse_name, read_group
 from flowlab.models.objective import Local, Objective, quantity
 from flowlab.models.points import Location, Point, Points, location_of
-from flowlab.models.state import Layout, SpecialField
+from flowlab.models.state import SpecialField, StateLayout
 from flowlab.models.unit_sums import UnitSum
 from flowlab.models.user_chart import in_atlas
 from flowlab.numbers.checks import choice, exact, long_floats
@@ -289,7 +289,7 @@ class Definition:
             f"model is {self.model!r}; expected one with data or a teacher, since training needs examples"
         )
 
-    def special_field(self, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
+    def special_field(self, layout: StateLayout, tolerance: Tolerance) -> SpecialField | None:
         """A form of the plain flow's field that does not cancel, if the model has one in this layout."""
         return None
 

@@ -17,7 +17,7 @@ from flowlab_charts.chart import AtlasChart
 
 
 @dataclass(frozen=True)
-class Layout:
+class StateLayout:
     """What a program's inputs are. Its parameters are the model's, then the origin, and then its own."""
 
     objective: Objective
@@ -28,7 +28,7 @@ class Layout:
     def is_user(self) -> bool:
         return self.objective.is_user or self.chart.is_user
 
-    def program(self, function: Callable[[State], Any], own: int = 0) -> Program:
+    def program(self, function: Callable[[State], Any], extra: int = 0) -> Program:
         n, k = len(self.chart.coordinates), self.objective.parameters
 
         def of_inputs(x: np.ndarray, p: np.ndarray) -> Any:
@@ -36,20 +36,20 @@ class Layout:
             t = x[-1] if self.reparametrised else x[0]
             return function(State(self, t, origin, offset, origin + offset, p[:k], p[k + n :]))
 
-        return Program(of_inputs, 1 + n + self.reparametrised, k + n + own)
+        return Program(of_inputs, 1 + n + self.reparametrised, k + n + extra)
 
 
 @dataclass(frozen=True, eq=False)
 class State:
     """Symbols for the time, the coordinates y = origin + offset, and the parameters."""
 
-    layout: Layout
+    layout: StateLayout
     t: Any
     origin: np.ndarray
     offset: np.ndarray
     y: np.ndarray
     model: np.ndarray
-    own: np.ndarray
+    extra: np.ndarray
 
     def in_chart(self, chart: AtlasChart | None) -> np.ndarray:
         return atlas.transition(self.layout.chart, chart, self.y)

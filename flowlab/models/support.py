@@ -19,7 +19,7 @@ from flowlab.models.averages import Sample, error_exponent
 from flowlab.models.sampled import Output
 from flowlab.numbers.checks import exact
 from flowlab.tracing.derivatives import stop_gradient
-from flowlab.tracing.sums import Grid
+from flowlab.tracing.sums import SumRange
 from flowlab.tracing.tape import Symbol
 
 # The step in τ is 2π times this over the error's exponent. A Gaussian decays while |Im τ| < π/4.
@@ -115,14 +115,14 @@ class OwnDensity:
 
     def _nodes(
         self, centre: Symbol, width: Symbol, step: mpq, reach: Any, most_z: int
-    ) -> tuple[Grid, Symbol, np.ndarray, Symbol]:
+    ) -> tuple[SumRange, Symbol, np.ndarray, Symbol]:
         """The grid, τ, x and dx.
 
         On a half-line or an interval z keeps within `most_z`, so that eᶻ is in range.
         """
         far = centre.like(reach)
         far = far if self.support == WHOLE_LINE else far.minimum((most_z / width).arcsinh())
-        grid = Grid.line(2 * far / step + 1)
+        grid = SumRange.line(2 * far / step + 1)
         tau = grid.column * step - far
         point, slope = self.support.point(centre + width * tau.sinh())
         volume = self.support.inside(point, grid.within(slope * width * tau.cosh() * step))

@@ -21,7 +21,7 @@ from flowlab.numbers.formats import FLOAT64
 from flowlab.tracing.reverse import gradients
 from flowlab.tracing.rolling import Group, rolled
 from flowlab.tracing.solves import Rows
-from flowlab.tracing.sums import Grid
+from flowlab.tracing.sums import SumRange
 
 # The functions from which a loss and a metric follow, with the options that each takes.
 _DERIVING = {
@@ -159,10 +159,10 @@ class _Residuals(Objective):
         groups = rolled(recorded, trace.parameters) if len(recorded.nodes) > _MOST_UNROLLED else []
         return groups if len(groups) <= _SAVING * trace.outputs else []
 
-    def _terms(self, group: Group, x: np.ndarray) -> tuple[Grid, np.ndarray]:
+    def _terms(self, group: Group, x: np.ndarray) -> tuple[SumRange, np.ndarray]:
         """The grid, and the residual at its point."""
         trace, tape = self._of_size(len(x)).trace, x[0].tape
-        grid = Grid.line(tape.symbol(group.length))
+        grid = SumRange.line(tape.symbol(group.length))
         entries = [grid.sample(tape.symbol(table)) for table in group.tables]
         return grid, group.recording.replay(tape, [x[0], *x], [*trace.parameters, *entries])  # type: ignore[union-attr]
 

@@ -40,13 +40,15 @@ class Activation:
     # Its slopes below zero and above, if it is linear on each side.
     slopes: tuple[mpq, mpq] | None = None
     # Of a user's own: the function, its trace, and the rate at which it grows exponentially.
-    own: UserFunction | None = field(default=None, compare=False)
+    user_function: UserFunction | None = field(default=None, compare=False)
     trace: Traced | None = None
     growth: float = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.own is not None:
-            return as_activation, (getattr(self.own.function, "__wrapped__", self.own.function),)
+        if self.user_function is not None:
+            return as_activation, (
+                getattr(self.user_function.function, "__wrapped__", self.user_function.function),
+            )
         return (piecewise_linear, self.slopes) if self.slopes else (_named, (self.name,))
 
     def program(self, order: int) -> Program:
@@ -116,7 +118,7 @@ def as_activation(given: Any, also: tuple[Activation, ...] = ()) -> Activation:
 
 
 def describe_activation(activation: Activation) -> str | Json:
-    if activation.own:
+    if activation.user_function:
         return {"user": activation.name}
     return (
         {"slopes": describe_numbers(activation.slopes)}
@@ -147,7 +149,7 @@ def _examined(function: Callable[[Any], Any]) -> Activation:
         return own.inline(np.array([a], dtype=object))[()]
 
     if isinstance(function, Placeholder) and not function.program:
-        return Activation(function.name, formula, own=own)
+        return Activation(function.name, formula, user_function=own)
     traced = Traced(Program(lambda a, _: formula(a[0]), 1, 0), unrolls=False)
     a = np.linspace(-_REACH, _REACH, _POINTS + 1)
     values = traced.kernel(FLOAT64, FLOAT64)(a[None])[0]
@@ -172,7 +174,7 @@ def _examined(function: Callable[[Any], Any]) -> Activation:
         (lambda a: traced.program.inline([a], (), without_marks)[0]) if is_smooth_enough else formula,
         strip=30 / max(highest, 1) if highest < 400 else 0.0,
         is_odd=np.allclose(values, -values[::-1], 1e-14, 1e-15),
-        own=own,
+        user_function=own,
         trace=own.trace if isinstance(own.trace, Traced) else None,
         growth=2 * math.log(far / near) / _REACH,
     )

@@ -42,8 +42,8 @@ def describe_model(model: Model) -> Json | None:
     }
 
 
-def restore_model(described: Json, own_activation: Callable[[str], Any]) -> Model:
-    """`own_activation` gives what stands for a user's activation, from its name."""
+def restore_model(described: Json, user_activation: Callable[[str], Any]) -> Model:
+    """`user_activation` gives what stands for a user's activation, from its name."""
     match type_of(described, "perceptron", "network", "layers", "mixture"):
         case "mixture" if "truth" in described:
             return Mixture([*map(names, described["truth"])], typed(described["components"], int))
@@ -51,6 +51,6 @@ def restore_model(described: Json, own_activation: Callable[[str], Any]) -> Mode
             return Mixture(None, typed(described["components"], int), data=restore_data(described))
         case "layers":
             options = {name: described[name] for name in ("loss", "bias", "weight_decay")}
-            activation = restore_activation(described["activation"], own_activation)
+            activation = restore_activation(described["activation"], user_activation)
             return Network(described["layers"], activation, data=restore_data(described), **options)
-    return perceptron.restore_model(described, own_activation)
+    return perceptron.restore_model(described, user_activation)

@@ -67,7 +67,7 @@ class Layers:
         return self.forward(x, inputs, functools.partial(self.activation.derivative, 0))
 
     def functions(self, size: int) -> list[UserFunction]:
-        return [self.activation.own] if self.activation.own else []
+        return [self.activation.user_function] if self.activation.user_function else []
 
     def hidden_units(self) -> HiddenUnits:
         places, layers = self.split(np.arange(self.size)), []

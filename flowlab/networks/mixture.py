@@ -30,7 +30,7 @@ from flowlab.numbers.multiprecision import MASTER_BITS, precision
 from flowlab.solver.ends import Ending, Reason
 from flowlab.tracing.derivatives import stop_gradient
 from flowlab.tracing.solves import Rows
-from flowlab.tracing.sums import Grid
+from flowlab.tracing.sums import SumRange
 from flowlab.tracing.tape import Symbol
 from flowlab_charts.units import HiddenUnits
 
@@ -100,7 +100,7 @@ class _Line:
         # The score of a small share weighs most beyond its mean.
         margin = reach + (high - low).minimum(reach)
         count, step = limited((high - low + 2 * margin) / step + 1, step, _MOST_NODES)
-        grid = Grid.line(count)
+        grid = SumRange.line(count)
         point = low - margin + grid.column * step
         targets = [_log_density(true_shares, true_means, point)] if self.true_components else []
         return Sample(grid, grid.within(step), np.array([point]), np.array(targets, dtype=object))

@@ -26,30 +26,30 @@ _MOST_NODES = 2**15
 _WIDEST_ANGLE = mpq(3, 5)
 
 
-class Rule(NamedTuple):
+class Quadrature(NamedTuple):
     length: Symbol
     # From the index of a node to the node and its weight, which includes the density.
     node: Callable[[Symbol], tuple[Symbol, Symbol]]
 
-    def folded(self) -> Rule:
+    def folded(self) -> Quadrature:
         """The positive half of a rule that is symmetric about 0, for an even function."""
 
         def node(index: Symbol) -> tuple[Symbol, Symbol]:
             x, weight = self.node(index + self.length / 2)
             return x, 2 * weight
 
-        return Rule(self.length / 2, node)
+        return Quadrature(self.length / 2, node)
 
 
-def rule_for(activation: Activation, slopes: Any, offsets: Any, like: Symbol) -> Rule:
+def rule_for(activation: Activation, slopes: Any, offsets: Any, like: Symbol) -> Quadrature:
     """For products of φ(slope · x + offset) and its derivatives."""
     slopes, offsets = (stop_gradient(symbols(like.tape, x)) for x in (slopes, offsets))
-    if activation.own is not None:
+    if activation.user_function is not None:
         return uniform(activation, functools.reduce(Symbol.maximum, map(_size, slopes)))
     return _clustered(activation, slopes, offsets)
 
 
-def uniform(activation: Activation, steepest: Symbol) -> Rule:
+def uniform(activation: Activation, steepest: Symbol) -> Quadrature:
     """It assumes only the strip, and needs nodes in proportion to the steepest slope."""
     exponent = error_exponent(steepest)
     reach = rough(math.sqrt(2 * exponent)) + steepest * rough(2 * activation.growth)
@@ -60,10 +60,10 @@ def uniform(activation: Activation, steepest: Symbol) -> Rule:
         x = index * step - reach
         return x, _density(x, step)
 
-    return Rule(count, node)
+    return Quadrature(count, node)
 
 
-def _clustered(activation: Activation, slopes: np.ndarray, offsets: np.ndarray) -> Rule:
+def _clustered(activation: Activation, slopes: np.ndarray, offsets: np.ndarray) -> Quadrature:
     """For an activation whose singularities lie on the imaginary axis: x = centre + width · sinh τ.
 
     The nodes cluster where the steepest unit bends, so their number grows only as the logarithm of its slope.
@@ -91,7 +91,7 @@ def _clustered(activation: Activation, slopes: np.ndarray, offsets: np.ndarray) 
         x = centre + (rising - falling) * (width / 2)
         return x, _density(x, step * (width / 2)) * (rising + falling)
 
-    return Rule(count, node)
+    return Quadrature(count, node)
 
 
 def _density(x: Symbol, factor: Symbol) -> Symbol:

@@ -46,7 +46,7 @@ class Neurons(UnitSum):
         """The singularities of a built-in activation lie on the imaginary axis, and so at least |w| away."""
         near = min(self.activation.strip, _WIDEST_STRIP) / largest_input + 0 * w
         half = if_less(w, 0, -w, w) / 2
-        return near if self.activation.own else if_less(near, half, half, near)
+        return near if self.activation.user_function else if_less(near, half, half, near)
 
     def room(self, m: Any, D: Any, largest_input: Any) -> Any:
         """On a Gaussian input erf may outgrow the density. Another's poles may reach the inputs."""

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from flowlab.base.errors import FlowWarning, InputError
 from flowlab.base.limits import MAX_DIGITS, MAX_EXPONENT, MIN_DIGITS
 from flowlab.numbers.decimal_floats import DecimalFloats, plain_floats
-from flowlab.numbers.exact import Number, plainest, rational
+from flowlab.numbers.exact import PlainNumber, plainest, rational
 
 FLOAT_DIGITS = 15
 _LARGEST = mpq(10) ** MAX_EXPONENT
@@ -103,7 +103,7 @@ def warn_if_rounded(rounded_inputs: Iterable[float], digits: float) -> None:
         )
 
 
-def not_negative(value: Any, name: str) -> Number:
+def not_negative(value: Any, name: str) -> PlainNumber:
     number = exact(value, name)
     if number < 0:
         raise InputError(f"{name} is {value!r}; expected zero or more")

@@ -21,7 +21,7 @@ Reals = Real | Sequence[Any] | np.ndarray
 # More than any run or proof works with.
 _CONSTANT_BITS = 2048
 
-Number = int | float | Fraction
+PlainNumber = int | float | Fraction
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def rational(value: Any) -> mpq:
     return mpq(value)
 
 
-def plainest(value: mpq) -> Number:
+def plainest(value: mpq) -> PlainNumber:
     """The simplest Python number that stands for exactly this value."""
     if value.denominator == 1 and abs(value) < 10**6:
         return int(value)

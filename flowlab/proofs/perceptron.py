@@ -13,7 +13,7 @@ from flowlab.flows.problems.problem import FlowProblem
 from flowlab.flows.systems.flow import loss_above
 from flowlab.models import atlas
 from flowlab.models.objective import Objective
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.networks.perceptron.definition import PerceptronDefinition
 from flowlab.networks.perceptron.erf import natural_fields
 from flowlab.networks.perceptron.erf.confluent_field import LEAST_TERMS, confluent_field, confluent_loss
@@ -141,13 +141,13 @@ def _terms(chart: AtlasChart, near: Any, bits: int) -> int | None:
 
 
 @cached
-def _loss_at_nodes(layout: Layout) -> Program:
+def _loss_at_nodes(layout: StateLayout) -> Program:
     def loss(state: State) -> Any:
         m, D, A, B = state.in_chart(Nodes())
         error = [(m + half, (A + B / half) / 2) for half in (np.sqrt(D), -np.sqrt(D))]
         error += [(q, -a) for q, a in natural_fields.teacher_of(state)]
         return (
-            state.model[0] * sum(a * against(error, p, m.tape.bits)[0] for p, a in error) / 2 - state.own[0]
+            state.model[0] * sum(a * against(error, p, m.tape.bits)[0] for p, a in error) / 2 - state.extra[0]
         )
 
     return layout.program(loss, 1)

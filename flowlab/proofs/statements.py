@@ -20,7 +20,7 @@ from flowlab.flows.problems.problem import FlowProblem, OdeProblem
 from flowlab.flows.systems.flow import loss_above, of_point
 from flowlab.models import atlas
 from flowlab.models.objective import Objective
-from flowlab.models.state import Layout
+from flowlab.models.state import StateLayout
 from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.table import Table
 from flowlab.proofs.enclosures.enclosure import Event, Statement
@@ -113,8 +113,8 @@ class FlowStatement(ProblemStatement):
     def chart_for(self, frame: Any) -> AtlasChart:
         return self.weights
 
-    def layout(self, chart: AtlasChart) -> Layout:
-        return Layout(self.definition.objective, chart)
+    def layout(self, chart: AtlasChart) -> StateLayout:
+        return StateLayout(self.definition.objective, chart)
 
     def formula(self, program: Program, own: Sequence[Any] = (), bits: int = 53) -> Formula:
         """A program of a layout, whose origin is zero."""
@@ -142,7 +142,7 @@ class FlowStatement(ProblemStatement):
         options = tuple(options_of(self.problem.flow).values())
         return self.formula(
             smooth_field(
-                Layout(_ByMatrix(self.definition.objective), chart),
+                StateLayout(_ByMatrix(self.definition.objective), chart),
                 self.problem.rule,
                 self.defined_in,
                 len(options),

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.codegen.jit import Real, jitable, nearest_float, numbers
+from flowlab.codegen.jit import CompiledNumber, jitable, nearest_float, numbers
 
 # Bisection alone would gain this many bits.
 _MOST_ITERATIONS = 1000
 
 
 @jitable
-def set_basis(theta: Real, basis: Any) -> None:
+def set_basis(theta: CompiledNumber, basis: Any) -> None:
     """basis[j] = θ Tⱼ(2θ − 1), by the three-term recurrence."""
     twice = 4.0 * theta - 2.0
     basis[0] = theta
@@ -54,7 +54,7 @@ def interpolate(
 
 
 @jitable
-def _increment(series: np.ndarray, step: int, theta: Real, basis: np.ndarray) -> Real:
+def _increment(series: np.ndarray, step: int, theta: CompiledNumber, basis: np.ndarray) -> CompiledNumber:
     set_basis(theta, basis)
     total = basis[0] * series[step, 0, 0]
     for j in range(1, len(basis)):
@@ -63,7 +63,14 @@ def _increment(series: np.ndarray, step: int, theta: Real, basis: np.ndarray) ->
 
 
 @jitable
-def _invert(series: np.ndarray, step: int, x: Real, top: Real, resolution: float, basis: np.ndarray) -> Real:
+def _invert(
+    series: np.ndarray,
+    step: int,
+    x: CompiledNumber,
+    top: CompiledNumber,
+    resolution: float,
+    basis: np.ndarray,
+) -> CompiledNumber:
     """The θ up to `top` at which a rising polynomial has grown by x, by the secant rule within a bracket."""
     low, high, whole = 0.0 * top, top, _increment(series, step, top, basis)
     a, g_a, b, g_b = low, -x, high, whole - x

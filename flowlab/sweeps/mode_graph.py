@@ -17,7 +17,7 @@ from flowlab.flows.problems.problem import FlowProblem
 from flowlab.flows.systems.flow import LINEAR, SPECIAL, FlowSystem, loss_above
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.models.points import Location
-from flowlab.models.state import Layout
+from flowlab.models.state import StateLayout
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, vector
 from flowlab.solver.batch.driver import LaneDriver
 from flowlab.solver.batch.rows import guarded, largest
@@ -154,13 +154,15 @@ class ModeGraph:
 
     def _coordinates(self, source: AtlasChart, origin: Any, target: AtlasChart, less: Any) -> Traced:
         own: Sequence[Any] = [0] * len(source.coordinates) if less is None else less
-        return self.system.traced(_coordinates(Layout(self.system.objective, source), target), origin, own)
+        return self.system.traced(
+            _coordinates(StateLayout(self.system.objective, source), target), origin, own
+        )
 
     def loss(self, mode: Mode, less: Any = 0) -> Traced:
-        program = loss_above(Layout(self.system.objective, mode.frame.chart))
+        program = loss_above(StateLayout(self.system.objective, mode.frame.chart))
         return self.lifting(self.system.traced(program, mode.origin, [less]))
 
 
 @cached
-def _coordinates(layout: Layout, target: AtlasChart) -> Program:
-    return layout.program(lambda state: state.in_chart(target) - state.own, len(target.coordinates))
+def _coordinates(layout: StateLayout, target: AtlasChart) -> Program:
+    return layout.program(lambda state: state.in_chart(target) - state.extra, len(target.coordinates))

@@ -72,7 +72,7 @@ class Integers(Partition):
 
 
 @dataclass(frozen=True)
-class Table(Partition):
+class LinearInterpolant(Partition):
     """Linear interpolation. The coefficients are a knot, the value there, and the slope."""
 
     knots: tuple[Any, ...]
@@ -103,7 +103,7 @@ class Table(Partition):
 
 
 @dataclass(frozen=True)
-class Pieces(Table):
+class Pieces(LinearInterpolant):
     """Its `values` are rows of coefficients: one before the knots, and one after each."""
 
     # Whether a knot takes the row before it.

@@ -18,7 +18,7 @@ from flowlab.numbers.matrices import symmetric
 from flowlab.tracing import routines
 from flowlab.tracing.derivatives import stop_gradient, symbols, variation
 from flowlab.tracing.routines import ROUTINES, Routine
-from flowlab.tracing.sums import Grid
+from flowlab.tracing.sums import SumRange
 from flowlab.tracing.tape import Symbol, Tape
 
 # Up to these orders a routine is unrolled, so that Taylor's method, proofs and any precision can run it.
@@ -28,7 +28,7 @@ _MOST_UNROLLED_LU, _MOST_UNROLLED_EIGEN = 30, 6
 class Rows(NamedTuple):
     """A least-squares problem for one point of a grid: Σ weightₖ (rowₖ·x − rightₖ)² is to be least."""
 
-    grid: Grid
+    grid: SumRange
     weights: np.ndarray
     rows: np.ndarray
     right: np.ndarray

@@ -1,6 +1,6 @@
 """Sums in a trace, over the samples of a data set or the nodes of a quadrature rule.
 
-The summand is traced once, for one point of a `Grid`, and compiled code loops over the points. So the
+The summand is traced once, for one point of a `SumRange`, and compiled code loops over the points. So the
 length of the code depends neither on their number nor on the precision.
 """
 
@@ -25,7 +25,7 @@ REDUCTIONS = frozenset({"total", "triangle"})
 
 
 @dataclass(frozen=True)
-class Grid:
+class SumRange:
     """The points (i, j) with i < `rows` and j < `columns`, which may be computed from the inputs.
 
     A loop takes several columns at a time, so it may run past the last. A summand must vanish there.
@@ -35,9 +35,9 @@ class Grid:
     columns: Symbol
 
     @staticmethod
-    def line(count: Symbol) -> Grid:
+    def line(count: Symbol) -> SumRange:
         """One row of points."""
-        return Grid(count.like(1), count)
+        return SumRange(count.like(1), count)
 
     def within(self, weight: Any) -> Symbol:
         """`weight` at the grid's points, and zero past its last column."""

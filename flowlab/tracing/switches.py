@@ -15,7 +15,7 @@ from gmpy2 import mpq
 from flowlab.base.limits import MAX_OPERATIONS, MAX_OPERATIONS_EACH, MAX_UNKNOWNS
 from flowlab.numbers.formats import FLOAT64
 from flowlab.tracing.arrays import is_number
-from flowlab.tracing.partitions import Integers, Partition, Pieces, Sign, Table
+from flowlab.tracing.partitions import Integers, LinearInterpolant, Partition, Pieces, Sign
 from flowlab.tracing.scalar import Scalar
 from flowlab.tracing.tape import LEAVES, ZERO, Condition, Symbol, Tape, Untraceable
 
@@ -137,7 +137,7 @@ class SwitchingSymbol(Symbol):
     def interp(self, knots: list[Any], values: list[Any]) -> Symbol:
         if not all(map(is_number, knots + values)):
             return Scalar.interp(self, knots, values)
-        knot, value, slope = self.tape.coefficients(self, Table(tuple(knots), tuple(values)))
+        knot, value, slope = self.tape.coefficients(self, LinearInterpolant(tuple(knots), tuple(values)))
         return value + (self - knot) * slope
 
     def piece(self, pieces: Pieces) -> list[Symbol]:

@@ -36,10 +36,10 @@ class NearZero(SpecialField):
         return self.layout.program(lambda state: [-state.model[0] * np.expm1(state.y[0])]), []
 
     def guard(self):
-        return self.layout.program(lambda state: state.own[0] - state.y[0] ** 2, 1), [0.25]
+        return self.layout.program(lambda state: state.extra[0] - state.y[0] ** 2, 1), [0.25]
 
     def hint(self):
-        return self.layout.program(lambda state: state.y[0] ** 2 - state.own[0], 1), [0.01]
+        return self.layout.program(lambda state: state.y[0] ** 2 - state.extra[0], 1), [0.01]
 
     def suits(self, y):
         return y[0] ** 2 < 0.01

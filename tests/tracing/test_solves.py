@@ -9,7 +9,7 @@ from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import precision, to_mpmath
 from flowlab.tracing.program import Program
 from flowlab.tracing.solves import Eigensystem, Gram, Rows, solve_unpivoted
-from flowlab.tracing.sums import Grid
+from flowlab.tracing.sums import SumRange
 
 RNG = np.random.default_rng(0)
 
@@ -24,7 +24,7 @@ WIDE, S, T = integers(9, 7), integers(32, 32), integers(32, 32)
 
 def by_rows(A, rank):
     one = A[0, 0].like(1)
-    rows = Rows(grid := Grid.line(one), np.full(9, grid.within(1)), A, RIGHT * one)
+    rows = Rows(grid := SumRange.line(one), np.full(9, grid.within(1)), A, RIGHT * one)
     return Gram(one.tape, [rows]).solve(np.zeros(7, dtype=object), rank)
 
 

@@ -19,7 +19,7 @@ from flowlab.flows.systems.clusters import least_of
 from flowlab.models import atlas
 from flowlab.models.blocks import Block, blocks_at
 from flowlab.models.clusters import Gap, neighbours, spanning_forest
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.models.unit_sums import UnitSum
 from flowlab.numbers.multiprecision import rounded
 from flowlab.tracing.cache import cached
@@ -101,7 +101,7 @@ class Arranger:
         base = self._with_pairs(chart, y) or self._with_shares(blocks_at(units, chart, y))
         blocks = blocks_at(units, base, y := atlas.convert(chart, base, y))
         far = frozenset(k for k, block in blocks.items() if not self._is_narrow([block]))
-        linked = [k for k, block in blocks.items() if k not in far and not block.is_own_mirror]
+        linked = [k for k, block in blocks.items() if k not in far and not block.is_self_mirrored]
         links = spanning_forest(
             (
                 Gap(abs(blocks[j].w - blocks[i].w * sign), i, j, sign)
@@ -166,7 +166,7 @@ class Arranger:
         free = dict(enumerate(rounded(w) for w, _ in self.model.teacher(self.parameters)))
         for root, members in groups.items():
             own = members[0].block
-            if free and _has_series(members) and root not in far and not own.is_own_mirror:
+            if free and _has_series(members) and root not in far and not own.is_self_mirrored:
                 index = min(free, key=lambda k: abs(self._position(free[k]) - self._position(own.w)))
                 if self._is_narrow([Block(free[index], 0), *(x.block for x in members)]):
                     sign = side(own.w) * side(free[index]) if self.model.units.is_odd else 1
@@ -211,14 +211,14 @@ def _distances_apart(
 
 
 @cached
-def guards(layout: Layout, model: UnitSum, arrangement: Arrangement) -> Program:
+def guards(layout: StateLayout, model: UnitSum, arrangement: Arrangement) -> Program:
     """Positive while each series holds, and while a far pair is complex. It takes the largest input."""
 
     def values(state: State) -> list[Any]:
         found = []
         for root, members in members_of(model.units, layout.chart, state.y).items():
             own = members[0].block
-            length = model.length(own.w, state.own[0])
+            length = model.length(own.w, state.extra[0])
             if root in arrangement.far:
                 found.append(-own.D - (length / (2 * ASKING_RATIO)) ** 2)
                 continue
@@ -234,14 +234,14 @@ def guards(layout: Layout, model: UnitSum, arrangement: Arrangement) -> Program:
 
 
 @cached
-def hints(layout: Layout, model: UnitSum, arrangement: Arrangement, limits: int) -> Program:
+def hints(layout: StateLayout, model: UnitSum, arrangement: Arrangement, limits: int) -> Program:
     """Negative where another arrangement would do better. It takes the largest input, and the `limits`."""
 
     def least(state: State) -> Any:
         groups, found = members_of(model.units, layout.chart, state.y), [state.t.like(1)]
-        length = functools.partial(model.length, largest_input=state.own[0])
+        length = functools.partial(model.length, largest_input=state.extra[0])
         apart = _distances_apart(model, arrangement, groups, [w for w, _ in model.teacher(state.model)])
-        for (gap, w), limit in zip(apart, state.own[1:], strict=True):
+        for (gap, w), limit in zip(apart, state.extra[1:], strict=True):
             found.append(_size(gap) - least_of([length(w) / ASKING_RATIO, limit]))
         blocks = {x.unit: x.block for members in groups.values() for x in members}
         for members in groups.values():

@@ -12,7 +12,7 @@ from flowlab.flows.blowdown.arrangement import Arrangement, Member, Teacher, mem
 from flowlab.flows.blowdown.projection import Group, powers_modulo, product, projected_moments
 from flowlab.models import atlas
 from flowlab.models.blocks import Block, blocks_at, free_places, typical_weights
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.models.unit_sums import UnitSum
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import symbols
@@ -27,7 +27,7 @@ LocalMoments = dict[int, np.ndarray]
 
 
 @cached
-def in_blocks(layout: Layout, model: UnitSum, arrangement: Arrangement, further_terms: int) -> Program:
+def in_blocks(layout: StateLayout, model: UnitSum, arrangement: Arrangement, further_terms: int) -> Program:
     units, chart = model.units, layout.chart
 
     def velocity(state: State) -> np.ndarray:
@@ -73,7 +73,7 @@ def _group(root: Block, members: list[Member], further_terms: int | None, teache
     for _, block, offset, sign in members:
         powers = itertools.islice(powers_modulo(_own_polynomial(block), offset), len(moments))
         moments += [power @ [block.A * sign, block.B][: len(power)] for power in powers]
-    return Group(root.w, q, [*moments], further_terms, teacher, root.is_own_mirror)
+    return Group(root.w, q, [*moments], further_terms, teacher, root.is_self_mirrored)
 
 
 def _by_block(members: list[Member], nu: np.ndarray) -> LocalMoments:
@@ -115,7 +115,7 @@ def _set_rates(rates: np.ndarray, places: list[Any], block: Block, nu: np.ndarra
 
 @cached
 def in_moments(
-    layout: Layout, model: UnitSum, moments: CentralMoments, teacher: Teacher | None, further_terms: int
+    layout: StateLayout, model: UnitSum, moments: CentralMoments, teacher: Teacher | None, further_terms: int
 ) -> Program:
     """The layout's chart is `moments`, or the same with its central moments scaled."""
     units, scale = model.units, moment_scale(layout.chart)

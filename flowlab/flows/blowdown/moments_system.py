@@ -15,7 +15,7 @@ from flowlab.flows.blowdown.arrangement import ASKING_RATIO, FORMING_RATIO, LEAS
 from flowlab.flows.blowdown.system import TINY, BlowdownSystem, further_terms
 from flowlab.flows.systems.flow import GENERAL, EventGroup, FlowSystem, Frame
 from flowlab.flows.systems.smooth import SmoothSystem
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.models.unit_sums import UnitSum
 from flowlab.numbers.multiprecision import rounded, to_float
 from flowlab.solver.ends import Ending, Reason
@@ -62,7 +62,11 @@ class MomentsSystem(BlowdownSystem):
         return FlowSystem.error_measures(self, ivp, frame)
 
     def _arranged(self, chart: AtlasChart, y: np.ndarray, tolerance: Tolerance, factor: float = 0) -> Entry:
-        model, layout, moments = self.model, Layout(self.objective, chart), self.definition.as_moments(chart)
+        model, layout, moments = (
+            self.model,
+            StateLayout(self.objective, chart),
+            self.definition.as_moments(chart),
+        )
         assert moments is not None
         m, s, _, _ = moments.split(y / fields.moment_scale(chart))
         reach, length = gmpy2.sqrt(abs(_spread(m))), self.arranger.length(s)
@@ -127,13 +131,13 @@ def _moments(state: State, moments: CentralMoments, magnification: Any = 1) -> l
 
 @cached
 def _room(
-    layout: Layout, model: UnitSum, moments: CentralMoments, is_narrow: bool, teacher: Teacher | None
+    layout: StateLayout, model: UnitSum, moments: CentralMoments, is_narrow: bool, teacher: Teacher | None
 ) -> Program:
     """Positive while the series holds, or else while it would not."""
 
     def values(state: State) -> list[Any]:
         m = _moments(state, moments)
-        length, offset = model.length(state.y[len(m) - 2], state.own[0]), state.offset[len(m) - 2]
+        length, offset = model.length(state.y[len(m) - 2], state.extra[0]), state.offset[len(m) - 2]
         if not is_narrow:
             return [_spread(m) - (length / ASKING_RATIO) ** 2]
         return [
@@ -145,29 +149,31 @@ def _room(
 
 
 @cached
-def _apart(layout: Layout, model: UnitSum, place: int) -> Program:
+def _apart(layout: StateLayout, model: UnitSum, place: int) -> Program:
     """Negative where the centre has come near a unit of the teacher."""
 
     def values(state: State) -> list[Any]:
         s, signs = state.y[place], model.units.signs
-        near = model.length(s, state.own[0]) / ASKING_RATIO
+        near = model.length(s, state.extra[0]) / ASKING_RATIO
         return [(w * sign - s) ** 2 - near**2 for w, _ in model.teacher(state.model) for sign in signs]
 
     return layout.program(values, 1)
 
 
 @cached
-def _polynomial(layout: Layout, moments: CentralMoments) -> Program:
-    return layout.program(lambda state: recurrence(_moments(state, moments, state.own[0])).polynomial[:-1], 1)
+def _polynomial(layout: StateLayout, moments: CentralMoments) -> Program:
+    return layout.program(
+        lambda state: recurrence(_moments(state, moments, state.extra[0])).polynomial[:-1], 1
+    )
 
 
 @cached
-def _discriminant(layout: Layout, moments: CentralMoments) -> Program:
+def _discriminant(layout: StateLayout, moments: CentralMoments) -> Program:
     """It changes its sign where two units merge."""
 
     def value(state: State) -> Any:
         return math.prod(
-            recurrence(power_sums(recurrence(_moments(state, moments, state.own[0])).polynomial)).norms
+            recurrence(power_sums(recurrence(_moments(state, moments, state.extra[0])).polynomial)).norms
         )
 
     return layout.program(value, 1)

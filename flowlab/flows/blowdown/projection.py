@@ -34,11 +34,11 @@ class Group(NamedTuple):
     # A unit of the teacher that lies in the group: its index, its offset, and its output weight.
     teacher: tuple[int, Any, Any] | None = None
     # A unit and its own mirror image have only the odd moments.
-    is_own_mirror: bool = False
+    is_self_mirrored: bool = False
 
     @property
     def orders(self) -> slice:
-        return slice(1, None, 2) if self.is_own_mirror else slice(None)
+        return slice(1, None, 2) if self.is_self_mirrored else slice(None)
 
 
 def powers_modulo(modulus: np.ndarray, shift: Any = 0) -> Iterator[np.ndarray]:

@@ -19,7 +19,7 @@ from flowlab.flows.systems.flow import GENERAL, ChartMeasure, EventGroup, Frame
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.models import atlas
 from flowlab.models.blocks import Block, blocks_at, free_places
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.models.unit_sums import UnitSum
 from flowlab.numbers.multiprecision import rounded, vector
 from flowlab.solver.ends import Ending, Reason
@@ -125,7 +125,7 @@ class BlowdownSystem(SmoothSystem):
         self, chart: AtlasChart, y: np.ndarray, tolerance: Tolerance, factor: float = _FIRST_FACTOR
     ) -> Entry:
         arrangement, y = self.arranger.arrange(chart, y)
-        model, layout = self.model, Layout(self.objective, chart := arrangement.chart)
+        model, layout = self.model, StateLayout(self.objective, chart := arrangement.chart)
         blocks = blocks_at(model.units, chart, y)
         origin = self.teacher_origin(len(y), {model.units.inputs[x.root][0]: x for x in arrangement.teachers})
         largest, limits = self.definition.largest_input, self.arranger.limits(arrangement, y)
@@ -193,10 +193,10 @@ class BlowdownSystem(SmoothSystem):
     def _end_specs(self, blocks: dict[int, Block]) -> list[EventSpec]:
         specs = []
         for block in blocks.values():
-            merged = Reason.LINEAR_UNIT if block.is_own_mirror else Reason.DERIVATIVE_UNIT
-            passes = self.structure.through and (self._passes_linear_units or not block.is_own_mirror)
+            merged = Reason.LINEAR_UNIT if block.is_self_mirrored else Reason.DERIVATIVE_UNIT
+            passes = self.structure.through and (self._passes_linear_units or not block.is_self_mirrored)
             specs += [EventSpec(Role.EVENT, merged, stops=not passes)] * bool(block.pair)
-            specs += [EventSpec(Role.EVENT, Reason.DEAD_UNIT)] * (not block.pair or block.is_own_mirror)
+            specs += [EventSpec(Role.EVENT, Reason.DEAD_UNIT)] * (not block.pair or block.is_self_mirrored)
         return specs
 
     @property
@@ -213,28 +213,28 @@ class BlowdownSystem(SmoothSystem):
         units, floors = self.model.units, np.full(len(self.model.units.names), TINY)
         floors[free_places(units)] = 1
         for root in arranging.members_of(units, arrangement.chart, floors):
-            if not (arrangement.teacher_of(root) or blocks[root].is_own_mirror):
+            if not (arrangement.teacher_of(root) or blocks[root].is_self_mirrored):
                 floors[units.inputs[root][0]] = DISTANCE_FLOOR if units.is_odd else 1
         return ErrorScale(floors)
 
 
 @cached
-def _ends(layout: Layout, model: UnitSum) -> Program:
+def _ends(layout: StateLayout, model: UnitSum) -> Program:
     """What vanishes where two units merge, and where one dies."""
 
     def values(state: State) -> list[Any]:
         blocks = blocks_at(model.units, layout.chart, state.y).values()
-        return [x for b in blocks for x in ([b.D, b.B][: 1 + b.is_own_mirror] if b.pair else [b.A])]
+        return [x for b in blocks for x in ([b.D, b.B][: 1 + b.is_self_mirrored] if b.pair else [b.A])]
 
     return layout.program(values)
 
 
 @cached
-def _room(layout: Layout, model: UnitSum) -> Program:
+def _room(layout: StateLayout, model: UnitSum) -> Program:
     def values(state: State) -> list[Any]:
         blocks = blocks_at(model.units, layout.chart, state.y).values()
         return [
-            block.D.if_less(0, model.room(block.w, block.D, state.own[0]), 1)
+            block.D.if_less(0, model.room(block.w, block.D, state.extra[0]), 1)
             for block in blocks
             if block.pair
         ]
@@ -243,29 +243,29 @@ def _room(layout: Layout, model: UnitSum) -> Program:
 
 
 @cached
-def _unchanged(layout: Layout, model: UnitSum) -> Program:
+def _unchanged(layout: StateLayout, model: UnitSum) -> Program:
     """Negative once a single unit's |v| is below its bound, or its |w| above."""
     pairs = [
         own for own in atlas.lineage(layout.chart) if own.extends_weights and not isinstance(own, Cluster)
     ]
-    singles = len(model.units) - sum(len({*pair.own_map[:2]}) for pair in pairs)
+    singles = len(model.units) - sum(len({*pair.map_identity[:2]}) for pair in pairs)
 
     def margins(state: State) -> list[Any]:
         blocks = [x for x in blocks_at(model.units, layout.chart, state.y).values() if not x.pair]
-        bounds = zip(blocks, state.own.reshape(-1, 2), strict=True)
+        bounds = zip(blocks, state.extra.reshape(-1, 2), strict=True)
         return [x for b, (v, w) in bounds for x in (b.A.apply("abs") - v, w - b.w.apply("abs"))]
 
     return layout.program(margins, 2 * singles)
 
 
 @cached
-def _unsettled(layout: Layout, model: UnitSum) -> Program:
+def _unsettled(layout: StateLayout, model: UnitSum) -> Program:
     """Negative once the root of the only group is the teacher, and the other units have faded."""
 
     def excess(state: State) -> Any:
         ((root, members),) = arranging.members_of(model.units, layout.chart, state.y).items()
         small = [state.offset[model.units.inputs[root][0]], *(x.block.A for x in members[1:])]
         # All errors decay as exp(−t), so those of the other weights are then as small.
-        return (sum(x.apply("abs") for x in small) - state.own[0]).maximum(400 - state.t)
+        return (sum(x.apply("abs") for x in small) - state.extra[0]).maximum(400 - state.t)
 
     return layout.program(excess, 1)

@@ -25,7 +25,7 @@ from flowlab.numbers.radix import MOST_STORED_BITS
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab.tracing.solves import Gram, Rows
-from flowlab.tracing.sums import Grid
+from flowlab.tracing.sums import SumRange
 from flowlab_charts.chart import AtlasChart
 
 Weights = tuple[mpfr, ...]
@@ -146,7 +146,7 @@ def _pivots(objective: Objective, weights: AtlasChart, matrix: str) -> Program:
         local, ones = Local(objective, weights, x[1:], p), np.ones(len(x) - 1, dtype=object)
         if matrix == "fisher":
             return local.least_squares(0)[0].pivots(x[0])
-        rows = Rows(Grid.line(x[0].like(1)), ones, local.regular_hessian, 0 * ones)
+        rows = Rows(SumRange.line(x[0].like(1)), ones, local.regular_hessian, 0 * ones)
         return Gram(x[0].tape, [rows]).pivots(x[0])
 
     return Program(pivots, 1 + len(weights.coordinates), objective.parameters)

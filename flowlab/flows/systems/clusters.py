@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from flowlab.models.clusters import close_units, distance_and_size, neighbours, spanning_forest
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab.tracing.tape import Symbol
@@ -88,14 +88,14 @@ def origin_limits(chart: Cluster, y: np.ndarray, t: Any) -> list[Any]:
 
 
 @cached
-def origin_hint(layout: Layout) -> Program:
+def origin_hint(layout: StateLayout) -> Program:
     chart = without_memory(layout.chart)
     assert isinstance(chart, Cluster)
 
     def least(state: State) -> Any:
         links = [state.y[[*chart.units.inputs[link.unit]]] for link in chart.links]
-        found = [u @ u - limit * limit for u, limit in zip(links, state.own[1:], strict=True)]
-        return least_of([state.own[0] - state.t.apply("abs"), *found])
+        found = [u @ u - limit * limit for u, limit in zip(links, state.extra[1:], strict=True)]
+        return least_of([state.extra[0] - state.t.apply("abs"), *found])
 
     return layout.program(least, 1 + len(chart.links))
 
@@ -105,7 +105,7 @@ def least_of(values: Sequence[Symbol]) -> Symbol:
 
 
 @cached
-def cluster_hint(layout: Layout, units: HiddenUnits, held: frozenset[Neighbours]) -> Program:
+def cluster_hint(layout: StateLayout, units: HiddenUnits, held: frozenset[Neighbours]) -> Program:
     """Negative where `cluster_at` gives another chart than the layout's."""
     own = without_memory(layout.chart)
     chart = own if isinstance(own, Cluster) else Cluster(units, ())

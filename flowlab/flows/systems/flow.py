@@ -19,7 +19,7 @@ from flowlab.models import atlas
 from flowlab.models.clusters import Reflection
 from flowlab.models.definition import Definition
 from flowlab.models.objective import Objective
-from flowlab.models.state import Layout
+from flowlab.models.state import StateLayout
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.numbers.multiprecision import NAN, to_float
 from flowlab.solver.ends import Reason
@@ -167,7 +167,7 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         return None
 
     def traced(self, program: Program, origin: np.ndarray | None, own: Sequence[Any] = ()) -> Traced:
-        """A program of a `Layout`, with values for all its parameters."""
+        """A program of a `StateLayout`, with values for all its parameters."""
         zeros = [0] * len(self.structure.weights.coordinates)
         return Traced(program, [*self.definition.parameters, *(zeros if origin is None else origin), *own])
 
@@ -178,8 +178,8 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
             floats = function.kernel(FLOAT64, FLOAT64)(FLOAT64.narrow([*y])[:, None])
             return abs(floats).max() < 1e-6 and all(abs(function(y)) < 2.0 ** (40 - function.most_bits))
         if isinstance(function, Traced):
-            # Most points are told from a zero in compiled code. Rounding errors would not agree, and a term that
-            # both arithmetics lose is smaller than this.
+            # Most points are told from a zero in compiled code. Rounding errors would not agree, and a
+            # term that both arithmetics lose is smaller than this.
             interpreted = Traced(function.program, function.parameters, unrolls=False)
             rough, fine = (to_float(values_in(interpreted, each, [*y])) for each in (FLOAT64, DOUBLE_DOUBLE))
             if (abs(rough - fine) < 0.01 * abs(fine) - 1e-24).any():
@@ -220,7 +220,7 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
 
         The run may go a `margin` beyond the model's boundaries.
         """
-        layout, structure = Layout(self.objective, frame.chart, reparametrised), self.structure
+        layout, structure = StateLayout(self.objective, frame.chart, reparametrised), self.structure
         group = functools.partial(self._event_group, layout, origin)
         groups = [*map(group, structure.events), *groups, *map(group, structure.boundaries)]
         for function, specs in map(group, self.model_boundaries()):
@@ -253,7 +253,7 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
     def model_boundaries(self) -> Sequence[FlowEvent]:
         return self.structure.model_boundaries
 
-    def _ingredients(self, layout: Layout, origin: np.ndarray | None) -> Traced | None:
+    def _ingredients(self, layout: StateLayout, origin: np.ndarray | None) -> Traced | None:
         """These are searched, since bounds on a field that solves a linear system overestimate too much."""
         rule, defined_in, weights = self.structure.rule, self.structure.defined_in, self.structure.weights
         with_model = bool(self.objective.functions(len(weights.coordinates)))
@@ -266,10 +266,13 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
 
     def mode_at_rest(self, chart: AtlasChart, origin: np.ndarray | None, sizes: ErrorScale) -> Mode:
         return self.assemble(
-            Frame(chart, AT_REST), origin, self.traced(at_rest(Layout(self.objective, chart)), origin), sizes
+            Frame(chart, AT_REST),
+            origin,
+            self.traced(at_rest(StateLayout(self.objective, chart)), origin),
+            sizes,
         )
 
-    def _event_group(self, layout: Layout, origin: np.ndarray | None, event: FlowEvent) -> EventGroup:
+    def _event_group(self, layout: StateLayout, origin: np.ndarray | None, event: FlowEvent) -> EventGroup:
         spec, function, chart = event
         if function is None:
             level = self.parameters.levels[int(spec.name)][0]
@@ -307,8 +310,8 @@ def _with_memory(own: ErrorScale, floors: list[float]) -> ErrorScale:
 
 
 @cached
-def loss_above(layout: Layout) -> Program:
-    return layout.program(lambda state: state.local(layout.chart).loss - state.own[0], 1)
+def loss_above(layout: StateLayout) -> Program:
+    return layout.program(lambda state: state.local(layout.chart).loss - state.extra[0], 1)
 
 
 @cached
@@ -318,14 +321,14 @@ def _raised(program: Program) -> Program:
 
 
 @cached
-def _time_left(layout: Layout) -> Program:
-    return layout.program(lambda state: state.own[0] - state.t, 1)
+def _time_left(layout: StateLayout) -> Program:
+    return layout.program(lambda state: state.extra[0] - state.t, 1)
 
 
 @cached
-def of_point(layout: Layout, chart: AtlasChart, outer: Program | None) -> Program:
+def of_point(layout: StateLayout, chart: AtlasChart, outer: Program | None) -> Program:
     """The time and the coordinates in `chart`, or a program of them."""
     apply: Callable[..., Any] = outer.inline if outer else lambda x, _: x
     return layout.program(
-        lambda state: apply([state.t, *state.in_chart(chart)], state.own), outer.parameters if outer else 0
+        lambda state: apply([state.t, *state.in_chart(chart)], state.extra), outer.parameters if outer else 0
     )

@@ -85,14 +85,14 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
         if ending.reason is Reason.NOT_FINITE:
-            self.raise_own_error()
+            self.raise_users_error()
         if not self.may_jump:
             return ending
         untraced = [function for function in self.parameters if isinstance(function, Opaque)]
         notes = "".join(f" Note that {function.note}." for function in untraced)
         return dataclasses.replace(ending, detail=ending.sentence({}) + notes)
 
-    def raise_own_error(self) -> None:
+    def raise_users_error(self) -> None:
         """Where no step was finite because a function raised an error, that error is the one to report."""
         for function in self.parameters:
             if isinstance(function, Opaque) and function.error is not None:

@@ -40,7 +40,7 @@ from flowlab.flows.systems.flow import (
 )
 from flowlab.models import atlas
 from flowlab.models.points import Location
-from flowlab.models.state import Layout, SpecialField, State, Term
+from flowlab.models.state import SpecialField, State, StateLayout, Term
 from flowlab.numbers.multiprecision import vector
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
@@ -119,7 +119,7 @@ class SmoothSystem(FlowSystem):
         own = without_memory(frame.chart)
         if isinstance(own, Cluster) and self.structure.moves_origin:
             mode = self.mode_about(frame, origin := origin_near(own, y), tolerance)
-            layout = Layout(self.objective, frame.chart, mode.reparametrised)
+            layout = StateLayout(self.objective, frame.chart, mode.reparametrised)
             hint = self.traced(origin_hint(layout), origin, origin_limits(own, y, t))
             mode = with_event(mode, hint, EventSpec(Role.HINT, "origin"))
             sizes = dataclasses.replace(mode.sizes, floor=np.minimum(mode.sizes.floor, offset_floor(own, y)))
@@ -169,7 +169,7 @@ class SmoothSystem(FlowSystem):
         if (memory := self.structure.rule.memory) is None:
             return chart, y
         if values is None:
-            program = first_memory(Layout(self.objective, chart), memory, self.structure.defined_in)
+            program = first_memory(StateLayout(self.objective, chart), memory, self.structure.defined_in)
             values = self.traced(program, None)([mpfr(0), *y])
         return Augmented(chart, memory.vectors), np.concatenate([y, values])
 
@@ -208,7 +208,7 @@ class SmoothSystem(FlowSystem):
             return self.assemble(
                 frame, origin, bound(special.field()), sizes, [guard], is_well_conditioned=True
             )
-        hints = [*self.chart_hints(Layout(self.objective, chart), origin)]
+        hints = [*self.chart_hints(StateLayout(self.objective, chart), origin)]
         if special:
             hints.append((bound(special.hint()), [EventSpec(Role.HINT, "special")]))
         is_relative = rule.follows_small_weights and self.definition.follows_small_weights
@@ -230,7 +230,7 @@ class SmoothSystem(FlowSystem):
         """The velocity near y, as a function of the time and of the coordinates themselves."""
         return self.general_field(chart, None)
 
-    def chart_hints(self, layout: Layout, origin: np.ndarray | None) -> Sequence[EventGroup]:
+    def chart_hints(self, layout: StateLayout, origin: np.ndarray | None) -> Sequence[EventGroup]:
         own, hints = without_memory(layout.chart), []
         if self._may_switch and not isinstance(own, Cluster):
             preferred = self.structure.error_chart if own.is_weights else own
@@ -257,7 +257,7 @@ class SmoothSystem(FlowSystem):
     ) -> Traced:
         rule, defined_in, options = self.structure.rule, self.structure.defined_in, self.parameters.options
         program = smooth_field(
-            Layout(self.objective, chart), rule, defined_in, len(options), zeros, self.structure.symmetry
+            StateLayout(self.objective, chart), rule, defined_in, len(options), zeros, self.structure.symmetry
         )
         field = self.traced(program, origin, options)
         if (
@@ -274,7 +274,7 @@ class SmoothSystem(FlowSystem):
         if structure.rule != PLAIN or SPECIAL in structure.excluded or not structure.defined_in.is_weights:
             return None
         if (key := (chart, tolerance.rtol)) not in (known := self._special_fields):
-            layout = Layout(self.objective, chart)
+            layout = StateLayout(self.objective, chart)
             return kept(known, key, lambda: self.definition.special_field(layout, tolerance))
         return known[key]
 
@@ -306,7 +306,7 @@ class SmoothSystem(FlowSystem):
 
 
 @cached
-def _suits(layout: Layout, preferred: AtlasChart, follows_small_weights: bool) -> Program:
+def _suits(layout: StateLayout, preferred: AtlasChart, follows_small_weights: bool) -> Program:
     """Negative where the other of the two charts would do better."""
 
     def hint(state: State) -> np.ndarray:

@@ -11,7 +11,7 @@ from flowlab.flows import spectral
 from flowlab.flows.spectral import Spectral
 from flowlab.flows.systems.flow import Frame
 from flowlab.flows.systems.smooth import SmoothSystem
-from flowlab.models.state import Layout
+from flowlab.models.state import StateLayout
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import LocatedEvent
 from flowlab.solver.system import Entry, EventSpec, Mode, Role, Tolerance
@@ -33,14 +33,14 @@ class SwitchingSystem(SmoothSystem):
         )
 
     def function(
-        self, name: str, layout: Layout, rule: Spectral, origin: Any, own: Sequence[Any]
+        self, name: str, layout: StateLayout, rule: Spectral, origin: Any, own: Sequence[Any]
     ) -> Function:
         """The "field", the "guards" or the "eigenvalues"."""
         return self.traced(getattr(spectral, name)(layout, rule), origin, own)
 
     def bare_field(self, chart: AtlasChart, y: np.ndarray) -> Function:
         own = self._own(self.first_discrete(chart, y, Tolerance(0)), 0)
-        return self.function("field", Layout(self.objective, chart), self._rule(), None, own)
+        return self.function("field", StateLayout(self.objective, chart), self._rule(), None, own)
 
     def _own(self, discrete: tuple[int, ...], rtol: float) -> list[Any]:
         damping, rcond = self._options
@@ -56,7 +56,7 @@ class SwitchingSystem(SmoothSystem):
 
     def first_discrete(self, chart: AtlasChart, y: np.ndarray, tolerance: Tolerance) -> tuple[int, ...]:
         (damping, rcond), rule = self._options, self._rule()
-        values = self.function("eigenvalues", Layout(self.objective, chart), rule, None, ())([y[0], *y])
+        values = self.function("eigenvalues", StateLayout(self.objective, chart), rule, None, ())([y[0], *y])
         sizes = abs(values) + damping
         signs = [-1 if value < 0 and rule.matrix == "hessian" else 1 for value in values]
         states = [_DROPPED if rcond and size <= rcond * max(sizes) else _KEPT for size in sizes]
@@ -66,7 +66,7 @@ class SwitchingSystem(SmoothSystem):
         chart, discrete = frame
         rule = self._rule(next((k for k, state in enumerate(discrete) if abs(state) == _SLIDING), None))
         # Undamped, the speed is infinite where an eigenvalue of H crosses zero.
-        layout = Layout(
+        layout = StateLayout(
             self.objective, chart, reparametrised=rule.matrix == "hessian" and not any(self._options)
         )
         own = self._own(discrete, tolerance.rtol)

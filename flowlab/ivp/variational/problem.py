@@ -20,7 +20,7 @@ from flowlab.flows.problems.user_code import require_present
 from flowlab.flows.systems.flow import AT_REST, LINEAR, SPECIAL, SYMMETRIC
 from flowlab.ivp.variational.system import VariationalSystem, in_chart, sizes_at, step_for
 from flowlab.models.points import Location
-from flowlab.models.state import Layout
+from flowlab.models.state import StateLayout
 from flowlab.numbers.checks import choice
 from flowlab.numbers.exact import rational
 from flowlab.numbers.multiprecision import to_float, vector
@@ -121,7 +121,7 @@ class VariationalProblem:
             variations[1 : 1 + n] = in_chart(self.start_chart, chart, self.start, columns)
         if memory := problem.rule.memory:
             inner: Any = system.inner
-            program = first_memory(Layout(inner.objective, chart), memory, inner.structure.defined_in)
+            program = first_memory(StateLayout(inner.objective, chart), memory, inner.structure.defined_in)
             point = vector([mpfr(0), *y[:n]])
             variations[1 + n :] = system.changes(inner.traced(program, None), point, variations[: 1 + n])
         return variations

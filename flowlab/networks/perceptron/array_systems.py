@@ -11,7 +11,7 @@ from flowlab.flows.spectral import Spectral
 from flowlab.flows.systems.flow import Frame
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.flows.systems.switching import SwitchingSystem
-from flowlab.models.state import Layout
+from flowlab.models.state import StateLayout
 from flowlab.networks.perceptron.array_fields import NaturalField, PlainField
 from flowlab.networks.perceptron.erf.objective import ErfObjective
 from flowlab.networks.perceptron.spectral_fields import SpectralFunction
@@ -34,6 +34,6 @@ class ArraySwitchingSystem(SwitchingSystem):
     floats_only = True
 
     def function(
-        self, name: str, layout: Layout, rule: Spectral, origin: Any, own: Sequence[Any]
+        self, name: str, layout: StateLayout, rule: Spectral, origin: Any, own: Sequence[Any]
     ) -> Function:
         return SpectralFunction(name, layout, rule, self.definition.parameters, own)

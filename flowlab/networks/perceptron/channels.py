@@ -17,7 +17,7 @@ import numpy as np
 from flowlab.flows.systems.flow import GENERAL, EventGroup, Frame
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.models import atlas
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.networks.perceptron.definition import PerceptronDefinition
 from flowlab.numbers.multiprecision import to_float
 from flowlab.numbers.power_laws import exponent_between
@@ -44,13 +44,13 @@ class ChannelSystem(SmoothSystem):
     def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
         if not isinstance(chart := frame.chart, Channel):
             return super().build(frame, tolerance)
-        hints = self._channel_hints(Layout(self.objective, chart), None)
+        hints = self._channel_hints(StateLayout(self.objective, chart), None)
         return self.assemble(frame, None, self.general_field(chart, None), self.sizes(chart), hints)
 
-    def chart_hints(self, layout: Layout, origin: np.ndarray | None) -> Sequence[EventGroup]:
+    def chart_hints(self, layout: StateLayout, origin: np.ndarray | None) -> Sequence[EventGroup]:
         return [*super().chart_hints(layout, origin), *self._channel_hints(layout, origin)]
 
-    def _channel_hints(self, layout: Layout, origin: np.ndarray | None) -> list[EventGroup]:
+    def _channel_hints(self, layout: StateLayout, origin: np.ndarray | None) -> list[EventGroup]:
         shape, held = self.definition.shape, _pairs_of(layout.chart)
         free = [unit for unit in range(shape.units) if not any(unit in pair[:2] for pair in held)]
         mirrors = (1, -1) if self.definition.task.activation.is_odd else (1,)
@@ -98,7 +98,7 @@ def _merged(shape: Shape, weights: np.ndarray, i: int, j: int, mirror: int) -> t
 
 
 @cached
-def _hints(layout: Layout, shape: Shape, open_pairs: tuple[tuple[int, int, int], ...]) -> Program:
+def _hints(layout: StateLayout, shape: Shape, open_pairs: tuple[tuple[int, int, int], ...]) -> Program:
     def shortfall(weights: np.ndarray, pair: Sequence[int], clarity: int) -> Any:
         """Negative if d is large beside u and c, u is small, and a is not. On the overlap set a vanishes."""
         u, d, c, w, a = _merged(shape, weights, *pair[:3])

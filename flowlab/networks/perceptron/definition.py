@@ -21,7 +21,7 @@ from flowlab.models.examples import Examples
 from flowlab.models.likelihoods import Squared
 from flowlab.models.model import Model
 from flowlab.models.points import Location
-from flowlab.models.state import Layout, SpecialField
+from flowlab.models.state import SpecialField, StateLayout
 from flowlab.networks.perceptron import direct, ends
 from flowlab.networks.perceptron.averages.sampled import Units
 from flowlab.networks.perceptron.best_unit import LocalBestUnit, local_best_unit
@@ -286,7 +286,7 @@ class PerceptronDefinition(Definition):
             units, Squared(), inputs, 1, weight_decay=decay, teacher=teacher, teacher_weights=weights
         )
 
-    def special_field(self, layout: Layout, tolerance: Tolerance) -> SpecialField | None:
+    def special_field(self, layout: StateLayout, tolerance: Tolerance) -> SpecialField | None:
         if self.is_erf and not self.is_scalar_pair:
             return None
         if (origin := self.origin(layout.chart)) is None:

@@ -50,8 +50,8 @@ def describe_model(model: Model) -> Json | None:
     }
 
 
-def restore_model(described: Json, own_activation: Callable[[str], Any]) -> Perceptron:
-    options = _options(described, own_activation) if described["type"] == "network" else {}
+def restore_model(described: Json, user_activation: Callable[[str], Any]) -> Perceptron:
+    options = _options(described, user_activation) if described["type"] == "network" else {}
     teacher = [(typed(unit["v"], str), names(unit["w"])) for unit in described["teacher"]]
     model = Perceptron(teacher or None, typed(described["units"], int), described["fixed_outputs"], **options)
     if (name := described["teacher_name"]) in TEACHERS:
@@ -60,9 +60,9 @@ def restore_model(described: Json, own_activation: Callable[[str], Any]) -> Perc
     return model
 
 
-def _options(described: Json, own_activation: Callable[[str], Any]) -> Json:
+def _options(described: Json, user_activation: Callable[[str], Any]) -> Json:
     return {name: described[name] for name in ("bias", "output_bias", "weight_decay")} | {
-        "activation": restore_activation(described["activation"], own_activation),
+        "activation": restore_activation(described["activation"], user_activation),
         "data": None if described["data"] is None else restore_data(described),
     }
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from flowlab.models.state import Layout, SpecialField, State, Term
+from flowlab.models.state import SpecialField, State, StateLayout, Term
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize, symbols
 from flowlab.tracing.program import Program
@@ -21,7 +21,7 @@ from flowlab_charts import Overlap
 class MeanValueField(SpecialField):
     """In an overlap chart whose `origin` is the plateau. `length` is that over which w changes a unit."""
 
-    def __init__(self, origin: np.ndarray, layout: Layout, rtol: float, length: float) -> None:
+    def __init__(self, origin: np.ndarray, layout: StateLayout, rtol: float, length: float) -> None:
         # Where K is zero the speed is of order |Δ|³.
         self.origin, self.layout, self.radius = origin, layout, length * (rtol / 1000) ** (1 / 4)
 
@@ -48,16 +48,16 @@ def _on_overlap(chart: Any, y: np.ndarray, origin: np.ndarray, offset: np.ndarra
 
 
 @cached
-def _within(layout: Layout, sign: int) -> Program:
+def _within(layout: StateLayout, sign: int) -> Program:
     def margin(state: State) -> Any:
         shift = _on_overlap(layout.chart, state.y, state.origin, state.offset)[1]
-        return sign * (state.own[0] ** 2 - shift @ shift)
+        return sign * (state.extra[0] ** 2 - shift @ shift)
 
     return layout.program(margin, 1)
 
 
 @cached
-def _field(layout: Layout) -> Program:
+def _field(layout: StateLayout) -> Program:
     def velocity(state: State) -> np.ndarray:
         base, shift = _on_overlap(layout.chart, state.y, state.origin, state.offset)
         tape, gradient = state.t.tape, 0 * shift

@@ -18,7 +18,7 @@ from scipy.linalg import lapack
 from flowlab.codegen.functions import Pointwise, Traced
 from flowlab.codegen.kernel import Kernel, OnColumns
 from flowlab.flows.spectral import Spectral
-from flowlab.models.state import Layout
+from flowlab.models.state import StateLayout
 from flowlab.networks.perceptron.array_fields import OfWeights, product
 from flowlab.networks.perceptron.erf.objective import ErfObjective
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
@@ -36,7 +36,7 @@ class SpectralFunction(OfWeights):
     floats_only = True
 
     def __init__(
-        self, name: str, layout: Layout, rule: Spectral, parameters: Sequence[Any], own: Sequence[Any]
+        self, name: str, layout: StateLayout, rule: Spectral, parameters: Sequence[Any], own: Sequence[Any]
     ) -> None:
         assert isinstance(layout.objective, ErfObjective)
         super().__init__(layout.objective, parameters)

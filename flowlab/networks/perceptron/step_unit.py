@@ -7,7 +7,7 @@ import numpy as np
 from flowlab.flows.systems.ends import CLEAR_POWER, ExtrapolatedEnding, Extrapolation
 from flowlab.flows.systems.flow import Frame, with_event
 from flowlab.flows.systems.smooth import SmoothSystem
-from flowlab.models.state import Layout
+from flowlab.models.state import StateLayout
 from flowlab.networks.perceptron.definition import PerceptronDefinition
 from flowlab.networks.perceptron.ends import DETAILS
 from flowlab.solver.ends import Ending, Reason
@@ -33,7 +33,7 @@ class StepUnitSystem(SmoothSystem):
         mode, chart = super().build(frame, tolerance), frame.chart
         if not chart.is_weights:
             return mode
-        program = _below(Layout(self.objective, chart), self.definition.shape)
+        program = _below(StateLayout(self.objective, chart), self.definition.shape)
         hint = self.traced(program, None, [max(1 / tolerance.rtol, _STEEP)])
         return with_event(mode, hint, EventSpec(Role.HINT, "steep"))
 
@@ -50,5 +50,7 @@ class StepUnitSystem(SmoothSystem):
 
 
 @cached
-def _below(layout: Layout, shape: Shape) -> Program:
-    return layout.program(lambda state: 1 - sum(shape.split(state.y)[0].ravel() ** 2) / state.own[0] ** 2, 1)
+def _below(layout: StateLayout, shape: Shape) -> Program:
+    return layout.program(
+        lambda state: 1 - sum(shape.split(state.y)[0].ravel() ** 2) / state.extra[0] ** 2, 1
+    )

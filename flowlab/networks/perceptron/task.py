@@ -56,7 +56,7 @@ class Task:
     def check(self) -> None:
         if self.data is not None and len(self.data.targets) > 1:
             raise InputError(f"the data has {len(self.data.targets)} targets; expected one, or an fl.Network")
-        if self.data is not None or (self.activation.own and not self.activation.trace):
+        if self.data is not None or (self.activation.user_function and not self.activation.trace):
             return
         if self.inputs <= self.bias:
             raise InputError("the teacher's w has one entry; expected at least two, as the last is the bias")

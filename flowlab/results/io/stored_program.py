@@ -82,7 +82,7 @@ def _describe_partition(partition: partitions.Partition) -> Any:
     if isinstance(partition, partitions.Pieces):
         rows = [*map(describe_numbers, partition.values)]
         return {"knots": describe_numbers(partition.knots), "rows": rows, "right": partition.is_right_closed}
-    if isinstance(partition, partitions.Table):
+    if isinstance(partition, partitions.LinearInterpolant):
         return [describe_numbers(partition.knots), describe_numbers(partition.values)]
     return partition.rounding if isinstance(partition, partitions.Integers) else "sign"
 
@@ -99,7 +99,7 @@ def _restore_partition(described: Any) -> partitions.Partition:
     knots, values = typed(described, list)
     if not knots:
         raise ValueError("a program's table has no knots")
-    return partitions.Table(restore_numbers(knots), restore_numbers(values, len(knots)))
+    return partitions.LinearInterpolant(restore_numbers(knots), restore_numbers(values, len(knots)))
 
 
 def _index(value: Any, count: int) -> int:

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from flowlab.codegen.jit import (
+    CompiledNumber,
     Handle,
-    Real,
     combine,
     count,
     evaluate,
@@ -28,7 +28,9 @@ EVENT_CLEARANCE = 1e-5
 
 
 @inlined
-def predict(stages: Stages, degree: int, ratio: Real, nodes: np.ndarray, s: int, Z: np.ndarray) -> None:
+def predict(
+    stages: Stages, degree: int, ratio: CompiledNumber, nodes: np.ndarray, s: int, Z: np.ndarray
+) -> None:
     """Guess Z by continuing the last step's polynomial over a step `ratio` times as long.
 
     Outside its own step a Chebyshev series diverges, so it is cut at its smallest term.
@@ -92,7 +94,7 @@ def note_changes(Z: np.ndarray, columns: int, inexact: np.ndarray) -> None:
 
 @inlined
 def newton_correction(
-    equation: Equation, table: np.ndarray, s: int, h_inv: Real, stages: Stages, linear: LinearSolver
+    equation: Equation, table: np.ndarray, s: int, h_inv: CompiledNumber, stages: Stages, linear: LinearSolver
 ) -> None:
     """Leave in S the simplified Newton correction to Z for the collocation conditions A⁻¹Z/h = f(X).
 
@@ -118,11 +120,11 @@ def estimate_error(
     table: np.ndarray,
     s: int,
     y: np.ndarray,
-    h_inv: Real,
+    h_inv: CompiledNumber,
     points: int,
     stages: Stages,
     linear: LinearSolver,
-) -> Real:
+) -> CompiledNumber:
     """The norm of (γ/h − J)⁻¹ times the defect u′/h − f, so that stiff components count for what they leave.
 
     At θ = 0 this is Hairer and Wanner's estimate. It is blind to a stiff component's error between the

@@ -1,6 +1,6 @@
 """The error norm, Newton's convergence test, and the choice of step size and order.
 
-Functions on `Real` select with `where` and do not branch, so they serve one run and SIMD lanes alike.
+Functions on a `CompiledNumber` select with `where` and do not branch, so they also serve SIMD lanes.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from flowlab.codegen.jit import Mask, Real, inlined, jitable, nearest_float, where
+from flowlab.codegen.jit import CompiledNumber, Mask, inlined, jitable, nearest_float, where
 from flowlab.codegen.packed import greatest
 from flowlab.solver.radau.growth import resolved
 from flowlab.solver.radau.layout import CONVERGED, DIVERGED, ITERATING, NOT_FINITE, Stages
@@ -55,7 +55,7 @@ def set_scale(
 
 
 @inlined
-def norm(X: np.ndarray, first: int, last: int, scale: np.ndarray) -> Real:
+def norm(X: np.ndarray, first: int, last: int, scale: np.ndarray) -> CompiledNumber:
     """The maximum norm of X[:, first:last] / scale. It is infinite if an entry is NaN."""
     largest = zero_if_finite = 0.0
     for i in range(len(scale)):
@@ -69,8 +69,14 @@ def norm(X: np.ndarray, first: int, last: int, scale: np.ndarray) -> Real:
 
 @jitable
 def check_convergence(
-    iteration: Real, change: Real, change_old: Real, rate: Real, tol: float, s: int, is_first_step: Mask
-) -> tuple[Real, Real]:
+    iteration: CompiledNumber,
+    change: CompiledNumber,
+    change_old: CompiledNumber,
+    rate: CompiledNumber,
+    tol: float,
+    s: int,
+    is_first_step: Mask,
+) -> tuple[CompiledNumber, CompiledNumber]:
     """The state of Newton's iteration after a correction of norm `change`, and its contraction rate.
 
     The error that remains is change · rate / (1 − rate) (Hairer and Wanner, IV.8.10).
@@ -102,13 +108,15 @@ def time_scale(y: np.ndarray, F: np.ndarray, rtol: float, tolerances: np.ndarray
 
 
 @jitable
-def step_factor(error: Real, s: int) -> Real:
+def step_factor(error: CompiledNumber, s: int) -> CompiledNumber:
     """The factor on the step that would bring the error estimate, of order s + 1, just under 1."""
     return (max(error, 1e-200) / max(SAFETY ** (s + 1), _LEAST_AIM)) ** (-1.0 / (s + 1))
 
 
 @jitable
-def predict_error(error: Real, error_old: Real, h_abs: Real, h_abs_old: Real, s: int) -> Real:
+def predict_error(
+    error: CompiledNumber, error_old: CompiledNumber, h_abs: CompiledNumber, h_abs_old: CompiledNumber, s: int
+) -> CompiledNumber:
     """Gustafsson's predictor: if the error at a fixed step size has grown, it will grow again.
 
     It looks back past rejected steps, or every other step would fail on the way into a fold.
@@ -120,13 +128,15 @@ def predict_error(error: Real, error_old: Real, h_abs: Real, h_abs_old: Real, s:
 
 
 @jitable
-def limit_factor(max_factor: Real, rate: Real) -> Real:
+def limit_factor(max_factor: CompiledNumber, rate: CompiledNumber) -> CompiledNumber:
     """The largest factor on the step that keeps Newton's rate, which grows as h², near its target."""
     return min(max_factor, max(0.8, math.sqrt(TARGET_RATE / max(rate, 1e-10))))
 
 
 @jitable
-def step_after_rejection(h_abs: Real, factor: Real, is_inaccurate: Mask, failures: Real) -> Real:
+def step_after_rejection(
+    h_abs: CompiledNumber, factor: CompiledNumber, is_inaccurate: Mask, failures: CompiledNumber
+) -> CompiledNumber:
     """Follow the `step_factor` if the error test failed, and halve the step after any other failure."""
     # The estimate is asymptotic, so it is believed neither near 1 nor far above it.
     factor = where(is_inaccurate, max(min(factor, 0.8), 0.05), 0.5)

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from flowlab.codegen.jit import Mask, Real, count, deferred, inlined, jitable, nearest_float, where
+from flowlab.codegen.jit import CompiledNumber, Mask, count, deferred, inlined, jitable, nearest_float, where
 from flowlab.solver.radau.eigenvalues import diagonalise
 from flowlab.solver.radau.layout import Control
 from flowlab.solver.radau.lu import eliminate_real
@@ -30,7 +30,7 @@ def resolved(s: int) -> float:
 
 
 @jitable
-def is_limiting(h_times_growth: Real, s: int) -> Mask:
+def is_limiting(h_times_growth: CompiledNumber, s: int) -> Mask:
     return h_times_growth > 0.7 * resolved(s)
 
 
@@ -60,7 +60,7 @@ def restrict(A: np.ndarray, tolerances: np.ndarray, inexact: np.ndarray) -> None
 
 
 @inlined
-def is_cleared(A: np.ndarray, radius: Real, M: np.ndarray, B: np.ndarray) -> Mask:
+def is_cleared(A: np.ndarray, radius: CompiledNumber, M: np.ndarray, B: np.ndarray) -> Mask:
     """Whether quick tests show that |λ| ≤ radius for all growing modes. M and B are scratch."""
     for i in range(len(A)):
         for j in range(len(A)):
@@ -80,7 +80,7 @@ def is_cleared(A: np.ndarray, radius: Real, M: np.ndarray, B: np.ndarray) -> Mas
 
 
 @jitable
-def _by_gershgorin(B: np.ndarray, radius: Real, M: np.ndarray) -> Mask:
+def _by_gershgorin(B: np.ndarray, radius: CompiledNumber, M: np.ndarray) -> Mask:
     """For A = radius − B, in the best of all scalings: z − A is an H-matrix for each z in question."""
     for i in range(len(B)):
         for j in range(len(B)):
@@ -91,7 +91,7 @@ def _by_gershgorin(B: np.ndarray, radius: Real, M: np.ndarray) -> Mask:
 
 
 @jitable
-def _by_bendixson(A: np.ndarray, radius: Real, M: np.ndarray) -> Mask:
+def _by_bendixson(A: np.ndarray, radius: CompiledNumber, M: np.ndarray) -> Mask:
     """The skew part bounds Im λ, and the symmetric part Re λ. That decides for a symmetric A."""
     height = 0.0
     for i in range(len(A)):

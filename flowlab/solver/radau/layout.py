@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flowlab.codegen.intervals import Enclosure
-from flowlab.codegen.jit import Handle, Real, record
+from flowlab.codegen.jit import CompiledNumber, Handle, record
 
 # Why `advance` returned.
 FINISHED, BUFFER_FULL, POSSIBLE_EVENT, REPEATED_FAILURE, STEP_TOO_SMALL, PAUSED = range(6)
@@ -136,8 +136,8 @@ class Step(NamedTuple):
     """A step of signed length h from y, at the distance `sigma` along the segment, with s stages."""
 
     y: np.ndarray
-    sigma: Real
-    h: Real
+    sigma: CompiledNumber
+    h: CompiledNumber
     s: int
     table: np.ndarray
     clock: np.ndarray

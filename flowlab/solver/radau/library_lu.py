@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flowlab.codegen import foreign, jit
-from flowlab.codegen.jit import Mask, Real, jitable, nearest_float, numbers
+from flowlab.codegen.jit import CompiledNumber, Mask, jitable, nearest_float, numbers
 from flowlab.solver.radau.layout import DIVERGED, NOT_FINITE, Control, Stages
 from flowlab.solver.radau.linear import REUSE_RATE
 
@@ -49,7 +49,9 @@ class ExternalLU(NamedTuple):
     shifts: np.ndarray
     vectors: np.ndarray
 
-    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> None:
+    def prepare(
+        self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: CompiledNumber
+    ) -> None:
         h_abs, is_due = abs(nearest_float(h)), control.rate > REUSE_RATE
         if self.is_costly:
             has_failed = control.last_failure == DIVERGED or control.last_failure == NOT_FINITE
@@ -69,7 +71,7 @@ class ExternalLU(NamedTuple):
     def bound_growth(self, stages: Stages, control: Control, tolerances: np.ndarray) -> None:
         foreign.run(self.growth_calls[0])
 
-    def limit_effects(self, stages: Stages, shift: Real, is_due: Mask) -> None:
+    def limit_effects(self, stages: Stages, shift: CompiledNumber, is_due: Mask) -> None:
         foreign.run(self.limit_calls[0])
 
     def solve_stages(self, stages: Stages, s: int) -> None:

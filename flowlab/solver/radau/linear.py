@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from flowlab.codegen import foreign, jit
-from flowlab.codegen.jit import Handle, Mask, Real, inlined, nearest_float, numbers, where
+from flowlab.codegen.jit import CompiledNumber, Handle, Mask, inlined, nearest_float, numbers, where
 from flowlab.codegen.packed import foremost, gather, packed, packs, scatter
 from flowlab.numbers.formats import LANES
 from flowlab.solver.radau import growth, lu
@@ -30,13 +30,15 @@ class ErrorFilter(Protocol):
 class LinearSolver(ErrorFilter, Protocol):
     """A named tuple with these methods, marked by `jitable_methods`. The stepper is compiled for each."""
 
-    def prepare(self, stages: Stages, control: Any, eigenvalues: np.ndarray, s: int, h: Real) -> None:
+    def prepare(
+        self, stages: Stages, control: Any, eigenvalues: np.ndarray, s: int, h: CompiledNumber
+    ) -> None:
         """Update the Jacobian, at the middle column of X, and the factors, if `control` shows the need."""
 
     def bound_growth(self, stages: Stages, control: Control, tolerances: np.ndarray) -> None:
         """Confirm `control.growth_bound`, or set it and `control.growth` from the eigenvalues."""
 
-    def limit_effects(self, stages: Stages, shift: Real, is_due: Mask) -> None:
+    def limit_effects(self, stages: Stages, shift: CompiledNumber, is_due: Mask) -> None:
         """Reduce each of `stages.random` until it moves no other variable by more than its tolerance."""
 
     def solve_stages(self, stages: Stages, s: int) -> None:
@@ -77,7 +79,7 @@ class _LU(NamedTuple):
             ):
                 foreign.run(self.precise_calls)
 
-    def limit_effects(self, stages: Stages, shift: Real, is_due: Mask) -> None:
+    def limit_effects(self, stages: Stages, shift: CompiledNumber, is_due: Mask) -> None:
         J, n = numbers(self.J), len(self.J)
         for k in range(len(stages.random)):
             first, j, effect = k - k % n, k % n, 0.0
@@ -106,7 +108,9 @@ class _LU(NamedTuple):
 class DenseLU(_LU):
     """LU with partial pivoting, in the run's own arithmetic. J is the tangent along each unit vector."""
 
-    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> None:
+    def prepare(
+        self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: CompiledNumber
+    ) -> None:
         J, factors, n = numbers(self.J), numbers(self.factors), len(self.J)
         if _needs_factors(self.derivative, numbers(self.point), J, stages, control, s, h):
             lu.assemble(J, eigenvalues, s, 1.0 / h, factors)
@@ -135,7 +139,9 @@ class PackedLU(NamedTuple):
 
     bound_growth, limit_effects = _LU.bound_growth, _LU.limit_effects  # type: ignore[misc]
 
-    def prepare(self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: Real) -> None:
+    def prepare(
+        self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: CompiledNumber
+    ) -> None:
         J, factors, n = self.J, packed(self.factors), len(self.J)
         if not _needs_factors(self.derivative, self.point, J, stages, control, s, h):
             return
@@ -181,7 +187,9 @@ class PackedLU(NamedTuple):
 class UnpivotedLU(_LU):
     """LU for SIMD lanes, which cannot pivot. Poor factors only slow the iteration, and shorten the step."""
 
-    def prepare(self, stages: Stages, is_due: Mask, eigenvalues: np.ndarray, s: int, h: Real) -> None:
+    def prepare(
+        self, stages: Stages, is_due: Mask, eigenvalues: np.ndarray, s: int, h: CompiledNumber
+    ) -> None:
         """Lanes in the middle of a step get the same factors again."""
         factors = self.factors
         for i in range(len(self.point)):
@@ -196,7 +204,13 @@ class UnpivotedLU(_LU):
 
 @inlined
 def _needs_factors(
-    derivative: Handle, seeds: np.ndarray, J: np.ndarray, stages: Stages, control: Control, s: int, h: Real
+    derivative: Handle,
+    seeds: np.ndarray,
+    J: np.ndarray,
+    stages: Stages,
+    control: Control,
+    s: int,
+    h: CompiledNumber,
 ) -> bool:
     """Whether the step size or J is new. J is updated here if Newton's iteration was slow."""
     h_abs, n = abs(nearest_float(h)), len(J)
@@ -232,7 +246,9 @@ def _solve_group(solver: PackedLU, group: int, S: np.ndarray, real: _Columns, im
 
 
 @inlined
-def _update_jacobian(kernel: Handle, inputs: np.ndarray, columns: int, J: np.ndarray, zero: Real) -> None:
+def _update_jacobian(
+    kernel: Handle, inputs: np.ndarray, columns: int, J: np.ndarray, zero: CompiledNumber
+) -> None:
     """An entry that is not finite is left out of Newton's matrix."""
     jit.evaluate(kernel, inputs, J, columns)
     for i in range(len(J)):

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from flowlab.codegen.jit import Real, count, inlined, jitable, nearest_float
+from flowlab.codegen.jit import CompiledNumber, count, inlined, jitable, nearest_float
 from flowlab.codegen.packed import foremost, greatest
 
 
 @jitable
-def assemble(J: np.ndarray, eigenvalues: np.ndarray, s: int, h_inv: Real, factors: np.ndarray) -> None:
+def assemble(
+    J: np.ndarray, eigenvalues: np.ndarray, s: int, h_inv: CompiledNumber, factors: np.ndarray
+) -> None:
     for k in range(s):
         is_imaginary = k > 0 and k % 2 == 0
         for i in range(len(J)):

@@ -47,7 +47,7 @@ class NewtonMatrix(Protocol):
     cost: int
 
     def bind(self, mode: Mode, working: Arithmetic) -> None:
-        """Turn to a mode of the same `layout_of`."""
+        """Turn to a mode of the same `matrix_key`."""
 
     def reset(self) -> None:
         """Forget the last Jacobian."""
@@ -56,7 +56,7 @@ class NewtonMatrix(Protocol):
         """In floats, the last one that Newton's iteration used, or zero. It may be a sparse array."""
 
 
-def layout_of(mode: Mode) -> Hashable:
+def matrix_key(mode: Mode) -> Hashable:
     """Modes for which this is equal can share a `NewtonMatrix`. It is None if none is worth keeping."""
     if mode.varied is not None:
         return mode.field.outputs, mode.varied.outputs

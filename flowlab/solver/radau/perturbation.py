@@ -10,7 +10,16 @@ import math
 
 import numpy as np
 
-from flowlab.codegen.jit import Real, combine, count, evaluate, inlined, nearest_float, numbers, where
+from flowlab.codegen.jit import (
+    CompiledNumber,
+    combine,
+    count,
+    evaluate,
+    inlined,
+    nearest_float,
+    numbers,
+    where,
+)
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.collocation import keep_to_subspace, set_states
 from flowlab.solver.radau.control import TARGET_RATE, norm
@@ -33,7 +42,7 @@ RATE_AT_LIMIT = 0.3
 
 
 @inlined
-def draw(x: Real, sizes: np.ndarray, tolerances: np.ndarray, stages: Stages) -> Real:
+def draw(x: CompiledNumber, sizes: np.ndarray, tolerances: np.ndarray, stages: Stages) -> CompiledNumber:
     """Fill `stages.random` with numbers up to `sizes`, where errors can arise. Returns the next seed x.
 
     The generator is the logistic map, which needs no integers and so runs in lanes.
@@ -90,7 +99,9 @@ def has_other_jacobian(
 
 
 @inlined
-def choose_direction(shift: Real, tolerances: np.ndarray, stages: Stages, linear: LinearSolver) -> None:
+def choose_direction(
+    shift: CompiledNumber, tolerances: np.ndarray, stages: Stages, linear: LinearSolver
+) -> None:
     """Turn `stages.random` into a local error that the step's error test would pass, in `stages.error`.
 
     Stiff components damp it. A variable that drives a far smaller one gets only what that one can bear, and
@@ -108,7 +119,9 @@ def choose_direction(shift: Real, tolerances: np.ndarray, stages: Stages, linear
 
 
 @inlined
-def _filter(shift: Real, tolerances: np.ndarray, stages: Stages, linear: LinearSolver) -> Real:
+def _filter(
+    shift: CompiledNumber, tolerances: np.ndarray, stages: Stages, linear: LinearSolver
+) -> CompiledNumber:
     """Leave (1 − J/shift)⁻¹ times `stages.random` in R, and return its norm."""
     S, R = numbers(stages.S), numbers(stages.R)
     zero = numbers(stages.Z)[0, 0] * 0.0
@@ -128,7 +141,7 @@ def jacobian_variation(
     y: np.ndarray,
     stages: Stages,
     linear: LinearSolver,
-) -> Real:
+) -> CompiledNumber:
     """It is above 1 if J varies too much over the step for its middle value to show which modes grow.
 
     The stages of X and F must belong together. Both are overwritten.
@@ -153,7 +166,7 @@ def jacobian_variation(
 @inlined
 def _variation_along_random(
     equation: Equation, table: np.ndarray, s: int, rtol: float, stages: Stages, linear: LinearSolver
-) -> Real:
+) -> CompiledNumber:
     """`stages.random` is replaced by the direction of the variation."""
     X, F, S, R = numbers(stages.X), numbers(stages.F), numbers(stages.S), numbers(stages.R)
     length, nodes, random = _probe_length(rtol), table[at.VECTORS, at.NODES], stages.random
@@ -188,7 +201,9 @@ def _variation_along_random(
 
 
 @inlined
-def shared_error(error: Real, neglected: float, series: np.ndarray, s: int, scale: np.ndarray) -> Real:
+def shared_error(
+    error: CompiledNumber, neglected: float, series: np.ndarray, s: int, scale: np.ndarray
+) -> CompiledNumber:
     """What the fine run may lose too, by taking the same step. `error` is the step's estimate.
 
     Where the Chebyshev `series` falls off quickly, the error at the step's end is far below that.
@@ -199,7 +214,14 @@ def shared_error(error: Real, neglected: float, series: np.ndarray, s: int, scal
 
 
 @inlined
-def error_size(h_abs: Real, shared: Real, growth: Real, coupling: float, s: int, rtol: float) -> Real:
+def error_size(
+    h_abs: CompiledNumber,
+    shared: CompiledNumber,
+    growth: CompiledNumber,
+    coupling: float,
+    s: int,
+    rtol: float,
+) -> CompiledNumber:
     """As a part of the tolerance, for a step with this `shared_error`. The rest are as in `Control`."""
     size = where(is_limiting(h_abs * growth, s), LARGE, min(max(5.0 * shared, USUAL), LARGE))
     # An error along a curved set of equilibria leaves it by its square, which a very long step would feel.
@@ -207,7 +229,7 @@ def error_size(h_abs: Real, shared: Real, growth: Real, coupling: float, s: int,
 
 
 @inlined
-def add_error(y: np.ndarray, nodes: np.ndarray, s: int, size: Real, stages: Stages) -> None:
+def add_error(y: np.ndarray, nodes: np.ndarray, s: int, size: CompiledNumber, stages: Stages) -> None:
     """Add `size` times `stages.error` to the step in Z, growing from nothing at its start.
 
     No variable changes its sign by that, since the field may need it. `stages.error` becomes what was added.

@@ -24,7 +24,7 @@ from flowlab.solver.radau.advance import advance
 from flowlab.solver.radau.collocation import EVENT_CLEARANCE
 from flowlab.solver.radau.control import set_scale
 from flowlab.solver.radau.growth import SLIGHT_GROWTH
-from flowlab.solver.radau.newton_matrix import NewtonMatrix, affordable, layout_of, newton_matrix
+from flowlab.solver.radau.newton_matrix import NewtonMatrix, affordable, matrix_key, newton_matrix
 from flowlab.solver.radau.perturbation import SEED
 from flowlab.solver.radau.tables import method, stage_counts_for
 from flowlab.solver.solution import Segment, Work
@@ -148,8 +148,8 @@ class Stepper:
 
     def load(self, mode: Mode) -> None:
         """Forget all steps taken, and turn to `mode`, which must fit the same arrays."""
-        if mode is not self.mode or layout_of(mode) is None:
-            old, new = ((m.field.outputs, len(m.event_specs), layout_of(m)) for m in (self.mode, mode))
+        if mode is not self.mode or matrix_key(mode) is None:
+            old, new = ((m.field.outputs, len(m.event_specs), matrix_key(m)) for m in (self.mode, mode))
             if new != old:
                 raise ValueError("the mode differs in its size, its event functions or its linear solver")
             self._bind(mode)
@@ -367,7 +367,7 @@ def stepper_for(
 ) -> Stepper:
     """One of this `kind` if that suits, ready for `mode`. Setting it up can outlast a run, so it is kept."""
     kind = kind if kind.suits(mode, tolerance, working) else Stepper
-    if (layout := layout_of(mode)) is None or not state.is_compiled:
+    if (layout := matrix_key(mode)) is None or not state.is_compiled:
         return kind(mode, tolerance, state, working)
     key: Any = (
         kind,

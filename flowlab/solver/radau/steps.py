@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from flowlab.codegen.jit import Real, combine, deferred, inlined, jitable, nearest_float, numbers
+from flowlab.codegen.jit import CompiledNumber, combine, deferred, inlined, jitable, nearest_float, numbers
 from flowlab.solver.radau import collocation
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.control import RESOLUTION, STRETCH
@@ -23,7 +23,7 @@ def choose_end(control: Control, clock: np.ndarray, sigmas: np.ndarray) -> tuple
 
 
 @inlined
-def time_at(clock: np.ndarray, offset: Real) -> Real:
+def time_at(clock: np.ndarray, offset: CompiledNumber) -> CompiledNumber:
     """The time at a signed distance from the segment's start. Rounding must not carry it out of the span."""
     t = clock[at.T0] + offset
     t = clock[at.T_FIRST] if nearest_float((t - clock[at.T_FIRST]) * clock[at.DIRECTION]) < 0 else t

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flowlab.codegen.jit import (
+    CompiledNumber,
     Handle,
-    Real,
     dot,
     evaluate,
     jitable,
@@ -143,7 +143,7 @@ def _choose_error(equation: Equation, control: Control, stages: Stages) -> None:
 
 
 @jitable
-def _expand_at(t: Real, y: np.ndarray, series: Series) -> None:
+def _expand_at(t: CompiledNumber, y: np.ndarray, series: Series) -> None:
     point, values, table = numbers(series.point), numbers(series.values), numbers(series.table)
     point[0, 0] = t
     for i in range(len(y)):

@@ -38,7 +38,7 @@ class NetworkObjective(Objective):
         return self.teachers * (self.shape.inputs + 1)
 
     def functions(self, size: int) -> list[UserFunction]:
-        return [self.activation.own] if self.activation.own else []
+        return [self.activation.user_function] if self.activation.user_function else []
 
     def student(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
         return student_of(self.shape, x)

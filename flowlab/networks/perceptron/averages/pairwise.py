@@ -14,7 +14,7 @@ from flowlab.networks.perceptron.averages.objective import NetworkObjective
 from flowlab.networks.quadrature import rule_for, uniform
 from flowlab.numbers.matrices import identity, symmetric
 from flowlab.tracing.derivatives import stop_gradient, symbols, variation
-from flowlab.tracing.sums import Grid
+from flowlab.tracing.sums import SumRange
 
 
 class Correlation(Protocol):
@@ -127,12 +127,12 @@ class _Plane:
         rule = rule_for(activation, [length, along], [alpha, beta], like)
         self.inner_weight: Any
         if is_same or any(self.are_constant):
-            self.grid = Grid(like.like(1), rule.length)
+            self.grid = SumRange(like.like(1), rule.length)
             (xi, self.outer_weight), across, self.inner_weight = rule.node(self.grid.column), 0, 1
         else:
             spread = (B - along * along).maximum(0).sqrt()
             inner = uniform(activation, spread)
-            self.grid = Grid(rule.length, inner.length)
+            self.grid = SumRange(rule.length, inner.length)
             (xi, self.outer_weight), (eta, self.inner_weight) = (
                 rule.node(self.grid.row),
                 inner.node(self.grid.column),

@@ -11,7 +11,7 @@ from flowlab.models.averages import Sample
 from flowlab.networks.activations import Activation
 from flowlab.networks.perceptron.averages.objective import student_of
 from flowlab.networks.quadrature import rule_for
-from flowlab.tracing.sums import Grid
+from flowlab.tracing.sums import SumRange
 from flowlab_charts import Shape
 
 # The most numbers in the outputs' Jacobian that NumPy holds at a time.
@@ -31,7 +31,7 @@ class Units:
         return np.array([v @ self.activation.derivative(0, w @ np.array([*inputs, *[1] * self.bias])) + c])
 
     def functions(self, size: int) -> list[UserFunction]:
-        return [self.activation.own] if self.activation.own else []
+        return [self.activation.user_function] if self.activation.user_function else []
 
     def as_teacher(self, units: int) -> Units:
         return replace(self, shape=Shape(units, self.shape.inputs))
@@ -75,6 +75,6 @@ class GaussianInput:
         rule = rule_for(student.activation, w[:, 0], w[:, 1] if student.bias else [0] * len(w), x[0])
         if student.activation.is_odd and not (student.bias or student.shape.output_bias):
             rule = rule.folded()
-        grid = Grid.line(rule.length)
+        grid = SumRange.line(rule.length)
         node, weight = rule.node(grid.column)
         return Sample(grid, grid.within(weight), np.array([node]), self.teacher(p, np.array([node])))

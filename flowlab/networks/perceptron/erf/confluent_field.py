@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.networks.perceptron.erf.measure import against, real_kappa
 from flowlab.networks.perceptron.erf.natural_fields import teacher_of, velocity_towards
 from flowlab.numbers.matrices import symmetric
@@ -71,7 +71,7 @@ def _normal_equations(state: State, terms: int) -> tuple[np.ndarray, np.ndarray]
 
 
 @cached
-def confluent_field(layout: Layout, terms: int) -> Program:
+def confluent_field(layout: StateLayout, terms: int) -> Program:
     """In `Moments` or `Nodes`."""
 
     def velocity(state: State) -> list[Any]:
@@ -82,13 +82,13 @@ def confluent_field(layout: Layout, terms: int) -> Program:
 
 
 @cached
-def confluent_loss(layout: Layout, terms: int) -> Program:
+def confluent_loss(layout: StateLayout, terms: int) -> Program:
     """Less a level, which is its own parameter."""
 
     def loss(state: State) -> Any:
         (gram, right), (_, D, A, B) = _normal_equations(state, terms), state.in_chart(Nodes())
         moments, teacher = np.array([A, B, A * D, B * D]), teacher_of(state)
         own = sum(a * against(teacher, q, None)[0] for q, a in teacher)
-        return state.model[0] * ((moments @ gram @ moments + own) / 2 - moments @ right) - state.own[0]
+        return state.model[0] * ((moments @ gram @ moments + own) / 2 - moments @ right) - state.extra[0]
 
     return layout.program(loss, 1)

@@ -21,7 +21,7 @@ from flowlab.flows.systems.flow import (
 )
 from flowlab.models import atlas
 from flowlab.models.points import Location
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.networks.perceptron.definition import PerceptronDefinition
 from flowlab.networks.perceptron.erf import natural_fields as fields
 from flowlab.networks.perceptron.erf.dead_unit import limit_point
@@ -92,7 +92,7 @@ class MeasureSystem(FlowSystem):
         return self.enter(Frame(chart, GENERAL), y, tolerance)[0]
 
     def deciding_signs(self, chart: AtlasChart) -> Program:
-        return _deciding_signs(Layout(self.objective, chart))
+        return _deciding_signs(StateLayout(self.objective, chart))
 
     def error_measures(self, ivp: InitialValueProblem, frame: Frame) -> Sequence[ErrorMeasure]:
         chart, own = self.structure.error_chart, frame.chart.shown_as
@@ -119,7 +119,7 @@ class MeasureSystem(FlowSystem):
         if 1 - last_step / solution.t > NEAR:
             return Ending(Reason.DEAD_UNIT)
         moments, y = atlas.enter(event.frame.chart, Moments(), event.y)
-        field = self.traced(fields.general(Layout(self.objective, moments)), None)
+        field = self.traced(fields.general(StateLayout(self.objective, moments)), None)
         solution.events[-1] = solution.end_point = dataclasses.replace(
             event, frame=Frame(moments, GENERAL), y=limit_point(field, y, segment.arithmetic.bits)
         )
@@ -138,7 +138,7 @@ class MeasureSystem(FlowSystem):
 
     def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
         (chart, discrete), best = frame, self.definition.best_if_any
-        layout, origin, sizes = Layout(self.objective, chart), None, ErrorScale(chart.floors())
+        layout, origin, sizes = StateLayout(self.objective, chart), None, ErrorScale(chart.floors())
         if isinstance(chart, Moments | Edge):
             # The spread is followed to its own digits however small it gets, since the skew is divided by it.
             sizes = ErrorScale([1e-290, *chart.floors()[1:]])
@@ -164,7 +164,7 @@ class MeasureSystem(FlowSystem):
         is_tame = discrete in (SPECIAL, LINEAR)
         return self.assemble(frame, origin, field, sizes, groups, is_well_conditioned=is_tame)
 
-    def _ends(self, layout: Layout, origin: np.ndarray | None) -> EventGroup:
+    def _ends(self, layout: StateLayout, origin: np.ndarray | None) -> EventGroup:
         """The zeros of the three quantities that `boundaries` gives."""
         specs = [
             EventSpec(Role.EVENT, reason, stops=reason is Reason.DEAD_UNIT or not self.structure.through)
@@ -173,7 +173,7 @@ class MeasureSystem(FlowSystem):
         return self.traced(boundaries(layout), origin), specs
 
     def _switches(
-        self, layout: Layout, discrete: tuple[int, ...], origin: Any, tolerance: Tolerance
+        self, layout: StateLayout, discrete: tuple[int, ...], origin: Any, tolerance: Tolerance
     ) -> EventGroup:
         chart, arithmetic, best = layout.chart, tolerance.arithmetic, self.definition.best_if_any
         roles: dict[str, Role] = {}
@@ -203,7 +203,7 @@ def _first_chart(start: Location) -> AtlasChart:
 
 
 @cached
-def _deciding_signs(layout: Layout) -> Program:
+def _deciding_signs(layout: StateLayout) -> Program:
     """They choose between `Moments` and `Nodes`, and the branch of the chart that is entered."""
 
     def values(state: State) -> list[Any]:
@@ -225,7 +225,7 @@ def ends_in(chart: AtlasChart) -> tuple[Reason, ...]:
 
 
 @cached
-def boundaries(layout: Layout) -> Program:
+def boundaries(layout: StateLayout) -> Program:
     """What vanishes where a unit dies, where it becomes a step or meets the other, and at a node of 0."""
 
     def values(state: State) -> list[Any]:
@@ -240,7 +240,7 @@ def boundaries(layout: Layout) -> Program:
 
 
 @cached
-def _criteria(layout: Layout, names: tuple[str, ...]) -> Program:
+def _criteria(layout: StateLayout, names: tuple[str, ...]) -> Program:
     """Each is negative where the mode of its name would do better."""
 
     def values(state: State) -> list[Any]:
@@ -249,22 +249,22 @@ def _criteria(layout: Layout, names: tuple[str, ...]) -> Program:
             found = {
                 "moments": 3 * (1 - state.y[2] ** 2) - 10 * room * room,
                 # The outer node is found from 1/b², which must not overflow.
-                "settled": state.y[0] ** 2 - state.own[1],
-                "linear": fields.nonlinearity(state) - state.own[2],
+                "settled": state.y[0] ** 2 - state.extra[1],
+                "linear": fields.nonlinearity(state) - state.extra[2],
             }
             return [found[name] for name in names]
         m, D, A, B = state.in_chart(Nodes())
         half = np.sqrt(np.maximum(D, 0))
         # The nodes lie within |x| + √|D| of the plateau's, and that is at most (8x⁴ + 8D²)^(1/4).
-        reach, radius = 8 * ((state.offset[2] + state.offset[1] / 2) ** 4 + D * D), state.own[0]
+        reach, radius = 8 * ((state.offset[2] + state.offset[1] / 2) ** 4 + D * D), state.extra[0]
         clearance = np.minimum(D / _LEAST_DISCRIMINANT, (m - half) / _LEAST_NODE)
         found = {
             "real": 16 - clearance,
             "general": clearance - 1,
             "near": 4 * reach - radius**4,
             "far": radius**4 - reach,
-            "settled": abs(state.y[0]) - state.own[1],
-            "linear": fields.nonlinearity(state) - state.own[2],
+            "settled": abs(state.y[0]) - state.extra[1],
+            "linear": fields.nonlinearity(state) - state.extra[2],
             "edge": 10 * (1 - (abs(m) + half) ** 2) - (1 - (abs(m) - half) ** 2),
             "nodes": 4 * A * A - B * B,
             "moments": B * B - 2 * A * A,

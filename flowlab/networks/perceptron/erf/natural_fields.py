@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.networks.perceptron.erf import measure, series
 from flowlab.networks.perceptron.erf.measure import against, kappa, parts, real_kappa
 from flowlab.networks.perceptron.erf.plateau import BestUnit
@@ -60,7 +60,7 @@ def velocity_towards(state: State, nu: Any, second: Any, third: Any) -> list[Any
 
 
 @cached
-def general(layout: Layout) -> Program:
+def general(layout: StateLayout) -> Program:
     """In `Moments` or `Nodes`, for real and complex nodes alike. It cancels as 1/D² where they meet."""
 
     def velocity(state: State) -> list[Any]:
@@ -75,7 +75,7 @@ def general(layout: Layout) -> Program:
 
 
 @cached
-def at_real_nodes(layout: Layout, are_positive: bool = True) -> Program:
+def at_real_nodes(layout: StateLayout, are_positive: bool = True) -> Program:
     """`general` for real nodes that lie apart. It cancels more, but is far shorter at many digits."""
 
     def velocity(state: State) -> list[Any]:
@@ -110,7 +110,7 @@ def coefficients(best: BestUnit, terms: int) -> list[Any]:
 
 
 @cached
-def near_plateau(layout: Layout, terms: int) -> Program:
+def near_plateau(layout: StateLayout, terms: int) -> Program:
     """In `Moments`, with the origin at the plateau. Its own parameters are `coefficients`. Nothing cancels.
 
     With x the distance from the plateau's node, and q the polynomial of the student's nodes, the tangent
@@ -128,7 +128,7 @@ def near_plateau(layout: Layout, terms: int) -> Program:
         H = np.column_stack(columns)
 
         k = np.zeros((terms, terms), dtype=object)
-        k[np.triu_indices(terms)] = state.own[terms - 2 :]
+        k[np.triu_indices(terms)] = state.extra[terms - 2 :]
         # A product of two columns is as small as one whose index is their sum, less three.
         k = np.where(np.add.outer(range(terms), range(terms)) < terms + 3, k, 0)
         # k is the sum of this triangle and its transpose, and H = [I, tail].
@@ -137,7 +137,7 @@ def near_plateau(layout: Layout, terms: int) -> Program:
         cross, half = weighted[:, :4], weighted[:, 4:] @ tail.T
         part = half + cross + k.T[:4, :4]
         # The plateau's own unit is nearly the first basis function. Only what it lacks of that is projected.
-        right = H[:, 2:] @ state.own[: terms - 2] - (cross[0] + (half[0] + half[:, 0])) * plateau_mass
+        right = H[:, 2:] @ state.extra[: terms - 2] - (cross[0] + (half[0] + half[:, 0])) * plateau_mass
         nu = solve_unpivoted(part + part.T, right)
         return _moments_velocity(state.y, _shifted([nu[0] + plateau_mass, *nu[1:]], -shift), nu[0] - gain)
 
@@ -145,7 +145,7 @@ def near_plateau(layout: Layout, terms: int) -> Program:
 
 
 @cached
-def linear(layout: Layout) -> Program:
+def linear(layout: StateLayout) -> Program:
     """In `Moments` or `Edge`, with the origin at a teacher of one unit, once f − f₀ is tangent to the model.
 
     Then ḟ = f₀ − f. The spare unit keeps its node, and its mass decays with the other unit's errors.
@@ -172,7 +172,7 @@ def negligible(p: float, rtol: float) -> float:
 
 
 @cached
-def near_step(layout: Layout) -> Program:
+def near_step(layout: StateLayout) -> Program:
     """In `Edge` or `Step`. Scaling the derivative at the outer node by C² = 1 − P² keeps all finite."""
     edge = Edge(layout.chart) if isinstance(layout.chart, Step) else layout.chart
     assert isinstance(edge, Edge)

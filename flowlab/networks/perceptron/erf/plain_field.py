@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlab.models.state import Layout, SpecialField, State, Term
+from flowlab.models.state import SpecialField, State, StateLayout, Term
 from flowlab.networks.perceptron.erf import series
 from flowlab.networks.perceptron.erf.plateau import BestUnit
 from flowlab.numbers.formats import FLOAT64
@@ -25,7 +25,7 @@ from flowlab_charts import Overlap
 class PlainSeries(SpecialField):
     """In any overlap chart whose `origin` is the plateau. By symmetry it is the same in all of them."""
 
-    def __init__(self, best: BestUnit, origin: np.ndarray, layout: Layout, tolerance: Tolerance) -> None:
+    def __init__(self, best: BestUnit, origin: np.ndarray, layout: StateLayout, tolerance: Tolerance) -> None:
         self.best, self.origin, self.layout, arithmetic = best, origin, layout, tolerance.arithmetic
         self.terms, s, rtol = 20 if arithmetic == FLOAT64 else 36, float(origin[2]), tolerance.rtol
         # Within this distance of s, what the series leaves out is below the tolerance, relative to u³.
@@ -48,10 +48,10 @@ class PlainSeries(SpecialField):
 
 
 @cached
-def _within(layout: Layout, sign: int) -> Program:
+def _within(layout: StateLayout, sign: int) -> Program:
     def margin(state: State) -> Any:
         d1, d2 = _distances(state)
-        return sign * (state.own[0] ** 4 - d1**4 - d2**4)
+        return sign * (state.extra[0] ** 4 - d1**4 - d2**4)
 
     return layout.program(margin, 1)
 
@@ -74,7 +74,7 @@ def _distances(state: State) -> tuple[Any, Any]:
 
 
 @cached
-def _field(layout: Layout, terms: int) -> Program:
+def _field(layout: StateLayout, terms: int) -> Program:
     """Its own parameters are `_coefficients`."""
 
     def velocity(state: State) -> np.ndarray:
@@ -85,9 +85,9 @@ def _field(layout: Layout, terms: int) -> Program:
             weighted = weighted * d
             moments.append(weighted.sum())
 
-        g = [0, 0, *-state.own[: terms - 2]]
+        g = [0, 0, *-state.extra[: terms - 2]]
         # The smallest terms are added first.
-        for (a, b), k in reversed(list(zip(_entries(terms), state.own[terms - 2 :], strict=True))):
+        for (a, b), k in reversed(list(zip(_entries(terms), state.extra[terms - 2 :], strict=True))):
             g[a] += k * moments[b]
             if a != b:
                 g[b] += k * moments[a]

@@ -18,7 +18,7 @@ from flowlab.numbers.multiprecision import vector
 from flowlab.tracing.eager import Eager
 from flowlab_charts.moments import as_measure
 
-Table = tuple[np.ndarray, np.ndarray]
+Coefficients = tuple[np.ndarray, np.ndarray]
 
 
 def node_and_mass(v: Any, w: Any) -> tuple[mpfr, mpfr]:
@@ -36,7 +36,7 @@ def _kappa_series(x: mpfr, terms: int) -> list[mpfr]:
     return series
 
 
-def in_nodes(best: BestUnit, terms: int) -> Table:
+def in_nodes(best: BestUnit, terms: int) -> Coefficients:
     """Of κ(pp′), in powers of the nodes' distances from the best unit's."""
     p, mass = node_and_mass(*best.unit()[::-1])
     kappa, powers = _kappa_series(p * p, 2 * terms), [p**n for n in range(2 * terms)]
@@ -53,7 +53,7 @@ def in_nodes(best: BestUnit, terms: int) -> Table:
     return k, t
 
 
-def in_weights(best: BestUnit, terms: int) -> Table:
+def in_weights(best: BestUnit, terms: int) -> Coefficients:
     """The same table in powers of w − s, and with its factor 2/π."""
     (k, t), (s,) = in_nodes(best, terms), best.unit()[0]
 

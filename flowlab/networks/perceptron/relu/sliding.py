@@ -15,7 +15,7 @@ from flowlab.flows.fields import smooth_field
 from flowlab.flows.flow import Rule
 from flowlab.models import atlas
 from flowlab.models.objective import Decayed
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.networks.perceptron.relu.objectives import AcrossKink, PatternObjective
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
@@ -43,8 +43,8 @@ class Sides:
         return self.rule.is_user or self.chart.is_user or self.defined_in.is_user
 
     @property
-    def layout(self) -> Layout:
-        return Layout(Decayed(self.pattern) if self.has_decay else self.pattern, self.chart)
+    def layout(self) -> StateLayout:
+        return StateLayout(Decayed(self.pattern) if self.has_decay else self.pattern, self.chart)
 
     def program(self, formula: Any, kinks: int, more: int = 0) -> Program:
         each = AcrossKink(self.pattern).parameters - self.pattern.parameters
@@ -58,9 +58,9 @@ class Sides:
         )
 
         def of_state(state: State) -> Any:
-            inputs, rest = [state.t, *state.offset], [*state.origin, *state.own[: self.options]]
+            inputs, rest = [state.t, *state.offset], [*state.origin, *state.extra[: self.options]]
             moments, decay = np.split(state.model, [self.pattern.parameters])
-            listed = state.own[self.options :][: kinks * each].reshape(kinks, each)
+            listed = state.extra[self.options :][: kinks * each].reshape(kinks, each)
             base = here.inline(inputs, [*state.model, *rest])
             jumps = [there.inline(inputs, [*moments, *own, *decay, *rest]) - base for own in listed]
             change = linearize(lambda y: atlas.transition(self.chart, None, y), state.y)[1]
@@ -93,7 +93,7 @@ def exits(sides: Sides, kinks: int) -> Program:
 
     def formula(state: State, *rest: Any) -> list[Any]:
         pairs = zip(*_shares(*rest), strict=True)
-        return [speed * part + state.own[-1] for share, speed in pairs for part in (share, 1 - share)]
+        return [speed * part + state.extra[-1] for share, speed in pairs for part in (share, 1 - share)]
 
     return sides.program(formula, kinks, 1)
 

@@ -18,7 +18,7 @@ from flowlab.codegen.functions import Traced
 from flowlab.flows.systems.flow import GENERAL, Frame
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.models import atlas
-from flowlab.models.state import Layout, State
+from flowlab.models.state import State, StateLayout
 from flowlab.networks.perceptron.definition import PerceptronDefinition
 from flowlab.networks.perceptron.relu import sliding
 from flowlab.networks.perceptron.relu.objectives import PatternObjective
@@ -233,7 +233,7 @@ class _Switch:
         system, along = self.system, self.selection.sliding
         watched, parameters = self._guards()
         program = _distances(
-            Layout(system.objective, self.chart), self.shape, len(watched) // self.shape.units
+            StateLayout(system.objective, self.chart), self.shape, len(watched) // self.shape.units
         )
         origin = system.origin_of(self.chart)
         groups: list[Any] = [(system.traced(program, origin, parameters), _guards("kink", len(watched)))]
@@ -299,9 +299,9 @@ def _guards(kind: str, count: int) -> list[EventSpec]:
 
 
 @cached
-def _distances(layout: Layout, shape: Shape, each: int) -> Program:
+def _distances(layout: StateLayout, shape: Shape, each: int) -> Program:
     def distances(state: State) -> np.ndarray:
-        w, planes = shape.split(state.in_chart(None))[0], state.own.reshape(shape.units, each, -1)
+        w, planes = shape.split(state.in_chart(None))[0], state.extra.reshape(shape.units, each, -1)
         return (planes[..., :-1] * w[:, None]).sum(axis=-1) + planes[..., -1]
 
     return layout.program(distances, shape.units * each * (shape.inputs + 1))
