@@ -9,9 +9,9 @@ demo: .venv/installed
 explore: .venv/installed
 	$(BIN)/flowlab explore $(FILE)
 
-# The tests of the companion need Chromium.
+# Without Chromium, the tests that need a browser are skipped, and the summary says so.
 test: .venv/installed
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m pytest -q -rs -n 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

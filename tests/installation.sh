@@ -9,7 +9,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-export FLOWLAB_CACHE="$work/cache" MPLBACKEND=Agg
+export FLOWLAB_CACHE="${FLOWLAB_CACHE:-$work/cache}" MPLBACKEND=Agg
 
 uv() { "$root/.venv/bin/uv" --quiet "$@"; }
 uv venv --python "$root/.venv/bin/python" env
@@ -20,7 +20,7 @@ case "${1:?say wheel, sdist, git or oldest}" in
     oldest)
         uv pip install --resolution lowest-direct "$root[dask,explore]"
         # The tests make warnings errors, and a newer pyparsing warns about the old matplotlib.
-        uv pip install h5netcdf playwright pytest-timeout pytest-xdist xarray "pyparsing<3.3"
+        uv pip install h5netcdf playwright pytest-timeout pytest-xdist sympy xarray "pyparsing<3.3"
         ;;
     *) echo "unknown kind of installation: $1" >&2 && exit 2 ;;
 esac

@@ -3,7 +3,6 @@
 import _thread
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -178,13 +177,8 @@ def test_bad_input_is_refused(options, message):
         train(**options)
 
 
-def test_a_read_only_installation_caches_elsewhere(tmp_path):
-    for package in ("flowlab", "charts"):
-        source = Path(fl.__file__).parents[1] / package
-        shutil.copytree(source, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
-    # Permissions do not stop root, but a file in the folder's place does.
-    (tmp_path / "flowlab/training/__pycache__").touch()
-    defined_in = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home")) | {"NUMBA_CACHE_DIR": ""}
+def test_compiled_code_goes_to_the_users_cache_folder(tmp_path):
+    defined_in = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home")) | {"FLOWLAB_CACHE": ""}
     script = "import flowlab as fl; print(fl.train(fl.Perceptron('in'), 'sgd', [1] * 4, gain=0.1, steps=9))"
     done = subprocess.run(
         [sys.executable, "-c", script],
@@ -194,4 +188,4 @@ def test_a_read_only_installation_caches_elsewhere(tmp_path):
         timeout=300,
     )
     assert b"took all 9 steps" in done.stdout, done.stderr
-    assert list((tmp_path / "home").rglob("loop.advance*"))
+    assert list((tmp_path / "home").rglob("kernel_*.o"))
