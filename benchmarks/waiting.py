@@ -2,8 +2,8 @@
 
 python benchmarks/waiting.py [--demo]
 
-The unit is a process that only imports numba and `scipy.integrate`. To time another checkout of flowlab, put it
-and its `charts/` on PYTHONPATH.
+The unit is a process that only imports numba and `scipy.integrate`. To time another checkout of flowlab,
+put it and its `charts/` on PYTHONPATH.
 """
 
 import os
