@@ -1,1 +1,1 @@
-"""Radau IIA with adaptive step and order, dense output and events. It knows nothing of networks."""
+"""The integrator of hybrid systems: Radau IIA and Taylor steps, dense output, events and global error."""

@@ -8,7 +8,6 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from gmpy2 import mpfr
@@ -17,6 +16,7 @@ from flowlab.codegen.compiled import compiled
 from flowlab.codegen.jit import jitable
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import to_float
+from flowlab.numbers.types import FloatArray, IntArray, StoredArray
 from flowlab.solver.sampling import Clock, Locator, Points, added, cast
 from flowlab.solver.solution import DenseSolution, Segment
 from flowlab.solver.system import ErrorMeasure, ErrorScale, InitialValueProblem
@@ -32,7 +32,7 @@ Floors = tuple[float, ...] | None
 
 
 class CheckTimes:
-    """The times at which a run was compared, each worked out when it is asked for."""
+    """The times at which a run was compared: the ends and middles of its steps, computed on demand."""
 
     def __init__(self, segments: list[Segment]) -> None:
         self._segments = [*segments]
@@ -48,6 +48,7 @@ class CheckTimes:
 
 
 def _time_of(segment: Segment, point: int) -> mpfr:
+    """The time of a segment's check point. Even ones are the ends of steps, and odd ones the middles."""
     step, is_middle = divmod(point, 2)
     return segment.time(step, segment.top(step) / 2) if is_middle else segment.row_time(step)
 
@@ -58,10 +59,11 @@ def state_errors(
     fine: DenseSolution,
     goal: float = 0.0,
     first_floors: Floors = None,
-) -> tuple[CheckTimes, np.ndarray]:
-    """The difference of the states at each step of `fine`, and in the middle of each.
+) -> tuple[CheckTimes, FloatArray]:
+    """The relative difference of two runs at the ends and the middles of the steps of `fine`.
 
-    `first_floors` are as in `Tolerance`.
+    `goal` is the difference that is to be resolved, or 0 for all that the arithmetic can. `first_floors` are
+    as in `Tolerance`.
     """
     if ivp.system.floats_only and 0 < goal < 2.0 ** (_SPARE_BITS - FLOAT64.bits):
         coarse, fine = _in_pairs(coarse), _in_pairs(fine)
@@ -73,20 +75,22 @@ def state_errors(
 
 
 def _in_pairs(solution: DenseSolution) -> DenseSolution:
-    """The same steps in double-double, for a goal that leaves float64 no bits to spare."""
+    """The solution converted to double-double, for a goal that leaves float64 no bits to spare."""
 
     def widened(segment: Segment) -> Segment:
-        names = "sigma", "y", "coefficients"
-        arrays: Any = {
-            name: cast(getattr(segment, name), segment.arithmetic, DOUBLE_DOUBLE) for name in names
-        }
-        return dataclasses.replace(segment, arithmetic=DOUBLE_DOUBLE, **arrays)
+        sigma, y, coefficients = (
+            cast(x, segment.arithmetic, DOUBLE_DOUBLE)
+            for x in (segment.sigma, segment.y, segment.coefficients)
+        )
+        return dataclasses.replace(
+            segment, arithmetic=DOUBLE_DOUBLE, sigma=sigma, y=y, coefficients=coefficients
+        )
 
     return dataclasses.replace(solution, segments=[*map(widened, solution.segments)])
 
 
 def _arithmetic_for_times(segments: list[Segment], bits: float) -> Arithmetic:
-    """One that gives the fraction of any step to `bits`, though it counts from the start of the segment."""
+    """An arithmetic in which a time since the start of a segment gives θ on any step to `bits`."""
     least = max(DOUBLE_DOUBLE, *(segment.arithmetic for segment in segments))
     if bits - math.log2(_SHORTEST) <= least.bits:
         return least
@@ -96,7 +100,7 @@ def _arithmetic_for_times(segments: list[Segment], bits: float) -> Arithmetic:
 
 
 class _Comparison:
-    """It takes the segments of the fine run in order, since the sizes depend on the peaks so far."""
+    """Compares two runs. Give it the fine run's segments in order, since sizes depend on earlier peaks."""
 
     def __init__(
         self,
@@ -113,9 +117,10 @@ class _Comparison:
         self.for_times = _arithmetic_for_times(segments, self.bits)
         self.locate = Locator(coarse, self.for_times)
         self.corners = [float(abs(event.t - self.t0)) for event in fine.events if isinstance(event.name, str)]
-        self.peak: np.ndarray | None = None
+        self.peak: FloatArray | None = None
 
-    def errors(self, segment: Segment) -> np.ndarray:
+    def errors(self, segment: Segment) -> FloatArray:
+        """The largest relative difference at each check point of a segment of the fine run."""
         clock, points = Clock(segment, self.for_times), _check_points(segment, self.for_times)
         times = clock.read(points)
         ours, theirs = (segment, points.states()), self._coarse_states(clock, times)
@@ -131,11 +136,16 @@ class _Comparison:
         if segment.reparametrised:
             # Where dt/dσ vanishes the speed is infinite, and the state is no smooth function of t.
             errors[0] = 0
-            errors[-1] *= segment.stop == 1 or segment is self.fine.segments[-1]
+            end_counts = segment.stop == 1 or segment is self.fine.segments[-1]
+            errors[-1] *= end_counts
         return errors
 
-    def _coarse_states(self, clock: Clock, times: np.ndarray) -> list[tuple[Segment, np.ndarray]]:
-        """At these times, by segment. If the runs end alike, their ends are compared with each other."""
+    def _coarse_states(self, clock: Clock, times: StoredArray) -> list[tuple[Segment, StoredArray]]:
+        """The coarse run's states at these times, grouped by segment.
+
+        If the runs end alike, the last is the coarse run's end, so that the ends are compared with each
+        other.
+        """
         coarse, fine = self.coarse, self.fine
         pairs_ends = (
             clock.segment is fine.segments[-1] and fine.reason == coarse.reason and not fine.falls_short
@@ -143,10 +153,8 @@ class _Comparison:
         located = list(self.locate(clock.origin, times))
         if pairs_ends:
             last = coarse.segments[-1]
-            step, theta = (
-                max(last.steps - 1, 0),
-                self.for_times.narrow([mpfr(last.stop if last.steps else 0)]),
-            )
+            step = max(last.steps - 1, 0)
+            theta = self.for_times.narrow([mpfr(last.stop if last.steps else 0)])
             if (final := located[-1]).segment is last:
                 final.steps[-1], final.thetas[-1:] = step, theta
             else:
@@ -157,17 +165,19 @@ class _Comparison:
     def _in_measure(
         self,
         measure: ErrorMeasure,
-        ours: tuple[Segment, np.ndarray],
-        theirs: list[tuple[Segment, np.ndarray]],
-        elapsed: np.ndarray,
-    ) -> np.ndarray:
+        ours: tuple[Segment, StoredArray],
+        theirs: list[tuple[Segment, StoredArray]],
+        elapsed: FloatArray,
+    ) -> FloatArray:
+        """The relative differences in one measure. `ours` are the fine states, and `theirs` the coarse."""
         segment = ours[0]
-        common = max(own.arithmetic for own, _ in (ours, *theirs))
+        common = max(source.arithmetic for source, _ in (ours, *theirs))
         first, *others = (
-            cast(measure(own, rows, self.bits), own.arithmetic, common) for own, rows in (ours, *theirs)
+            cast(measure(source, rows, self.bits), source.arithmetic, common)
+            for source, rows in (ours, *theirs)
         )
         values = measure.magnitudes(abs(common.floats(first)))
-        differences = abs(common.floats(added(common, first, np.concatenate(others), -1.0)))
+        differences = np.abs(common.floats(added(common, first, np.concatenate(others), -1.0)))
         earlier = 0 if self.peak is None else self.peak
         sizes, self.peak = reference_sizes(values, measure.sizes, self.peak)
         if self.first_floors:
@@ -185,9 +195,12 @@ class _Comparison:
         return (differences / sizes).max(axis=1)
 
     def _excuse_zeros(
-        self, segment: Segment, end: int, values: np.ndarray, elapsed: np.ndarray, differences: np.ndarray
+        self, segment: Segment, end: int, values: FloatArray, elapsed: FloatArray, differences: FloatArray
     ) -> None:
-        """A component that reaches or leaves zero at a switch does so at another instant in each run."""
+        """Clear the differences of components that vanish at a switch, at the points within `goal` of it.
+
+        Such a component reaches or leaves zero at another instant in each run. `end` is the switch's point.
+        """
         is_zero = values <= (0 if self.peak is None else self.goal * self.peak)
         if is_zero.any():
             switch = _time_of(segment, end)
@@ -198,6 +211,7 @@ class _Comparison:
 
 
 def _check_points(segment: Segment, arithmetic: Arithmetic) -> Points:
+    """The ends and the middles of a segment's steps."""
     steps, thetas = _ends_and_middles(segment.steps)
     thetas = arithmetic.converted(thetas)
     if segment.stop != 1:
@@ -206,13 +220,13 @@ def _check_points(segment: Segment, arithmetic: Arithmetic) -> Points:
 
 
 @functools.lru_cache(maxsize=64)
-def _ends_and_middles(count: int) -> tuple[np.ndarray, np.ndarray]:
+def _ends_and_middles(count: int) -> tuple[IntArray, FloatArray]:
     halves = np.arange(2 * count + 1)
     steps = np.minimum(halves // 2, max(count - 1, 0))
     return steps, halves / 2 - steps
 
 
-def _blur(solution: DenseSolution, t: mpfr, bits: int) -> np.ndarray:
+def _blur(solution: DenseSolution, t: mpfr, bits: int) -> FloatArray:
     """How far the state moves while the time is too near to t for a field with these bits to place a jump."""
     margin = abs(t) * mpfr(2) ** (3 - bits)
     (_, before), (_, after) = solution.at([t - margin, t + margin])
@@ -220,13 +234,22 @@ def _blur(solution: DenseSolution, t: mpfr, bits: int) -> np.ndarray:
 
 
 def reference_sizes(
-    values: np.ndarray, rule: ErrorScale, peak: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """What each coordinate's error is relative to. Near a zero it is the size over the adjacent steps."""
-    table, sizes = np.empty((4, values.shape[1])), np.empty(values.shape)
-    table[0], table[1], table[2], table[3] = rule.floor, rule.leads, rule.follows, 0 if peak is None else peak
-    compiled(_set_sizes, FLOAT64)(np.ascontiguousarray(values), table, float(rule.memory), sizes)
-    return sizes, table[3] if rule.memory else peak
+    values: FloatArray, scale: ErrorScale, peak: FloatArray | None
+) -> tuple[FloatArray, FloatArray | None]:
+    """The size that each error is relative to, by `ErrorScale`, and the updated peaks.
+
+    `values` are the magnitudes, one row a point. At a local minimum, as near a zero, the size is the largest
+    over the adjacent steps.
+    """
+    settings, sizes = np.empty((4, values.shape[1])), np.empty(values.shape)
+    settings[0], settings[1], settings[2], settings[3] = (
+        scale.floor,
+        scale.leads,
+        scale.follows,
+        0 if peak is None else peak,
+    )
+    compiled(_set_sizes, FLOAT64)(np.ascontiguousarray(values), settings, float(scale.memory), sizes)
+    return sizes, settings[3] if scale.memory else peak
 
 
 @jitable
@@ -235,8 +258,8 @@ def _fmax(a: float, b: float) -> float:
     return a if a > b or b != b else b
 
 
-def _set_sizes(values: np.ndarray, table: np.ndarray, memory: float, sizes: np.ndarray) -> None:
-    """The rows of `table` are `ErrorScale`'s floor, leads and follows, and the peaks, which it updates."""
+def _set_sizes(values: FloatArray, settings: FloatArray, memory: float, sizes: FloatArray) -> None:
+    """Fill `sizes`. The rows of `settings` are the floor, leads, follows and peaks. It updates the last."""
     last, n = len(values) - 1, values.shape[1]
     for k in range(last + 1):
         lead = 0.0
@@ -245,8 +268,10 @@ def _set_sizes(values: np.ndarray, table: np.ndarray, memory: float, sizes: np.n
             after = _fmax(values[min(k + 1, last), i], values[min(k + 2, last), i])
             is_dip = values[k, i] <= before and values[k, i] <= after
             sizes[k, i] = _fmax(before, after) if is_dip else values[k, i]
-            lead = _fmax(lead, table[1, i] * sizes[k, i])
-            table[3, i] = _fmax(table[3, i], values[k, i])
+            lead = _fmax(lead, settings[1, i] * sizes[k, i])
+            settings[3, i] = _fmax(settings[3, i], values[k, i])
         for i in range(n):
-            least = _fmax(_fmax(table[0, i], 1e-305), _fmax(table[2, i] * lead, memory * table[3, i]))
+            least = _fmax(
+                _fmax(settings[0, i], 1e-305), _fmax(settings[2, i] * lead, memory * settings[3, i])
+            )
             sizes[k, i] = _fmax(sizes[k, i], least)

@@ -18,6 +18,7 @@ from flowlab.base import progress
 from flowlab.base.errors import InputError
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
+from flowlab.numbers.types import ExactArray, StoredArray
 from flowlab.solver.branches.modes import BranchMode, transition, with_guards
 from flowlab.solver.budget import WorkBudget
 from flowlab.solver.ends import Ending, Reason
@@ -36,8 +37,8 @@ from flowlab.tracing.tape import Untraceable
 
 # The most numbers that a segment holds for each stage, which bounds its memory and its time.
 _SEGMENT_SIZE = 10**6
-# A step's error is small beside the state at its end. Early in the first, the state may be far less,
-# so that step is taken again if an event lies before this part of it.
+# A step's error is small relative to the state at its end. Early in the first step the state may be far
+# smaller, so that step is taken again if an event lies before this fraction of it.
 _EARLY = 2.0**-7
 # The search between samples is in float64, so below this tolerance only a guard places a kink well enough.
 _FINEST_SEARCH = 1e-15
@@ -50,7 +51,10 @@ def integrate(
     checkpoint: Callable[[DenseSolution], None] | None = None,
     activity: str = "integrating",
 ) -> DenseSolution:
-    """Integrate to the end, or continue an unfinished `solution`. Each segment gets a `checkpoint`."""
+    """Integrate to the end, or continue an unfinished `solution`.
+
+    `checkpoint` is called with the solution after each segment. `activity` labels the progress bar.
+    """
     bits = max(MASTER_BITS, int(tolerance.bits) + 256)
     with precision(bits), np.errstate(all="ignore"), progress.Bar(activity, 1) as report:
         system, ivp = ivp.system, ivp.system.prepare(ivp, tolerance)
@@ -71,6 +75,8 @@ def integrate(
 
 @dataclass
 class _Driver:
+    """The state of one call of `integrate`, which adds segments to `solution`."""
+
     ivp: InitialValueProblem
     tolerance: Tolerance
     solution: DenseSolution
@@ -86,13 +92,13 @@ class _Driver:
         self.peaks, self.last_in_peaks = np.zeros(1), 0
 
     def recall_subspace(self) -> None:
-        """For a run that is resumed: the invariant subspace of its start."""
+        """Find the invariant subspace of the start again, for a run that is resumed."""
         mode, coordinates = self.system.begin(self.ivp, self.tolerance)
         stepper = self._stepper_for(mode)
         stepper.start_at([self.t0, *self._state(mode, coordinates, self.t0)])
         self.subspace = stepper.subspace
 
-    def start(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
+    def start(self, mode: Mode, coordinates: ExactArray) -> Entry | Ending:
         """Record the level events that hold at the start. A terminal one ends the run there."""
         if mode.event_function is None or not mode.has_levels:
             return mode, coordinates
@@ -105,7 +111,7 @@ class _Driver:
         self.integrate_mode(mode, coordinates)
         return Ending(Reason.EVENT)
 
-    def integrate_mode(self, mode: Mode, coordinates: np.ndarray) -> Entry | Ending:
+    def integrate_mode(self, mode: Mode, coordinates: ExactArray) -> Entry | Ending:
         """Add segments until an event leaves the mode or the run ends. Returns what follows."""
         if self.tolerance.rtol < _FINEST_SEARCH and mode.has_kinks:
             with contextlib.suppress(Untraceable):
@@ -165,9 +171,13 @@ class _Driver:
                 capacity = min(2 * capacity, 64 if stepper.is_interpreted or stepper.state.is_wide else 4096)
 
     def _guard_kinks(self, mode: Mode, ending: Ending | None) -> Entry | Ending | None:
-        """Short steps cross a kink far more quickly than a guard does, but cannot slide along one."""
+        """The mode with guards at its kinks if the run creeps or has stalled, and otherwise `ending`.
+
+        Guards come last, because short steps cross a kink far more quickly. But those cannot slide along one.
+        """
         creeps, self.budget.creeps = self.budget.creeps, False
-        if not (ending.reason is not Reason.WORK_LIMIT if ending else creeps):
+        needs_guards = ending.reason is not Reason.WORK_LIMIT if ending else creeps
+        if not needs_guards:
             return ending
         try:
             return with_guards(mode, *self.solution.last()[1:], self.ivp, self.tolerance)
@@ -197,9 +207,10 @@ class _Driver:
     def _stepper_for(self, mode: Mode) -> Stepper:
         return stepper_for(self.system, mode, self.tolerance, self.narrowest, self.narrowest, TaylorStepper)
 
-    def _state(self, mode: Mode, coordinates: np.ndarray, t: mpfr) -> list[mpfr]:
+    def _state(self, mode: Mode, coordinates: ExactArray, t: mpfr) -> list[mpfr]:
+        """The stepper's variables: the coordinates less the origin, and the time if that is a variable."""
         offset = coordinates if mode.origin is None else coordinates - mode.origin
-        return [*offset, *[t] * mode.reparametrised]
+        return [*offset, t] if mode.reparametrised else [*offset]
 
     def _adjust_precision(self, stepper: Stepper, y: list[mpfr]) -> Stepper:
         if self.system.floats_only:
@@ -207,6 +218,7 @@ class _Driver:
         return adjust_precision(self.system, stepper, [self.solution.t, *y], self.t_end, self.narrowest)
 
     def _transition(self, mode: Mode, event: LocatedEvent, entered: mpfr) -> Entry | Ending:
+        """What follows the terminal event of a mode that began at the time `entered`."""
         self.solution.t = event.t
         self._report()
         if isinstance(event.name, int):
@@ -220,9 +232,13 @@ class _Driver:
         return self.budget.after_transition(entered, self.system, detects_zeno) or outcome
 
     def _add_segment(
-        self, stepper: Stepper, y: np.ndarray, capacity: int, unrounded: list[mpfr] | None, *, is_first: bool
+        self, stepper: Stepper, y: StoredArray, capacity: int, unrounded: list[mpfr] | None, *, is_first: bool
     ) -> tuple[int, LocatedEvent | None]:
-        """Returns the stepper's status and the terminal event. With such an event, the status is FINISHED."""
+        """Take up to `capacity` steps from y, locate their events, and append both to the solution.
+
+        Returns the stepper's status and the terminal event, if any. With such an event, the status is
+        FINISHED. `is_first` marks a mode's first segment, and `unrounded` is as in `locate_events`.
+        """
         solution, budget, n = self.solution, self.budget, len(y)
         capacity = min(capacity, budget.steps_left, 1 + _SEGMENT_SIZE // n // stepper.matrix.cost)
         begin = functools.partial(

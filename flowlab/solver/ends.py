@@ -8,7 +8,43 @@ from enum import StrEnum
 
 
 class Reason(StrEnum):
-    """Why a run ended. Each is equal to its own name in lower case."""
+    """Why a run ended. Each member is a string, equal to its name in lower case.
+
+    A run has it as ``run.end.reason``, and ``run.end.message`` says what happened and what to try.
+
+    Attributes
+    ----------
+    REACHED
+        The run came to its end time.
+    EVENT
+        An event stopped it.
+    STEP_UNIT
+        The natural flow left weight space: some input weight grows without bound.
+    DERIVATIVE_UNIT
+        The natural flow left weight space: units merge, and their output weights grow without bound.
+    LINEAR_UNIT
+        The natural flow left weight space: an input weight vanishes, and its output weight diverges.
+    DEAD_UNIT
+        The natural flow ended where an output weight, or the share of a mixture's component, vanishes.
+    LEFT_CHART
+        The run left the domain of its chart.
+    NOT_UNIQUE
+        More than one solution goes on, or switches accumulate at one instant.
+    BLOW_UP
+        The solution has any other singularity at a finite time.
+    NOT_FINITE
+        The field gave NaN or overflowed, however short the step.
+    WORK_LIMIT
+        The limit on work was reached.
+
+    Examples
+    --------
+    >>> run = fl.solve(lambda t, y: -y, (0, 1), [1])
+    >>> run.end.reason is fl.Reason.REACHED
+    True
+    >>> run.end.reason == "reached"
+    True
+    """
 
     REACHED = "reached"
     EVENT = "event"
@@ -29,19 +65,22 @@ SINGULAR = frozenset({Reason.STEP_UNIT, Reason.DERIVATIVE_UNIT, Reason.LINEAR_UN
 
 @dataclass(frozen=True)
 class Ending:
+    """How a run ended, as the solver or the system reports it."""
+
     reason: Reason
     # What happened and what to try, if there is more to say than the reason's own sentence.
     detail: str = ""
     # At a singularity, the fastest coordinate goes as |t* − t| to this power.
     exponent: float | None = None
-    # If so, the steps could not reach the end, and the last row precedes it.
+    # Whether the end lies beyond the last row, because the steps could not reach it.
     is_beyond: bool = False
 
     def message(self, t: float, sentences: Mapping[Reason, str]) -> str:
+        """What happened and when, for the user."""
         return f"At t = {t:.10g} {self.sentence(sentences)}"
 
     def sentence(self, sentences: Mapping[Reason, str]) -> str:
-        """`sentences` are the model's, for the ends that only it has."""
+        """What happened, without the time. `sentences` are a model's, for the ends that only it has."""
         sentence = sentences.get(self.reason) or _SENTENCES.get(self.reason, f"the run met a {self.reason}.")
         return self.detail or sentence.format(exponent=self.exponent)
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import math
 
-import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.numbers.multiprecision import precision, round_up
+from flowlab.numbers.types import ExactArray
 from flowlab.solver.invariance import is_out_of_reach
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.roots import zeros
 from flowlab.solver.solution import LocatedEvent
 from flowlab.solver.system import EventSpec, Role
 
+# The fraction θ of the step at which an event function vanishes, which function it is, and the event.
 Crossing = tuple[mpfr, EventSpec, LocatedEvent]
 
 
@@ -31,7 +32,7 @@ def locate_events(
     found: list[tuple[mpfr, EventSpec, int]] = []
 
     @functools.cache
-    def values(theta: mpfr) -> np.ndarray:
+    def values(theta: mpfr) -> ExactArray:
         assert mode.event_function is not None
         return mode.event_function(curve(theta))
 
@@ -39,7 +40,7 @@ def locate_events(
         return values(theta)[index] - offset
 
     def rounding_error(index: int) -> mpfr:
-        """The first value of a function that starts at zero. Rounding the start must not make an event."""
+        """The offset of a function that is zero at the exact start. Rounding must not make an event."""
         if unrounded is None or mode.event_function is None or not mode.event_specs[index].is_users:
             return mpfr(0)
         first = values(mpfr(0))[index]
@@ -51,7 +52,8 @@ def locate_events(
             if is_cleared[index]:
                 continue
             if spec.role is Role.HINT:
-                found += [(mpfr(1), spec, -1)] if at_end[index] < 0 else []
+                if at_end[index] < 0:
+                    found.append((mpfr(1), spec, -1))
                 continue
             # A function that has just been crossed starts at zero, to within the error. That is no event.
             is_at_zero = is_first_step and spec.name in mode.just_crossed

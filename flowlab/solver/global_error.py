@@ -27,8 +27,8 @@ from flowlab.solver.system import InitialValueProblem, Tolerance
 COARSE, _FINER = 0.7, 1.5
 _ATTEMPTS = 8
 _MOST_EXTRA_DIGITS = 130
-# If more digits than this are missing, the floors are lowered first: to this part of the deepest dip below
-# them, but by no more than the last factor.
+# If more than `_FEW_DIGITS` are missing, the floors are lowered first: to `_BELOW_DIP` times the deepest dip
+# below them, but not below `_LEAST_FLOOR_FACTOR` times what they were at first.
 _FEW_DIGITS, _BELOW_DIP, _LEAST_FLOOR_FACTOR = 3, 1e-3, 1e-230
 # A repeated attempt that took more calls than this in wide numbers is the last.
 _MOST_CALLS = 1_000_000
@@ -39,13 +39,17 @@ _STEPS_BEFORE_NOISE = 300
 class CheckpointStore(Protocol):
     """Where runs are kept as they grow, so that a later call can go on with them."""
 
-    def load(self, tolerance: Tolerance) -> DenseSolution | None: ...
+    def load(self, tolerance: Tolerance) -> DenseSolution | None:
+        """The run that was last kept for this tolerance, finished or not, or None."""
 
-    def keep(self, tolerance: Tolerance, solution: DenseSolution) -> None: ...
+    def keep(self, tolerance: Tolerance, solution: DenseSolution) -> None:
+        """Keep the run at this tolerance, as far as it has come."""
 
 
 @dataclass(frozen=True)
 class ErrorEstimate:
+    """The fine run of a checked pair, and whether the estimate of its error `holds` the digits asked for."""
+
     solution: DenseSolution
     # The largest difference between the two runs, relative to the size of each coordinate.
     error: float
@@ -58,7 +62,7 @@ class ErrorEstimate:
 def tolerance_pair(
     digits: float, floor_factor: float = 1.0, floors: Floors = None
 ) -> tuple[Tolerance, Tolerance]:
-    """For the coarse run, whose local error has these digits, and for the fine one."""
+    """The tolerances of the coarse run, whose local error has these digits, and of the fine one."""
     fine = Tolerance(
         10.0 ** -(digits + _FINER), dense=True, checked=True, floor_factor=floor_factor, first_floors=floors
     )
@@ -71,6 +75,7 @@ def integrate_resumably(
     tolerance: Tolerance,
     activity: str = "integrating",
 ) -> DenseSolution:
+    """`integrate`, going on from what `store` has of the run, and keeping checkpoints there."""
     if store is None:
         return integrate(ivp, tolerance, activity=activity)
     solution = store.load(tolerance)
@@ -109,7 +114,7 @@ def integrate_checked(
 
 
 class Check:
-    """What two runs are asked for, and how that changes when they disagree."""
+    """The tolerances and floors of a pair of runs, and how they are tightened when the runs disagree."""
 
     def __init__(self, ivp: InitialValueProblem, digits: int) -> None:
         self.ivp, self.digits, self.goal = ivp, digits, 10.0**-digits
@@ -120,17 +125,21 @@ class Check:
 
     @property
     def tolerances(self) -> tuple[Tolerance, Tolerance]:
+        """The tolerances of the next coarse run and the next fine one."""
         coarse, fine = tolerance_pair(self.local_digits, self.floor_factor, self.first_floors)
         is_in_floats = self.ivp.system.floats_only and self.digits < FLOAT_DIGITS
-        return dataclasses.replace(coarse, least_error=2.0**-52) if is_in_floats else coarse, fine
+        if is_in_floats:
+            coarse = dataclasses.replace(coarse, least_error=2.0**-52)
+        return coarse, fine
 
     def is_held_up_by_start(self, solution: DenseSolution) -> bool:
-        """If so, the next runs have floors for the components that rise from zero."""
+        """Whether components that rise from zero used up the work. If so, later runs give them floors."""
         if solution.reason is Reason.WORK_LIMIT and self.ivp.max_steps is None:
             self.first_floors = first_floors(self.ivp, solution)
         return self.first_floors is not None
 
     def compare(self, coarse: DenseSolution, fine: DenseSolution) -> ErrorEstimate:
+        """Estimate the error. It adopts floors for components that rise from zero, if those explain it."""
         error, place = difference(self.ivp, coarse, fine, self.goal, self.first_floors)
         if self.first_floors is None and self._is_far_off(error) and fine.reason is not Reason.WORK_LIMIT:
             floors = first_floors(self.ivp, fine)
@@ -142,7 +151,10 @@ class Check:
         return ErrorEstimate(fine, error, error <= self.goal, f"The limit is {place}.")
 
     def tighten(self, estimate: ErrorEstimate) -> bool:
-        """Lower the floors if a component rose from far below its own, or else the tolerance if it can."""
+        """Prepare a more accurate pair of runs. Returns False if there can be none.
+
+        It lowers the floors if a component rose from far below its floor, and otherwise the tolerance.
+        """
         error, has_parted = estimate.error, not estimate.error < PARTED
         # Lower floors that changed nothing are not lowered again.
         may_help = self._is_far_off(error) and (has_parted or error != self.last_error)
@@ -170,6 +182,7 @@ class Check:
 
 
 def _is_in_noise(solution: DenseSolution) -> bool:
+    """Whether `WorkBudget` stopped the run because components had decayed into rounding errors."""
     return solution.reason is Reason.WORK_LIMIT and bool(solution.ending and solution.ending.is_beyond)
 
 
@@ -189,7 +202,7 @@ def _two_runs(
 def difference(
     ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float, floors: Floors = None
 ) -> tuple[float, str]:
-    """The largest relative difference, and where it is.
+    """The largest relative difference of two runs in their ends, events and states, and words for where.
 
     Modifies `fine`: it drops the last steps before a singularity if they miss the goal.
     """
@@ -229,7 +242,8 @@ def difference(
         )
         # The last row that is kept has to be near.
         near += 2
-        if (spoilt := near + int(np.argmax(np.append(errors[near:] > goal, True)))) < len(errors):
+        spoilt = near + int(np.argmax(np.append(errors[near:] > goal, True)))
+        if spoilt < len(errors):
             fine.trim(times[spoilt - 1])
             errors = errors[:spoilt]
     elif _is_in_noise(fine) and (spoilt := int(np.argmax(errors > goal))):

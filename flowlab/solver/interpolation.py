@@ -1,19 +1,16 @@
-"""The steps' polynomials at many points, in any arithmetic. `Segment` says what the arrays mean."""
+"""Compiled loops that evaluate and invert the steps' polynomials, which `Segment` defines."""
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-
 from flowlab.codegen.jit import CompiledNumber, jitable, nearest_float, numbers
+from flowlab.numbers.types import IntArray, Number, StoredArray
 
-# Bisection alone would gain this many bits.
+# The limit on the iterations of `_invert`. Bisection alone would gain this many bits.
 _MOST_ITERATIONS = 1000
 
 
 @jitable
-def set_basis(theta: CompiledNumber, basis: Any) -> None:
+def set_basis(theta: Number, basis: list[Number] | StoredArray) -> None:
     """basis[j] = θ Tⱼ(2θ − 1), by the three-term recurrence."""
     twice = 4.0 * theta - 2.0
     basis[0] = theta
@@ -22,12 +19,12 @@ def set_basis(theta: CompiledNumber, basis: Any) -> None:
 
 
 def interpolate(
-    y: np.ndarray,
-    coefficients: np.ndarray,
-    steps: np.ndarray,
-    thetas: np.ndarray,
-    basis: np.ndarray,
-    out: np.ndarray,
+    y: StoredArray,
+    coefficients: StoredArray,
+    steps: IntArray,
+    thetas: StoredArray,
+    basis: StoredArray,
+    out: StoredArray,
 ) -> None:
     """out[k] is the state at the fraction thetas[k] of steps[k]. `basis` has room for each term."""
     rows, series, fractions = numbers(y), numbers(coefficients), numbers(thetas)
@@ -54,7 +51,8 @@ def interpolate(
 
 
 @jitable
-def _increment(series: np.ndarray, step: int, theta: CompiledNumber, basis: np.ndarray) -> CompiledNumber:
+def _increment(series: StoredArray, step: int, theta: CompiledNumber, basis: StoredArray) -> CompiledNumber:
+    """The change of the first variable over the fraction θ of a step."""
     set_basis(theta, basis)
     total = basis[0] * series[step, 0, 0]
     for j in range(1, len(basis)):
@@ -64,14 +62,14 @@ def _increment(series: np.ndarray, step: int, theta: CompiledNumber, basis: np.n
 
 @jitable
 def _invert(
-    series: np.ndarray,
+    series: StoredArray,
     step: int,
     x: CompiledNumber,
     top: CompiledNumber,
     resolution: float,
-    basis: np.ndarray,
+    basis: StoredArray,
 ) -> CompiledNumber:
-    """The θ up to `top` at which a rising polynomial has grown by x, by the secant rule within a bracket."""
+    """The θ ≤ `top` at which a rising polynomial has grown by x, by the secant method in a bracket."""
     low, high, whole = 0.0 * top, top, _increment(series, step, top, basis)
     a, g_a, b, g_b = low, -x, high, whole - x
     if nearest_float(x) <= 0 or nearest_float(g_b) <= 0:
@@ -89,14 +87,14 @@ def _invert(
 
 
 def locate(
-    starts: np.ndarray,
-    coefficients: np.ndarray,
-    bounds: np.ndarray,
+    starts: StoredArray,
+    coefficients: StoredArray,
+    bounds: StoredArray,
     resolution: float,
-    times: np.ndarray,
-    basis: np.ndarray,
-    steps: np.ndarray,
-    thetas: np.ndarray,
+    times: StoredArray,
+    basis: StoredArray,
+    steps: IntArray,
+    thetas: StoredArray,
 ) -> int:
     """Invert `interpolate` for one rising variable, at ascending times. Returns how many were located.
 
@@ -123,7 +121,7 @@ def locate(
     return len(wanted)
 
 
-def add_rows(a: np.ndarray, sign: float, b: np.ndarray, out: np.ndarray) -> None:
+def add_rows(a: StoredArray, sign: float, b: StoredArray, out: StoredArray) -> None:
     """out = a + sign · b, where b has the rows of a, or just one."""
     first, second, found = numbers(a), numbers(b), numbers(out)
     for k in range(len(first)):

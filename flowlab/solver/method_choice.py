@@ -11,6 +11,7 @@ import math
 import numpy as np
 from gmpy2 import mpfr
 
+from flowlab.numbers.types import FloatArray
 from flowlab.solver.radau.layout import REPEATED_FAILURE
 from flowlab.solver.radau.stepper import Stepper, stepper_for
 from flowlab.solver.system import HybridSystem
@@ -23,9 +24,12 @@ _POWER_ITERATIONS = 12
 
 
 class MethodChoice:
+    """Chooses the method for each segment of one mode."""
+
     def __init__(self, system: HybridSystem) -> None:
         self.system = system
-        # The segments that are left before the method may change, and that wait after the next change back.
+        # `wait` segments are left before the method may change. `patience` is the last wait, which doubles
+        # each time that a method has failed to pay.
         self.wait, self.patience = 0, 0
 
     def next(self, stepper: Stepper, status: int, point: list[mpfr]) -> Stepper:
@@ -50,6 +54,7 @@ class MethodChoice:
         return self._changed(stepper, TaylorStepper)
 
     def _changed(self, stepper: Stepper, kind: type[Stepper]) -> Stepper:
+        """A stepper of this kind that takes over the run."""
         following = stepper_for(
             self.system, stepper.mode, stepper.tolerance, stepper.state, stepper.working, kind
         )
@@ -58,11 +63,11 @@ class MethodChoice:
 
 
 def _spectral_radius(stepper: Stepper, point: list[mpfr]) -> float:
-    """Of the Jacobian, roughly, by the power method. It is never zero."""
+    """A rough spectral radius of the Jacobian at `point`, by the power method. It is never zero."""
     state, n = stepper.state, len(point) - 1
     tangent, place = stepper.mode.field.kernel(state, stepper.working, tangent=True), state.pack(point)
 
-    def times(columns: np.ndarray) -> np.ndarray:
+    def times(columns: FloatArray) -> FloatArray:
         places = np.repeat(place[:, None], columns.shape[1], axis=1)
         return state.floats(tangent(np.vstack([places, state.converted(columns)])))
 
@@ -70,7 +75,9 @@ def _spectral_radius(stepper: Stepper, point: list[mpfr]) -> float:
     apply = times(np.eye(n)).dot if n <= 2 * _POWER_ITERATIONS else times
     x, growths = np.sin(np.arange(1, n + 1)[:, None] ** 2), np.zeros(_POWER_ITERATIONS)
     for k in range(_POWER_ITERATIONS):
-        if not 0 < (size := abs(x := apply(x)).max()) < math.inf:
+        x = apply(x)
+        size = abs(x).max()
+        if not 0 < size < math.inf:
             return 1e-300
         x, growths[k] = x / size, math.log(size)
     # The first iterations still show the scaling of the variables.

@@ -13,22 +13,23 @@ from gmpy2 import is_finite, mpfr
 
 from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.numbers.multiprecision import to_float
+from flowlab.numbers.types import BoolArray, FloatArray
 from flowlab.solver.radau.stepper import Stepper
 
-# Below this part of its peak a component has decayed: for noise in floats, and for that in double-doubles.
+# Below this fraction of its peak a component has decayed: for noise in floats, and in double-doubles.
 _DECAYED_IN_FLOATS, _DECAYED = 1e-3, 1e-12
 _MOST_NAMED = 4
 
 
-def decayed(stepper: Stepper, share: float = _DECAYED) -> np.ndarray:
-    """Which components stayed below a share of their peaks in the last steps, if no floor was given."""
+def decayed(stepper: Stepper, share: float = _DECAYED) -> BoolArray:
+    """Which components stayed below `share` of their peaks in the last steps, if no floor was given."""
     if not stepper.mode.sizes.memory or stepper.tolerance.atol is not None:
         return np.zeros(len(stepper.peaks), bool)
     sizes = _sizes(stepper)
     return (sizes > 0) & (sizes < share * stepper.peaks)
 
 
-def in_noise(stepper: Stepper) -> np.ndarray:
+def in_noise(stepper: Stepper) -> BoolArray:
     """Which components have forced the state beyond double-double, or are too small for a field in floats."""
     if not stepper.mode.field.floats_only:
         is_widened = stepper.tolerance.arithmetic <= DOUBLE_DOUBLE < stepper.state
@@ -40,7 +41,9 @@ def in_noise(stepper: Stepper) -> np.ndarray:
 
 
 def within_domain(stepper: Stepper, t: mpfr, y: list[mpfr]) -> list[mpfr]:
-    """y, or if the field is NaN there, y with the signs dropped that are far below the absolute tolerance.
+    """y, with tiny negative components made positive if the field is otherwise NaN there.
+
+    Only components far below the absolute tolerance are changed.
 
     A decaying component under a square root, as in Adam, is negative only by an error that it is allowed.
     """
@@ -53,10 +56,12 @@ def within_domain(stepper: Stepper, t: mpfr, y: list[mpfr]) -> list[mpfr]:
     return mirrored if all(map(is_finite, mode.field([t, *mirrored]))) else y
 
 
-def advice(stepper: Stepper, components: np.ndarray) -> str:
-    """Names the components, and a floor at which their errors count against their former size."""
+def advice(stepper: Stepper, components: BoolArray) -> str:
+    """Sentences that name decayed components, and suggest a floor of about their former size."""
     indices = np.flatnonzero(components)
-    names = ", ".join(f"y[{k}]" for k in indices[:_MOST_NAMED]) + " and others" * (len(indices) > _MOST_NAMED)
+    names = ", ".join(f"y[{k}]" for k in indices[:_MOST_NAMED])
+    if len(indices) > _MOST_NAMED:
+        names += " and others"
     floor = 10.0 ** math.ceil(math.log10(max(stepper.peaks[indices])))
     return (
         f"{names} decayed to {max(_sizes(stepper)[indices]):.0e}, and keeping digits at that size is what "
@@ -64,5 +69,6 @@ def advice(stepper: Stepper, components: np.ndarray) -> str:
     )
 
 
-def _sizes(stepper: Stepper) -> np.ndarray:
+def _sizes(stepper: Stepper) -> FloatArray:
+    """The largest magnitude of each variable over the last steps."""
     return abs(stepper.state.floats(stepper.segment().y[-32:])).max(axis=0)

@@ -14,6 +14,7 @@ from flowlab.base.errors import AccuracyError
 from flowlab.codegen.functions import Function
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import precision, to_float, vector
+from flowlab.numbers.types import FloatArray, NumberArray
 from flowlab.solver.radau.stepper import Stepper, stepper_for
 from flowlab.solver.rounding import bits_needed, values_in
 from flowlab.solver.rounding_probe import probe_for
@@ -21,8 +22,9 @@ from flowlab.solver.system import HybridSystem
 
 # The precision must serve until the next check, so it is chosen for steps this many times as long.
 _HEADROOM = 8
+# Beyond float64 steps have many stages, whose defect magnifies the rounding of the state by this many bits.
 _BITS_FOR_STAGES = 6
-# So many steps of a segment, rejected for a mode that rounding errors may have made, call for more bits.
+# More bits are taken if a segment rejects this many steps for a growing mode that may be a rounding error.
 _MOST_DOUBTFUL = 8
 # The narrowest arithmetic whose exponents reach beyond those of float64.
 WIDE_RANGE = Arithmetic.holding(128)
@@ -49,8 +51,10 @@ def adjust_precision(
     point, scale = [point[0], *point[-field.outputs :]], scale[-field.outputs :]
 
     def chosen(for_state: float, for_field: float) -> tuple[Arithmetic, Arithmetic]:
-        # Beyond float64 steps have many stages, whose defect magnifies the rounding of the state.
-        state = max(least, _resized(stepper.state, for_state + _BITS_FOR_STAGES * (for_state > FLOAT64.bits)))
+        """The arithmetics of the state and of the field, which need these bits."""
+        if for_state > FLOAT64.bits:
+            for_state += _BITS_FOR_STAGES
+        state = max(least, _resized(stepper.state, for_state))
         return state, max(state, _resized(stepper.working, for_field))
 
     needed = None
@@ -70,7 +74,9 @@ def adjust_precision(
     state, working = chosen(*needed)
     stepper.needs_range = stepper.needs_range or overflows(stepper, whole, math.copysign(1, span))
     if stepper.control.doubtful >= _MOST_DOUBTFUL and stepper.working.bits < 4 * least.bits + 200:
-        state, working = (Arithmetic.holding(own.bits + 32) for own in (stepper.state, stepper.working))
+        state, working = (
+            Arithmetic.holding(current.bits + 32) for current in (stepper.state, stepper.working)
+        )
     working = max(working, WIDE_RANGE) if stepper.needs_range else working
     if (state, working) == (stepper.state, stepper.working):
         return stepper
@@ -95,7 +101,7 @@ def overflows(stepper: Stepper, point: Sequence[mpfr], direction: float) -> bool
     return is_finite and not np.isfinite(stepper.field_at(state.pack(list(ahead))[:, None])).all()
 
 
-def _step(stepper: Stepper, span: float, scale: np.ndarray, speeds: Callable[[], np.ndarray]) -> float:
+def _step(stepper: Stepper, span: float, scale: FloatArray, speeds: Callable[[], NumberArray]) -> float:
     """The signed length of the steps for which the precision is chosen."""
     control = stepper.control
     if not (step := _HEADROOM * control.h_abs):
@@ -106,7 +112,8 @@ def _step(stepper: Stepper, span: float, scale: np.ndarray, speeds: Callable[[],
     return math.copysign(max(step if stepper.mode.reparametrised else min(step, abs(span)), 1e-300), span)
 
 
-def _speeds(field: Function, point: list[mpfr]) -> np.ndarray:
+def _speeds(field: Function, point: list[mpfr]) -> NumberArray:
+    """The field at the point, with enough bits to choose a step by."""
     if field.has_loops:
         return values_in(field, DOUBLE_DOUBLE, point)
     with precision(640):
@@ -114,7 +121,10 @@ def _speeds(field: Function, point: list[mpfr]) -> np.ndarray:
 
 
 def _resized(arithmetic: Arithmetic, needed: float) -> Arithmetic:
-    """Widen with bits to spare, and narrow only with more, so that the choice does not oscillate."""
+    """The arithmetic that follows `arithmetic`, now that `needed` bits are called for.
+
+    It widens with bits to spare, and narrows only with more, so that the choice does not oscillate.
+    """
     if needed > arithmetic.bits:
         return Arithmetic.holding(needed + 8)
     return min(arithmetic, Arithmetic.holding(needed + 12 + needed / 8))

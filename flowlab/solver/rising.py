@@ -18,12 +18,16 @@ from flowlab.solver.system import InitialValueProblem, Tolerance
 
 # The floor, as a part of the component's largest size.
 _SHARE = 1e-6
-# A run was held up by its start if a rough one gets this many times as far, in this many steps.
+# A run was held up by its start if one at the tolerance `_ROUGH` gets `_FURTHER` times as far within
+# `_ROUGH_STEPS` steps.
 _FURTHER, _ROUGH_STEPS, _ROUGH = 1000, 2000, 1e-6
 
 
 def first_floors(ivp: InitialValueProblem, solution: DenseSolution) -> Floors:
-    """For `Tolerance`, from a run that has failed. None if no component rises from zero without a floor."""
+    """`Tolerance.first_floors` for the runs that follow a failed one, or None if none would help.
+
+    They are for components that start at zero and have no floor.
+    """
     first = solution.segments[0]
     start = abs(first.arithmetic.floats(first.y[0]))
     if start.all() or not ivp.system.error_measures(ivp, first.frame)[0].sizes.memory:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 from numpy.polynomial import chebyshev
 
+from flowlab.numbers.types import FloatArray
+
+# g is sampled at the Chebyshev points of this degree. The matrices map the samples to the Chebyshev
+# coefficients of g and of g′.
 _DEGREE = 8
 _POINTS = (1 - np.cos(np.pi * np.arange(_DEGREE + 1) / _DEGREE)) / 2
 _POINTS[_DEGREE // 2] = 0.5
@@ -23,8 +26,8 @@ _MOST_HALVINGS = 120
 _MOST_INTERVALS = 600
 
 
-def refine(g: Callable[[Any], Any], a: mpfr, b: mpfr, bits: int) -> mpfr:
-    """A zero between a and b, where g differs in sign, by Anderson and Björck's rule and bisection.
+def refine(g: Callable[[mpfr], mpfr], a: mpfr, b: mpfr, bits: int) -> mpfr:
+    """A zero between a and b, where g differs in sign, by the Anderson–Björck method with bisection.
 
     The result lies on b's side of the zero.
     """
@@ -37,7 +40,10 @@ def refine(g: Callable[[Any], Any], a: mpfr, b: mpfr, bits: int) -> mpfr:
             break
         x = b - g_b * (b - a) / (g_b - g_a)
         if iteration % 4 == 0:
-            x, width = (a + b) / 2 if abs(b - a) > width / 2 else x, abs(b - a)
+            if abs(b - a) > width / 2:
+                # Four iterations have not halved the bracket.
+                x = (a + b) / 2
+            width = abs(b - a)
         # A step shorter than the resolution would never cross the zero, and close the bracket.
         shortest = resolution * abs(b) / 4
         if not abs(x - b) >= shortest:
@@ -53,12 +59,12 @@ def refine(g: Callable[[Any], Any], a: mpfr, b: mpfr, bits: int) -> mpfr:
 
 
 def zeros(
-    g: Callable[[Any], Any], start: Any, bits: int, poles: bool = False, cuts: Sequence[float] = ()
+    g: Callable[[mpfr], mpfr], start: float, bits: int, poles: bool = False, cuts: Sequence[float] = ()
 ) -> list[tuple[mpfr, int]]:
     """The changes of sign of g for θ in (start, 1], each with the sign that follows it.
 
-    One at a pole counts only with `poles`. The search starts from the intervals between the `cuts`.
-    An interval is halved until its Chebyshev series shows that g keeps its sign or is monotonic.
+    The search starts from the intervals between the `cuts`. An interval is halved until its Chebyshev series
+    shows that g keeps its sign or is monotonic. A change of sign at a pole counts only if `poles` is true.
     """
     g = functools.cache(g)
     ends = sorted({mpfr(start), mpfr(1), *(mpfr(cut) for cut in cuts if cut > start)})
@@ -85,7 +91,8 @@ def zeros(
     return found
 
 
-def _is_simple(values: np.ndarray) -> bool:
+def _is_simple(values: FloatArray) -> bool:
+    """Whether samples show that g or g′ keeps its sign. The last two terms estimate what they miss."""
     series, slope = abs(_TO_SERIES @ values), abs(_TO_SLOPE @ values)
     unseen = series[-2:].sum()
     return series[0] > series[1:].sum() + 4 * unseen or slope[0] > slope[1:].sum() + 2 * _DEGREE**2 * unseen

@@ -31,6 +31,8 @@ from flowlab.numbers.multiprecision import (
     vector,
     widths_of_sums,
 )
+from flowlab.numbers.types import ExactArray, FloatArray, NumberArray
+from flowlab.solver.radau.layout import FloatMatrix
 from flowlab.solver.radau.newton_matrix import MOST_DENSE, solve_shifted
 
 # Rounding errors are kept this many bits below what is allowed.
@@ -46,15 +48,20 @@ LINEAR = 1e-6
 def bits_needed(
     field: Function,
     point: Sequence[mpfr],
-    scale: np.ndarray,
+    scale: FloatArray,
     h: float,
     least: Arithmetic,
-    J: np.ndarray,
+    J: FloatMatrix,
     may_cancel: bool = False,
 ) -> tuple[float, float]:
-    """The bits for the state, and for the field's arithmetic, on steps of length h.
+    """The bits that the state needs, and those that the field's arithmetic needs, on steps of length h.
 
-    `scale` is the error allowed in each variable. `J` is the stepper's last Jacobian, or zero.
+    The field is evaluated at two precisions and at a reference, and the precision doubles until the errors
+    are small enough to be proportional to the unit roundoff. They are then carried through one implicit step,
+    and compared with `scale`, the error allowed in each variable.
+
+    `least` is the arithmetic to start from, and `J` is the stepper's last Jacobian, or zero. Both results are
+    0 if no precision gives a measurement.
     """
     if field.has_loops:
         return _bits_for_sums(field, point, scale, h, J)
@@ -85,19 +92,22 @@ def bits_needed(
 
 @jitable
 def rounding_pattern(index: int) -> tuple[float, float]:
-    """Two rounding errors of a variable. They are irregular, so that no symmetry of the field hides them."""
+    """Two pseudo-random rounding errors for a variable, irregular so that no symmetry hides them."""
     angle = (index + 1.0) ** 2
     return 1.4 * math.sin(angle), 1.4 * math.cos(angle)
 
 
 def _bits_for(
-    field: Function, point: Sequence[mpfr], errors: np.ndarray, scale: np.ndarray, h: float, J: np.ndarray
+    field: Function, point: Sequence[mpfr], errors: ExactArray, scale: FloatArray, h: float, J: FloatMatrix
 ) -> tuple[float, float]:
-    """From the field's errors per unit roundoff. The last column is that which rounding the time causes."""
+    """The bits for the state and for the field, from the field's `errors` per unit roundoff.
+
+    Each column is one sample of the errors. The last is the one that rounding the time causes.
+    """
     # Rounding changes each variable by its own size times the unit roundoff.
     signs = np.array([rounding_pattern(k) for k in range(len(scale))])
     sources = np.column_stack([errors, signs * vector(point[1:])[:, None] * (4 / mpfr(h))])
-    # It changes a small Newton's matrix too, which on a set of equilibria is singular but for 1/h.
+    # Rounding also changes a small Newton matrix, which on a set of equilibria is singular but for 1/h.
     if len(scale) <= MOST_DENSE and isinstance(J, np.ndarray) and field.jacobian is None:
         sources = np.column_stack([sources, signs * (abs(J) @ scale * _NEWTON_MARGIN)[:, None]])
     effects, last = abs(_after_one_step(field, point, sources, scale, h, J)), errors.shape[1] - 1
@@ -105,34 +115,37 @@ def _bits_for(
 
 
 def _bits_for_sums(
-    field: Function, point: Sequence[mpfr], scale: np.ndarray, h: float, J: np.ndarray
+    field: Function, point: Sequence[mpfr], scale: FloatArray, h: float, J: FloatMatrix
 ) -> tuple[float, float]:
-    """Each compiled arithmetic is compared with the next. That shows a quadrature's error too."""
+    """`bits_needed` for a field with sums, which compares each compiled arithmetic with the next.
+
+    That shows a quadrature's error too.
+    """
     at_least, ladder = 0.0, [FLOAT64, DOUBLE_DOUBLE, *map(Arithmetic, widths_of_sums(field.most_bits))]
     # A tiny variable that has digits may be lost altogether in two arithmetics, which then agree.
     tiny = smallness([x for x, allowed in zip(point[1:], scale, strict=False) if abs(x) > allowed]) + 24
     seeing = next((each for each in ladder if each.bits >= tiny), ladder[-1])
-    for own, following in itertools.pairwise(ladder):
+    for coarser, following in itertools.pairwise(ladder):
         finer = max(following, seeing)
         with precision(finer.bits + 64):
-            x = own.unpack(own.narrow(point))
-            found, exact = (values_in(field, each, [*x]) for each in (own, finer))
+            x = coarser.unpack(coarser.narrow(point))
+            found, exact = (values_in(field, each, [*x]) for each in (coarser, finer))
             if not all(map(gmpy2.is_finite, exact)) and following is ladder[-1]:
                 return 0, 0
             # One error may be small by chance, and a radix is often far more exact than it promises.
-            errors = (found - exact) * gmpy2.exp2(own.bits + (16 if own.is_wide else 1))
+            errors = (found - exact) * gmpy2.exp2(coarser.bits + (16 if coarser.is_wide else 1))
             is_finite = all(map(gmpy2.is_finite, errors))
             needed = _bits_for(field, point, np.column_stack([errors, 0 * errors]), scale, h, J)
             speed = max(np.max(abs(exact) / scale), 1 / abs(h))
             # A quadrature's error need not fall as fast as the rounding errors, so it is not extrapolated.
-            is_measured = needed[1] <= own.bits or not field.has_quadrature
+            is_measured = needed[1] <= coarser.bits or not field.has_quadrature
             if is_finite and is_measured and np.max(abs(found - exact) / scale) <= LINEAR * speed:
                 return needed[0], max(needed[1], at_least)
-            at_least = max(at_least, min(needed[1] if is_finite else math.inf, own.bits + 1))
+            at_least = max(at_least, min(needed[1] if is_finite else math.inf, coarser.bits + 1))
     return 0, math.inf
 
 
-def values_in(field: Function, arithmetic: Arithmetic, point: Sequence[mpfr]) -> np.ndarray:
+def values_in(field: Function, arithmetic: Arithmetic, point: Sequence[mpfr]) -> ExactArray:
     """A traced field at one point, by compiled code of this arithmetic."""
     kernel = _kernel(field, arithmetic, threading.get_ident())
     return arithmetic.unpack(kernel(arithmetic.narrow(point)[:, None]))[:, 0]
@@ -140,28 +153,31 @@ def values_in(field: Function, arithmetic: Arithmetic, point: Sequence[mpfr]) ->
 
 @functools.lru_cache(maxsize=32)
 def _kernel(field: Function, arithmetic: Arithmetic, thread: int) -> Kernel:
-    """No machine code is written for a measurement alone."""
+    """A kernel for measuring. Beyond float64 it is interpreted, since machine code would not pay."""
     assert isinstance(field, Traced)
     measured = Traced(field.program, field.parameters, unrolls=field.unrolls and arithmetic == FLOAT64)
     return measured.kernel(arithmetic, arithmetic)
 
 
 def reference_bits(point: Sequence[mpfr], bits: int, may_cancel: bool) -> int:
-    """The precision at which the field counts as exact, beside one that has `bits`."""
+    """The precision at which the field counts as exact, compared with an evaluation at `bits`."""
     # A term that is lost altogether, as y is in exp(y) − 1, leaves no noise at any nearby precision.
     widest = min(MASTER_BITS + round_up(4 * smallness(point), 128), MAX_BITS) if may_cancel else 0
     return max(bits + 128, widest)
 
 
-def _evaluate(field: Function, point: Sequence[mpfr], bits: int) -> np.ndarray:
+def _evaluate(field: Function, point: Sequence[mpfr], bits: int) -> ExactArray:
     with precision(bits):
         return field(point)
 
 
 def _after_one_step(
-    field: Function, point: Sequence[mpfr], sources: np.ndarray, scale: np.ndarray, h: float, J: np.ndarray
-) -> np.ndarray:
-    """What errors of the field leave in the state, in units of `scale`. Stiff components damp them."""
+    field: Function, point: Sequence[mpfr], sources: ExactArray, scale: FloatArray, h: float, J: FloatMatrix
+) -> NumberArray:
+    """The errors that errors of the field leave in the state after a step, in units of `scale`.
+
+    They are (4/h − J)⁻¹ times the `sources`, so stiff components damp them.
+    """
     n, scaled = len(scale), sources / scale[:, None]
     if n > SMALL or field.jacobian is not None or field.has_loops:
         return solve_shifted(J, 4 / h, np.nan_to_num(to_float(scaled)), scale)

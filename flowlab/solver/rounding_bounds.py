@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from gmpy2 import mpq
@@ -17,6 +16,7 @@ from gmpy2 import mpq
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.kernel import Kernel
 from flowlab.numbers.formats import DOUBLE_DOUBLE, Arithmetic
+from flowlab.numbers.types import BoolArray, ExactArray, FloatArray, StoredArray, SymbolArray
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
 from flowlab.tracing.tape import Symbol
@@ -35,12 +35,12 @@ _TIE = 2.0**-90
 
 def evaluate_bounded(
     function: Traced,
-    rows: np.ndarray,
+    rows: StoredArray,
     arithmetic: Arithmetic,
-    origin: np.ndarray | None,
+    origin: ExactArray | None,
     bits: float,
-    floor: Any = 0.0,
-) -> tuple[np.ndarray, np.ndarray]:
+    floor: float | FloatArray = 0.0,
+) -> tuple[StoredArray, BoolArray]:
     """The function at origin + each row, and which results have `bits` relative to max(|value|, floor).
 
     `arithmetic` is that of the rows and the results.
@@ -51,30 +51,36 @@ def evaluate_bounded(
     parameters = *function.parameters, *([0] * function.inputs if origin is None else origin)
     bounded, outputs = Traced(_with_bounds(function.program), parameters, unrolls=False), function.outputs
 
-    def evaluate(points: np.ndarray, working: Arithmetic) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def evaluate(points: StoredArray, working: Arithmetic) -> tuple[StoredArray, BoolArray, FloatArray]:
         found = _kernel(bounded, held, working, threading.get_ident())(held.converted(points.T, arithmetic)).T
-        sizes = abs(held.floats(found))
+        sizes = np.abs(held.floats(found))
         allowed = np.maximum(sizes[:, :outputs], floor) * 2.0 ** min(working.bits - _SLACK_BITS - bits, 1000)
         values = arithmetic.converted(found[:, :outputs], held)
         return values, (sizes[:, outputs:] < allowed).all(axis=1), sizes[:, 0]
 
     values, are_right, sizes = evaluate(rows, max(held, Arithmetic.holding(bits + _GUARD_BITS)))
-    if not are_right.all() and np.count_nonzero(again := ~are_right & np.isfinite(sizes)) >= _MANY:
-        values[again], are_right[again], _ = evaluate(rows[again], Arithmetic.holding(held.bits + _MORE_BITS))
+    if not are_right.all():
+        again = ~are_right & np.isfinite(sizes)
+        if np.count_nonzero(again) >= _MANY:
+            wider = Arithmetic.holding(held.bits + _MORE_BITS)
+            values[again], are_right[again], _ = evaluate(rows[again], wider)
     return values, are_right
 
 
 @functools.lru_cache(maxsize=64)
 def _kernel(function: Traced, state: Arithmetic, working: Arithmetic, thread: int) -> Kernel:
-    """Each thread has its own, since a kernel holds its working memory."""
+    """The function's kernel, cached for each thread, since a kernel holds its working memory."""
     return function.kernel(state, working)
 
 
 @functools.lru_cache(maxsize=64)
 def _with_bounds(program: Program) -> Program:
-    """Its outputs, and then their errors in units of the roundoff. Its last parameters are an origin."""
+    """A program that gives the outputs of `program`, and then bounds on their errors per unit roundoff.
 
-    def traced(x: np.ndarray, p: np.ndarray) -> list[Symbol]:
+    It takes further parameters, which are an origin that is added to the inputs.
+    """
+
+    def traced(x: SymbolArray, p: SymbolArray) -> list[Symbol]:
         tape, origin = x[0].tape, p[program.parameters :]
         recording, constants = program.trace(tape.bits)
         parameters = [*p[: program.parameters], *map(tape.symbol, constants)]

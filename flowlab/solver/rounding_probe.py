@@ -18,6 +18,7 @@ from flowlab.codegen.functions import Traced
 from flowlab.codegen.jit import Handle, evaluate, jitable, nearest_float, numbers
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.numbers.multiprecision import precision, round_up
+from flowlab.numbers.types import FloatArray, StoredArray
 from flowlab.solver.radau.stepper import Stepper
 from flowlab.solver.rounding import LINEAR, SMALL, bits_for_growth, reference_bits, rounding_pattern
 from flowlab.solver.system import Mode
@@ -26,7 +27,8 @@ from flowlab.solver.system import Mode
 _WORST_CONDITION = 2.0**42
 # The second point lies about this many rounding errors from the first.
 _APART = 1000.0
-# The rows of `RoundingProbe.known`.
+# The rows of `RoundingProbe.known`: the allowed errors, what rounding the exact field leaves over, and the
+# change of the field when the time is rounded.
 _SCALE, _REMAINDER, _BY_TIME = range(3)
 # Errors are propagated from two roundings of the field, one of the time and two of the state.
 _SOURCES = 5
@@ -35,7 +37,7 @@ _probes: weakref.WeakKeyDictionary[Stepper, RoundingProbe] = weakref.WeakKeyDict
 
 
 def probe_for(stepper: Stepper) -> RoundingProbe | None:
-    """None if the stepper's field is large, has sums, or cannot be compiled."""
+    """The stepper's probe, or None if its field is large, has sums, or cannot be compiled."""
     field = stepper.mode.varied or stepper.mode.field
     if not isinstance(field, Traced) or field.outputs > SMALL or field.has_loops or stepper.needs_range:
         return None
@@ -45,46 +47,51 @@ def probe_for(stepper: Stepper) -> RoundingProbe | None:
 
 
 class RoundingProbe:
-    """`move_to` a point, and then ask for `bits_needed`.
+    """Measures the rounding errors of a small field. Call `move_to`, and then `bits_needed`.
 
     How much a rounding error grows does not depend on its size, so double-doubles stand in for wider numbers.
     """
 
     def __init__(self, mode: Mode, field: Traced, state: Arithmetic, working: Arithmetic) -> None:
         self.field, self.may_cancel, self.working, n = field, mode.may_cancel, working, field.outputs
-        self.arithmetic = own = min(working, DOUBLE_DOUBLE)
+        self.arithmetic = arithmetic = min(working, DOUBLE_DOUBLE)
         # No machine code is written for the probe alone.
         interpreted = Traced(field.program, field.parameters, unrolls=False)
-        measured = field if state == working == own else interpreted
-        self.kernels = measured.kernel(own, own), measured.kernel(own, own, tangent=True)
+        measured = field if state == working == arithmetic else interpreted
+        self.kernels = (
+            measured.kernel(arithmetic, arithmetic),
+            measured.kernel(arithmetic, arithmetic, tangent=True),
+        )
         # Where nothing is lost altogether, double-doubles are exact enough, and far quicker than gmpy2.
-        is_tame = own == FLOAT64 and mode.is_well_conditioned and field.is_autonomous and not mode.may_cancel
+        is_tame = (
+            arithmetic == FLOAT64 and mode.is_well_conditioned and field.is_autonomous and not mode.may_cancel
+        )
         self.in_pairs = interpreted.kernel(DOUBLE_DOUBLE, DOUBLE_DOUBLE) if is_tame else None
         width = round_up(n + 1, LANES)
-        self.inputs, self.outputs = own.zeros(1 + 2 * n, width), own.zeros(2, n, width)
-        self.inputs[1 + n :, :n] = own.converted(np.eye(n))
+        self.inputs, self.outputs = arithmetic.zeros(1 + 2 * n, width), arithmetic.zeros(2, n, width)
+        self.inputs[1 + n :, :n] = arithmetic.converted(np.eye(n))
         self.known, self.system = np.zeros((3, n)), np.zeros((n, 2 * n + _SOURCES + 1))
 
-    def move_to(self, point: Sequence[mpfr]) -> np.ndarray:
+    def move_to(self, point: Sequence[mpfr]) -> FloatArray:
         """Find the exact field at the point. Returns it in floats."""
-        own, known = self.arithmetic, self.known
-        self.point = own.narrow(point)
+        arithmetic, known = self.arithmetic, self.known
+        self.point = arithmetic.narrow(point)
         if self.in_pairs:
             exact = self.in_pairs(DOUBLE_DOUBLE.converted(self.point[:, None])).copy().view(float)
             self.nearest, known[_REMAINDER] = exact[:, 0].copy(), exact[:, 1]
             return self.nearest
         with precision(reference_bits(point, round_up(self.working.bits + 32, 64), self.may_cancel)):
             # A wider point is not rounded, so that a feature too narrow for the probe shows as noise.
-            t, *y = own.unpack(self.point) if own == self.working else point
+            t, *y = arithmetic.unpack(self.point) if arithmetic == self.working else point
             exact = self.field([t, *y])
-            self.nearest = own.narrow([*exact])
-            known[_REMAINDER] = exact - own.unpack(self.nearest)
+            self.nearest = arithmetic.narrow([*exact])
+            known[_REMAINDER] = exact - arithmetic.unpack(self.nearest)
             if not self.field.is_autonomous:
-                known[_BY_TIME] = self.field([t + gmpy2.div_2exp(t, own.bits), *y]) - exact
-        return own.floats(self.nearest)
+                known[_BY_TIME] = self.field([t + gmpy2.div_2exp(t, arithmetic.bits), *y]) - exact
+        return arithmetic.floats(self.nearest)
 
-    def bits_needed(self, scale: np.ndarray, h: float) -> tuple[float, float] | None:
-        """As `rounding.bits_needed`, or None if floats cannot tell."""
+    def bits_needed(self, scale: FloatArray, h: float) -> tuple[float, float] | None:
+        """The bits that the state and the field need on steps of length h, or None if floats cannot tell."""
         self.known[_SCALE], (field, tangent) = scale, self.kernels
         arrays = self.point, self.nearest, self.known, self.inputs, self.outputs, self.system
         for_state, for_field = compiled(_measure, self.arithmetic)(
@@ -96,16 +103,21 @@ class RoundingProbe:
 def _measure(
     field: Handle,
     tangent: Handle,
-    point: np.ndarray,
-    nearest: np.ndarray,
-    known: np.ndarray,
-    inputs: np.ndarray,
-    outputs: np.ndarray,
-    system: np.ndarray,
+    point: StoredArray,
+    nearest: StoredArray,
+    known: FloatArray,
+    inputs: StoredArray,
+    outputs: StoredArray,
+    system: FloatArray,
     h: float,
     roundoff: float,
 ) -> tuple[float, float]:
-    """What rounding the state, and the field, leaves after one step, per roundoff. Infinite if unknown."""
+    """The errors that rounding the state, and the field, leave after one step, per unit roundoff.
+
+    The field is evaluated at the point and beside it, and compared with the exact value and its
+    linearisation. The differences are multiplied by (4/h − J)⁻¹, in units of the allowed errors. Both results
+    are infinite if floats cannot tell.
+    """
     x, exact, X, scale = numbers(point), numbers(nearest), numbers(inputs), known[_SCALE]
     F, J, n = numbers(outputs[0]), numbers(outputs[1]), len(exact)
     for i in range(n + 1):
@@ -142,8 +154,8 @@ def _measure(
 
 
 @jitable
-def _solve(system: np.ndarray) -> float:
-    """Gauss and Jordan's elimination on [M, sources, room for M⁻¹, room for a column].
+def _solve(system: FloatArray) -> float:
+    """Solve in place by Gauss–Jordan elimination. The columns are [M, sources, room for M⁻¹, one spare].
 
     Returns a bound on Skeel's condition number of M, or NaN if any result is not finite.
     """

@@ -14,12 +14,13 @@ from gmpy2 import mpfr
 
 from flowlab.codegen.compiled import compiled
 from flowlab.numbers.formats import DOUBLE_DOUBLE, Arithmetic
+from flowlab.numbers.types import IntArray, StoredArray
 from flowlab.solver.interpolation import add_rows, interpolate, locate
 from flowlab.solver.solution import DenseSolution, Segment
 
 
-def cast(array: np.ndarray, source: Arithmetic, target: Arithmetic) -> np.ndarray:
-    """The array in `target`, and contiguous, so that compiled code needs no variant for its layout."""
+def cast(array: StoredArray, source: Arithmetic, target: Arithmetic) -> StoredArray:
+    """The array converted to `target`. It is contiguous, so that compiled code needs only one variant."""
     if min(source, target) != DOUBLE_DOUBLE or source == target or not max(source, target).is_compiled:
         return np.ascontiguousarray(target.converted(array, source))
     # Between double-doubles and wider numbers the way leads through floats, a part at a time.
@@ -32,15 +33,16 @@ def cast(array: np.ndarray, source: Arithmetic, target: Arithmetic) -> np.ndarra
     return np.hstack([high, np.where(np.isfinite(high), low, 0)]).view(target.dtype).reshape(array.shape)
 
 
-def added(arithmetic: Arithmetic, a: np.ndarray, b: np.ndarray, sign: float = 1.0) -> np.ndarray:
-    """a + sign · b for contiguous tables. b may have just one row."""
-    compiled(add_rows, arithmetic)(a, sign, b, out := np.empty_like(a))
+def added(arithmetic: Arithmetic, a: StoredArray, b: StoredArray, sign: float = 1.0) -> StoredArray:
+    """a + sign · b for contiguous matrices. b may have just one row."""
+    out = np.empty_like(a)
+    compiled(add_rows, arithmetic)(a, sign, b, out)
     return out
 
 
 def _interpolated(
-    arithmetic: Arithmetic, y: np.ndarray, coefficients: np.ndarray, steps: np.ndarray, thetas: np.ndarray
-) -> np.ndarray:
+    arithmetic: Arithmetic, y: StoredArray, coefficients: StoredArray, steps: IntArray, thetas: StoredArray
+) -> StoredArray:
     basis, out = arithmetic.zeros(coefficients.shape[2]), arithmetic.zeros(len(steps), y.shape[1])
     compiled(interpolate, arithmetic)(y, coefficients, steps, thetas, basis, out)
     return out
@@ -50,15 +52,15 @@ class Points(NamedTuple):
     """Points of one segment: the step that each lies in, and the fraction of it, in `arithmetic`."""
 
     segment: Segment
-    steps: np.ndarray
-    thetas: np.ndarray
+    steps: IntArray
+    thetas: StoredArray
     arithmetic: Arithmetic
 
-    def states(self, working: Arithmetic | None = None) -> np.ndarray:
-        """The coordinates less the segment's origin, one row a point. By default in its arithmetic."""
-        segment, own = self.segment, self.segment.arithmetic
-        working, size = working or own, segment.size
-        y, coefficients = (cast(x[:, :size], own, working) for x in (segment.y, segment.coefficients))
+    def states(self, working: Arithmetic | None = None) -> StoredArray:
+        """The coordinates less the origin, one row a point, in `working` or the segment's arithmetic."""
+        segment, source = self.segment, self.segment.arithmetic
+        working, size = working or source, segment.size
+        y, coefficients = (cast(x[:, :size], source, working) for x in (segment.y, segment.coefficients))
         return _interpolated(
             working, y, coefficients, self.steps, cast(self.thetas, self.arithmetic, working)
         )
@@ -68,25 +70,24 @@ class Clock:
     """The time in a segment, multiplied by its direction, as `origin` plus a polynomial on each step."""
 
     def __init__(self, segment: Segment, arithmetic: Arithmetic) -> None:
-        self.segment, self.arithmetic, own = segment, arithmetic, segment.arithmetic
+        self.segment, self.arithmetic, source = segment, arithmetic, segment.arithmetic
         if segment.reparametrised:
             # Only flows are reparametrised, and they run forwards.
             self.origin = mpfr(0)
-            self.starts = cast(segment.y[:, -1:], own, arithmetic)
-            self.coefficients = cast(segment.coefficients[:, -1:], own, arithmetic)
+            self.starts = cast(segment.y[:, -1:], source, arithmetic)
+            self.coefficients = cast(segment.coefficients[:, -1:], source, arithmetic)
         else:
             self.origin = segment.direction * segment.t0
-            self.starts = cast(segment.sigma[:, None], own, arithmetic)
+            self.starts = cast(segment.sigma[:, None], source, arithmetic)
             self.coefficients = added(arithmetic, self.starts[1:], self.starts[:-1], -1.0)[..., None]
 
-    def read(self, points: Points) -> np.ndarray:
+    def read(self, points: Points) -> StoredArray:
         """The time at each point, less `origin`."""
-        return _interpolated(self.arithmetic, self.starts, self.coefficients, points.steps, points.thetas)[
-            :, 0
-        ]
+        times = _interpolated(self.arithmetic, self.starts, self.coefficients, points.steps, points.thetas)
+        return times[:, 0]
 
-    def locate(self, origin: mpfr, times: np.ndarray, limit: mpfr | None) -> Points:
-        """The points at those of the ascending `origin` + `times` that come before `limit`."""
+    def locate(self, origin: mpfr, times: StoredArray, limit: mpfr | None) -> Points:
+        """The points at the ascending times `origin` + `times`, as far as they come before `limit`."""
         arithmetic, count = self.arithmetic, len(times)
         bounds = [origin - self.origin, mpfr(self.segment.stop), *([] if limit is None else [limit - origin])]
         basis = arithmetic.zeros(self.coefficients.shape[2])
@@ -112,7 +113,7 @@ class Locator:
         self._starts = [segment.direction * segment.row_time(0) for segment in self.segments]
         self._clock: Clock | None = None
 
-    def __call__(self, origin: mpfr, times: np.ndarray) -> Iterator[Points]:
+    def __call__(self, origin: mpfr, times: StoredArray) -> Iterator[Points]:
         """The points at `origin` + `times`, which are multiplied by the direction and ascend."""
         while len(times):
             first = origin + self.arithmetic.unpack(times[:1])[0]
@@ -123,7 +124,8 @@ class Locator:
             yield points
             times = times[len(points.steps) :]
 
-    def _in_segment(self, index: int, origin: mpfr, times: np.ndarray) -> Points:
+    def _in_segment(self, index: int, origin: mpfr, times: StoredArray) -> Points:
         if self._clock is None or self._clock.segment is not self.segments[index]:
             self._clock = Clock(self.segments[index], self.arithmetic)
-        return self._clock.locate(origin, times, next(iter(self._starts[index + 1 : index + 2]), None))
+        limit = self._starts[index + 1] if index + 1 < len(self._starts) else None
+        return self._clock.locate(origin, times, limit)

@@ -10,6 +10,7 @@ from gmpy2 import mpfr
 
 from flowlab.numbers.multiprecision import to_float
 from flowlab.numbers.power_laws import exponent_between, singularity_ahead
+from flowlab.numbers.types import ExactArray
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution
 from flowlab.solver.system import Mode
@@ -19,13 +20,17 @@ _OVERFLOW = 1e295
 
 
 def diagnose(solution: DenseSolution, mode: Mode, rtol: float, saw_nan: bool) -> Ending:
+    """The ending of a run whose steps have shrunk to nothing.
+
+    `saw_nan` says whether the last rejection was for NaN. Before a singularity, the rows of `solution` that
+    are within the tolerance of its time are dropped.
+    """
     elapsed = solution.t - solution.segments[0].row(0)[0]
     if saw_nan and elapsed and mode.origin is None and not mode.reparametrised:
         _, t, y = solution.last()
         sizes = np.fmax(abs(to_float(y)), abs(to_float(mode.field([t, *y]))))
-        if np.nanmax(sizes) > _OVERFLOW and np.max(abs(y)) > 1e30 * np.max(
-            abs(solution.segments[0].row(0)[1])
-        ):
+        start = solution.segments[0].row(0)[1]
+        if np.nanmax(sizes) > _OVERFLOW and abs(y).max() > 1e30 * abs(start).max():
             return _overflow(solution, mode, int(np.argmax(abs(y))), rtol, elapsed)
     exponent = _exponent(solution, elapsed) if elapsed else None
     is_singular = exponent is not None and exponent < 0.99
@@ -42,7 +47,7 @@ def diagnose(solution: DenseSolution, mode: Mode, rtol: float, saw_nan: bool) ->
 
 
 def _overflow(solution: DenseSolution, mode: Mode, index: int, rtol: float, elapsed: mpfr) -> Ending:
-    """If y goes as a power of t* − t, then t* can be found beyond the overflow."""
+    """The ending where y[index] overflows: a blow-up at an extrapolated t*, if it is a power of t* − t."""
 
     def time_scale(t: mpfr) -> mpfr:
         ((_, y),) = solution.at([t])
@@ -65,7 +70,9 @@ def _overflow(solution: DenseSolution, mode: Mode, index: int, rtol: float, elap
 
 
 def _exponent(solution: DenseSolution, elapsed: mpfr) -> float | None:
-    """Fit y′ ~ |t* − t|^(exponent − 1) on intervals ever nearer to t*, and take the fit that changes least.
+    """The exponent p in y′ ~ |t* − t|^(p − 1) at the end t*, or None if there are too few steps.
+
+    It is fitted on intervals ever nearer to t*, and the fit that changes least is taken.
 
     The first intervals are not yet asymptotic, and on the last the steps no longer resolve the solution.
     """
@@ -79,7 +86,7 @@ def _exponent(solution: DenseSolution, elapsed: mpfr) -> float | None:
     return min(pairs, key=lambda pair: abs(pair[0] - pair[1]), default=(None, None))[1]
 
 
-def _speed(solution: DenseSolution, t: mpfr) -> tuple[mpfr, np.ndarray]:
+def _speed(solution: DenseSolution, t: mpfr) -> tuple[mpfr, ExactArray]:
     """The time left, and y′, at the start of the step that holds t."""
     ((segment, _),) = solution.at([t])
     curve, theta = segment.curve(segment.locate(t)), gmpy2.exp2(-200)

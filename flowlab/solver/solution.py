@@ -8,6 +8,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ from gmpy2 import mpfr
 
 from flowlab.numbers.formats import Arithmetic
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, vector
+from flowlab.numbers.types import ExactArray, FloatArray, Number, StoredArray
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.interpolation import set_basis
 from flowlab.solver.roots import refine
@@ -23,7 +25,7 @@ from flowlab.solver.roots import refine
 
 @dataclass(frozen=True)
 class Work:
-    """What a run cost. If it was checked, this counts all the runs that the check took."""
+    """The cost of a run. For a checked run, it is the sum over all the runs of the check."""
 
     steps: int = 0
     rejected: int = 0
@@ -42,7 +44,7 @@ class LocatedEvent:
     name: int | str
     t: mpfr
     frame: Any
-    y: np.ndarray
+    y: ExactArray
     direction: int
 
 
@@ -55,16 +57,16 @@ class Segment:
     """
 
     frame: Any
-    origin: np.ndarray | None
+    origin: ExactArray | None
     reparametrised: bool
     arithmetic: Arithmetic
     t0: mpfr
     direction: int
-    sigma: np.ndarray
-    y: np.ndarray
-    coefficients: np.ndarray
-    # The part of its last step that counts.
-    stop: Any = 1
+    sigma: StoredArray
+    y: StoredArray
+    coefficients: StoredArray
+    # The fraction of the last step that belongs to the solution. It is below 1 if an event ended the step.
+    stop: Number = 1
 
     @property
     def steps(self) -> int:
@@ -75,48 +77,48 @@ class Segment:
         """The number of coordinates."""
         return self.y.shape[1] - self.reparametrised
 
-    def clock(self) -> np.ndarray:
-        """In floats, the rising variable that gives the time at the ends of the steps."""
+    def clock(self) -> FloatArray:
+        """σ at the ends of the steps, or the time if that is a variable, in floats."""
         return self.arithmetic.floats(self.y[:, -1] if self.reparametrised else self.sigma)
 
     def top(self, step: int) -> mpfr:
-        """The part of a step that counts."""
+        """The θ at which a step ends: `stop` for the last, and 1 for the others."""
         return mpfr(self.stop if step == self.steps - 1 else 1)
 
-    def curve(self, step: int) -> Callable[[Any], list[mpfr]]:
-        """θ -> the time and the state, as a mode's functions take them."""
+    def curve(self, step: int) -> Callable[[Number], list[mpfr]]:
+        """The function from θ to the time and the state on a step, as a mode's functions take them."""
         unpack = self.arithmetic.unpack
         first, last = unpack(self.y[step : step + 2]).tolist()
         start, end = unpack(self.sigma[step : step + 2])
         t, h = self.t0 + self.direction * start, self.direction * (end - start)
-        unpacked: list[np.ndarray] = []
+        unpacked: list[ExactArray] = []
 
-        def point(theta: Any) -> list[mpfr]:
+        def point(theta: Number) -> list[mpfr]:
             if theta == 0 or theta == 1:
                 return [t + h * theta, *(last if theta else first)]
             if not unpacked:
                 stored = self.coefficients[step]
-                unpacked.append(
-                    unpack(stored[:, : max(self.arithmetic.is_nonzero(stored).nonzero()[1], default=0) + 1])
-                )
-            set_basis(theta, basis := [theta] * unpacked[0].shape[1])
+                terms = max(self.arithmetic.is_nonzero(stored).nonzero()[1], default=0) + 1
+                unpacked.append(unpack(stored[:, :terms]))
+            basis = [theta] * unpacked[0].shape[1]
+            set_basis(theta, basis)
             return [t + h * theta, *(unpacked[0] @ basis + first)]
 
         return point
 
-    def split(self, point: Sequence[mpfr]) -> tuple[mpfr, np.ndarray]:
+    def split(self, point: Sequence[mpfr]) -> tuple[mpfr, ExactArray]:
         """The time and the coordinates at a point of a curve."""
         t, state = (point[-1], point[1:-1]) if self.reparametrised else (point[0], point[1:])
         return t, vector(state) if self.origin is None else vector(state) + self.origin
 
-    def row(self, index: int) -> tuple[mpfr, np.ndarray]:
+    def row(self, index: int) -> tuple[mpfr, ExactArray]:
         """The time and the coordinates where a step starts. The row after the last step ends the segment."""
         if index == self.steps and self.stop != 1:
             return self.split(self.curve(index - 1)(self.stop))
         (sigma,) = self.arithmetic.unpack(self.sigma[index : index + 1])
         return self.split([self.t0 + self.direction * sigma, *self.arithmetic.unpack(self.y[index])])
 
-    def time(self, step: int, theta: Any) -> mpfr:
+    def time(self, step: int, theta: Number) -> mpfr:
         """The time at the fraction θ of a step."""
         if self.reparametrised:
             return self.curve(step)(theta)[-1]
@@ -124,7 +126,7 @@ class Segment:
         return self.t0 + self.direction * start + self.direction * (end - start) * theta
 
     def row_time(self, index: int) -> mpfr:
-        """The time of `row`, without the work for its coordinates."""
+        """The time of a row, without computing its coordinates."""
         if index == self.steps and self.stop != 1:
             return self.time(index - 1, self.stop)
         if self.reparametrised:
@@ -139,9 +141,10 @@ class Segment:
         return list(self.direction * self.t0 + self.arithmetic.unpack(self.sigma[:-1]))
 
     def locate(self, t: mpfr) -> int:
+        """The index of the step that holds the time t."""
         return max(bisect.bisect_right(self.starts, self.direction * t) - 1, 0)
 
-    def fraction(self, step: int, curve: Callable[[Any], list[mpfr]], t: mpfr) -> Any:
+    def fraction(self, step: int, curve: Callable[[Number], list[mpfr]], t: mpfr) -> mpfr:
         """The θ at which a step reaches the time t."""
         if not self.reparametrised:
             return (t - curve(0)[0]) / (curve(1)[0] - curve(0)[0])
@@ -151,11 +154,12 @@ class Segment:
         return refine(lambda theta: curve(theta)[-1] - t, mpfr(0), top, self.arithmetic.bits + 16)
 
     def detached(self) -> Segment:
-        """With arrays of its own, in place of views of the stepper's buffer."""
+        """Replace the views of the stepper's buffer by copies, and return this segment."""
         self.sigma, self.y, self.coefficients = self.sigma.copy(), self.y.copy(), self.coefficients.copy()
         return self
 
     def first(self, steps: int) -> Segment:
+        """A segment of the first `steps` steps, which shares these arrays."""
         rows = slice(steps + 1)
         return dataclasses.replace(
             self, sigma=self.sigma[rows], y=self.y[rows], coefficients=self.coefficients[:steps], stop=1
@@ -164,6 +168,8 @@ class Segment:
 
 @dataclass(eq=False)
 class DenseSolution:
+    """The segments and the events of a run. A row is the start of a step, or the end of the last."""
+
     segments: list[Segment] = field(default_factory=list)
     events: list[LocatedEvent] = field(default_factory=list)
     work: Work = field(default_factory=Work)
@@ -171,16 +177,17 @@ class DenseSolution:
     field_arithmetic: Arithmetic | None = None
     # Until the run is over, the ending is None and `t` is how far it has come.
     ending: Ending | None = None
-    t: Any = None
+    t: mpfr = None
     # The point of an end that lies beyond the last row, if it is known.
     end_point: LocatedEvent | None = None
 
-    def precision(self) -> Any:
-        """A context in which nothing that is stored loses a digit."""
+    def precision(self) -> AbstractContextManager[object]:
+        """A gmpy2 context in which nothing that is stored loses a digit."""
         return precision(max([MASTER_BITS, *(segment.arithmetic.bits + 64 for segment in self.segments)]))
 
     @property
     def reason(self) -> Reason:
+        """Why the run ended. An unfinished run counts as having reached its limit on work."""
         return Reason.WORK_LIMIT if self.ending is None else self.ending.reason
 
     @property
@@ -191,33 +198,33 @@ class DenseSolution:
         )
 
     def spans(self) -> list[range]:
-        """The rows that each segment gives. All but the last leave their end to the next.
+        """The indices of the rows that each segment gives. All but the last leave their end to the next.
 
         Where a reparametrised time stands still, the state goes as its square root, so a row there would
         have half its digits. It is left out.
         """
-        are_cut = [False, *(segment.stop != 1 for segment in self.segments)]
-        return [
-            range(
-                segment.reparametrised and is_cut and segment.steps > 0,
-                segment.steps + (segment is self.segments[-1]),
-            )
-            for segment, is_cut in zip(self.segments, are_cut, strict=False)
-        ]
+        spans, follows_event = [], False
+        for segment in self.segments:
+            first = 1 if segment.reparametrised and follows_event and segment.steps > 0 else 0
+            spans.append(range(first, segment.steps + 1 if segment is self.segments[-1] else segment.steps))
+            follows_event = segment.stop != 1
+        return spans
 
-    def peaks(self, first: int = 0) -> np.ndarray:
-        """The largest magnitude of each variable from a segment on, if all have the same variables."""
+    def peaks(self, first: int = 0) -> FloatArray:
+        """The largest magnitude of each variable from segment `first` on. All must have the same ones."""
         return np.max([abs(x.arithmetic.floats(x.y)).max(axis=0) for x in self.segments[first:]], axis=0)
 
     def counts(self) -> list[int]:
+        """The number of rows that each segment gives."""
         return [len(span) for span in self.spans()]
 
-    def rows(self) -> list[tuple[Segment, mpfr, np.ndarray]]:
+    def rows(self) -> list[tuple[Segment, mpfr, ExactArray]]:
+        """The segment, the time and the coordinates of each row."""
         pairs = zip(self.segments, self.spans(), strict=True)
         return [(segment, *segment.row(index)) for segment, span in pairs for index in span]
 
-    def rows_at(self, places: Sequence[int]) -> list[tuple[Segment, mpfr, np.ndarray]]:
-        """Those of `rows`, without the work for the others."""
+    def rows_at(self, places: Sequence[int]) -> list[tuple[Segment, mpfr, ExactArray]]:
+        """The entries of `rows` at these indices, without computing the others."""
         spans = self.spans()
         firsts, found = [0, *itertools.accumulate(map(len, spans))], []
         for place in places:
@@ -225,11 +232,12 @@ class DenseSolution:
             found.append((self.segments[k], *self.segments[k].row(spans[k][place - firsts[k]])))
         return found
 
-    def last(self) -> tuple[Segment, mpfr, np.ndarray]:
+    def last(self) -> tuple[Segment, mpfr, ExactArray]:
+        """The segment, the time and the coordinates of the last row."""
         segment = self.segments[-1]
         return segment, *segment.row(segment.steps)
 
-    def at(self, times: Sequence[mpfr]) -> list[tuple[Segment, np.ndarray]]:
+    def at(self, times: Sequence[mpfr]) -> list[tuple[Segment, ExactArray]]:
         """The segment and the coordinates at each time."""
         direction = self.segments[0].direction
         start_of = functools.cache(lambda segment: direction * segment.row_time(0))
@@ -248,13 +256,14 @@ class DenseSolution:
         return found
 
     def append(self, segment: Segment) -> None:
-        """A segment without steps is only kept while there is no other."""
+        """Add a segment. One without steps is kept only while there is no other."""
         if self.segments and not self.segments[0].steps:
             self.segments.clear()
         if segment.steps or not self.segments:
             self.segments.append(segment)
 
     def without_last_step(self) -> DenseSolution:
+        """An unfinished solution that ends one step earlier, with the events up to there."""
         shorter = self.segments[-1].first(self.segments[-1].steps - 1)
         t = shorter.row(shorter.steps)[0]
         events = [event for event in self.events if (event.t - t) * shorter.direction <= 0]

@@ -8,7 +8,7 @@ from gmpy2 import mpfr
 
 from flowlab.solver.system import InitialValueProblem, Mode, Tolerance
 
-# The samples of a step lie less than half of it apart, so with this many none are 1 % of the span apart.
+# A step's samples lie less than half of it apart, so with this many steps none are 1 % of the span apart.
 _LEAST_STEPS = 64
 # The coarse run of a check takes this part of `max_step`, so that it samples other places.
 _COARSE_SHARE = math.sqrt(0.7)
@@ -17,7 +17,7 @@ _MARGIN_BITS = 4
 
 
 def longest_step(mode: Mode, given: float | None, span: float, tolerance: Tolerance) -> float:
-    """The bound that was given, or else one for a user's function that cannot be searched."""
+    """The bound on the step size: the one `given`, or a default if a user's function cannot be searched."""
     if mode.reparametrised:
         return math.inf
     if given is None:
@@ -35,18 +35,23 @@ class Breaks:
 
     @property
     def next(self) -> mpfr | None:
+        """The next break, or None if all have been passed."""
         return self._ahead[-1] if self._ahead else None
 
     def pass_next(self) -> None:
+        """Mark the next break as passed."""
         self._last = self._ahead.pop()
 
     def pass_up_to(self, t: mpfr) -> None:
-        """Those just beyond t count too, since a guard that lies on a break may be located short of it."""
+        """Mark the breaks up to t as passed.
+
+        Those just beyond t count too, since a guard that lies on a break may be located short of it.
+        """
         while self._ahead and (self._beside(self._ahead[-1], -4) - t) * self._direction <= 0:
             self.pass_next()
 
     def within(self) -> tuple[mpfr | None, mpfr | None]:
-        """The first and the last time at which the field is that between the last break and the next."""
+        """The times just after the last break and just before the next. Either may be None."""
         first = None if self._last is None else self._beside(self._last, 1)
         return first, self._beside(self._ahead[-1], -1) if self._ahead else None
 

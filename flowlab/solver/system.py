@@ -1,4 +1,4 @@
-"""What the solver is told: an initial value problem for a hybrid system.
+"""The solver's input: an initial value problem for a hybrid system.
 
 A hybrid system has modes. In each, the field is smooth and the coordinates are fixed. The solver integrates
 a mode until one of its event functions stops it, and then asks the system for the transition.
@@ -14,17 +14,18 @@ from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
 from typing import Any, Generic, Self, TypeVar
 
-import numpy as np
 from gmpy2 import mpq
 
 from flowlab.codegen.functions import Function, Traced
 from flowlab.codegen.jacobians import Jacobian
 from flowlab.numbers.formats import FLOAT64, Arithmetic
+from flowlab.numbers.types import ExactArray, FloatArray, IntArray, StoredArray
 from flowlab.solver.ends import Ending
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 
 Structure = TypeVar("Structure", bound=Hashable)
 Parameters = TypeVar("Parameters")
+Value = TypeVar("Value")
 
 # The most systems that are kept, and the most modes or steppers that one of them keeps.
 _MOST_KEPT = 64
@@ -38,12 +39,13 @@ class Tolerance:
     # Without `atol`, the absolute tolerance is rtol times each coordinate's floor.
     atol: tuple[float, ...] | None = None
     _: KW_ONLY
+    # Whether the error between the ends of a step is controlled too, as dense output needs.
     dense: bool = False
-    # The two runs of a global error estimate take more care. The coarse one rounds its inputs differently,
-    # and adds a random error to each step.
+    # `checked` marks the two runs of a global error estimate, which take more care. `dither` marks the coarse
+    # one, which rounds its inputs differently and adds a random error to each step.
     checked: bool = False
     dither: bool = False
-    # It lowers all the floors, for components that rise again from below theirs.
+    # A factor that lowers all the floors, for components that fall below theirs and rise again.
     floor_factor: float = 1.0
     # The random errors are at least this large, relative to the state, so that a field in floats feels them.
     least_error: float = 0.0
@@ -57,15 +59,18 @@ class Tolerance:
 
     @property
     def arithmetic(self) -> Arithmetic:
+        """The narrowest arithmetic that has `bits`."""
         return Arithmetic.holding(self.bits)
 
 
 class Role(Enum):
-    # Its zeros are located and listed.
+    """What the zero of an event function means."""
+
+    # The zeros are located and listed.
     EVENT = auto()
-    # It is positive while the mode is valid, and its zero is located.
+    # The function is positive while the mode is valid. Its zero is located, and ends the mode.
     GUARD = auto()
-    # Where a step ends with it negative, another mode would do better.
+    # If the function is negative at the end of a step, another mode would do better.
     HINT = auto()
 
 
@@ -76,15 +81,17 @@ class EventSpec:
     role: Role
     # The index of a user's event, or a word that the system understands.
     name: int | str
+    # 1 counts only rising zeros, −1 only falling ones, and 0 both.
     direction: int = 0
     stops: bool = True
-    # If so, being negative at the start of the whole run counts as a zero.
+    # Whether being negative at the start of the whole run counts as a zero.
     is_level: bool = False
-    # If it is not zero, the zero of this number ends the run, though the function does not `stop`.
+    # If positive, the run ends at the `count`-th zero, even though `stops` is false.
     count: int = 0
 
     @property
     def is_users(self) -> bool:
+        """Whether a user wrote the function."""
         return isinstance(self.name, int) and not self.is_level
 
 
@@ -98,45 +105,53 @@ class ErrorScale:
     With `like`, it is also at least the size of the variable that has the index likeᵢ.
     """
 
-    floor: Sequence[float] | np.ndarray
-    leads: np.ndarray | Sequence[float] | float = 0.0
-    follows: np.ndarray | Sequence[float] | float = 0.0
+    floor: Sequence[float] | FloatArray
+    leads: FloatArray | Sequence[float] | float = 0.0
+    follows: FloatArray | Sequence[float] | float = 0.0
     memory: float = 0.0
-    like: np.ndarray | None = None
+    like: IntArray | None = None
 
 
 @dataclass(frozen=True)
 class Mode:
-    """The functions take the time and the state, which is the coordinates less `origin`."""
+    """One smooth field in fixed coordinates, with the event functions that may end it.
+
+    The functions take the time and the state, which is the coordinates less `origin`.
+    """
 
     field: Function
     sizes: ErrorScale
     event_function: Function | None = None
     event_specs: tuple[EventSpec, ...] = ()
     _: KW_ONLY
-    origin: np.ndarray | None = None
-    # What the coordinates are. It is stored with the steps, and the solver does not look inside.
+    origin: ExactArray | None = None
+    # The system's description of the coordinates. It is stored with the steps, and the solver only hashes and
+    # compares it.
     frame: Any = None
-    # If so, the field is a derivative by another parameter, and the time is its last variable.
+    # Whether the independent variable is another parameter σ. The time is then the last variable of the
+    # state.
     reparametrised: bool = False
-    # If so, its rounding errors are known to be harmless, and are only measured on signs of trouble.
+    # Whether the field's rounding errors are known to be harmless, so are only measured on signs of trouble.
     is_well_conditioned: bool = False
-    # If so, a user wrote the field, and nothing bounds how much cancels in it.
+    # Whether a user wrote the field, so that nothing bounds how much cancels in it.
     may_cancel: bool = False
     # Bits that the event function loses by cancellation.
     event_guard_bits: float = 0.0
     # The guards that have just been crossed, and so start at zero.
     just_crossed: tuple[int | str, ...] = ()
+    # An upper bound on the length of the first step.
     first_step: float = math.inf
-    # If so, the field and the guards may have features far narrower than a step, and are searched for them.
+    # Whether the field and the guards may have features far narrower than a step. `radau/features.py` then
+    # searches each step for them.
     is_searched: bool = False
-    # For a field that is not searched itself: the values of users' functions in it, which are.
+    # For a field that is not searched itself: the values of the users' functions in it, which are searched.
     ingredients: Traced | None = None
-    # If so, its guards are those of a user's branches, and are searched even if the field is not.
+    # Whether the guards are those of a user's branches, and so are searched even if the field is not.
     has_user_guards: bool = False
     # Newton's iteration takes this in place of the field's own derivative.
     jacobian: Jacobian | None = None
-    # If given, the field of the last variables. The others are their variations, and share their factors.
+    # For variational equations: the field of the last variables. The others are their variations, and share
+    # their LU factors.
     varied: Traced | None = None
     # The indices of variables that only hold parameters.
     parameters: tuple[int, ...] = ()
@@ -144,9 +159,10 @@ class Mode:
     @functools.cached_property
     def has_unsearched_features(self) -> bool:
         """Whether a user's function cannot be traced, so that only its samples are known."""
+        if self.is_searched and not isinstance(self.field, Traced):
+            return True
         has_events = any(spec.is_users for spec in self.event_specs)
-        functions = [self.field] * self.is_searched + [self.event_function] * has_events
-        return not all(isinstance(function, Traced) for function in functions)
+        return has_events and not isinstance(self.event_function, Traced)
 
     @property
     def has_kinks(self) -> bool:
@@ -155,6 +171,7 @@ class Mode:
 
     @functools.cached_property
     def has_levels(self) -> bool:
+        """Whether some event counts if its function is negative at the start of the run."""
         return any(spec.is_level for spec in self.event_specs)
 
 
@@ -162,15 +179,17 @@ class Mode:
 TIME_LEFT = "time left"
 
 # A mode, and the coordinates at which it is entered.
-Entry = tuple[Mode, np.ndarray]
+Entry = tuple[Mode, ExactArray]
 
 
 @dataclass(frozen=True, eq=False)
 class InitialValueProblem:
+    """A hybrid system with a start, a span of time, and limits on the steps."""
+
     system: HybridSystem
     t0: mpq
     t_end: mpq
-    # In the form that the system's `begin` takes.
+    # The start, in the form that the system's `begin` takes.
     start: Any
     # None stands for the default limits on work.
     max_steps: int | None = None
@@ -184,32 +203,36 @@ class InitialValueProblem:
 
 
 class HybridSystem(ABC, Generic[Structure, Parameters]):
-    """It is built once, and run from any start. `structure` decides its code, and `parameters` are data."""
+    """A set of modes, with the transitions between them.
+
+    A system is built once, and run from any start. `structure` decides its code, and `parameters` are data.
+    """
 
     # True if some function computes only in float64, so that no wider arithmetic would help.
     floats_only = False
-    # If so, the field may have jumps that no guard locates.
+    # Whether the field may have jumps that no guard locates.
     may_jump = False
-    # If so, `transition` ends a run whose transitions accumulate, and the solver leaves that to it.
+    # Whether `transition` ends a run whose transitions accumulate, so that the solver need not.
     detects_zeno = False
     # A transition takes about as long as this many calls of a field in Python.
     transition_cost = 1000
 
     def __init__(self, structure: Structure, parameters: Parameters) -> None:
         self.structure, self.parameters = structure, parameters
+        # The cache of `stepper_for`. A system that wraps this one keeps its cache in here too.
         self.steppers: dict[Hashable, Any] = {}
         self._modes: dict[Hashable, Mode] = {}
 
     @classmethod
     def built(cls, structure: Structure, parameters: Parameters) -> Self:
-        """The system of an earlier call with this structure, if there was one, with these parameters."""
+        """A system with this structure and these parameters, which reuses that of an earlier call."""
         system = kept(_systems, (cls, structure), lambda: cls(structure, parameters))
         if system.parameters != parameters:
             system = _systems[cls, structure] = system.with_parameters(parameters)
         return system
 
     def with_parameters(self, parameters: Parameters) -> Self:
-        """It traces and compiles nothing, and takes over the steppers."""
+        """This system with other parameters. It shares the steppers, and traces and compiles nothing."""
         system = type(self)(self.structure, parameters)
         system.steppers = self.steppers
         return system
@@ -219,22 +242,26 @@ class HybridSystem(ABC, Generic[Structure, Parameters]):
         return kept(self._modes, key, build)
 
     def shortest_step(self, rtol: float) -> float:
-        """As a part of the elapsed time. It is tiny, so that a fast transition is not taken for an end."""
+        """The least step size, as a fraction of the elapsed time.
+
+        It is tiny, so that a fast transition is not taken for a singularity.
+        """
         return min(1e-40, 1e-5 * rtol)
 
     def prepare(self, ivp: InitialValueProblem, tolerance: Tolerance) -> InitialValueProblem:
-        """Called before each run. It may move the end time."""
+        """The problem as the run is to solve it, perhaps with another end time. Called before each run."""
         return ivp
 
     @abstractmethod
-    def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry: ...
+    def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
+        """The first mode, and the start in its coordinates."""
 
     def transition(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
-        """What follows where the mode was stopped by anything but a user's event."""
+        """The next mode or the end, after a guard, a hint or one of the system's events stopped `mode`."""
         raise NotImplementedError
 
     def resume(
-        self, ivp: InitialValueProblem, segment: Segment, y: np.ndarray, tolerance: Tolerance
+        self, ivp: InitialValueProblem, segment: Segment, y: ExactArray, tolerance: Tolerance
     ) -> Entry:
         """The mode that `segment` was in, entered at the coordinates y."""
         return self.begin(ivp, tolerance)[0], y
@@ -245,14 +272,17 @@ class HybridSystem(ABC, Generic[Structure, Parameters]):
 
     @abstractmethod
     def error_measures(self, ivp: InitialValueProblem, frame: Any) -> Sequence[ErrorMeasure]:
-        """For the global error of steps in `frame`. At each point, the first that reaches it counts."""
+        """The coordinates in which the global error of steps in `frame` is measured.
+
+        At each point, the first measure that is defined there counts.
+        """
 
 
 _systems: dict[Hashable, Any] = {}
 
 
-def kept(cache: dict[Hashable, Any], key: Hashable, build: Callable[[], Any]) -> Any:
-    """cache[key], built if it is missing. A cache that is full starts again."""
+def kept(cache: dict[Hashable, Value], key: Hashable, build: Callable[[], Value]) -> Value:
+    """cache[key], which is built if it is missing. A cache that is full is emptied first."""
     if (found := cache.get(key)) is None:
         if len(cache) >= _MOST_KEPT:
             cache.clear()
@@ -264,18 +294,18 @@ class ErrorMeasure(ABC):
     """Coordinates in which two runs are compared."""
 
     sizes: ErrorScale
-    # If so, these coordinates are singular at ends and passages, and do not count near them.
+    # Whether these coordinates are singular at ends and passages, and so do not count near them.
     is_fragile = False
-    # If so, they count even at points that an earlier measure reaches.
+    # Whether they count even at points where an earlier measure is defined.
     is_additional = False
 
-    def magnitudes(self, sizes: np.ndarray) -> np.ndarray:
-        """What the errors of the coordinates count against, from rows of their absolute values."""
+    def magnitudes(self, sizes: FloatArray) -> FloatArray:
+        """The sizes that errors are relative to, from rows of the coordinates' absolute values."""
         return sizes
 
     @abstractmethod
-    def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:
-        """Rows of a segment's state in these coordinates, to `bits` of their sizes and in its arithmetic.
+    def __call__(self, segment: Segment, states: StoredArray, bits: float) -> StoredArray:
+        """Convert rows of a segment's state to these coordinates, in the segment's arithmetic.
 
-        A row is NaN where the coordinates do not reach.
+        They are right to `bits`, relative to their sizes. A row is NaN where the coordinates are not defined.
         """

@@ -1,4 +1,4 @@
-"""The loop over cycles. In each, most lanes attempt a step, and those that are done take the next run.
+"""The loop of the lanes. In each cycle most lanes attempt a step, and those that are done take a new run.
 
 The step is that of `radau.advance`, with masks in the place of branches.
 """
@@ -7,16 +7,15 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from flowlab.codegen.jit import Mask, combine, count, inlined, jitable, where
 from flowlab.codegen.lanes import WIDTH, lanes
+from flowlab.numbers.types import FloatArray, IntArray
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.drift import carry_drift
 from flowlab.solver.batch.events import detect_events, locate_events, set_times
 from flowlab.solver.batch.features import may_hide_feature
 from flowlab.solver.batch.layout import Problem, Runs, Samples, Workspace
-from flowlab.solver.radau import control as rule
+from flowlab.solver.radau import control as controller
 from flowlab.solver.radau import growth, perturbation
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.collocation import (
@@ -32,7 +31,7 @@ from flowlab.solver.radau.linear import LinearSolver, UnpivotedLU
 
 
 def advance(
-    problem: Problem, work: Workspace, lu: UnpivotedLU, samples: Samples, runs: Runs, waiting: np.ndarray
+    problem: Problem, work: Workspace, lu: UnpivotedLU, samples: Samples, runs: Runs, waiting: IntArray
 ) -> None:
     """Take each of the runs listed in `waiting` as far as the mode goes."""
     phases, taken, stages = work.state[lane.PHASE], 0, lanes(work.stages)
@@ -61,11 +60,11 @@ def advance(
 
 @jitable
 def _load(problem: Problem, work: Workspace, runs: Runs, k: int, run: int) -> None:
-    """Give lane k a run. A constant stands in for the step before its first."""
+    """Load a run into lane k. A constant polynomial stands in for the step before its first."""
     state = work.state[:, k]
     state[lane.RUN], state[lane.PHASE], state[lane.STEPS] = run, lane.READY, runs.steps[run]
     state[lane.T], state[lane.H], state[lane.T_OLD] = runs.t[run], runs.step[run], -problem.t_end
-    state[lane.ERROR_OLD], state[lane.FAILURES], state[lane.MAX_FACTOR] = 0.0, 0.0, rule.MAX_FACTOR
+    state[lane.ERROR_OLD], state[lane.FAILURES], state[lane.MAX_FACTOR] = 0.0, 0.0, controller.MAX_FACTOR
     state[lane.GROWTH], state[lane.SEED] = 0.0, perturbation.SEED + 1.0 / (2 + runs.steps[run])
     for i in range(len(work.y)):
         work.y[i, k], work.drift[i, k] = runs.y[run, i], runs.drift[run, i]
@@ -99,13 +98,13 @@ def _release(problem: Problem, work: Workspace, samples: Samples, runs: Runs, k:
 
 @inlined
 def _begin_step(
-    problem: Problem, state: np.ndarray, y: np.ndarray, stages: Stages, linear: LinearSolver
+    problem: Problem, state: FloatArray, y: FloatArray, stages: Stages, linear: LinearSolver
 ) -> None:
     """Guess the stages and factor Newton's matrices, in the lanes that are ready."""
-    t, h, phase, vectors = state[lane.T], state[lane.H], state[lane.PHASE], problem.table[at.VECTORS]
+    t, h, phase, vectors = state[lane.T], state[lane.H], state[lane.PHASE], problem.tableau[at.VECTORS]
     is_ready, remaining, s = phase == lane.READY, problem.t_end - t, stages.Z.shape[1]
-    is_last = remaining <= rule.STRETCH * h
-    is_too_small = ~is_last & ~(h > max(rule.RESOLUTION * t, 1e-200))
+    is_last = remaining <= controller.STRETCH * h
+    is_too_small = ~is_last & ~(h > max(controller.RESOLUTION * t, 1e-200))
     state[lane.H] = h = where(is_ready, where(is_last, remaining, (t + h) - t), h)
 
     set_scale(y, stages.polynomial, 0, problem.control.rtol, problem.equation.tolerances, stages)
@@ -115,16 +114,16 @@ def _begin_step(
     set_states(stages.X, y, stages.Z, s // 2 + 1)
     linear.prepare(stages, is_ready, vectors[at.EIGENVALUES], s, h)
 
-    is_stuck = is_too_small | (state[lane.FAILURES] > rule.MAX_FAILURES)
+    is_stuck = is_too_small | (state[lane.FAILURES] > controller.MAX_FAILURES)
     state[lane.PHASE] = where(is_ready, where(is_stuck, lane.STUCK, at.ITERATING), phase)
     state[lane.ITERATION] = where(is_ready, 0.0, state[lane.ITERATION])
 
 
 @inlined
 def _iterate(
-    problem: Problem, state: np.ndarray, y: np.ndarray, stages: Stages, linear: LinearSolver
+    problem: Problem, state: FloatArray, y: FloatArray, stages: Stages, linear: LinearSolver
 ) -> None:
-    """Newton's iteration, until three quarters of its lanes are done. The rest go on in the next cycle."""
+    """Do Newton's iteration until three quarters of its lanes are done. The rest go on in the next cycle."""
     Z, control, (n, s), h_inv = stages.Z, problem.control, stages.Z.shape, 1.0 / state[lane.H]
     is_active, is_first_step = state[lane.PHASE] == at.ITERATING, state[lane.ERROR_OLD] == 0.0
     stragglers = count(is_active) // 4
@@ -133,13 +132,13 @@ def _iterate(
         for i in range(n):
             for j in range(s):
                 stages.X[1 + i, j] = where(is_active, y[i] + Z[i, j], stages.X[1 + i, j])
-        newton_correction(problem.equation, problem.table, s, h_inv, stages, linear)
+        newton_correction(problem.equation, problem.tableau, s, h_inv, stages, linear)
         for i in range(n):
             for j in range(s):
                 Z[i, j] = where(is_active, Z[i, j] + stages.S[i, j], Z[i, j])
         set_scale(y, Z, s - 1, control.rtol, problem.equation.tolerances, stages)
         iteration, change = state[lane.ITERATION], norm(stages.S, 0, s, stages.scale)
-        phase, rate = rule.check_convergence(
+        phase, rate = controller.check_convergence(
             iteration, change, state[lane.CHANGE], state[lane.RATE], control.newton_tol, s, is_first_step
         )
         state[lane.PHASE] = where(is_active, phase, state[lane.PHASE])
@@ -150,9 +149,9 @@ def _iterate(
 
 @inlined
 def _find_growth(
-    problem: Problem, work: Workspace, stages: Stages, linear: UnpivotedLU, scratch: np.ndarray
+    problem: Problem, work: Workspace, stages: Stages, linear: UnpivotedLU, scratch: FloatArray
 ) -> None:
-    """Set GROWTH in the lanes that have converged. `scratch` is that of `linear`, with its axis of lanes."""
+    """Set GROWTH in the lanes that have converged. `scratch` is `linear.scratch` with an axis of lanes."""
     state, s, A = lanes(work.state), stages.Z.shape[1], linear.scratch[0]
     is_converged, radius = state[lane.PHASE] == at.CONVERGED, growth.resolved(s) / state[lane.H]
     # Only a step that has converged shows which variables change. `stages.error` is scratch here.
@@ -163,7 +162,7 @@ def _find_growth(
         stages.inexact[i] = where(is_converged, stages.error[i], stages.inexact[i])
     growth.set_floats(linear.J, 1.0, A)
     growth.restrict(A, problem.equation.tolerances, stages.inexact)
-    is_near = state[lane.GROWTH] * rule.MAX_FACTOR > radius
+    is_near = state[lane.GROWTH] * controller.MAX_FACTOR > radius
     # A huge radius clears the other lanes at once.
     is_open = is_near | ~growth.is_cleared(
         A, where(is_converged, radius, 1e100), linear.scratch[1], linear.scratch[2]
@@ -178,16 +177,16 @@ def _find_growth(
 
 @inlined
 def _perturb(
-    problem: Problem, state: np.ndarray, y: np.ndarray, stages: Stages, linear: LinearSolver
+    problem: Problem, state: FloatArray, y: FloatArray, stages: Stages, linear: LinearSolver
 ) -> None:
     """Choose the random errors of the lanes that have converged, and reject those whose J varies too much."""
-    equation, table, s = problem.equation, problem.table, stages.Z.shape[1]
+    equation, tableau, s = problem.equation, problem.tableau, stages.Z.shape[1]
     is_converged = state[lane.PHASE] == at.CONVERGED
     seed = perturbation.draw(state[lane.SEED], stages.scale, equation.tolerances, stages)
     state[lane.SEED] = where(is_converged, seed, state[lane.SEED])
-    shift = table[at.VECTORS, at.EIGENVALUES, 0] / state[lane.H]
+    shift = tableau[at.VECTORS, at.EIGENVALUES, 0] / state[lane.H]
     perturbation.choose_direction(shift, equation.tolerances, stages, linear)
-    variation = perturbation.jacobian_variation(equation, problem.control, table, s, y, stages, linear)
+    variation = perturbation.jacobian_variation(equation, problem.control, tableau, s, y, stages, linear)
     for i in range(len(y)):
         stages.random[i] = stages.error[i]
     rate = max(state[lane.RATE], perturbation.RATE_AT_LIMIT * variation)
@@ -198,38 +197,43 @@ def _perturb(
 @inlined
 def _end_step(problem: Problem, work: Workspace, stages: Stages, linear: LinearSolver) -> None:
     """Accept or reject the steps that have come out of Newton's iteration, and choose the next."""
-    state, y, y_old, table, s = (
+    state, y, y_old, tableau, s = (
         lanes(work.state),
         lanes(work.y),
         lanes(work.y_old),
-        problem.table,
+        problem.tableau,
         stages.Z.shape[1],
     )
     t, h, phase, failures = state[lane.T], state[lane.H], state[lane.PHASE], state[lane.FAILURES]
     points, is_converged = problem.control.defect_points, phase == at.CONVERGED
-    set_times(stages.X, state, table[at.VECTORS, at.DEFECT_POINTS], points)
-    error = estimate_error(problem.equation, table, s, y, 1.0 / h, points, stages, linear)
+    set_times(stages.X, state, tableau[at.VECTORS, at.DEFECT_POINTS], points)
+    error = estimate_error(problem.equation, tableau, s, y, 1.0 / h, points, stages, linear)
     h_resolved = growth.resolved(s) / max(state[lane.GROWTH], 1e-300)
     is_accurate = is_converged & (error <= 1.0) & (h <= h_resolved)
     if problem.control.is_perturbed:
-        combine(table[at.CHEBYSHEV], stages.Z, stages.S, s, s)
+        combine(tableau[at.CHEBYSHEV], stages.Z, stages.S, s, s)
         shared = perturbation.shared_error(error, 0.0, stages.S, s, stages.scale)
         size = perturbation.error_size(h, shared, state[lane.GROWTH], 0.0, s, problem.control.rtol)
         size = where(is_accurate & (state[lane.STEPS] > 0.0), size, 0.0)
-        perturbation.add_error(y, table[at.VECTORS, at.NODES], s, size, stages)
+        perturbation.add_error(y, tableau[at.VECTORS, at.NODES], s, size, stages)
     has_event, is_unclear = detect_events(problem, work, stages, is_accurate)
     is_accepted = is_accurate & ~is_unclear
     is_rejected = (is_converged | (phase == at.DIVERGED) | (phase == at.NOT_FINITE)) & ~is_accepted
 
-    combine(table[at.CHEBYSHEV], stages.Z, stages.S, s, s)
+    combine(tableau[at.CHEBYSHEV], stages.Z, stages.S, s, s)
     _copy_where(is_accepted, stages.S, stages.polynomial)
     for i in range(len(y)):
         y_old[i], y[i] = y[i], where(is_accepted, y[i] + stages.Z[i, s - 1], y[i])
 
-    expected = rule.predict_error(error, state[lane.ERROR_OLD], h, t - state[lane.T_OLD], s)
-    factor, max_factor = rule.step_factor(where(is_accepted, expected, error), s), state[lane.MAX_FACTOR]
-    h_accepted = h * max(min(factor, rule.limit_factor(max_factor, state[lane.RATE])), rule.MIN_FACTOR)
-    h_rejected = rule.step_after_rejection(
+    expected = controller.predict_error(error, state[lane.ERROR_OLD], h, t - state[lane.T_OLD], s)
+    factor, max_factor = (
+        controller.step_factor(where(is_accepted, expected, error), s),
+        state[lane.MAX_FACTOR],
+    )
+    h_accepted = h * max(
+        min(factor, controller.limit_factor(max_factor, state[lane.RATE])), controller.MIN_FACTOR
+    )
+    h_rejected = controller.step_after_rejection(
         h, factor, is_converged & (error > 1.0) & (error < math.inf), failures
     )
 
@@ -242,11 +246,13 @@ def _end_step(problem: Problem, work: Workspace, stages: Stages, linear: LinearS
         is_lost = is_lost | (growth.is_limiting(h * state[lane.GROWTH], s) & (error < 0.01))
         following = where(is_lost, lane.STUCK, following)
     state[lane.PHASE] = where(is_accepted, following, where(is_rejected, lane.READY, phase))
-    h_next = min(where(is_accepted, h_accepted, h_rejected), rule.SAFETY * h_resolved)
+    h_next = min(where(is_accepted, h_accepted, h_rejected), controller.SAFETY * h_resolved)
     state[lane.H] = where(is_accepted | is_rejected, h_next, h)
-    state[lane.MAX_FACTOR] = where(is_accepted, rule.MAX_FACTOR, where(is_rejected, 1.0, max_factor))
-    state[lane.FAILURES] = failures * where(is_accepted, rule.FAILURE_DECAY, 1.0) + where(is_rejected, 1, 0)
-    state[lane.ERROR_OLD] = where(is_accepted, max(error, rule.MIN_ERROR_OLD), state[lane.ERROR_OLD])
+    state[lane.MAX_FACTOR] = where(is_accepted, controller.MAX_FACTOR, where(is_rejected, 1.0, max_factor))
+    state[lane.FAILURES] = failures * where(is_accepted, controller.FAILURE_DECAY, 1.0) + where(
+        is_rejected, 1, 0
+    )
+    state[lane.ERROR_OLD] = where(is_accepted, max(error, controller.MIN_ERROR_OLD), state[lane.ERROR_OLD])
     state[lane.T_OLD] = where(is_accepted, t, state[lane.T_OLD])
     state[lane.T] = where(is_accepted, where(is_last, problem.t_end, t + h), t)
     state[lane.IS_ACCEPTED] = where(is_accepted, 1.0, 0.0)
@@ -255,7 +261,7 @@ def _end_step(problem: Problem, work: Workspace, stages: Stages, linear: LinearS
 
 @jitable
 def _search(problem: Problem, work: Workspace) -> None:
-    """Give up the runs whose step has just been accepted, and may hide a feature."""
+    """Give up each run whose newly accepted step may hide a feature between its samples."""
     search, stages = problem.equation.search, work.stages
     for k in range(WIDTH):
         state = work.state[:, k]
@@ -266,7 +272,7 @@ def _search(problem: Problem, work: Workspace) -> None:
 
 
 @inlined
-def _copy_where(mask: Mask, source: np.ndarray, target: np.ndarray) -> None:
+def _copy_where(mask: Mask, source: FloatArray, target: FloatArray) -> None:
     for i in range(target.shape[0]):
         for j in range(target.shape[1]):
             target[i, j] = where(mask, source[i, j], target[i, j])

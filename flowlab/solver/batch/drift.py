@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from flowlab.codegen.jit import Mask, combine, inlined, where
+from flowlab.numbers.types import FloatArray
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.layout import Problem
 from flowlab.solver.radau import layout as at
@@ -18,28 +17,28 @@ from flowlab.solver.radau.layout import Stages
 from flowlab.solver.radau.linear import LinearSolver
 
 # A run is lost once its errors are halfway, in digits, from the tolerance to the state. That leaves room for
-# a random vector that nearly misses the growing mode. A shift in time by this many tolerances does not count.
+# a random vector that nearly misses the growing mode. A shift in time by `_SHIFT` tolerances does not count.
 _SHIFT = 50.0
 
 
 @inlined
 def carry_drift(
     problem: Problem,
-    state: np.ndarray,
-    drift: np.ndarray,
+    state: FloatArray,
+    drift: FloatArray,
     stages: Stages,
     linear: LinearSolver,
     is_accepted: Mask,
 ) -> Mask:
-    """Take `drift` through the accepted steps, and add `stages.random`. Returns the lanes that are lost."""
-    table, rtol, S, R, s = problem.table, problem.control.rtol, stages.S, stages.R, stages.Z.shape[1]
+    """Propagate `drift` over the accepted steps, and add `stages.random`. Returns the lost lanes."""
+    tableau, rtol, S, R, s = problem.tableau, problem.control.rtol, stages.S, stages.R, stages.Z.shape[1]
     # The collocation step of e′ = Je has the stages (A⁻¹/h − J)⁻¹ A⁻¹ e/h.
     h_inv = 1.0 / state[lane.H]
     for j in range(s):
         for i in range(len(drift)):
             S[i, j] = drift[i] * (h_inv * problem.constant_stages[j])
     linear.solve_stages(stages, s)
-    combine(table[at.T, :, s - 1 :], R, S, s, 1)
+    combine(tableau[at.T, :, s - 1 :], R, S, s, 1)
 
     size = speed = 0.0
     for i in range(len(drift)):

@@ -8,6 +8,7 @@ import numpy as np
 
 from flowlab.codegen.jit import Mask, combine, count, evaluate, inlined, jitable, where
 from flowlab.codegen.lanes import WIDTH, lanes
+from flowlab.numbers.types import FloatArray
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.layout import Problem, Runs, Samples, Workspace
 from flowlab.solver.radau import layout as at
@@ -18,7 +19,8 @@ _SEARCHES, _CORRECTIONS = 3, 4
 
 
 @inlined
-def set_times(X: np.ndarray, state: np.ndarray, thetas: np.ndarray, columns: int) -> None:
+def set_times(X: FloatArray, state: FloatArray, thetas: FloatArray, columns: int) -> None:
+    """Set row 0 of X to the times at the first fractions `thetas` of each lane's step."""
     for j in range(columns):
         X[0, j] = state[lane.T] + state[lane.H] * thetas[j]
 
@@ -27,12 +29,13 @@ def set_times(X: np.ndarray, state: np.ndarray, thetas: np.ndarray, columns: int
 def detect_events(
     problem: Problem, work: Workspace, stages: at.Stages, is_accurate: Mask
 ) -> tuple[Mask, Mask]:
-    """The lanes in which a function changes sign or a hint is negative, and those where one cannot tell."""
+    """Two masks: the lanes whose step has an event or a negative hint, and those where one cannot tell."""
     values, hull, s = stages.events, stages.hull, stages.Z.shape[1]
+    # On a mask, ~ is the logical not. mypy takes its result for an int.
     has_event = is_unclear = is_accurate & ~is_accurate
     if len(values) == 0:
-        return has_event, is_unclear
-    set_times(stages.X, lanes(work.state), problem.table[at.VECTORS, at.NODES], s + 1)
+        return has_event, is_unclear  # type: ignore[return-value]
+    set_times(stages.X, lanes(work.state), problem.tableau[at.VECTORS, at.NODES], s + 1)
     evaluate_events(problem.equation.events, s, lanes(work.y), stages)
     for i in range(len(values)):
         if problem.equation.event_kinds[i] == at.HINT:
@@ -43,7 +46,7 @@ def detect_events(
             continue
         for j in range(s + 1):
             values[i, j] -= lanes(work.levels)[i]
-        combine(problem.table[at.BERNSTEIN], values[i : i + 1], hull, s + 1, s + 1)
+        combine(problem.tableau[at.BERNSTEIN], values[i : i + 1], hull, s + 1, s + 1)
         start, end = values[i, s], values[i, s - 1]
         clearance, side = EVENT_CLEARANCE * max(abs(start), abs(end)), where(end < 0.0, -1.0, 1.0)
         is_clear, is_monotone = start * side > clearance, abs(end) > 0.0
@@ -52,12 +55,12 @@ def detect_events(
             is_monotone = is_monotone & ((hull[0, j] - hull[0, j - 1]) * (end - start) > 0.0)
         is_unclear = is_unclear | (is_armed & ~is_clear & ~is_monotone)
         has_event = has_event | (is_armed & (start * side < 0.0))
-    return has_event, is_unclear
+    return has_event, is_unclear  # type: ignore[return-value]
 
 
 @jitable
 def locate_events(problem: Problem, work: Workspace, samples: Samples, runs: Runs, k: int) -> bool:
-    """Time the events in lane k's last step. If one ends its run, write the result and return True."""
+    """Locate the events in lane k's last step. If one ends its run, write the result and return True."""
     state, s, run = work.state[:, k], work.stages.Z.shape[1], int(work.state[lane.RUN, k])
     t_old, h = state[lane.T_OLD], state[lane.T] - state[lane.T_OLD]
     stop, terminal = math.inf, lane.REACHED
@@ -89,7 +92,7 @@ def locate_events(problem: Problem, work: Workspace, samples: Samples, runs: Run
 
 @jitable
 def _interpolate(work: Workspace, samples: Samples, k: int) -> None:
-    """The time and the state of lane k's last step, at the samples' fractions of it."""
+    """Set `samples.X` to the time and the state at the fractions `samples.theta` of lane k's last step."""
     theta, X, t_old = lanes(samples.theta)[0], lanes(samples.X), work.state[lane.T_OLD, k]
     X[0] = t_old + theta * (work.state[lane.T, k] - t_old)
     x = theta + theta - 1.0
@@ -103,7 +106,11 @@ def _interpolate(work: Workspace, samples: Samples, k: int) -> None:
 
 @jitable
 def _find_zero(problem: Problem, work: Workspace, samples: Samples, k: int, i: int) -> float:
-    """The fraction of lane k's step at which event function i vanishes, or NaN if float64 cannot place it."""
+    """The fraction of lane k's step at which event function i vanishes, or NaN if float64 cannot place it.
+
+    The bracket is narrowed by sampling it in all the lanes at once. Unless the function is a guard, the chord
+    method then corrects the zero, with guard digits.
+    """
     level, values = work.levels[i, k], samples.values[i]
     low, width, slope, j = 0.0, 1.0, 0.0, 0
     for _ in range(_SEARCHES):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from flowlab.codegen.intervals import enclose
 from flowlab.codegen.jit import deferred
+from flowlab.numbers.types import FloatArray
 from flowlab.solver.radau.features import NEGLIGIBLE, hidden_in_field, next_piece, zeros_of_events
 from flowlab.solver.radau.layout import Search
 
@@ -15,9 +14,12 @@ _NARROWEST = 2.0**-3
 
 @deferred
 def may_hide_feature(
-    search: Search, t: float, h: float, y: np.ndarray, series: np.ndarray, scale: np.ndarray, rtol: float
+    search: Search, t: float, h: float, y: FloatArray, series: FloatArray, scale: FloatArray, rtol: float
 ) -> bool:
-    """For one lane's step from y, with this Chebyshev series and these tolerances."""
+    """Whether bounds leave the field or an event function unresolved on one lane's step.
+
+    The step starts at (t, y) and has the Chebyshev coefficients `series`. `scale` has the allowed errors.
+    """
     left, width, terms = 0.0, 1.0, series.shape[1]
     while left < 1:
         enclose(search.field, t, h, y, series, terms, left, left + width, scale)

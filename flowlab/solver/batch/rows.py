@@ -12,13 +12,14 @@ from flowlab.codegen.functions import Traced
 from flowlab.codegen.kernel import Kernel
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import MASTER_BITS
+from flowlab.numbers.types import FloatArray, NumberArray
 
 # Each has at least twice the bits of the one before.
 WIDENING = FLOAT64, DOUBLE_DOUBLE, Arithmetic(256), Arithmetic(576), Arithmetic(MASTER_BITS)
 
 
 def kernel_of(function: Traced, working: Arithmetic = FLOAT64, dither: bool = False) -> Kernel:
-    """On float64 arrays, for this thread alone. It computes in `working`."""
+    """The function's kernel on float64 arrays, for this thread alone. It computes in `working`."""
     return _kernel(function, function.unrolls, working, dither, threading.get_ident())
 
 
@@ -30,25 +31,26 @@ def _kernel(function: Traced, unrolls: bool, working: Arithmetic, dither: bool, 
 
 
 def interpreted(function: Traced) -> Traced:
-    """The same function, for which no machine code is written."""
+    """A copy of the function that the interpreter evaluates, so that no machine code is written."""
     return Traced(function.program, function.parameters, unrolls=False)
 
 
 def at_rows(
-    function: Traced, t: np.ndarray, y: np.ndarray, working: Arithmetic = FLOAT64, dither: bool = False
-) -> np.ndarray:
+    function: Traced, t: FloatArray, y: FloatArray, working: Arithmetic = FLOAT64, dither: bool = False
+) -> FloatArray:
+    """The function at each time in t and row of y, computed in `working` and rounded to floats."""
     if not len(t):
         return np.empty((0, function.outputs))
     return kernel_of(function, working, dither).at_rows(t, y)
 
 
-def guarded(function: Traced, t: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """With guard digits."""
+def guarded(function: Traced, t: FloatArray, y: FloatArray) -> FloatArray:
+    """The function at each row, computed with the guard digits of double-double."""
     return at_rows(function, t, y, DOUBLE_DOUBLE)
 
 
-def settled(function: Traced, t: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """With more and more guard digits, until the arithmetic before had the first digits right."""
+def settled(function: Traced, t: FloatArray, y: FloatArray) -> FloatArray:
+    """The function at each row, in ever wider arithmetic until two in turn agree to three digits."""
     values, rows = at_rows(interpreted(function), t, y), np.arange(len(t))
     for working in WIDENING[1:]:
         finer = at_rows(function, t[rows], y[rows], working)
@@ -57,11 +59,11 @@ def settled(function: Traced, t: np.ndarray, y: np.ndarray) -> np.ndarray:
     return values
 
 
-def dithered(y: np.ndarray) -> np.ndarray:
-    """Moved by a rounding error. The sign depends on |y| alone, so that a symmetric start stays symmetric."""
+def dithered(y: FloatArray) -> FloatArray:
+    """y, moved by a rounding error whose sign depends on |y| alone, so that a symmetry is kept."""
     return y * np.where(abs(y).view(np.uint64) % 7 < 3, 1 + 2.0**-52, 1 - 2.0**-52)
 
 
-def largest(rows: np.ndarray) -> np.ndarray:
-    """The maximum of each row. NumPy's own is slow on rows this short."""
+def largest(rows: NumberArray) -> NumberArray:
+    """The maximum of each row, of floats or booleans. `max(axis=1)` is slow on rows this short."""
     return functools.reduce(np.maximum, rows.T)

@@ -23,7 +23,7 @@ _FLUSH_TO_ZERO = 1 << 15
 
 @contextlib.contextmanager
 def flushed_to_zero() -> Iterator[None]:
-    """Within it, this thread's results below 2⁻¹⁰²² may become zero."""
+    """A context in which this thread's results below 2⁻¹⁰²² may be flushed to zero."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         yield
         return
@@ -36,11 +36,12 @@ def flushed_to_zero() -> Iterator[None]:
 
 @functools.cache
 def _setter() -> Callable[[int], int]:
-    """Sets the flag's bit as in its argument, and returns the bit as it was."""
+    """A native function that sets the flush-to-zero bit as in its argument, and returns the old bit."""
     return ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_uint32)(machine.address_of(_write, "flush to zero"))
 
 
 def _write(name: str) -> ir.Module:
+    """The LLVM module of `_setter`."""
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(_WORD, [_WORD]), name)
     builder = ir.IRBuilder(function.append_basic_block())

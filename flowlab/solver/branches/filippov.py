@@ -4,20 +4,24 @@ On the surfaces g₁ = … = gₘ = 0, Filippov's field is f₀ + Σ αⱼ (fⱼ
 fⱼ above the j-th alone. The weights αⱼ keep each gᵢ constant, and the mode lasts while they are in [0, 1].
 
 Cells are parameters. So there is one program for each path through the function, whatever its cells are.
+
+A switch is a branch of the traced function, on some quantity. Its knots divide that quantity's range into
+cells (`tracing/partitions.py`).
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.codegen.functions import Traced
 from flowlab.numbers.formats import FLOAT64
+from flowlab.numbers.types import Number, SymbolArray
 from flowlab.tracing import linear_algebra
 from flowlab.tracing.constants import decimal_of
 from flowlab.tracing.derivatives import linearize
@@ -43,10 +47,10 @@ class Surface(NamedTuple):
 
 
 class Side(NamedTuple):
-    """A smooth piece of the function."""
+    """A smooth piece of the function: a path through its branches, and the cell of each switch."""
 
     path: Path
-    # Of the switches that matter on it.
+    # The cells of the switches that matter on this path.
     cells: dict[int, Cell]
     # The bounds of those cells that are surfaces of the sliding mode.
     sliding: frozenset[Surface] = frozenset()
@@ -56,34 +60,39 @@ class Guard(NamedTuple):
     """sign · (quantity − knot) on one side of the function. If the sign is 0, it is never crossed."""
 
     switch: int
-    knot: Any = 0
+    knot: mpq | int = 0
     sign: int = 0
+    # Whether crossing it ends the mode. The surfaces that the mode slides on are not watched.
     is_watched: bool = False
-    # If so, it is crossed where the quantity stops being NaN.
+    # Whether it is crossed where the quantity stops being NaN.
     awaits_number: bool = False
 
 
 @dataclass(frozen=True)
 class DiscreteState:
-    """The side of f₀, and then that of each fⱼ. Without surfaces, it is just one side."""
+    """Identifies a mode: the side of f₀, and then that of each fⱼ. Without surfaces, there is one side."""
 
     sides: tuple[Side, ...]
     surfaces: tuple[Surface, ...] = ()
 
 
 class ModeFunctions:
-    """The event function has two guards for each switch of each side, and then two for each weight."""
+    """Builds the field and the event function of each mode of a piecewise trace.
+
+    The event function has two guards for each switch of each side, and then two for each weight αⱼ.
+    """
 
     def __init__(self, trace: PiecewiseTrace) -> None:
         self.trace = trace
-        self._programs: dict[Any, tuple[tuple[Program, list[Any]], ...]] = {}
+        self._programs: dict[Hashable, tuple[tuple[Program, list[Number]], ...]] = {}
         self._field_programs: list[Program] = []
 
     def guards(self, state: DiscreteState) -> list[Guard]:
+        """The guards of the switches, in the order of the event function's outputs."""
         return [guard for side in state.sides for k in side.path.switches for guard in self._bounds(side, k)]
 
     def functions(
-        self, state: DiscreteState, inputs: int, direction: int, slack: Sequence[Any] | None = None
+        self, state: DiscreteState, inputs: int, direction: int, slack: Sequence[Number] | None = None
     ) -> tuple[Traced, Traced]:
         """The field and the event function. Each guard is raised by its `slack`."""
         guards = self.guards(state)
@@ -107,13 +116,15 @@ class ModeFunctions:
         )
         return field, events
 
-    def _coefficients(self, side: Side, index: int) -> tuple[Any, ...]:
+    def _coefficients(self, side: Side, index: int) -> tuple[Number, ...]:
+        """The coefficients of a switch's formula on this side. They are NaN if its quantity is."""
         partition, cell = self.trace.tape.switches[index].partition, side.cells.get(index)
         if cell is None:
             return (np.nan if index in side.cells else 0,) * partition.coefficient_count
         return partition.coefficients(cell)
 
     def _bounds(self, side: Side, index: int) -> list[Guard]:
+        """The guards at the lower and the upper end of a switch's cell."""
         if (cell := side.cells.get(index)) is None:
             return [Guard(index, is_watched=index in side.cells, awaits_number=True), Guard(index)]
         knots = self.trace.tape.switches[index].partition.bounds(cell)
@@ -124,21 +135,26 @@ class ModeFunctions:
 
     def _build(
         self, paths: tuple[Path, ...], surfaces: tuple[int, ...], inputs: int, parameters: int
-    ) -> tuple[tuple[Program, list[Any]], ...]:
-        def program(part: int) -> tuple[Program, list[Any]]:
-            def formula(x: np.ndarray, p: np.ndarray) -> Any:
+    ) -> tuple[tuple[Program, list[Number]], ...]:
+        """The programs of the field and of the guards, each with its further constant parameters."""
+
+        def program(part: int) -> tuple[Program, list[Number]]:
+            def formula(x: SymbolArray, p: SymbolArray) -> SymbolArray | list[Symbol]:
                 return _Formulas(self.trace, x, iter(p)).field_and_guards(paths, surfaces)[part]
 
-            if (own := Program(formula, inputs, parameters)).depends_on_bits:
-                return own, []
-            recorded, constants = own.trace(FLOAT64.bits)
+            if (direct := Program(formula, inputs, parameters)).depends_on_bits:
+                return direct, []
+            recorded, constants = direct.trace(FLOAT64.bits)
             return program_of(recorded, parameters + len(constants)), [*map(decimal_of, constants)]
 
         return program(0), program(1)
 
 
 def _past_guard(least: Symbol, operation: str, first: Symbol, *others: Symbol) -> Symbol:
-    """Where the guard `least` is negative, roots are of sizes, so that a step can reach past it."""
+    """Apply an operation, but take roots and logarithms of |first| where the guard `least` is negative.
+
+    The field is then finite beyond the guard, so that a step can reach past it.
+    """
     if operation not in _ROOTS:
         return first.apply(operation, *others)
     size = abs(first)
@@ -149,9 +165,9 @@ def _past_guard(least: Symbol, operation: str, first: Symbol, *others: Symbol) -
 
 
 class _Formulas:
-    """A mode on symbols. It takes its parameters in the order in which `ModeFunctions` lists them."""
+    """Traces a mode's functions. It takes parameters in the order in which `ModeFunctions` lists them."""
 
-    def __init__(self, trace: PiecewiseTrace, x: np.ndarray, parameters: Iterator[Symbol]) -> None:
+    def __init__(self, trace: PiecewiseTrace, x: SymbolArray, parameters: Iterator[Symbol]) -> None:
         self.trace, self.x, self.parameters = trace, x, parameters
         self.values = trace.parameters
         self.arguments, (self.direction,) = self._take(len(trace.arguments)), self._take(1)
@@ -161,7 +177,8 @@ class _Formulas:
 
     def field_and_guards(
         self, paths: tuple[Path, ...], surfaces: tuple[int, ...]
-    ) -> tuple[Any, list[Symbol]]:
+    ) -> tuple[SymbolArray, list[Symbol]]:
+        """The mode's field, and its guards. `surfaces` has the switch of each surface that it slides on."""
         switches = self.trace.tape.switches
         held = [{k: self._take(switches[k].partition.coefficient_count) for k in p.switches} for p in paths]
         fields, guards = [], []
@@ -179,14 +196,19 @@ class _Formulas:
         if not surfaces:
             return fields[0], watched
 
-        def quantities(x: np.ndarray) -> list[Symbol]:
+        def quantities(x: SymbolArray) -> list[Symbol]:
             values = self._replay(paths[0], x, held[0])
             return [values[switches[index].argument] for index in surfaces]
 
         field, exits = self._sliding(linearize(quantities, self.x)[1], fields)
         return field, watched + [self._guard(distance, 1, -1) for distance in exits]
 
-    def _guard(self, distance: Symbol, is_watched: Any, if_nan: Any) -> Symbol:
+    def _guard(self, distance: Symbol, is_watched: Symbol | int, if_nan: Symbol | int) -> Symbol:
+        """distance + slack, or 1 if the guard is not watched.
+
+        `if_nan` is the value where the distance is NaN. If that is 1, the guard awaits a number, and is −1 at
+        any.
+        """
         like, (slack,) = distance.like, self._take(1)
         raised = distance + slack
         if_number = like(if_nan).if_less(0, raised, -1)
@@ -194,8 +216,13 @@ class _Formulas:
             is_watched, raised.if_less(1, if_number, like(0).if_less(raised, if_number, if_nan)), 1
         )
 
-    def _sliding(self, rates: Any, fields: list[np.ndarray]) -> tuple[np.ndarray, list[Symbol]]:
-        """`rates` maps a change of the time and the state to the changes of the surfaces' quantities."""
+    def _sliding(
+        self, rates: Callable[..., SymbolArray], fields: list[SymbolArray]
+    ) -> tuple[SymbolArray, list[Symbol]]:
+        """Filippov's field, and two guards for each weight, which keep it within [0, 1].
+
+        `rates` maps a change of the time and the state to the changes of the surfaces' quantities.
+        """
         like, below, jumps = self.x[0].like, fields[0], [field - fields[0] for field in fields[1:]]
         matrix = np.column_stack([rates([0, *jump]) for jump in jumps])
         weights = linear_algebra.solve(like, matrix, -rates([1, *below]))
@@ -203,24 +230,28 @@ class _Formulas:
         # Where a surface fixes one component, as friction does a velocity, rounding must not move it.
         by_time, *by_state = (rates(unit) for unit in np.eye(len(self.x), dtype=object))
         for i in range(len(jumps)):
-            if (
-                len(moved := [k for k, rate in enumerate(by_state) if rate[i].position != like(0).position])
-                == 1
-            ):
+            moved = [k for k, rate in enumerate(by_state) if rate[i].position != like(0).position]
+            if len(moved) == 1:
                 field[moved[0]] = -by_time[i] / by_state[moved[0]][i]
         # For one surface, these are the speeds at which the two sides approach it.
         attraction = -matrix.diagonal() * self.direction
         return field, [a * share for a, w in zip(attraction, weights, strict=True) for share in (w, 1 - w)]
 
     def _replay(
-        self, path: Path, x: np.ndarray, coefficients: dict[int, list[Symbol]], apply: Apply = apply_operation
+        self,
+        path: Path,
+        x: SymbolArray,
+        coefficients: dict[int, list[Symbol]],
+        apply: Apply = apply_operation,
     ) -> dict[int, Symbol]:
+        """The value of each node on a path, by its position on the tape, at the inputs x."""
         like = x[0].like
         values: dict[int, Symbol] = {}
         for position in path.positions:
             operation, *operands = self.trace.tape.nodes[position]
             if operation == "input":
-                value = x[operands[0]]
+                index: int = operands[0]
+                value: Symbol = x[index]
             elif operation == "literal":
                 value = like(mpq(*operands))
             elif operation == "parameter":

@@ -10,9 +10,8 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import gmpy2
 import numpy as np
@@ -21,6 +20,7 @@ from gmpy2 import mpfr
 from flowlab.codegen.composition import stack
 from flowlab.codegen.functions import Function, Traced
 from flowlab.numbers.multiprecision import precision, rounded, vector
+from flowlab.numbers.types import Exact, ExactArray, FloatArray, SymbolArray
 from flowlab.solver.branches.filippov import DiscreteState, ModeFunctions, Surface
 from flowlab.solver.branches.selection import ModeSelector
 from flowlab.solver.ends import Ending, Reason
@@ -28,7 +28,7 @@ from flowlab.solver.solution import LocatedEvent
 from flowlab.solver.system import Entry, EventSpec, HybridSystem, InitialValueProblem, Mode, Role, Tolerance
 from flowlab.tracing.kinks import KinkedTrace
 from flowlab.tracing.program import Program
-from flowlab.tracing.tape import Untraceable
+from flowlab.tracing.tape import Symbol, Untraceable
 
 # A guard that recurs this often, each time sooner than the arithmetic can follow, shows Zeno behaviour.
 _RECURRENCES = 12
@@ -45,7 +45,7 @@ _NO_MODE = (
 
 @dataclass(frozen=True, kw_only=True)
 class BranchMode(Mode):
-    """Its own guards come after the event functions of its `branches.base`."""
+    """A mode of a field with branches. Its guards follow the event functions of `branches.base`."""
 
     branches: Branches
     state: DiscreteState
@@ -53,7 +53,7 @@ class BranchMode(Mode):
 
 
 class Branches:
-    """What the modes of one field share in one run."""
+    """Chooses and builds the modes of one field with branches, in one run."""
 
     def __init__(
         self,
@@ -61,40 +61,42 @@ class Branches:
         base: Mode,
         ivp: InitialValueProblem,
         tolerance: Tolerance,
-        tracing: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+        tracing: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
     ) -> None:
-        """`base` has all but the field and the guards. Further paths are traced in the context `tracing`."""
+        """`base` gives all of a mode but its field and guards. New paths are traced within `tracing()`."""
         self.functions, self.base, self.tolerance, self._tracing = functions, base, tolerance, tracing
         self.t0, self.bits = mpfr(ivp.t0), tolerance.arithmetic.bits
         self.span = mpfr(ivp.t_end - ivp.t0)
         self.selector = ModeSelector(functions, self.bits, self.span)
         # The times between the switches, by the guard that ended each.
-        self._durations: dict[Any, list[float]] = collections.defaultdict(list)
+        self._durations: dict[Hashable, list[float]] = collections.defaultdict(list)
 
     @contextlib.contextmanager
-    def _at(self, t: Any, y: Any) -> Iterator[np.ndarray]:
-        """The time and the state, at the selector's precision."""
+    def _at(self, t: Exact, y: Iterable[Exact]) -> Iterator[ExactArray]:
+        """A context at the selector's precision, which gives the point (t, y − origin)."""
         with precision(self.selector.precision), np.errstate(all="ignore"), self._tracing():
             point = vector(map(rounded, (t, *y)))
             yield point if self.base.origin is None else point - np.append(0, self.base.origin)
 
-    def enter(self, t: Any, y: Any) -> Entry:
+    def enter(self, t: Exact, y: Iterable[Exact]) -> Entry:
         """The mode that holds at the coordinates y."""
         with self._at(t, y) as point:
             here = self.selector.state_at(point)
             # If no mode is consistent, a guard is crossed at once, and the run ends there.
-            mode, y = self._entry(self.selector.select(point, here) or here, point)
+            mode, coordinates = self._entry(self.selector.select(point, here) or here, point)
             if not all(map(gmpy2.is_finite, mode.field(point))):
-                # As 2y′/r is at r = 0, where the function has a branch of its own. No step could resolve a
-                # Jacobian that is infinite at its start, so that branch is followed for a negligible time.
-                own = self.functions.functions(here, len(point), self.selector.direction)[0](point)
+                # The field is singular here, as 2y′/r is at r = 0, where the function has a special branch.
+                # No step could resolve a Jacobian that is infinite at its start, so that branch is followed
+                # for a negligible time.
+                at_point = self.functions.functions(here, len(point), self.selector.direction)[0](point)
                 until = point[0] + self.span * mpfr(self.tolerance.rtol) ** 2
-                field = _starting_with(own, until, self.selector.direction, mode.field)
+                assert isinstance(mode.field, Traced)
+                field = _starting_with(at_point, until, self.selector.direction, mode.field)
                 mode = dataclasses.replace(mode, field=field)
-            return mode, y
+            return mode, coordinates
 
     def cross(self, mode: BranchMode, index: int, event: LocatedEvent) -> Entry | Ending:
-        """What follows the zero of a mode's own guard of this index."""
+        """The next mode or the end, after the zero of a branch's guard. `index` counts only those guards."""
         state, selector, guards = mode.state, self.selector, self.functions.guards(mode.state)
         if self._is_zeno(mode, guards[index][:3] if index < len(guards) else None, event.t):
             return Ending(Reason.NOT_UNIQUE, _ZENO, is_beyond=True)
@@ -111,18 +113,19 @@ class Branches:
                 if projected is not None:
                     point = projected
                     break
-            # Where f tests for equality, as static friction does, the surface's own branch comes first.
-            has_own_branch = any(surface.switch in selector.trace.tape.equalities for surface in crossed)
-            guess = selector.state_at(point, state.surfaces) if has_own_branch else state
+            # Where f tests for equality, as static friction does, the branch for the surface itself comes
+            # first.
+            tests_equality = any(surface.switch in selector.trace.tape.equalities for surface in crossed)
+            guess = selector.state_at(point, state.surfaces) if tests_equality else state
             if (following := selector.select(point, guess)) is None:
                 return Ending(Reason.NOT_UNIQUE, _NO_MODE, is_beyond=True)
             point[0] = event.t
             # If the field leads away from the guard, only the step's error has crossed it.
-            at_zero = [event.name] * bool(crossed and following == state)
+            at_zero = [event.name] if crossed and following == state else []
             return self._entry(following, point, at_zero + self._events_at_zero(point))
 
-    def _events_at_zero(self, point: np.ndarray) -> list[int | str]:
-        """The other events that fall on this switch. Rounding must not make them fire again."""
+    def _events_at_zero(self, point: ExactArray) -> list[int | str]:
+        """The names of the other events that vanish at this switch. Rounding must not fire them again."""
         if (function := self.base.event_function) is None:
             return []
         values = function(point)
@@ -130,25 +133,26 @@ class Branches:
         listed = zip(self.base.event_specs, values, noise, strict=True)
         return [spec.name for spec, value, bound in listed if abs(value) <= bound]
 
-    def _entry(self, state: DiscreteState, point: np.ndarray, at_zero: Any = ()) -> Entry:
+    def _entry(self, state: DiscreteState, point: ExactArray, at_zero: Sequence[int | str] = ()) -> Entry:
+        """The mode for a discrete state, entered at `point`. The event functions `at_zero` start at zero."""
         base, where = self.base, (state, len(point), self.selector.direction)
         guards = self.functions.functions(*where)[1]
         names = [f"guard {len(base.event_specs) + k}" for k in range(guards.outputs)]
         values = guards(point)
         field, guards = self.functions.functions(*where, self._slack(state, guards, point, values))
-        changed: dict[str, Any] = {
-            "field": field,
-            "event_function": stack([*filter(None, [base.event_function]), guards]),
-            "event_specs": (*base.event_specs, *(EventSpec(Role.GUARD, name) for name in names)),
-            "has_user_guards": True,
-            "just_crossed": (*at_zero, *(name for name, x in zip(names, values, strict=True) if x == -1)),
-        }
-        inherited = {own.name: getattr(base, own.name) for own in dataclasses.fields(Mode)}
-        mode = BranchMode(**inherited | changed, branches=self, state=state, entered=point[0])
+        members = {member.name: getattr(base, member.name) for member in dataclasses.fields(Mode)}
+        members.update(
+            field=field,
+            event_function=stack([*filter(None, [base.event_function]), guards]),
+            event_specs=(*base.event_specs, *(EventSpec(Role.GUARD, name) for name in names)),
+            has_user_guards=True,
+            just_crossed=(*at_zero, *(name for name, x in zip(names, values, strict=True) if x == -1)),
+        )
+        mode = BranchMode(**members, branches=self, state=state, entered=point[0])
         return mode, point[1:] if base.origin is None else point[1:] + base.origin
 
     def _slack(
-        self, state: DiscreteState, guards: Function, point: np.ndarray, values: np.ndarray
+        self, state: DiscreteState, guards: Function, point: ExactArray, values: ExactArray
     ) -> list[float]:
         """How far each guard is raised, so that rounding the state does not cross one that starts at zero."""
         sensitivity = _sensitivity(guards, point, values, by_time=False)
@@ -156,14 +160,16 @@ class Branches:
         cells = [side.cells.get(k) for side in state.sides for k in side.path.switches for _ in range(2)]
         slack = []
         for k, value in enumerate(values):
-            if k < len(cells) and cells[k] is not None and cells[k] % 2 == 0:  # type: ignore[operator]
+            cell = cells[k] if k < len(cells) else None
+            if cell is not None and cell % 2 == 0:
                 # The solution stays on this knot, to within its error.
                 noise[k] = max(noise[k], self.tolerance.rtol * sensitivity[k] / 16)
             is_near = (value < noise[k] or k >= len(cells)) and value != -1
             slack.append(float(noise[k] + 2 * max(-value, 0)) if is_near else 0)
         return slack
 
-    def _is_zeno(self, mode: BranchMode, guard: Any, t: mpfr) -> bool:
+    def _is_zeno(self, mode: BranchMode, guard: Hashable, t: mpfr) -> bool:
+        """Record that `guard` ended the mode at t, and say whether its crossings accumulate."""
         durations, elapsed = self._durations[guard], float(abs(t - self.t0))
         durations.append(float(abs(t - mode.entered)))
         if len(durations) < _RECURRENCES:
@@ -176,7 +182,10 @@ class Branches:
 
 
 def transition(system: HybridSystem, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> Entry | Ending:
-    """What follows a mode that anything but a user's event has stopped. The system knows only its own."""
+    """The next mode or the end, after anything but a user's event has stopped `mode`.
+
+    The guards of branches are handled here, and all else is passed to the system.
+    """
     while isinstance(mode, BranchMode):
         names, first = [spec.name for spec in mode.event_specs], len(mode.branches.base.event_specs)
         if event.name in names[first:]:
@@ -185,20 +194,20 @@ def transition(system: HybridSystem, mode: Mode, event: LocatedEvent, tolerance:
     return system.transition(mode, event, tolerance)
 
 
-def with_guards(mode: Mode, t: mpfr, y: np.ndarray, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
-    """A mode that `has_kinks`, with a guard at each. Raises `Untraceable` if that cannot be."""
+def with_guards(mode: Mode, t: mpfr, y: ExactArray, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
+    """Enter a mode that `has_kinks`, with a guard at each. Raises `Untraceable` if that cannot be done."""
     assert isinstance(mode.field, Traced)
     if mode.reparametrised:
         raise Untraceable("the time is a variable of this flow")
     return Branches(_functions_of(mode.field), mode, ivp, tolerance).enter(t, y)
 
 
-def _starting_with(value: np.ndarray, until: mpfr, direction: int, field: Any) -> Traced:
-    """The field, but with this value up to the time `until`."""
+def _starting_with(value: ExactArray, until: mpfr, direction: int, field: Traced) -> Traced:
+    """A field that is the constant `value` up to the time `until`, and `field` after it."""
 
-    def formula(x: np.ndarray, p: np.ndarray) -> list[Any]:
-        own, start, first = np.split(p, [len(field.parameters), -len(value)])
-        later = field.program.inline(x, own)
+    def formula(x: SymbolArray, p: SymbolArray) -> list[Symbol]:
+        of_field, start, first = np.split(p, [len(field.parameters), -len(value)])
+        later = field.program.inline(x, of_field)
         return [
             (start[0] * direction).if_less(x[0] * direction, a, b) for a, b in zip(later, first, strict=True)
         ]
@@ -212,7 +221,7 @@ def _functions_of(field: Traced) -> ModeFunctions:
     return ModeFunctions(KinkedTrace(field.program, field.parameters))
 
 
-def _sensitivity(function: Function, point: np.ndarray, values: np.ndarray, by_time: bool) -> np.ndarray:
+def _sensitivity(function: Function, point: ExactArray, values: ExactArray, by_time: bool) -> FloatArray:
     """About how much the outputs change with a relative change of the inputs."""
     nudge, total = gmpy2.exp2(-200), np.zeros(len(values))
     for frequency in (1, math.sqrt(5)):

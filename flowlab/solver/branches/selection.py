@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import gmpy2
 import numpy as np
@@ -18,33 +17,35 @@ from gmpy2 import mpfr
 from flowlab.codegen.functions import Function
 from flowlab.numbers.matrices import solve
 from flowlab.numbers.multiprecision import vector
+from flowlab.numbers.types import ExactArray, NumberArray
 from flowlab.solver.branches.filippov import LEAST_SLACK, DiscreteState, ModeFunctions, Side, Surface
 from flowlab.tracing.evaluation import Evaluation
 
 # From float64's precision, Newton's method reaches any other in fewer iterations than this.
 _NEWTON_STEPS = 10
-# Euler's method shows a solution's leading power if it takes at least as many steps as that.
+# Euler's method shows the leading power of t in a solution if it takes at least that many steps.
 _EULER_STEPS = 4
 # A guard below this is zero but for its slack.
 _NEGLIGIBLE = 1e50 * float(LEAST_SLACK)
 
 
 class ModeSelector:
-    """Its methods work at `precision`, within which four scales lie far apart.
+    """Chooses the consistent mode at a point. Call its methods at `precision` bits.
 
-    In powers of u = 2^-(bits + 48), an instant is u, a point beside a surface is u^4.5 from it, a tie is
-    within u^5, and rounding errors are u^12, so that even their square roots are ties.
+    Four scales then lie far apart. In powers of u = 2^-(bits + 48), an instant is u, a point beside a surface
+    is u^4.5 from it, a tie is within u^5, and rounding errors are u^12, so that even their square roots are
+    ties.
     """
 
     def __init__(self, functions: ModeFunctions, bits: int, span: mpfr) -> None:
-        """`bits` are those of the state, and `span` is signed."""
+        """`bits` is the precision of the state, and `span` is t_end − t0."""
         self.functions, self.trace, self.direction = functions, functions.trace, -1 if span < 0 else 1
         unit = bits + 48
         self.precision = 12 * unit
         self.instant = self.direction * min(abs(span) or 1, 1) * gmpy2.exp2(-unit)
         self.beside, self.tie = gmpy2.exp2(-9 * unit // 2), gmpy2.exp2(-5 * unit)
 
-    def select(self, point: np.ndarray, guess: DiscreteState) -> DiscreteState | None:
+    def select(self, point: ExactArray, guess: DiscreteState) -> DiscreteState | None:
         """The consistent mode that `guess` leads to, or None if there is none."""
         current, seen, tried = guess, [], []
         for rounds in itertools.count():
@@ -60,14 +61,15 @@ class ModeSelector:
                 untried = (state for state in self._resolutions(point, cycle) if state not in tried)
                 if (resolution := next(untried, None)) is None:
                     break
-                tried.append(following := resolution)
+                following = resolution
+                tried.append(resolution)
                 seen = []
             if rounds > 20 + 8 * len(self.trace.tape.switches):
                 break
             current = following
         return None
 
-    def state_at(self, point: np.ndarray, surfaces: Sequence[Surface] = ()) -> DiscreteState:
+    def state_at(self, point: ExactArray, surfaces: Sequence[Surface] = ()) -> DiscreteState:
         """The mode at a point of `surfaces`. It slides on those of them on which it can."""
         here = self._side(point)
         surfaces = [surface for surface in surfaces if surface.switch in here.cells]
@@ -79,8 +81,8 @@ class ModeSelector:
         return DiscreteState((here,))
 
     def projected(
-        self, point: np.ndarray, side: Side, surfaces: Sequence[Surface], moves_time: bool = False
-    ) -> np.ndarray | None:
+        self, point: ExactArray, side: Side, surfaces: Sequence[Surface], moves_time: bool = False
+    ) -> ExactArray | None:
         """The nearest point on the surfaces, or None if Newton's method does not find one."""
         for _ in range(_NEWTON_STEPS):
             evaluation = self.trace.evaluation(point, self.tie, side.cells)
@@ -100,29 +102,32 @@ class ModeSelector:
             point = np.where(abs(moved) <= abs(point) * self.tie, mpfr(0), moved)
         return None
 
-    def _side(self, point: np.ndarray) -> Side:
+    def _side(self, point: ExactArray) -> Side:
+        """The smooth piece of the function that holds at the point."""
         evaluation = self.trace.evaluation(point, self.tie)
         path = self.trace.path(evaluation)
         evaluation.values(path.outputs)
         return Side(path, evaluation.cells)
 
-    def _normals(self, evaluation: Evaluation, surfaces: Sequence[Surface]) -> np.ndarray:
+    def _normals(self, evaluation: Evaluation, surfaces: Sequence[Surface]) -> ExactArray:
+        """The gradient of each surface's quantity by the time and the state, as a row."""
         switches = self.trace.tape.switches
         return np.array([evaluation.gradient(switches[s.switch].argument) for s in surfaces], dtype=object)
 
-    def _ahead(self, point: np.ndarray, state: DiscreteState, field: Function) -> np.ndarray:
-        """An instant later. Steps are added while they set further components in motion."""
+    def _ahead(self, point: ExactArray, state: DiscreteState, field: Function) -> ExactArray:
+        """The point an instant later, by Euler steps. They go on while more components start to move."""
         ahead, moving = point, -1
         for step in itertools.count(1):
             slopes = vector([mpfr(1), *(x if gmpy2.is_finite(x) else mpfr(0) for x in field(ahead))])
-            ahead, before, moving = ahead + self.instant * slopes, moving, sum(map(bool, slopes))
+            ahead = ahead + self.instant * slopes
+            before, moving = moving, sum(map(bool, slopes))
             if step >= _EULER_STEPS and moving <= before:
                 break
         on_surfaces = self.projected(ahead, state.sides[0], state.surfaces) if state.surfaces else None
         return ahead if on_surfaces is None else on_surfaces
 
-    def _resolutions(self, point: np.ndarray, cycle: list[DiscreteState]) -> Iterator[DiscreteState]:
-        """For modes that lead to each other: the function's own values on the surface, or sliding on it."""
+    def _resolutions(self, point: ExactArray, cycle: list[DiscreteState]) -> Iterator[DiscreteState]:
+        """Candidates that may end a cycle of modes: the branch on the surface itself, and then sliding."""
         surfaces = cycle[-1].surfaces
         yield self.state_at(point, surfaces)
         for a, b in itertools.pairwise([*cycle, cycle[0]]):
@@ -134,13 +139,14 @@ class ModeSelector:
                     index, self.trace.tape.switches[index].partition.bounds(min(cell, other))[1]
                 )
                 on_all = self.projected(point, a.sides[0], (*surfaces, surface))
-                if on_all is not None and len(
-                    (state := self.state_at(on_all, (*surfaces, surface))).surfaces
-                ):
+                if on_all is None:
+                    continue
+                state = self.state_at(on_all, (*surfaces, surface))
+                if state.surfaces:
                     yield state
 
     def _sliding(
-        self, point: np.ndarray, here: Side, surfaces: list[Surface]
+        self, point: ExactArray, here: Side, surfaces: list[Surface]
     ) -> tuple[DiscreteState | None, int]:
         """The sliding mode on all the surfaces, or None and the index of one that the solution leaves."""
         evaluation, switches = self.trace.evaluation(point, self.tie, here.cells), self.trace.tape.switches
@@ -153,7 +159,7 @@ class ModeSelector:
         if not all(map(gmpy2.is_finite, offsets.flat)):
             return None, -1
 
-        def corner(signs: Any) -> Side:
+        def corner(signs: NumberArray) -> Side:
             side = self._side(point + np.append(0, offsets @ signs))
             return side._replace(sliding=self._touched(point, side))
 
@@ -172,7 +178,7 @@ class ModeSelector:
                 return None, index
         return state, 0
 
-    def _touched(self, point: np.ndarray, side: Side) -> frozenset[Surface]:
+    def _touched(self, point: ExactArray, side: Side) -> frozenset[Surface]:
         """The bounds of a side's cells on which the point lies."""
         evaluation, switches = self.trace.evaluation(point, self.tie, side.cells), self.trace.tape.switches
         cells = {
@@ -184,7 +190,7 @@ class ModeSelector:
             if cell is not None and cell % 2 == 0
         )
 
-    def _is_additive(self, point: np.ndarray, state: DiscreteState, above_all: Side) -> bool:
+    def _is_additive(self, point: ExactArray, state: DiscreteState, above_all: Side) -> bool:
         """Whether the jumps at the surfaces add up. If they do not, Filippov's field is not unique."""
         fields = [
             self.functions.functions(DiscreteState((side,)), len(point), self.direction)[0]

@@ -1,13 +1,17 @@
-"""The loop over steps. One source is compiled for each kind of number, and run as it is in mpfr."""
+"""The loop over Radau steps. One source is compiled for each arithmetic, and run as it is in mpfr.
+
+An attempt extrapolates the last step's polynomial, solves the collocation conditions by simplified Newton
+iteration, and estimates the error from the defect. A step that passes is still shortened if it hides a narrow
+feature (`features.py`), or does not resolve a growing mode (`growth.py`).
+"""
 
 from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from flowlab.codegen.jit import combine, evaluate, inlined, jitable, nearest_float, numbers
 from flowlab.codegen.packed import packed, packs
+from flowlab.numbers.types import FloatArray, StoredArray
 from flowlab.solver.radau import collocation, perturbation
 from flowlab.solver.radau import control as controller
 from flowlab.solver.radau import layout as at
@@ -29,7 +33,10 @@ _NEGLIGIBLE = 1e-3
 def advance(
     equation: Equation, method: Method, control: Control, stages: Stages, linear: LinearSolver, buffer: Buffer
 ) -> int:
-    """Append steps to the buffer until the caller has something to decide. It may then be called again."""
+    """Append steps to the buffer until the caller has something to decide, and return the reason.
+
+    The reasons are listed in `layout.py`. It may then be called again.
+    """
     clock, sigmas, states = numbers(buffer.clock), numbers(buffer.sigma), numbers(buffer.y)
     if control.degree == 0:
         _initialise(equation, states[control.steps], control, clock, stages)
@@ -40,14 +47,17 @@ def advance(
         if control.attempts == 0:
             return at.PAUSED
         control.attempts -= 1
-        s, table = int(method.stage_counts[control.order_index]), numbers(method.tables)[control.order_index]
+        s, tableau = (
+            int(method.stage_counts[control.order_index]),
+            numbers(method.tableaux)[control.order_index],
+        )
         y, sigma = states[control.steps], sigmas[control.steps]
         is_possible, is_last = choose_end(control, clock, sigmas)
         if not is_possible:
             return at.STEP_TOO_SMALL
         h = (sigmas[control.steps + 1] - sigma) * clock[at.DIRECTION]
 
-        step = Step(y, sigma, h, s, table, clock)
+        step = Step(y, sigma, h, s, tableau, clock)
         status, error = _attempt(step, equation, control, stages, linear)
         if status != at.CONVERGED:
             _reject(status, error, s, abs(nearest_float(h)), control)
@@ -55,7 +65,7 @@ def advance(
                 control.failures = 0.0
                 return at.REPEATED_FAILURE
             continue
-        combine(table[at.CHEBYSHEV], Z, series, s, s)
+        combine(tableau[at.CHEBYSHEV], Z, series, s, s)
         part = resolved_part(step, equation, control, stages, linear) if is_searched else 1.0
         part = min(part, _part_for_growth(step, equation, control, stages, linear))
         if part < 1:
@@ -83,7 +93,7 @@ def advance(
 
 @jitable
 def _initialise(
-    equation: Equation, y: np.ndarray, control: Control, clock: np.ndarray, stages: Stages
+    equation: Equation, y: StoredArray, control: Control, clock: StoredArray, stages: Stages
 ) -> None:
     """Choose a first step, and take Newton's first starting values from explicit Euler."""
     X, F, Z, polynomial = numbers(stages.X), numbers(stages.F), numbers(stages.Z), numbers(stages.polynomial)
@@ -122,8 +132,8 @@ def _attempt(
     step: Step, equation: Equation, control: Control, stages: Stages, linear: LinearSolver
 ) -> tuple[int, float]:
     """Solve for the stages and test the error. Returns CONVERGED or the reason to reject, and the error."""
-    y, _, h, s, table, clock = step
-    X, Z, S, vectors = numbers(stages.X), numbers(stages.Z), numbers(stages.S), table[at.VECTORS]
+    y, _, h, s, tableau, clock = step
+    X, Z, S, vectors = numbers(stages.X), numbers(stages.Z), numbers(stages.S), tableau[at.VECTORS]
     collocation.predict(stages, control.degree, h / clock[at.H_OLD], vectors[at.NODES], s, Z)
     _keep_signs(y, Z, s, control, stages.scale)
     set_times(X, step, vectors[at.NODES], s)
@@ -139,7 +149,7 @@ def _attempt(
     h_inv, points = 1.0 / h, control.defect_points
     iteration, change_old = 0, math.inf
     while True:
-        collocation.newton_correction(equation, table, s, h_inv, stages, linear)
+        collocation.newton_correction(equation, tableau, s, h_inv, stages, linear)
         control.calls += s
         for i in range(len(y)):
             for j in range(packs(Z, s)):
@@ -153,7 +163,8 @@ def _attempt(
         if status == at.CONVERGED:
             break
         if status != at.ITERATING:
-            return status, 0.0
+            # mypy takes any result of `where` for a float, but for a single run this is an int.
+            return status, 0.0  # type: ignore[return-value]
         iteration, change_old = iteration + 1, change
         collocation.set_states(X, y, Z, s)
 
@@ -161,21 +172,21 @@ def _attempt(
     if control.is_perturbed:
         control.seed = perturbation.draw(control.seed, stages.scale, equation.tolerances, stages)
         perturbation.choose_direction(control.shift, equation.tolerances, stages, linear)
-        variation = perturbation.jacobian_variation(equation, control, table, s, y, stages, linear)
+        variation = perturbation.jacobian_variation(equation, control, tableau, s, y, stages, linear)
         control.calls += s
         if variation > 1:
             return at.DIVERGED, 0.0
         control.rate = max(control.rate, perturbation.RATE_AT_LIMIT * variation)
 
     set_times(X, step, vectors[at.DEFECT_POINTS], points)
-    error = collocation.estimate_error(equation, table, s, y, h_inv, points, stages, linear)
+    error = collocation.estimate_error(equation, tableau, s, y, h_inv, points, stages, linear)
     control.calls += points
     return (at.CONVERGED if error <= 1.0 else at.INACCURATE if error < math.inf else at.NOT_FINITE), error
 
 
 @inlined
-def _keep_signs(y: np.ndarray, Z: np.ndarray, s: int, control: Control, scale: np.ndarray) -> None:
-    """After a NaN, a variable far below its tolerance is not let turn negative, as under a square root."""
+def _keep_signs(y: StoredArray, Z: StoredArray, s: int, control: Control, scale: FloatArray) -> None:
+    """After a NaN, keep variables far below their tolerance from turning negative, as under a root."""
     for i in range(len(y) if control.last_failure == at.NOT_FINITE else 0):
         start, negligible = nearest_float(y[i]), _NEGLIGIBLE * scale[i]
         for j in range(s if 0 <= start < negligible else 0):
@@ -203,19 +214,20 @@ def _part_for_growth(
 
 
 @inlined
-def _perturb(step: Step, error: float, series: np.ndarray, control: Control, stages: Stages) -> None:
+def _perturb(step: Step, error: float, series: StoredArray, control: Control, stages: Stages) -> None:
     """Add the random error to the step's stages and to its Chebyshev coefficients."""
     h_abs, s = abs(nearest_float(step.h)), step.s
     shared = perturbation.shared_error(error, control.neglected, series, s, stages.scale)
     size = perturbation.error_size(h_abs, shared, control.growth, control.coupling, s, control.rtol)
     size = max(size, control.least_error)
-    perturbation.add_error(step.y, step.table[at.VECTORS, at.NODES], s, size, stages)
+    perturbation.add_error(step.y, step.tableau[at.VECTORS, at.NODES], s, size, stages)
     for i in range(len(series)):
         series[i, 0] += stages.error[i]
 
 
 @jitable
 def _reject(reason: int, error: float, s: int, h_abs: float, control: Control) -> None:
+    """Count a rejected attempt, and shorten the next."""
     factor = controller.step_factor(error, s)
     control.h_abs = controller.step_after_rejection(h_abs, factor, reason == at.INACCURATE, control.failures)
     control.rate, control.max_factor, control.last_failure = 1.0, 1.0, reason
@@ -225,7 +237,10 @@ def _reject(reason: int, error: float, s: int, h_abs: float, control: Control) -
 
 @inlined
 def _choose_next_step(step: Step, error: float, method: Method, control: Control, stages: Stages) -> None:
-    """Set the step size and the order that follow an accepted step."""
+    """Set the step size and the order that follow an accepted step.
+
+    It also counts the e-folds of a growing mode that limits the steps without showing in the error.
+    """
     polynomial, s, clock, h_abs = numbers(stages.polynomial), step.s, step.clock, abs(nearest_float(step.h))
     expected = controller.predict_error(
         error, control.error_old, h_abs, abs(nearest_float(clock[at.H_OLD])), s

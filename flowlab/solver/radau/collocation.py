@@ -1,10 +1,11 @@
-"""The parts of a step, for one run and for SIMD lanes. The caller sets the times, in row 0 of X."""
+"""The parts of a collocation step, for one run and for SIMD lanes. The caller sets the times in X[0]."""
 
 from __future__ import annotations
 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowlab.codegen.jit import (
     CompiledNumber,
@@ -18,6 +19,7 @@ from flowlab.codegen.jit import (
     where,
 )
 from flowlab.codegen.packed import packed, packs
+from flowlab.numbers.types import FloatArray, StoredArray
 from flowlab.solver.radau.control import norm
 from flowlab.solver.radau.layout import A_INV, DEFECT, T_INV, Equation, Stages, T
 from flowlab.solver.radau.linear import LinearSolver
@@ -29,7 +31,7 @@ EVENT_CLEARANCE = 1e-5
 
 @inlined
 def predict(
-    stages: Stages, degree: int, ratio: CompiledNumber, nodes: np.ndarray, s: int, Z: np.ndarray
+    stages: Stages, degree: int, ratio: CompiledNumber, nodes: StoredArray, s: int, Z: StoredArray
 ) -> None:
     """Guess Z by continuing the last step's polynomial over a step `ratio` times as long.
 
@@ -59,14 +61,15 @@ def predict(
 
 
 @inlined
-def set_states(X: np.ndarray, y: np.ndarray, Z: np.ndarray, columns: int) -> None:
+def set_states(X: StoredArray, y: StoredArray, Z: StoredArray, columns: int) -> None:
+    """Set the states in the first columns of X to y + Z."""
     for i in range(len(y)):
         for j in range(packs(X, columns)):
             packed(X)[1 + i, j] = y[i] + packed(Z)[i, j]
 
 
 @inlined
-def keep_to_subspace(X: np.ndarray, columns: int, tolerances: np.ndarray) -> None:
+def keep_to_subspace(X: StoredArray, columns: int, tolerances: NDArray[np.void]) -> None:
     """Remove the rounding errors by which changes of the state would leave its invariant subspace."""
     leaders, signs = tolerances["leader"], tolerances["sign"]
     for i in range(len(X)):
@@ -75,8 +78,8 @@ def keep_to_subspace(X: np.ndarray, columns: int, tolerances: np.ndarray) -> Non
 
 
 @inlined
-def _release_followers(F: np.ndarray, columns: int, tolerances: np.ndarray) -> None:
-    """Those that no trace has shown to follow their leaders, once they do not."""
+def _release_followers(F: StoredArray, columns: int, tolerances: NDArray[np.void]) -> None:
+    """Free each variable that is tentatively tied to a leader, once their speeds in F differ."""
     leaders, signs, is_tentative = tolerances["leader"], tolerances["sign"], tolerances["is_tentative"]
     for i in range(len(F)):
         for j in range(columns if is_tentative[i] else 0):
@@ -85,8 +88,8 @@ def _release_followers(F: np.ndarray, columns: int, tolerances: np.ndarray) -> N
 
 
 @inlined
-def note_changes(Z: np.ndarray, columns: int, inexact: np.ndarray) -> None:
-    """Mark the variables that change as inexact."""
+def note_changes(Z: StoredArray, columns: int, inexact: FloatArray) -> None:
+    """Set `inexact` to 1 for each variable that has an increment in Z other than zero."""
     for i in range(len(Z)):
         for j in range(columns if count(inexact[i] == 0.0) else 0):
             inexact[i] = where(nearest_float(Z[i, j]) != 0.0, 1.0, inexact[i])
@@ -94,7 +97,12 @@ def note_changes(Z: np.ndarray, columns: int, inexact: np.ndarray) -> None:
 
 @inlined
 def newton_correction(
-    equation: Equation, table: np.ndarray, s: int, h_inv: CompiledNumber, stages: Stages, linear: LinearSolver
+    equation: Equation,
+    tableau: StoredArray,
+    s: int,
+    h_inv: CompiledNumber,
+    stages: Stages,
+    linear: LinearSolver,
 ) -> None:
     """Leave in S the simplified Newton correction to Z for the collocation conditions A⁻¹Z/h = f(X).
 
@@ -104,34 +112,37 @@ def newton_correction(
     F, R, S = numbers(stages.F), numbers(stages.R), numbers(stages.S)
     evaluate(equation.field, numbers(stages.X), F, s)
     _release_followers(F, s, equation.tolerances)
-    combine(table[A_INV], numbers(stages.Z), R, s, s)
+    combine(tableau[A_INV], numbers(stages.Z), R, s, s)
     for i in range(len(R)):
         for j in range(packs(R, s)):
             packed(R)[i, j] = packed(F)[i, j] - packed(R)[i, j] * h_inv
-    combine(table[T_INV], R, S, s, s)
+    combine(tableau[T_INV], R, S, s, s)
     linear.solve_stages(stages, s)
-    combine(table[T], R, S, s, s)
+    combine(tableau[T], R, S, s, s)
     keep_to_subspace(S, s, equation.tolerances)
 
 
 @inlined
 def estimate_error(
     equation: Equation,
-    table: np.ndarray,
+    tableau: StoredArray,
     s: int,
-    y: np.ndarray,
+    y: StoredArray,
     h_inv: CompiledNumber,
     points: int,
     stages: Stages,
     linear: LinearSolver,
 ) -> CompiledNumber:
-    """The norm of (γ/h − J)⁻¹ times the defect u′/h − f, so that stiff components count for what they leave.
+    """The scaled norm of the error estimate (γ/h − J)⁻¹(f − u′/h), from the defect at `points` points.
+
+    γ is the real eigenvalue of A⁻¹. Through that matrix, a stiff component counts only for the error that it
+    leaves.
 
     At θ = 0 this is Hairer and Wanner's estimate. It is blind to a stiff component's error between the
     nodes, which a second point sees.
     """
     X, F, S = numbers(stages.X), numbers(stages.F), numbers(stages.S)
-    combine(table[DEFECT], numbers(stages.Z), S, s, 2 + points)
+    combine(tableau[DEFECT], numbers(stages.Z), S, s, 2 + points)
     set_states(X, y, S, points)
     evaluate(equation.field, X, F, points)
     for i in range(len(y)):
@@ -143,8 +154,8 @@ def estimate_error(
 
 
 @inlined
-def evaluate_events(events: Handle, s: int, y: np.ndarray, stages: Stages) -> None:
-    """Set `stages.events`. Column s − 1 is the end of the step, and column s its start."""
+def evaluate_events(events: Handle, s: int, y: StoredArray, stages: Stages) -> None:
+    """Evaluate the event functions into `stages.events`. Column s − 1 is the step's end, and s its start."""
     X = numbers(stages.X)
     set_states(X, y, numbers(stages.Z), s)
     for i in range(len(y)):

@@ -8,9 +8,11 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowlab.codegen.jit import CompiledNumber, Mask, inlined, jitable, nearest_float, where
 from flowlab.codegen.packed import greatest
+from flowlab.numbers.types import FloatArray, IntArray, StoredArray
 from flowlab.solver.radau.growth import resolved
 from flowlab.solver.radau.layout import CONVERGED, DIVERGED, ITERATING, NOT_FINITE, Stages
 
@@ -37,7 +39,7 @@ STEP_FROM_REST = 1e-6
 
 @inlined
 def set_scale(
-    y: np.ndarray, Z: np.ndarray, column: int, rtol: float, tolerances: np.ndarray, stages: Stages
+    y: StoredArray, Z: StoredArray, column: int, rtol: float, tolerances: NDArray[np.void], stages: Stages
 ) -> None:
     """Set `stages.scale` to atol + rtol · size on the step from y to y + Z[:, column]. See `ErrorScale`."""
     scale, atol, leads, follows = stages.scale, stages.atol, tolerances["leads"], tolerances["follows"]
@@ -55,7 +57,7 @@ def set_scale(
 
 
 @inlined
-def norm(X: np.ndarray, first: int, last: int, scale: np.ndarray) -> CompiledNumber:
+def norm(X: StoredArray, first: int, last: int, scale: FloatArray) -> CompiledNumber:
     """The maximum norm of X[:, first:last] / scale. It is infinite if an entry is NaN."""
     largest = zero_if_finite = 0.0
     for i in range(len(scale)):
@@ -97,8 +99,13 @@ def check_convergence(
 
 
 @jitable
-def time_scale(y: np.ndarray, F: np.ndarray, rtol: float, tolerances: np.ndarray, scale: np.ndarray) -> float:
-    """The time in which the fastest variable that has a size would change by that, at the speeds F[:, 0]."""
+def time_scale(
+    y: StoredArray, F: StoredArray, rtol: float, tolerances: NDArray[np.void], scale: FloatArray
+) -> float:
+    """The least time in which a variable would change by its size, at the speeds F[:, 0].
+
+    A variable that is zero counts only if it takes its size from others.
+    """
     shortest = math.inf
     for i in range(len(y)):
         size, speed = float(scale[i]) / rtol, abs(nearest_float(F[i, 0]))
@@ -117,7 +124,7 @@ def step_factor(error: CompiledNumber, s: int) -> CompiledNumber:
 def predict_error(
     error: CompiledNumber, error_old: CompiledNumber, h_abs: CompiledNumber, h_abs_old: CompiledNumber, s: int
 ) -> CompiledNumber:
-    """Gustafsson's predictor: if the error at a fixed step size has grown, it will grow again.
+    """The error expected of the next step, by Gustafsson's predictor: one that has grown will grow again.
 
     It looks back past rejected steps, or every other step would fail on the way into a fold.
     """
@@ -137,7 +144,7 @@ def limit_factor(max_factor: CompiledNumber, rate: CompiledNumber) -> CompiledNu
 def step_after_rejection(
     h_abs: CompiledNumber, factor: CompiledNumber, is_inaccurate: Mask, failures: CompiledNumber
 ) -> CompiledNumber:
-    """Follow the `step_factor` if the error test failed, and halve the step after any other failure."""
+    """The step size to try next: by `step_factor` if the error test failed, and otherwise half."""
     # The estimate is asymptotic, so it is believed neither near 1 nor far above it.
     factor = where(is_inaccurate, max(min(factor, 0.8), 0.05), 0.5)
     # Repeated failure means that the step is far off, or that the field is not smooth.
@@ -146,7 +153,7 @@ def step_after_rejection(
 
 @jitable
 def choose_order(
-    stage_counts: np.ndarray, index: int, error: float, decay: float, limit: float, growth: float
+    stage_counts: IntArray, index: int, error: float, decay: float, limit: float, growth: float
 ) -> tuple[int, float]:
     """The index of the neighbouring order that covers most time for its cost, and its factor on the step.
 

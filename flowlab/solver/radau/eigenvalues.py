@@ -9,6 +9,7 @@ import cmath
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowlab.codegen.jit import jitable
 
@@ -16,7 +17,7 @@ _MOST_SWEEPS, _MOST_ITERATIONS = 20, 60
 
 
 @jitable
-def diagonalise(A: np.ndarray) -> float:
+def diagonalise(A: NDArray[np.complex128]) -> float:
     """Leave the eigenvalues of the complex array A on its diagonal.
 
     Returns the largest entry off the diagonal once A is balanced, to which their errors are proportional.
@@ -43,12 +44,16 @@ def diagonalise(A: np.ndarray) -> float:
 
 @jitable
 def _size(z: complex) -> float:
+    """Re z| + |Im z|, which is cheaper than the modulus."""
     return abs(z.real) + abs(z.imag)
 
 
 @jitable
-def _balance(A: np.ndarray) -> float:
-    """Scale each row and column to like sizes. If either is empty, the eigenvalue is on the diagonal."""
+def _balance(A: NDArray[np.complex128]) -> float:
+    """Balance A by a diagonal similarity, and return its largest entry off the diagonal.
+
+    If a row or a column is zero off the diagonal, its eigenvalue is on the diagonal, and the other is zeroed.
+    """
     largest = 0.0
     for _ in range(_MOST_SWEEPS):
         is_balanced, largest = True, 0.0
@@ -72,8 +77,8 @@ def _balance(A: np.ndarray) -> float:
 
 
 @jitable
-def _reduce_to_hessenberg(A: np.ndarray) -> None:
-    """By Gaussian elimination with pivoting. The entries are still real."""
+def _reduce_to_hessenberg(A: NDArray[np.complex128]) -> None:
+    """Reduce A, whose entries are still real, to Hessenberg form by Gaussian elimination with pivoting."""
     n = len(A)
     for k in range(1, n - 1):
         best = k
@@ -93,8 +98,8 @@ def _reduce_to_hessenberg(A: np.ndarray) -> None:
 
 
 @jitable
-def _wilkinson_shift(A: np.ndarray, last: int) -> complex:
-    """The eigenvalue of the last block of order 2 that is nearer to its last entry."""
+def _wilkinson_shift(A: NDArray[np.complex128], last: int) -> complex:
+    """The eigenvalue of the trailing 2 × 2 block that is nearer to its last entry."""
     half = (A[last - 1, last - 1] - A[last, last]) * 0.5
     product = A[last, last - 1] * A[last - 1, last]
     root = cmath.sqrt(half * half + product)
@@ -103,8 +108,8 @@ def _wilkinson_shift(A: np.ndarray, last: int) -> complex:
 
 
 @jitable
-def _qr_step(A: np.ndarray, first: int, last: int, shift: complex) -> None:
-    """On the rows and columns from `first` to `last`, by Givens's rotations."""
+def _qr_step(A: NDArray[np.complex128], first: int, last: int, shift: complex) -> None:
+    """One implicitly shifted QR step on the block from `first` to `last`, by Givens rotations."""
     x, y = A[first, first] - shift, A[first + 1, first]
     for k in range(first, last):
         shrink = 1.0 / max(_size(x) + _size(y), 1e-300)

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
 from flowlab.codegen.jacobians import entries_by_tangents
 from flowlab.numbers.formats import Arithmetic
+from flowlab.numbers.types import FloatArray, StoredArray
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau import spectrum
 from flowlab.solver.radau.growth import set_growth
 from flowlab.solver.radau.lapack import Factoriser, LapackLU, SymmetricLU
+from flowlab.solver.radau.layout import FloatMatrix
 from flowlab.solver.radau.structure import Structure, full_structure
 from flowlab.solver.radau.superlu import SuperLU
 from flowlab.solver.system import Mode
 
 
 class _External:
+    """A `NewtonMatrix` that a library factors. Subclasses say where the Jacobian comes from."""
+
     calls_python, is_interpreted, cost = True, False, 1
 
     def __init__(
@@ -33,13 +35,15 @@ class _External:
             is_costly,
         )
 
-    def renew(self, point: np.ndarray) -> None:
+    def renew(self, point: StoredArray) -> None:
+        """Evaluate the Jacobian at a time and a state, and pass it to the factoriser."""
         raise NotImplementedError
 
-    def jacobian(self) -> Any:
+    def jacobian(self) -> FloatMatrix:
         raise NotImplementedError
 
     def _bound_growth(self) -> None:
+        """`LinearSolver.bound_growth`, by the cheapest method that decides."""
         control, signs = self.control, self.tolerances["sign"] * self.stages.inexact
         J = spectrum.restricted(self.jacobian(), self.tolerances["leader"], signs)
         J, radius, least = J * control.direction, control.growth_bound, control.least_growth
@@ -55,6 +59,7 @@ class _External:
             control.growth_bound = max(control.growth, radius * spectrum.REACH)
 
     def _limit_effects(self) -> None:
+        """`LinearSolver.limit_effects`, for a dense or a sparse Jacobian."""
         J, random = abs(self.jacobian()), self.stages.random
         bearable = self.stages.scale * (abs(self.control.shift) + J.diagonal())
         largest = (J / bearable[:, None]).max(axis=0)
@@ -63,7 +68,7 @@ class _External:
 
 
 class ByTangents(_External):
-    """The Jacobian comes from the field's tangents, along one direction for each colour of its columns."""
+    """A Jacobian from the field's tangents, along one direction for each colour of its columns."""
 
     def __init__(
         self,
@@ -82,19 +87,19 @@ class ByTangents(_External):
     def bind(self, mode: Mode, working: Arithmetic) -> None:
         self.entries_at = entries_by_tangents(mode.field, self.pattern, self.state, working)
 
-    def renew(self, point: np.ndarray) -> None:
+    def renew(self, point: StoredArray) -> None:
         self.entries = _finite(self.entries_at(point))
         self.factoriser.update(self.jacobian() if isinstance(self.factoriser, SuperLU) else self.entries)
 
     def reset(self) -> None:
         self.entries[:] = 0
 
-    def jacobian(self) -> Any:
+    def jacobian(self) -> FloatMatrix:
         return self.pattern.matrix(self.entries)
 
 
 class ByUser(_External):
-    """The mode gives the Jacobian, whose pattern may change from call to call."""
+    """A sparse Jacobian from `Mode.jacobian`, whose pattern may change from call to call."""
 
     is_interpreted = True
 
@@ -106,7 +111,7 @@ class ByUser(_External):
         assert mode.jacobian is not None
         self.given = mode.jacobian
 
-    def renew(self, point: np.ndarray) -> None:
+    def renew(self, point: StoredArray) -> None:
         self.J = sparse.csc_array(self.given(self.state.floats(point).copy()), dtype=float, copy=True)
         self.J.data = _finite(self.J.data)
         self.factoriser.update(self.J)
@@ -114,12 +119,12 @@ class ByUser(_External):
     def reset(self) -> None:
         self.J = sparse.csc_array((self.factoriser.n,) * 2)
 
-    def jacobian(self) -> Any:
+    def jacobian(self) -> FloatMatrix:
         return self.J
 
 
 class ByField(_External):
-    """The field gives its own Jacobian, which is full and costs many iterations."""
+    """A full Jacobian from `Function.jacobian`, which costs as much as many iterations."""
 
     cost = 10
 
@@ -137,7 +142,7 @@ class ByField(_External):
     def bind(self, mode: Mode, working: Arithmetic) -> None:
         self.field = mode.field
 
-    def renew(self, point: np.ndarray) -> None:
+    def renew(self, point: StoredArray) -> None:
         assert self.field.jacobian is not None
         if np.isfinite(J := self.field.jacobian(self.state.floats(point))).all():
             self.J = J
@@ -147,10 +152,10 @@ class ByField(_External):
         self.J = np.zeros_like(self.J)
         self.factoriser.clear()
 
-    def jacobian(self) -> np.ndarray:
+    def jacobian(self) -> FloatArray:
         return self.J
 
 
-def _finite(entries: np.ndarray) -> np.ndarray:
-    """An entry that is not finite is left out of Newton's matrix."""
+def _finite(entries: FloatArray) -> FloatArray:
+    """The entries, with zero for any that is not finite, so that Newton's matrix leaves it out."""
     return np.where(np.isfinite(entries), entries, 0)

@@ -1,17 +1,17 @@
 """The search between the samples of a step, for a pulse in the field or zeros of an event function.
 
-The step is bisected along its polynomial until, on each piece, the bounds of `intervals` leave nothing
-unresolved that could matter. Bounds overestimate, so they reject no step. The defect on each piece does.
+The step is bisected along its polynomial until, on each piece, the bounds of `codegen/intervals.py` leave
+nothing unresolved that could matter. Bounds overestimate, so they reject no step. The defect on each piece
+does.
 """
 
 from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from flowlab.codegen.intervals import enclose
 from flowlab.codegen.jit import combine, deferred, evaluate, inlined, jitable, nearest_float, numbers
+from flowlab.numbers.types import FloatArray, StoredArray
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.layout import Control, Equation, Search, Stages, Step
 from flowlab.solver.radau.linear import ErrorFilter
@@ -20,14 +20,15 @@ from flowlab.solver.radau.steps import time_at
 
 # In units of the tolerance: what a piece may leave unresolved, and the defect that rejects the step.
 NEGLIGIBLE, _LARGEST_DEFECT = 0.25, 4.0
-# Where the speed may fall to nothing, the delay has no bound in the width. So such a barrier is looked for
-# down to this part of the tolerance.
+# Where the speed may fall to zero, however narrow the place, the delay is unbounded. So such a barrier is
+# looked for down to this fraction of the tolerance.
 _BARRIER = 1e-6
-# Bisection towards one point takes up to 200 bounds. After this many, the step ends where the search is.
+# Bisection towards one point takes up to 200 bounds. After this many, the step is cut where the search is.
 _MOST_BOUNDS = 1000
-# Beyond these the state is taken as exact, since no bisection resolves a kink that is blurred.
+# A checked run widens the state by its tolerance, which blurs it. Below this width, or after this many
+# bounds, the state is taken as exact, since no bisection resolves a kink that is blurred.
 _BLURRED_WIDTH, _BLURRED_BOUNDS = 2.0**-20, 200
-# If they have not cleared this part of the step, they are useless, and the samples are all there is.
+# If the bounds have not cleared this fraction of the step, they are useless, and only the samples count.
 _LEAST_PROGRESS = 2.0**-10
 # NaN on a piece this narrow is taken for a removable singularity, as that of sin(t)/t is.
 _POINT = 2.0**-30
@@ -76,8 +77,8 @@ def resolved_part(
 
 
 @jitable
-def hidden_in_field(search: Search, h: float, scale: np.ndarray, rtol: float) -> float:
-    """By how many tolerances what the last bounds left unresolved could move the state in a whole step."""
+def hidden_in_field(search: Search, h: float, scale: FloatArray, rtol: float) -> float:
+    """The most tolerances by which what the last bounds left unresolved could move the state in a step."""
     hidden = 0.0
     for i in range(len(search.field.outputs)):
         node = search.field.nodes[search.field.outputs[i]]
@@ -93,7 +94,7 @@ def hidden_in_field(search: Search, h: float, scale: np.ndarray, rtol: float) ->
 
 @jitable
 def zeros_of_events(search: Search) -> tuple[bool, bool]:
-    """By the last bounds: whether some event function may vanish, and whether all that may are resolved."""
+    """Whether the last bounds let some event function vanish, and whether all that may are resolved."""
     nodes, may_vanish, is_resolved = search.events.nodes, False, True
     for k in search.events.outputs:
         if nodes[k]["low"] <= 0 <= nodes[k]["high"] and nodes[k]["low"] < nodes[k]["high"]:
@@ -103,6 +104,7 @@ def zeros_of_events(search: Search) -> tuple[bool, bool]:
 
 @jitable
 def _can_halve(left: float, width: float) -> bool:
+    """Whether floats can still tell the halves of this piece apart."""
     return width > max(2.0**-48 * left, 2.0**-100)
 
 
@@ -119,9 +121,9 @@ def next_piece(left: float, width: float) -> tuple[float, float]:
 def has_defect(
     step: Step, equation: Equation, stages: Stages, linear: ErrorFilter, part: float, width: float
 ) -> bool:
-    """Whether the defect at this part, acting for `width` and damped by stiffness, is too large.
+    """Whether the defect at θ = `part` is too large, if it acts for `width` and stiffness damps it.
 
-    Within a step, it also is if it takes most of a variable's speed away.
+    On a piece narrower than the step, it is also too large if it takes most of a variable's speed away.
     """
     X, F, S, R = numbers(stages.X), numbers(stages.F), numbers(stages.S), numbers(stages.R)
     weights, clock, zero = numbers(stages.extrapolation), step.clock, step.h * 0.0
@@ -152,7 +154,10 @@ def has_defect(
 
 @inlined
 def _is_held_back(step: Step, search: Search, stages: Stages, i: int) -> bool:
-    """From the field, the defect and the damped defect that `has_defect` has left."""
+    """Whether the field moves variable i far more slowly than the polynomial does, as at a barrier.
+
+    It reads the field, the defect and the damped defect that `has_defect` has left in F, S and R.
+    """
     h, speed = nearest_float(step.h), nearest_float(numbers(stages.F)[i, 0])
     slope = speed - nearest_float(numbers(stages.S)[i, 0])
     total, damped = 0.0, nearest_float(numbers(stages.R)[i, 0])
@@ -165,8 +170,11 @@ def _is_held_back(step: Step, search: Search, stages: Stages, i: int) -> bool:
 
 
 @deferred
-def _isolate_zeros(search: Search, control: Control, t: float, h: float, y: np.ndarray, s: int) -> float:
-    """Set `control.may_vanish`, and list in `cuts` the pieces on which samples of the step may miss zeros."""
+def _isolate_zeros(search: Search, control: Control, t: float, h: float, y: StoredArray, s: int) -> float:
+    """Bisect the step for zeros of the event functions. Returns 1, or the part of it to take instead.
+
+    It sets `control.may_vanish`, and lists in `search.cuts` the pieces on which samples may miss zeros.
+    """
     cuts, left, width, bounds, is_plain = search.cuts, 0.0, 1.0, 0, True
     control.may_vanish = control.cuts = 0
     while left < 1:

@@ -9,8 +9,10 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowlab.codegen.jit import CompiledNumber, Mask, count, deferred, inlined, jitable, nearest_float, where
+from flowlab.numbers.types import FloatArray, NumberArray, StoredArray
 from flowlab.solver.radau.eigenvalues import diagonalise
 from flowlab.solver.radau.layout import Control
 from flowlab.solver.radau.lu import eliminate_real
@@ -25,17 +27,21 @@ _LR_ROUNDS = 3
 
 @jitable
 def resolved(s: int) -> float:
-    """The largest h|λ| for s stages. In the time 1/|λ| three err by 1e-5, and more by 3e-7 or less."""
+    """The largest h|λ| at which a step with s stages resolves a growing mode.
+
+    Over the time 1/|λ|, three stages then err by 1e-5, and more stages by 3e-7 or less.
+    """
     return 0.55 * (s - 2)
 
 
 @jitable
 def is_limiting(h_times_growth: CompiledNumber, s: int) -> Mask:
+    """Whether a growing mode is near enough to `resolved` to be what limits the step."""
     return h_times_growth > 0.7 * resolved(s)
 
 
 @inlined
-def set_floats(J: np.ndarray, direction: float, A: np.ndarray) -> None:
+def set_floats(J: StoredArray, direction: float, A: FloatArray) -> None:
     """Set A to J, in floats and in the direction of the run."""
     for i in range(len(A)):
         for j in range(len(A)):
@@ -43,8 +49,8 @@ def set_floats(J: np.ndarray, direction: float, A: np.ndarray) -> None:
 
 
 @inlined
-def restrict(A: np.ndarray, tolerances: np.ndarray, inexact: np.ndarray) -> None:
-    """Leave of a Jacobian only its action on the subspace in which errors can arise."""
+def restrict(A: NumberArray, tolerances: NDArray[np.void], inexact: FloatArray) -> None:
+    """Restrict the Jacobian A, in place, to the subspace in which errors can arise."""
     n, leaders, signs = len(A), tolerances["leader"], tolerances["sign"]
     for j in range(n):
         # Variations share their J with the state, and may leave any subspace that it keeps to.
@@ -60,8 +66,11 @@ def restrict(A: np.ndarray, tolerances: np.ndarray, inexact: np.ndarray) -> None
 
 
 @inlined
-def is_cleared(A: np.ndarray, radius: CompiledNumber, M: np.ndarray, B: np.ndarray) -> Mask:
-    """Whether quick tests show that |λ| ≤ radius for all growing modes. M and B are scratch."""
+def is_cleared(A: FloatArray, radius: CompiledNumber, M: FloatArray, B: FloatArray) -> Mask:
+    """Whether quick tests show that |λ| ≤ radius for all growing modes of A. M and B are scratch.
+
+    The tests are Gershgorin's, Bendixson's, and then Gershgorin's again after steps of the LR algorithm.
+    """
     for i in range(len(A)):
         for j in range(len(A)):
             B[i, j] = -A[i, j]
@@ -80,8 +89,12 @@ def is_cleared(A: np.ndarray, radius: CompiledNumber, M: np.ndarray, B: np.ndarr
 
 
 @jitable
-def _by_gershgorin(B: np.ndarray, radius: CompiledNumber, M: np.ndarray) -> Mask:
-    """For A = radius − B, in the best of all scalings: z − A is an H-matrix for each z in question."""
+def _by_gershgorin(B: FloatArray, radius: CompiledNumber, M: FloatArray) -> Mask:
+    """Whether Gershgorin's discs, in the best diagonal scaling, clear A = radius · I − B.
+
+    They do if zI − A is an H-matrix for each z with Re z ≥ 0 and |z| ≥ radius. That holds if the comparison
+    matrix with the least such diagonal has positive pivots.
+    """
     for i in range(len(B)):
         for j in range(len(B)):
             M[i, j] = -abs(B[i, j])
@@ -91,8 +104,11 @@ def _by_gershgorin(B: np.ndarray, radius: CompiledNumber, M: np.ndarray) -> Mask
 
 
 @jitable
-def _by_bendixson(A: np.ndarray, radius: CompiledNumber, M: np.ndarray) -> Mask:
-    """The skew part bounds Im λ, and the symmetric part Re λ. That decides for a symmetric A."""
+def _by_bendixson(A: FloatArray, radius: CompiledNumber, M: FloatArray) -> Mask:
+    """Whether Bendixson's rectangle clears A. For a symmetric A this test is sharp.
+
+    The skew part bounds Im λ, and the symmetric part Re λ.
+    """
     height = 0.0
     for i in range(len(A)):
         skew = 0.0
@@ -106,7 +122,7 @@ def _by_bendixson(A: np.ndarray, radius: CompiledNumber, M: np.ndarray) -> Mask:
 
 
 @jitable
-def _lr_step(B: np.ndarray, M: np.ndarray) -> None:
+def _lr_step(B: FloatArray, M: FloatArray) -> None:
     """Replace B = LR by RL, which has the same eigenvalues. Those of a stiff B soon show on the diagonal."""
     n = len(B)
     for i in range(n):
@@ -125,7 +141,8 @@ def _lr_step(B: np.ndarray, M: np.ndarray) -> None:
 
 
 @jitable
-def _has_positive_pivots(M: np.ndarray) -> Mask:
+def _has_positive_pivots(M: FloatArray) -> Mask:
+    """Whether elimination without pivoting meets only positive pivots. M is overwritten."""
     are_positive = M[0, 0] > 0.0
     for k in range(1, len(M)):
         if count(are_positive) == 0:
@@ -137,7 +154,7 @@ def _has_positive_pivots(M: np.ndarray) -> Mask:
 
 @deferred
 def fastest_growth(
-    A: np.ndarray, least: float, jacobian_error: float, scratch: np.ndarray
+    A: FloatArray, least: float, jacobian_error: float, scratch: NDArray[np.complex128]
 ) -> tuple[complex, float]:
     """The largest eigenvalue with Re λ > `least`, or 0, and the size of the entries that couple variables.
 
@@ -155,6 +172,6 @@ def fastest_growth(
 
 @jitable
 def set_growth(control: Control, fastest: complex) -> None:
-    """From the largest growing eigenvalue, or 0."""
+    """Record the largest growing eigenvalue, which is 0 if no mode grows."""
     control.growth = control.growth_bound = abs(fastest)
     control.growth_rate = fastest.real

@@ -8,76 +8,92 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
 
 from flowlab.codegen.foreign import Call, Calls, table
 from flowlab.codegen.jacobians import Pattern
+from flowlab.numbers.types import FloatArray, IntArray
+from flowlab.solver.radau.layout import FloatMatrix
 from flowlab.solver.radau.library_lu import Assembly, ExternalLU
+
+# An argument of a LAPACK routine, and a routine's name with its first arguments.
+_Argument: TypeAlias = str | int | FloatArray
+_Routine: TypeAlias = tuple[str, *tuple[_Argument, ...]]
 
 
 @dataclass(frozen=True)
 class Full:
-    """One of LAPACK's ways to store a matrix. Routines are named without the letter for their type."""
+    """LAPACK's storage of a full matrix of order n. Subclasses are its other ways to store one.
+
+    Routines are named without the letter for their type.
+    """
 
     n: int
 
     @property
     def size(self) -> int:
+        """The number of stored entries."""
         return self.n**2
 
-    def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def places(self, rows: IntArray, columns: IntArray) -> IntArray:
+        """Where the entries at these rows and columns are stored."""
         return rows + columns * self.n
 
-    def factor(self, A: np.ndarray) -> tuple[Any, ...]:
-        """The routine, and its arguments before the pivots."""
+    def factor(self, A: FloatArray) -> _Routine:
+        """The routine that factors A, and its arguments before the pivots."""
         return "getrf", self.n, self.n, A, self.n
 
-    def solve(self, A: np.ndarray, count: int) -> tuple[Any, ...]:
+    def solve(self, A: FloatArray, count: int) -> _Routine:
+        """The routine that solves for `count` right-hand sides, and its arguments before the pivots."""
         return "getrs", "N", self.n, count, A, self.n
 
 
 @dataclass(frozen=True)
 class Band(Full):
+    """LAPACK's band storage, with `lower` diagonals below the main one and `upper` above it."""
+
     lower: int
     upper: int
 
     @property
     def _height(self) -> int:
-        """With room for what pivoting fills in."""
+        """The rows of the storage, with room for what pivoting fills in."""
         return 2 * self.lower + self.upper + 1
 
     @property
     def size(self) -> int:
         return self.n * self._height
 
-    def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def places(self, rows: IntArray, columns: IntArray) -> IntArray:
         return self.lower + self.upper + rows - columns + columns * self._height
 
-    def factor(self, A: np.ndarray) -> tuple[Any, ...]:
+    def factor(self, A: FloatArray) -> _Routine:
         return "gbtrf", self.n, self.n, self.lower, self.upper, A, self._height
 
-    def solve(self, A: np.ndarray, count: int) -> tuple[Any, ...]:
+    def solve(self, A: FloatArray, count: int) -> _Routine:
         return "gbtrs", "N", self.n, self.lower, self.upper, count, A, self._height
 
 
 class Tridiagonal(Full):
-    """The three diagonals end to end, and a fourth for what pivoting fills in."""
+    """LAPACK's tridiagonal storage: three diagonals end to end, and a fourth for what pivoting fills in."""
 
     @property
     def size(self) -> int:
         return 4 * self.n
 
-    def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def places(self, rows: IntArray, columns: IntArray) -> IntArray:
         return (1 + columns - rows) * self.n + np.minimum(rows, columns)
 
-    def factor(self, A: np.ndarray) -> tuple[Any, ...]:
-        return "gttrf", self.n, *A.reshape(4, -1)
+    def factor(self, A: FloatArray) -> _Routine:
+        lower, diagonal, upper, fill = A.reshape(4, -1)
+        return "gttrf", self.n, lower, diagonal, upper, fill
 
-    def solve(self, A: np.ndarray, count: int) -> tuple[Any, ...]:
-        return "gttrs", "N", self.n, count, *A.reshape(4, -1)
+    def solve(self, A: FloatArray, count: int) -> _Routine:
+        lower, diagonal, upper, fill = A.reshape(4, -1)
+        return "gttrs", "N", self.n, count, lower, diagonal, upper, fill
 
 
 class Factoriser(ABC):
@@ -94,6 +110,7 @@ class Factoriser(ABC):
         limit_effects: Callable[[int], None],
         is_costly: bool,
     ) -> ExternalLU:
+        """The `LinearSolver` that makes these calls. The three functions are its callbacks into Python."""
         return ExternalLU(
             table({s: [self.calls.python(renew, s)] for s in self.stage_counts}),
             table({s: self.factor(s) for s in self.stage_counts}),
@@ -108,19 +125,23 @@ class Factoriser(ABC):
         )
 
     def clear(self) -> None:
-        """Take a Jacobian of zeros."""
+        """Set the Jacobian to zero."""
         self.assembly.entries[:] = 0
 
     @abstractmethod
-    def update(self, J: Any) -> None:
-        """Take a new Jacobian."""
+    def update(self, J: FloatMatrix) -> None:
+        """Set the Jacobian that the next factorisation uses."""
 
     @abstractmethod
-    def factor(self, s: int) -> list[Call]: ...
+    def factor(self, s: int) -> list[Call]:
+        """The calls that factor the matrices for s stages."""
 
     @abstractmethod
     def solve(self, real: int, rows: int) -> list[Call]:
-        """The first `real` of the vectors are for the real system. The others, up to `rows`, are pairs."""
+        """The calls that solve for the first `rows` vectors, in place.
+
+        The first `real` of them are for the real system. The others are pairs of real and imaginary parts.
+        """
 
 
 class LapackLU(Factoriser):
@@ -130,7 +151,7 @@ class LapackLU(Factoriser):
         self,
         pattern: Pattern,
         storage: Full,
-        position: np.ndarray,
+        position: IntArray,
         stage_counts: Sequence[int],
         is_scaled: bool = True,
     ) -> None:
@@ -148,7 +169,7 @@ class LapackLU(Factoriser):
         )
         super().__init__(n, stage_counts, assembly)
 
-    def update(self, J: np.ndarray) -> None:
+    def update(self, J: FloatArray) -> None:
         self.assembly.entries[:] = J
 
     def factor(self, s: int) -> list[Call]:
@@ -157,7 +178,7 @@ class LapackLU(Factoriser):
     def solve(self, real: int, rows: int) -> list[Call]:
         return self._solve(self.vectors, real, rows)
 
-    def _solve(self, vectors: np.ndarray, real: int, rows: int) -> list[Call]:
+    def _solve(self, vectors: FloatArray, real: int, rows: int) -> list[Call]:
         n, call, parts = self.n, self.calls.library, self.pair.T
         calls = [self._on_slot(0, self.storage.solve(self._matrix(0), real), vectors, n)]
         for k in range(real, rows, 2):
@@ -166,16 +187,22 @@ class LapackLU(Factoriser):
             calls += [call("dcopy", n, parts[j], 2, vectors[k + j], 1) for j in (0, 1)]
         return calls
 
-    def _matrix(self, slot: int) -> np.ndarray:
+    def _matrix(self, slot: int) -> FloatArray:
+        """The memory of the real matrix for slot 0, and of a complex one for an odd slot."""
         return self.assembly.factors.reshape(-1, self.storage.size)[slot : slot + (2 if slot else 1)]
 
-    def _on_slot(self, slot: int, call: tuple[Any, ...], *right: Any) -> Call:
+    def _on_slot(self, slot: int, call: _Routine, *right: _Argument) -> Call:
+        """The call of a routine, real or complex, with the pivots of a slot and the right-hand sides."""
         name, *arguments = call
-        return self.calls.library("dz"[slot > 0] + name, *arguments, self.pivots[slot], *right, self.info)
+        prefix = "z" if slot else "d"
+        return self.calls.library(prefix + name, *arguments, self.pivots[slot], *right, self.info)
 
 
 class SymmetricLU(LapackLU):
-    """A symmetric Jacobian is made tridiagonal once, for all the steps and stages that use it."""
+    """LU for a symmetric Jacobian, which is reduced to J = QTQᵀ with T tridiagonal.
+
+    One reduction serves all the steps and stages that use that Jacobian.
+    """
 
     def __init__(self, n: int, stage_counts: Sequence[int]) -> None:
         i = np.arange(n)
@@ -187,18 +214,18 @@ class SymmetricLU(LapackLU):
         super().clear()
         self.basis[:] = np.eye(self.n)
 
-    def update(self, J: np.ndarray) -> None:
+    def update(self, J: FloatArray) -> None:
         reflections, diagonal, beside, scales, _ = lapack.dsytrd(J.T, lower=True, lwork=16 * self.n)
         self.basis[1:, 1:] = lapack.dorgqr(reflections[1:, :-1], scales, lwork=16 * self.n)[0]
         super().update(np.concatenate([diagonal, beside, beside]))
 
-    def eigenvalues(self) -> np.ndarray:
-        """Those of the Jacobian, ascending."""
+    def eigenvalues(self) -> FloatArray:
+        """The eigenvalues of the Jacobian, ascending."""
         diagonal, beside, _ = np.split(self.assembly.entries, [self.n, 2 * self.n - 1])
         return lapack.dsterf(diagonal, beside)[0]
 
     def solve(self, real: int, rows: int) -> list[Call]:
-        def product(transposes: str, source: np.ndarray, target: np.ndarray) -> Call:
+        def product(transposes: str, source: FloatArray, target: FloatArray) -> Call:
             n, Q = self.n, self.basis
             return self.calls.library(
                 "dgemm", transposes, "N", n, rows, n, 1.0, Q, n, source, n, 0.0, target, n

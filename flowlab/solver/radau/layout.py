@@ -7,12 +7,20 @@ are read through `numbers`. Norms, errors and step sizes are floats in every ari
 from __future__ import annotations
 
 import ctypes
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowlab.codegen.intervals import Enclosure
 from flowlab.codegen.jit import CompiledNumber, Handle, record
+from flowlab.numbers.types import FloatArray, IntArray, StoredArray
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
+
+# A Jacobian in floats, dense or sparse. The name is in quotes because SciPy is slow to load.
+FloatMatrix: TypeAlias = "FloatArray | sparray"
 
 # Why `advance` returned.
 FINISHED, BUFFER_FULL, POSSIBLE_EVENT, REPEATED_FAILURE, STEP_TOO_SMALL, PAUSED = range(6)
@@ -20,20 +28,24 @@ FINISHED, BUFFER_FULL, POSSIBLE_EVENT, REPEATED_FAILURE, STEP_TOO_SMALL, PAUSED 
 # The state of an attempted step. The last three reject it.
 ITERATING, CONVERGED, DIVERGED, NOT_FINITE, INACCURATE = range(5)
 
-# Kinds of event function: any zero counts, or it must stay positive, or be positive where a step ends.
+# Kinds of event function, as in `Role`: any zero counts, it must stay positive, or it must be positive where
+# a step ends.
 ZERO_CROSSING, GUARD, HINT = range(3)
 
-# The matrices of a `Tableau`, transposed so that they act on rows of stages. The last holds its vectors.
+# The matrices of a stored `Tableau`, transposed so that they act on rows of stages. The last, VECTORS, has
+# the three rows that are named below.
 A_INV, T_INV, T, CHEBYSHEV, BERNSTEIN, DEFECT, VECTORS = range(7)
 NODES, EIGENVALUES, DEFECT_POINTS = range(3)
 
-# The clock, in the run's arithmetic. The time is T0 + DIRECTION · σ, and reaches T_BOUND at σ = SPAN.
-# The field is only evaluated from T_FIRST to T_BOUND.
+# The entries of the clock, in the run's arithmetic. The time is T0 + DIRECTION · σ, and reaches T_BOUND at
+# σ = SPAN. The field is only evaluated from T_FIRST to T_BOUND. H_OLD is the last accepted step, with its
+# sign.
 T0, SPAN, T_FIRST, T_BOUND, DIRECTION, H_OLD = range(6)
 
-# For each variable: its `ErrorScale`, its largest magnitude so far, its floor until that is reached, and 1 if
-# the coarse run may perturb it. On an invariant subspace it changes by `sign` times what `leader` does.
-# If that `is_tentative`, it ends once their speeds differ.
+# A record for each variable. `leads`, `follows`, `memory` and `like` are those of `ErrorScale`. `peak` is its
+# largest magnitude so far, and `first_floor` holds until the peak reaches it. `perturbed` is 1 if the coarse
+# run may add errors to it. On an invariant subspace it changes by `sign` times what `leader` does. If
+# `is_tentative`, no trace has shown that, and it ends once their speeds differ.
 TOLERANCES = np.dtype(
     [
         (x, float)
@@ -49,9 +61,11 @@ class Control(ctypes.Structure):
     """The settings, the state of the step-size controller, and the work done."""
 
     rtol: float
+    # The error that Newton's iteration may leave, as a fraction of the tolerance.
     newton_tol: float
+    # The number of points at which the defect is sampled: 2 for dense output, and otherwise 1.
     defect_points: int
-    # Whether the run is one of a checked pair, and the coarse one, and whether f ignores t.
+    # Whether the run is one of a checked pair, whether it is the coarse one, and whether f ignores t.
     is_checked: int
     is_perturbed: int
     is_autonomous: int
@@ -72,6 +86,7 @@ class Control(ctypes.Structure):
     # The size of the next step, or 0 if it is yet to be chosen, and the most by which it may then grow.
     h_abs: float
     max_factor: float
+    # The index of the current order in `Method.stage_counts`.
     order_index: int
     # The degree of the last accepted step's polynomial: 0 at the start, then 1 until a step is accepted.
     degree: int
@@ -88,13 +103,14 @@ class Control(ctypes.Structure):
     # For this Jacobian: the largest |λ| of a growing mode, or 0 if none is known, and a bound on that.
     growth: float
     growth_bound: float
-    # Its Re λ, and the e-folds that it has grown by since it alone began to keep the steps short.
+    # That mode's Re λ, and the e-folds that it has grown by since it alone began to keep the steps short.
     growth_rate: float
     e_folds: float
-    # When those were found: the size of the entries that couple variables, and how many were inexact.
+    # When the growth was last found: the size of J's entries off the diagonal, and the number of inexact
+    # variables.
     coupling: float
     inexact: float
-    # That of the run, as 1 or −1, and the state of the random numbers.
+    # The direction of the run, as 1 or −1, and the state of the random number generator.
     direction: float
     seed: float
     # The steps of this segment that were rejected for a growth far below the coupling.
@@ -105,6 +121,7 @@ class Control(ctypes.Structure):
     # The most that the search of the field left unresolved on a piece, as a part of the tolerance.
     neglected: float
 
+    # The counters of `Work`.
     rejected: int
     calls: int
     jacobians: int
@@ -117,76 +134,79 @@ class Search(NamedTuple):
     field: Enclosure
     events: Enclosure
     # The Chebyshev coefficients of the step that is being searched.
-    series: np.ndarray
+    series: StoredArray
     # The fractions of it between which zeros of the event functions are to be looked for.
-    cuts: np.ndarray
-    # If so, `field` bounds a mode's ingredients, and not its velocities.
+    cuts: FloatArray
+    # Whether `field` bounds a mode's `ingredients`, and not its velocities.
     has_ingredients: bool
 
 
 class Equation(NamedTuple):
+    """A mode as compiled code sees it: its kernels, the kind of each event function, and `TOLERANCES`."""
+
     field: Handle
     events: Handle
-    event_kinds: np.ndarray
-    tolerances: np.ndarray
+    event_kinds: IntArray
+    tolerances: NDArray[np.void]
     search: Search
 
 
 class Step(NamedTuple):
     """A step of signed length h from y, at the distance `sigma` along the segment, with s stages."""
 
-    y: np.ndarray
+    y: StoredArray
     sigma: CompiledNumber
     h: CompiledNumber
     s: int
-    table: np.ndarray
-    clock: np.ndarray
+    tableau: StoredArray
+    clock: StoredArray
 
 
 class Method(NamedTuple):
     """The stage counts on offer, and the tableau of each."""
 
-    stage_counts: np.ndarray
-    tables: np.ndarray
+    stage_counts: IntArray
+    tableaux: StoredArray
 
 
 class Stages(NamedTuple):
     """The working memory of one step."""
 
     # The stage increments Y − y, the time and the state at each stage, and the field there.
-    Z: np.ndarray
-    X: np.ndarray
-    F: np.ndarray
+    Z: StoredArray
+    X: StoredArray
+    F: StoredArray
     # Scratch. The linear solver takes its right-hand sides from S, and leaves the solutions in R.
-    S: np.ndarray
-    R: np.ndarray
+    S: StoredArray
+    R: StoredArray
     # The Chebyshev coefficients of the last accepted step, and the matrix that extrapolates them.
-    polynomial: np.ndarray
-    extrapolation: np.ndarray
+    polynomial: StoredArray
+    extrapolation: StoredArray
     # The event functions at the nodes and at the start, and their Bernstein coefficients.
-    events: np.ndarray
-    hull: np.ndarray
+    events: StoredArray
+    hull: StoredArray
     # The error allowed in each variable, and its absolute part.
-    scale: np.ndarray
-    atol: np.ndarray
-    # 0 for a variable that is exact so far, and 1 for any other. The vectors of `perturbation.py`.
-    inexact: np.ndarray
-    random: np.ndarray
-    error: np.ndarray
+    scale: FloatArray
+    atol: FloatArray
+    # 0 for a variable that is exact so far, and 1 for any other.
+    inexact: FloatArray
+    # A random vector, and the error that is made from it, for `perturbation.py`.
+    random: FloatArray
+    error: FloatArray
 
 
 class Memory(NamedTuple):
     """What the Python side of a linear solver shares with the compiled loop."""
 
     control: Control
-    tolerances: np.ndarray
+    tolerances: NDArray[np.void]
     stages: Stages
 
 
 class Buffer(NamedTuple):
     """The accepted steps, as a `Segment` holds them, and the clock that turns `sigma` into time."""
 
-    sigma: np.ndarray
-    y: np.ndarray
-    coefficients: np.ndarray
-    clock: np.ndarray
+    sigma: StoredArray
+    y: StoredArray
+    coefficients: StoredArray
+    clock: StoredArray

@@ -6,11 +6,13 @@ import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowlab.codegen import foreign, jit
 from flowlab.codegen.jit import CompiledNumber, Handle, Mask, inlined, nearest_float, numbers, where
 from flowlab.codegen.packed import foremost, gather, packed, packs, scatter
 from flowlab.numbers.formats import LANES
+from flowlab.numbers.types import FloatArray, IntArray, StoredArray
 from flowlab.solver.radau import growth, lu
 from flowlab.solver.radau.control import MAX_FACTOR
 from flowlab.solver.radau.layout import Control, Stages
@@ -19,23 +21,32 @@ from flowlab.solver.radau.layout import Control, Stages
 REUSE_RATE = 1e-3
 
 
+# The columns of the stages that belong to the four systems of a pack.
 _Columns = tuple[int, int, int, int]
 
 
 class ErrorFilter(Protocol):
+    """The part of a `LinearSolver` that damps the stiff components of an error."""
+
     def solve_error(self, stages: Stages, columns: int) -> None:
         """Solve the real system for each of the first columns of S, into R."""
 
 
 class LinearSolver(ErrorFilter, Protocol):
-    """A named tuple with these methods, marked by `jitable_methods`. The stepper is compiled for each."""
+    """Solves Newton's systems in compiled code.
+
+    It is a named tuple with these methods, marked by `jitable_methods`. The stepper is compiled for each.
+    """
 
     def prepare(
-        self, stages: Stages, control: Any, eigenvalues: np.ndarray, s: int, h: CompiledNumber
+        self, stages: Stages, control: Any, eigenvalues: StoredArray, s: int, h: CompiledNumber
     ) -> None:
-        """Update the Jacobian, at the middle column of X, and the factors, if `control` shows the need."""
+        """Update the Jacobian, at the middle column of X, and the factors, if `control` shows the need.
 
-    def bound_growth(self, stages: Stages, control: Control, tolerances: np.ndarray) -> None:
+        For SIMD lanes, `control` is the mask of the lanes that need it.
+        """
+
+    def bound_growth(self, stages: Stages, control: Control, tolerances: NDArray[np.void]) -> None:
         """Confirm `control.growth_bound`, or set it and `control.growth` from the eigenvalues."""
 
     def limit_effects(self, stages: Stages, shift: CompiledNumber, is_due: Mask) -> None:
@@ -47,21 +58,24 @@ class LinearSolver(ErrorFilter, Protocol):
 
 @jit.jitable_methods
 class _LU(NamedTuple):
-    """With more variables than J has rows, Newton's matrix is block diagonal, with J in each block."""
+    """The memory and the common methods of the dense solvers.
+
+    With more variables than J has rows, Newton's matrix is block diagonal, with J in each block.
+    """
 
     # The kernel that gives J, and its inputs.
     derivative: Handle
-    point: np.ndarray
-    J: np.ndarray
-    factors: np.ndarray
-    permutations: np.ndarray
+    point: StoredArray
+    J: StoredArray
+    factors: StoredArray
+    permutations: IntArray
     # Three real matrices and a complex one, for `growth.py`.
-    scratch: np.ndarray
-    complex_scratch: np.ndarray
-    # They find the growth again in the run's own arithmetic, if that is wider than float64.
-    precise_calls: np.ndarray
+    scratch: FloatArray
+    complex_scratch: NDArray[np.complex128]
+    # Calls that find the growth again in the run's arithmetic, if that is wider than float64.
+    precise_calls: IntArray
 
-    def bound_growth(self, stages: Stages, control: Control, tolerances: np.ndarray) -> None:
+    def bound_growth(self, stages: Stages, control: Control, tolerances: NDArray[np.void]) -> None:
         A, radius, error = self.scratch[0], control.growth_bound, control.jacobian_error
         growth.set_floats(numbers(self.J), control.direction, A)
         growth.restrict(A, tolerances, stages.inexact)
@@ -109,7 +123,7 @@ class DenseLU(_LU):
     """LU with partial pivoting, in the run's own arithmetic. J is the tangent along each unit vector."""
 
     def prepare(
-        self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: CompiledNumber
+        self, stages: Stages, control: Control, eigenvalues: StoredArray, s: int, h: CompiledNumber
     ) -> None:
         J, factors, n = numbers(self.J), numbers(self.factors), len(self.J)
         if _needs_factors(self.derivative, numbers(self.point), J, stages, control, s, h):
@@ -119,28 +133,29 @@ class DenseLU(_LU):
 
 @jit.jitable_methods
 class PackedLU(NamedTuple):
-    """`DenseLU` for float64. A pack holds an entry of four systems, and the real one counts as complex.
+    """`DenseLU` for float64, which factors four systems at once in SIMD packs.
 
-    They share the pivots of the first, which for the error estimate's system is itself. Should those not
-    suit another, its poor factors only slow the iteration.
+    A pack holds one entry of each, and the real system counts as complex. The four share the pivots of the
+    first, so the error estimate's system has its own. Should those not suit another system, its poor factors
+    only slow the iteration.
     """
 
     derivative: Handle
-    point: np.ndarray
-    J: np.ndarray
+    point: StoredArray
+    J: StoredArray
     # For each group of systems, their real and imaginary parts, and their order of rows.
-    factors: np.ndarray
-    permutations: np.ndarray
-    scratch: np.ndarray
-    complex_scratch: np.ndarray
-    precise_calls: np.ndarray
+    factors: StoredArray
+    permutations: IntArray
+    scratch: FloatArray
+    complex_scratch: NDArray[np.complex128]
+    precise_calls: IntArray
     # A right-hand side and a solution. Each row has a real and an imaginary pack.
-    vectors: np.ndarray
+    vectors: StoredArray
 
     bound_growth, limit_effects = _LU.bound_growth, _LU.limit_effects  # type: ignore[misc]
 
     def prepare(
-        self, stages: Stages, control: Control, eigenvalues: np.ndarray, s: int, h: CompiledNumber
+        self, stages: Stages, control: Control, eigenvalues: StoredArray, s: int, h: CompiledNumber
     ) -> None:
         J, factors, n = self.J, packed(self.factors), len(self.J)
         if not _needs_factors(self.derivative, self.point, J, stages, control, s, h):
@@ -173,7 +188,7 @@ class PackedLU(NamedTuple):
                     scatter(stages.R[first + i], real, x[i, 0])
 
     def solve_error(self, stages: Stages, columns: int) -> None:
-        """A real matrix solves for two columns at once, as the parts of a complex one."""
+        """Solve the real system for two columns at once, as the parts of one complex vector."""
         x = packed(self.vectors)[1]
         for j in range(0, columns, 2):
             k = min(j + 1, columns - 1)
@@ -188,9 +203,9 @@ class UnpivotedLU(_LU):
     """LU for SIMD lanes, which cannot pivot. Poor factors only slow the iteration, and shorten the step."""
 
     def prepare(
-        self, stages: Stages, is_due: Mask, eigenvalues: np.ndarray, s: int, h: CompiledNumber
+        self, stages: Stages, is_due: Mask, eigenvalues: StoredArray, s: int, h: CompiledNumber
     ) -> None:
-        """Lanes in the middle of a step get the same factors again."""
+        """Renew J in the lanes that are due, and factor. Those in mid-step get the same factors again."""
         factors = self.factors
         for i in range(len(self.point)):
             self.point[i, 0] = where(is_due, stages.X[i, s // 2], self.point[i, 0])
@@ -205,8 +220,8 @@ class UnpivotedLU(_LU):
 @inlined
 def _needs_factors(
     derivative: Handle,
-    seeds: np.ndarray,
-    J: np.ndarray,
+    seeds: StoredArray,
+    J: StoredArray,
     stages: Stages,
     control: Control,
     s: int,
@@ -231,14 +246,18 @@ def _needs_factors(
 
 @inlined
 def _columns(group: int, s: int) -> tuple[_Columns, _Columns]:
-    """Those of the real and of the imaginary parts of a group's systems. The last one fills it up."""
+    """The columns of the real parts of a group's systems, and those of the imaginary parts.
+
+    The last system is repeated to fill the group.
+    """
     first, last = 2 * LANES * group, s - 1
     a, b, c, d = first, min(first + 2, last), min(first + 4, last), min(first + 6, last)
     return (max(a - 1, 0), max(b - 1, 0), max(c - 1, 0), max(d - 1, 0)), (a, b, c, d)
 
 
 @inlined
-def _solve_group(solver: PackedLU, group: int, S: np.ndarray, real: _Columns, imaginary: _Columns) -> None:
+def _solve_group(solver: PackedLU, group: int, S: StoredArray, real: _Columns, imaginary: _Columns) -> None:
+    """Solve a group's four systems for these columns of S, into `solver.vectors[1]`."""
     factors, rhs, x = packed(solver.factors), packed(solver.vectors)[0], packed(solver.vectors)[1]
     for i in range(len(S)):
         rhs[i, 0], rhs[i, 1] = gather(S[i], real), gather(S[i], imaginary)
@@ -247,9 +266,9 @@ def _solve_group(solver: PackedLU, group: int, S: np.ndarray, real: _Columns, im
 
 @inlined
 def _update_jacobian(
-    kernel: Handle, inputs: np.ndarray, columns: int, J: np.ndarray, zero: CompiledNumber
+    kernel: Handle, inputs: StoredArray, columns: int, J: StoredArray, zero: CompiledNumber
 ) -> None:
-    """An entry that is not finite is left out of Newton's matrix."""
+    """Evaluate J, with zero for any entry that is not finite, so that Newton's matrix leaves it out."""
     jit.evaluate(kernel, inputs, J, columns)
     for i in range(len(J)):
         for j in range(len(J)):

@@ -6,16 +6,16 @@ and imaginary parts of a complex one, and so do those columns of the vectors. Pi
 
 from __future__ import annotations
 
-import numpy as np
-
 from flowlab.codegen.jit import CompiledNumber, count, inlined, jitable, nearest_float
 from flowlab.codegen.packed import foremost, greatest
+from flowlab.numbers.types import FloatArray, IntArray, StoredArray
 
 
 @jitable
 def assemble(
-    J: np.ndarray, eigenvalues: np.ndarray, s: int, h_inv: CompiledNumber, factors: np.ndarray
+    J: StoredArray, eigenvalues: StoredArray, s: int, h_inv: CompiledNumber, factors: StoredArray
 ) -> None:
+    """Fill `factors` with the matrices γ/h − J, one for each eigenvalue γ."""
     for k in range(s):
         is_imaginary = k > 0 and k % 2 == 0
         for i in range(len(J)):
@@ -25,7 +25,8 @@ def assemble(
 
 
 @jitable
-def factor_with_pivoting(factors: np.ndarray, s: int, permutations: np.ndarray, scale: np.ndarray) -> None:
+def factor_with_pivoting(factors: StoredArray, s: int, permutations: IntArray, scale: FloatArray) -> None:
+    """Factor all the matrices in place, with partial pivoting. `permutations` get their orders of rows."""
     A = factors[0]
     for slot in range(s):
         for i in range(len(scale)):
@@ -40,9 +41,12 @@ def factor_with_pivoting(factors: np.ndarray, s: int, permutations: np.ndarray, 
 
 @inlined
 def pivot(
-    re: np.ndarray, im: np.ndarray, is_complex: bool, order: np.ndarray, scale: np.ndarray, k: int
+    re: StoredArray, im: StoredArray, is_complex: bool, order: IntArray, scale: FloatArray, k: int
 ) -> None:
-    """Rows are compared in units of `scale`, which may span 100 orders."""
+    """Swap the row with the largest entry in column k into place, and record that in `order`.
+
+    Rows are compared in units of `scale`, which may span 100 orders of magnitude.
+    """
     best, largest = k, -1.0
     for i in range(k, len(scale)):
         size = foremost(abs(nearest_float(re[i, k])) + abs(nearest_float(im[i, k]))) / scale[order[i]]
@@ -57,7 +61,8 @@ def pivot(
 
 
 @inlined
-def eliminate_real(A: np.ndarray, k: int) -> None:
+def eliminate_real(A: StoredArray, k: int) -> None:
+    """Step k of the LU factorisation of A, in place."""
     A[k, k] = 1.0 / A[k, k]
     for i in range(k + 1, len(A)):
         if count(nearest_float(A[i, k]) != 0):
@@ -67,7 +72,8 @@ def eliminate_real(A: np.ndarray, k: int) -> None:
 
 
 @inlined
-def eliminate_complex(re: np.ndarray, im: np.ndarray, k: int) -> None:
+def eliminate_complex(re: StoredArray, im: StoredArray, k: int) -> None:
+    """Step k of the LU factorisation of re + i · im, in place."""
     # Scaled first, so that the squares cannot overflow.
     shrink = 1.0 / (abs(re[k, k]) + abs(im[k, k]))
     a, b = re[k, k] * shrink, im[k, k] * shrink
@@ -82,7 +88,8 @@ def eliminate_complex(re: np.ndarray, im: np.ndarray, k: int) -> None:
 
 
 @jitable
-def solve_real(A: np.ndarray, order: np.ndarray, rhs: np.ndarray, x: np.ndarray, column: int) -> None:
+def solve_real(A: StoredArray, order: IntArray, rhs: StoredArray, x: StoredArray, column: int) -> None:
+    """Solve for one column of `rhs`, into that of x, by forward and back substitution."""
     n = len(order)
     for i in range(n):
         total = rhs[order[i], column]
@@ -98,8 +105,9 @@ def solve_real(A: np.ndarray, order: np.ndarray, rhs: np.ndarray, x: np.ndarray,
 
 @inlined
 def solve_complex(
-    re: np.ndarray, im: np.ndarray, order: np.ndarray, rhs: np.ndarray, x: np.ndarray, k: int
+    re: StoredArray, im: StoredArray, order: IntArray, rhs: StoredArray, x: StoredArray, k: int
 ) -> None:
+    """`solve_real` for a complex system, whose vectors have their parts in the columns k and k + 1."""
     n = len(order)
     for i in range(n):
         a, b = rhs[order[i], k], rhs[order[i], k + 1]

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowlab.codegen.foreign import Calls, table
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import tangent_kernel
 from flowlab.numbers.formats import FLOAT64, LANES, Arithmetic
 from flowlab.numbers.multiprecision import SHARED_PRECISION, precision, round_up
+from flowlab.numbers.types import FloatArray
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.growth import restrict, set_growth
-from flowlab.solver.radau.linear import DenseLU, PackedLU
+from flowlab.solver.radau.layout import FloatMatrix
+from flowlab.solver.radau.linear import DenseLU, ErrorFilter, PackedLU
 from flowlab.solver.system import Mode
 from flowlab.tracing.sparsity import sparsity_of
 
@@ -36,28 +39,31 @@ _MOST_STORED, _MOST_KEPT = 2e7, 2e5
 class NewtonMatrix(Protocol):
     """The Python side of a `LinearSolver`."""
 
-    # What `advance` takes.
-    solver: Any
     # An exception cannot pass through compiled code, so it waits here.
     failures: list[BaseException]
-    # Whether Python runs during a step, and whether it does so for each call of the Jacobian's kernel.
+    # Whether the solver calls back into Python during a step, and whether Python evaluates the Jacobian's
+    # kernel.
     calls_python: bool
     is_interpreted: bool
     # About how many operations a step takes for each unknown. It bounds the length of a segment.
     cost: int
 
+    @property
+    def solver(self) -> ErrorFilter:
+        """What the stepper's loop takes: a `LinearSolver`, or the `Series` of Taylor's method."""
+
     def bind(self, mode: Mode, working: Arithmetic) -> None:
-        """Turn to a mode of the same `matrix_key`."""
+        """Change to a mode of the same `matrix_key`."""
 
     def reset(self) -> None:
         """Forget the last Jacobian."""
 
-    def jacobian(self) -> Any:
-        """In floats, the last one that Newton's iteration used, or zero. It may be a sparse array."""
+    def jacobian(self) -> FloatMatrix:
+        """The last Jacobian that Newton's iteration used, or zero, in floats."""
 
 
 def matrix_key(mode: Mode) -> Hashable:
-    """Modes for which this is equal can share a `NewtonMatrix`. It is None if none is worth keeping."""
+    """A key that is equal for modes that can share a `NewtonMatrix`, or None if it is too large to keep."""
     if mode.varied is not None:
         return mode.field.outputs, mode.varied.outputs
     field, structure = mode.field, _structure(mode)
@@ -69,7 +75,10 @@ def matrix_key(mode: Mode) -> Hashable:
 
 
 def affordable(stage_counts: tuple[int, ...], mode: Mode) -> tuple[int, ...]:
-    """Each stage has a matrix of its own to store and factor."""
+    """The stage counts that a mode can use.
+
+    Each stage has a matrix to store and factor, and a library's factors in float64 allow only so many stages.
+    """
     is_external = _is_external(mode, stage_counts[-1] > _MANY_STAGES)
     size = _size(mode) if is_external else (mode.varied or mode.field).outputs ** 2
     counts = tuple(s for s in stage_counts if s == stage_counts[0] or s * size <= _MOST_STORED)
@@ -79,6 +88,7 @@ def affordable(stage_counts: tuple[int, ...], mode: Mode) -> tuple[int, ...]:
 
 
 def newton_matrix(mode: Mode, state: Arithmetic, method: at.Method, memory: at.Memory) -> NewtonMatrix:
+    """Dense factors in the run's arithmetic for a small system, and otherwise a library's in float64."""
     n, counts = (mode.varied or mode.field).outputs, method.stage_counts.tolist()
     if not _is_external(mode, counts[-1] > _MAX_FLOAT_STAGES):
         return _Dense(n, state, method, memory)
@@ -92,7 +102,7 @@ def newton_matrix(mode: Mode, state: Arithmetic, method: at.Method, memory: at.M
     return external.ByField(mode, state, counts, memory)
 
 
-def solve_shifted(J: Any, shift: float, right: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def solve_shifted(J: FloatMatrix, shift: float, right: FloatArray, scale: FloatArray) -> NDArray[np.floating]:
     """(shift − J)⁻¹ times each column, in floats. Columns and solutions are in units of `scale`."""
     if len(scale) <= MOST_DENSE and isinstance(J, np.ndarray):
         matrix = np.nan_to_num(np.eye(len(J)) * shift - J * scale / scale[:, None])
@@ -114,7 +124,7 @@ def _is_external(mode: Mode, has_many_stages: bool) -> bool:
 
 
 def _structure(mode: Mode) -> Structure | None:
-    """That of a large Jacobian which comes from the field's tangents."""
+    """The structure of a large Jacobian that comes from the field's tangents. None for any other."""
     field = mode.field
     if field.outputs <= MOST_DENSE or field.jacobian is not None or mode.jacobian is not None:
         return None
@@ -131,15 +141,18 @@ def _size(mode: Mode) -> int:
 
 
 class _Dense:
+    """The `NewtonMatrix` of a small system, which compiled code factors in the run's arithmetic."""
+
     def __init__(self, n: int, state: Arithmetic, method: at.Method, memory: at.Memory) -> None:
         self.state, self.cost, padded, zeros = state, n, round_up(n, LANES), state.zeros
         # The inputs of the tangent kernel: the point in every column, above an identity matrix.
         seeds = zeros(1 + 2 * n, padded)
         seeds[1 + n :].reshape(-1)[:: padded + 1] = state.converted(np.ones(1))
-        self.J, width = zeros(n, padded), method.tables.shape[-1]
+        self.J, width = zeros(n, padded), method.tableaux.shape[-1]
         s, orders = method.stage_counts[-1], np.zeros((width, n), int)
-        self.kind: Any = PackedLU if state == FLOAT64 else DenseLU
-        self.shared, self.calls, self.calls_python = memory, Calls(), state > FLOAT64 and n <= _MOST_PRECISE
+        self.kind: Callable[..., ErrorFilter] = PackedLU if state == FLOAT64 else DenseLU
+        self.shared, self.calls = memory, Calls()
+        self.calls_python = state > FLOAT64 and n <= _MOST_PRECISE
         precise = [self.calls.python(self._find_growth, 0)] if self.calls_python else []
         scratch = np.zeros((3, n, n)), np.zeros((n, n), complex), table({0: precise})[0]
         if self.kind is PackedLU:
@@ -158,7 +171,7 @@ class _Dense:
         self.calls.failures, self.field = self.failures, mode.field
 
     def _find_growth(self, _: int) -> None:
-        """With all the bits of the run."""
+        """Find the fastest growing mode again, with all the bits of the run."""
         # Imported late, because few runs need it.
         from flint import acb_mat, arb, ctx, fmpq
 
@@ -178,5 +191,5 @@ class _Dense:
     def reset(self) -> None:
         self.J[:] = self.zero
 
-    def jacobian(self) -> np.ndarray:
+    def jacobian(self) -> FloatArray:
         return self.state.floats(self.J[:, : len(self.J)]).copy()

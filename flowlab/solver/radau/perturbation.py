@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowlab.codegen.jit import (
     CompiledNumber,
@@ -20,6 +21,7 @@ from flowlab.codegen.jit import (
     numbers,
     where,
 )
+from flowlab.numbers.types import FloatArray, StoredArray
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.collocation import keep_to_subspace, set_states
 from flowlab.solver.radau.control import TARGET_RATE, norm
@@ -27,12 +29,13 @@ from flowlab.solver.radau.growth import is_limiting
 from flowlab.solver.radau.layout import Control, Equation, Stages
 from flowlab.solver.radau.linear import ErrorFilter, LinearSolver
 
-# The size of the changes, as a part of the coarse tolerance. Most steps follow a small disturbance well, and
-# err at their ends by about the first. The second is three times the fine tolerance, which is what the fine
-# run may lose where only a growing mode keeps the step short, or both runs take the same step.
+# The size of the changes, as a fraction of the coarse tolerance. Most steps follow a small disturbance well,
+# and err at their ends by about USUAL. LARGE is three times the fine tolerance, which is what the fine run
+# may lose where only a growing mode keeps the step short, or both runs take the same step.
 USUAL, LARGE = 1e-3, 0.1
 # The fine tolerance, as a part of the coarse one.
 _SHARED = 0.035
+# The bound on a relative error times √(h · coupling). See `error_size`.
 _CURVED = 0.01
 SEED = 0.3
 # Over a step, J may change by this part of γ/h − J, and its last Chebyshev coefficients may be this part.
@@ -42,7 +45,9 @@ RATE_AT_LIMIT = 0.3
 
 
 @inlined
-def draw(x: CompiledNumber, sizes: np.ndarray, tolerances: np.ndarray, stages: Stages) -> CompiledNumber:
+def draw(
+    x: CompiledNumber, sizes: FloatArray, tolerances: NDArray[np.void], stages: Stages
+) -> CompiledNumber:
     """Fill `stages.random` with numbers up to `sizes`, where errors can arise. Returns the next seed x.
 
     The generator is the logistic map, which needs no integers and so runs in lanes.
@@ -59,7 +64,7 @@ def draw(x: CompiledNumber, sizes: np.ndarray, tolerances: np.ndarray, stages: S
 
 @inlined
 def _probe_length(rtol: float) -> float:
-    """In units of the tolerance: far above the rounding errors, and far below the state."""
+    """The length of a finite difference, in tolerances: far above rounding, and far below the state."""
     return min(1e3, 1e-4 / rtol)
 
 
@@ -91,7 +96,7 @@ def jacobian_drift(
 def has_other_jacobian(
     equation: Equation, control: Control, stages: Stages, linear: ErrorFilter, duration: float
 ) -> bool:
-    """Whether that at the first column of X is far from the step's, and large enough to act in `duration`."""
+    """Whether the Jacobian at X[:, 0] is far from the step's, and large enough to act in `duration`."""
     drift, F, S = jacobian_drift(equation, control, stages, linear, 0), numbers(stages.F), numbers(stages.S)
     for i in range(len(S)):
         S[i, 0] = F[i, 1] - F[i, 0]
@@ -100,7 +105,7 @@ def has_other_jacobian(
 
 @inlined
 def choose_direction(
-    shift: CompiledNumber, tolerances: np.ndarray, stages: Stages, linear: LinearSolver
+    shift: CompiledNumber, tolerances: NDArray[np.void], stages: Stages, linear: LinearSolver
 ) -> None:
     """Turn `stages.random` into a local error that the step's error test would pass, in `stages.error`.
 
@@ -120,7 +125,7 @@ def choose_direction(
 
 @inlined
 def _filter(
-    shift: CompiledNumber, tolerances: np.ndarray, stages: Stages, linear: LinearSolver
+    shift: CompiledNumber, tolerances: NDArray[np.void], stages: Stages, linear: LinearSolver
 ) -> CompiledNumber:
     """Leave (1 − J/shift)⁻¹ times `stages.random` in R, and return its norm."""
     S, R = numbers(stages.S), numbers(stages.R)
@@ -136,13 +141,15 @@ def _filter(
 def jacobian_variation(
     equation: Equation,
     control: Control,
-    table: np.ndarray,
+    tableau: StoredArray,
     s: int,
-    y: np.ndarray,
+    y: StoredArray,
     stages: Stages,
     linear: LinearSolver,
 ) -> CompiledNumber:
-    """It is above 1 if J varies too much over the step for its middle value to show which modes grow.
+    """A measure of how much J varies over the step.
+
+    Above 1, J at the middle of the step does not show which modes grow.
 
     The stages of X and F must belong together. Both are overwritten.
     """
@@ -156,7 +163,7 @@ def jacobian_variation(
         if is_second:
             set_states(X, y, Z, s)
             evaluate(equation.field, X, F, s)
-        found = _variation_along_random(equation, table, s, control.rtol, stages, linear)
+        found = _variation_along_random(equation, tableau, s, control.rtol, stages, linear)
         # A probe that leaves the field's domain shows nothing.
         variation = where(is_open, where(found < math.inf, found, 0.0), variation)
         is_open = variation * RATE_AT_LIMIT > TARGET_RATE / 4
@@ -165,11 +172,15 @@ def jacobian_variation(
 
 @inlined
 def _variation_along_random(
-    equation: Equation, table: np.ndarray, s: int, rtol: float, stages: Stages, linear: LinearSolver
+    equation: Equation, tableau: StoredArray, s: int, rtol: float, stages: Stages, linear: LinearSolver
 ) -> CompiledNumber:
-    """`stages.random` is replaced by the direction of the variation."""
+    """One step of the power method for `jacobian_variation`, which updates `stages.random`.
+
+    Finite differences give J times that vector at each node. Its changes from the middle to the ends, and its
+    last Chebyshev coefficients, are divided by their limits and multiplied by (γ/h − J)⁻¹.
+    """
     X, F, S, R = numbers(stages.X), numbers(stages.F), numbers(stages.S), numbers(stages.R)
-    length, nodes, random = _probe_length(rtol), table[at.VECTORS, at.NODES], stages.random
+    length, nodes, random = _probe_length(rtol), tableau[at.VECTORS, at.NODES], stages.random
     for i in range(len(S)):
         for j in range(s):
             X[1 + i, j] += length * random[i]
@@ -179,7 +190,7 @@ def _variation_along_random(
             F[i, j] = S[i, j] - F[i, j]
             # The map to Chebyshev coefficients divides by the nodes.
             R[i, j] = F[i, j] * nodes[j]
-    combine(table[at.CHEBYSHEV], R, S, s, s)
+    combine(tableau[at.CHEBYSHEV], R, S, s, s)
     for i in range(len(S)):
         unresolved = (S[i, s - 1] + S[i, max(s - 2, 2)] * 0.6) * (1 / _MOST_UNRESOLVED)
         S[i, 0] = unresolved + (F[i, 0] - F[i, s // 2]) * (1 / _MOST_VARIATION)
@@ -202,9 +213,9 @@ def _variation_along_random(
 
 @inlined
 def shared_error(
-    error: CompiledNumber, neglected: float, series: np.ndarray, s: int, scale: np.ndarray
+    error: CompiledNumber, neglected: float, series: StoredArray, s: int, scale: FloatArray
 ) -> CompiledNumber:
-    """What the fine run may lose too, by taking the same step. `error` is the step's estimate.
+    """The error that the fine run may share, by taking the same step. `error` is the step's estimate.
 
     Where the Chebyshev `series` falls off quickly, the error at the step's end is far below that.
     """
@@ -222,14 +233,17 @@ def error_size(
     s: int,
     rtol: float,
 ) -> CompiledNumber:
-    """As a part of the tolerance, for a step with this `shared_error`. The rest are as in `Control`."""
+    """The size of the random error of a step with this `shared_error`, as a fraction of the tolerance.
+
+    `growth`, `coupling` and `rtol` are as in `Control`.
+    """
     size = where(is_limiting(h_abs * growth, s), LARGE, min(max(5.0 * shared, USUAL), LARGE))
     # An error along a curved set of equilibria leaves it by its square, which a very long step would feel.
     return min(size, _CURVED / rtol / math.sqrt(max(h_abs * coupling, 1e-100)))
 
 
 @inlined
-def add_error(y: np.ndarray, nodes: np.ndarray, s: int, size: CompiledNumber, stages: Stages) -> None:
+def add_error(y: StoredArray, nodes: StoredArray, s: int, size: CompiledNumber, stages: Stages) -> None:
     """Add `size` times `stages.error` to the step in Z, growing from nothing at its start.
 
     No variable changes its sign by that, since the field may need it. `stages.error` becomes what was added.

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
+from flowlab.numbers.types import FloatArray, IntArray
+from flowlab.solver.radau.layout import FloatMatrix
 from flowlab.solver.radau.superlu import shifted_factors, shifted_solver
 
 # Up to this many coupled unknowns, all the eigenvalues are computed.
@@ -20,7 +21,7 @@ _SHIFT_RATIO, _ROUNDS = 12.0, (24, 60, 120)
 REACH = 1 / 8
 
 
-def restricted(J: Any, leaders: np.ndarray, signs: np.ndarray) -> Any:
+def restricted(J: FloatMatrix, leaders: IntArray, signs: FloatArray) -> FloatMatrix:
     """J on the subspace in which each variable is its sign times its leader."""
     n = len(leaders)
     free, moving = np.flatnonzero((leaders == np.arange(n)) & (signs != 0)), np.flatnonzero(signs)
@@ -30,14 +31,17 @@ def restricted(J: Any, leaders: np.ndarray, signs: np.ndarray) -> Any:
     return (J @ basis)[free]
 
 
-def growth_bound(J: Any) -> float:
-    """One on |λ| of all growing modes, from Gershgorin's discs for J and for Bendixson's two parts of it."""
+def growth_bound(J: FloatMatrix) -> float:
+    """A bound on |λ| for all growing modes.
+
+    It is the least of those from Gershgorin's discs by rows and by columns, and from Bendixson's rectangle.
+    """
     diagonal = J.diagonal()
 
-    def radii(matrix: Any, own: Any = 0) -> np.ndarray:
-        return abs(matrix).sum(axis=1) - own
+    def radii(matrix: FloatMatrix, centres: FloatArray | float = 0) -> FloatArray:
+        return abs(matrix).sum(axis=1) - centres
 
-    def reach(radius: np.ndarray) -> float:
+    def reach(radius: FloatArray) -> float:
         left = np.sqrt(np.maximum(radius**2 - diagonal**2, 0))
         return np.where(diagonal < 0, left, diagonal + radius).max(initial=0)
 
@@ -46,7 +50,7 @@ def growth_bound(J: Any) -> float:
     return min(rectangle, reach(radii(J, abs(diagonal))), reach(radii(J.T, abs(diagonal))))
 
 
-def fastest_growth(J: Any, radius: float, least: float, jacobian_error: float) -> complex:
+def fastest_growth(J: FloatMatrix, radius: float, least: float, jacobian_error: float) -> complex:
     """The largest eigenvalue with Re λ > `least`, or 0. A large block is searched from `radius` up.
 
     `jacobian_error` is the relative error of the entries.
@@ -65,21 +69,25 @@ def fastest_growth(J: Any, radius: float, least: float, jacobian_error: float) -
     return complex(max(found, key=abs))
 
 
-def _diagonal_blocks(J: Any) -> Iterator[Any]:
-    """Those of its block triangular form. Small ones of one size are stacked, and large ones come singly."""
+def _diagonal_blocks(J: FloatMatrix) -> Iterator[FloatMatrix]:
+    """The diagonal blocks of J's block triangular form.
+
+    Small ones of one size are stacked in an array with three axes, and large ones come singly.
+    """
     J, is_dense = sparse.csr_array(J), isinstance(J, np.ndarray)
     labels = connected_components(J != 0, connection="strong")[1]
     order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
     for size in np.unique(sizes).tolist():
         members = order[sizes[labels[order]] == size].reshape(-1, size)
         if size > _MOST_DIRECT:
-            yield from (J[own][:, own].toarray() if is_dense else J[own][:, own] for own in members)
+            yield from (J[block][:, block].toarray() if is_dense else J[block][:, block] for block in members)
         else:
             rows, columns = np.broadcast_arrays(members[:, :, None], members[:, None, :])
             yield J[rows.ravel(), columns.ravel()].reshape(rows.shape)
 
 
-def _of_coupled(J: Any, radius: float, least: float) -> Iterator[complex]:
+def _of_coupled(J: FloatMatrix, radius: float, least: float) -> Iterator[complex]:
+    """Growing eigenvalues of a large irreducible block, by Arnoldi's method at shifts from `radius` up."""
     bound = growth_bound(J)
     if bound <= least or _is_below((J + J.T) / 2, least):
         return
@@ -89,15 +97,15 @@ def _of_coupled(J: Any, radius: float, least: float) -> Iterator[complex]:
         shift *= _SHIFT_RATIO
 
 
-def _is_below(symmetric: Any, shift: float) -> bool:
-    """Whether all the eigenvalues are, by Cholesky's test."""
+def _is_below(symmetric: FloatMatrix, shift: float) -> bool:
+    """Whether all eigenvalues of a symmetric matrix are below `shift`, by Cholesky's test."""
     if isinstance(symmetric, np.ndarray):
         return linalg.lapack.dpotrf(shift * np.eye(len(symmetric)) - symmetric)[1] == 0
     factors = shifted_factors(symmetric, shift)
     return factors is not None and all((factors.perm_r == factors.perm_c) & (factors.U.diagonal() > 0))
 
 
-def _by_arnoldi(J: Any, shift: float, least: float) -> list[complex]:
+def _by_arnoldi(J: FloatMatrix, shift: float, least: float) -> list[complex]:
     """The growing eigenvalues that a Krylov space of (shift − J)⁻¹ shows, which are mostly near the shift.
 
     An estimate that has not converged by the last round counts as growth, which errs towards short steps.

@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpfr
@@ -18,15 +18,16 @@ from flowlab.codegen.intervals import HIGH_DEGREE, enclosure_of
 from flowlab.codegen.jit import as_numpy
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.numbers.multiprecision import precision, round_up
+from flowlab.numbers.types import BoolArray, FloatArray, StoredArray
 from flowlab.solver.invariance import Subspace, subspace_at, subspace_within
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.advance import advance
 from flowlab.solver.radau.collocation import EVENT_CLEARANCE
 from flowlab.solver.radau.control import set_scale
 from flowlab.solver.radau.growth import SLIGHT_GROWTH
+from flowlab.solver.radau.methods import method, stage_counts_for
 from flowlab.solver.radau.newton_matrix import NewtonMatrix, affordable, matrix_key, newton_matrix
 from flowlab.solver.radau.perturbation import SEED
-from flowlab.solver.radau.tables import method, stage_counts_for
 from flowlab.solver.solution import Segment, Work
 from flowlab.solver.system import HybridSystem, Mode, Role, Tolerance, kept
 
@@ -48,12 +49,12 @@ _KINDS = {Role.EVENT: at.ZERO_CROSSING, Role.GUARD: at.GUARD, Role.HINT: at.HINT
 class _Scales(NamedTuple):
     """The part of `Stages` that `set_scale` uses."""
 
-    scale: np.ndarray
-    atol: np.ndarray
+    scale: FloatArray
+    atol: FloatArray
 
 
-def search_of(mode: Mode, series: np.ndarray, avoids_cases: bool = False) -> at.Search:
-    """With memory of its own. `avoids_cases` is as in `enclosure_of`."""
+def search_of(mode: Mode, series: StoredArray, avoids_cases: bool = False) -> at.Search:
+    """New memory for the search between a step's samples. `avoids_cases` is as in `enclosure_of`."""
     field = mode.field if mode.is_searched else mode.ingredients
     events = [
         k
@@ -72,10 +73,10 @@ def search_of(mode: Mode, series: np.ndarray, avoids_cases: bool = False) -> at.
 
 
 class Stepper:
-    """Takes the steps of one mode: `begin_segment`, `advance` as often as needed, and then `segment`.
+    """Takes Radau IIA steps in one mode: `begin_segment`, `advance` as often as needed, then `segment`.
 
-    The state is held in the arithmetic `state`. The field is computed in `working`, which may be wider.
-    Its method is Radau IIA.
+    The state is held in the arithmetic `state`. The field is computed in `working`, which may be wider. A
+    subclass with another method replaces `loop`, `suits`, `_method` and `_matrix`.
     """
 
     loop: Callable[..., int] = staticmethod(advance)
@@ -134,6 +135,7 @@ class Stepper:
 
     @staticmethod
     def suits(mode: Mode, tolerance: Tolerance, working: Arithmetic) -> bool:
+        """Whether this method can integrate the mode, and is worth trying."""
         return True
 
     def _method(self, mode: Mode, stage_counts: tuple[int, ...] | None) -> tuple[at.Method, int]:
@@ -147,7 +149,7 @@ class Stepper:
         )
 
     def load(self, mode: Mode) -> None:
-        """Forget all steps taken, and turn to `mode`, which must fit the same arrays."""
+        """Forget all steps taken, and change to `mode`, which must fit the same arrays."""
         if mode is not self.mode or matrix_key(mode) is None:
             old, new = ((m.field.outputs, len(m.event_specs), matrix_key(m)) for m in (self.mode, mode))
             if new != old:
@@ -177,7 +179,9 @@ class Stepper:
             self.atol[: len(tolerances) - mode.reparametrised] = self.tolerance.atol
         tolerances["first_floor"] = np.multiply(self.tolerance.first_floors or 0, lowering)
         tolerances["perturbed"] = 1
-        tolerances["perturbed"][[*mode.parameters, *[-1] * mode.reparametrised]] = 0
+        tolerances["perturbed"][[*mode.parameters]] = 0
+        if mode.reparametrised:
+            tolerances["perturbed"][-1] = 0
         tolerances["leads"], tolerances["follows"] = sizes.leads, sizes.follows
         tolerances["memory"] = sizes.memory * lowering
         tolerances["like"] = np.arange(len(tolerances)) if sizes.like is None else sizes.like
@@ -191,17 +195,15 @@ class Stepper:
         search = search_of(mode, state.zeros(*self._stages.Z.shape))
         self.equation = at.Equation(field.handle, events.handle, kinds, tolerances, search)
         self.matrix.bind(mode, self.working)
-        self._kernels, self._failures = (
-            (field, events),
-            [field.failures, events.failures, self.matrix.failures],
-        )
+        self._kernels = field, events
+        self._failures = [field.failures, events.failures, self.matrix.failures]
         # Whether Python runs for each call of the field.
         self.is_interpreted = not state.is_compiled or any(
             x.is_interpreted for x in (field, events, self.matrix)
         )
 
     def continue_from(self, other: Stepper) -> None:
-        """Take over a run from a stepper in another arithmetic."""
+        """Take over a run from a stepper of another arithmetic or method."""
         self.control.h_abs, self.control.seed = other.control.h_abs, other.control.seed
         self.control.least_growth = other.control.least_growth
         self.control.max_step, self.needs_range = other.control.max_step, other.needs_range
@@ -212,44 +214,46 @@ class Stepper:
         self._stages.inexact[:] = other._stages.inexact
 
     def set_limits(self, span: float, max_step: float) -> None:
-        """From the length of the whole run, and that of its longest step."""
+        """Set the longest step, and the least growth rate that matters in a run of length `span`."""
         self.control.max_step = max_step
         self.control.least_growth = SLIGHT_GROWTH / span if span and not self.mode.reparametrised else 0
 
     def start_at(self, point: list[mpfr]) -> None:
-        """Before a run's first step: find the invariant subspace and the exact variables of its start."""
+        """Find the invariant subspace and the exact variables of a run's start, before its first step."""
         self.keep_to(subspace_at(self.mode.field, point, lambda X: self.field_at(self.state.converted(X))))
         is_traced = isinstance(self.mode.field, Traced)
         # Without a trace, all that shows a variable to be constant is that it has not changed.
         self._stages.inexact[:] = [bool(y) if is_traced else y != float(y) for y in point[1:]]
 
     def enter_after(self, subspace: Subspace | None, state: list[mpfr]) -> None:
-        """The same for a later mode, from the subspace of the one before."""
+        """Find the invariant subspace and the exact variables of a later mode, from the last subspace."""
         self.keep_to(subspace_within(subspace, self.mode.field, state))
         self._stages.inexact[:] = [*map(bool, state)]
 
     def keep_to(self, subspace: Subspace | None) -> None:
+        """Keep the following steps on this invariant subspace, or on none."""
         self.subspace, tolerances = subspace, self._tolerances
         tolerances["leader"] = subspace.leaders if subspace else np.arange(len(tolerances))
         tolerances["sign"] = subspace.signs if subspace else 1
         tolerances["is_tentative"] = bool(subspace) and not isinstance(self.mode.field, Traced)
 
     def restart(self, h_abs: float = 0.0) -> None:
-        """Go on with a step of this size, or of one to be chosen, and learn nothing from the last."""
+        """Discard the controller's history, and go on with a step of this size. 0 has one chosen."""
         control = self.control
         control.h_abs, control.degree, control.error_old, control.failures = h_abs, 0, 0.0, 0.0
 
     @property
-    def peaks(self) -> np.ndarray:
+    def peaks(self) -> FloatArray:
+        """The largest magnitude that each variable has had."""
         return self._peak
 
-    def set_peaks(self, peaks: np.ndarray) -> None:
-        """Give the largest magnitude that each variable has had, for `ErrorScale.memory`."""
+    def set_peaks(self, peaks: FloatArray) -> None:
+        """Set the largest magnitude that each variable has had, for `ErrorScale.memory`."""
         self._peak[:] = peaks
 
     def begin_segment(
         self,
-        y: np.ndarray,
+        y: StoredArray,
         t: mpfr,
         t_bound: mpfr,
         *,
@@ -298,6 +302,7 @@ class Stepper:
         return status
 
     def _take_turn(self) -> int:
+        """Run the loop for up to `control.attempts` attempts, and return its status."""
         arguments = self.equation, self.method, self._record, self._stages, self.matrix.solver, self._buffer
         # The kinds of the arguments are those of the stepper, whatever its mode.
         self._entry = entry = self._entry or compiled(self.loop, self.state).entry_for(arguments)
@@ -324,6 +329,7 @@ class Stepper:
 
     @property
     def is_finished(self) -> bool:
+        """Whether the steps have reached the segment's bound on the time."""
         return self._buffer.sigma[self.control.steps] == self._clock[at.SPAN]
 
     @property
@@ -335,22 +341,22 @@ class Stepper:
         """Fractions of the last step, between which samples show what the event functions do."""
         return self.equation.search.cuts[: self.control.cuts].tolist()
 
-    def cleared_guards(self) -> np.ndarray:
+    def cleared_guards(self) -> BoolArray:
         """Which event functions are guards that the last step's samples show to be positive throughout."""
         count = self.control.degree + 1
         hull = self.state.floats(self._stages.hull[:, :count])
         is_positive = hull.min(axis=1) > EVENT_CLEARANCE * abs(hull).max(axis=1)
         return is_positive & (self.equation.event_kinds == at.GUARD) & (not self.control.may_vanish)
 
-    def final_event_values(self) -> np.ndarray:
+    def final_event_values(self) -> FloatArray:
         """The event functions at the end of the last step."""
         return self.state.floats(self._stages.events[:, self.control.degree - 1])
 
-    def field_at(self, points: np.ndarray) -> np.ndarray:
-        """In floats, at each column: a time and a state."""
+    def field_at(self, points: StoredArray) -> FloatArray:
+        """The field in floats, at each column of times and states."""
         return self.state.floats(self._kernels[0](points))
 
-    def allowed_errors(self, y: np.ndarray) -> np.ndarray:
+    def allowed_errors(self, y: FloatArray) -> FloatArray:
         """The error that the tolerance allows in each variable, at the state y in floats."""
         scales = _Scales(np.empty(len(y)), self.atol)
         compiled(set_scale, FLOAT64)(y, np.zeros((len(y), 1)), 0, self.control.rtol, self._tolerances, scales)
@@ -365,21 +371,15 @@ def stepper_for(
     working: Arithmetic,
     kind: type[Stepper] = Stepper,
 ) -> Stepper:
-    """One of this `kind` if that suits, ready for `mode`. Setting it up can outlast a run, so it is kept."""
+    """A stepper that is ready for `mode`: of this `kind` if that suits, and otherwise Radau's.
+
+    Setting one up can take longer than a run, so the system keeps it.
+    """
     kind = kind if kind.suits(mode, tolerance, working) else Stepper
-    if (layout := matrix_key(mode)) is None or not state.is_compiled:
+    if (matrix_kind := matrix_key(mode)) is None or not state.is_compiled:
         return kind(mode, tolerance, state, working)
-    key: Any = (
-        kind,
-        mode.frame,
-        mode.field.outputs,
-        layout,
-        len(mode.event_specs),
-        tolerance,
-        state,
-        working,
-        threading.get_ident(),
-    )
+    shape = mode.frame, mode.field.outputs, matrix_kind, len(mode.event_specs)
+    key: tuple[object, ...] = kind, *shape, tolerance, state, working, threading.get_ident()
     stepper = kept(system.steppers, key, lambda: kind(mode, tolerance, state, working))
     stepper.load(mode)
     return stepper

@@ -1,12 +1,11 @@
-"""What a step does whatever its method: it finds its end, is stored, and is sampled for events."""
+"""The parts of a step that both methods share: choosing its end, storing it, and sampling its events."""
 
 from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from flowlab.codegen.jit import CompiledNumber, combine, deferred, inlined, jitable, nearest_float, numbers
+from flowlab.numbers.types import StoredArray
 from flowlab.solver.radau import collocation
 from flowlab.solver.radau import layout as at
 from flowlab.solver.radau.control import RESOLUTION, STRETCH
@@ -14,7 +13,7 @@ from flowlab.solver.radau.layout import Buffer, Control, Equation, Stages, Step
 
 
 @jitable
-def choose_end(control: Control, clock: np.ndarray, sigmas: np.ndarray) -> tuple[bool, bool]:
+def choose_end(control: Control, clock: StoredArray, sigmas: StoredArray) -> tuple[bool, bool]:
     """Put the end of the next step in `sigmas`. Returns whether it is long enough, and is the last."""
     sigma, h_abs = sigmas[control.steps], min(control.h_abs, control.max_step)
     is_last = nearest_float(clock[at.SPAN] - sigma) <= min(STRETCH * h_abs, control.max_step * (1 + 1e-9))
@@ -23,7 +22,7 @@ def choose_end(control: Control, clock: np.ndarray, sigmas: np.ndarray) -> tuple
 
 
 @inlined
-def time_at(clock: np.ndarray, offset: CompiledNumber) -> CompiledNumber:
+def time_at(clock: StoredArray, offset: CompiledNumber) -> CompiledNumber:
     """The time at a signed distance from the segment's start. Rounding must not carry it out of the span."""
     t = clock[at.T0] + offset
     t = clock[at.T_FIRST] if nearest_float((t - clock[at.T_FIRST]) * clock[at.DIRECTION]) < 0 else t
@@ -31,8 +30,8 @@ def time_at(clock: np.ndarray, offset: CompiledNumber) -> CompiledNumber:
 
 
 @inlined
-def set_times(X: np.ndarray, step: Step, thetas: np.ndarray, count: int) -> None:
-    """The times at fractions of the step."""
+def set_times(X: StoredArray, step: Step, thetas: StoredArray, count: int) -> None:
+    """Set row 0 of X to the times at the first `count` fractions of the step."""
     start = step.clock[at.DIRECTION] * step.sigma
     for j in range(count):
         X[0, j] = time_at(step.clock, start + step.h * thetas[j])
@@ -40,14 +39,15 @@ def set_times(X: np.ndarray, step: Step, thetas: np.ndarray, count: int) -> None
 
 @inlined
 def store_step(
-    y: np.ndarray,
-    change: np.ndarray,
-    series: np.ndarray,
+    y: StoredArray,
+    change: StoredArray,
+    series: StoredArray,
     terms: int,
     equation: Equation,
     control: Control,
     buffer: Buffer,
 ) -> None:
+    """Append the step from y to y + change, with `terms` Chebyshev coefficients, and update the peaks."""
     y_new, coefficients = numbers(buffer.y)[control.steps + 1], numbers(buffer.coefficients)[control.steps]
     peak = equation.tolerances["peak"]
     for i in range(len(y)):
@@ -61,11 +61,14 @@ def store_step(
 
 @deferred
 def may_have_event(step: Step, equation: Equation, stages: Stages) -> bool:
-    """Whether an event function may vanish anywhere in the step, or a hint is negative at its end."""
-    s, table, values, hull = step.s, step.table, numbers(stages.events), numbers(stages.hull)
-    set_times(numbers(stages.X), step, table[at.VECTORS, at.NODES], s + 1)
+    """Whether an event function may vanish anywhere in the step, or a hint is negative at its end.
+
+    The test is on the Bernstein coefficients of the polynomial through the samples, whose range encloses it.
+    """
+    s, tableau, values, hull = step.s, step.tableau, numbers(stages.events), numbers(stages.hull)
+    set_times(numbers(stages.X), step, tableau[at.VECTORS, at.NODES], s + 1)
     collocation.evaluate_events(equation.events, s, step.y, stages)
-    combine(table[at.BERNSTEIN], values, hull, s + 1, s + 1)
+    combine(tableau[at.BERNSTEIN], values, hull, s + 1, s + 1)
     for i in range(len(values)):
         start, end = nearest_float(values[i, s]), nearest_float(values[i, s - 1])
         if equation.event_kinds[i] == at.HINT:

@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_UNKNOWNS
 from flowlab.codegen.jacobians import Pattern
+from flowlab.numbers.types import IntArray
 from flowlab.solver.radau.lapack import Band, Full, Tridiagonal
 from flowlab.tracing.sparsity import MOST_FULL_ROWS, MOST_IN_ROW, Sparsity
 
@@ -24,11 +25,13 @@ _FILLED = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Structure:
+    """The pattern of a Jacobian, with the storage and the order of the variables that suit it."""
+
     pattern: Pattern
     # None stands for SuperLU.
     storage: Full | None
     # Where each variable is put.
-    position: np.ndarray
+    position: IntArray
     # About how many numbers the factors of one matrix hold.
     size: int
 
@@ -39,6 +42,7 @@ class Structure:
 
 @functools.lru_cache(maxsize=4)
 def full_structure(n: int) -> Structure:
+    """The structure of a full Jacobian. Raises `InputError` if that would be too large."""
     if n > MAX_UNKNOWNS:
         raise _refusal(
             n, f"over {MOST_FULL_ROWS} of its components each depend on over {MOST_IN_ROW} unknowns"
@@ -48,6 +52,10 @@ def full_structure(n: int) -> Structure:
 
 @functools.lru_cache(maxsize=64)
 def structure_of(sparsity: Sparsity) -> Structure:
+    """The cheapest storage for a pattern: tridiagonal, banded, full, or SuperLU's.
+
+    Raises `InputError` if the factors would be too costly.
+    """
     pattern = Pattern.of(sparsity)
     n, rows, columns = pattern.n, pattern.rows, pattern.columns
     position, band = _narrowest_band(n, rows, columns)
@@ -71,10 +79,13 @@ def structure_of(sparsity: Sparsity) -> Structure:
     return Structure(pattern, None, np.arange(n), len(rows) + int(n * reach / math.sqrt(1 + reach / 32)))
 
 
-def _narrowest_band(n: int, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, Band]:
-    """In the given order of the variables, or in the reverse Cuthill–McKee order."""
+def _narrowest_band(n: int, rows: IntArray, columns: IntArray) -> tuple[IntArray, Band]:
+    """The position of each variable, and the band, in the given or the reverse Cuthill–McKee order.
 
-    def band(position: np.ndarray) -> tuple[np.ndarray, Band]:
+    The order with the narrower band is taken.
+    """
+
+    def band(position: IntArray) -> tuple[IntArray, Band]:
         offsets = position[rows] - position[columns]
         return position, Band(n, int(offsets.max(initial=0)), -int(offsets.min(initial=0)))
 

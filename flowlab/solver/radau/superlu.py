@@ -5,18 +5,20 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.linalg import SuperLU as SparseFactors
 from scipy.sparse.linalg import splu
 
 from flowlab.codegen.foreign import Call
+from flowlab.numbers.types import FloatArray
 from flowlab.solver.radau.lapack import Factoriser
+from flowlab.solver.radau.layout import FloatMatrix
 from flowlab.solver.radau.library_lu import Assembly
 
 
-def shifted_factors(J: Any, shift: complex) -> Any:
+def shifted_factors(J: FloatMatrix, shift: complex) -> SparseFactors | None:
     """The factors of shift · I − J, or None if it is singular.
 
     Pivots are taken from the diagonal. Then no scaling matters, and a full row fills in no other.
@@ -31,8 +33,8 @@ def shifted_factors(J: Any, shift: complex) -> Any:
         return None
 
 
-def shifted_solver(J: Any, shift: float) -> Callable[[np.ndarray], np.ndarray] | None:
-    """It solves with shift · I − J, which may be dense. None if that is singular."""
+def shifted_solver(J: FloatMatrix, shift: float) -> Callable[[FloatArray], FloatArray] | None:
+    """A function that solves (shift · I − J) x = b, or None if that is singular. J may be dense."""
     if not isinstance(J, np.ndarray):
         return (factors := shifted_factors(J, shift)) and factors.solve
     *factors, info = linalg.lapack.dgetrf(shift * np.eye(len(J)) - J)
@@ -40,14 +42,14 @@ def shifted_solver(J: Any, shift: float) -> Callable[[np.ndarray], np.ndarray] |
 
 
 class SuperLU(Factoriser):
-    """It has no interface but Python's. That costs little beside the work on a matrix of this kind."""
+    """Sparse LU by callbacks into Python, which cost little beside the work on such a matrix."""
 
     def __init__(self, n: int, stage_counts: Sequence[int]) -> None:
         none = np.zeros(0, int)
         assembly = Assembly(np.zeros(0), none, none, none, np.arange(n), False, np.ones(n), np.zeros(0))
         super().__init__(n, stage_counts, assembly)
 
-    def update(self, J: Any) -> None:
+    def update(self, J: FloatMatrix) -> None:
         self.J = sparse.csc_array(J)
 
     def factor(self, s: int) -> list[Call]:
@@ -58,7 +60,7 @@ class SuperLU(Factoriser):
 
     def _factor(self, s: int) -> None:
         J, shifts = self.J * self.assembly.weights[0], self.shifts
-        self.factors: list[Any] = []
+        self.factors: list[SparseFactors] = []
         for shift in (shifts[0], *shifts[1:s].view(complex)):
             self.factors.append(shifted_factors(J, shift))
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import gmpy2
 import numpy as np
@@ -19,30 +19,34 @@ from numpy.polynomial import legendre
 
 from flowlab.numbers.matrices import inverse
 from flowlab.numbers.multiprecision import precision, vector
+from flowlab.numbers.types import Exact, ExactArray
 
 
 @dataclass(frozen=True)
 class Tableau:
-    nodes: np.ndarray
+    """The nodes of one Radau IIA method, and the linear maps that a step applies to its stages Z."""
+
+    nodes: ExactArray
     # Z -> u′ at the nodes. This is the inverse of Butcher's matrix A.
-    A_inv: np.ndarray
+    A_inv: ExactArray
     # The eigenvalues of `A_inv`: the real one, then the real and imaginary part of one of each pair.
-    eigenvalues: np.ndarray
+    eigenvalues: ExactArray
     # The basis in which `A_inv` acts by those eigenvalues, and its inverse.
-    T: np.ndarray
-    T_inv: np.ndarray
+    T: ExactArray
+    T_inv: ExactArray
     # Z -> a, where u(θ) = θ Σ aₖ Tₖ(2θ − 1).
-    chebyshev: np.ndarray
+    chebyshev: ExactArray
     # Where the defect u′/h − f is sampled: at 0, and between two middle nodes. Z -> u and u′ there.
-    defect_points: np.ndarray
-    defect_values: np.ndarray
-    defect_slopes: np.ndarray
+    defect_points: ExactArray
+    defect_values: ExactArray
+    defect_slopes: ExactArray
     # Values at (c₁, ..., c_s, 0) -> Bernstein coefficients, which enclose the polynomial through them.
-    bernstein: np.ndarray
+    bernstein: ExactArray
 
 
 @functools.cache
 def tableau(stages: int, bits: int) -> Tableau:
+    """The method with an odd number of stages s, and so of order 2s − 1, right to `bits`."""
     if stages < 1 or stages % 2 == 0:
         raise ValueError(f"stages is {stages}; expected an odd number")
     # The monomial and eigenvector bases each lose a few bits a stage.
@@ -74,7 +78,7 @@ def tableau(stages: int, bits: int) -> Tableau:
 
 
 def _node_polynomial(s: int) -> list[int]:
-    """M(θ) = P_s(2θ − 1) − P_(s−1)(2θ − 1), lowest power first."""
+    """The coefficients of M(θ) = P_s(2θ − 1) − P_(s−1)(2θ − 1), lowest first. Its zeros are the nodes."""
 
     def shifted_legendre(n: int, k: int) -> int:
         return (-1) ** (n + k) * math.comb(n, k) * math.comb(n + k, k)
@@ -82,16 +86,20 @@ def _node_polynomial(s: int) -> list[int]:
     return [shifted_legendre(s, k) - shifted_legendre(s - 1, k) for k in range(s + 1)]
 
 
-def _value(polynomial: list[Any], x: Any) -> Any:
+def _value(polynomial: Sequence[int | ExactArray], x: Exact | ExactArray) -> ExactArray:
+    """A polynomial at x by Horner's method, lowest power first. x or the coefficients are arrays."""
     return functools.reduce(lambda total, coefficient: total * x + coefficient, reversed(polynomial), 0 * x)
 
 
-def _derivative(polynomial: list[Any]) -> list[Any]:
+def _derivative(polynomial: list[int]) -> list[int]:
     return [k * coefficient for k, coefficient in enumerate(polynomial)][1:]
 
 
-def _roots(polynomial: list[int], guesses: np.ndarray) -> np.ndarray:
-    """Aberth's iteration. It converges cubically, so a last change of a third of the bits is enough."""
+def _roots(polynomial: list[int], guesses: ExactArray) -> ExactArray:
+    """All the roots of a polynomial, by Aberth's iteration from the guesses.
+
+    It converges cubically, so a last change of a third of the bits is enough.
+    """
     roots, slope = guesses, _derivative(polynomial)
     enough = gmpy2.exp2(-gmpy2.get_context().precision // 3)
     for _ in range(200):
@@ -104,14 +112,14 @@ def _roots(polynomial: list[int], guesses: np.ndarray) -> np.ndarray:
     raise ArithmeticError(f"the roots of a polynomial of degree {len(slope)} did not converge")
 
 
-def _nodes(polynomial: list[int]) -> np.ndarray:
+def _nodes(polynomial: list[int]) -> ExactArray:
     guesses = legendre.legroots([0] * (len(polynomial) - 2) + [-1, 1]).real
     nodes = _roots(polynomial, vector(mpfr((x + 1) / 2) for x in guesses))
     nodes[-1] = mpfr(1)
     return nodes
 
 
-def _chebyshev_basis(theta: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _chebyshev_basis(theta: ExactArray, count: int) -> tuple[ExactArray, ExactArray]:
     """θ Tₖ(2θ − 1) and its derivative: one row a point, one column a k."""
     x = 2 * theta - 1
     T, slope = [0 * x + 1, x], [0 * x, 0 * x + 2]
@@ -122,8 +130,12 @@ def _chebyshev_basis(theta: np.ndarray, count: int) -> tuple[np.ndarray, np.ndar
     return (theta * values).T, (values + theta * slopes).T
 
 
-def _eigenvectors(polynomial: list[int], nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """p = Σ M⁽ᵏ⁾/γᵏ has p′ = γp at the nodes. It is an eigenvector for those γ at which p(0) = 0."""
+def _eigenvectors(polynomial: list[int], nodes: ExactArray) -> tuple[ExactArray, ExactArray]:
+    """The eigenvalues of A⁻¹, and the real basis T of its eigenvectors, as `Tableau` holds them.
+
+    With M the node polynomial, p = Σ M⁽ᵏ⁾/γᵏ has p′ = γp at the nodes. So its values there are an eigenvector
+    for each γ at which p(0) = 0.
+    """
     s = len(nodes)
     derivatives = [polynomial]
     while len(derivatives) <= s:
