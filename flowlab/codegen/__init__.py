@@ -1,1 +1,6 @@
-"""Machine code. All that knows of LLVM or of numba's internals is in this package."""
+"""Machine code for traced functions and for the solver. No other package knows LLVM or numba."""
+
+import time
+
+# Every module with compiled code imports this package. The cache distrusts sources that changed later.
+IMPORTED_AT = time.time()

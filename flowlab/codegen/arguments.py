@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from flowlab.numbers.types import Number
 from flowlab.tracing.arrays import Array, is_number
 from flowlab.tracing.jitted import Jitted
+from flowlab.tracing.tape import Symbol
 
 # A larger array among `args` is traced as constants, so that its zeros cost nothing.
 _MOST_PARAMETERS = 256
@@ -17,34 +19,40 @@ _MOST_PARAMETERS = 256
 Choice = tuple[bool, ...]
 
 
-def choices(args: Sequence[Any]) -> list[Choice]:
-    """In the order to try. A function may need a value, to count or to branch, most likely an integer's."""
+def choices(args: Sequence[object]) -> list[Choice]:
+    """The choices of parameters to try in turn: all numbers, all but the integers, and none.
+
+    A function may need the value of an argument, to count or to branch, and most likely that of an integer.
+    """
     kinds = [*map(_number_kind, args)]
     if not kinds:
         return [()]
     return [*dict.fromkeys([tuple([kind in free for kind in kinds]) for free in ("fi", "f", "")])]
 
 
-def parameters(args: Sequence[Any], chosen: Choice) -> list[Any]:
+def parameters(args: Sequence[object], chosen: Choice) -> list[Number]:
+    """The numbers in the chosen arguments."""
     return [x for argument, is_free in zip(args, chosen, strict=True) if is_free for x in _flat(argument)]
 
 
-def with_symbols(args: Sequence[Any], chosen: Choice, symbols: Iterator[Any]) -> list[Any]:
+def with_symbols(args: Sequence[object], chosen: Choice, symbols: Iterator[Symbol]) -> list[object]:
+    """The arguments, with symbols in place of the numbers in the chosen ones."""
     return [_like(a, symbols) if is_free else a for a, is_free in zip(args, chosen, strict=True)]
 
 
-def numbers(args: Sequence[Any]) -> list[Any]:
-    """All that might be parameters."""
+def numbers(args: Sequence[object]) -> list[Number]:
+    """All the numbers in `args` that might be parameters."""
     return parameters(args, choices(args)[0])
 
 
-def with_numbers(args: Sequence[Any], values: Sequence[Any]) -> tuple[Any, ...]:
+def with_numbers(args: Sequence[object], values: Sequence[Number]) -> tuple[object, ...]:
+    """The arguments, with `values` in place of their `numbers`."""
     pairs, given = zip(args, choices(args)[0], strict=True), iter(values)
     return tuple(_like(a, given, np.ndarray) if is_free else a for a, is_free in pairs)
 
 
-def signature(args: Sequence[Any], chosen: Choice) -> Hashable:
-    """Equal for `args` that give the same trace. None if one is an object that may change unnoticed."""
+def signature(args: Sequence[object], chosen: Choice) -> Hashable:
+    """A key that is equal for `args` with the same trace. None if one of them may change unnoticed."""
     try:
         return tuple([(free, _shape(a) if free else _value(a)) for a, free in zip(args, chosen, strict=True)])
     except (TypeError, RecursionError):
@@ -57,7 +65,8 @@ def _shape(argument: Any) -> Hashable:
     return argument.shape if isinstance(argument, np.ndarray) else None
 
 
-def _value(argument: Any) -> tuple[Any, ...]:
+def _value(argument: Any) -> tuple[object, ...]:
+    """A key for the value of an argument. Raises `TypeError` if there is none."""
     kind = type(argument)
     if kind is np.ndarray and not argument.dtype.hasobject:
         return argument.dtype, argument.shape, argument.tobytes()
@@ -74,7 +83,8 @@ def _value(argument: Any) -> tuple[Any, ...]:
     raise TypeError
 
 
-def _flat(argument: Any) -> list[Any]:
+def _flat(argument: Any) -> list[object]:
+    """The items of nested lists, tuples and small arrays."""
     if type(argument) in (list, tuple):
         return [x for item in argument for x in _flat(item)]
     return (
@@ -82,8 +92,8 @@ def _flat(argument: Any) -> list[Any]:
     )
 
 
-def _number_kind(argument: Any) -> str:
-    """ "i" if it holds only integers, "f" if other real numbers too, and "-" if it can be no parameter."""
+def _number_kind(argument: object) -> str:
+    """The letter "i" for integers only, "f" for any real numbers, and "-" for what can be no parameter."""
     if isinstance(argument, float):
         return "f"
     items = _flat(argument)
@@ -94,7 +104,7 @@ def _number_kind(argument: Any) -> str:
     return "i" if all(isinstance(x, int | np.integer) for x in items) else "f"
 
 
-def _like(argument: Any, symbols: Iterator[Any], kind: type[np.ndarray] = Array) -> Any:
+def _like(argument: Any, symbols: Iterator[Number], kind: type[np.ndarray] = Array) -> object:
     """The argument, with the next symbols in place of its numbers."""
     if type(argument) in (list, tuple):
         return type(argument)(_like(item, symbols, kind) for item in argument)

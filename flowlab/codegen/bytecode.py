@@ -14,11 +14,13 @@ from flowlab.codegen import interpreter
 from flowlab.codegen.compiled_routines import Kind, limbs_of, routine_address
 from flowlab.codegen.elementary import ERF
 from flowlab.codegen.interpreter import FIELDS, HEADER, OPCODES, interpreter_address
+from flowlab.codegen.jit import Handle
 from flowlab.codegen.kernel import with_addresses
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES, Arithmetic
 from flowlab.numbers.multiprecision import precision, round_up, rounded
 from flowlab.numbers.radix import SLOTS, Radix
 from flowlab.numbers.table import Table
+from flowlab.numbers.types import FloatArray, Number
 from flowlab.tracing.code import Code
 from flowlab.tracing.routines import ADD_ROW, ROUTINES
 from flowlab.tracing.sums import PER_POINT, Loop, schedule
@@ -29,7 +31,11 @@ _LINE = 8
 
 
 class _Bytecode:
-    """The instructions of some code. Its first registers hold zero, its literals, and then its parameters."""
+    """The instructions of some code, with a register allocated to each value.
+
+    The first registers hold zero, the literals, and then the parameters. `size` counts the doubles in all of
+    them.
+    """
 
     def __init__(self, code: Code, kind: Kind, state_limbs: int) -> None:
         nodes = code.nodes
@@ -55,7 +61,8 @@ class _Bytecode:
         place |= {x: starts[x.block] + size * x.index for x in last_use if isinstance(x, _Entry)}
         ending: dict[int, list[Hashable]] = collections.defaultdict(list)
         for value, at in last_use.items():
-            ending[at] += [value] * (value not in place and not isinstance(value, _Immediate))
+            if value not in place and not isinstance(value, _Immediate):
+                ending[at].append(value)
 
         free: list[int] = []
         rows = []
@@ -70,9 +77,8 @@ class _Bytecode:
             fields = (x.value if isinstance(x, _Immediate) else place[x] for x in (target, *operands))
             rows.append([OPCODES[operation], *fields])
         rows.append([OPCODES["stop"]])
-        self.words = (
-            np.array([row + [0] * (FIELDS - len(row)) for row in rows], np.int32).view(np.int64).ravel()
-        )
+        padded = [row + [0] * (FIELDS - len(row)) for row in rows]
+        self.words = np.array(padded, np.int32).view(np.int64).ravel()
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,11 @@ _ZERO = "zero"
 
 
 class _Instructions:
-    """Each of those `listed` is an operation, its target and its operands."""
+    """The instructions of some code, before registers are allocated.
+
+    Each one in `listed` is an operation, its target and its operands. A value is named by its node, or by any
+    other key.
+    """
 
     def __init__(self, code: Code, state_limbs: int) -> None:
         self.nodes = nodes = code.nodes
@@ -105,19 +115,20 @@ class _Instructions:
         self.routines: set[int] = set()
         for number, item in enumerate(schedule(code)):
             if isinstance(item, Loop):
-                (self._add_sums if nodes[item.totals[0]][0] == "total" else self._add_triangle)(item, number)
+                add_loop = self._add_sums if nodes[item.totals[0]][0] == "total" else self._add_triangle
+                add_loop(item, number)
             elif nodes[item][0] == "input":
                 self.listed.append((f"input{state_limbs}", item, _Immediate(nodes[item][1])))
             elif nodes[item][0] not in LEAVES:
                 self._add_node(item, {})
         self.listed += [(f"output{state_limbs}", _Immediate(row), k) for row, k in enumerate(code.outputs)]
 
-    def _add_node(self, k: int, own: dict[int, Hashable]) -> None:
-        """`own` names the registers that stand for some nodes within a loop."""
+    def _add_node(self, k: int, in_loop: dict[int, Hashable]) -> None:
+        """Add the instructions of node k. `in_loop` has the names that some nodes go by within a loop."""
         nodes, (operation, *operands) = self.nodes, self.nodes[k]
         if operation == "array":
             self.blocks[k] = len(operands)
-            self.listed += [("move", _Entry(k, index), own.get(j, j)) for index, j in enumerate(operands)]
+            self.listed += [("move", _Entry(k, index), in_loop.get(j, j)) for index, j in enumerate(operands)]
         elif operation == "entry":
             self.listed.append(("move", k, _Entry(operands[0], nodes[operands[1]][1])))
         elif operation == "call":
@@ -125,58 +136,60 @@ class _Instructions:
             self.blocks[k] = ROUTINES[routine].size(n, r)
             self._add_call(routine, [k, operands[3], operands[-1]], n, r)
         else:
-            named = (k, *operands[2 * (operation in PER_POINT) :])
-            self.listed.append((operation, *[own.get(j, j) for j in named]))
+            read = operands[2:] if operation in PER_POINT else operands
+            self.listed.append((operation, *[in_loop.get(j, j) for j in (k, *read)]))
 
     def _add_call(self, routine: int, blocks: list[int], n: int, r: int) -> None:
         self.routines.add(routine)
         self.listed.append((f"call{routine}", *map(_Entry, blocks), _Immediate(n), _Immediate(r)))
 
     def _end_loop(self, operation: str, first: int, *bound: Hashable) -> None:
+        """Add the jump back to the instruction `first`."""
         self.loops.append((first, len(self.listed)))
         self.listed.append((operation, _Immediate(len(self.listed) - first), *bound))
 
     def _add_sums(self, loop: Loop, number: int) -> None:
+        """Add a loop of sums. For each column of the inputs in turn, the lanes take neighbouring terms."""
         nodes, listed = self.nodes, self.listed
-        own: dict[int, Hashable] = {
+        in_loop: dict[int, Hashable] = {
             k: (number, k) for k in (*loop.constants, *loop.outer, *loop.inner, *loop.totals)
         }
         listed.extend(("move", k, _ZERO) for k in loop.totals)
         each_lane = len(listed)
-        listed.extend(("spread", own[k], k) for k in loop.constants)
-        listed.extend(("move", own[k], _ZERO) for k in loop.totals)
+        listed.extend(("spread", in_loop[k], k) for k in loop.constants)
+        listed.extend(("move", in_loop[k], _ZERO) for k in loop.totals)
         each_row = len(listed)
         for k in loop.outer:
-            self._add_node(k, own)
+            self._add_node(k, in_loop)
         each_column = len(listed)
         # A term is added as soon as it is known, which frees its register.
-        totals = {nodes[k][3]: own[k] for k in loop.totals}
+        totals = {nodes[k][3]: in_loop[k] for k in loop.totals}
         for k in loop.inner:
-            self._add_node(k, own)
+            self._add_node(k, in_loop)
             if total := totals.pop(k, None):
-                listed.append(("add", total, total, own[k]))
-        listed.extend(("add", total, total, own[k]) for k, total in totals.items())
-        self._end_loop("next_column", each_column, own[loop.columns])
-        self._end_loop("next_row", each_row, own[loop.rows])
+                listed.append(("add", total, total, in_loop[k]))
+        listed.extend(("add", total, total, in_loop[k]) for k, total in totals.items())
+        self._end_loop("next_column", each_column, in_loop[loop.columns])
+        self._end_loop("next_row", each_row, in_loop[loop.rows])
         for k in loop.totals:
-            turned = own[k], "turned"
-            for source in (own[k], *[turned] * (LANES - 2)):
-                listed.extend([("rotate", turned, source), ("add", own[k], own[k], turned)])
-            listed.append(("keep", k, own[k]))
+            turned = in_loop[k], "turned"
+            for source in (in_loop[k], *[turned] * (LANES - 2)):
+                listed.extend([("rotate", turned, source), ("add", in_loop[k], in_loop[k], turned)])
+            listed.append(("keep", k, in_loop[k]))
         self._end_loop("next_lane", each_lane)
 
     def _add_triangle(self, loop: Loop, number: int) -> None:
-        """Its grid has one row."""
-        own: dict[int, Hashable] = {k: (number, k) for k in loop.inner}
+        """Add the loop that rotates the rows of each point into a QR factor. It has no outer loop."""
+        in_loop: dict[int, Hashable] = {k: (number, k) for k in loop.inner}
         (position,) = loop.totals
         start, *rows = self.nodes[position][3:]
         self.blocks[position] = self.blocks[start]
         self.listed += [("move", _Entry(position, k), _Entry(start, k)) for k in range(self.blocks[start])]
         each_point = len(self.listed)
         for k in loop.inner:
-            self._add_node(k, own)
+            self._add_node(k, in_loop)
             if self.nodes[k][0] in PER_POINT:
-                self.listed.append(("spread", own[k], own[k]))
+                self.listed.append(("spread", in_loop[k], in_loop[k]))
         for row in rows:
             n = self.blocks[row] - 2
             self._add_call(ROUTINES.index(ADD_ROW), [position, row, row], n, n)
@@ -186,7 +199,7 @@ class _Instructions:
 _bytecode = functools.lru_cache(maxsize=256)(_Bytecode)
 
 
-def _limbs(values: Sequence[Any], kind: Kind, bits: int, dither: bool) -> np.ndarray:
+def _limbs(values: Sequence[Number], kind: Kind, bits: int, dither: bool) -> FloatArray:
     """A row of limbs for each value. In a radix, `dither` moves them by a rounding at `bits`."""
     if isinstance(kind, Radix):
         rows = np.array([kind.split(x) for x in Arithmetic(bits).widened(values, dither)], dtype=float)
@@ -196,8 +209,14 @@ def _limbs(values: Sequence[Any], kind: Kind, bits: int, dither: bool) -> np.nda
 
 
 def _block(
-    code: Code, kind: Kind, state: Arithmetic, values: Sequence[Any], bits: int, dither: bool, spare: int = 0
-) -> np.ndarray:
+    code: Code,
+    kind: Kind,
+    state: Arithmetic,
+    values: Sequence[Number | Table],
+    bits: int,
+    dither: bool,
+    spare: int = 0,
+) -> FloatArray:
     """The interpreter's memory, with `spare` doubles left at its end."""
     bytecode = _bytecode(code, kind, 0 if state.is_wide else limbs_of(state))
     start = HEADER + len(bytecode.words)
@@ -216,7 +235,7 @@ def _block(
     return block
 
 
-def _in_range(code: Code, values: Sequence[Any]) -> bool:
+def _in_range(code: Code, values: Sequence[Number | Table]) -> bool:
     """Whether all constants keep their bits as double-doubles."""
     with precision(64):
         sizes = [abs(rounded(x)) for x in (*values, *code.literals) if type(x) is not Table]
@@ -224,8 +243,8 @@ def _in_range(code: Code, values: Sequence[Any]) -> bool:
 
 
 def interpreted(
-    code: Code, state: Arithmetic, working: Arithmetic, values: Sequence[Any], dither: bool
-) -> tuple[Any, np.ndarray]:
+    code: Code, state: Arithmetic, working: Arithmetic, values: Sequence[Number | Table], dither: bool
+) -> Handle:
     """The entry and the parameters of a kernel on arrays of `state`, with the bits of `working`."""
     address_of = functools.partial(interpreter_address, has_erf=not code.operations.isdisjoint(ERF))
     if working == state and state <= DOUBLE_DOUBLE:

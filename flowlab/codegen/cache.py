@@ -8,6 +8,7 @@ import hashlib
 import os
 import platform
 import sys
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -15,22 +16,34 @@ import llvmlite
 import platformdirs
 
 from flowlab.base.files import replacing
+from flowlab.codegen import IMPORTED_AT
 from flowlab.numbers.formats import LANES
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def directory() -> Path:
+    """The cache's folder: `FLOWLAB_CACHE`, or else the user's cache folder."""
     return Path(os.environ.get("FLOWLAB_CACHE") or platformdirs.user_cache_dir("flowlab"))
 
 
 @functools.cache
 def _digest(paths: tuple[Path, ...]) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    """A hash of these files. If one has changed while this process ran, no other process has the same.
+
+    This one may have imported the old text, whose code must not be stored under the name of the new.
+    """
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    # A time in the future comes from another clock, and says nothing.
+    is_edited = any(IMPORTED_AT < path.stat().st_mtime <= time.time() for path in paths)
+    return f"{digest} {IMPORTED_AT} {os.getpid()}" if is_edited else digest
 
 
 def key(sources: Iterable[Path], *parts: object) -> str:
-    """A name for what is compiled from `sources`, which numba's own cache would not notice changing."""
+    """A name for what is compiled from `sources` and `parts` on this kind of machine.
+
+    numba's cache would notice an edit only in the file of the outermost function.
+    """
     everything = (
         _digest(tuple(sorted(sources))),
         llvmlite.__version__,
@@ -51,7 +64,7 @@ def read_or_make(name: str, make: Callable[[], bytes]) -> bytes:
 
 
 def read(path: Path) -> bytes | None:
-    """What `write` put there, or None if it is not intact, or if another user could have written it."""
+    """The contents of a cached file. None if it is missing or damaged, or another user could write it."""
     try:
         with path.open("rb") as file:
             status, stored = os.fstat(file.fileno()), file.read()
@@ -64,7 +77,7 @@ def read(path: Path) -> bytes | None:
 
 
 def write(path: Path, contents: bytes) -> None:
-    """The contents, and then their checksum. A cache that cannot be written only costs time."""
+    """Store the contents and their checksum. A cache that cannot be written only costs time."""
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
 from flowlab.codegen import bytecode, machine
 from flowlab.codegen.functions import Traced
+from flowlab.codegen.jit import Handle
 from flowlab.codegen.kernel import Kernel, with_addresses
 from flowlab.codegen.packs import PACK
 from flowlab.codegen.unrolled import write_kernel
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.radix import MOST_BITS
+from flowlab.numbers.table import Table
+from flowlab.numbers.types import Number
 from flowlab.tracing.code import Code
 
 # LLVM takes about 0.6 s over this many nodes. Longer code goes to the compiled interpreter, which is
@@ -30,11 +31,14 @@ def native_kernel(
     code: Code,
     state: Arithmetic,
     working: Arithmetic,
-    values: Sequence[Any],
+    values: Sequence[Number | Table],
     dither: bool,
     unrolls: bool = True,
-) -> tuple[Any, np.ndarray] | None:
-    """The entry and the parameters of a kernel, or None if gmpy2 has to do the work. state ≤ working."""
+) -> Handle | None:
+    """The entry and the parameters of a kernel in machine code, or None if gmpy2 has to do the work.
+
+    The kernel takes arrays of `state`, and computes in `working`, which is at least as wide.
+    """
     if unrolls and working.bits == state.bits and (address := _unrolled(code, state.bits)):
         return address, state.pack(with_addresses(values, state, dither), dither)
     if working.bits > MOST_BITS or not state.is_compiled:
@@ -52,7 +56,7 @@ def lane_kernel(function: Traced, dither: bool = False) -> Kernel:
 
 
 def unrolled_kernel(function: Traced, dither: bool = False) -> Kernel:
-    """A float64 kernel in machine code of its own, however long LLVM takes over it."""
+    """A float64 kernel that is unrolled into machine code, however long LLVM takes over it."""
     trace, constants = function.program.trace(FLOAT64.bits)
     parameters = FLOAT64.pack(with_addresses([*function.parameters, *constants], FLOAT64, dither), dither)
     return Kernel(_in_floats(trace.code), parameters, FLOAT64, function.outputs)
@@ -73,7 +77,7 @@ def _for_lanes(code: Code) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def _unrolled(code: Code, bits: int) -> int | None:
-    """The address of machine code that is written for `code` alone, if it is to have any."""
+    """The address of the unrolled kernel of `code`, or None if it is too long or calls a routine."""
     arithmetic = Arithmetic(bits)
     if len(code.nodes) > _UNROLL_LIMIT.get(bits, 0) or "call" in code.operations:
         return None

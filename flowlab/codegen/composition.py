@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from flowlab.codegen.functions import Function, Pointwise, Traced
 from flowlab.numbers.formats import Arithmetic
+from flowlab.numbers.types import SymbolArray
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 
 
 class Composed(Function):
@@ -23,6 +24,8 @@ class Composed(Function):
 
 
 class _Stacked(Function):
+    """The outputs of several functions, of which some are not traced."""
+
     def __init__(self, parts: Sequence[Function]) -> None:
         self.parts, self.inputs, self.outputs = parts, parts[0].inputs, sum(part.outputs for part in parts)
 
@@ -32,7 +35,7 @@ class _Stacked(Function):
 
 
 def stack(parts: Sequence[Function]) -> Function | None:
-    """One function with the outputs of all."""
+    """One function with the outputs of all the parts, or None if there are none."""
     if len(parts) < 2:
         return next(iter(parts), None)
     traced = [part for part in parts if isinstance(part, Traced)]
@@ -49,7 +52,7 @@ def stack(parts: Sequence[Function]) -> Function | None:
 def _stacked(*programs: Program) -> Program:
     ends = np.cumsum([program.parameters for program in programs])
 
-    def together(x: np.ndarray, p: np.ndarray) -> list[Any]:
+    def together(x: SymbolArray, p: SymbolArray) -> list[Symbol]:
         shares = zip(programs, np.split(p, ends[:-1]), strict=True)
         return [y for program, share in shares for y in program.inline(x, share)]
 

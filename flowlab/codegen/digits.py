@@ -1,4 +1,4 @@
-"""Sums and products of numbers in the form of `arithmetic.radix`, written without branches.
+"""Sums and products of numbers in the form of `numbers.radix`, written without branches.
 
 Every step is exact but for the digits dropped at the end. So a sum has a small relative error however much
 cancels, as in any floating-point arithmetic with a guard digit.
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from flowlab.codegen.reals import Double, Operators
+from flowlab.codegen.reals import Double
 from flowlab.numbers.radix import BASE, DIGIT_BITS, Radix
 
 # Adding this to a double, and taking it away again, rounds to a whole number.
@@ -30,7 +30,7 @@ def _strides(reach: int) -> list[int]:
 
 
 def _shifted(digits: list[Double], gap: Double) -> list[Double]:
-    """Moved down by `gap` places, within their own number."""
+    """The digits moved down by `gap` places. Those that pass the last place are lost."""
     for stride in _strides(len(digits)):
         is_due = gap.compare(">=", stride)
         digits = _choose(is_due, [*[gap.like(0)] * stride, *digits][: len(digits)], digits)
@@ -39,12 +39,15 @@ def _shifted(digits: list[Double], gap: Double) -> list[Double]:
 
 
 @dataclass(frozen=True, eq=False)
-class Digits(Operators):
+class Digits:
+    """A wide number in registers: B^exponent · Σ digits[k] · B⁻ᵏ, where B is `BASE`."""
+
     exponent: Double
     digits: Sequence[Double]
 
     @staticmethod
     def of(parts: Sequence[Double]) -> Digits:
+        """The number with these `parts`: the exponent, and then the digits."""
         return Digits(parts[0], parts[1:])
 
     @staticmethod
@@ -91,23 +94,26 @@ class Digits(Operators):
         estimate = self.digits[0] + other.digits[0]
         return self._normalised(upper.exponent + 1, self._carried(columns), len(aligned), estimate)
 
+    def __sub__(self, other: Digits) -> Digits:
+        return self + -other
+
     def __mul__(self, other: Digits) -> Digits:
         exponent, estimate = self.exponent + other.exponent + 1, self.digits[0] * other.digits[0]
         return self._normalised(exponent, self._carried(self._long_product(other)), 2, estimate)
 
     def accumulated(self, a: Digits, b: Digits) -> Digits:
-        """self + a·b in fixed point. It has three more digits, and an exponent at least 2 above a·b's."""
+        """self + a·b in fixed point. `self` has three more digits, and an exponent at least 2 above a·b's."""
         columns = _shifted(a._long_product(b), self.exponent - (a.exponent + b.exponent + 2))
         sums = [self.digits[0], *(x + y for x, y in zip(self.digits[1:], columns, strict=True))]
         return Digits(self.exponent, self._carried(sums))
 
     def floating(self, estimate: Double) -> Digits:
-        """A sum that was `accumulated`, as an ordinary number."""
+        """Normalise a sum that was `accumulated`. `estimate` is the result if that is infinite or NaN."""
         columns, result = self._carried(self.digits), Digits(self.exponent, self.digits[:-3])
         return result._normalised(self.exponent, columns, len(columns) - 1, estimate)
 
     def _long_product(self, other: Digits) -> list[Double]:
-        """Its columns before the carries. The first has the exponent of the product, plus 1."""
+        """The columns of a product before the carries. The first has the sum of the exponents, plus 1."""
         n, base, zero = len(self.digits), BASE, self.exponent.like(0)
         columns = [zero] * (n + 2)
         for level in range(n + 1):

@@ -1,7 +1,7 @@
 """The primitive operations without branches, so that all lanes compute together.
 
 Each function is written once, for double-doubles and for wider numbers. float64 takes most from the C
-library, and has its own for those that activations spend their time in.
+library. Those that activations spend their time in are written here for it too.
 """
 
 from __future__ import annotations
@@ -10,17 +10,22 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import gmpy2
 from gmpy2 import mpfr, mpq
 
-from flowlab.codegen.reals import Double
+from flowlab.codegen.reals import Double, Pair
+from flowlab.codegen.wide import IrNumber, Wide
 from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.numbers.multiprecision import precision
 from flowlab.numbers.radix import MOST_BITS
 
-Implementations = dict[str, Callable[..., Any]]
+# For the name of each operation of a trace, the function that writes its instructions.
+Implementations = dict[str, Callable[..., IrNumber]]
+
+Long = TypeVar("Long", Pair, Wide)
+ShortOrLong = TypeVar("ShortOrLong", Double, Pair, Wide)
 
 # Past this size, the multiple of ln 2 or π/2 to take from an argument cannot be found in doubles.
 _REDUCIBLE = 2.0**46
@@ -32,7 +37,8 @@ with precision(_CONSTANT_BITS):
     _ANGLES = [gmpy2.atan(mpq(k, 8)) for k in range(9)]
 
 
-def _polynomial(x: Any, coefficients: Sequence[mpq]) -> Any:
+def _polynomial(x: ShortOrLong, coefficients: Sequence[mpq]) -> ShortOrLong:
+    """Σ coefficients[n] · xⁿ, by Horner's scheme."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
@@ -44,7 +50,7 @@ def _taylor_terms(radius: float, bits: int) -> int:
     return next(n for n in itertools.count(1) if n * math.log(radius) - math.lgamma(n + 1) < -0.7 * bits)
 
 
-def _reduced(x: Any, period: mpfr) -> tuple[Double, Any]:
+def _reduced(x: Long, period: mpfr) -> tuple[Double, Long]:
     """k and r in x = k · period + r. The period is taken away in pieces, whose multiples are exact."""
     k = (x.high / period).intrinsic("rint")
     multiple = x.like(-k)
@@ -55,8 +61,8 @@ def _reduced(x: Any, period: mpfr) -> tuple[Double, Any]:
     return k, x
 
 
-def _atan(x: Any) -> Any:
-    """Turn the point (1, |x|) back by a tabulated angle, until its slope is at most 1/16."""
+def _atan(x: ShortOrLong) -> ShortOrLong:
+    """arctan x. The point (1, |x|) is rotated by a tabulated angle until its slope is at most 1/16."""
     size = abs(x)
     is_steep = x.like(1) < size
     rise, run = x.like(1).where(is_steep, size), size.where(is_steep, 1)
@@ -65,8 +71,8 @@ def _atan(x: Any) -> Any:
     for k in range(1, 9):
         is_past = high_run * ((k - 0.5) / 8) < high_rise
         slope, angle = slope.like(k / 8).where(is_past, slope), x.like(_ANGLES[k]).where(is_past, angle)
-    slope = x.like(slope)
-    rest = (rise - slope * run) / (run + slope * rise)
+    tangent = x.like(slope)
+    rest = (rise - tangent * run) / (run + tangent * rise)
     terms = math.ceil(x.BITS / 8)
     angle = angle + rest * _polynomial(rest * rest, [mpq((-1) ** k, 2 * k + 1) for k in range(terms)])
     angle = x.like(0).where(high_run.compare("==", math.inf), angle)
@@ -74,7 +80,7 @@ def _atan(x: Any) -> Any:
     return (-angle).where(x < 0, angle)
 
 
-def _small_expm1(x: Any) -> Any:
+def _small_expm1(x: Long) -> Long:
     """e^x − 1 for |x| < 0.36: by its series at a fraction of x, and then by doubling."""
     halvings = math.isqrt(x.BITS) // 2
     x = x * mpq(1, 2**halvings)
@@ -85,23 +91,23 @@ def _small_expm1(x: Any) -> Any:
     return excess
 
 
-def _saturated(value: Any, x: Double, floor: int) -> Any:
+def _saturated(value: Long, x: Double, floor: int) -> Long:
     """`value`, or the limit of an exponential if x is out of all range."""
     return value.where(abs(x) < _REDUCIBLE, x.like(floor).where(x < 0, x * math.inf))
 
 
-def _exp(x: Any) -> Any:
+def _exp(x: Long) -> Long:
     k, rest = _reduced(x, _LN2)
     return _saturated((_small_expm1(rest) + 1).scaled(k), x.high, 0)
 
 
-def _expm1(x: Any) -> Any:
+def _expm1(x: Long) -> Long:
     k, rest = _reduced(x, _LN2)
     excess = _small_expm1(rest)
     return _saturated(excess.where(k.compare("==", 0), (excess + 1).scaled(k) - 1), x.high, -1)
 
 
-def _logarithm(x: Any, less_one: Any) -> Any:
+def _logarithm(x: Long, less_one: Long) -> Long:
     """log x, given also x − 1. A series corrects the guess of the C library."""
     k = x.log2().intrinsic("rint")
     near_one = x.scaled(-k)
@@ -113,11 +119,11 @@ def _logarithm(x: Any, less_one: Any) -> Any:
     return value.where(k.is_finite(), k)
 
 
-def _log(x: Any) -> Any:
+def _log(x: Long) -> Long:
     return _logarithm(x, x - 1)
 
 
-def _pow(x: Any, y: Any) -> Any:
+def _pow(x: Long, y: Long) -> Long:
     base, power = x.leading, y.high
     sign = base.like(1).intrinsic("copysign", base).libm("pow", power)
     value = _exp(y * _log(abs(x))) * sign
@@ -125,7 +131,7 @@ def _pow(x: Any, y: Any) -> Any:
     return value.where(base.is_ordinary(), base.libm("pow", power))
 
 
-def _sine(x: Any, quarter_turns: int) -> Any:
+def _sine(x: Long, quarter_turns: int) -> Long:
     """sin(x + quarter_turns · π/2), or NaN if x is too large to reduce."""
     k, r = _reduced(x, _HALF_PI)
     series = [mpq((-1) ** (n // 2), math.factorial(n)) for n in range(_taylor_terms(0.8, x.BITS) + 1)]
@@ -137,15 +143,15 @@ def _sine(x: Any, quarter_turns: int) -> Any:
     return value.where(quadrant < 2, -value).where(abs(k) < _REDUCIBLE, k.like(math.nan))
 
 
-def _small_erf(x: Any) -> Any:
-    """By its series, for |x| ≤ 1/2."""
+def _small_erf(x: Long) -> Long:
+    """erf x for |x| ≤ 1/2, by its series."""
     terms = range(_taylor_terms(0.25, x.BITS) + 1)
     series = [mpq((-1) ** n, math.factorial(n) * (2 * n + 1)) for n in terms]
     return x * _polynomial(x * x, series) * _TWO_OVER_ROOT_PI
 
 
-def _large_erfc(x: Any) -> Any:
-    """For x ≥ 1/2, by the trapezoidal rule with the correction for its pole (Chiarella and Reichel, 1968):
+def _large_erfc(x: Long) -> Long:
+    """erfc x for x ≥ 1/2, by the trapezoidal rule, corrected for the pole (Chiarella and Reichel, 1968):
 
     erfc x = (h x/π) exp(−x²) (1/x² + 2 Σ exp(−k²h²)/(k²h² + x²)) − 2/(exp(2πx/h) − 1),
 
@@ -169,12 +175,12 @@ def _large_erfc(x: Any) -> Any:
     return above / below * x * factor * _exp(-square) - pole
 
 
-def _erf(x: Any) -> Any:
+def _erf(x: Long) -> Long:
     large = 1 - _large_erfc(abs(x))
     return _small_erf(x).where(abs(x.high) < 0.5, (-large).where(x < 0, large))
 
 
-def _erfc(x: Any) -> Any:
+def _erfc(x: Long) -> Long:
     large = _large_erfc(abs(x))
     return (1 - _small_erf(x)).where(abs(x.high) < 0.5, (2 - large).where(x < 0, large))
 
@@ -210,7 +216,7 @@ def _float_expm1(x: Double) -> Double:
 
 
 def _float_log1p(x: Double) -> Double:
-    """1 + x = 2ᵏ(1 + f), and log(1 + f) = 2 artanh(f/(2 + f))."""
+    """log(1 + x) in float64, from 1 + x = 2ᵏ(1 + f) and log(1 + f) = 2 artanh(f/(2 + f))."""
     total = x + 1
     k = (total * math.sqrt(0.5)).binade() + 1
     shrink = (2 - k).power_of_two() * 0.25
@@ -228,7 +234,7 @@ def _from_libm(name: str) -> Callable[..., Double]:
     return lambda x, *others: x.libm(name, *others)
 
 
-# Those that need no iteration, and cannot leave the range of doubles except by a product.
+# The operations that need no iteration, and cannot leave the range of doubles except by a product.
 SIMPLE: Implementations = {
     "add": operator.add,
     "sub": operator.sub,
@@ -239,6 +245,7 @@ SIMPLE: Implementations = {
 }
 ALGEBRA: Implementations = SIMPLE | {"div": operator.truediv, "sqrt": lambda x: x.sqrt()}
 ERF: Implementations = {"erf": _erf, "erfc": _erfc}
+# All the operations, for double-doubles and wide numbers, and then for float64.
 IN_LIMBS: Implementations = (
     ALGEBRA
     | ERF

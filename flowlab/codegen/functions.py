@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType
-from typing import Any
 
 import gmpy2
 import numpy as np
@@ -18,22 +17,30 @@ from flowlab.codegen.kernel import Kernel, OnColumns
 from flowlab.numbers.formats import FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import NAN, precision, rounded, vector
 from flowlab.numbers.table import Table
+from flowlab.numbers.types import ExactArray, FloatArray, Number, NumberArray, StoredArray
 from flowlab.tracing.eager import Eager
 from flowlab.tracing.program import Program, Variable
 
-Pointwise = Callable[[Any], Any]
-OnArray = Callable[[np.ndarray], Any]
+# The inputs or the outputs of a function at one point.
+Numbers = Sequence[Number] | NumberArray
+# A function of the `Numbers` at one point.
+Pointwise = Callable[..., Numbers]
+OnArray = Callable[[NumberArray], Numbers]
 
 
 class Function(ABC):
-    """The first input is the time, and a tangent is taken with respect to the others."""
+    """A function from `inputs` numbers to `outputs` numbers, which gives a kernel in any arithmetic.
+
+    The first input is the time. The *tangent* is the directional derivative by the other inputs. It takes a
+    point and then a direction. To *dither* is to compute with other rounding errors, so as to measure them.
+    """
 
     inputs: int
     outputs: int
     # True if it can only be computed in float64, so that no guard digits would help.
     floats_only = False
     # A large field gives its Jacobian in float64, and has no tangent. LAPACK then does the algebra.
-    jacobian: Callable[[np.ndarray], np.ndarray] | None = None
+    jacobian: Callable[[FloatArray], FloatArray] | None = None
     is_symmetric = False
     # True if it is known not to depend on the time.
     is_autonomous = False
@@ -46,9 +53,12 @@ class Function(ABC):
 
     @abstractmethod
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
-        """The function of one point, for use at the current precision."""
+        """The function or its tangent at one point, for use at the current precision.
 
-    def __call__(self, inputs: Sequence[Any] | np.ndarray) -> np.ndarray:
+        `dither` is the arithmetic by whose rounding the parameters are moved.
+        """
+
+    def __call__(self, inputs: Numbers) -> ExactArray:
         return vector(self.in_mpfr()(inputs))
 
     def kernel(
@@ -59,7 +69,7 @@ class Function(ABC):
         with precision(working.bits):
             pointwise = self.in_mpfr(tangent, working if dither else None)
 
-        def on_columns(inputs: np.ndarray) -> np.ndarray:
+        def on_columns(inputs: StoredArray) -> StoredArray:
             with precision(working.bits):
                 values = [x for point in state.unpack(inputs.T).tolist() for x in pointwise(point)]
             return state.narrow(values).reshape(inputs.shape[1], -1).T
@@ -67,16 +77,21 @@ class Function(ABC):
         return self.python_kernel(on_columns, state, tangent)
 
     def python_kernel(self, evaluate: OnColumns, state: Arithmetic, tangent: bool = False) -> Kernel:
+        """A kernel with the sizes of this function or of its tangent, which calls `evaluate` in Python."""
         return Kernel.of_python(
             evaluate, state, 2 * self.inputs - 1 if tangent else self.inputs, self.outputs
         )
 
 
 class Traced(Function):
-    """A program with values for its parameters. Two are equal if both of these are."""
+    """A program with values for its parameters. Two are equal if both of these are.
 
-    def __init__(self, program: Program, parameters: Sequence[Any] = (), *, unrolls: bool = True) -> None:
-        """Without `unrolls`, no machine code is written for it, and the compiled interpreter runs it."""
+    Without `unrolls`, no machine code is written for it, and the compiled interpreter runs it.
+    """
+
+    def __init__(
+        self, program: Program, parameters: Sequence[Number | Table] = (), *, unrolls: bool = True
+    ) -> None:
         self.program, self.parameters, self.unrolls = program, parameters, unrolls
         self.inputs = program.inputs
         self.outputs = program.outputs
@@ -103,7 +118,7 @@ class Traced(Function):
         return most_bits_of_sum(samples, is_double="row" in recorded.code.operations)
 
     @functools.cached_property
-    def _key(self) -> tuple[Any, ...]:
+    def _key(self) -> tuple[Hashable, ...]:
         # The float 0.1 means 1/10, and an mpf that equals it does not.
         return self.program, *self.parameters, *map(type, self.parameters)
 
@@ -113,13 +128,14 @@ class Traced(Function):
     def __hash__(self) -> int:
         return hash(self._key)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_at_precision": {}}
 
     def jacobian_by(self, variable: Variable) -> Traced:
+        """The function whose outputs are the entries of the Jacobian by `variable`."""
         return Traced(self.program.jacobian(variable), self.parameters)
 
-    def __call__(self, inputs: Sequence[Any] | np.ndarray) -> np.ndarray:
+    def __call__(self, inputs: Numbers) -> ExactArray:
         bits = gmpy2.get_context().precision
         if bits not in self._at_precision:
             self._at_precision[bits] = self.in_mpfr()
@@ -150,26 +166,32 @@ class Traced(Function):
         return super().kernel(state, working, tangent, dither)
 
     def _compiled_at_points(self, tangent: bool) -> Pointwise:
-        own = Arithmetic.holding(min(max(gmpy2.get_context().precision, 128), self.most_bits))
-        kernel, lock = self.kernel(own, own, tangent), threading.Lock()
+        """`in_mpfr` for a function with loops, which run only in compiled code."""
+        arithmetic = Arithmetic.holding(min(max(gmpy2.get_context().precision, 128), self.most_bits))
+        kernel, lock = self.kernel(arithmetic, arithmetic, tangent), threading.Lock()
 
-        def evaluate(point: Sequence[Any]) -> np.ndarray:
+        def evaluate(point: Numbers) -> ExactArray:
             with lock:
-                return own.unpack(kernel(own.narrow([*point])[:, None])[:, 0])
+                return arithmetic.unpack(kernel(arithmetic.narrow([*point])[:, None])[:, 0])
 
         return evaluate
 
 
 @functools.cache
 def _compiler() -> ModuleType:
-    """Imported late, because LLVM is slow to load and much can be done without it."""
+    """The module `compiler`. It is imported late, because LLVM is slow to load and often not needed."""
     from flowlab.codegen import compiler
 
     return compiler
 
 
 class Opaque(Function):
-    """A Python function that cannot be traced. Its derivative is taken by differences."""
+    """A Python function that cannot be traced. Its derivative is taken by differences.
+
+    `function` takes floats, and its variants default to it. `on_stand_ins` takes `Eager` numbers, `perturbed`
+    computes in floats with other rounding errors, and `strict` raises the domain errors of `math` as errors
+    of arithmetic. `note` tells the user why it is not traced.
+    """
 
     def __init__(
         self,
@@ -183,32 +205,28 @@ class Opaque(Function):
         strict: OnArray | None = None,
         note: str = "",
     ) -> None:
-        """`perturbed` computes in floats with other rounding errors, and `strict` raises the domain errors of
-        `math` as errors of arithmetic. `note` says why it is not traced.
-        """
         self.strict = strict or function
         self.on_floats, self.perturbed = function, perturbed or function
         self.on_stand_ins = on_stand_ins or function
         self.inputs, self.outputs, self.floats_only, self.note = inputs, outputs, floats_only, note
-        self._failure: tuple[ValueError, np.ndarray] | None = None
+        self._failure: tuple[ValueError, NumberArray] | None = None
 
     @property
     def error(self) -> ValueError | None:
         """The last error that was taken for NaN, unless it is one of arithmetic or of `math`'s domains."""
         if self._failure is None:
             return None
+        error, point = self._failure
         try:
             with np.errstate(all="ignore"):
-                self.strict(
-                    np.array([float(x.value if isinstance(x, Eager) else x) for x in self._failure[1]])
-                )
+                self.strict(np.array([float(x.value if isinstance(x, Eager) else x) for x in point]))
         except ValueError:
-            return self._failure[0]
+            return error
         except ArithmeticError:
             pass
         return None
 
-    def _evaluate(self, function: OnArray, x: np.ndarray) -> np.ndarray:
+    def _evaluate(self, function: OnArray, x: NumberArray) -> NumberArray:
         try:
             with np.errstate(all="ignore"):
                 return np.ravel(function(x))
@@ -219,12 +237,12 @@ class Opaque(Function):
             self._failure = (error, x) if isinstance(error, ValueError) else None
             return np.full(self.outputs, np.nan)
 
-    def _in_floats(self, dither: Any) -> Callable[[Any], np.ndarray]:
+    def _in_floats(self, dither: Arithmetic | bool | None) -> Callable[[Numbers], FloatArray]:
         function = self.perturbed if dither and self.floats_only else self.on_floats
         return lambda point: self._evaluate(function, np.array(point, dtype=float)).astype(float)
 
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
-        def value(point: Sequence[Any]) -> np.ndarray:
+        def value(point: Numbers) -> ExactArray:
             if self.floats_only:
                 return vector(map(gmpy2.mpfr, self._in_floats(dither)(point).tolist()))
             results = self._evaluate(self.on_stand_ins, vector(Eager(+x) for x in point))
@@ -242,9 +260,14 @@ class Opaque(Function):
         pointwise = self._differenced(value, state.bits, float) if tangent else value
         return self.python_kernel(lambda X: np.array([pointwise(x) for x in X.T]).T, state, tangent)
 
-    def _differenced(self, value: Callable[[Any], np.ndarray], bits: int, dtype: Any) -> Callable[[Any], Any]:
-        def change(point: Sequence[Any]) -> np.ndarray:
-            x, direction = np.array(point[: self.inputs], dtype), np.array([0, *point[self.inputs :]], dtype)
+    def _differenced(
+        self, value: Callable[[Numbers], NumberArray], bits: int, dtype: type
+    ) -> Callable[[Numbers], NumberArray]:
+        """The tangent of `value` by a forward difference, in an arithmetic of these bits."""
+
+        def change(point: Numbers) -> NumberArray:
+            x: NumberArray = np.array(point[: self.inputs], dtype)
+            direction: NumberArray = np.array([0, *point[self.inputs :]], dtype)
             size = abs(x @ direction) or 1e-8 * max(abs(x[1:])) or 1e-8
             step = size * 2.0 ** -min(bits // 2, 200)
             return (value(x + step * direction) - value(x)) / step

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from llvmlite import ir
 
@@ -18,7 +17,7 @@ from flowlab.codegen.digits import Digits
 from flowlab.codegen.elementary import ERF, IN_DOUBLES, IN_LIMBS, SIMPLE, Implementations
 from flowlab.codegen.packs import INDEX, KERNEL, PACK, Packs, broadcast, indices, shuffle
 from flowlab.codegen.reals import Double, Pair
-from flowlab.codegen.wide import SLOT, Wide, read, write
+from flowlab.codegen.wide import SLOT, IrNumber, Wide, read, write
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, LANES
 from flowlab.numbers.radix import SLOTS, STORED_RADICES, Radix
 from flowlab.tracing.routines import ROUTINES
@@ -33,9 +32,9 @@ FIELDS = 6
 
 # Inputs and outputs are doubles, double-doubles, or (at 0) wide numbers.
 _TRANSFERS = [f"{direction}{limbs}" for direction in ("input", "output") for limbs in range(3)]
-# Those of a sum. In its loop the lanes hold neighbouring points of the grid, for one column of the inputs.
+# The instructions of a sum. In its loop the lanes hold neighbouring terms, for one column of the inputs.
 _LOOPS = "spread", "row", "column", "sample", "next_column", "next_row", "rotate", "keep", "next_lane"
-# In the loop of a QR factor, the lanes stay with their columns and take one point of the grid at a time.
+# Those of linear algebra. In the loop of a QR factor, the lanes keep their columns and take a point a round.
 _BLOCKS = "move", "next_point", *(f"call{index}" for index in range(len(ROUTINES)))
 OPCODES = {name: opcode for opcode, name in enumerate(["stop", *_TRANSFERS, *IN_DOUBLES, *_LOOPS, *_BLOCKS])}
 
@@ -49,7 +48,10 @@ SAFE_SIZE = 2.0**900
 
 @functools.cache
 def interpreter_address(kind: Kind, has_erf: bool = False) -> int:
-    """The error functions are long code in limbs, so they are compiled only for a function that has them."""
+    """The address of the interpreter for numbers of this kind.
+
+    Beyond float64 the error functions are long code, so they are compiled only with `has_erf`.
+    """
     operations = IN_DOUBLES if kind == FLOAT64 else IN_LIMBS
     wanted = {name: f for name, f in operations.items() if has_erf or kind == FLOAT64 or name not in ERF}
     return machine.address_of(lambda name: _Writer(kind, wanted, name).module, kind, [*wanted])
@@ -60,10 +62,11 @@ def _is_safe(x: Double) -> ir.Value:
 
 
 def _is_extreme(x: Double) -> ir.Value:
+    """The lanes that are neither zero nor of a safe size."""
     return x.builder.not_(x.builder.or_(_is_safe(x), x.compare("==", 0)))
 
 
-def _is_inexact(name: str, result: Pair, operands: Sequence[Pair]) -> ir.Value:
+def _is_inexact(name: str, result: Pair, operands: Sequence[IrNumber]) -> ir.Value:
     """Whether the range of doubles may have cost a result some bits. It cannot harm a sum."""
     if name in SIMPLE and name != "mul":
         return _MASK(None)
@@ -136,7 +139,7 @@ class _Writer:
         return inexact
 
     def _loop_step(self, name: str, columns_left: ir.Value) -> ir.Value | None:
-        """One of the instructions of a sum. One that ends a loop returns whether to go round again."""
+        """Write an instruction of a sum. For one that ends a loop, return whether to go round again."""
         builder = self.builder
         if name.startswith("next_"):
             counter = self.counters[name.removeprefix("next_")]
@@ -150,8 +153,8 @@ class _Writer:
             return repeats
         lane, column = (builder.load(self.counters[x]) for x in ("lane", "column"))
         if name == "sample":
-            table = builder.inttoptr(builder.fptosi(self._float(2), INDEX), PACK.element.as_pointer())
-            self._input(0 if isinstance(self.kind, Radix) else self.limbs, table, INDEX(0), column)
+            samples = builder.inttoptr(builder.fptosi(self._float(2), INDEX), PACK.element.as_pointer())
+            self._input(0 if isinstance(self.kind, Radix) else self.limbs, samples, INDEX(0), column)
             return None
         if name in ("row", "column"):
             index = indices(builder, builder.load(self.counters[name]), PACK, is_run=name == "column")
@@ -169,7 +172,7 @@ class _Writer:
         return None
 
     def _block_step(self, name: str, columns_left: ir.Value) -> ir.Value | None:
-        """One of the instructions of linear algebra, as in `_loop_step`."""
+        """Write an instruction of linear algebra. For `next_point`, return whether to go round again."""
         builder = self.builder
         if name == "move":
             write(builder, self._register(1), [x.value for x in read(builder, self._register(2), self.limbs)])
@@ -192,7 +195,7 @@ class _Writer:
         return repeats
 
     def _float(self, k: int) -> ir.Value:
-        """A whole number that is the same in all the lanes of a register."""
+        """The whole number, as a float, that the register of field k holds in all its lanes."""
         high = self._number(self.builder, self._register(k)).high
         return self.builder.extract_element(high.value, INDEX(0))
 
@@ -214,33 +217,38 @@ class _Writer:
             )
 
     def _field(self, k: int) -> ir.Value:
+        """Field k of the current instruction."""
         return self.builder.sext(self.builder.load(self.builder.gep(self.instruction, [INDEX(k)])), INDEX)
 
     def _register(self, k: int) -> ir.Value:
+        """The address of the register that field k names."""
         return self.builder.bitcast(self.builder.gep(self.registers, [self._field(k)]), SLOT)
 
-    def _number(self, builder: ir.IRBuilder, slot: ir.Value) -> Any:
+    def _number(self, builder: ir.IRBuilder, slot: ir.Value) -> IrNumber:
         return number_at(builder, slot, self.kind)
 
-    def _routine(self, name: str, meaning: Callable[..., Any], slots: int) -> ir.Function:
+    def _routine(self, name: str, meaning: Callable[..., IrNumber], slots: int) -> ir.Function:
+        """The function that applies an operation to registers, and returns the lanes that may be inexact."""
         routine = ir.Function(self.module, ir.FunctionType(_MASK, [SLOT] * slots), f"flowlab.{name}")
         routine.linkage = "internal"
         builder = ir.IRBuilder(routine.append_basic_block())
         operands = [self._number(builder, slot) for slot in routine.args[1:]]
         if name in SIMPLE:
             routine.attributes.add("alwaysinline")
-            operands = [x.loaded() if isinstance(x, Wide) else x for x in operands]
-        result = meaning(*operands)
+            result = meaning(*(x.loaded() if isinstance(x, Wide) else x for x in operands))
+        else:
+            result = meaning(*operands)
         write(builder, routine.args[0], result.limbs)
         builder.ret(_is_inexact(name, result, operands) if isinstance(result, Pair) else _MASK(None))
         return routine
 
     def _wide_places(self, array: ir.Value, row: ir.Value, column: ir.Value) -> list[ir.Value]:
+        """The addresses of a pack of neighbouring numbers in an array of wide ones."""
         first = Packs(self.builder, SLOTS).address(array, self.stride, row, column)
         return [self.builder.gep(first, [INDEX(SLOTS * lane)]) for lane in range(LANES)]
 
     def _input(self, limbs: int, array: ir.Value, row: ir.Value, column: ir.Value) -> Double:
-        """Load a register, and return its first limb."""
+        """Load a register from an array of numbers of so many limbs (0 if wide). Return its first limb."""
         packs, target = Packs(self.builder, limbs), self._register(1)
         if limbs:
             values = packs.load(packs.address(array, self.stride, row, column))
@@ -249,17 +257,19 @@ class _Writer:
             values = wide_arrays.gather(self.builder, self._wide_places(array, row, column), digits).limbs
         if limbs and isinstance(self.kind, Radix):
             high, *low = (self._number(self.builder, target).like(Double(self.builder, x)) for x in values)
-            values = sum(low, high).limbs
+            values = [*sum(low, high).limbs]
         write(self.builder, target, [*values, *[PACK(None)] * self.limbs][: self.limbs])
         return Double(self.builder, values[0])
 
     def _output(self, limbs: int) -> None:
+        """Store a register in the outputs, as numbers of so many limbs (0 if wide)."""
         builder, row, number = self.builder, self._field(1), self._number(self.builder, self._register(2))
         if limbs:
             packs = Packs(builder, limbs)
             values = [*(number.to_pair() if isinstance(number, Wide) else number).limbs, PACK(None)]
             packs.store(packs.address(self.outputs, self.stride, row, self.column), values[:limbs])
             return
+        assert isinstance(number, Wide)
         count = builder.sitofp(self._header(OUTPUT_DIGITS), PACK.element)
         count, found = Double(builder, broadcast(builder, count, PACK)), number.loaded()
         digits = [x.where(count.compare(">", k), 0) for k, x in enumerate(found.digits[: SLOTS - 2])]

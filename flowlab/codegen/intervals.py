@@ -13,15 +13,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpq
+from numpy.typing import NDArray
 
 from flowlab.codegen.functions import Function, Traced
 from flowlab.codegen.jit import jitable, nearest_float
 from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.table import Table
+from flowlab.numbers.types import FloatArray, IntArray, StoredArray
 from flowlab.tracing.code import Code
 from flowlab.tracing.sums import Loop, schedule
 from flowlab.tracing.tape import LEAVES
@@ -34,7 +36,7 @@ _OPCODES = {name: opcode for opcode, name in enumerate(_NAMES.split())}
 _BOUNDED = {*_OPCODES, *LEAVES, "div", "total"}
 _CONSTANT, _INPUT, _ADD, _SUB, _NEG, _MUL, _POWER, _ABS, _IF_LESS, _POW, _RECIPROCAL = range(11)
 _SQRT, _LOG, _LOG1P, _EXP, _EXPM1, _SIN, _COS, _ATAN, _ERF, _ERFC = range(11, 21)
-# Those of a sum, whose loop takes the samples in turn.
+# The instructions of a sum, whose loop takes the samples in turn.
 _COLUMN, _SAMPLE, _STORE, _REPEAT = range(21, 25)
 
 # For −1 ≤ x ≤ 1 along the curve, a node lies in [low, high], and within `rest` of centre + slope · x.
@@ -43,7 +45,7 @@ _NODE = np.dtype(
     + [(name, float) for name in ("value", "low", "high", "centre", "slope", "rest", "unresolved")]
 )
 
-# It stands for infinity, so that no sum or product of bounds is NaN.
+# This stands for infinity, so that no sum or product of bounds is NaN.
 _HUGE = 1e300
 # A function is nearly a polynomial while its argument keeps within this factor of its distance from a
 # singularity, or within this width if the function has a scale of 1.
@@ -55,10 +57,10 @@ HIGH_DEGREE = 12
 class Enclosure(NamedTuple):
     """The nodes of a function, and those that are its outputs. It is empty if there is nothing to bound."""
 
-    nodes: np.ndarray
-    outputs: np.ndarray
+    nodes: NDArray[np.void]
+    outputs: IntArray
     # The tables that its sums read, end to end.
-    samples: np.ndarray
+    samples: FloatArray
 
 
 EMPTY = Enclosure(np.zeros(0, _NODE), np.zeros(0, np.int64), np.zeros(0))
@@ -67,10 +69,12 @@ EMPTY = Enclosure(np.zeros(0, _NODE), np.zeros(0, np.int64), np.zeros(0))
 def enclosure_of(
     function: Function | None, outputs: Sequence[int], degree: int, avoids_cases: bool = False
 ) -> Enclosure:
-    """For those of the `outputs` that are not polynomials of at most `degree`. Its memory is its own.
+    """A new enclosure of these `outputs` of a function, or `EMPTY` if they need or allow none.
 
-    A change between the cases of a smooth function, as of tanh, is never resolved. So if it `avoids_cases`,
-    or has a sum, it takes the formulas for proofs.
+    They need none if all are polynomials of at most `degree`.
+
+    A change between the cases of a smooth function, as of tanh, is never resolved. So with `avoids_cases`, or
+    for a function with a sum, it takes the formulas for proofs.
     """
     if not isinstance(function, Traced) or not outputs or function.has_quadrature:
         return EMPTY
@@ -139,13 +143,12 @@ def _translate(code: Code, outputs: tuple[int, ...], most: int) -> tuple[Enclosu
             add_loop(item)
         elif isinstance(item, int) and item in needed:
             add_node(item)
-    return EMPTY._replace(
-        nodes=np.array(rows, _NODE), outputs=np.array([place[k] for k in outputs])
-    ), parameters
+    enclosure = EMPTY._replace(nodes=np.array(rows, _NODE), outputs=np.array([place[k] for k in outputs]))
+    return enclosure, parameters
 
 
 def _degrees(code: Code) -> list[float]:
-    """Of each node as a polynomial in the inputs, or infinity."""
+    """The degree of each node as a polynomial in the inputs, or infinity if it is none."""
     degrees: list[float] = []
     for name, *operands in code.nodes:
         if name in ("input", "parameter", "literal"):
@@ -172,12 +175,12 @@ def enclose(
     enclosure: Enclosure,
     t: float,
     h: float,
-    y: np.ndarray,
-    series: np.ndarray,
+    y: StoredArray,
+    series: StoredArray,
     terms: int,
     a: float,
     b: float,
-    blur: np.ndarray,
+    blur: FloatArray,
 ) -> None:
     """Bound the nodes for a ≤ θ ≤ b, at the time t + θh and the state y + θ Σ series[:, k] Tₖ(2θ − 1).
 
@@ -220,7 +223,7 @@ def enclose(
 
 
 @jitable
-def _taylor(series: np.ndarray, row: int, terms: int, theta: float) -> tuple[float, float, float]:
+def _taylor(series: StoredArray, row: int, terms: int, theta: float) -> tuple[float, float, float]:
     """The value and the slope of θ Σ aₖ Tₖ(2θ − 1), and Markov's bound on its second derivative."""
     x, total, change, bound = 2 * theta - 1, 0.0, 0.0, 0.0
     T, T_next, U, U_next = 1.0, x, 0.0, 1.0
@@ -234,34 +237,39 @@ def _taylor(series: np.ndarray, row: int, terms: int, theta: float) -> tuple[flo
 
 @jitable
 def _finite(x: float, otherwise: float) -> float:
+    """x within ±`_HUGE`, or `otherwise` if it is NaN."""
     return min(max(x, -_HUGE), _HUGE) if x == x else otherwise
 
 
 @jitable
-def _least(x: Any) -> float:
+def _least(x: np.void) -> float:
+    """A lower bound on |x|."""
     return max(x["low"], -x["high"], 0.0)
 
 
 @jitable
-def _most(x: Any) -> float:
+def _most(x: np.void) -> float:
+    """An upper bound on |x|."""
     return max(-x["low"], x["high"])
 
 
 @jitable
-def _set_range(node: Any, low: float, high: float, unresolved: float) -> None:
+def _set_range(node: np.void, low: float, high: float, unresolved: float) -> None:
+    """Give a node an interval, and the level line through its middle."""
     node["low"], node["high"] = low, high = _finite(low, -_HUGE), _finite(high, _HUGE)
     node["centre"], node["slope"], node["rest"] = (low + high) / 2, 0.0, (high - low) / 2
     node["unresolved"] = min(_finite(unresolved, _HUGE), high - low)
 
 
 @jitable
-def _set_line(node: Any, centre: float, slope: float, rest: float) -> None:
+def _set_line(node: np.void, centre: float, slope: float, rest: float) -> None:
     _set_range(node, -_HUGE, _HUGE, 0.0)
     _intersect(node, centre, slope, rest)
 
 
 @jitable
-def _intersect(node: Any, centre: float, slope: float, rest: float) -> None:
+def _intersect(node: np.void, centre: float, slope: float, rest: float) -> None:
+    """Narrow a node's interval to the range of a line, and keep the line if its remainder is no larger."""
     reach = abs(slope) + rest
     if abs(centre) + reach < _HUGE:
         # The ends of a wide line carry the rounding errors of its centre.
@@ -273,7 +281,7 @@ def _intersect(node: Any, centre: float, slope: float, rest: float) -> None:
 
 
 @jitable
-def _sum(node: Any, x: Any, y: Any) -> None:
+def _sum(node: np.void, x: np.void, y: np.void) -> None:
     if node["opcode"] == _NEG:
         _set_range(node, -x["high"], -x["low"], x["unresolved"])
         _intersect(node, -x["centre"], -x["slope"], x["rest"])
@@ -285,7 +293,7 @@ def _sum(node: Any, x: Any, y: Any) -> None:
 
 
 @jitable
-def _product(node: Any, x: Any, y: Any) -> None:
+def _product(node: np.void, x: np.void, y: np.void) -> None:
     p, q, r, s = x["low"] * y["low"], x["low"] * y["high"], x["high"] * y["low"], x["high"] * y["high"]
     low, high = _least(x) * _least(x) if node["a"] == node["b"] else min(p, q, r, s), max(p, q, r, s)
     unresolved = x["unresolved"] * _most(y) + y["unresolved"] * _most(x)
@@ -297,13 +305,14 @@ def _product(node: Any, x: Any, y: Any) -> None:
 
 
 @jitable
-def _copy(node: Any, x: Any) -> None:
+def _copy(node: np.void, x: np.void) -> None:
     _set_range(node, x["low"], x["high"], x["unresolved"])
     _intersect(node, x["centre"], x["slope"], x["rest"])
 
 
 @jitable
-def _choice(node: Any, x: Any, bound: Any, then: Any, otherwise: Any) -> None:
+def _choice(node: np.void, x: np.void, bound: np.void, then: np.void, otherwise: np.void) -> None:
+    """Bound `then if x < bound else otherwise`."""
     if x["high"] < bound["low"] or x["low"] >= bound["high"]:
         _copy(node, then if x["high"] < bound["low"] else otherwise)
     else:
@@ -321,7 +330,7 @@ def _log(x: float) -> float:
 
 
 @jitable
-def _pow(node: Any, x: Any, y: Any) -> None:
+def _pow(node: np.void, x: np.void, y: np.void) -> None:
     near, far = _log(_least(x)), _log(_most(x))
     p, q, r, s = near * y["low"], near * y["high"], far * y["low"], far * y["high"]
     low, high = _exp(min(p, q, r, s)), _exp(max(p, q, r, s))
@@ -337,13 +346,14 @@ def _pow(node: Any, x: Any, y: Any) -> None:
 
 
 @jitable
-def _share(x: Any) -> float:
+def _share(x: np.void) -> float:
     """About how much of the range of a resolved function of x is due to what is unresolved in x."""
     return _RATIO * x["unresolved"] / (x["high"] - x["low"]) if x["unresolved"] > 0 else 0.0
 
 
 @jitable
-def _function(node: Any, x: Any) -> None:
+def _function(node: np.void, x: np.void) -> None:
+    """Bound an elementary function of x."""
     opcode, a, b = node["opcode"], x["low"], x["high"]
     is_resolved = _most(x) <= _RATIO * _least(x) if opcode <= _LOG else b - a <= _WIDTH
     if opcode == _ABS:

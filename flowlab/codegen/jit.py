@@ -1,7 +1,7 @@
-"""What lets one Python source be compiled for float64, double-double and wide numbers, and run in mpfr.
+"""The marks and primitives with which one source serves float64, double-double, wide numbers and mpfr.
 
-The marks say which functions compiled code may call. Each other function here has a plain Python meaning,
-and one that `frontend/` gives it in compiled code.
+The marks say which functions compiled code may call. Each primitive has a plain Python meaning here, and
+one that `frontend/` gives it in compiled code.
 """
 
 from __future__ import annotations
@@ -10,21 +10,25 @@ import ctypes
 from collections.abc import Callable
 from enum import Enum, auto
 from types import FunctionType
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import gmpy2
 import numpy as np
+from numpy.typing import NDArray
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from flowlab.numbers.types import StoredArray
+
+Function = TypeVar("Function", bound=Callable[..., object])
 Class = TypeVar("Class", bound=type)
 
 # A number of the arithmetic at hand, or one for each SIMD lane, and the result of comparing two. They have
 # the operators of a float and of a bool.
 CompiledNumber: TypeAlias = float
 Mask: TypeAlias = bool
-# A function: its address for compiled code, and otherwise itself. A kernel goes with its parameters.
-Address: TypeAlias = int | Callable[[np.ndarray, np.ndarray, int], None]
-Handle: TypeAlias = tuple[Address, np.ndarray]
+# A kernel's entry: an address for compiled code, and otherwise a Python function. A handle pairs it with
+# the kernel's parameters.
+Address: TypeAlias = int | Callable[[StoredArray, StoredArray, int], None]
+Handle: TypeAlias = tuple[Address, StoredArray]
 
 
 class Linkage(Enum):
@@ -35,7 +39,7 @@ class Linkage(Enum):
     DEFERRED = auto()
 
 
-MARKED: dict[Callable[..., Any], Linkage] = {}
+MARKED: dict[Callable[..., object], Linkage] = {}
 
 
 def jitable(function: Function) -> Function:
@@ -45,13 +49,13 @@ def jitable(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """`jitable`, for a function whose arrays would take longer to pass than to use."""
+    """Mark a `jitable` function to be inlined, because its arrays would take longer to pass than to use."""
     MARKED[function] = Linkage.INLINED
     return function
 
 
 def deferred(function: Function) -> Function:
-    """`jitable`, for a function that many runs never reach. It is compiled when the first one does.
+    """Mark a `jitable` function that many runs never reach. It is compiled when the first one does.
 
     Its annotation must give its result, as None, a scalar or a tuple of scalars.
     """
@@ -75,17 +79,18 @@ def record(cls: Class) -> Class:
     return cls
 
 
-def as_numpy(structure: Any) -> np.ndarray:
-    """The memory of a `record`, in the form in which compiled code reads and writes its fields."""
-    return np.frombuffer(structure, structure.dtype).reshape(())
+def as_numpy(structure: ctypes.Structure) -> NDArray[np.void]:
+    """A view of a `record`, in the form in which compiled code reads and writes its fields."""
+    return np.frombuffer(memoryview(structure), structure.dtype).reshape(())
 
 
-def numbers(array: np.ndarray) -> np.ndarray:
+def numbers(array: StoredArray) -> StoredArray:
     """The array itself, except that compiled code sees complex128 as double-double, and records as wide."""
     return array
 
 
 def nearest_float(x: CompiledNumber) -> CompiledNumber:
+    """Round a number to float64. Lanes and packs, which are in float64 already, stay as they are."""
     return float(x)
 
 
@@ -95,16 +100,17 @@ def log2(x: CompiledNumber) -> float:
 
 
 def rounded_like(x: CompiledNumber, other: CompiledNumber) -> CompiledNumber:
-    """A wide number with the digits of another."""
+    """The wide number x, cut to as many digits as `other` has. In Python it is x itself."""
     return x
 
 
-def dot(a: np.ndarray, b: np.ndarray) -> CompiledNumber:
-    """Of two vectors of wide numbers."""
+def dot(a: StoredArray, b: StoredArray) -> CompiledNumber:
+    """The inner product of two vectors of wide numbers."""
     return a @ b
 
 
 def where(mask: Mask, then: CompiledNumber, otherwise: CompiledNumber) -> CompiledNumber:
+    """Choose between two numbers, lane by lane."""
     return then if mask else otherwise
 
 
@@ -113,12 +119,12 @@ def count(mask: Mask) -> int:
     return int(mask)
 
 
-def evaluate(kernel: Handle, inputs: np.ndarray, outputs: np.ndarray, columns: int) -> None:
-    """Fill the first columns of `outputs`."""
+def evaluate(kernel: Handle, inputs: StoredArray, outputs: StoredArray, columns: int) -> None:
+    """Evaluate a kernel at the first `columns` columns of `inputs`, into those of `outputs`."""
     assert callable(kernel[0])
     kernel[0](inputs, outputs, columns)
 
 
-def combine(weights: np.ndarray, X: np.ndarray, out: np.ndarray, terms: int, columns: int) -> None:
+def combine(weights: StoredArray, X: StoredArray, out: StoredArray, terms: int, columns: int) -> None:
     """out[:, :columns] = X[:, :terms] @ weights[:terms, :columns]. The padding of `out` may change."""
     out[:, :columns] = X[:, :terms] @ weights[:terms, :columns]

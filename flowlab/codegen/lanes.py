@@ -6,14 +6,19 @@ Operators act lane by lane, and a comparison gives a mask. The functions of `jit
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
+from flowlab.numbers.types import FloatArray
+
 WIDTH = 16
 
+# An array, or a named tuple of arrays.
+Viewed = TypeVar("Viewed")
 
-def aligned(*shape: int) -> np.ndarray:
+
+def aligned(*shape: int) -> FloatArray:
     """Zeros of this shape with a further axis of lanes, placed so that `lanes` may view them."""
     size = math.prod(shape) * WIDTH
     block = np.zeros(size + WIDTH)
@@ -21,6 +26,6 @@ def aligned(*shape: int) -> np.ndarray:
     return block[start : start + size].reshape(*shape, WIDTH)
 
 
-def lanes(array: np.ndarray | tuple[np.ndarray, ...]) -> Any:
-    """In compiled code: an `aligned` array, or a named tuple of them, with the last axis as one number."""
+def lanes(array: Viewed) -> Viewed:
+    """In compiled code: view the last axis of an `aligned` array as one number, or do so in a named tuple."""
     raise NotImplementedError

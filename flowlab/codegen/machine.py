@@ -14,6 +14,7 @@ from llvmlite import ir
 from flowlab.base import progress
 from flowlab.codegen import cache
 
+# The files that all machine code depends on.
 _HERE = Path(__file__).parent
 _ELSEWHERE = "numbers/formats.py", "numbers/radix.py", "tracing/routines.py", "tracing/sums.py"
 _SOURCES = *_HERE.rglob("*.py"), *(_HERE.parent / name for name in _ELSEWHERE)
@@ -25,10 +26,11 @@ _lock = threading.Lock()
 def address_of(
     write: Callable[[str], ir.Module | llvm.ModuleRef], *identity: object, subject: str = "a field"
 ) -> int:
-    """The function that `write` puts in a module, under the name that it is given.
+    """The address of a function, which is compiled if the cache lacks it.
 
-    `identity` tells it apart in the cache, and `subject` names it to a user who waits for it. A module that
-    is already parsed has been optimised too.
+    `write` returns a module that defines the function under the name that it is given. If the module is
+    already parsed, it has been optimised too. `identity` tells the function apart in the cache, and `subject`
+    names it to a user who waits for it.
     """
     name = "kernel_" + cache.key(_SOURCES, identity, _processor())
 
@@ -50,11 +52,9 @@ def address_of(
 def _processor() -> tuple[str, str]:
     """The name and features of the processor, which numba's settings may override."""
     name, features = (os.environ.get(f"NUMBA_CPU_{part}") for part in ("NAME", "FEATURES"))
-    features = "" if features is None and name == "generic" else features
-    return (
-        name or llvm.get_host_cpu_name(),
-        llvm.get_host_cpu_features().flatten() if features is None else features,
-    )
+    if features is None:
+        features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    return name or llvm.get_host_cpu_name(), features
 
 
 def target() -> llvm.TargetMachine:
@@ -73,6 +73,7 @@ def _engine() -> llvm.ExecutionEngine:
 
 
 def _compile(source: ir.Module | llvm.ModuleRef) -> bytes:
+    """The object file of a module."""
     machine = target()
     if isinstance(source, llvm.ModuleRef):
         return machine.emit_object(source)

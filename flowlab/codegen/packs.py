@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol
 
 from llvmlite import ir
 
@@ -18,7 +18,15 @@ KERNEL = ir.FunctionType(ir.VoidType(), [ADDRESS] * 3 + [INDEX] * 2)
 _LANE = ir.IntType(32)
 
 
+class ArrayFields(Protocol):
+    """An array of compiled code, as numba holds it."""
+
+    data: ir.Value
+    shape: ir.Value
+
+
 def broadcast(builder: ir.IRBuilder, x: ir.Value, vector: ir.VectorType) -> ir.Value:
+    """A vector with the scalar x in every lane."""
     blank, order = ir.Constant(vector, ir.Undefined), ir.Constant(ir.VectorType(_LANE, vector.count), None)
     return builder.shuffle_vector(builder.insert_element(blank, x, _LANE(0)), blank, order)
 
@@ -26,10 +34,11 @@ def broadcast(builder: ir.IRBuilder, x: ir.Value, vector: ir.VectorType) -> ir.V
 def indices(builder: ir.IRBuilder, index: ir.Value, vector: ir.VectorType, *, is_run: bool) -> ir.Value:
     """An integer as a float in every lane, or the run of integers that starts with it."""
     first = broadcast(builder, builder.sitofp(index, vector.element), vector)
-    return builder.fadd(first, vector([float(lane * is_run) for lane in range(vector.count)]))
+    return builder.fadd(first, vector([float(lane) if is_run else 0.0 for lane in range(vector.count)]))
 
 
 def shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, order: Sequence[int]) -> ir.Value:
+    """The vector of the lanes at the places `order`, counted through `first` and then `second`."""
     return builder.shuffle_vector(first, second, ir.VectorType(_LANE, len(order))(list(order)))
 
 
@@ -40,17 +49,20 @@ class Packs:
         self.builder, self.limbs, self.pack = builder, limbs, pack
         self.block = ir.VectorType(ir.DoubleType(), limbs * pack.count).as_pointer()
 
-    def number(self, limbs: Sequence[ir.Value]) -> Any:
+    def number(self, limbs: Sequence[ir.Value]) -> Double | Pair:
+        """The number with these limbs."""
         if self.limbs == 1:
             return Double(self.builder, limbs[0], ("contract",))
         return Pair(*(Double(self.builder, limb) for limb in limbs))
 
     def address(self, base: ir.Value, stride: ir.Value, row: ir.Value, column: ir.Value) -> ir.Value:
+        """The address of an entry in an array whose rows are `stride` numbers apart."""
         builder = self.builder
         position = builder.mul(builder.add(builder.mul(stride, row), column), INDEX(self.limbs))
         return builder.gep(builder.bitcast(base, ADDRESS), [position])
 
     def load(self, address: ir.Value) -> list[ir.Value]:
+        """The limbs of a pack of neighbouring numbers. In memory, the limbs of each number lie together."""
         block = self.builder.load(self.builder.bitcast(address, self.block), align=8)
         interleaved = range(block.type.count)
         return [
@@ -70,12 +82,18 @@ class Packs:
 
 
 def write_product(
-    builder: ir.IRBuilder, limbs: int, weights: Any, X: Any, out: Any, terms: ir.Value, columns: ir.Value
+    builder: ir.IRBuilder,
+    limbs: int,
+    weights: ArrayFields,
+    X: ArrayFields,
+    out: ArrayFields,
+    terms: ir.Value,
+    columns: ir.Value,
 ) -> None:
     """out = X @ weights on numba arrays with padded rows. LLVM would not vectorise loops this short."""
     packs = Packs(builder, limbs)
 
-    def entry(array: Any, row: ir.Value, column: ir.Value) -> ir.Value:
+    def entry(array: ArrayFields, row: ir.Value, column: ir.Value) -> ir.Value:
         return packs.address(array.data, builder.extract_value(array.shape, 1), row, column)
 
     totals = [cgutils.alloca_once(builder, PACK) for _ in range(limbs)]

@@ -7,35 +7,55 @@ arithmetic from here. Its algorithms are those of Joldes, Muller and Popescu, AC
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from llvmlite import ir
 
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
+from flowlab.numbers.types import Number
 
 
-class Operators:
+class Operators(ABC):
     """The operators that follow from +, *, / and negation."""
 
-    def __sub__(self: Any, other: Any) -> Any:
+    @abstractmethod
+    def like(self, number: Number) -> Self:
+        """A constant or a `Double`, as a number of this kind."""
+
+    @abstractmethod
+    def __add__(self, other: Number) -> Self: ...
+
+    @abstractmethod
+    def __mul__(self, other: Number) -> Self: ...
+
+    @abstractmethod
+    def __truediv__(self, other: Number) -> Self: ...
+
+    @abstractmethod
+    def __neg__(self) -> Self: ...
+
+    def __sub__(self, other: Number) -> Self:
         return self + -other
 
-    def __rsub__(self: Any, other: Any) -> Any:
+    def __rsub__(self, other: Number) -> Self:
         return -self + other
 
-    def __radd__(self: Any, other: Any) -> Any:
+    def __radd__(self, other: Number) -> Self:
         return self + other
 
-    def __rmul__(self: Any, other: Any) -> Any:
+    def __rmul__(self, other: Number) -> Self:
         return self * other
 
-    def __rtruediv__(self: Any, other: Any) -> Any:
+    def __rtruediv__(self, other: Number) -> Self:
         return self.like(other) / self
 
 
 @dataclass(frozen=True, eq=False)
 class Double(Operators):
+    """A float64, or one in each lane."""
+
     builder: ir.IRBuilder
     value: ir.Value
     # ("contract",) lets a·b + c fuse. The error-free sums of a `Pair` must never do so.
@@ -43,7 +63,7 @@ class Double(Operators):
 
     BITS: ClassVar = FLOAT64.bits
 
-    def like(self, number: Any) -> Double:
+    def like(self, number: Number) -> Double:
         if isinstance(number, Double):
             return number
         kind = self.value.type
@@ -59,15 +79,16 @@ class Double(Operators):
 
     @property
     def limbs(self) -> tuple[ir.Value, ...]:
+        """The values that hold the number in registers. A `Pair` has two, and a wide number has more."""
         return (self.value,)
 
-    def __add__(self, other: Any) -> Double:
+    def __add__(self, other: Number) -> Double:
         return self._with(self.builder.fadd(self.value, self.like(other).value, flags=self.flags))
 
-    def __mul__(self, other: Any) -> Double:
+    def __mul__(self, other: Number) -> Double:
         return self._with(self.builder.fmul(self.value, self.like(other).value, flags=self.flags))
 
-    def __truediv__(self, other: Any) -> Double:
+    def __truediv__(self, other: Number) -> Double:
         return self._with(self.builder.fdiv(self.value, self.like(other).value))
 
     def __neg__(self) -> Double:
@@ -76,17 +97,18 @@ class Double(Operators):
     def __abs__(self) -> Double:
         return self.intrinsic("fabs")
 
-    def __lt__(self, other: Any) -> ir.Value:
+    def __lt__(self, other: Number) -> ir.Value:
         return self.compare("<", other)
 
-    def compare(self, relation: str, other: Any) -> ir.Value:
+    def compare(self, relation: str, other: Number) -> ir.Value:
+        """The mask of a relation such as "<=". It is false if an operand is NaN, even for "!="."""
         return self.builder.fcmp_ordered(relation, self.value, self.like(other).value)
 
     def is_finite(self) -> ir.Value:
         return abs(self) < math.inf
 
     def is_ordinary(self) -> ir.Value:
-        """Neither zero, infinite nor NaN."""
+        """The mask of the lanes that are neither zero, infinite nor NaN."""
         return self.builder.and_(self.is_finite(), self.compare("!=", 0))
 
     def binade(self) -> Double:
@@ -111,13 +133,15 @@ class Double(Operators):
     def _bits(self, x: Double) -> ir.Value:
         return self.builder.bitcast(x.value, ir.VectorType(ir.IntType(64), x.value.type.count))
 
-    def where(self, condition: ir.Value, otherwise: Any) -> Double:
+    def where(self, condition: ir.Value, otherwise: Number) -> Double:
+        """This number where `condition` holds, and `otherwise` elsewhere."""
         return self._with(self.builder.select(condition, self.value, self.like(otherwise).value))
 
     def sqrt(self) -> Double:
         return self.intrinsic("sqrt")
 
     def intrinsic(self, name: str, *others: Double) -> Double:
+        """One of LLVM's intrinsic functions, such as "fma", of this number and the others."""
         kind = self.value.type
         suffix = f"v{kind.count}f64" if isinstance(kind, ir.VectorType) else "f64"
         return self._with(self._call(f"llvm.{name}.{suffix}", [self.value, *(x.value for x in others)]))
@@ -139,14 +163,14 @@ class Double(Operators):
 
 @dataclass(frozen=True, eq=False)
 class Pair(Operators):
-    """The unevaluated sum high + low."""
+    """A double-double: the unevaluated sum high + low."""
 
     high: Double
     low: Double
 
     BITS: ClassVar = DOUBLE_DOUBLE.bits
 
-    def like(self, number: Any) -> Pair:
+    def like(self, number: Number) -> Pair:
         if isinstance(number, Pair):
             return number
         if isinstance(number, Double):
@@ -164,7 +188,7 @@ class Pair(Operators):
         return self.high
 
     def log2(self) -> Double:
-        """To the accuracy of a double."""
+        """log₂ x, to the accuracy of a double."""
         return self.high.libm("log2")
 
     def scaled(self, power: Double) -> Pair:
@@ -172,29 +196,31 @@ class Pair(Operators):
 
     @classmethod
     def _sum(cls, a: Double, b: Double) -> Self:
+        """a + b exactly, by Knuth's TwoSum."""
         total = a + b
         b_part = total - a
         return cls(total, (a - (total - b_part)) + (b - b_part))
 
     @classmethod
     def _ordered_sum(cls, large: Double, small: Double) -> Self:
+        """large + small exactly, by Dekker's Fast2Sum."""
         total = large + small
         return cls(total, small - (total - large))
 
-    def __add__(self, other: Any) -> Pair:
+    def __add__(self, other: Number) -> Pair:
         other = self.like(other)
         highs, lows = self._sum(self.high, other.high), self._sum(self.low, other.low)
         partial = self._ordered_sum(highs.high, highs.low + lows.high)
         return self._ordered_sum(partial.high, partial.low + lows.low)
 
-    def __mul__(self, other: Any) -> Pair:
+    def __mul__(self, other: Number) -> Pair:
         other = self.like(other)
         product = self.high * other.high
         error = self.high.intrinsic("fma", other.high, -product)
         cross = self.low.intrinsic("fma", other.high, self.high * other.low)
         return self._ordered_sum(product, error + cross)
 
-    def __truediv__(self, other: Any) -> Pair:
+    def __truediv__(self, other: Number) -> Pair:
         other = self.like(other)
         quotient = self.high / other.high
         remainder = (-quotient).intrinsic("fma", other.high, self.high) + self.low
@@ -206,12 +232,12 @@ class Pair(Operators):
     def __abs__(self) -> Pair:
         return (-self).where(self.high < 0, self)
 
-    def __lt__(self, other: Any) -> ir.Value:
+    def __lt__(self, other: Number) -> ir.Value:
         other = self.like(other)
         tie = self.high.compare("==", other.high)
         return self.high.builder.select(tie, self.low < other.low, self.high < other.high)
 
-    def where(self, condition: ir.Value, otherwise: Any) -> Pair:
+    def where(self, condition: ir.Value, otherwise: Number) -> Pair:
         otherwise = self.like(otherwise)
         return Pair(self.high.where(condition, otherwise.high), self.low.where(condition, otherwise.low))
 

@@ -1,6 +1,6 @@
 """The Taylor series of the solution of y′ = f(t, y), by recurrences on the nodes of the trace of f.
 
-Row r of the table holds the series of node r. Column 0 is the node's value, and each further column follows
+Row r of an array holds the series of node r. Column 0 is the node's value, and each further column follows
 from those before it (Hairer, Nørsett and Wanner, Solving ODEs I, I.8).
 """
 
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flowlab.codegen.jit import CompiledNumber, dot, jitable, nearest_float
+from flowlab.numbers.types import IntArray, StoredArray
 from flowlab.tracing.code import Code, Recording
 from flowlab.tracing.derivatives import jacobian
 from flowlab.tracing.program import Program
@@ -24,14 +25,20 @@ _LINEAR = {"add": _ADD, "sub": _SUB, "neg": _NEG}
 
 
 class Recurrences(NamedTuple):
-    instructions: np.ndarray
+    """The instructions that give one column of the series from those before it."""
+
+    instructions: IntArray
     # The rows of the time and the state, and those of the field.
-    inputs: np.ndarray
-    outputs: np.ndarray
+    inputs: IntArray
+    outputs: IntArray
 
 
 class Expansion(NamedTuple):
-    """`values` has an output for each node. The table has `rows`, since some series belong to no node."""
+    """What is needed to expand the solution of one field.
+
+    `values` gives column 0, with an output for each node. There are more `rows` than nodes, since some series
+    belong to none. `convolutions` counts the instructions whose cost grows with the order.
+    """
 
     values: Code
     recurrences: Recurrences
@@ -47,6 +54,7 @@ def _slope(operation: str) -> Recording:
 
 @functools.lru_cache(maxsize=64)
 def expansion_of(field: Recording) -> Expansion:
+    """Derive the recurrences from a field's trace."""
     tape = Tape(0, 0)
     inputs = tape.leaves("input", field.inputs)
     outputs = [symbol.position for symbol in field.replay(tape, inputs, keeps_markers=False)]
@@ -106,19 +114,19 @@ def expansion_of(field: Recording) -> Expansion:
 
 
 @jitable
-def expand(recurrences: Recurrences, table: np.ndarray, reciprocals: np.ndarray) -> None:
-    """Fill the state's rows of `table`, given column 0 and the time's row. `reciprocals[k]` is 1/k."""
+def expand(recurrences: Recurrences, series: StoredArray, reciprocals: StoredArray) -> None:
+    """Fill the state's rows of `series`, given column 0 and the time's row. `reciprocals[k]` is 1/k."""
     instructions, inputs, outputs = recurrences.instructions, recurrences.inputs, recurrences.outputs
-    order = table.shape[1] - 1
+    order = series.shape[1] - 1
     for k in range(1, order + 1):
         for i in range(len(outputs)):
-            table[inputs[1 + i], k] = table[outputs[i], k - 1] * reciprocals[k]
+            series[inputs[1 + i], k] = series[outputs[i], k - 1] * reciprocals[k]
         for index in range(len(instructions) if k < order else 0):
-            opcode, y = instructions[index, 0], table[instructions[index, 1]]
+            opcode, y = instructions[index, 0], series[instructions[index, 1]]
             a, b, c = (
-                table[instructions[index, 2]],
-                table[instructions[index, 3]],
-                table[instructions[index, 4]],
+                series[instructions[index, 2]],
+                series[instructions[index, 3]],
+                series[instructions[index, 4]],
             )
             if opcode == _ADD:
                 y[k] = a[k] + b[k]
@@ -145,13 +153,13 @@ def expand(recurrences: Recurrences, table: np.ndarray, reciprocals: np.ndarray)
 
 
 @jitable
-def _convolution(a: np.ndarray, b: np.ndarray, k: int, first: int, last: int) -> CompiledNumber:
+def _convolution(a: StoredArray, b: StoredArray, k: int, first: int, last: int) -> CompiledNumber:
     """Σ aⱼ bₖ₋ⱼ, for j from `first` to `last`."""
     return dot(a[first : last + 1], b[k - last : k - first + 1][::-1])
 
 
 @jitable
-def _square(a: np.ndarray, k: int, first: int) -> CompiledNumber:
+def _square(a: StoredArray, k: int, first: int) -> CompiledNumber:
     """Σ aⱼ aₖ₋ⱼ, for j from `first` to k − `first`. Half of the terms repeat the others."""
     half = _convolution(a, a, k, first, (k - 1) // 2)
     return half + half if k % 2 else half + half + a[k // 2] * a[k // 2]

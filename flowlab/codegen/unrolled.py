@@ -22,11 +22,13 @@ Limbs = Sequence[ir.Value]
 
 
 def write_kernel(code: Code, arithmetic: Arithmetic, pack: ir.VectorType, name: str) -> ir.Module:
-    """One kernel: a loop over packs of columns, whose body calls one routine an operation."""
+    """A module with the kernel `name`: a loop over packs of columns, with one call an operation."""
     return _Writer(code, arithmetic, pack, name).module
 
 
 class _Writer:
+    """Writes the kernel of `write_kernel`."""
+
     def __init__(self, code: Code, arithmetic: Arithmetic, pack: ir.VectorType, name: str) -> None:
         self.module, self.nodes, self.arithmetic, self.pack = ir.Module(), code.nodes, arithmetic, pack
         self.limbs = 1 if arithmetic == FLOAT64 else 2
@@ -50,6 +52,7 @@ class _Writer:
         builder.ret_void()
 
     def _value(self, position: int, values: dict[int, Limbs]) -> Limbs:
+        """The limbs of a node, given those of the nodes before it."""
         operation, *operands = self.nodes[position]
         if operation == "parameter":
             return self.packs.broadcast(self.builder.gep(self.parameters, [INDEX(operands[0] * self.limbs)]))
@@ -59,6 +62,7 @@ class _Writer:
         return self._apply(operation, *(values[k] for k in operands))
 
     def _apply(self, operation: str, *operands: Limbs) -> Limbs:
+        """Call the routine of an operation, which is written when it is first needed."""
         if (name := f"flowlab.{operation}") not in self.module.globals:
             limbs, arity = self.limbs, len(operands)
             prototype = ir.FunctionType(
@@ -76,15 +80,18 @@ class _Writer:
         return cgutils.unpack_tuple(self.builder, returned)
 
     def _sums(self, loop: Loop, values: dict[int, Limbs], columns_left: ir.Value) -> None:
-        """For each column of the inputs in turn, the lanes take neighbouring points of the grid."""
+        """Write a loop of sums, and add its totals to `values`.
+
+        For each column of the inputs in turn, the lanes take neighbouring terms.
+        """
         builder, pack, width = self.builder, self.pack, INDEX(self.pack.count)
-        results, sums = (
-            {
-                k: [cgutils.alloca_once_value(builder, pack(None)) for _ in range(self.limbs)]
-                for k in loop.totals
-            }
-            for _ in range(2)
-        )
+
+        def zero() -> Limbs:
+            return [cgutils.alloca_once_value(builder, pack(None)) for _ in range(self.limbs)]
+
+        # The lanes of a result are columns of the inputs, and those of a sum are partial sums for one column.
+        results = {k: zero() for k in loop.totals}
+        sums = {k: zero() for k in loop.totals}
 
         def load(slots: Limbs) -> Limbs:
             return [builder.load(slot) for slot in slots]
@@ -94,23 +101,23 @@ class _Writer:
                 builder.store(limb, slot)
 
         def whole(position: int) -> ir.Value:
-            """NaN counts as 1."""
-            x = Double(builder, builder.extract_element(own[position][0], INDEX(0)))
+            """A node's value as an integer of at least 1, rounded up. NaN counts as 1."""
+            x = Double(builder, builder.extract_element(in_loop[position][0], INDEX(0)))
             return builder.fptosi(x.where(x.compare(">", 1), 1).intrinsic("ceil").value, INDEX)
 
         def compute(positions: list[int], index: ir.Value) -> None:
             for k in positions:
                 if (operation := self.nodes[k][0]) == "sample":
-                    own[k] = self.packs.load(self.packs.address(tables[k], INDEX(0), INDEX(0), index))
+                    in_loop[k] = self.packs.load(self.packs.address(tables[k], INDEX(0), INDEX(0), index))
                 elif operation in ("row", "column"):
                     run = indices(builder, index, pack, is_run=operation == "column")
-                    own[k] = [run, pack(None)][: self.limbs]
+                    in_loop[k] = [run, pack(None)][: self.limbs]
                 else:
-                    own[k] = self._value(k, own)
+                    in_loop[k] = self._value(k, in_loop)
 
         lanes = builder.select(builder.icmp_signed("<", columns_left, width), columns_left, width)
         with cgutils.for_range(builder, lanes) as lane:
-            own: dict[int, Limbs] = {
+            in_loop: dict[int, Limbs] = {
                 k: [broadcast(builder, builder.extract_element(x, lane.index), pack) for x in values[k]]
                 for k in loop.constants
             }
@@ -123,7 +130,7 @@ class _Writer:
                 with cgutils.for_range_slice(builder, INDEX(0), whole(loop.columns), width) as (column, _):
                     compute(loop.inner, column)
                     for k, slots in sums.items():
-                        store(slots, self._apply("add", load(slots), own[self.nodes[k][3]]))
+                        store(slots, self._apply("add", load(slots), in_loop[self.nodes[k][3]]))
             for k, slots in sums.items():
                 total, distance = load(slots), pack.count
                 while distance := distance // 2:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +15,12 @@ import numpy as np
 
 from flowlab.base.errors import InputError
 from flowlab.codegen import arguments, verification
-from flowlab.codegen.functions import Function, Opaque, Traced
+from flowlab.codegen.functions import Function, Numbers, Opaque, Traced
 from flowlab.codegen.placeholders import Placeholder, Stored, name_of
 from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.multiprecision import mpmath_precision
+from flowlab.numbers.table import Table
+from flowlab.numbers.types import FloatArray, Number, NumberArray, SymbolArray
 from flowlab.tracing import libraries
 from flowlab.tracing.arrays import Array, is_number
 from flowlab.tracing.code import recording
@@ -40,7 +42,7 @@ _CHECKED_OPERATIONS = 20_000
 ANY_LENGTH = (-1,)
 
 # The smooth traces that have been compared with their functions.
-_verified: set[Any] = set()
+_verified: set[object] = set()
 
 
 class Demoted(Exception):
@@ -52,39 +54,43 @@ class _KeptTrace:
     """A smooth trace of a function under `jit`, without the values of its `args`."""
 
     program: Program
-    constants: Sequence[Any]
+    constants: Sequence[Number | Table]
     references: References
     is_verified: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class UserFunction:
-    """function(t, y, *args), or function(y) if `args` is None. Messages call it `what`.
+    """A user's function(t, y, *args), or function(y) if `args` is None.
 
-    It is run in the first form that agrees with it: as a trace, on multiprecision numbers, or on floats.
+    y has `size` numbers, the result has `shape`, and messages call the function `what`. It is run in the
+    first form that agrees with it: as a trace, on multiprecision numbers, or on floats.
     """
 
     function: Callable[..., Any]
     what: str
     size: int
     shape: tuple[int, ...]
-    args: tuple[Any, ...] | None = None
+    args: tuple[object, ...] | None = None
     # The time and the state at which a right-hand side starts. Only its branches become guards.
-    start: tuple[Any, ...] | None = None
+    start: tuple[Number, ...] | None = None
     # If given, the trace has the numbers of these arguments as its parameters, in place of those of `args`.
-    traced_args: tuple[Any, ...] | None = None
+    traced_args: tuple[object, ...] | None = None
     # If given, the function takes two arguments: so many first numbers of y, and this index of it.
     split: tuple[int, int | slice] | None = None
 
-    # If so, a truth value that it returns counts as 1 or −1.
+    # A truth value that an event function returns counts as 1 or −1.
     is_event: bool = False
     # Copies with other `args` share these, so that they all stand for one function.
     references: References = dataclasses.field(default_factory=References)
     # If the function is flowlab's wrapper of another, that one, whose references count.
-    wrapped: Callable[..., Any] | None = None
+    wrapped: Callable[..., object] | None = None
 
-    # How many numbers of `args` are parameters of the trace, once that has been made.
+    # The rest is found out later. The class is frozen, so it is written into `vars(self)`.
+    # How many numbers of `args` are parameters of the trace.
     free_arguments = 0
+    # Whether `require_faithful` has passed, and whether the function has failed on multiprecision numbers.
+    _is_faithful = _needs_floats = False
 
     def __post_init__(self) -> None:
         stored, count = self.stored, math.prod(self.shape)
@@ -97,28 +103,28 @@ class UserFunction:
 
     @property
     def stored(self) -> Stored | None:
+        """The program from a file, if the function is a `Placeholder` that has one."""
         return self.function.program if isinstance(self.function, Placeholder) else None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         given = self.function, self.what, self.size, self.shape, self.args, self.start
         return UserFunction, (*given, None, self.split, self.is_event)
 
     @functools.cached_property
-    def _watched(self) -> list[tuple[References, Any]]:
-        """What it refers to through the function, and through `args` if those are not just numbers."""
-        is_plain = all(map(is_number, self.args or ()))
-        return [
-            (self.references, self.wrapped or self.function),
-            *[(References(), {"args": self.args})] * (not is_plain),
-        ]
+    def _watched(self) -> list[tuple[References, object]]:
+        """The function, and `args` unless they are just numbers, each with the values that it refers to."""
+        watched: list[tuple[References, object]] = [(self.references, self.wrapped or self.function)]
+        if not all(map(is_number, self.args or ())):
+            watched.append((References(), {"args": self.args}))
+        return watched
 
     def require_unchanged(self) -> None:
-        """Raises an `InputError` if a value that it refers to is not as it was when it was first used."""
+        """Raise an `InputError` if a value that the function refers to has changed since its first use."""
         for references, root in self._watched:
             references.require_unchanged(root, self.what)
 
     def after_calls(self) -> None:
-        """Values that have changed since `require_unchanged` are the function's own to change."""
+        """Accept the changes since `require_unchanged`, which the function itself has made."""
         for references, root in self._watched:
             references.after_calls(root)
 
@@ -133,13 +139,22 @@ class UserFunction:
 
     @property
     def digests(self) -> dict[str, str]:
+        """A hash of each value that the function refers to, by name."""
         return {name: x for references, _ in self._watched for name, x in references.digests().items()}
 
     def call(
-        self, t: Any, y: np.ndarray, args: Sequence[Any] = (), substitute: Callable[[Any], Any] | None = None
-    ) -> np.ndarray:
-        """The Python function itself, or a copy that sees substitutes. It may write into `y`."""
-        function, args, is_float = self.function, args or self.args or (), y.dtype == float
+        self,
+        t: Number,
+        y: NumberArray,
+        args: Sequence[object] = (),
+        substitute: Callable[[object], object] | None = None,
+    ) -> NumberArray:
+        """Call the Python function, check its result and flatten it. The function may write into `y`.
+
+        With `substitute`, a copy of it is called, which sees substitutes for the values that it refers to.
+        """
+        function, args = self.function, args or self.args or ()
+        is_float = y.dtype == float
         if substitute is not None:
             namespace = Namespace(substitute)
             function, args = namespace(function), [*map(namespace, args)]
@@ -160,15 +175,19 @@ class UserFunction:
             )
         return result.ravel()
 
-    def on_floats(self, t: Any, y: np.ndarray) -> np.ndarray:
+    def on_floats(self, t: float, y: FloatArray) -> FloatArray:
         return self.call(t, y).astype(float)
 
-    def _on_stand_ins(self, x: np.ndarray, args: Sequence[Any] = ()) -> np.ndarray:
+    def _on_stand_ins(self, x: NumberArray, args: Sequence[object] = ()) -> NumberArray:
+        """Call the function on symbols or `Eager` numbers, with substitutes for its libraries."""
         substitute = functools.partial(libraries.for_stand_ins, x[0].like)
         return self.call(x[0], x[1:].copy().view(Array), args, substitute)
 
-    def _on_objects(self, x: np.ndarray, args: Sequence[Any] = ()) -> np.ndarray:
-        """For a function that the substitutes confuse. Its comparisons of arrays give NumPy's own masks."""
+    def _on_objects(self, x: NumberArray, args: Sequence[object] = ()) -> NumberArray:
+        """Call the function on a plain array of stand-ins, in case the substitutes confuse it.
+
+        Its comparisons of arrays then give NumPy's masks.
+        """
         return self.call(x[0], x[1:].copy(), args)
 
     @functools.cached_property
@@ -185,7 +204,7 @@ class UserFunction:
             self.after_calls()
 
     def _kept_trace(self) -> Traced | None:
-        """That of an earlier run, for a function under `jit` that refers to the same values as then."""
+        """The trace of an earlier run, for a function under `jit` that refers to the same values as then."""
         args, traces = self.args or (), traces_of(self.function) or {}
         for chosen in arguments.choices(args) if traces else ():
             if (kept := traces.get(self._key(chosen))) and self.references.has(kept.references):
@@ -196,6 +215,7 @@ class UserFunction:
         return None
 
     def _new_trace(self) -> Traced | PiecewiseTrace | Exception:
+        """Trace with as many of `args` as parameters as the function allows, or return the last error."""
         args, traces = self.args or (), traces_of(self.function)
         for chosen in arguments.choices(args):
             # The key comes first, since the function may write into its arguments.
@@ -217,7 +237,7 @@ class UserFunction:
             return trace
         return failure
 
-    def _key(self, chosen: arguments.Choice) -> Any:
+    def _key(self, chosen: arguments.Choice) -> Hashable:
         """All that a trace depends on besides the function, or None if that cannot be told."""
         signature = arguments.signature(self.args, chosen) if self.args else ()
         if signature is None:
@@ -233,9 +253,11 @@ class UserFunction:
         )
 
     def _traced(
-        self, args: Sequence[Any], chosen: arguments.Choice, values: list[Any]
+        self, args: Sequence[object], chosen: arguments.Choice, values: list[Number]
     ) -> Traced | PiecewiseTrace:
-        def attempt(call: Callable[..., np.ndarray], tape: Tape) -> tuple[int, ...]:
+        """Trace the function, with the `chosen` arguments as parameters that have these `values`."""
+
+        def attempt(call: Callable[..., NumberArray], tape: Tape) -> tuple[int, ...]:
             x, free = tape.leaves("input", 1 + self.size), iter(tape.leaves("parameter", len(values)))
             is_wide = tape.has_mpmath_numbers
             tape.marks_kinks = True
@@ -265,7 +287,7 @@ class UserFunction:
             tape = piecewise.tape
         if tape.depends_on_bits:
             # It has called a model whose quadrature changes with the precision.
-            def formula(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+            def formula(x: SymbolArray, p: SymbolArray) -> SymbolArray:
                 return self._on_stand_ins(x, arguments.with_symbols(args, chosen, iter(p)))
 
             return Traced(Program(formula, 1 + self.size, len(values)), values)
@@ -273,8 +295,8 @@ class UserFunction:
         recorded = recording(tuple(tape.nodes), outputs, 1 + self.size)
         return Traced(program_of(recorded, len(parameters)), parameters)
 
-    def inline(self, y: np.ndarray) -> np.ndarray:
-        """The function of the symbols y, where it has to be differentiated, and so has to trace."""
+    def inline(self, y: SymbolArray) -> SymbolArray:
+        """Apply the trace to the symbols y, within another trace. It is an error if there is none."""
         if isinstance(trace := self.trace, Traced):
             return trace.program.inline([y[0], *y], trace.parameters).reshape(self.shape)
         assert isinstance(trace, Exception)
@@ -294,13 +316,13 @@ class UserFunction:
             "written with operators and NumPy's functions"
         ) from trace
 
-    def for_solver(self, point: Sequence[Any], t_end: Any = None) -> Function:
-        """`verified`, for a function that is no right-hand side."""
+    def for_solver(self, point: Numbers, t_end: Number | None = None) -> Function:
+        """The `verified` form of a function that is no right-hand side, and so has no guards."""
         form = self.verified(point, t_end)
         assert isinstance(form, Function)
         return form
 
-    def verified(self, point: Sequence[Any], t_end: Any) -> Function | PiecewiseTrace:
+    def verified(self, point: Numbers, t_end: Number | None) -> Function | PiecewiseTrace:
         """The first form that agrees with the function at `point`, and near it until `t_end`."""
         trace, key = self.trace, None
         if self.stored:
@@ -322,7 +344,8 @@ class UserFunction:
         with self.calling():
             return self._compared(key, verification.probes(point, t_end))
 
-    def _compared(self, key: Any, probes: Sequence[np.ndarray]) -> Function | PiecewiseTrace:
+    def _compared(self, key: object, probes: Sequence[FloatArray]) -> Function | PiecewiseTrace:
+        """The trace if it agrees with the function at the probes, and otherwise the untraced function."""
         trace, kept = self.trace, vars(self).get("_kept")
         verification.require_repeatable(self.on_floats, probes, self.what)
         if not isinstance(trace, Exception):
@@ -335,11 +358,15 @@ class UserFunction:
                 return trace
         return self._untraced(probes)
 
-    def require_faithful(self, y: Sequence[Any] | np.ndarray) -> None:
-        """For a function that is only used as its trace: the two have to agree, at y and near it."""
-        if self.stored or "_is_faithful" in vars(self) or not isinstance(trace := self.trace, Traced):
+    def require_faithful(self, y: Numbers) -> None:
+        """Raise an `InputError` unless the trace agrees with the function at y and near it.
+
+        This is for a function that can only be used as its trace.
+        """
+        if self.stored or self._is_faithful or not isinstance(trace := self.trace, Traced):
             return
-        if (key := (trace, getattr(plain(self.function), "__code__", type(self.function)))) not in _verified:
+        key = trace, getattr(plain(self.function), "__code__", type(self.function))
+        if key not in _verified:
             count = _CHECKED_OPERATIONS // len(trace.program.trace(FLOAT64.bits)[0].nodes)
             probes = verification.probes([0, *y], None)[::-1]
             with self.calling():
@@ -353,8 +380,8 @@ class UserFunction:
             _remember(key)
         vars(self)["_is_faithful"] = True
 
-    def check(self, points: Sequence[Any]) -> None:
-        """Raises `Demoted` unless the trace agrees with the function at these points."""
+    def check(self, points: Sequence[Numbers]) -> None:
+        """Raise `Demoted` unless the trace agrees with the function at these points."""
         trace, floats = self.trace, [np.array(point, dtype=float) for point in points]
         assert not isinstance(trace, Exception)
         if self.stored:
@@ -373,12 +400,13 @@ class UserFunction:
             vars(self)["trace"] = error
             raise Demoted from error
 
-    def _untraced(self, probes: Sequence[np.ndarray]) -> Opaque:
+    def _untraced(self, probes: Sequence[FloatArray]) -> Opaque:
+        """The function run in Python: on multiprecision numbers if that agrees, or else on floats."""
         # On floats, any error is the function's own.
         with np.errstate(all="ignore"):
             is_mpmath = any(hasattr(x, "_mpf_") for x in self.call(probes[0][0], probes[0][1:].copy()))
 
-        def opaque(on_stand_ins: Callable[[np.ndarray], np.ndarray] | None) -> Opaque:
+        def opaque(on_stand_ins: Callable[[NumberArray], NumberArray] | None) -> Opaque:
             return Opaque(
                 lambda x: self.call(x[0], x[1:].copy()),
                 1 + self.size,
@@ -391,7 +419,7 @@ class UserFunction:
                 note=f"{self.what} ran in Python, because it cannot be traced: {_cause(self.trace)}",
             )
 
-        for call in () if "_needs_floats" in vars(self) else (self._on_stand_ins, self._on_objects):
+        for call in () if self._needs_floats else (self._on_stand_ins, self._on_objects):
             function = opaque(call)
             with contextlib.suppress(Exception):
                 if all(verification.agrees_in_multiprecision(self.on_floats, function, x) for x in probes):
@@ -399,8 +427,9 @@ class UserFunction:
         return opaque(None)
 
     def _in_multiprecision(
-        self, call: Callable[..., np.ndarray], is_mpmath: bool, x: np.ndarray
-    ) -> list[Any]:
+        self, call: Callable[..., NumberArray], is_mpmath: bool, x: NumberArray
+    ) -> list[Number]:
+        """Make a call on `Eager` numbers. If that fails where floats do not, raise `Demoted`."""
         bits = gmpy2.get_context().precision
         try:
             with mpmath_precision(bits) if is_mpmath else contextlib.nullcontext():
@@ -411,13 +440,13 @@ class UserFunction:
             raise Demoted from error
 
 
-def _remember(key: Any) -> None:
+def _remember(key: object) -> None:
     if len(_verified) > 1000:
         _verified.clear()
     _verified.add(key)
 
 
-def _signed(value: Any) -> Any:
+def _signed(value: Any) -> object:
     """1 for what is true and −1 for what is false, and a number as it is."""
     value = np.ravel(value)[0] if np.size(value) == 1 else value
     if isinstance(value, Condition):
@@ -425,15 +454,16 @@ def _signed(value: Any) -> Any:
     return (1 if value else -1) if isinstance(value, bool | np.bool_) else value
 
 
-def of_one_number(function: Callable[[Any], Any], what: str) -> UserFunction:
-    """An activation or a schedule, which takes a number and no array."""
+def of_one_number(function: Callable[[Number], object], what: str) -> UserFunction:
+    """Wrap an activation or a schedule, which takes a number and no array."""
 
-    def of_array(x: np.ndarray) -> Any:
+    def of_array(x: NumberArray) -> object:
         return function(x[0])
 
     vars(of_array)["__wrapped__"], of_array.__name__ = function, name_of(function)
     return UserFunction(function if isinstance(function, Placeholder) else of_array, what, 1, ())
 
 
-def _cause(error: Any) -> str:
+def _cause(error: object) -> str:
+    """The first line of an error, shortened for a note."""
     return (str(error).partition("\n")[0] or type(error).__name__)[:100].rstrip(".")

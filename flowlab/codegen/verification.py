@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.base.errors import InputError
-from flowlab.codegen.functions import Function, Traced
+from flowlab.codegen.functions import Function, Numbers, Traced
 from flowlab.numbers.multiprecision import precision, to_float
+from flowlab.numbers.types import FloatArray, Number
 from flowlab.tracing.evaluation import EVALUATED, Evaluation
 from flowlab.tracing.piecewise import PiecewiseTrace
 
 # The function on floats, at the time and the state.
-Plain = Callable[[Any, np.ndarray], np.ndarray]
+Plain = Callable[[float, FloatArray], FloatArray]
 
 # Where the probes lie in the span. No round fraction is among them, since a switch is likely to be at one.
 _FRACTIONS = (0.0137, 0.2813, 0.6182, 0.9431)
@@ -27,8 +27,8 @@ _ROUNDING = 2.0**-42
 _REPEATABLE = 1e-6
 
 
-def probes(start: Sequence[Any], t_end: Any) -> list[np.ndarray]:
-    """The start, and a few points across the span near it. No component changes its sign."""
+def probes(start: Numbers, t_end: Number | None) -> list[FloatArray]:
+    """The start, and a few points across the span with states near it. No component changes its sign."""
     first = np.array([float(x) for x in start])
     t0, y0 = first[0], first[1:]
     span = t0 + 1 if t_end is None else min(max(float(t_end), t0 - 1e100), t0 + 1e100)
@@ -40,8 +40,10 @@ def probes(start: Sequence[Any], t_end: Any) -> list[np.ndarray]:
     ]
 
 
-def values_at(plain: Plain, point: np.ndarray, time: Callable[[Any], Any] = np.float64) -> np.ndarray | None:
-    """None where the function fails, since the point may lie where the solution never goes."""
+def values_at(
+    plain: Plain, point: FloatArray, time: Callable[[float], float] = np.float64
+) -> FloatArray | None:
+    """The function's values, or None if it fails, since the solution may never go to this point."""
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             return plain(time(point[0]), point[1:].copy())
@@ -49,7 +51,8 @@ def values_at(plain: Plain, point: np.ndarray, time: Callable[[Any], Any] = np.f
         return None
 
 
-def require_repeatable(plain: Plain, points: Sequence[np.ndarray], what: str) -> None:
+def require_repeatable(plain: Plain, points: Sequence[FloatArray], what: str) -> None:
+    """Raise an `InputError` if a second call at one of the points gives other values than the first."""
     first = [values_at(plain, point) for point in points]
     for point, before in reversed(list(zip(points, first, strict=True))):
         after = values_at(plain, point)
@@ -64,13 +67,14 @@ def require_repeatable(plain: Plain, points: Sequence[np.ndarray], what: str) ->
 
 
 def not_repeatable(what: str, evidence: str) -> InputError:
+    """The error for a function whose values change from call to call."""
     return InputError(
         f"{what} is not repeatable: {evidence}; expected a function of t and y alone. "
         "Draw random numbers outside it, and change a remembered state only between runs"
     )
 
 
-def agrees(plain: Plain, trace: Traced | PiecewiseTrace, point: np.ndarray) -> bool:
+def agrees(plain: Plain, trace: Traced | PiecewiseTrace, point: FloatArray) -> bool:
     """Whether the trace has the function's values, to within what rounding in float64 can do to them."""
     if (expected := values_at(plain, point)) is None:
         return True
@@ -83,10 +87,8 @@ def agrees(plain: Plain, trace: Traced | PiecewiseTrace, point: np.ndarray) -> b
         x = [*map(mpfr, point.tolist())]
         if isinstance(trace, Traced):
             recorded = trace.program.trace(256)[0]
-            evaluation, outputs = (
-                Evaluation(recorded.nodes, x, trace.parameters.__getitem__),
-                recorded.outputs,
-            )
+            evaluation = Evaluation(recorded.nodes, x, trace.parameters.__getitem__)
+            outputs = recorded.outputs
         else:
             evaluation = trace.evaluation(x, _ROUNDING)
             outputs = trace.path(evaluation).outputs
@@ -105,8 +107,8 @@ def agrees(plain: Plain, trace: Traced | PiecewiseTrace, point: np.ndarray) -> b
     return expected is not None and _is_within(found, expected, allowed)
 
 
-def agrees_in_multiprecision(plain: Plain, function: Function, point: np.ndarray) -> bool:
-    """The same for a function that is not traced. Its values at 53 bits show what rounding does to it."""
+def agrees_in_multiprecision(plain: Plain, function: Function, point: FloatArray) -> bool:
+    """Whether `function` has the values of `plain`. Its values at 53 bits show what rounding can do."""
     if (expected := values_at(plain, point)) is None:
         return True
     found = []
@@ -117,8 +119,8 @@ def agrees_in_multiprecision(plain: Plain, function: Function, point: np.ndarray
         return _is_within(found[0], expected, 1e-6 * abs(found[0]).max() + 1e3 * abs(found[1] - found[0]))
 
 
-def _is_within(found: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> bool:
-    """Where floats overflow or give NaN, there is nothing to compare."""
+def _is_within(found: FloatArray, expected: FloatArray, allowed: FloatArray) -> bool:
+    """Whether the values differ by at most `allowed`. Expected ones that are not finite are skipped."""
     with np.errstate(all="ignore"):
         is_off = (abs(found - expected) > allowed + 1e-290) | np.isnan(found)
         return not np.any(is_off & (abs(expected) < math.inf))

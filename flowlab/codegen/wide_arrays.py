@@ -1,4 +1,4 @@
-"""Moving wide numbers between arrays, where the digits of each lie together, and lanes."""
+"""Moving wide numbers between arrays, which keep the digits of each together, and SIMD lanes."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ COUNT, EXPONENT, DIGITS = range(3)
 
 
 def _transposed(builder: ir.IRBuilder, rows: Sequence[ir.Value]) -> list[ir.Value]:
+    """The transpose of a 4 × 4 matrix, whose rows are packs."""
     assert len(rows) == LANES == 4
     pairs = [
         [shuffle(builder, rows[k], rows[k + 1], [j, j + 4, j + 2, j + 6]) for k in (0, 2)] for j in (0, 1)
@@ -39,7 +40,7 @@ def gather(builder: ir.IRBuilder, places: Sequence[ir.Value], digits: int) -> Di
 
 
 def scatter(places: Sequence[ir.Value], count: Double, number: Digits) -> None:
-    """Store the first lanes at these addresses."""
+    """Store the numbers in the first lanes at these addresses, as having `count` digits."""
     builder, slots = count.builder, [count.value, *number.limbs, *[PACK(None)] * SLOTS]
     for slot in range(0, SLOTS, LANES):
         for place, row in zip(places, _transposed(builder, slots[slot : slot + LANES]), strict=False):

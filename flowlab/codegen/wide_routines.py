@@ -9,7 +9,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -25,7 +24,7 @@ from flowlab.numbers.radix import SLOTS, STORED_RADICES, Radix
 
 _DOUBLE, _LANE = ir.DoubleType(), ir.IntType(32)
 _SLOTS = ir.VectorType(_DOUBLE, SLOTS)
-# As a packed structure it may lie at any address.
+# The type of a stored wide number. As a packed structure it may lie at any address.
 NUMBER = ir.LiteralStructType([_SLOTS], packed=True)
 
 _SHORTEST = STORED_RADICES[0]
@@ -63,6 +62,7 @@ def absolute(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 
 
 def rounded_like(builder: ir.IRBuilder, x: ir.Value, other: ir.Value) -> ir.Value:
+    """x, cut to as many digits as `other` has."""
     count = builder.extract_element(builder.extract_value(other, 0), _LANE(COUNT))
     places = Double(builder, _SLOTS([float(slot - DIGITS) for slot in range(SLOTS)]))
     is_kept = places < Double(builder, broadcast(builder, count, _SLOTS))
@@ -79,7 +79,7 @@ def _spread(x: Double) -> Double:
 
 
 def _load(builder: ir.IRBuilder, number: ir.Value, radix: Radix) -> Digits:
-    """In every lane. Selections on lanes cost no branches, as those on a single double would."""
+    """A stored number in every lane. Selections on lanes cost no branches, as those on one double would."""
     return Digits.of([_spread(_slot(builder, number, EXPONENT + k)) for k in range(1 + radix.digits)])
 
 
@@ -106,13 +106,14 @@ def _each_radix(count: Double) -> Iterator[Radix]:
     yield STORED_RADICES[-1]
 
 
-def _binary(operation: Callable[[Any, Any], Any], builder: ir.IRBuilder, *numbers: ir.Value) -> None:
+def _binary(operation: Callable[..., Digits | Wide], builder: ir.IRBuilder, *numbers: ir.Value) -> None:
+    """Write a routine that applies `operation`. The numbers are the result, and then the operands."""
     out, *operands = numbers
     for radix in _each_radix(_larger(*(_slot(builder, x, COUNT) for x in operands))):
-        if operation is operator.truediv:
-            _store(out, operation(*(_in_memory(builder, x, radix) for x in operands)).loaded())
-        else:
-            _store(out, operation(*(_load(builder, x, radix) for x in operands)))
+        # A quotient is an iteration of many products, so it works on numbers in memory.
+        fetch = _in_memory if operation is operator.truediv else _load
+        result = operation(*(fetch(builder, x, radix) for x in operands))
+        _store(out, result.loaded() if isinstance(result, Wide) else result)
 
 
 def _from_double(builder: ir.IRBuilder, out: ir.Value, x: ir.Value) -> None:
@@ -124,7 +125,11 @@ def _to_double(convert: Callable[[Wide], Double], builder: ir.IRBuilder, out: ir
 
 
 def _dot(builder: ir.IRBuilder, out: ir.Value, *arguments: ir.Value) -> None:
-    """Of two vectors, each an address and a stride in bytes, with a term in each lane. It rounds once."""
+    """Write the inner product of two vectors, each given as an address and a stride in bytes.
+
+    A first pass finds the most digits and the largest exponent. The second adds a term in each lane, in fixed
+    point, so that the sum is rounded once.
+    """
     a, a_stride, b, b_stride, terms = arguments
 
     def factors(k: ir.Value) -> list[ir.Value]:
@@ -162,7 +167,7 @@ def _dot(builder: ir.IRBuilder, out: ir.Value, *arguments: ir.Value) -> None:
         _store(out, Digits(exponent, columns).floating(_spread(estimate)))
 
 
-# How each is written, and the types of its operands.
+# For each routine, the function that writes its body, and the types of its operands.
 _ROUTINES: dict[str, tuple[Callable[..., None], list[ir.Type]]] = {
     "add": (functools.partial(_binary, operator.add), [ADDRESS] * 2),
     "mul": (functools.partial(_binary, operator.mul), [ADDRESS] * 2),
@@ -176,7 +181,8 @@ _ROUTINES: dict[str, tuple[Callable[..., None], list[ir.Type]]] = {
 
 def _module(routine: str, name: str) -> ir.Module:
     write_body, operands = _ROUTINES[routine]
-    function = ir.Function(module := ir.Module(), ir.FunctionType(ir.VoidType(), [ADDRESS, *operands]), name)
+    module = ir.Module()
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [ADDRESS, *operands]), name)
     builder = ir.IRBuilder(function.append_basic_block())
     write_body(builder, *function.args)
     builder.ret_void()

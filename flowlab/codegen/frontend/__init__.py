@@ -1,6 +1,7 @@
 """From Python functions to LLVM modules, by numba's type inference and lowering.
 
-This is the only package that knows numba's internals. It is imported when code is missing from the cache.
+Only this package knows numba's internals, apart from the helpers that `cgutils.py` lends to the others. It is
+imported when code is missing from the cache.
 """
 
 # Importing these teaches numba the types and the functions of `jit.py`, `packed.py` and `lanes.py`.

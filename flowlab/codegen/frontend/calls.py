@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import pickle
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from llvmlite import ir
 from numba import types
@@ -22,8 +22,13 @@ from flowlab.codegen.frontend.references import Reference
 
 Function = Callable[..., object]
 
-_RESULTS = {type(None): types.void, bool: types.boolean, int: types.int64, float: types.float64}
-_RESULTS[complex] = types.complex128
+_RESULTS = {
+    type(None): types.void,
+    bool: types.boolean,
+    int: types.int64,
+    float: types.float64,
+    complex: types.complex128,
+}
 
 
 def declare_marked() -> None:
@@ -46,7 +51,7 @@ def declared_result(function: Function) -> types.Type:
 
 @functools.cache
 def _template(function: Function, is_method: bool = False) -> type[AbstractTemplate]:
-    """numba's rule for the types of a call of `function`. Its lowering is registered with it."""
+    """numba's template for the types of a call of `function`. Its lowering is registered with it."""
     is_deferred = jit.MARKED.get(function) is jit.Linkage.DEFERRED
 
     class Template(AbstractTemplate):
@@ -54,26 +59,28 @@ def _template(function: Function, is_method: bool = False) -> type[AbstractTempl
 
         def generic(self, given: Sequence[types.Type], keywords: object) -> Signature:
             arguments = tuple(map(types.unliteral, [self.this, *given] if is_method else given))
-            result = (
-                declared_result(function)
-                if is_deferred
-                else specialised(function, arguments).signature.return_type
-            )
-            return Signature(result, arguments[is_method:], arguments[0] if is_method else None)
+            if is_deferred:
+                result = declared_result(function)
+            else:
+                result = specialised(function, arguments).signature.return_type
+            if is_method:
+                return Signature(result, arguments[1:], arguments[0])
+            return Signature(result, arguments, None)
 
     @lower_builtin(Template.key, types.VarArg(types.Any))
     def lower(
         context: BaseContext, builder: ir.IRBuilder, call: Signature, values: list[ir.Value]
     ) -> ir.Value:
-        return (_write_deferred_call if is_deferred else write_call)(
-            context, builder, function, call.args, values
-        )
+        write = _write_deferred_call if is_deferred else write_call
+        return write(context, builder, function, call.args, values)
 
     return Template
 
 
 @infer_getattr
 class _Methods(AttributeTemplate):
+    """The types of the fields and the marked methods of a named tuple."""
+
     key = types.BaseNamedTuple
 
     def generic_resolve(self, kind: types.Type, name: str) -> types.Type | None:
@@ -101,18 +108,15 @@ def _write_deferred_call(
     slot = ir.GlobalVariable(module, OBJECT, module.get_unique_name("deferred"))
     slot.linkage, slot.initializer = "internal", OBJECT(None)
     with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(slot))):
-        classes = (kind.target.instance_class for kind in arguments if isinstance(kind, Reference))
-        order = (
-            identity_of(function, [*map(str, arguments)], classes),
-            pickle.dumps((function, tuple(arguments))).hex(),
-        )
+        identity = identity_of(function, [*map(str, arguments)], _named_tuples(arguments))
+        # The process that reaches the call may not be the one that compiled it.
+        request = pickle.dumps((function, tuple(arguments))).hex()
         compile_deferred = module.globals.get(COMPILE_DEFERRED) or ir.GlobalVariable(
             module, OBJECT.pointee, COMPILE_DEFERRED
         )
         state = call_api(builder, "PyGILState_Ensure")
-        number = call_api(
-            builder, "PyObject_CallFunction", compile_deferred, *(text(builder, x) for x in ("ss", *order))
-        )
+        strings = (text(builder, x) for x in ("ss", identity, request))
+        number = call_api(builder, "PyObject_CallFunction", compile_deferred, *strings)
         with builder.if_then(cgutils.is_not_null(builder, number)):
             builder.store(call_api(builder, "PyLong_AsVoidPtr", number), slot)
             call_api(builder, "Py_DecRef", number)
@@ -127,7 +131,17 @@ def _write_deferred_call(
     return value
 
 
+def _named_tuples(kinds: Iterable[types.Type]) -> Iterator[type]:
+    """The classes of the named tuples among these types, at any depth."""
+    for kind in kinds:
+        members = kind.target if isinstance(kind, Reference) else kind
+        if isinstance(members, types.BaseNamedTuple):
+            yield members.instance_class
+        if isinstance(members, types.BaseTuple):
+            yield from _named_tuples(members)
+
+
 def _as_function(address: ir.Value) -> ir.Value:
-    """numba reads the type of a function's result from its first argument, which an address lacks."""
+    """Give an address the `args` of a function, from whose first numba reads the type of the result."""
     address.args = [kind(None) for kind in address.type.pointee.args]
     return address

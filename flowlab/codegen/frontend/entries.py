@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import pickle
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -20,7 +21,7 @@ from flowlab.base.errors import InputError
 from flowlab.codegen.compiled import Kind
 from flowlab.codegen.frontend.calls import declare_marked, declared_result
 from flowlab.codegen.frontend.pipeline import Instructions, specialised
-from flowlab.codegen.frontend.python_api import OBJECT, array_at, call_api, text
+from flowlab.codegen.frontend.python_api import OBJECT, array_at, call_api, ensure_exception, text
 from flowlab.codegen.frontend.references import Reference, stored
 
 # Each scalar's type, its letter in the formats of Python's C interface, and what that letter stands for.
@@ -31,6 +32,7 @@ _C_TYPES = {"p": ir.IntType(32), "L": ir.IntType(64), "d": ir.DoubleType(), "O":
 
 @contextmanager
 def _compiling() -> Iterator[None]:
+    """A context in which numba's compiler may be used."""
     if vars(numba.config)["DISABLE_JIT"]:
         raise InputError("NUMBA_DISABLE_JIT is set; expected it unset, since the solver has to be compiled")
     with global_compiler_lock:
@@ -48,7 +50,7 @@ def _compiling() -> Iterator[None]:
 def python_module(function: Callable[..., object], kinds: tuple[Kind, ...], name: str) -> llvm.ModuleRef:
     """A module whose C function `name` takes a Python tuple of arguments and returns `function`'s result.
 
-    The function runs without the GIL. If it raises, `name` returns NULL.
+    The function runs without the GIL. If it raises, `name` returns NULL with an exception set.
     """
     with _compiling():
         callee = specialised(function, tuple(map(_type_of, kinds)))
@@ -61,10 +63,10 @@ def python_module(function: Callable[..., object], kinds: tuple[Kind, ...], name
         return library.optimised(name, name)
 
 
-def deferred_module(order: str, name: str) -> llvm.ModuleRef:
+def deferred_module(request: str, name: str) -> llvm.ModuleRef:
     """A module with the function that a deferred call has asked for, under `name`."""
     with _compiling():
-        function, arguments = pickle.loads(bytes.fromhex(order))
+        function, arguments = pickle.loads(bytes.fromhex(request))
         # Unpickling has imported the function's module, if nothing else had.
         declare_marked()
         callee = specialised(function, arguments)
@@ -73,6 +75,7 @@ def deferred_module(order: str, name: str) -> llvm.ModuleRef:
 
 
 def _type_of(kind: Kind) -> types.Type:
+    """numba's type for an argument of this kind."""
     if isinstance(kind, type):
         return _SCALARS[kind]
     if isinstance(kind[0], type):
@@ -84,16 +87,23 @@ def _type_of(kind: Kind) -> types.Type:
 
 
 def _format(kind: types.Type) -> str:
-    if isinstance(kind, Reference | types.BaseTuple):
-        return f"({''.join(map(_format, getattr(kind, 'target', kind)))})"
+    """The format of a value of this type, for `PyArg_ParseTuple` and `Py_BuildValue`."""
+    if isinstance(kind, Reference):
+        return _format(kind.target)
+    if isinstance(kind, types.BaseTuple):
+        return f"({''.join(map(_format, kind))})"
     return _LETTERS.get(kind, "O")
 
 
 def _write_entry(callee: CompileResult, builder: ir.IRBuilder) -> None:
+    """Write the C function that unpacks a tuple, calls `callee` and returns a new reference to its result.
+
+    The arrays are borrowed: the caller's tuple keeps them alive.
+    """
     context, signature = callee.target_context, callee.signature
-    layout = "".join(map(_format, signature.args))
-    slots = [cgutils.alloca_once(builder, _C_TYPES[letter]) for letter in layout if letter in _C_TYPES]
-    is_read = call_api(builder, "PyArg_ParseTuple", builder.function.args[0], text(builder, layout), *slots)
+    letters = "".join(map(_format, signature.args))
+    slots = [cgutils.alloca_once(builder, _C_TYPES[letter]) for letter in letters if letter in _C_TYPES]
+    is_read = call_api(builder, "PyArg_ParseTuple", builder.function.args[0], text(builder, letters), *slots)
     with builder.if_then(cgutils.is_null(builder, is_read)):
         builder.ret(OBJECT(None))
     leaves = map(builder.load, slots)
@@ -107,13 +117,15 @@ def _write_entry(callee: CompileResult, builder: ir.IRBuilder) -> None:
     )
     call_api(builder, "PyEval_RestoreThread", thread)
     with builder.if_then(status.is_error):
+        # An error that numba raises sets no exception, and ctypes crashes on a NULL that comes without one.
+        ensure_exception(builder, f"compiled code raised an error in {callee.fndesc.qualname}")
         builder.ret(OBJECT(None))
 
     kind = types.unliteral(signature.return_type)
     results = cgutils.unpack_tuple(builder, result) if isinstance(kind, types.BaseTuple) else [result]
-    layout = "" if kind == types.void else _format(kind)
-    assert not {*layout} & {"p", "O"}, "a compiled function returns integers and floats"
-    builder.ret(call_api(builder, "Py_BuildValue", text(builder, layout), *results))
+    letters = "" if kind == types.void else _format(kind)
+    assert re.fullmatch(r"[Ld]?|\([Ld]*\)", letters), "a compiled function returns integers and floats"
+    builder.ret(call_api(builder, "Py_BuildValue", text(builder, letters), *results))
 
 
 def _assembled(

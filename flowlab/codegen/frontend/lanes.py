@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.core.typeconv import Conversion
+from numba.core.typing import Context
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 from flowlab.codegen.frontend.references import Reference, member
@@ -24,7 +25,7 @@ _BITS = ir.VectorType(ir.IntType(1), WIDTH)
 
 
 def _power(x: Double, exponent: Double) -> Double:
-    """To four digits, for a positive x. It serves to choose steps, where the C library's would be slow."""
+    """x^exponent to four digits, for a positive x. It chooses step sizes, faster than the C library would."""
     k = x.binade()
     mantissa = x.scaled(-k)
     q = (mantissa - 1) / (mantissa + 1)
@@ -35,7 +36,9 @@ def _power(x: Double, exponent: Double) -> Double:
 
 
 class _MaskType(types.Type):
-    def can_convert_from(self, context: Any, other: types.Type) -> Conversion | None:
+    """The result of comparing lanes: a bit for each."""
+
+    def can_convert_from(self, context: Context, other: types.Type) -> Conversion | None:
         # A sum that starts as a float is compared as one, until type inference finds that it holds lanes.
         return Conversion.safe if other == types.boolean else None
 
@@ -62,13 +65,14 @@ define_on_vectors(where, _LANES(_MASK, _LANES, _LANES), lambda _, mask, a, b: a.
 define_on_vectors(count, types.int64(_MASK), _count)
 
 
-def _viewed(kind: Any) -> types.Type:
+def _viewed(kind: types.Type) -> types.Type:
+    """The type of `lanes(value)`, for a value of this type."""
     if isinstance(kind, types.Array):
         return types.Array(_LANES, kind.ndim - 1, "C")
     return types.BaseTuple.from_types([*map(_viewed, kind.target)], kind.target.instance_class)
 
 
-def _view(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> ir.Value:
+def _view(context: BaseContext, builder: ir.IRBuilder, kind: types.Type, value: ir.Value) -> ir.Value:
     if isinstance(kind, Reference):
         values = (member(context, builder, kind, value, name) for name in kind.target.fields)
         members = zip(kind.target, values, strict=True)

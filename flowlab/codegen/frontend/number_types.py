@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
 from numba.core.typeconv import Conversion
+from numba.core.typing import Context, Signature
 from numba.extending import lower_builtin, lower_cast, type_callable
 
 from flowlab.codegen import wide_routines
@@ -20,19 +22,24 @@ from flowlab.codegen.reals import Double, Pair
 class RealType(types.Type):
     """A kind of number to which numba converts floats and integers."""
 
-    def can_convert_from(self, context: Any, other: types.Type) -> Conversion | None:
+    def can_convert_from(self, context: Context, other: types.Type) -> Conversion | None:
         return Conversion.safe if isinstance(other, types.Float | types.Integer) else None
 
 
-def define(function: Callable[..., Any], signature: Any, lower: Callable[..., ir.Value]) -> None:
+def define(function: Callable[..., object], signature: Signature, lower: Callable[..., ir.Value]) -> None:
     """Teach numba `function` on new types. `lower` takes the builder and the operands, converted to them."""
 
-    def typed(*operands: Any) -> Any:
+    def typed(*operands: types.Type) -> Signature | None:
         pairs = [*zip(operands, signature.args, strict=True)]
         fits = all(given == wanted or wanted.can_convert_from(None, given) for given, wanted in pairs)
         return signature if fits and any(given == wanted for given, wanted in pairs) else None
 
-    typers: list[Any] = [lambda a: typed(a), lambda a, b: typed(a, b), lambda a, b, c: typed(a, b, c)]
+    # numba binds a call's arguments by the signature of its typer, which so cannot have `*operands`.
+    typers: list[Callable[..., Signature | None]] = [
+        lambda a: typed(a),
+        lambda a, b: typed(a, b),
+        lambda a, b, c: typed(a, b, c),
+    ]
     type_callable(function)(lambda context: typers[len(signature.args) - 1])
     lower_builtin(function, *map(type, signature.args))(
         lambda context, builder, _, values: lower(builder, *values)
@@ -48,22 +55,27 @@ PAIR = _PairType("flowlab_double_double")
 
 @extending.register_model(_PairType)
 class _PairModel(extending.models.StructModel):
-    def __init__(self, manager: Any, kind: _PairType) -> None:
+    def __init__(self, manager: DataModelManager, kind: _PairType) -> None:
         super().__init__(manager, kind, [("high", types.float64), ("low", types.float64)])
 
 
 @lower_cast(types.Float, _PairType)
 @lower_cast(types.Integer, _PairType)
-def _widen(context: Any, builder: ir.IRBuilder, source: Any, target: Any, value: ir.Value) -> ir.Value:
+def _widen(
+    context: BaseContext, builder: ir.IRBuilder, source: types.Number, target: RealType, value: ir.Value
+) -> ir.Value:
     high = context.cast(builder, value, source, types.float64)
     return cgutils.make_anonymous_struct(builder, [high, high.type(0)])
 
 
-def _define_on_pairs(function: Callable[..., Any], signature: Any, meaning: Callable[..., Any]) -> None:
+def _define_on_pairs(
+    function: Callable[..., object], signature: Signature, meaning: Callable[..., Pair]
+) -> None:
+    """Teach numba `function` on double-doubles. `meaning` takes the operands as `Pair`s."""
+
     def lower(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
         pairs = (Pair(*(Double(builder, builder.extract_value(x, k)) for k in (0, 1))) for x in values)
-        result = meaning(*pairs)
-        return cgutils.make_anonymous_struct(builder, result.limbs) if isinstance(result, Pair) else result
+        return cgutils.make_anonymous_struct(builder, meaning(*pairs).limbs)
 
     define(function, signature, lower)
 
@@ -87,7 +99,9 @@ extending.register_model(_WideType)(
 
 @lower_cast(types.Float, _WideType)
 @lower_cast(types.Integer, _WideType)
-def _split(context: Any, builder: ir.IRBuilder, source: Any, target: Any, value: ir.Value) -> ir.Value:
+def _split(
+    context: BaseContext, builder: ir.IRBuilder, source: types.Number, target: RealType, value: ir.Value
+) -> ir.Value:
     return wide_routines.call("from_double", builder, context.cast(builder, value, source, types.float64))
 
 

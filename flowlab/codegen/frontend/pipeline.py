@@ -38,6 +38,8 @@ _PASSES = (
 
 
 class _Pipeline(compiler.CompilerBase):
+    """numba's compiler, with only `_PASSES`."""
+
     def define_pipelines(self) -> list[PassManager]:
         manager = PassManager("flowlab")
         for each in _PASSES:
@@ -58,7 +60,7 @@ class Instructions(CodeLibrary):
         self.text = str(ir_module)
 
     def add_linking_library(self, library: CodeLibrary) -> None:
-        # Asking one of numba's libraries this also makes it link its own callees.
+        # Asking one of numba's libraries this also makes it link its callees.
         assert isinstance(library, Instructions) or not library.has_dynamic_globals
         self.callees.append(library)
 
@@ -71,7 +73,7 @@ class Instructions(CodeLibrary):
     get_function = get_asm_str = finalize
 
     def optimised(self, entry: str, name: str) -> llvm.ModuleRef:
-        """The module with all that it calls. It exports only its function `entry`, under `name`."""
+        """Link the module with all that it calls, and optimise it. It exports only `entry`, as `name`."""
         module, *others = (llvm.parse_assembly(each.get_llvm_str()) for each in _reachable(self, set()))
         for other in others:
             module.link_in(other)
@@ -82,7 +84,8 @@ class Instructions(CodeLibrary):
         options = llvm.create_pipeline_tuning_options(2)
         # Most loops are over a few variables or stages, so unrolling them would only cost time.
         options.loop_unrolling = False
-        builder = llvm.create_pass_builder(target := machine.target(), options)
+        target = machine.target()
+        builder = llvm.create_pass_builder(target, options)
         module.triple, module.data_layout = target.triple, str(target.target_data)
         builder.getModulePassManager().run(module, builder)
         # A later process does not load numba, and would crash on a call of its C library.
@@ -92,6 +95,7 @@ class Instructions(CodeLibrary):
 
 
 def _reachable(library: CodeLibrary, seen: set[CodeLibrary]) -> Iterator[CodeLibrary]:
+    """The library and all that it calls, each once."""
     if library not in seen:
         seen.add(library)
         yield library
@@ -107,10 +111,8 @@ def specialised(function: Callable[..., object], arguments: tuple[types.Type, ..
     # Nothing compiled allocates, so there are no reference counts. Division by zero gives inf or NaN.
     flags.nrt, flags.error_model = False, "numpy"
     flags.forceinline = jit.MARKED.get(function) is jit.Linkage.INLINED
-    contexts, library = (
-        (cpu_target.typing_context, cpu_target.target_context),
-        Instructions(function.__name__),
-    )
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    library = Instructions(function.__name__)
     return compiler.compile_extra(*contexts, function, arguments, None, flags, {}, library, _Pipeline)
 
 

@@ -8,6 +8,8 @@ from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.np.arrayobj import populate_array
 
+from flowlab.codegen.compiled import RUNTIME_ERROR
+
 OBJECT = ir.IntType(8).as_pointer()
 _INT, _SIZE, _VOID = ir.IntType(32), ir.IntType(64), ir.VoidType()
 
@@ -16,6 +18,8 @@ _PROTOTYPES = {
     "Py_BuildValue": ir.FunctionType(OBJECT, [OBJECT], var_arg=True),
     "PyObject_CallFunction": ir.FunctionType(OBJECT, [OBJECT, OBJECT], var_arg=True),
     "PyLong_AsVoidPtr": ir.FunctionType(OBJECT, [OBJECT]),
+    "PyErr_Occurred": ir.FunctionType(OBJECT, []),
+    "PyErr_SetString": ir.FunctionType(_VOID, [OBJECT, OBJECT]),
     "Py_DecRef": ir.FunctionType(_VOID, [OBJECT]),
     "PyEval_SaveThread": ir.FunctionType(OBJECT, []),
     "PyEval_RestoreThread": ir.FunctionType(_VOID, [OBJECT]),
@@ -38,6 +42,13 @@ def text(builder: ir.IRBuilder, string: str) -> ir.Value:
     """The address of a constant C string."""
     name, characters = builder.module.get_unique_name("text"), cgutils.make_bytearray(string.encode() + b"\0")
     return cgutils.global_constant(builder.module, name, characters).bitcast(OBJECT)
+
+
+def ensure_exception(builder: ir.IRBuilder, message: str) -> None:
+    """Write code that sets a `RuntimeError`, unless an exception is set already."""
+    with builder.if_then(cgutils.is_null(builder, call_api(builder, "PyErr_Occurred"))):
+        kind = ir.GlobalVariable(builder.module, OBJECT.pointee, RUNTIME_ERROR)
+        call_api(builder, "PyErr_SetString", kind, text(builder, message))
 
 
 def array_at(context: BaseContext, builder: ir.IRBuilder, kind: types.Array, address: ir.Value) -> ir.Value:

@@ -30,6 +30,8 @@ class Reference(types.Type):
 
 @register_model(Reference)
 class _Model(models.PrimitiveModel):
+    """A `Reference` is held as a pointer."""
+
     def __init__(self, manager: DataModelManager, kind: Reference) -> None:
         super().__init__(manager, kind, manager.lookup(kind.target).get_value_type().as_pointer())
 

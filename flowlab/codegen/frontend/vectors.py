@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import lower_cast, models, register_model
 from numba.np.arrayobj import populate_array
 
@@ -36,12 +37,16 @@ register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 @lower_cast(types.Float, VectorType)
 @lower_cast(types.Integer, VectorType)
-def _spread(context: Any, builder: ir.IRBuilder, source: Any, target: Any, value: ir.Value) -> ir.Value:
+def _spread(
+    context: BaseContext, builder: ir.IRBuilder, source: types.Number, target: VectorType, value: ir.Value
+) -> ir.Value:
     return broadcast(builder, context.cast(builder, value, source, types.float64), target.in_llvm)
 
 
-def define_on_vectors(function: Callable[..., Any], signature: Any, meaning: Callable[..., Any]) -> None:
-    """`meaning` takes the builder and the operands, with each vector of floats as a `Double`."""
+def define_on_vectors(
+    function: Callable[..., object], signature: Signature, meaning: Callable[..., Double | ir.Value]
+) -> None:
+    """Teach numba `function` on vectors. `meaning` takes the builder, and each vector as a `Double`."""
 
     def lower(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
         operands = (
@@ -70,12 +75,12 @@ def with_arithmetic(kind: VectorType) -> VectorType:
 
 
 def viewed_as(
-    context: Any,
+    context: BaseContext,
     builder: ir.IRBuilder,
-    kind: Any,
+    kind: types.Array,
     data: ir.Value,
-    shape: Sequence[Any],
-    strides: Sequence[Any],
+    shape: Sequence[ir.Value],
+    strides: Sequence[ir.Value],
 ) -> ir.Value:
     """The floats at `data` as an array of vectors, whose type is `kind`."""
     view, vector = context.make_array(kind)(context, builder), kind.dtype.in_llvm
