@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from flowlab.codegen.jit import evaluate, jitable
 from flowlab.models.examples import Examples
 from flowlab.models.sampled import scores_with_gradients
+from flowlab.numbers.types import FloatArray, IntArray, SymbolArray
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab.tracing.reverse import gradients
+from flowlab.tracing.tape import Symbol
 from flowlab.training import loop
 from flowlab.training.preconditioners import damp_inverse, solve_damped, track_inverse
 
 
 @cached
 def example_program(examples: Examples, size: int, with_scores: bool) -> Program:
-    """From the weights and an example to its loss, the gradient of that, and vectors g with G = mean ggᵀ."""
+    """The program from the weights and an example to the example's loss and its gradient.
 
-    def formula(given: np.ndarray, teacher_weights: np.ndarray) -> list[Any]:
+    `with_scores` adds vectors g whose mean ggᵀ is the Fisher matrix. The loss is NaN outside the model's
+    domain.
+    """
+
+    def formula(given: SymbolArray, teacher_weights: SymbolArray) -> list[Symbol]:
         x, inputs, targets = np.split(given, [size, size + examples.inputs])
         targets = targets + examples.teacher(teacher_weights, inputs) if examples.teacher else targets
         likelihood, output = examples.likelihood, examples.output
 
-        def loss(point: np.ndarray) -> Any:
+        def loss(point: SymbolArray) -> Symbol:
             return likelihood.loss(output(point, inputs), targets)
 
         found = [
@@ -48,19 +53,23 @@ def advance(
     rule: int,
     batch: int,
     constants: tuple[float, float, float, float, float],
-    example: tuple[int, np.ndarray, np.ndarray, np.ndarray],
-    state: np.ndarray,
+    example: loop.KernelMemory,
+    state: FloatArray,
     done: int,
-    examples: np.ndarray,
-    gains: np.ndarray,
-    rates: np.ndarray,
-    stops: np.ndarray,
-    saved: np.ndarray,
-    matrix: np.ndarray,
-    vectors: np.ndarray,
-    fisher: tuple[int, np.ndarray, np.ndarray, np.ndarray],
+    examples: FloatArray,
+    gains: FloatArray,
+    rates: FloatArray,
+    stops: IntArray,
+    saved: FloatArray,
+    matrix: FloatArray,
+    vectors: FloatArray,
+    fisher: loop.KernelMemory,
 ) -> tuple[int, int]:
-    """As `loop.advance`, with `batch` rows of `examples` for each step."""
+    """Take steps as `loop.advance` does, with `batch` rows of `examples` for each.
+
+    `example` is the kernel of `example_program`. The status `OUTSIDE` means that the last step taken has left
+    the model's domain.
+    """
     decay, damping, alpha, beta, bound = constants
     entry, parameters, inputs, outputs = example
     size, first = len(inputs) - examples.shape[1], done
@@ -113,7 +122,7 @@ def advance(
 
 
 @jitable
-def _mean(row: np.ndarray, batch: int) -> float:
+def _mean(row: FloatArray, batch: int) -> float:
     total = 0.0
     for j in range(batch):
         total += row[j]

@@ -1,4 +1,4 @@
-"""The compiled loop, which takes one chain through one block of examples.
+"""The compiled loop for erf units, which takes one chain through one block of examples.
 
 A network is a flat array, w₁, ..., w_m and then v₁, ..., v_m. A chain's state is its network, followed by the
 time, the gain and the time's rounding error.
@@ -7,26 +7,28 @@ time, the gain and the time's rounding error.
 from __future__ import annotations
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
-from flowlab.codegen.jit import evaluate, inlined, jitable
-from flowlab.networks.perceptron.erf.activation import activation, taylor_table
+from flowlab.codegen.jit import Address, evaluate, inlined, jitable
+from flowlab.networks.perceptron.erf.activation import activation
+from flowlab.numbers.types import FloatArray, IntArray
 from flowlab.training.preconditioners import damp_inverse, solve_damped, track_inverse
 
 SGD, NATURAL, ADAPTIVE, FIRST_ORDER = range(4)
 RUNNING, DIVERGED, SINGULAR, INDEFINITE, OUTSIDE = range(5)
 TIME, GAIN, CARRY = -3, -2, -1
 
-# What `advance` takes as its `table`.
-activation_table = taylor_table
+# A kernel's entry and parameters, and the arrays for its inputs and outputs.
+KernelMemory: TypeAlias = tuple[Address, FloatArray, FloatArray, FloatArray]
 
 
 @jitable
 def output(
-    table: np.ndarray, network: np.ndarray, units: int, inputs: int, x: np.ndarray, gradient: np.ndarray
+    erf_series: FloatArray, network: FloatArray, units: int, inputs: int, x: FloatArray, gradient: FloatArray
 ) -> float:
-    """f(x). Its derivatives by w and v are left in `gradient`, unless that is empty."""
+    """The network's output at x. Its derivatives by w and v are left in `gradient`, unless that is empty."""
     total = 0.0
     for i in range(units):
         # Unsigned indices spare numba its test for negative ones.
@@ -34,7 +36,7 @@ def output(
         a = network[first] * x[0]
         for k in range(1, inputs):
             a += network[first + np.uint64(k)] * x[np.uint64(k)]
-        value, slope = activation(table, a)
+        value, slope = activation(erf_series, a)
         total += network[last] * value
         if len(gradient):
             gradient[last] = value
@@ -44,8 +46,8 @@ def output(
 
 
 @inlined
-def form_fisher(state: np.ndarray, fisher: tuple[int, np.ndarray, np.ndarray, np.ndarray]) -> None:
-    """It leaves the entries in the last array of `fisher`."""
+def form_fisher(state: FloatArray, fisher: KernelMemory) -> None:
+    """Compute the Fisher matrix at the state, into the first column of the last array of `fisher`."""
     kernel, parameters, point, entries = fisher
     for i in range(len(point)):
         point[i, 0] = state[i]
@@ -54,15 +56,15 @@ def form_fisher(state: np.ndarray, fisher: tuple[int, np.ndarray, np.ndarray, np
 
 @inlined
 def move(
-    state: np.ndarray,
-    direction: np.ndarray,
+    state: FloatArray,
+    direction: FloatArray,
     error: float,
     gain: float,
     alpha: float,
     target: float,
     bound: float,
 ) -> bool:
-    """Take a step. An adaptive gain moves towards `target`. Returns whether all stays bounded."""
+    """Take a step, and move an adaptive gain towards `target`. Return whether all stays bounded."""
     is_bounded = True
     for i in range(len(direction)):
         state[i] -= gain * error * direction[i]
@@ -80,22 +82,24 @@ def advance(
     rule: int,
     sizes: tuple[int, int, int, int],
     constants: tuple[float, float, float, float, float],
-    table: np.ndarray,
-    teacher: np.ndarray,
-    state: np.ndarray,
+    erf_series: FloatArray,
+    teacher: FloatArray,
+    state: FloatArray,
     done: int,
-    examples: np.ndarray,
-    gains: np.ndarray,
-    rates: np.ndarray,
-    stops: np.ndarray,
-    saved: np.ndarray,
-    matrix: np.ndarray,
-    vectors: np.ndarray,
-    fisher: tuple[int, np.ndarray, np.ndarray, np.ndarray],
+    examples: FloatArray,
+    gains: FloatArray,
+    rates: FloatArray,
+    stops: IntArray,
+    saved: FloatArray,
+    matrix: FloatArray,
+    vectors: FloatArray,
+    fisher: KernelMemory,
 ) -> tuple[int, int]:
-    """Steps done + 1 onwards, one for each example. Returns the last step taken and a status.
+    """Take steps done + 1 onwards, one for each example. Return the last step taken and a status.
 
     After each step in `stops`, which ends with the block's last, the state is copied to a row of `saved`.
+    `erf_series` is the result of `taylor_table`. `matrix` is the adaptive rule's estimate of G⁻¹, or room for
+    the natural rule's factors. `vectors` is working memory.
     """
     units, teachers, inputs, size = sizes
     noise, damping, alpha, beta, bound = constants
@@ -106,8 +110,8 @@ def advance(
         while done < stops[stop]:
             k = np.uint64(done - first)
             x = examples[k]
-            label = output(table, teacher, teachers, inputs, x, nothing) + noise * x[len(x) - 1]
-            error = output(table, state, units, inputs, x, gradient) - label
+            label = output(erf_series, teacher, teachers, inputs, x, nothing) + noise * x[len(x) - 1]
+            error = output(erf_series, state, units, inputs, x, gradient) - label
             if rule == NATURAL:
                 form_fisher(state, fisher)
                 if not solve_damped(fisher[3], damping, matrix, gradient, direction):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from flowlab.codegen.jit import jitable
+from flowlab.numbers.types import FloatArray
 
 # A pivot that is a smaller share of its diagonal entry than this has less than two digits left.
 _LOST = 1e-14
@@ -12,7 +11,7 @@ _LOST = 1e-14
 
 @jitable
 def solve_damped(
-    fisher: np.ndarray, damping: float, factor: np.ndarray, g: np.ndarray, h: np.ndarray
+    fisher: FloatArray, damping: float, factor: FloatArray, g: FloatArray, h: FloatArray
 ) -> bool:
     """h = (G + λI)⁻¹g by LDLᵀ, with G in the first column of `fisher`. False if that matrix is singular."""
     size = len(h)
@@ -38,8 +37,11 @@ def solve_damped(
 
 
 @jitable
-def track_inverse(inverse: np.ndarray, rate: float, first_order: bool, g: np.ndarray, h: np.ndarray) -> bool:
-    """h = Pg, and then P follows G ← (1 − ε)G + εggᵀ. False if P would cease to be positive definite."""
+def track_inverse(inverse: FloatArray, rate: float, first_order: bool, g: FloatArray, h: FloatArray) -> bool:
+    """Set h = Pg, and update P = G⁻¹ for G ← (1 − ε)G + εggᵀ, where ε is the `rate`.
+
+    Return False if P would cease to be positive definite.
+    """
     for i in range(len(h)):
         h[i] = 0.0
     for j in range(len(h)):
@@ -57,15 +59,16 @@ def track_inverse(inverse: np.ndarray, rate: float, first_order: bool, g: np.nda
 
 
 @jitable
-def damp_inverse(inverse: np.ndarray, amount: float, k: int, column: np.ndarray) -> None:
-    """P follows the addition of `amount` to the k-th diagonal entry of G."""
+def damp_inverse(inverse: FloatArray, amount: float, k: int, column: FloatArray) -> None:
+    """Update P = G⁻¹ for the addition of `amount` to the k-th diagonal entry of G."""
     for i in range(len(column)):
         column[i] = inverse[k, i]
     _remove(inverse, amount / (1 + amount * column[k]), column, 1.0)
 
 
 @jitable
-def _remove(inverse: np.ndarray, share: float, h: np.ndarray, growth: float) -> None:
+def _remove(inverse: FloatArray, share: float, h: FloatArray, growth: float) -> None:
+    """P ← (P − share · hhᵀ) · growth."""
     # h[i] * h[j] comes first, to keep P exactly symmetric: any asymmetry would grow at every step.
     for i in range(len(h)):
         for j in range(len(h)):

@@ -6,7 +6,6 @@ import contextlib
 import os
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,12 +26,13 @@ from flowlab.models.model import Model, definition_of
 from flowlab.models.points import Point, PointLike, Points
 from flowlab.numbers import checks
 from flowlab.numbers.checks import choice, flag, whole
+from flowlab.numbers.types import FloatArray, IntArray
 from flowlab.results.io.lock import sole_writer
 from flowlab.training import columns, schedules
-from flowlab.training.configuration import RULES, Configuration, Record
+from flowlab.training.configuration import RULES, Configuration, History
 from flowlab.training.result import FAILURES, Training
 
-# Unless told otherwise a run has this many rows after its start, or as many as fit in this many numbers.
+# By default a run keeps this many rows after its start, or as many as fit in this many numbers.
 _ROWS, _NUMBERS = 1000, 2**24
 
 
@@ -49,7 +49,7 @@ def train(
     damping: float = 0,
     rate: schedules.Schedule | None = None,
     first_order: bool = False,
-    inverse: float | Sequence[Sequence[float]] | np.ndarray | None = None,
+    inverse: float | Sequence[Sequence[float]] | FloatArray | None = None,
     events: Events = (),
     check_every: int = 20,
     rows: ArrayLike | None = None,
@@ -57,23 +57,90 @@ def train(
     out: str | os.PathLike[str] | None = None,
     batch: int = 1,
 ) -> Training:
-    """Learn from one fresh example a step: ξ ← ξ − η P ∇ℓ. Targets have `noise` · N(0, 1) added.
+    """Train a model on line, from random examples, in float64.
 
-    P is I for "sgd", (G + `damping` I)⁻¹ for "natural", and for "adaptive" an estimate of that, which starts
-    at `inverse` and forgets at the `rate`. The `gain` η is a number, a function of the step (1, 2, ...) or an
-    `AdaptiveGain`. Many starts, or a number of `chains`, give independent chains. Each stops at `loss_below`
-    among the `events`, which is tested every `check_every` steps. `rows` is how many states to keep after the
-    start, or a list of the steps to keep. The file `out` is written even if the run is interrupted.
-    A step averages over a `batch` of examples. Those of a model with data are its samples, shuffled.
+    A step is ξ ← ξ − η P ∇ℓ, where η is the gain and ℓ is the mean loss of a batch of examples. A teacher, or
+    a mixture's truth, gives fresh examples. Data are gone through in passes, each in a new random order.
+
+    Parameters
+    ----------
+    model : Model
+        A perceptron, or any model with an output or a density.
+    rule : {"sgd", "natural", "adaptive"}
+        P is I for "sgd", and (G + `damping` I)⁻¹ with the Fisher matrix G for "natural". For "adaptive" it is
+        an estimate of that from the examples so far.
+    start : Point, Points or array_like, shape (size,) or (chains, size)
+        Where to start. An array holds weights. Many starts give one chain each.
+    gain : float, callable or AdaptiveGain
+        η: a positive number, a function of the step (1, 2, ...), or a gain that follows the loss.
+    steps : int
+        The most steps that a chain takes.
+    seed : int, default 0
+        Chain k of a seed sees the same examples whatever the number of chains, workers or rows.
+    chains : int, optional
+        How many independent chains to run. By default there is one for each start.
+    noise : float, default 0
+        The standard deviation of Gaussian noise on the targets of a squared loss.
+    damping : float, default 0
+        What "natural" and "adaptive" add to the diagonal of G.
+    rate : float or callable, optional
+        For "adaptive", the ε of G ← (1 − ε)G + ε∇f∇fᵀ: a number below 1, or a function of the step. The
+        default is the lesser of 0.01 and 0.1/size.
+    first_order : bool, default False
+        For "adaptive", update the inverse only to first order in ε. It can then become indefinite.
+    inverse : float or array_like, shape (size, size), optional
+        For "adaptive", the first P: a symmetric positive definite matrix, or a multiple of I. The default is
+        I.
+    events : event or sequence of events, optional
+        Only `loss_below` with ``stop=True``. A chain stops when its loss is below that level.
+    check_every : int, default 20
+        The steps between two tests of the events. They are also tested at the start and at the last step.
+    rows : int or array_like, optional
+        How many evenly spaced states to keep after the start, or the steps to keep. Step 0 and the last are
+        always kept. The default is 1,000, or fewer if they would take more than 128 MiB.
+    workers : int, optional
+        The number of threads. By default there is one for each core.
+    out : str or path, optional
+        An HDF5 file for the result. It is written even if the run is interrupted.
+    batch : int, default 1
+        The number of examples in a step.
+
+    Returns
+    -------
+    Training
+        The kept states of the chains, and how each ended.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid, or does not belong to the rule.
+
+    Warns
+    -----
+    FlowWarning
+        If a chain diverges, leaves the model's domain, or has a singular or indefinite matrix.
+
+    Examples
+    --------
+    The time is the sum of the gains.
+
+    >>> run = fl.train(fl.Perceptron("pos"), "sgd", [0.5, 1, 0.5, 0.5], gain=0.01, steps=1000)
+    >>> run.end.reason, round(run.end.t, 9)
+    ('reached', 10.0)
+    >>> bool(run.loss[-1] < run.loss[0])
+    True
     """
-    examples, rule = definition_of(model).examples(), choice(rule, "rule", RULES)
+    examples = definition_of(model).examples()
+    rule = choice(rule, "rule", RULES)
     points = start if isinstance(start, Point | Points) else model.point("weights", start)
-    size, noise = len(points if isinstance(points, Point) else points.columns), checks.number("noise", noise)
+    size = len(points if isinstance(points, Point) else points.columns)
+    noise = checks.number("noise", noise)
     if noise and not isinstance(examples.likelihood, Squared):
         raise InputError(
             f"noise is {noise}; expected none, since only the targets of a squared loss take noise"
         )
-    if size > (most := {"natural": MAX_NATURAL_WEIGHTS, "adaptive": MAX_UNKNOWNS}.get(rule, size)):
+    most = {"natural": MAX_NATURAL_WEIGHTS, "adaptive": MAX_UNKNOWNS}.get(rule, size)
+    if size > most:
         raise InputError(f"the model has {size} weights; expected at most {most} for the rule {rule!r}")
     damping, first_order = checks.number("damping", damping), flag(first_order, "first_order")
     if rule == "sgd" and damping:
@@ -82,18 +149,21 @@ def train(
         raise InputError(
             f"rule is {rule!r}; expected 'adaptive', which alone has rate, first_order and inverse"
         )
+    matrix = None
     if rule == "adaptive":
         rate = schedules.as_schedule(min(0.01, 0.1 / size) if rate is None else rate, "rate", below=1)
-    matrix = _initial_inverse(1 if inverse is None else inverse, size) if rule == "adaptive" else None
+        matrix = _initial_inverse(1 if inverse is None else inverse, size)
     gain = gain if isinstance(gain, schedules.AdaptiveGain) else schedules.as_schedule(gain, "gain")
-    steps, path = whole(steps, "steps", 1, MAX_TRAINING_STEPS), None if out is None else writable(out)
+    steps = whole(steps, "steps", 1, MAX_TRAINING_STEPS)
+    path = None if out is None else writable(out)
 
     is_many = isinstance(points, Points)
     count = whole((len(points) if is_many else 1) if chains is None else chains, "chains", 1, MAX_CHAINS)
     if is_many and count != len(points):
         raise InputError(f"chains is {chains!r}; expected {len(points)}, one for each start")
     step = _kept_steps(rows, steps, count * (size + 2))
-    checks.check_size("the chains' matrices", count * size**2 * (matrix is not None))
+    if matrix is not None:
+        checks.check_size("the chains' matrices", count * size**2)
     starts = [definition_of(model).locate(point) for point in (points if is_many else [points])]
     weights = np.broadcast_to([Point(location).in_chart("weights") for location in starts], (count, size))
     if not np.isfinite(weights).all():
@@ -122,29 +192,30 @@ def train(
     threads = None if workers is None else whole(workers, "workers", 1, MAX_WORKERS)
     with contextlib.nullcontext() if path is None else sole_writer(path):
         return _run(
-            configuration, Record.blank(configuration, step), is_many or chains is not None, threads, path
+            configuration, History.blank(configuration, step), is_many or chains is not None, threads, path
         )
 
 
 def _run(
     configuration: Configuration,
-    record: Record,
+    history: History,
     is_many: bool,
     threads: int | None,
     path: os.PathLike[str] | None,
 ) -> Training:
+    """Run the chains, and save the result if there is a `path`, also after an interrupt."""
     from flowlab.training.chains import fill
 
     def finish() -> Training:
-        run = Training(configuration, record if is_many else record.of_chain(0), is_many)
+        run = Training(configuration, history if is_many else history.of_chain(0), is_many)
         if path is not None:
             run.save(path)
         return run
 
     try:
-        fill(configuration, record, threads)
+        fill(configuration, history, threads)
     except KeyboardInterrupt:
-        if record.last_step.any():
+        if history.last_step.any():
             finish()
         raise
     run = finish()
@@ -153,7 +224,8 @@ def _run(
     return run
 
 
-def _initial_inverse(value: Any, size: int) -> np.ndarray:
+def _initial_inverse(value: ArrayLike, size: int) -> FloatArray:
+    """The adaptive rule's first matrix, from the argument `inverse`."""
     if np.isscalar(value):
         return checks.number("inverse", value, positive=True) * np.eye(size)
     given = checks.array("inverse", value, (size, size))
@@ -163,7 +235,8 @@ def _initial_inverse(value: Any, size: int) -> np.ndarray:
     return matrix
 
 
-def _kept_steps(rows: Any, steps: int, width: int) -> np.ndarray:
+def _kept_steps(rows: ArrayLike | None, steps: int, width: int) -> IntArray:
+    """The steps whose states are kept, from the argument `rows`. A row has `width` numbers."""
     if rows is None:
         rows = int(np.clip(_NUMBERS // width, 1, _ROWS))
     if np.isscalar(rows):
@@ -179,8 +252,8 @@ def _kept_steps(rows: Any, steps: int, width: int) -> np.ndarray:
     return kept
 
 
-def _stop(events: Any, model: Model, starts: np.ndarray) -> float | None:
-    """The loss below which a chain stops."""
+def _stop(events: Events, model: Model, starts: FloatArray) -> float | None:
+    """The loss below which a chain stops, or None if there is no event."""
     levels = []
     for event in as_events(events):
         if not (isinstance(event, LossBelow) and event.stop):

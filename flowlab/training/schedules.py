@@ -10,13 +10,35 @@ import numpy as np
 
 from flowlab.base.errors import InputError
 from flowlab.numbers import checks
+from flowlab.numbers.types import FloatArray
 
-Schedule = float | Callable[[np.ndarray], Any]
+# A constant, or a function of the steps. One that fails on an array is called step by step.
+Schedule = float | Callable[[FloatArray], Any]
 
 
 @dataclass(frozen=True)
 class AdaptiveGain:
-    """The gain η ← η exp(α(βl − η)), from η = `start`, where l is half the last example's squared error."""
+    """A gain for `train` that is large while the loss is, and falls with it.
+
+    After each step, η ← η exp(α(βl − η)), where l is the loss of that step's examples. For a perceptron that
+    is half the squared error.
+
+    Parameters
+    ----------
+    start : float
+        The first gain, which is positive.
+    alpha : float
+        α > 0, how fast the gain adapts.
+    beta : float
+        β > 0, the ratio of the gain to the loss that it tends to.
+
+    Examples
+    --------
+    >>> gain = fl.AdaptiveGain(0.02, alpha=1, beta=0.01)
+    >>> run = fl.train(fl.Perceptron("pos"), "sgd", [0.5, 1, 0.5, 0.5], gain=gain, steps=1000)
+    >>> float(run.gain[0]), bool(run.gain[-1] < 0.02)
+    (0.02, True)
+    """
 
     start: float
     alpha: float
@@ -26,13 +48,14 @@ class AdaptiveGain:
         vars(self).update({key: checks.number(key, x, positive=True) for key, x in vars(self).items()})
 
 
-def as_schedule(value: Any, name: str, below: float = np.inf) -> Schedule:
-    if isinstance(value, list | tuple) or np.ndim(value):
+def as_schedule(value: Schedule, name: str, below: float = np.inf) -> Schedule:
+    """Check the argument `name`: a function, or a positive number less than `below`."""
+    if isinstance(value, list | tuple) or (not callable(value) and np.ndim(value)):
         raise InputError(f"{name} is {value!r:.60}; expected one number, or a function of the step")
     return value if callable(value) else checks.number(name, value, positive=True, below=below)
 
 
-def values(schedule: Schedule, name: str, done: int, count: int, below: float = np.inf) -> np.ndarray:
+def values(schedule: Schedule, name: str, done: int, count: int, below: float = np.inf) -> FloatArray:
     """The schedule at the `count` steps that follow the first `done`."""
     if not callable(schedule):
         return np.full(count, schedule)
