@@ -12,11 +12,34 @@ from scipy.special import erf
 from flowlab.base.errors import InputError
 from flowlab.meanfield.quadrature import Elementwise, pair_average
 from flowlab.numbers import checks
+from flowlab.numbers.types import FloatArray
 
 
 @dataclass(frozen=True)
 class Activation:
-    """Any φ. Both functions act on arrays, and are smooth between the `kinks`."""
+    """An activation φ of your own, whose Gaussian averages are taken by quadrature.
+
+    Parameters
+    ----------
+    function, derivative : callable
+        φ and φ′. Each acts on every entry of an array, and keeps its shape.
+    kinks : sequence of float, default (0.0,)
+        The points between which both are smooth.
+
+    Raises
+    ------
+    InputError
+        If a function does not keep the shape of an array, or `derivative` is not the slope of `function`.
+
+    Examples
+    --------
+    For φ(a) = |a|, the mean of φ(a)² is the variance of a.
+
+    >>> phi = fl.meanfield.Activation(np.abs, np.sign, kinks=[0])
+    >>> shape = fl.meanfield.Architecture([10, 10, 1], phi, weight_variance=2, bias_variance=0)
+    >>> fl.meanfield.predict(shape, samples=4).forward_variance.round(9).tolist()
+    [1.0, 2.0]
+    """
 
     function: Elementwise
     derivative: Elementwise
@@ -40,7 +63,7 @@ class Activation:
 
 
 class Averages:
-    """By quadrature. A subclass has closed forms."""
+    """The Gaussian averages of an activation, by quadrature. Subclasses have closed forms."""
 
     def __init__(self, phi: Activation) -> None:
         self.function, self.derivative, self.kinks = phi.function, phi.derivative, phi.kinks
@@ -56,7 +79,7 @@ class Averages:
     def stretch_products(self, q: float) -> tuple[float, float]:
         """E[φ(a) · aφ′(a)] and E[(aφ′(a))²]. aφ′(a) is how φ(a) changes as a is stretched."""
 
-        def stretch(a: np.ndarray) -> np.ndarray:
+        def stretch(a: FloatArray) -> FloatArray:
             return a * self.derivative(a)
 
         return (
@@ -108,4 +131,5 @@ NAMED = {
 
 
 def averages_of(activation: str | Activation) -> Averages:
+    """The averages of a built-in activation, given by its name, or of a user's."""
     return NAMED[activation] if isinstance(activation, str) else Averages(activation)

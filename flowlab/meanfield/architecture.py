@@ -15,9 +15,26 @@ from flowlab.numbers import checks
 
 @dataclass(frozen=True)
 class Architecture:
-    """Fully connected layers with a linear read-out. `widths` runs from the inputs to the outputs.
+    """A random network of fully connected layers, with a linear read-out.
 
-    Weights are N(0, weight_variance / fan-in) and biases N(0, bias_variance), all independent.
+    All weights and biases are independent and Gaussian, with mean 0.
+
+    Parameters
+    ----------
+    widths : sequence of int
+        The number of inputs, the width of each of one or more hidden layers, and the number of outputs.
+    activation : {"erf", "relu", "linear", "tanh"} or Activation
+        The activation of the hidden units.
+    weight_variance : float
+        The variance of a weight, times the fan-in of its layer. It is positive.
+    bias_variance : float
+        The variance of a bias, which may be 0.
+
+    Examples
+    --------
+    >>> shape = fl.meanfield.Architecture([10, 10, 1], "linear", weight_variance=1, bias_variance=0)
+    >>> shape.parameters
+    121
     """
 
     widths: Sequence[int]
@@ -45,9 +62,11 @@ class Architecture:
 
     @property
     def parameters(self) -> int:
+        """The number of weights and biases."""
         return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(self.widths))
 
 
 def check_architecture(architecture: object) -> None:
+    """Raise an `InputError` unless the argument is an `Architecture`."""
     if not isinstance(architecture, Architecture):
         raise InputError(f"architecture is {architecture!r}; expected an Architecture")

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.special import roots_legendre
 
 from flowlab.base.errors import FlowWarning, InputError
+from flowlab.numbers.types import FloatArray
 
-Elementwise = Callable[[np.ndarray], np.ndarray]
+Elementwise = Callable[[FloatArray], FloatArray]
 
 REACH = 10.0  # in standard deviations; the density there is 1e-22
 TOLERANCE = 1e-11
@@ -41,20 +42,21 @@ def pair_average(f: Elementwise, g: Elementwise, q: float, c: float, kinks: Sequ
     return average
 
 
-def _terms(f: Elementwise, g: Elementwise, q: float, c: float, kinks: np.ndarray, nodes: int) -> np.ndarray:
-    a, weights = _normal_rule(np.zeros(1), math.sqrt(q), kinks, nodes)
+def _terms(f: Elementwise, g: Elementwise, q: float, c: float, kinks: FloatArray, nodes: int) -> FloatArray:
+    """The weighted terms of `pair_average`, with so many nodes on each piece."""
+    a, weights = _normal_quadrature(np.zeros(1), math.sqrt(q), kinks, nodes)
     a, weights = a[0], weights[0]
     r = min(max(c / q, -1.0), 1.0)
     if abs(r) == 1:
         return weights * f(a) * g(r * a)
     # Given a, b is normal with mean r a and variance q (1 − r²).
-    b, weights_given_a = _normal_rule(r * a, math.sqrt(q * (1 - r * r)), kinks, nodes)
+    b, weights_given_a = _normal_quadrature(r * a, math.sqrt(q * (1 - r * r)), kinks, nodes)
     return (weights * f(a))[:, None] * weights_given_a * g(b)
 
 
-def _normal_rule(
-    means: np.ndarray, deviation: float, kinks: np.ndarray, nodes: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _normal_quadrature(
+    means: FloatArray, deviation: float, kinks: FloatArray, nodes: int
+) -> tuple[FloatArray, FloatArray]:
     """A row of points and weights for each mean: Gauss–Legendre on every piece between the kinks."""
     cuts = (np.array([-math.inf, *kinks, math.inf]) - means[:, None]) / deviation
     cuts = np.clip(cuts, -REACH, REACH)[..., None]

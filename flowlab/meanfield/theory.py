@@ -13,6 +13,7 @@ from flowlab.meanfield.activations import averages_of
 from flowlab.meanfield.architecture import Architecture, check_architecture
 from flowlab.meanfield.statistics import Statistics
 from flowlab.numbers import checks
+from flowlab.numbers.types import FloatArray
 
 # Past this range the squares in the second moment leave float64.
 SMALLEST_SIGNAL, LARGEST_SIGNAL = 1e-140, 1e140
@@ -20,7 +21,37 @@ SMALLEST_SIGNAL, LARGEST_SIGNAL = 1e-140, 1e140
 
 @dataclass(frozen=True, eq=False)
 class Prediction(Statistics):
-    """`kappa1` and `kappa2` take the first hidden layer's width as the unit M."""
+    """The statistics of the empirical Fisher matrix F in the limit of wide layers, as `predict` gives them.
+
+    Attributes
+    ----------
+    mean, second_moment : float
+        The moments of all the eigenvalues of F, zeros included.
+    largest : float
+        The largest eigenvalue.
+    fisher_rao : float
+        wᵀFw, for the network's weights w.
+    fisher_rao_diagonal : float
+        The mean of wᵀFw over weights that are drawn independently of F.
+    forward_variance, forward_covariance : ndarray, shape (layers,)
+        h·h / width for each layer's input h, on one sample and between two.
+    backward_variance, backward_covariance : ndarray, shape (layers,)
+        δ·δ for an output's gradient δ in each layer's pre-activations, on one sample and between two.
+    kappa1, kappa2 : float
+        The constants κ₁ and κ₂, for one input and for a pair. The unit M is the width of the first hidden
+        layer.
+    trace : float
+        The sum of the eigenvalues.
+    rank : int
+        A bound on the rank of F: the number of outputs times the number of samples.
+
+    Examples
+    --------
+    >>> shape = fl.meanfield.Architecture([10, 10, 1], "linear", weight_variance=1, bias_variance=0)
+    >>> theory = fl.meanfield.predict(shape, samples=4)
+    >>> theory.trace, theory.rank
+    (20.0, 4)
+    """
 
     kappa1: float
     kappa2: float
@@ -28,15 +59,58 @@ class Prediction(Statistics):
     rank: int
 
     def count_bound(self, threshold: float) -> float:
-        """At most this many eigenvalues reach `threshold`, by Markov's inequality and the rank."""
+        """Bound the number of eigenvalues that reach a threshold, by Markov's inequality and the rank.
+
+        Parameters
+        ----------
+        threshold : float
+            A positive number.
+
+        Returns
+        -------
+        float
+            The lesser of `trace` / `threshold` and `rank`.
+
+        Examples
+        --------
+        >>> shape = fl.meanfield.Architecture([10, 10, 1], "linear", weight_variance=1, bias_variance=0)
+        >>> fl.meanfield.predict(shape, samples=4).count_bound(10)
+        2.0
+        """
         return min(self.trace / checks.number("threshold", threshold, positive=True), self.rank)
 
 
 def predict(architecture: Architecture, samples: int, *, wide_output: bool = False) -> Prediction:
-    """The statistics of the Fisher matrix on `samples` standard normal inputs.
+    """Predict the statistics of a wide random network's empirical Fisher matrix, by mean-field theory.
 
-    With `wide_output`, for outputs about as many as the hidden units, the read-out's weights count among
-    the parameters. The mean is then still right, but the second moment and the largest are lower bounds.
+    Parameters
+    ----------
+    architecture : Architecture
+        The network's widths, activation and variances.
+    samples : int
+        The number of inputs, which are standard normal.
+    wide_output : bool, default False
+        For outputs about as many as the hidden units: count the read-out's weights among the parameters. The
+        mean is then still right, but the second moment and the largest eigenvalue are lower bounds.
+
+    Returns
+    -------
+    Prediction
+        The statistics in the limit of wide layers.
+
+    Raises
+    ------
+    InputError
+        If the variance of the signal leaves the range from 1e-140 to 1e140, or that of the gradient exceeds
+        it.
+
+    Examples
+    --------
+    In this linear network, each of the two layers adds its fan-in to the mean of |∇f|², which is the trace.
+
+    >>> shape = fl.meanfield.Architecture([10, 10, 1], "linear", weight_variance=1, bias_variance=0)
+    >>> fl.meanfield.predict(shape, samples=4).trace
+    20.0
     """
     check_architecture(architecture)
     samples = checks.count("samples", samples)
@@ -63,7 +137,7 @@ def predict(architecture: Architecture, samples: int, *, wide_output: bool = Fal
     )
 
 
-def _propagate(architecture: Architecture) -> tuple[np.ndarray, np.ndarray]:
+def _propagate(architecture: Architecture) -> tuple[FloatArray, FloatArray]:
     """(variance, covariance) in each layer: of the signal going forward, and of the gradient going back."""
     phi, weight_variance = averages_of(architecture.activation), architecture.weight_variance
     forward, gains = [(1.0, 0.0)], []
@@ -73,7 +147,7 @@ def _propagate(architecture: Architecture) -> tuple[np.ndarray, np.ndarray]:
         forward.append((phi.value_product(q, q), phi.value_product(q, c)))
         gains.append((weight_variance * phi.slope_product(q, q), weight_variance * phi.slope_product(q, c)))
     with np.errstate(over="ignore"):
-        backward = np.cumprod([(1.0, 1.0), *reversed(gains)], axis=0)[::-1]
+        backward = np.cumprod([(1.0, 1.0), *reversed(gains)], axis=0, dtype=np.float64)[::-1]
     _check_signal("the gradient's largest variance", backward[:, 0].max())
     return np.array(forward), backward
 
@@ -86,11 +160,11 @@ def _check_signal(name: str, variance: float) -> None:
         )
 
 
-def _stretch_variance(architecture: Architecture, forward_variance: np.ndarray) -> float:
+def _stretch_variance(architecture: Architecture, forward_variance: FloatArray) -> float:
     """E[(w·∇f)²] for one output f.
 
     w·∇f is the derivative of f as all weights are stretched together. In each layer that derivative is
-    jointly normal with the pre-activation: `variance` is its own, and `covariance` that of the two.
+    jointly normal with the pre-activation: `variance` is the derivative's, and `covariance` that of the two.
     """
     phi, weight_variance = averages_of(architecture.activation), architecture.weight_variance
     variance = covariance = weight_variance
