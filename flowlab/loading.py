@@ -12,7 +12,29 @@ from flowlab.results.io.user_parts import UserParts
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The `Trajectory`, `Sweep` or `Training` in a file. No code is run from it."""
+    """Read a run, a sweep or a training run from an HDF5 file. No code is run from the file.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file that `save` or `out=` wrote, in this release or an earlier one.
+
+    Returns
+    -------
+    Trajectory, Sweep or Training
+        What the file holds. An unfinished one comes with a `FlowWarning`.
+
+    Raises
+    ------
+    InputError
+        If the file is missing or damaged, is not flowlab's, or has a newer format.
+
+    Examples
+    --------
+    >>> fl.solve(lambda t, y: -y, (0, 1), [1]).save("decay.h5")
+    >>> round(float(fl.load("decay.h5").y[-1, 0]), 8)  # 1/e
+    0.36787944
+    """
     with reading(path) as file:
         kind = text(file, "kind")
         if kind == "sweep":

@@ -1,4 +1,4 @@
-"""The decimals that floats print as, in double-double and without printing them."""
+"""Convert floats to the decimals that they print as, in double-double and without printing them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from gmpy2 import mpq
 from flowlab.codegen.compiled import compiled
 from flowlab.codegen.jit import nearest_float, numbers
 from flowlab.numbers.formats import DOUBLE_DOUBLE
+from flowlab.numbers.types import BoolArray, FloatArray, StoredArray
 
 # The largest power of ten, up or down, at which all the double-doubles below keep their bits.
 _RANGE = 250
@@ -18,20 +19,20 @@ _RANGE = 250
 _TIE = 1e-9
 
 
-def as_decimals(floats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The decimals, and which of them are known. Any other is left as its float."""
+def as_decimals(floats: FloatArray) -> tuple[StoredArray, BoolArray]:
+    """The shortest decimal of each float, and whether it was decided. An undecided one stays its float."""
     found, are_known = DOUBLE_DOUBLE.converted(floats), np.zeros(len(floats), dtype=bool)
     compiled(_round, DOUBLE_DOUBLE)(found, np.frexp(floats)[1].astype(float), _powers(), are_known)
     return found, are_known
 
 
 @functools.cache
-def _powers() -> np.ndarray:
+def _powers() -> StoredArray:
     return DOUBLE_DOUBLE.pack([mpq(10) ** (k - _RANGE) for k in range(2 * _RANGE + 1)])
 
 
-def _round(given: np.ndarray, exponents: np.ndarray, powers: np.ndarray, are_known: np.ndarray) -> None:
-    """Round each to the fewest digits that read back as the same float."""
+def _round(given: StoredArray, exponents: FloatArray, powers: StoredArray, are_known: BoolArray) -> None:
+    """Round each number, in place, to the fewest digits that read back as the same float."""
     values, tens = numbers(given), numbers(powers)
     for k in range(len(values)):
         x = nearest_float(values[k])

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
+from flowlab.numbers.types import FloatArray
 from flowlab.results.flow_record import FlowRecord
 from flowlab.results.record import Record
 from flowlab_charts.chart import Chart
@@ -19,20 +18,23 @@ def state_names(size: int) -> list[str]:
     return [f"y{k}" for k in range(size)]
 
 
-def add_columns(variables: dict[str, Any], names: Iterable[Any], table: np.ndarray, prefix: str) -> None:
-    """A name that is taken gets the prefix."""
+def add_columns(
+    variables: dict[str, FloatArray], names: Iterable[object], table: FloatArray, prefix: str
+) -> None:
+    """Add each column of `table` to `variables` under its name, with the prefix if that name is taken."""
     for name, column in zip(map(str, names), table.T, strict=True):
         variables[f"{prefix}_{name}" if name in variables else name] = column
 
 
 def run_dataset(record: Record, chart: str | Chart | None) -> xarray.Dataset:
+    """A run's rows. A flow has its losses, its weights, and its coordinates in `chart`."""
     import xarray
 
     variables = {"t": record.floats("t")}
     if isinstance(record, FlowRecord):
         variables |= {name: record.floats(name) for name in ("loss", "excess_loss")}
-        for own in dict.fromkeys([record.chart("weights"), record.chart(chart or record.error_chart)]):
-            add_columns(variables, own.coordinates, record.floats(own), own.name)
+        for shown in dict.fromkeys([record.chart("weights"), record.chart(chart or record.error_chart)]):
+            add_columns(variables, shown.coordinates, record.floats(shown), shown.name)
     else:
         add_columns(variables, state_names(record.problem.size), record.floats(record.chart(chart)), "state")
     attributes = {"end_reason": str(record.solution.reason), "end_message": record.message}

@@ -13,6 +13,7 @@ from flowlab.models.definition import Definition
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import precision, vector, widths_of_sums
 from flowlab.numbers.radix import MOST_BITS
+from flowlab.numbers.types import ExactArray
 from flowlab_charts.chart import AtlasChart
 
 # Machine code takes a second or two to prepare, and is then ten times as quick as gmpy2 at full width.
@@ -21,8 +22,8 @@ _LONG, _BATCH = 2000, 1024
 
 @np.errstate(invalid="ignore")
 def losses(
-    definition: Definition, chart: AtlasChart, points: np.ndarray, level: mpfr, bits: int
-) -> np.ndarray:
+    definition: Definition, chart: AtlasChart, points: ExactArray, level: mpfr, bits: int
+) -> ExactArray:
     """The loss at each point, such that it and its difference from `level` are right to `bits`."""
     found, is_settled = np.empty(len(points), dtype=object), np.zeros(len(points), dtype=bool)
     arithmetics = [Arithmetic.holding(bits + guard) for guard in (96, 160)]
@@ -33,7 +34,7 @@ def losses(
             found = vector(loss(+y)[0] for y in points)
         is_settled = _size(found, level) > definition.cancellation_in_loss(points) * mpfr(2) ** -150
     elif loss.has_loops:
-        return _of_sums(loss, points, level, bits)
+        return _with_rising_precision(loss, points, level, bits)
     elif len(points) >= _LONG and arithmetics[1].bits <= MOST_BITS:
         coarse, found = (_in_batches(loss, points, arithmetic) for arithmetic in arithmetics)
         size = _size(found, level)
@@ -46,25 +47,31 @@ def losses(
     return found
 
 
-def _of_sums(loss: Traced, points: np.ndarray, level: mpfr, bits: int) -> np.ndarray:
-    """Each arithmetic shows the error of the one before, and so its own. The widest has the last word."""
-    ladder = [FLOAT64, DOUBLE_DOUBLE, *map(Arithmetic, widths_of_sums(loss.most_bits))]
+def _with_rising_precision(loss: Traced, points: ExactArray, level: mpfr, bits: int) -> ExactArray:
+    """Evaluate a loss that is a long sum in ever wider arithmetics, each row until it has its bits.
+
+    A value's error is estimated from that of the value before it. The widest is always accepted.
+    """
+    arithmetics = [FLOAT64, DOUBLE_DOUBLE, *map(Arithmetic, widths_of_sums(loss.most_bits))]
     found, rows = _in_batches(loss, points, FLOAT64), np.arange(len(points))
-    for coarse, own in itertools.pairwise(ladder):
-        finer = _in_batches(loss, points[rows], own)
-        gain = own.bits - coarse.bits - (48 if coarse.is_wide else 8)
+    for coarse, fine in itertools.pairwise(arithmetics):
+        finer = _in_batches(loss, points[rows], fine)
+        gain = fine.bits - coarse.bits - (48 if coarse.is_wide else 8)
         error = (abs(found[rows] - finer) + abs(finer) * mpfr(2) ** -coarse.bits) * mpfr(2) ** -gain
-        found[rows], rows = finer, rows[~(error < _size(finer, level) * mpfr(2) ** -bits)]
+        found[rows] = finer
+        rows = rows[~(error < _size(finer, level) * mpfr(2) ** -bits)]
         if not len(rows):
             break
     return found
 
 
-def _size(found: np.ndarray, level: mpfr) -> np.ndarray:
+def _size(found: ExactArray, level: mpfr) -> ExactArray:
+    """The size that each loss's error is measured against: its distance from 0 or from `level`, if less."""
     return abs(found) if gmpy2.is_nan(level) else np.minimum(abs(found), abs(found - level))
 
 
-def _in_batches(loss: Traced, points: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
+def _in_batches(loss: Traced, points: ExactArray, arithmetic: Arithmetic) -> ExactArray:
+    """The loss at each point, by compiled code in one arithmetic."""
     kernel = Traced(loss.program, loss.parameters, unrolls=False).kernel(arithmetic, arithmetic)
     with precision(arithmetic.bits + 64):
         columns = arithmetic.narrow([*points.flat]).reshape(points.shape).T

@@ -3,6 +3,8 @@
 import json
 import random
 import shutil
+import subprocess
+import sys
 import tracemalloc
 import zlib
 from pathlib import Path
@@ -157,12 +159,29 @@ def test_a_flipped_bit_is_refused_or_changes_nothing(path, count=40):
     assert refused
 
 
-def test_a_broken_heap_of_strings_does_not_hang(path):
+def break_heap(path):
     data = bytearray(path.read_bytes())
     first = data.index(b"GCOL") + 16
     data[first : first + 16] = bytes(16)
     path.write_bytes(data)
+
+
+def test_a_broken_heap_of_strings_does_not_hang(path):
+    break_heap(path)
     assert "strings are corrupt" in refusal(path)
+
+
+def test_hdf5_alone_still_hangs_on_a_broken_heap(path):
+    """Once no supported version does, `container._check_heaps` can go."""
+    break_heap(path)
+    code = "import h5py, sys; print(flush=True); h5py.File(sys.argv[1]).attrs['format']"
+    with subprocess.Popen([sys.executable, "-c", code, path], stdout=subprocess.PIPE) as reader:
+        try:
+            reader.stdout.readline()
+            with pytest.raises(subprocess.TimeoutExpired):
+                reader.wait(0.5)
+        finally:
+            reader.kill()
 
 
 def test_an_absurd_size_is_refused_before_memory_is_taken(path):

@@ -9,6 +9,9 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flowlab.numbers.json_values import Json
 
 _CHUNK_BYTES = 2**20
 # Deflate cannot do better than this, so a dataset that claims more is not all there.
@@ -19,7 +22,9 @@ _KINDS = {"f": "float64", "i": "integers", "u": "unsigned integers", "S": "strin
 _BARE = "This is a netCDF dimension but not a netCDF variable.{:10d}"
 
 
-def put(group: h5py.Group, name: str, values: Any, dimensions: Sequence[h5py.Dataset] = ()) -> h5py.Dataset:
+def put(
+    group: h5py.Group, name: str, values: ArrayLike, dimensions: Sequence[h5py.Dataset] = ()
+) -> h5py.Dataset:
     """Write an array, compressed and with a checksum. `dimensions` come from `dimension`, one an axis."""
     array, options = np.asarray(values), {}
     if array.dtype.kind == "U":
@@ -34,21 +39,22 @@ def put(group: h5py.Group, name: str, values: Any, dimensions: Sequence[h5py.Dat
     return dataset
 
 
-def dimension(group: h5py.Group, name: str, values: Any) -> h5py.Dataset:
+def dimension(group: h5py.Group, name: str, values: int | ArrayLike) -> h5py.Dataset:
     """A named axis, from its labels or just its length. It serves this group and those within it."""
     if isinstance(values, int):
         scale = group.create_dataset(name, (values,), "f4")
         scale.make_scale(_BARE.format(values))
     else:
-        # xarray gives labels of a fixed length as bytes.
-        is_text = np.asarray(values).dtype.kind == "U"
-        labels = np.array(values, dtype=str).astype(h5py.string_dtype()) if is_text else values
-        scale = group.create_dataset(name, data=labels) if is_text else put(group, name, labels)
+        if np.asarray(values).dtype.kind == "U":
+            # The strings have no fixed length, or xarray would give them as bytes.
+            scale = group.create_dataset(name, data=np.array(values, dtype=str).astype(h5py.string_dtype()))
+        else:
+            scale = put(group, name, values)
         scale.make_scale(name.rpartition("/")[2])
     return scale
 
 
-def member(group: h5py.Group, name: str, kind: type = h5py.Group) -> Any:
+def member(group: h5py.Group, name: str, kind: type = h5py.Group) -> h5py.Group | h5py.Dataset:
     """A group or a dataset within `group`. No link is followed, since it could lead to another file."""
     node = group
     for part in name.split("/"):
@@ -63,7 +69,7 @@ def member(group: h5py.Group, name: str, kind: type = h5py.Group) -> Any:
     return node
 
 
-def get(group: h5py.Group, name: str, shape: Sequence[int | None], kind: str = "f") -> np.ndarray:
+def get(group: h5py.Group, name: str, shape: Sequence[int | None], kind: str = "f") -> NDArray[Any]:
     """Read an array that must have this shape, where None is any length, and this NumPy kind."""
     dataset = member(group, name, h5py.Dataset)
     found, dtype = dataset.shape, dataset.dtype
@@ -81,11 +87,12 @@ def get(group: h5py.Group, name: str, shape: Sequence[int | None], kind: str = "
 
 
 def _check_storage(dataset: h5py.Dataset) -> None:
-    layout = dataset.id.get_create_plist()
-    if dataset.is_virtual or layout.get_external_count():
+    """Refuse a dataset whose reading would open another file, run a plug-in, or take undue memory."""
+    properties = dataset.id.get_create_plist()
+    if dataset.is_virtual or properties.get_external_count():
         raise ValueError(f"{dataset.name} lies in another file; expected the data itself")
     # Any other filter would make HDF5 look for a plug-in to run.
-    if not {layout.get_filter(k)[0] for k in range(layout.get_nfilters())} <= _FILTERS:
+    if not {properties.get_filter(k)[0] for k in range(properties.get_nfilters())} <= _FILTERS:
         raise ValueError(f"{dataset.name} has an unknown filter; expected deflate")
     lengths = [max(length, 1) for length in dataset.shape]
     declared = max(math.prod(lengths), math.prod(dataset.chunks or ())) * dataset.dtype.itemsize
@@ -98,10 +105,14 @@ def _check_storage(dataset: h5py.Dataset) -> None:
             raise ValueError(f"a part of {dataset.name} is missing")
 
 
-def put_json(group: h5py.Group, name: str, value: Any, default: Callable[[Any], Any] | None = None) -> None:
+def put_json(
+    group: h5py.Group, name: str, value: object, default: Callable[[Any], Json] | None = None
+) -> None:
+    """Write JSON as a dataset of bytes, which has a checksum. `default` is as for `json.dumps`."""
     encoded = np.frombuffer(json.dumps(value, allow_nan=False, default=default).encode(), np.uint8)
     put(group, name, encoded, [dimension(group, f"{name}_byte", len(encoded))])
 
 
-def get_json(group: h5py.Group, name: str, object_hook: Callable[[Any], Any] | None = None) -> Any:
+def get_json(group: h5py.Group, name: str, object_hook: Callable[[Json], object] | None = None) -> Any:
+    """Read what `put_json` wrote. `object_hook` is as for `json.loads`."""
     return json.loads(get(group, name, [None], "u").tobytes(), object_hook=object_hook)

@@ -8,7 +8,6 @@ import os
 import time
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import h5py
 
@@ -48,9 +47,10 @@ class Checkpoints:
     def __init__(self, formulation: Formulation, out: str | os.PathLike[str]) -> None:
         self.formulation, problem = formulation, formulation.problem
         # The user's function may change the working directory.
-        self.problem, self.target, self.own = problem, writable(out).absolute(), UserParts()
-        self.described = describe(problem, self.own)
-        self.programs = describe_programs(problem, self.own)
+        self.target = writable(out).absolute()
+        self.problem, self.user_parts = problem, UserParts()
+        self.described = describe(problem, self.user_parts)
+        self.programs = describe_programs(problem, self.user_parts)
         self.result: Record | None = None
         self.solutions: dict[Tolerance, DenseSolution] = {}
         self.is_stale, self.due = False, time.monotonic() + INTERVAL
@@ -67,19 +67,22 @@ class Checkpoints:
             yield
 
     def load(self, tolerance: Tolerance) -> DenseSolution | None:
+        """The run at this tolerance as far as it has come, or None if it has not begun."""
         return _snapshot(self.solutions[tolerance]) if tolerance in self.solutions else None
 
     def keep(self, tolerance: Tolerance, solution: DenseSolution) -> None:
+        """Note a run's progress, and write the file if a checkpoint is due."""
         self.solutions[tolerance], self.is_stale = _snapshot(solution), True
         if time.monotonic() >= self.due:
             self.flush()
 
     def finish(self, record: Record) -> None:
+        """Replace the checkpoint by the finished run."""
         with writing(self.target, "trajectory", self.described, self.programs) as file:
-            runs.write(file, record, self.own)
+            runs.write(file, record, self.user_parts)
 
     def flush(self) -> None:
-        """Write what has been computed. If the disk is full, the run is worth more than its checkpoint."""
+        """Write what has been computed. A failure only warns, so that a full disk does not end the run."""
         began = time.monotonic()
         try:
             if self.is_stale:
@@ -91,7 +94,7 @@ class Checkpoints:
         self.due = now + max(INTERVAL, (now - began) / SHARE)
 
     def _write(self, solutions: dict[Tolerance, DenseSolution]) -> None:
-        """The run that has come furthest is the one that the file shows."""
+        """Write the runs at all tolerances. The file's tables show the one that has come furthest."""
         shown = max(
             solutions, key=lambda key: (solutions[key].segments[0].direction * solutions[key].t, -key.rtol)
         )
@@ -99,13 +102,13 @@ class Checkpoints:
         with whole.precision():
             partial = dataclasses.replace(whole, ending=_UNFINISHED, t=whole.last()[1], end_point=None)
         with writing(self.target, "trajectory", self.described, self.programs) as file:
-            runs.write(file, record_for(self.formulation, partial, is_finished=False), self.own)
+            runs.write(file, record_for(self.formulation, partial, is_finished=False), self.user_parts)
             group = file.create_group("checkpoint")
             listed = [{**vars(key), "is_shown": key == shown and whole.ending is None} for key in solutions]
             put_json(group, "tolerances", listed)
             for number, (entry, solution) in enumerate(zip(listed, solutions.values(), strict=True)):
                 if not entry["is_shown"]:
-                    write_solution(group.create_group(str(number)), solution, self.own)
+                    write_solution(group.create_group(str(number)), solution, self.user_parts)
 
     def _read(self) -> None:
         if not has_contents(self.target):
@@ -119,14 +122,14 @@ class Checkpoints:
             raise InputError(f"{self.target} holds {objection}. Give out= another name, or delete the file")
 
     def _take(self, file: h5py.File) -> str | None:
-        """Read the file, or say why it will not do."""
+        """Take the result or the checkpoints from the file. If it holds something else, say what."""
         if (kind := text(file, "kind")) != "trajectory":
             return f"a {kind!r:.20}, and no trajectory"
         if difference := first_difference(described_problem(file), self.described):
             return f"a different problem: {difference}"
         if difference := other_function(file, self.problem, self.programs):
             return f"a different problem: {difference}"
-        run = runs.read(file, self.own)
+        run = runs.read(file, self.user_parts)
         if run.is_finished:
             self.result = run
             trace_functions(run.problem)
@@ -137,19 +140,18 @@ class Checkpoints:
                 if entry["dither"] and "floor_factor" not in entry:
                     # Its steps got no random errors, so it would check less.
                     continue
-                fields: Any = {key: tuple(x) if isinstance(x, list) else x for key, x in entry.items()}
-                self.solutions[Tolerance(**fields)] = (
-                    dataclasses.replace(run.solution, ending=None)
-                    if is_shown
-                    else read_solution(
-                        member(group, str(number)), self.formulation.integrated.problem, self.own
-                    )
-                )
+                fields: Json = {key: tuple(x) if isinstance(x, list) else x for key, x in entry.items()}
+                if is_shown:
+                    solution = dataclasses.replace(run.solution, ending=None)
+                else:
+                    integrated = self.formulation.integrated.problem
+                    solution = read_solution(member(group, str(number)), integrated, self.user_parts)
+                self.solutions[Tolerance(**fields)] = solution
         return None
 
 
 def _snapshot(solution: DenseSolution) -> DenseSolution:
-    """The solver changes a solution's lists, but never a segment once it is in them."""
+    """A copy that later steps leave alone. The solver changes a solution's lists, but no segment in them."""
     return dataclasses.replace(solution, segments=list(solution.segments), events=list(solution.events))
 
 
@@ -162,8 +164,8 @@ def other_function(file: h5py.File, problem: Problem, programs: Json) -> str | N
     return role and f"{role}, or a number that it uses, is not the same"
 
 
-def first_difference(stored: Any, asked: Any, name: str = "problem") -> str | None:
-    """Where two descriptions part, in words."""
+def first_difference(stored: object, asked: object, name: str = "problem") -> str | None:
+    """The first difference between two JSON descriptions, in words, or None if there is none."""
     if stored == asked or name == "teacher_name":
         return None
     if isinstance(stored, dict) and isinstance(asked, dict):

@@ -26,7 +26,7 @@ from flowlab.results.io import unit_charts
 from flowlab.results.io.arrays import dimension, get, get_json, member, put, put_json
 from flowlab.version import __version__
 
-# The newest. A file carries the oldest version that describes it.
+# The newest version of the format. A file carries the oldest version that describes it.
 FORMAT_VERSION = 3
 # The types of model that came with format 3.
 _NEWER_MODELS = "layers", "mixture", "output", "log_density"
@@ -53,10 +53,7 @@ def writing(path: str | os.PathLike[str], kind: str, problem: Json, programs: Js
 
 @contextmanager
 def creating(image: io.BytesIO, kind: str, problem: Json, programs: Json) -> Iterator[h5py.File]:
-    is_newer = (
-        programs or problem.get("model", {}).get("type") in _NEWER_MODELS or unit_charts.is_among(problem)
-    )
-    version = 3 if is_newer else 2 if kind == "sweep" else 1
+    """A new file in memory, with its root attributes and the JSON of its problem and its programs."""
     # HDF5 1.10's layout is the oldest that has checksums on all its indexes.
     with h5py.File(image, "w", libver=("v110", "v110")) as file:
         put_table = functools.cache(functools.partial(_put_table, file))
@@ -65,17 +62,24 @@ def creating(image: io.BytesIO, kind: str, problem: Json, programs: Json) -> Ite
             put_json(file.create_group("programs"), "index", programs, put_table)
         file.attrs.update(
             format="flowlab",
-            format_version=version,
+            format_version=2 if kind == "sweep" else 1,
             flowlab_version=__version__,
             kind=kind,
             problem=described,
             problem_crc32=zlib.crc32(described.encode()),
         )
+        update_version(file, problem, programs)
         yield file
 
 
+def update_version(file: h5py.File, described: Json, programs: Json | None = None) -> None:
+    """Mark the file as of format 3 if its JSON has what came with that: programs, newer models or charts."""
+    if programs or described.get("model", {}).get("type") in _NEWER_MODELS or unit_charts.is_among(described):
+        file.attrs["format_version"] = 3
+
+
 def _put_table(file: h5py.File, table: Table) -> dict[str, str]:
-    """A column of data is a dataset, which the JSON only names."""
+    """Write a column of samples as a dataset, and return the JSON that names it."""
     group = file.require_group("data")
     axis = "sample" if len(group.get("sample", table)) == len(table) else f"sample_{len(table)}"
     samples = group[axis] if axis in group else dimension(group, axis, len(table))
@@ -85,7 +89,8 @@ def _put_table(file: h5py.File, table: Table) -> dict[str, str]:
     }
 
 
-def _get_table(file: h5py.File, described: dict[str, Any]) -> Any:
+def _get_table(file: h5py.File, described: Json) -> Json | Table:
+    """The column of samples that a JSON object names. Any other object is returned as it is."""
     if "dataset" not in described:
         return described
     name = described["dataset"].lstrip("/")
@@ -115,7 +120,7 @@ def reading(path: str | os.PathLike[str]) -> Iterator[h5py.File]:
 
 
 def _detail(error: Exception) -> str:
-    """A KeyError holds either a key of some JSON or a sentence of h5py's."""
+    """An error in words. A KeyError holds either a key of some JSON or a sentence of h5py's."""
     if isinstance(error, KeyError) and error.args:
         return str(error.args[0]) if " " in str(error) else f"{error} is missing"
     return str(error)
@@ -126,6 +131,7 @@ def _one_line(detail: str) -> str:
 
 
 def _check_opening(source: Path) -> None:
+    """Refuse a file that cannot be read or does not begin as HDF5, in plainer words than h5py's."""
     try:
         if source.exists() and not source.is_file():
             raise InputError(f"{source} is not a file; expected a flowlab file")
@@ -144,7 +150,12 @@ def _check_opening(source: Path) -> None:
 
 
 def _check_heaps(handle: BinaryIO) -> None:
-    """HDF5 keeps strings in heaps that have no checksum, and loops for ever on one whose sizes are wrong."""
+    """Refuse a file in which the sizes of a global heap's entries do not add up.
+
+    HDF5 keeps strings in these heaps, which have no checksum, and loops for ever on one whose sizes are
+    wrong. It has no call that checks them, and the loop cannot be interrupted. So this walks them first, by
+    the section "Global Heap" of HDF5's file format, which does not change with the library.
+    """
     with mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ) as data:
         end = 0
         while (start := data.find(_HEAP, end)) >= 0:
@@ -175,23 +186,26 @@ def _check_format(source: Path, file: h5py.File) -> None:
         )
 
 
-def _attribute(node: h5py.HLObject, name: str, kinds: Any, wanted: str) -> Any:
+def _attribute(node: h5py.HLObject, name: str, kind: type, wanted: str) -> Any:
     if name not in node.attrs:
         raise ValueError(f"the attribute {name!r} of {node.name} is missing")
-    if node.attrs.get_id(name).shape != () or not isinstance(value := node.attrs[name], kinds):
+    if node.attrs.get_id(name).shape != () or not isinstance(value := node.attrs[name], kind):
         raise ValueError(f"the attribute {name!r} of {node.name} is not {wanted}")
     return value
 
 
 def text(node: h5py.HLObject, name: str) -> str:
+    """An attribute that must be a string."""
     return _attribute(node, name, str, "a string")
 
 
 def real(node: h5py.HLObject, name: str) -> float:
+    """An attribute that must be a float."""
     return float(_attribute(node, name, np.floating, "a float"))
 
 
 def integer(node: h5py.HLObject, name: str, lowest: int = 0, highest: int = 2**63) -> int:
+    """An attribute that must be an integer from `lowest` to `highest`."""
     value = int(_attribute(node, name, np.integer, "an integer"))
     if not lowest <= value <= highest:
         raise ValueError(f"the attribute {name!r} of {node.name} is {value}; expected {lowest} to {highest}")

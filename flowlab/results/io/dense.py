@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
 
 import gmpy2
 import h5py
 import numpy as np
-from gmpy2 import mpfr
+from gmpy2 import mpfr, mpq
 
 from flowlab.base.limits import MAX_BITS, MAX_STEPS
 from flowlab.flows.problems.problem import OdeProblem, Problem
@@ -17,9 +17,9 @@ from flowlab.numbers.decimals import from_decimals, to_decimals
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.json_values import Json, sign, typed
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
-from flowlab.results.io import unit_charts
+from flowlab.numbers.types import Exact, ExactArray, IntArray, StoredArray
 from flowlab.results.io.arrays import dimension, get, get_json, member, put, put_json
-from flowlab.results.io.container import integer
+from flowlab.results.io.container import integer, update_version
 from flowlab.results.io.parts import describe_chart, restore_chart
 from flowlab.results.io.user_parts import UserParts
 from flowlab.solver.ends import Ending, Reason
@@ -28,19 +28,25 @@ from flowlab_charts.augmented import Augmented, without_memory
 
 MOST_BITS = 4 * MAX_BITS
 WORK = "steps", "rejected", "calls", "jacobians", "factorisations"
+_ARRAYS = "sigma", "y", "coefficients"
 
 
-def write_solution(group: h5py.Group, solution: DenseSolution, own: UserParts) -> None:
-    """Segments of one arithmetic and one shape share a block of arrays. The index says which is where."""
+def write_solution(group: h5py.Group, solution: DenseSolution, user_parts: UserParts) -> None:
+    """Write the steps and the events, with a JSON index that says where each segment lies.
+
+    Segments of one arithmetic and one shape share a block of arrays.
+    """
     events = [*solution.events, *filter(None, [solution.end_point])]
-    loose = [x for p in solution.segments for x in (p.t0, p.stop, *(() if p.origin is None else p.origin))]
-    bits = max(
-        MASTER_BITS, _precision([solution.t, *loose, *(x for event in events for x in (event.t, *event.y))])
-    )
-    frames: dict[Any, int] = {}
-    blocks: dict[tuple[Any, ...], list[Segment]] = {}
+    numbers = [solution.t]
+    for segment in solution.segments:
+        numbers += [segment.t0, segment.stop, *(() if segment.origin is None else segment.origin)]
+    for event in events:
+        numbers += [event.t, *event.y]
+    bits = max(MASTER_BITS, _precision(numbers))
+    frames: dict[Frame | None, int] = {}
+    blocks: dict[tuple[Arithmetic, tuple[int, ...]], list[Segment]] = {}
 
-    def shown(values: Any) -> Any:
+    def shown(values: Exact | ExactArray | None) -> str | list[str] | None:
         return None if values is None else to_decimals(values, bits).astype(str).tolist()
 
     def describe_segment(segment: Segment) -> Json:
@@ -60,13 +66,14 @@ def write_solution(group: h5py.Group, solution: DenseSolution, own: UserParts) -
         place = {"t": shown(event.t), "frame": frame, "y": shown(event.y)}
         return {"name": event.name, "direction": int(event.direction), **place}
 
-    index = {
+    index: Json = {
         "bits": bits,
         "pieces": [*map(describe_segment, solution.segments)],
         "marks": [*map(describe_event, solution.events)],
         "terminus": solution.end_point and describe_event(solution.end_point),
         "frames": [
-            f and {"chart": describe_chart(f.chart, own), "mode": [*map(int, f.discrete)]} for f in frames
+            f and {"chart": describe_chart(f.chart, user_parts), "mode": [*map(int, f.discrete)]}
+            for f in frames
         ],
         "t": shown(solution.t),
         "ending": solution.ending and _describe_ending(solution.ending),
@@ -74,8 +81,7 @@ def write_solution(group: h5py.Group, solution: DenseSolution, own: UserParts) -
         "guard_bits": solution.field_arithmetic and solution.field_arithmetic.bits,
     }
     put_json(group, "index", index)
-    if unit_charts.is_among(index["frames"]):
-        group.file.attrs["format_version"] = 3
+    update_version(group.file, index)
     for number, segments in enumerate(blocks.values()):
         _write_block(group.create_group(str(number)), segments)
 
@@ -86,13 +92,16 @@ def _describe_ending(ending: Ending) -> Json:
     return {"reason": ending.reason, "detail": ending.detail, "exponent": exponent, "is_beyond": is_beyond}
 
 
-def _precision(values: Any) -> int:
+def _precision(values: Iterable[object]) -> int:
+    """The most bits that any of the values has."""
     return max((x.precision for x in values if isinstance(x, mpfr)), default=FLOAT64.bits)
 
 
 def _write_block(group: h5py.Group, segments: list[Segment]) -> None:
     arithmetic = segments[0].arithmetic
-    sigma, y, coefficients = (np.concatenate([getattr(p, name) for p in segments]) for name in _ARRAYS)
+    sigma, y, coefficients = (
+        np.concatenate([getattr(segment, name) for segment in segments]) for name in _ARRAYS
+    )
     lengths = {
         "row": len(y),
         "step": len(coefficients),
@@ -116,19 +125,16 @@ def _write_block(group: h5py.Group, segments: list[Segment]) -> None:
             put(group, name, to_decimals(array, bits), axes).attrs["bits"] = bits
 
 
-_ARRAYS = "sigma", "y", "coefficients"
-
-
-def read_solution(group: h5py.Group, problem: Problem, own: UserParts) -> DenseSolution:
-    """`problem` is the one that was integrated."""
+def read_solution(group: h5py.Group, problem: Problem, user_parts: UserParts) -> DenseSolution:
+    """Read and check what `write_solution` wrote. `problem` is the one that was integrated."""
     index = get_json(group, "index")
     bits = whole(index["bits"], "bits", FLOAT64.bits, MOST_BITS)
-    frames = {k: _frame(frame, problem, own) for k, frame in enumerate(index["frames"])}
+    frames = {k: _frame(frame, problem, user_parts) for k, frame in enumerate(index["frames"])}
 
     # A flow with memory has more variables than coordinates.
     (size,) = {len(frame.chart.coordinates) if frame else problem.size for frame in frames.values()}
 
-    def numbers(described: Any, *shape: int) -> Any:
+    def numbers(described: object, *shape: int) -> mpfr | ExactArray:
         strings = np.array(described, dtype=bytes)
         if strings.shape != shape:
             raise ValueError(f"the index has numbers of shape {strings.shape}; expected {shape}")
@@ -170,24 +176,25 @@ def read_solution(group: h5py.Group, problem: Problem, own: UserParts) -> DenseS
     return solution
 
 
-def _check_times(solution: DenseSolution, span: Any) -> None:
-    """The segments must lead from the problem's start towards its end."""
+def _check_times(solution: DenseSolution, span: tuple[mpq, mpq]) -> None:
+    """Check that the segments lead from the problem's start towards its end."""
     with solution.precision():
         (first, last), direction = map(mpfr, span), 1 if span[1] >= span[0] else -1
         times = [*(segment.t0 for segment in solution.segments), solution.t]
         is_at_start = abs(times[0] - first) <= abs(first) * 2.0**-100
         is_forward = all(
-            p.direction == direction and (p.t0 - first) * direction >= 0 for p in solution.segments[1:]
+            segment.direction == direction and (segment.t0 - first) * direction >= 0
+            for segment in solution.segments[1:]
         )
         is_ended = solution.reason is not Reason.REACHED or abs(solution.t - last) <= abs(last) * 2.0**-100
     if not (is_at_start and is_forward and is_ended and all(map(gmpy2.is_finite, times))):
         raise ValueError("the times of the steps do not agree with those of the problem")
 
 
-def _frame(described: Json, problem: Problem, own: UserParts) -> Frame | None:
+def _frame(described: Json, problem: Problem, user_parts: UserParts) -> Frame | None:
     if isinstance(problem, OdeProblem):
         return None
-    chart, size = problem.held(restore_chart(described["chart"], own)), problem.size
+    chart, size = problem.held(restore_chart(described["chart"], user_parts)), problem.size
     if isinstance(chart, Augmented):
         chart = Augmented(problem.held(chart.parent), chart.vectors)
     if len(without_memory(chart).coordinates) != size:
@@ -205,14 +212,16 @@ def _ending(described: Json) -> Ending:
     return ending
 
 
-def _read_block(group: h5py.Group, segments: list[Json], size: int) -> list[Any]:
+def _read_block(
+    group: h5py.Group, segments: list[Json], size: int
+) -> list[tuple[Arithmetic, StoredArray, StoredArray, StoredArray]]:
     """The arithmetic and the three arrays of each segment."""
     arithmetic = Arithmetic(integer(group, "bits", FLOAT64.bits, MOST_BITS))
     (width,) = {size + typed(segment["clocked"], bool) for segment in segments}
     steps = np.cumsum([whole(segment["steps"], "steps", 0, MAX_STEPS) for segment in segments])
     rows = steps + np.arange(1, len(segments) + 1)
 
-    def read(name: str, ends: np.ndarray, *rest: Any) -> list[np.ndarray]:
+    def read(name: str, ends: IntArray, *rest: int | None) -> list[StoredArray]:
         shape = [int(ends[-1]), *rest]
         if arithmetic == DOUBLE_DOUBLE:
             array = get(group, name, [*shape, 2]).view(complex)[..., 0]

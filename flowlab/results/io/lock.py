@@ -1,4 +1,8 @@
-"""One writer at a time for each `out=`. Readers take no lock."""
+"""One writer at a time for each `out=`. Readers take no lock.
+
+The package filelock does not serve here. It leaves its lock file beside the user's results, and on a file
+system without locks it raises an error or falls back on a marker file.
+"""
 
 from __future__ import annotations
 

@@ -8,8 +8,7 @@ from __future__ import annotations
 import hashlib
 import random
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from gmpy2 import mpfr, mpq
@@ -27,6 +26,7 @@ from flowlab.models.definition import Definition
 from flowlab.models.user_objective import UserObjective
 from flowlab.numbers.json_values import Json, describe_numbers
 from flowlab.numbers.multiprecision import precision
+from flowlab.numbers.types import Number
 from flowlab.results.io.stored_program import (
     StoredProgram,
     describe_number,
@@ -43,26 +43,31 @@ _SAME_VALUES = 2.0**-46
 
 
 def model_roles(definition: Definition, size: int) -> dict[str, UserFunction]:
+    """The user's functions in a model, by their roles, such as "model loss"."""
     if isinstance(objective := definition.objective, UserObjective):
         return {f"model {name}": function for name, function in objective.named_functions(size).items()}
     return dict(zip(["model activation"], objective.functions(size), strict=False))
 
 
-def _roles(problem: Problem, own: UserParts) -> dict[str, UserFunction]:
+def _roles(problem: Problem, user_parts: UserParts) -> dict[str, UserFunction]:
     found = {f"event {k}": event.g for k, event in enumerate(problem.events) if isinstance(event, UserEvent)}
     if isinstance(problem, OdeProblem):
         return found | {"f": problem.f}
     found |= model_roles(problem.definition, problem.size)
-    found |= {"flow" + f" {k}" * bool(k): function for k, function in enumerate(problem.rule.user_functions)}
+    for k, function in enumerate(problem.rule.user_functions):
+        found[f"flow {k}" if k else "flow"] = function
     for chart in atlas.user_charts(*problem.given_charts):
-        number = own.number(chart.given)
+        number = user_parts.number(chart.given)
         found |= {f"chart {number} {name}": f for name, f in chart.functions.items() if chart.defines(name)}
     return found
 
 
-def describe_programs(problem: Problem, own: UserParts) -> Json:
-    """`own` has to come from describing the problem, since it numbers the charts."""
-    roles = _roles(problem, own)
+def describe_programs(problem: Problem, user_parts: UserParts) -> Json:
+    """The JSON of each of the user's functions in a problem, by its role.
+
+    `user_parts` has to come from describing the problem, since that numbers the charts.
+    """
+    roles = _roles(problem, user_parts)
     described = describe_roles(roles, probes_of(problem) if roles else [])
     if not (isinstance(problem, OdeProblem) or is_built_in(problem.flow) or problem.rule.is_user):
         described["flow"] = {"values": [], "numbers": describe_numbers(options_of(problem.flow).values())}
@@ -70,16 +75,19 @@ def describe_programs(problem: Problem, own: UserParts) -> Json:
 
 
 def describe_roles(roles: Mapping[str, UserFunction], probes: Sequence[list[mpfr]]) -> Json:
+    """The JSON of these functions, by their roles. One that has no trace is evaluated at the `probes`."""
     with precision(PROBE_BITS), warnings.catch_warnings(action="ignore"):
         described = {role: _with_references(function, probes) for role, function in roles.items()}
     return {role: entry for role, entry in described.items() if entry is not None}
 
 
 def _with_references(function: UserFunction, probes: Sequence[list[mpfr]]) -> Json | None:
-    """Unless the trace is the whole function, a change may show only in the values that it refers to."""
-    is_whole = isinstance(function.trace, Traced) and function.free_arguments == len(
-        arguments.numbers(function.args or ())
-    )
+    """The JSON of a function, with hashes of the values that it refers to unless its trace says all.
+
+    If the trace is not the whole function, a change may show only in those values.
+    """
+    count = len(arguments.numbers(function.args or ()))
+    is_whole = isinstance(function.trace, Traced) and function.free_arguments == count
     if (
         is_whole
         or isinstance(function.function, Placeholder)
@@ -96,7 +104,7 @@ def _with_references(function: UserFunction, probes: Sequence[list[mpfr]]) -> Js
 
 
 def _describe(function: UserFunction, probes: Sequence[list[mpfr]]) -> Json | None:
-    """None for a function that was not given, or that an earlier file knew only by its name."""
+    """The JSON of a function, or None if it was not given or an earlier file knew only its name."""
     if isinstance(function.function, Placeholder):
         return function.function.described
     trace, described = function.trace, {}
@@ -107,9 +115,8 @@ def _describe(function: UserFunction, probes: Sequence[list[mpfr]]) -> Json | No
             describe_smooth(trace) if isinstance(trace, Traced) else describe_piecewise(trace, probes[0])
         )
         count = function.free_arguments
-        described |= (
-            {"arguments": count} if count and count == len(arguments.numbers(function.args or ())) else {}
-        )
+        if count and count == len(arguments.numbers(function.args or ())):
+            described["arguments"] = count
         try:
             StoredProgram(described)
         except (ValueError, TypeError):
@@ -124,7 +131,7 @@ def _describe(function: UserFunction, probes: Sequence[list[mpfr]]) -> Json | No
 
 
 def probes_of(problem: Problem) -> list[list[mpfr]]:
-    """The start, and then points at every time of the run that stray further and further from it."""
+    """Points (t, y) at which to compare functions: the start, then ever further from it, at all times."""
     if isinstance(problem, OdeProblem):
         (first, last), start = problem.t_span, problem.y0
     else:
@@ -141,13 +148,15 @@ def probes_of(problem: Problem) -> list[list[mpfr]]:
         ]
 
 
-def numbers_in(value: Any, show: Any = describe_number) -> Any:
+def numbers_in(value: object, show: Callable[[Number], object] = describe_number) -> object:
     """The numbers and strings in `value`. Of another object, which may print its address, only the type."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple | dict):
         return [numbers_in(x, show) for x in (value.items() if isinstance(value, dict) else value)]
-    return show(value) if is_number(value) else value if isinstance(value, str) else type(value).__name__
+    if is_number(value):
+        return show(value)
+    return value if isinstance(value, str) else type(value).__name__
 
 
 def changed_role(stored: Json, asked: Json) -> str | None:
@@ -158,10 +167,12 @@ def changed_role(stored: Json, asked: Json) -> str | None:
 
 
 def _are_same(first: Json, second: Json) -> bool:
-    (exact, values), (other, others) = (
-        ({key: x for key, x in entry.items() if key not in ("values", "references")}, entry.get("values", []))
+    """Whether two descriptions are of one function. Its values may differ in their last bits."""
+    exact, other = (
+        {key: x for key, x in entry.items() if key not in ("values", "references")}
         for entry in (first, second)
     )
+    values, others = first.get("values", []), second.get("values", [])
     ours, theirs = first.get("references", {}), second.get("references", {})
     if any(theirs.get(name, digest) != digest for name, digest in ours.items()):
         return False

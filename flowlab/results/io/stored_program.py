@@ -8,10 +8,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import mpmath
-from gmpy2 import mpq
+from gmpy2 import mpfr, mpq
 
 from flowlab.base.limits import MAX_SAMPLES, MAX_STORED_NODES
 from flowlab.codegen.functions import Traced
@@ -19,6 +19,7 @@ from flowlab.numbers.exact import Irrational
 from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.json_values import Json, describe_numbers, restore_numbers, typed
 from flowlab.numbers.table import Table
+from flowlab.numbers.types import Number
 from flowlab.tracing import partitions
 from flowlab.tracing.code import Recording, recording
 from flowlab.tracing.constants import exact_constant
@@ -35,9 +36,15 @@ _CONSTANTS = "pi e phi euler catalan apery khinchin glaisher mertens twinprime l
 _ROUNDINGS = "floor", "ceil", "trunc", "rint"
 _FIRST_NODES = Tape(0, 0).nodes
 
+# A parameter of a trace: a number, a constant such as π, or a column of samples.
+Parameter: TypeAlias = Number | Irrational | Table
+# What a node is: a plain number (None), a "table", or a term of a sum. A sum is known by the position of the
+# node that holds its number of terms.
+_Kind: TypeAlias = int | Literal["table"] | None
 
-def describe_number(x: Any) -> Any:
-    """A parameter of a trace. A table stays as it is, for the file to hold as a dataset."""
+
+def describe_number(x: Parameter) -> str | Table:
+    """A parameter of a trace as text. A table stays as it is, for the file to hold as a dataset."""
     if isinstance(x, Table):
         return x
     if isinstance(x, Irrational):
@@ -45,24 +52,25 @@ def describe_number(x: Any) -> Any:
     return describe_numbers([x])[0] if x == x and abs(x) != math.inf else str(float(x))
 
 
-def _restore_number(described: Any) -> Any:
+def _restore_number(described: object) -> Parameter:
     if isinstance(described, Table):
         return described
-    if described in _CONSTANTS:
-        return exact_constant(getattr(mpmath, described))
-    return float(described) if described in ("inf", "-inf", "nan") else restore_numbers([described])[0]
+    text = typed(described, str)
+    if text in _CONSTANTS:
+        return exact_constant(getattr(mpmath, text))
+    return float(text) if text in ("inf", "-inf", "nan") else restore_numbers([text])[0]
 
 
 def describe_smooth(trace: Traced) -> Json:
+    """The JSON of a trace without branches."""
     whole, constants = trace.program.trace(FLOAT64.bits)
     recorded = whole.pruned
-    return _described(recorded.inputs, recorded.nodes, [*trace.parameters, *constants]) | {
-        "outputs": [*recorded.outputs]
-    }
+    described = _described(recorded.inputs, recorded.nodes, [*trace.parameters, *constants])
+    return described | {"outputs": [*recorded.outputs]}
 
 
-def describe_piecewise(trace: PiecewiseTrace, start: Sequence[Any]) -> Json:
-    """With the paths that `explore` finds, which do not depend on any run."""
+def describe_piecewise(trace: PiecewiseTrace, start: Sequence[mpfr]) -> Json:
+    """The JSON of a trace with branches. It has the paths that `explore` finds, which depend on no run."""
     outcomes, explored = trace.explore(start)
     tape, paths = explored.tape, [outcome for outcome in outcomes if not isinstance(outcome, str)]
     return _described(len(start), tape.nodes, explored.parameters) | {
@@ -74,11 +82,11 @@ def describe_piecewise(trace: PiecewiseTrace, start: Sequence[Any]) -> Json:
     }
 
 
-def _described(inputs: int, nodes: Sequence[Node], parameters: Sequence[Any]) -> Json:
+def _described(inputs: int, nodes: Sequence[Node], parameters: Sequence[Parameter]) -> Json:
     return {"inputs": inputs, "nodes": [*map(list, nodes)], "parameters": [*map(describe_number, parameters)]}
 
 
-def _describe_partition(partition: partitions.Partition) -> Any:
+def _describe_partition(partition: partitions.Partition) -> str | Json | list[object]:
     if isinstance(partition, partitions.Pieces):
         rows = [*map(describe_numbers, partition.values)]
         return {"knots": describe_numbers(partition.knots), "rows": rows, "right": partition.is_right_closed}
@@ -87,9 +95,11 @@ def _describe_partition(partition: partitions.Partition) -> Any:
     return partition.rounding if isinstance(partition, partitions.Integers) else "sign"
 
 
-def _restore_partition(described: Any) -> partitions.Partition:
-    if described == "sign" or described in _ROUNDINGS:
-        return partitions.Sign() if described == "sign" else partitions.Integers(described)
+def _restore_partition(described: object) -> partitions.Partition:
+    if described == "sign":
+        return partitions.Sign()
+    if isinstance(described, str) and described in _ROUNDINGS:
+        return partitions.Integers(described)
     if isinstance(described, dict):
         rows = tuple(restore_numbers(row, len(described["rows"][0])) for row in described["rows"])
         if len(rows) < 2:
@@ -102,14 +112,16 @@ def _restore_partition(described: Any) -> partitions.Partition:
     return partitions.LinearInterpolant(restore_numbers(knots), restore_numbers(values, len(knots)))
 
 
-def _index(value: Any, count: int) -> int:
-    if not 0 <= typed(value, int) < count:
-        raise ValueError(f"a program has the index {value}; expected less than {count}")
-    return value
+def _index(value: object, count: int) -> int:
+    """`value`, which has to be an integer in range(count)."""
+    index = typed(value, int)
+    if not 0 <= index < count:
+        raise ValueError(f"a program has the index {index}; expected less than {count}")
+    return index
 
 
 class StoredProgram:
-    """One that has passed the checks. Anything else raises a `ValueError` or its like."""
+    """A program from a file, checked to be safe to run. Bad JSON raises a `ValueError` or its like."""
 
     def __init__(self, described: Json) -> None:
         self.inputs = _index(described["inputs"], MAX_STORED_NODES)
@@ -124,8 +136,7 @@ class StoredProgram:
             Switch(_index(argument, len(listed)), _restore_partition(partition))
             for argument, partition in typed([] if self.is_smooth else described["switches"], list)
         ]
-        # For each node, the count of the sum of which it is a term, or "table", or None for a plain number.
-        self._kinds: list[Any] = []
+        self._kinds: list[_Kind] = []
         for node in self.nodes:
             self._kinds.append(self._kind(*node))
         paths = [{"decisions": [], "outputs": described["outputs"]}] if self.is_smooth else described["paths"]
@@ -149,13 +160,15 @@ class StoredProgram:
                 raise ValueError("a program with branches has a ball")
             self.trace(())
 
-    def _number(self, position: Any) -> int:
-        """The position of an earlier node, which has to be a plain number."""
-        if self._kinds[_index(position, len(self._kinds))] is not None:
+    def _number(self, position: object) -> int:
+        """Check that `position` is that of an earlier node which is a plain number, and return it."""
+        index = _index(position, len(self._kinds))
+        if self._kinds[index] is not None:
             raise ValueError("a program uses a table, or a term of a sum, as a number")
-        return position
+        return index
 
-    def _kind(self, operation: Any, *operands: Any) -> Any:
+    def _kind(self, operation: object, *operands: Any) -> _Kind:
+        """Check the next node, and return its kind."""
         kinds, count = self._kinds, len(self._kinds)
         match operation, *operands:
             case "input", k:
@@ -166,43 +179,51 @@ class StoredProgram:
                 pass
             case "coefficient", k, j:
                 argument, partition = self.switches[_index(k, len(self.switches))]
-                self._number(argument), _index(j, partition.coefficient_count)
-            case (("column" | "sample" | "total"), rows, columns, *last) if (
-                len(operands) == _ARITIES[operation]
+                self._number(argument)
+                _index(j, partition.coefficient_count)
+            case (("column" | "sample" | "total") as name, rows, columns, *last) if (
+                len(operands) == _ARITIES[name]
             ):
-                return self._in_sum(operation, rows, columns, *[_index(k, count) for k in last])
+                return self._in_sum(name, rows, columns, *[_index(k, count) for k in last])
             case _ if _ARITIES.get(typed(operation, str)) == len(operands):
-                if len(found := {kinds[_index(k, count)] for k in operands} - {None}) > 1 or "table" in found:
+                found = {kinds[_index(k, count)] for k in operands} - {None}
+                if len(found) > 1 or "table" in found:
                     raise ValueError("a program mixes the terms of different sums")
                 return next(iter(found), None)
             case _:
                 raise ValueError(f"a program has the unknown operation {[operation, *operands]!r:.60}")
         return None
 
-    def _in_sum(self, operation: str, rows: int, columns: int, last: int = 0) -> Any:
-        """A sum reads memory, so its count has to be a constant that is the length of its tables."""
-        name, *leaf = self.nodes[self._number(columns)]
-        is_constant = name == "literal" or (name == "parameter" and leaf[0] >= self.arguments)
-        length: Any = (
-            None if not is_constant else mpq(*leaf) if name == "literal" else self.parameters[leaf[0]]
-        )
-        is_sound = (
-            self.is_smooth and self.nodes[self._number(rows)] == ("literal", 1, 1) and type(length) is mpq
-        )
+    def _in_sum(self, operation: str, rows: object, columns: object, last: int = 0) -> _Kind:
+        """Check a node that belongs to a sum, and return its kind.
+
+        A sum reads memory, so its number of terms has to be a constant that is the length of its tables.
+        """
+        count = self._number(columns)
+        name, *leaf = self.nodes[count]
+        length: Parameter | None = None
+        if name == "literal":
+            length = mpq(*leaf)
+        elif name == "parameter" and leaf[0] >= self.arguments:
+            length = self.parameters[leaf[0]]
+        is_sound = self.is_smooth and self.nodes[self._number(rows)] == ("literal", 1, 1)
         if operation == "sample":
-            is_sound &= self._kinds[last] == "table" and len(self.parameters[self.nodes[last][1]]) == length
+            table = self.parameters[self.nodes[last][1]] if self._kinds[last] == "table" else None
+            is_sound &= isinstance(table, Table) and len(table) == length
         elif operation == "total":
-            is_sound &= self._kinds[last] in (None, columns)
-        if not (is_sound and length.denominator == 1 and 1 <= length <= MAX_SAMPLES):
+            is_sound &= self._kinds[last] in (None, count)
+        if not (
+            is_sound and isinstance(length, mpq) and length.denominator == 1 and 1 <= length <= MAX_SAMPLES
+        ):
             raise ValueError("a program has a sum that is not over a data set")
-        return None if operation == "total" else columns
+        return None if operation == "total" else count
 
     @functools.cached_property
     def recording(self) -> Recording:
         return recording(tuple(self.nodes), self.paths[0][1], self.inputs)
 
-    def trace(self, arguments: Sequence[Any]) -> Traced | PiecewiseTrace:
-        """With these numbers of `args`, if it has as many, in place of its own."""
+    def trace(self, arguments: Sequence[Number]) -> Traced | PiecewiseTrace:
+        """The program as a trace. `arguments` replace its stored numbers of `args`, if they are as many."""
         given = arguments if len(arguments) == self.arguments else self.parameters[: self.arguments]
         parameters = [*given, *self.parameters[self.arguments :]]
         if not self.is_smooth:
@@ -212,5 +233,5 @@ class StoredProgram:
         return Traced(program_of(self.recording, len(parameters)), parameters)
 
 
-def _is_table(x: Any) -> bool:
+def _is_table(x: object) -> bool:
     return isinstance(x, Table)

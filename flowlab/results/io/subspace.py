@@ -17,12 +17,12 @@ def write_subspace(group: h5py.Group, formulation: Formulation) -> None:
 
 
 def read_formulation(group: h5py.Group, problem: Problem) -> Formulation:
-    """The file decides, since the rule for when a subspace pays may have changed since it was written."""
-    subspace, formulation, basis = (
-        (integer(group, "span"), integer(group, "spare", 0, 1)),
-        formulate(problem),
-        None,
-    )
+    """The problem's formulation in the subspace that the file names.
+
+    The file decides, since the criterion for using a subspace may have changed since it was written.
+    """
+    subspace = integer(group, "span"), integer(group, "spare", 0, 1)
+    formulation, basis = formulate(problem), None
     if isinstance(formulation, FlowFormulation):
         formulation = formulation if formulation.subspace == subspace else formulation.in_subspace(*subspace)
         basis = formulation.basis()

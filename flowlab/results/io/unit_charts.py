@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from flowlab.base.limits import MAX_UNKNOWNS
 from flowlab.models.clusters import moments_chart, read_group
 from flowlab.numbers.checks import whole
@@ -17,8 +15,8 @@ from flowlab_charts.units import HiddenUnits
 CHARTS = "cluster", "pair", "shares", "central_moments"
 
 
-def is_among(described: Any) -> bool:
-    """Whether any JSON holds one of these charts."""
+def is_among(described: object) -> bool:
+    """Whether one of these charts is anywhere in a JSON value."""
     if isinstance(described, dict):
         return described.get("type") in CHARTS or is_among([*described.values()])
     return isinstance(described, list) and any(map(is_among, described))
@@ -36,11 +34,12 @@ def describe(chart: InPlaceChart | CentralMoments) -> Json:
         "has_shares": units.has_shares,
         "fixed_outputs": describe_numbers(units.fixed_outputs),
     }
-    return _own_fields(chart) | {"units": {"names": [*units.names], **places, **kinds}}
+    return _fields(chart) | {"units": {"names": [*units.names], **places, **kinds}}
 
 
-def _own_fields(chart: AtlasChart) -> Json:
-    parent = {"parent": chart.parent and _own_fields(chart.parent)}
+def _fields(chart: AtlasChart) -> Json:
+    """The JSON of a chart and of its parents, without the units that they share."""
+    parent = {"parent": chart.parent and _fields(chart.parent)}
     match chart:
         case Cluster():
             return {
@@ -66,13 +65,13 @@ def restore(described: Json) -> AtlasChart:
     given = typed(described["units"], dict)
     size = len(names(given["names"]))
 
-    def place(number: Any) -> int:
+    def place(number: object) -> int:
         return whole(number, "the place of a weight", 0, size - 1)
 
     units = HiddenUnits(
         names(given["names"]),
-        tuple(tuple(map(place, own)) for own in given["inputs"]),
-        tuple(tuple(map(place, own)) for own in given["outgoing"]),
+        tuple(tuple(map(place, places)) for places in given["inputs"]),
+        tuple(tuple(map(place, places)) for places in given["outgoing"]),
         tuple(whole(layer, "a layer", 0, MAX_UNKNOWNS) for layer in given["layers"]),
         typed(given["is_odd"], bool),
         typed(given["has_shares"], bool),
@@ -83,15 +82,15 @@ def restore(described: Json) -> AtlasChart:
     return _restored(described, units, *CHARTS)
 
 
-def _restored(described: Json, units: HiddenUnits, *types: str) -> Any:
+def _restored(described: Json, units: HiddenUnits, *types: str) -> AtlasChart:
+    """The chart of these units that the JSON describes. It has to be of one of the `types`."""
     kind, last = type_of(described, *types), len(units) - 1
     if kind == "central_moments":
         return moments_chart(units, read_group(units, described["members"]))
     if kind == "shares":
         return Shares(units, whole(described["implied"], "the implied share", 0, last - 1))
-    parent = described["parent"] and _restored(
-        described["parent"], units, "pair", *["shares"] * (kind == "cluster")
-    )
+    parent_types = ("pair", "shares") if kind == "cluster" else ("pair",)
+    parent = described["parent"] and _restored(described["parent"], units, *parent_types)
     if kind == "cluster":
         pairs = [(read_group(units, link[:2]), sign(link[2])) for link in described["links"]]
         links = tuple(Link(unit, reference, mirror) for (unit, reference), mirror in pairs)
@@ -101,4 +100,4 @@ def _restored(described: Json, units: HiddenUnits, *types: str) -> Any:
         return chart
     first, second = (whole(unit, "a unit of the pair", 0, last) for unit in described["pair"])
     mirror, order = map(sign, described["signs"])
-    return Pair(units, first, second, mirror, order, parent)
+    return Pair(units, first, second, mirror, order, parent if isinstance(parent, Pair) else None)

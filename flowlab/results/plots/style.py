@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import math
 import textwrap
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from flowlab.base.errors import InputError
 from flowlab.base.text import printable
+from flowlab.numbers.types import FloatArray
+
+# What users may give as `ax`: matplotlib's axes, or a list or an array of them.
+GivenAxes: TypeAlias = Axes | Sequence[Axes] | NDArray[np.object_] | None
 
 # Okabe and Ito's palette for colour-blind readers, without its black and its faint yellow.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -40,14 +47,16 @@ _WIDE = 300
 
 
 class _ShownOnce(Figure):
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        """A notebook shows a cell's value, and then each figure that is still open. So this closes it."""
+    """A figure that appears only once in a notebook."""
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
+        """Close the figure, since a notebook shows a cell's value and then each figure that is still open."""
         if "inline" in plt.get_backend():
             plt.close(self)
         return {}
 
 
-def literal(text: Any) -> str:
+def literal(text: object) -> str:
     """A user's text, in a form that matplotlib does not read as mathematics."""
     return printable(text).replace("$", r"\$")
 
@@ -55,63 +64,68 @@ def literal(text: Any) -> str:
 def panels(
     count: int,
     title: str,
-    ax: Any = None,
+    ax: GivenAxes = None,
     *,
     columns: int = 2,
     size: tuple[float, float] = (4.4, 2.3),
-    **shared: Any,
+    sharex: bool = False,
 ) -> tuple[Figure, list[Axes]]:
     """A figure and its axes in reading order. `size` is one panel's, in inches.
 
     The user's axes `ax` take the first panels, and the others are drawn where nobody sees them.
     """
     if ax is not None:
-        given = [*np.ravel(ax)]
+        given = [*np.ravel(np.asarray(ax))]
         if not given or not all(isinstance(axes, Axes) for axes in given):
             raise InputError(f"ax is {ax!r}; expected matplotlib's axes, or a list of them")
-        return given[0].figure, [*given, *(Figure().add_subplot() for _ in range(count - len(given)))][:count]
+        hidden = [Figure().add_subplot() for _ in range(count - len(given))]
+        return given[0].figure, [*given, *hidden][:count]
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     width = max(size[0] * columns, 6.4)
     figure = plt.figure(figsize=(width, size[1] * rows + 1), layout="constrained", FigureClass=_ShownOnce)
-    grid = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
-    for spare in grid[count:]:
+    subplots = list(figure.subplots(rows, columns, squeeze=False, sharex=sharex).flat)
+    for spare in subplots[count:]:
         spare.remove()
-    for axes in grid[:count]:
+    for axes in subplots[:count]:
         axes.spines[["top", "right"]].set_visible(False)
-    for axes in grid[count - columns : count]:
+    for axes in subplots[count - columns : count]:
         axes.xaxis.set_tick_params(labelbottom=True)
     lines = textwrap.fill(printable(title), int(11 * width), max_lines=3, placeholder=" ...").splitlines()
     figure.suptitle("\n".join(map(literal, lines)), fontsize="medium")
-    return figure, grid[:count]
+    return figure, subplots[:count]
 
 
-def shared_legend(grid: list[Axes], ax: Any, handles: Any, labels: Any, columns: int) -> None:
-    """Below the figure, or within the user's axes."""
+def shared_legend(
+    subplots: list[Axes], ax: GivenAxes, handles: Iterable[Artist], labels: Iterable[str], columns: int
+) -> None:
+    """Draw one legend for all panels: below the figure, or in the first of the user's axes `ax`."""
     if ax is None:
-        grid[0].figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+        subplots[0].figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
     else:
-        own = grid[0].get_legend()
-        handles = [*(own.legend_handles if own else ()), *handles]
-        labels = [*(text.get_text() for text in (own.texts if own else ())), *labels]
-        grid[0].legend(handles, labels, fontsize="small", ncols=1 + len(labels) // 6)
+        earlier = subplots[0].get_legend()
+        handles = [*filter(None, earlier.legend_handles if earlier else ()), *handles]
+        labels = [*(text.get_text() for text in (earlier.texts if earlier else ())), *labels]
+        subplots[0].legend(handles, labels, fontsize="small", ncols=1 + len(labels) // 6)
 
 
-def label_time(grid: list[Axes], ax: Any, is_log: bool, label: str) -> None:
-    """Panels that share the time are in one column if there are at most three."""
-    for axes in grid:
+def label_time(subplots: list[Axes], ax: GivenAxes, is_log: bool, label: str) -> None:
+    """Scale the time axis of each panel, and label it in the bottom row, or on all the user's axes."""
+    for axes in subplots:
         scale_time(axes, is_log)
-    for axes in grid[-1 if len(grid) <= 3 else -2 :] if ax is None else grid:
+    # Up to three panels stand in one column, and more in two.
+    bottom_row = subplots[-1:] if len(subplots) <= 3 else subplots[-2:]
+    for axes in bottom_row if ax is None else subplots:
         axes.set_xlabel(label)
 
 
-def is_wide(values: np.ndarray) -> bool:
+def is_wide(values: FloatArray) -> bool:
     """Whether a good part of the values would be lost at the foot of a linear axis."""
     sizes = abs(values[np.isfinite(values) & (values != 0)])
     return len(sizes) > 1 and bool(np.quantile(sizes, 0.1) < sizes.max() / _WIDE)
 
 
-def wants_log_time(steps: np.ndarray, marks: Any = ()) -> bool:
+def wants_log_time(steps: FloatArray, marks: Iterable[float] = ()) -> bool:
     """Whether most of the steps, or any of the marks, crowd at the start of a linear axis."""
     if len(steps) < 3 or not 0 <= steps[0] < steps[-1]:
         return False

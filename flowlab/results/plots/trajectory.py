@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
 from collections import defaultdict
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from gmpy2 import mpfr
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
@@ -17,11 +19,13 @@ from matplotlib.ticker import ScalarFormatter
 from flowlab.flows.problems.problem import FlowProblem
 from flowlab.flows.problems.user_code import missing_functions
 from flowlab.numbers.multiprecision import to_float
+from flowlab.numbers.types import BoolArray, FloatArray
 from flowlab.results.flow_record import FlowRecord, record_for
 from flowlab.results.plots.style import (
     COLOURS,
     END_COLOURS,
     SKY,
+    GivenAxes,
     is_wide,
     label_time,
     literal,
@@ -42,11 +46,11 @@ _POINTS, _OPERATIONS = 1200, 400_000
 _MOST_PANELS = 6
 
 # An axis's label, the names of its lines, and their values by column.
-Panel = tuple[str, list[str], np.ndarray]
+Panel = tuple[str, list[str], FloatArray]
 
 
-def plot_trajectory(run: Readout, chart: str | Chart | None = None, ax: Any = None) -> Figure:
-    """By default the coordinates are those in which the run has its digits."""
+def plot_trajectory(run: Readout, chart: str | Chart | None = None, ax: GivenAxes = None) -> Figure:
+    """The figure of a run. By default the coordinates are those in which its errors are measured."""
     record = record_of(run)
     shown = record.chart(chart or record.error_chart)
     with record.solution.precision():
@@ -71,20 +75,20 @@ def plot_trajectory(run: Readout, chart: str | Chart | None = None, ax: Any = No
     if is_one_panel:
         names = shown.coordinates if shown else [f"y[{k}]" for k in range(y.shape[1])]
         listed = [("coordinates" if shown else "$y$", [*map(literal, names)], y)]
-    figure, grid = panels(len(listed), title, ax, columns=1 if len(listed) <= 3 else 2, sharex=True)
-    label_time(grid, ax, is_log, "$t$")
+    figure, subplots = panels(len(listed), title, ax, columns=1 if len(listed) <= 3 else 2, sharex=True)
+    label_time(subplots, ax, is_log, "$t$")
     gaps = _gaps(run) if passages else []
-    for axes, panel in zip(grid, listed, strict=True):
+    for axes, panel in zip(subplots, listed, strict=True):
         _draw(axes, t, *panel)
         marks = _mark(axes, run, gaps)
     if isinstance(record, FlowRecord) and not (is_one_panel or missing_functions(record.problem)):
-        marks = marks | _mark_loss(grid[0], record)
+        marks = marks | _mark_loss(subplots[0], record)
     if marks:
-        shared_legend(grid, ax, marks.values(), marks, 3)
+        shared_legend(subplots, ax, marks.values(), marks, 3)
     return figure
 
 
-def _subdivided(edges: np.ndarray, size: int, is_log: bool) -> np.ndarray:
+def _subdivided(edges: FloatArray, size: int, is_log: bool) -> FloatArray:
     """Times between the edges. An edge itself may be a passage, where the weights are infinite."""
     if len(edges) < 2:
         return edges
@@ -97,8 +101,8 @@ def _subdivided(edges: np.ndarray, size: int, is_log: bool) -> np.ndarray:
     return np.concatenate([edges[:1], inner, edges[-1:]])
 
 
-def _at(record: Record, times: np.ndarray) -> Record:
-    """The run with its rows at these times. One that is the last, as a float, is taken to be the last."""
+def _at(record: Record, times: FloatArray) -> Record:
+    """A view of the run with its rows at these times. A time that rounds to the run's last is the last."""
     # Without the user's own functions, a loaded flow has no loss between its steps.
     if isinstance(record, FlowRecord) and missing_functions(record.problem):
         return record
@@ -109,7 +113,8 @@ def _at(record: Record, times: np.ndarray) -> Record:
     return view
 
 
-def _losses(view: Record, is_unresolved: np.ndarray) -> list[Panel]:
+def _losses(view: Record, is_unresolved: BoolArray) -> list[Panel]:
+    """The panel of the loss, and that of the excess over the plateau's if it says more."""
     loss, excess = (to_float(view.values(name))[:, None] for name in ("loss", "excess_loss"))
     if np.isnan(excess).all() or np.array_equal(loss, excess):
         return [("loss $L$", [""], loss)]
@@ -117,26 +122,30 @@ def _losses(view: Record, is_unresolved: np.ndarray) -> list[Panel]:
     return [("loss $L$", [""], loss), ("$L - L_1$", [""], excess)]
 
 
-def grouped(names: list[str], y: np.ndarray) -> list[Panel]:
+def grouped(names: list[str], y: FloatArray) -> list[Panel]:
     """A panel for each coordinate if they are few, and otherwise for each family, such as the w or the v."""
     families = defaultdict(list)
     for index, name in enumerate(names):
         families[name if len(names) <= _MOST_PANELS else re.split(r"[\d\[_]", name)[0]].append(index)
     groups = families if len(families) <= _MOST_PANELS else {"coordinates": list(range(len(names)))}
-    return [(literal(family), [literal(names[k]) for k in own], y[:, own]) for family, own in groups.items()]
+    return [
+        (literal(family), [literal(names[k]) for k in columns], y[:, columns])
+        for family, columns in groups.items()
+    ]
 
 
-def _draw(axes: Axes, t: np.ndarray, label: str, names: list[str], values: np.ndarray) -> None:
-    """On a logarithmic axis, a negative value is drawn by its size, and dashed."""
+def _draw(axes: Axes, t: FloatArray, label: str, names: list[str], values: FloatArray) -> None:
+    """Draw one panel. On a logarithmic axis, a negative value is drawn by its size, and dashed."""
     # What starts at zero passes through every decade, and that says nothing on a linear axis of time.
     leaves_zero = not values[0].any() and axes.get_xscale() == "linear"
     is_log = is_wide(np.fmax.reduce(abs(values), axis=1)) and not leaves_zero
     is_crowded, lines = len(names) > len(COLOURS), []
+    width, marker = 0.8 if is_crowded else 1.6, "o" if len(t) == 1 else ""
     for column, colour in zip(values.T, itertools.cycle(COLOURS)):
-        style: Any = {"color": colour, "linewidth": 0.8 if is_crowded else 1.6, "marker": "o" * (len(t) == 1)}
-        lines += axes.plot(t, np.where(column > 0, column, np.nan) if is_log else column, **style)
+        plot = functools.partial(axes.plot, color=colour, linewidth=width, marker=marker)
+        lines += plot(t, np.where(column > 0, column, np.nan) if is_log else column)
         if is_log and (column < 0).any():
-            axes.plot(t, np.where(column < 0, -column, np.nan), linestyle="--", **style)
+            plot(t, np.where(column < 0, -column, np.nan), linestyle="--")
     if is_log:
         axes.set_yscale("log")
     else:
@@ -151,25 +160,25 @@ def _draw(axes: Axes, t: np.ndarray, label: str, names: list[str], values: np.nd
         axes.text(0.5, 0.5, "outside the chart", ha="center", transform=axes.transAxes)
 
 
-def _is_nearly_constant(values: np.ndarray) -> bool:
+def _is_nearly_constant(values: FloatArray) -> bool:
     known = values[np.isfinite(values)]
     return len(known) > 0 and bool(np.ptp(known) < 1e-7 * abs(known).max())
 
 
-def _mark_loss(axes: Axes, record: FlowRecord) -> dict[str, Any]:
-    """Shades the plateaus and draws the law of decay. Gives one artist for each entry of the legend."""
+def _mark_loss(axes: Axes, record: FlowRecord) -> dict[str, Artist]:
+    """Shade the plateaus and draw the law of decay. Returns an artist for each entry of the legend."""
     with record.solution.precision():
         plateaus, law = plateaus_of(record), decay_of_loss(record)
         losses, noise = survey_of_loss(record)[1]
     limits = axes.get_xlim(), axes.get_ylim()
-    marks: dict[str, Any] = {}
+    marks: dict[str, Artist] = {}
     for start, end, *_ in plateaus:
         marks["plateau"] = axes.axvspan(start, end, color=SKY, alpha=0.2, linewidth=0, zorder=0)
     if law.kind != "unclear":
         spaced = np.geomspace if law.kind == "power" else np.linspace
         times = spaced(law.t_start or 0, law.t_end or 0)
         form = f"t^{{{law.exponent:.4g}}}" if law.exponent else f"e^{{{-(law.rate or 0):.4g}\\,t}}"
-        label = f"$L{' - L_∞' * bool(law.limit)} ∝ {form}$"
+        label = f"$L{' - L_∞' if law.limit else ''} ∝ {form}$"
         (marks[label],) = axes.plot(times, law.at(times), color="black", linestyle="--", linewidth=1.1)
     axes.set(xlim=limits[0], ylim=limits[1])
     if axes.get_yscale() == "log" and (is_clear := losses > noise).any() and not is_clear[-1]:
@@ -185,9 +194,9 @@ def _gaps(run: Readout) -> list[tuple[float, float]]:
     return [span for span, is_real in zip(itertools.pairwise(edges), is_network, strict=True) if not is_real]
 
 
-def _mark(axes: Axes, run: Readout, gaps: list[tuple[float, float]]) -> dict[str, Any]:
-    """Draws the marks, and gives one artist for each entry of their legend."""
-    times: dict[tuple[str, str, Any], list[float]] = defaultdict(list)
+def _mark(axes: Axes, run: Readout, gaps: list[tuple[float, float]]) -> dict[str, Artist]:
+    """Mark the passages, the events, the end and the gaps. Returns an artist for each entry of the legend."""
+    times: dict[tuple[str, str, Literal["dashed", "dotted", "solid"]], list[float]] = defaultdict(list)
     for passage in run.passages:
         times[f"passes {passage.reason}", END_COLOURS[passage.reason], "dashed"].append(passage.t)
     for event in run.events:
@@ -196,11 +205,11 @@ def _mark(axes: Axes, run: Readout, gaps: list[tuple[float, float]]) -> dict[str
         times[name, ("black", "0.55", COLOURS[-1])[min(event.index, 2)], "dotted"].append(event.t)
     if (end := run.end).reason is not Reason.REACHED:
         times[f"ends at t = {end.t:.6g}: {end.reason}", END_COLOURS[end.reason], "solid"].append(end.t)
-    marks: dict[str, Any] = {}
-    for (name, colour, dashes), own in times.items():
+    marks: dict[str, Artist] = {}
+    for (name, colour, dashes), marked in times.items():
         # Many lines would hide the curve, and become ticks.
-        top, where = 1 if len(own) <= 20 else 0.06, axes.get_xaxis_transform()
-        marks[name] = axes.vlines(own, 0, top, colour, dashes, linewidth=1.1, transform=where, zorder=1)
+        top, where = 1 if len(marked) <= 20 else 0.06, axes.get_xaxis_transform()
+        marks[name] = axes.vlines(marked, 0, top, colour, dashes, linewidth=1.1, transform=where, zorder=1)
     for span in gaps:
         marks["no real network"] = axes.axvspan(*span, color="0.9", linewidth=0, zorder=0)
     return marks

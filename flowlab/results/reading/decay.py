@@ -1,8 +1,8 @@
 """The law by which a quantity approaches its limit.
 
-The limit is not known, so the law is fitted to differences. Those of t^p at times in a geometric progression
-form one too, as do those of exp(−rt) at even times. The exponents of successive differences are then
-extrapolated by Aitken's method, and their spread gives the error.
+The limit is not known, so the law is fitted to differences. The differences of t^p at times in a geometric
+progression form a geometric progression too, as do those of exp(−rt) at evenly spaced times. The exponents of
+successive differences are extrapolated by Aitken's method, and their spread gives the error.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 import gmpy2
 import numpy as np
@@ -23,6 +23,7 @@ from flowlab.flows.flow import PLAIN
 from flowlab.numbers.checks import exact
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, vector
 from flowlab.numbers.power_laws import exponent_between
+from flowlab.numbers.types import ExactArray, FloatArray, NumberArray
 from flowlab.results.flow_record import FlowRecord
 from flowlab.results.reading.samples import (
     Quantity,
@@ -47,24 +48,41 @@ _SETTLED = 0.05
 _LEAST_ERROR = 1e-7
 # A drift of the exponent that cannot be extrapolated is taken to go on for this many times the fit's span.
 _LASTING = 30
-# A fit has this many times. They are in one of these ratios, or one of these parts of the run apart, or span
-# a fall of the rate of change by one of these factors.
-_TIMES, _RATIOS, _PARTS, _FALLS = 6, (10, 2), (1 / 8, 1 / 16), (1e6, 1e3)
+# The number of times in a fit.
+_TIMES = 6
+# Successive times are in one of these ratios, or one of these parts of the run apart. Or the times span a
+# fall of the rate of change by one of these factors.
+_RATIOS, _PARTS, _FALLS = (10, 2), (1 / 8, 1 / 16), (1e6, 1e3)
 # An exponential must fall by at least so many factors of e over those times.
 _FEWEST_E_FOLDS = 3
 _GRADIENT_BITS = 232
 
-Sampler = Callable[[np.ndarray], Samples]
+Sampler = Callable[[ExactArray], Samples]
 
 
 @dataclass(frozen=True, eq=False)
 class Decay:
-    """x − limit ≈ prefactor · t^exponent if `kind` is "power", or prefactor · exp(−rate · t) if
-    "exponential".
+    """The law by which a quantity x approaches its limit.
 
-    If the run shows no settled law, `kind` is "unclear" and the numbers are None. `error` estimates that of
-    the exponent or of the rate. The law was fitted from `t_start` to `t_end`. A power that grows has a
-    constant for its `limit`. For a run that goes backwards, t stands for −t.
+    A power law is x − limit ≈ prefactor · t^exponent, and an exponential one is x − limit ≈ prefactor ·
+    exp(−rate · t). For a run that goes backwards, t stands for −t.
+
+    Attributes
+    ----------
+    kind : {"power", "exponential", "unclear"}
+        It is "unclear" if the run shows no settled law. All the numbers are then None.
+    exponent : float or None
+        The exponent of a power law.
+    rate : float or None
+        The rate of an exponential law.
+    prefactor : float or None
+        The factor of either law.
+    limit : float or None
+        The limit of x. For a power that grows, it is the constant term.
+    error : float or None
+        An estimate of the error of the exponent or of the rate.
+    t_start, t_end : float or None
+        The times between which the law was fitted.
     """
 
     kind: Literal["power", "exponential", "unclear"]
@@ -84,8 +102,8 @@ class Decay:
         """θ in |∇L| ∝ (L − limit)^θ, for a law of the loss. It is None if the gradient follows no law."""
         return self._lojasiewicz()
 
-    def at(self, t: ArrayLike) -> np.ndarray:
-        """The law's values at the times t."""
+    def at(self, t: ArrayLike) -> FloatArray:
+        """The law's values at the times t, in their shape. Raises an `InputError` if it is unclear."""
         if self.t_start is None or self.t_end is None or self.limit is None:
             raise InputError("the law is unclear; expected a run that is long enough to show one")
         times, direction = np.asarray(t, dtype=float), np.sign(self.t_end - self.t_start)
@@ -98,22 +116,20 @@ class Decay:
             return "unclear: no settled law shows above the run's errors. A longer or finer run may show one"
         is_forward = self.t_end > self.t_start
         if self.kind == "power":
-            law, name = (
-                f"{self.prefactor:.6g} {'t' if is_forward else '(-t)'}^{self.exponent:.6g}",
-                "exponent",
-            )
+            variable = "t" if is_forward else "(-t)"
+            law, name = f"{self.prefactor:.6g} {variable}^{self.exponent:.6g}", "exponent"
         else:
             lapse = f"t - {self.t_end:.8g}" if is_forward else f"{self.t_end:.8g} - t"
             law, name = f"{self._remainder:.6g} exp(-{self.rate:.6g} ({lapse}))", "rate"
-        return (
-            f"{self.limit:.7g} + " * bool(self.limit) + f"{law}, with the {name} to within {self.error:.1e}"
-        )
+        constant = f"{self.limit:.7g} + " if self.limit else ""
+        return f"{constant}{law}, with the {name} to within {self.error:.1e}"
 
 
 UNCLEAR = Decay("unclear")
 
 
 def decay_of_loss(record: FlowRecord) -> Decay:
+    """The law by which a flow's loss approaches its limit."""
     law, times = _law(record, functools.partial(sample_loss, record), *survey_of_loss(record))
     if law.kind == "unclear" or (law.exponent or 0) > 0:
         return UNCLEAR
@@ -123,21 +139,21 @@ def decay_of_loss(record: FlowRecord) -> Decay:
             # L̇ = −|∇L|². The gradient itself is mostly the error of the stiff coordinates.
             return 0.5 - 0.5 / law.exponent if law.exponent else 0.5
         with record.solution.precision():
-            other = _fit(sample(record, _gradient_norm(record), times), times, law.kind == "power")
-        own = law.exponent or law.rate or 1
-        return (other.exponent or other.rate or 0) / own if other.limit == 0 else None
+            of_gradient = _fit(sample(record, _gradient_norm(record), times), times, law.kind == "power")
+        of_loss = law.exponent or law.rate or 1
+        return (of_gradient.exponent or of_gradient.rate or 0) / of_loss if of_gradient.limit == 0 else None
 
     return replace(law, _lojasiewicz=lojasiewicz)
 
 
-def decay_of(record: Record, function: Callable[[np.ndarray], Any]) -> Decay:
-    """Of a user's function of the weights, or of an equation's state."""
+def decay_of(record: Record, function: Callable[[NumberArray], object]) -> Decay:
+    """The law of decay of a user's function of the weights, or of an equation's state."""
     if not callable(function):
         raise InputError(
             f"of is {function!r}; expected a function of the weights, such as lambda w: w[1] - w[0]"
         )
 
-    def value(y: np.ndarray) -> mpfr:
+    def value(y: ExactArray) -> mpfr:
         try:
             found = np.array(function(as_array(vector(map(Eager, y)))), dtype=object)
         except NeedsFloats:
@@ -152,7 +168,8 @@ def decay_of(record: Record, function: Callable[[np.ndarray], Any]) -> Decay:
     sampler = functools.partial(
         sample, record, lambda rows: vector(map(value, record.in_chart(record.chart(None), rows)))
     )
-    return _law(record, sampler, times := survey_times(record), sampler(times))[0]
+    times = survey_times(record)
+    return _law(record, sampler, times, sampler(times))[0]
 
 
 def _gradient_norm(record: FlowRecord) -> Quantity:
@@ -169,12 +186,15 @@ def _gradient_norm(record: FlowRecord) -> Quantity:
     return lambda rows: vector(map(norm, rows))
 
 
-def _law(record: Record, sampler: Sampler, times: np.ndarray, survey: Samples) -> tuple[Decay, np.ndarray]:
-    """With the times to which it was fitted."""
+def _law(record: Record, sampler: Sampler, times: ExactArray, survey: Samples) -> tuple[Decay, ExactArray]:
+    """The law with the least relative error, and the times to which it was fitted."""
     is_regular = record.solution.reason in (Reason.REACHED, Reason.EVENT, Reason.WORK_LIMIT)
     if not (is_regular and len(times) > 2 and are_finite(survey.values[-2:]).all()):
         return UNCLEAR, times
-    fits = [(_fit(sampler(own), own, is_power), own) for own, is_power in _grids(times, *survey)]
+    fits = [
+        (_fit(sampler(chosen), chosen, is_power), chosen)
+        for chosen, is_power in _candidate_times(times, *survey)
+    ]
     return min(fits, key=lambda fit: _relative_error(fit[0]), default=(UNCLEAR, times))
 
 
@@ -182,8 +202,13 @@ def _relative_error(law: Decay) -> float:
     return math.inf if law.error is None else law.error / abs(law.exponent or law.rate or 1)
 
 
-def _grids(times: np.ndarray, values: np.ndarray, noise: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
-    """Times for a fit, from the last that is clear of the noise backwards, and whether they suit a power."""
+def _candidate_times(
+    times: ExactArray, values: ExactArray, noise: ExactArray
+) -> Iterator[tuple[ExactArray, bool]]:
+    """Sets of times for a fit, each with whether it is for a power law.
+
+    Each set runs backwards from the last time at which the changes are clear of the noise.
+    """
     clear = np.flatnonzero(abs(np.diff(values)) > _CLEAR * (noise[:-1] + noise[1:]))
     if not len(clear) or not clear[-1]:
         return
@@ -194,7 +219,8 @@ def _grids(times: np.ndarray, values: np.ndarray, noise: np.ndarray) -> Iterator
     if (last - first) * last > 0:
         widest = (last / first) ** (1 / mpfr(_TIMES - 1)) if first * last > 0 else math.inf
         for ratio in dict.fromkeys(min(mpfr(ratio), widest) for ratio in _RATIOS):
-            yield from [(last / ratio**steps, True)] * (ratio > 1.2)
+            if ratio > 1.2:
+                yield last / ratio**steps, True
     yield from ((last - (last - first) * part * steps, False) for part in _PARTS)
     # An exponential may begin late.
     rates = abs(np.diff(values) / np.diff(times))[: clear[-1] + 1]
@@ -203,8 +229,11 @@ def _grids(times: np.ndarray, values: np.ndarray, noise: np.ndarray) -> Iterator
             yield last - (last - times[earlier[-1] + 1]) / (_TIMES - 1) * steps, False
 
 
-def _fit(samples: Samples, times: np.ndarray, is_power: bool) -> Decay:
-    """The last time comes first. Both laws are powers: of the time, or of its exponential."""
+def _fit(samples: Samples, times: ExactArray, is_power: bool) -> Decay:
+    """Fit a power law or an exponential to samples, of which the latest comes first.
+
+    Both laws are powers: of the time, or of its exponential.
+    """
     (values, noise), t = samples, times * (1 if times[0] > times[1] else -1)
     changes = np.diff(values)
     if not (all(changes > 0) or all(changes < 0)):
@@ -236,8 +265,11 @@ def _fit(samples: Samples, times: np.ndarray, is_power: bool) -> Decay:
     )
 
 
-def _extrapolated(local: np.ndarray, blur: float) -> tuple[float, float]:
-    """The limit of a sequence whose last term comes first, and its error. That is infinite if it drifts."""
+def _extrapolated(local: NumberArray, blur: float) -> tuple[float, float]:
+    """The limit of a sequence whose last term comes first, and its error, which is infinite if it drifts.
+
+    `blur` is the uncertainty of each term.
+    """
     latest, before, earliest = changes = -np.diff(local)[:3]
     with np.errstate(all="ignore"):
         ratio, older = latest / before, before / earliest
@@ -246,7 +278,8 @@ def _extrapolated(local: np.ndarray, blur: float) -> tuple[float, float]:
     # A sequence that turns, or whose changes collapse, may be passing an extremum.
     if not 0 < 0.7 * older < ratio < 1 or abs(latest) <= blur:
         is_fast = abs(latest) + abs(before) < 0.03 * abs(earliest)
-        return float(local[0]), float(blur + _LASTING * abs(changes[: 3 - is_fast]).sum())
+        recent = changes[:2] if is_fast else changes
+        return float(local[0]), float(blur + _LASTING * abs(recent).sum())
     # With corrections in 1/ln t or in 1/t, the true remainder is up to twice Aitken's.
     remainder = latest * ratio / (1 - ratio)
     return float(local[0] + remainder), float(blur + abs(latest) + abs(before) + 2 * abs(remainder))

@@ -18,25 +18,25 @@ _MERGED, _NEAR = 1e-6, 0.1
 
 
 def clusters_of(record: FlowRecord) -> list[tuple[int, ...]]:
-    """Call it at the solution's precision."""
+    """The groups of hidden units that merge by the end of a run. Call it at the solution's precision."""
     if not (units := record.problem.definition.hidden_units):
         return []
     segment, last, _ = record.solution.last()
-    pairs = [
-        own for own in atlas.lineage(segment.frame.chart) if isinstance(own, Pair) and own.first != own.second
-    ]
+    lineage = atlas.lineage(segment.frame.chart)
+    pairs = [pair for pair in lineage if isinstance(pair, Pair) and pair.first != pair.second]
     # Towards a singularity beyond the last row, it is the time left that halves.
-    left = (record.solution.t - last) * record.solution.falls_short
-    times = (
-        [last - left * k for k in (0, 1, 3)] if 0 < left / (last or 1) < 0.1 else [last, last / 2, last / 4]
-    )
+    left = record.solution.t - last if record.solution.falls_short else 0
+    if 0 < left / (last or 1) < 0.1:
+        times = [last - left * k for k in (0, 1, 3)]
+    else:
+        times = [last, last / 2, last / 4]
     now, half, quarter = record.in_chart(record.chart(None), record.at(times))
     if record.solution.reason is Reason.DERIVATIVE_UNIT and not are_finite(now).all():
         # The weights are infinite at the end itself, so the pair shows just before it.
         (now,) = record.in_chart(
             record.chart(None), record.at([last * (1 - mpfr(record.problem.accuracy.goal))])
         )
-        gaps = [Gap(0, own.first, own.second, own.sign) for own in pairs] or close_units(units, now, 2)
+        gaps = [Gap(0, pair.first, pair.second, pair.sign) for pair in pairs] or close_units(units, now, 2)
         return groups_of(units, [min(gaps), *close_units(units, now, _MERGED)])
     gaps, floor = [], record.problem.accuracy.goal * max(abs(record.floats(record.chart(None))[0]))
     for gap in close_units(units, now, _NEAR):
@@ -49,6 +49,6 @@ def clusters_of(record: FlowRecord) -> list[tuple[int, ...]]:
 
 
 def _heads_for_zero(now: mpfr, half: mpfr, quarter: mpfr) -> bool:
-    """By Aitken's extrapolation from a distance at the end, and at two times before it."""
+    """Whether a distance tends to zero, by Aitken's extrapolation from the end and two earlier times."""
     latest, before = np.diff([now, half, quarter])
     return 0 < latest < before and now - latest * latest / (before - latest) < now / 2

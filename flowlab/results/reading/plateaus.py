@@ -15,6 +15,7 @@ from flowlab.models.clusters import close_units, groups_of
 from flowlab.models.critical import converge, stationarity
 from flowlab.models.points import Point, location_of
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_float
+from flowlab.numbers.types import ExactArray
 from flowlab.results.flow_record import FlowRecord
 from flowlab.results.reading.samples import are_finite, loss_of, survey_of_loss
 
@@ -35,8 +36,23 @@ _SADDLE_BITS, _ZERO = 184, 1e-10
 
 
 class LossPlateau:
-    """From `t_start` to `t_end` the loss stays near `loss`. That is its value at the time `t`, at the `point`
-    where it falls most slowly. On a plateau that the run has not left, `t_end` is the run's last time.
+    """A stretch of a run over which the loss stands nearly still.
+
+    Attributes
+    ----------
+    t_start, t_end : float
+        The times between which the loss stays near `loss`. On a plateau that the run has not left, `t_end` is
+        the run's last time.
+    t : float
+        The time at which the loss falls most slowly.
+    loss : float
+        The loss at that time.
+    point : Point
+        The point at that time.
+    index : int or None
+        The index of the critical point beside the plateau, if one is found.
+    clusters : list of tuple of int
+        The groups of units that coincide there.
     """
 
     def __init__(self, stretch: Stretch, point: Point) -> None:
@@ -44,7 +60,7 @@ class LossPlateau:
         self.loss, self.point, self._band = stretch.loss, point, stretch.band
 
     @functools.cached_property
-    def _saddle(self) -> tuple[np.ndarray, int] | None:
+    def _saddle(self) -> tuple[ExactArray, int] | None:
         """The weights and the index of the critical point that lies nearby and has this loss."""
         location = location_of(self.point)
         definition, size = location.definition, len(location)
@@ -54,10 +70,8 @@ class LossPlateau:
             equations, near = stationarity(definition, size), location.in_chart(None)
             if not are_finite(near).all() or (x := converge(equations, near)) is None:
                 return None
-            if (
-                not abs(definition.function("loss", definition.weights(size))(x)[0] - self.loss)
-                <= 2 * self._band
-            ):
+            loss = definition.function("loss", definition.weights(size))(x)[0]
+            if not abs(loss - self.loss) <= 2 * self._band:
                 return None
             here, there = (np.linalg.eigvalsh(to_float(equations(point)[1])) for point in (near, x))
         index = np.count_nonzero(there < -_ZERO * max(*abs(here), *abs(there)))
@@ -65,12 +79,12 @@ class LossPlateau:
 
     @property
     def index(self) -> int | None:
-        """The Hessian's negative eigenvalues at the critical point beside it, or None without one."""
+        """The number of negative eigenvalues of the Hessian at the critical point nearby, if there is one."""
         return self._saddle[1] if self._saddle else None
 
     @functools.cached_property
     def clusters(self) -> list[tuple[int, ...]]:
-        """The groups of units that coincide at that point, or else are within 1 % at `point`."""
+        """The groups of units that coincide at the critical point, or without one, to 1 % at `point`."""
         location = location_of(self.point)
         if not (units := location.definition.hidden_units):
             return []
@@ -93,12 +107,13 @@ class Stretch(NamedTuple):
 
 
 def plateaus_of(record: FlowRecord) -> list[Stretch]:
-    """In the order of time, also for a run that goes backwards."""
+    """The plateaus of a run's loss, in rising time even if the run goes backwards."""
     times, (losses, noise) = survey_of_loss(record)
     is_forward, is_known = times[-1] > times[0], are_finite(losses) & are_finite(noise)
     if is_known.sum() < 2:
         return []
-    survey = _Survey(record, *(x[is_known][:: 1 if is_forward else -1] for x in (times, losses, noise)))
+    direction = 1 if is_forward else -1
+    survey = _Survey(record, *(x[is_known][::direction] for x in (times, losses, noise)))
     peaks, valleys = survey.peaks_and_valleys()
     is_stuck = is_forward and _is_beside_a_saddle(record, losses[-1], noise[-1])
     # A run may end while the fall from a saddle has only begun.
@@ -108,20 +123,19 @@ def plateaus_of(record: FlowRecord) -> list[Stretch]:
     found: list[Stretch] = []
     bottoms = [*valleys[1:-1], valleys[-1] if is_leaving else -1]
     for valley, peak, bottom in zip(valleys, peaks, bottoms, strict=False):
-        if valley < peak and (
-            stretch := survey.before_fall(valley, bottom, found[-1].t_end if found else -math.inf)
-        ):
+        earliest = found[-1].t_end if found else -math.inf
+        if valley < peak and (stretch := survey.before_fall(valley, bottom, earliest)):
             found.append(stretch)
     return [*found, survey.at_end(valleys)] if is_stuck else found
 
 
 class _Survey(NamedTuple):
-    """The loss at rising times."""
+    """The loss and its noise at rising times. Interval k lies between the times k and k + 1."""
 
     record: FlowRecord
-    times: np.ndarray
-    losses: np.ndarray
-    noise: np.ndarray
+    times: ExactArray
+    losses: ExactArray
+    noise: ExactArray
 
     def peaks_and_valleys(self) -> tuple[list[int], list[int]]:
         """The intervals in which the loss changes fastest, and the slowest on each side of those."""
@@ -137,7 +151,7 @@ class _Survey(NamedTuple):
 
     def before_fall(self, valley: int, bottom: int, earliest: float) -> Stretch | None:
         """The plateau about a valley of the rate, if it lasts longer than the first half of its fall."""
-        size = min(abs(self.losses[valley]), np.ptp(self.losses))
+        size = min(abs(self.losses[valley]), max(self.losses) - min(self.losses))
         least = max(_LEAST_FALL * size, _CLEAR * self.noise[valley])
         if not self.losses[valley] - self.losses[bottom] > least:
             return None
@@ -160,16 +174,18 @@ class _Survey(NamedTuple):
         start = self._crossing(valleys[-1], level, band, -1) if band else float(self.times[0])
         return Stretch(start, float(self.times[-1]), float(level), slowest, float(band))
 
-    def _closer(self, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+    def _closer(self, first: int, last: int) -> tuple[ExactArray, ExactArray]:
+        """Evenly spaced times between two of the survey's, and the loss at each."""
         a, b = self.times[first], self.times[last]
         times = a + (b - a) * np.linspace(0, 1, _CLOSER + 1)
         return times, loss_of(self.record)(self.record.at([*times]))
 
     def _slowest(self, valley: int) -> tuple[mpfr, mpfr]:
-        """The time and the loss. At either end of the run, they are those of that end."""
+        """The time and the loss where it changes most slowly near a valley. This may be an end of the run."""
         times, losses = self._closer(max(valley - 1, 0), min(valley + 2, len(self.times) - 1))
         k = int(np.argmin(abs(np.diff(losses))))
-        k += times[k + 1] == self.times[-1]
+        if times[k + 1] == self.times[-1]:
+            k += 1
         return times[k], losses[k]
 
     def _crossing(self, valley: int, level: mpfr, distance: mpfr, side: int) -> float:
@@ -198,10 +214,10 @@ def _is_beside_a_saddle(record: FlowRecord, loss: mpfr, noise: mpfr) -> bool:
     else:
         with precision(128):
             H = to_float(inner.definition.function("hessian", weights)(+x)).reshape(size, size)
-    if (
-        not np.isfinite(H).all()
-        or not (curvatures := np.linalg.eigvalsh(H))[0] < -1e-4 * abs(curvatures).max()
-    ):
+    if not np.isfinite(H).all():
+        return False
+    curvatures = np.linalg.eigvalsh(H)
+    if not curvatures[0] < -1e-4 * abs(curvatures).max():
         return False
     with precision(128):
         slope = np.linalg.norm(to_float(inner.definition.function("gradient", weights)(+x)))

@@ -8,17 +8,20 @@ import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.base.errors import AccuracyError, InputError
+from flowlab.numbers.types import ExactArray
 from flowlab.results.flow_record import FlowRecord
 from flowlab.results.reading.samples import loss_of, sample
+from flowlab.results.record import Record
 
 # A loss whose digits are in doubt is compared with that of a run with so many more, and then twice as many.
 _MORE_DIGITS = 5
 
 
-def checked_losses(record: FlowRecord, times: list[mpfr], refined: Callable[[int], FlowRecord]) -> np.ndarray:
-    """The digits of the state do not give those of a small loss.
+def checked_losses(record: FlowRecord, times: list[mpfr], refined: Callable[[int], Record]) -> ExactArray:
+    """The loss at each time, to the run's digits.
 
-    `refined` makes the run again with others.
+    The digits of the state do not give those of a small loss. Where they are in doubt, `refined(digits)`
+    makes the run again with more.
     """
     with record.solution.precision():
         found, noise = sample(record, loss_of(record), times)
@@ -31,17 +34,18 @@ def checked_losses(record: FlowRecord, times: list[mpfr], refined: Callable[[int
         try:
             if digits >= most:
                 raise InputError(f"a run of this model has at most {most} digits")
-            finer = refined(digits := min(digits + more, most))
+            digits = min(digits + more, most)
+            finer = refined(digits)
         except (AccuracyError, InputError) as error:
             raise AccuracyError(
                 f"at t = {float(times[in_doubt[0]]):.6g} the loss lies below what the digits of the state "
                 f"resolve, and a finer run cannot be had: {error}. Ask for an earlier time"
             ) from None
+        assert isinstance(finer, FlowRecord)
         with finer.solution.precision():
-            before, (values, noise) = (
-                found[in_doubt],
-                sample(finer, loss_of(finer), [times[k] for k in in_doubt]),
-            )
-            found[in_doubt], more = values, 2 * more
+            before = found[in_doubt]
+            values, noise = sample(finer, loss_of(finer), [times[k] for k in in_doubt])
+            found[in_doubt] = values
+            more *= 2
             in_doubt = in_doubt[np.minimum(noise, abs(values - before)) > goal * abs(values)]
     return found
