@@ -7,26 +7,28 @@ import contextlib
 import math
 import pickle
 from collections.abc import Generator, Iterator
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from flowlab.base.errors import InputError
+from flowlab.numbers.types import IntArray
 from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.lanes import Lanes, pieces
 from flowlab.sweeps.local import unfinished
 from flowlab.sweeps.outcomes import FAILED, WORKERS_DIED, Outcomes
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.serial import run_serially
-from flowlab.sweeps.workers import SentPlan
+from flowlab.sweeps.workers import SentPlan, Work
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 # The most starts that one task runs serially.
 _BATCH = 16
 
 
 @contextlib.contextmanager
-def connected(client: Any) -> Iterator[Any]:
-    """The client itself, or one for a scheduler's address."""
+def connected(client: object) -> Iterator[Client]:
+    """A Dask client: the one given, or one that is connected to a scheduler's address for the block."""
     try:
         from distributed import Client
     except ImportError:
@@ -39,14 +41,14 @@ def connected(client: Any) -> Iterator[Any]:
     if not isinstance(client, str) or not client:
         raise InputError(f"client is {client!r}; expected a distributed.Client, or a scheduler's address")
     try:
-        own = Client(client, set_as_default=False)
+        opened = Client(client, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"client is {client!r} ({error}); expected a running scheduler's address") from None
-    with own:
-        yield own
+    with opened:
+        yield opened
 
 
-def run_on_cluster(plan: Plan, starts: Grid, indices: np.ndarray, client: Any) -> Generator[Outcomes]:
+def run_on_cluster(plan: Plan, starts: Grid, indices: IntArray, client: Client) -> Generator[Outcomes]:
     """The outcomes of the starts at `indices`.
 
     Dask runs a task again if its worker dies. Each task's result is taken once, so each start comes once.
@@ -58,7 +60,7 @@ def run_on_cluster(plan: Plan, starts: Grid, indices: np.ndarray, client: Any) -
     def threads() -> int:
         return max(sum(client.nthreads().values()), 1)
 
-    def serial_tasks(indices: np.ndarray) -> list[Any]:
+    def serial_tasks(indices: IntArray) -> list[tuple[Work, IntArray]]:
         size = min(_BATCH, math.ceil(len(indices) / (4 * window)))
         return [(run_serially, batch) for batch in pieces(indices, size)]
 
@@ -70,9 +72,11 @@ def run_on_cluster(plan: Plan, starts: Grid, indices: np.ndarray, client: Any) -
             f"the problem cannot be sent to the workers ({error}); expected functions that can be pickled, "
             "or no client"
         ) from error
-    running: dict[Any, np.ndarray] = {}
-    suspects: list[np.ndarray] = []
-    if (lanes := Lanes(plan)).serve:
+    running: dict[Future, IntArray] = {}
+    # Starts whose worker died while other tasks ran too. Each is tried again at the end, alone.
+    suspects: list[IntArray] = []
+    waiting: collections.deque[tuple[Work, IntArray]]
+    if (lanes := Lanes(plan)).can_run:
         blocks = lanes.blocks(starts, indices, window)
         waiting = collections.deque((_run_block, block) for block in blocks)
     else:
@@ -87,7 +91,9 @@ def run_on_cluster(plan: Plan, starts: Grid, indices: np.ndarray, client: Any) -
                 future = client.submit(SentPlan.run, sent, work, starts.selected(block), block, pure=False)
                 running[future] = block
                 arrivals.add(future)
-            block, window = running.pop(future := next(arrivals)), 2 * threads()
+            future = next(arrivals)
+            block = running.pop(future)
+            window = 2 * threads()
             try:
                 part = future.result()
             except KilledWorker:
@@ -106,5 +112,5 @@ def run_on_cluster(plan: Plan, starts: Grid, indices: np.ndarray, client: Any) -
         client.cancel(list(running))
 
 
-def _run_block(plan: Plan, starts: Grid, indices: np.ndarray) -> Outcomes:
+def _run_block(plan: Plan, starts: Grid, indices: IntArray) -> Outcomes:
     return Lanes(plan).run(starts, indices).computed()

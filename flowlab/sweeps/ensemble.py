@@ -11,6 +11,7 @@ from flowlab.flows.events import LossBelow
 from flowlab.flows.systems.flow import start_floors
 from flowlab.numbers.exact import rational
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
+from flowlab.numbers.types import BoolArray, FloatArray, IntArray
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.rows import guarded, largest, settled
 from flowlab.solver.system import Mode
@@ -24,9 +25,12 @@ _MOST_TRANSITIONS = 24
 
 
 class Ensemble:
-    """The runs from the states y of these modes. Afterwards, those that have a reason stand at their ends."""
+    """Runs from the states y in these modes, which are integrated when the ensemble is made.
 
-    def __init__(self, graph: ModeGraph, starts: Starts, mode_indices: np.ndarray, y: np.ndarray) -> None:
+    Afterwards, a run whose entry in `reasons` is not PENDING stands at its end. The others must run serially.
+    """
+
+    def __init__(self, graph: ModeGraph, starts: Starts, mode_indices: IntArray, y: FloatArray) -> None:
         self.starts = starts
         self.graph, self.problem, self.mode_indices = graph, graph.problem, mode_indices.copy()
         self.runs = lane.Runs.starting_at(y, len(self.problem.events))
@@ -50,19 +54,19 @@ class Ensemble:
         self,
         function: Callable[[Mode], Traced],
         outputs: int,
-        evaluator: Callable[[Traced, np.ndarray, np.ndarray], np.ndarray] = settled,
+        evaluator: Callable[[Traced, FloatArray, FloatArray], FloatArray] = settled,
         *,
-        among: np.ndarray | bool = True,
-        y: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """A function of each mode, where the runs stand or at the states y. NaN if a run is not `among`."""
+        among: BoolArray | bool = True,
+        y: FloatArray | None = None,
+    ) -> FloatArray:
+        """Evaluate `function(mode)` where each run stands, or at the states y. NaN for a run not `among`."""
         y, values = self.runs.y if y is None else y, np.full((len(self.reasons), outputs), np.nan)
         for mode_index, rows in groups(np.where(among, self.mode_indices, NO_MODE)):
             mode = self.graph.drivers[mode_index].mode
             values[rows] = evaluator(function(mode), self.runs.t[rows], y[rows])
         return values
 
-    def in_chart(self, chart: AtlasChart, among: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
+    def in_chart(self, chart: AtlasChart, among: BoolArray, y: FloatArray | None = None) -> FloatArray:
         """The runs' coordinates, with NaN where the chart does not reach."""
 
         def coordinates(mode: Mode) -> Traced:
@@ -75,26 +79,22 @@ class Ensemble:
         return rows
 
     @property
-    def is_at_end(self) -> np.ndarray:
-        """Whether a run has met one of the system's own ends."""
+    def is_at_end(self) -> BoolArray:
+        """Whether each run has met an end of the system, and not just its end time or an event."""
         return self.reasons > EVENT
 
     @property
     def _loss_events(self) -> list[int]:
         return [index for index, event in enumerate(self.problem.events) if isinstance(event, LossBelow)]
 
-    def _begin(self) -> np.ndarray:
+    def _begin(self) -> BoolArray:
         """Set the loss events' levels, fire those that start below theirs, and tell which runs go on."""
         runs, goes_on = self.runs, self.mode_indices != NO_MODE
         if self._loss_events:
             loss = self.evaluate(self.graph.loss, 1, guarded)[:, 0]
         for index, event in enumerate(self.problem.events):
             if isinstance(event, LossBelow):
-                level = np.full(len(loss), np.nan if event.of else float(event.value))
-                level = loss * float(event.value) if event.of == "start" else level
-                for plateau, rows in self.starts.plateau_losses() if event.of == "plateau" else ():
-                    with precision(MASTER_BITS):
-                        level[rows] = float(plateau * rational(event.value))
+                level = self._levels(event, loss)
                 runs.levels[:, index] = level
                 goes_on &= abs(loss - level) > 2.0**-40 * abs(level) + 1e-24
                 is_below = goes_on & (loss < level)
@@ -103,7 +103,18 @@ class Ensemble:
                     runs.outcome[is_below], self.reasons[is_below], goes_on[is_below] = index, EVENT, False
         return goes_on
 
-    def _transition(self, mode_index: int, rows: np.ndarray) -> np.ndarray:
+    def _levels(self, event: LossBelow, first_loss: FloatArray) -> FloatArray:
+        """The loss at which the event fires in each run, or NaN if that needs a plateau and there is none."""
+        if event.of == "start":
+            return first_loss * float(event.value)
+        levels = np.full(len(first_loss), np.nan if event.of else float(event.value))
+        if event.of == "plateau":
+            for plateau, rows in self.starts.plateau_losses():
+                with precision(MASTER_BITS):
+                    levels[rows] = float(plateau * rational(event.value))
+        return levels
+
+    def _transition(self, mode_index: int, rows: IntArray) -> IntArray:
         """Give ended runs their reasons. Move the others to their next modes, and return those modes."""
         runs, graph, following = self.runs, self.graph, np.full(len(rows), NO_MODE)
         mode, outcome = graph.drivers[mode_index].mode, runs.outcome[rows]

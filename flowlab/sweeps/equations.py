@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 
 from flowlab.base.limits import MAX_EXPONENT
-from flowlab.codegen.functions import Traced
+from flowlab.codegen.functions import Function, Traced
 from flowlab.flows.problems.formulation import formulate
 from flowlab.flows.systems.ode import OdeSystem
+from flowlab.numbers.types import IntArray, SymbolArray
 from flowlab.solver.batch import layout as lane
 from flowlab.solver.batch.driver import LaneDriver
 from flowlab.solver.batch.rows import dithered, largest
@@ -25,7 +25,7 @@ from flowlab.tracing.program import Program
 
 
 def equation_drivers(plan: Plan, tolerances: list[Tolerance]) -> list[LaneDriver]:
-    """One for each tolerance, or none."""
+    """A driver for each tolerance, or none if the lanes cannot run this equation."""
     problem, lifting = plan.template, Lifting(plan)
     ivp, accuracy = formulate(lifting.problem).ivp(), problem.accuracy
     is_plain = type(ivp.system) is OdeSystem and ivp.system.structure.programs and ivp.t0 != ivp.t_end
@@ -37,15 +37,14 @@ def equation_drivers(plan: Plan, tolerances: list[Tolerance]) -> list[LaneDriver
         return []
     direction, mode = 1 if ivp.t_end > ivp.t0 else -1, lifting.mode(mode)
 
-    def shifted(function: Any, factor: int) -> Any:
-        return function and Traced(
-            _shifted(function.program, direction, factor), [*function.parameters, ivp.t0]
-        )
+    def shifted(function: Function | None, factor: int) -> Traced:
+        assert isinstance(function, Traced)
+        return Traced(_shifted(function.program, direction, factor), [*function.parameters, ivp.t0])
 
     mode = dataclasses.replace(
         mode,
         field=shifted(mode.field, direction),
-        event_function=shifted(mode.event_function, 1),
+        event_function=mode.event_function and shifted(mode.event_function, 1),
         is_well_conditioned=not accuracy.digits,
     )
     return [LaneDriver(mode, lifting.tolerance(tolerance)) for tolerance in tolerances]
@@ -53,21 +52,27 @@ def equation_drivers(plan: Plan, tolerances: list[Tolerance]) -> list[LaneDriver
 
 @functools.lru_cache(maxsize=64)
 def _shifted(program: Program, direction: int, factor: int) -> Program:
-    def formula(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """`factor` times the program, as a function of the time elapsed since t0, its new last parameter."""
+
+    def formula(x: SymbolArray, p: SymbolArray) -> SymbolArray:
         return program.inline([p[-1] + x[0] * direction, *x[1:]], p[:-1]) * factor
 
     return Program(formula, program.inputs, program.parameters + 1)
 
 
 @np.errstate(all="ignore")
-def run_equations(plan: Plan, drivers: list[LaneDriver], grid: Grid, indices: np.ndarray) -> Outcomes:
-    """The outcomes of those rows that the lanes could finish."""
+def run_equations(plan: Plan, drivers: list[LaneDriver], grid: Grid, indices: IntArray) -> Outcomes:
+    """Run the rows of `grid` in the lanes, and return the outcomes of those that they could finish.
+
+    `drivers` has the fine pass first, and then the coarse one if the digits are to be checked.
+    """
     problem, given, n = plan.template, grid.floats(), plan.template.size
     (first, last), accuracy, count = problem.t_span, problem.accuracy, len(indices)
     is_kept = ~largest((given != 0) & ~(abs(np.log10(abs(given))) < MAX_EXPONENT - 1))
     passes = []
     for driver, y in zip(drivers, (given, dithered(given)), strict=False):
-        passes.append(runs := lane.Runs.starting_at(y, len(problem.events)))
+        runs = lane.Runs.starting_at(y, len(problem.events))
+        passes.append(runs)
         driver.integrate(
             runs,
             np.flatnonzero(is_kept),
@@ -77,7 +82,7 @@ def run_equations(plan: Plan, drivers: list[LaneDriver], grid: Grid, indices: np
         is_kept &= (runs.outcome >= lane.REACHED) & (runs.outcome == passes[0].outcome)
     runs, error = passes[0], np.full(count, np.nan)
     if accuracy.digits:
-        ours, theirs = (np.column_stack([own.y[:, :n], own.t, own.fired]) for own in passes)
+        ours, theirs = (np.column_stack([each.y[:, :n], each.t, each.fired]) for each in passes)
         # A component that vanishes at an event is measured by its size a step before.
         sizes, before = abs(ours), abs(runs.y_old[:, :n]) * (runs.outcome >= 0)[:, None]
         sizes[:, :n] = np.maximum(
@@ -90,7 +95,7 @@ def run_equations(plan: Plan, drivers: list[LaneDriver], grid: Grid, indices: np
     columns = {
         "reason": lambda: np.where(is_reached, REACHED, EVENT).astype(np.uint8),
         "t": lambda: np.where(is_reached, float(last), float(first) + direction * runs.t),
-        "steps": lambda: sum(own.steps for own in passes),
+        "steps": lambda: sum(each.steps for each in passes),
         "error": lambda: error,
         "event_times": lambda: float(first) + direction * runs.fired,
         "charts/y": lambda: runs.y[:, :n],

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STARTS
 from flowlab.numbers.checks import exact
+from flowlab.numbers.exact import Real
+from flowlab.numbers.types import FloatArray, IntArray
+
+# Numbers as the user gave them: floats, integers, or objects that are not checked until their start runs.
+GivenArray: TypeAlias = np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +26,12 @@ class Grid:
     A coordinate that is None is left to the plateau.
     """
 
-    columns: tuple[np.ndarray | None, ...]
+    columns: tuple[GivenArray | None, ...]
     shape: tuple[int, ...]
 
     @staticmethod
-    def of(columns: list[np.ndarray | None]) -> Grid:
+    def of(columns: Sequence[GivenArray | None]) -> Grid:
+        """The grid of these columns, broadcast against each other."""
         shapes = [column.shape for column in columns if column is not None]
         try:
             shape = np.broadcast_shapes(*shapes) or (1,)
@@ -42,22 +49,23 @@ class Grid:
     def __len__(self) -> int:
         return math.prod(self.shape)
 
-    def row(self, index: int) -> list[Any]:
+    def row(self, index: int) -> list[Real | None]:
+        """The entry of each column at a flat position, which may count from the end."""
         index = range(len(self))[index]
         return [None if column is None else column.flat[index] for column in self.columns]
 
-    def selected(self, indices: np.ndarray) -> Grid:
+    def selected(self, indices: IntArray) -> Grid:
         """The rows at these flat positions."""
         return Grid(
             tuple(None if column is None else column.flat[indices] for column in self.columns), indices.shape
         )
 
-    def floats(self) -> np.ndarray:
+    def floats(self) -> FloatArray:
         """A row for each run. What is left to the plateau is 0."""
         return np.array([np.zeros(len(self)) if x is None else as_floats(x).ravel() for x in self.columns]).T
 
 
-def as_floats(column: np.ndarray) -> np.ndarray:
+def as_floats(column: GivenArray) -> FloatArray:
     """The nearest float64 to what each entry means, or NaN for what is no number."""
     if column.dtype == float or column.dtype.kind in "iu":
         return column.astype(float)
@@ -68,7 +76,7 @@ def as_floats(column: np.ndarray) -> np.ndarray:
     )
 
 
-def _as_float(value: Any) -> float:
+def _as_float(value: object) -> float:
     try:
         return value if type(value) is float else float(exact(value, "a coordinate"))
     except InputError:

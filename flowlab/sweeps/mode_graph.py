@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 from gmpy2 import mpfr, mpq
@@ -19,6 +18,7 @@ from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.models.points import Location
 from flowlab.models.state import StateLayout
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, vector
+from flowlab.numbers.types import ExactArray, FloatArray, IntArray, Number
 from flowlab.solver.batch.driver import LaneDriver
 from flowlab.solver.batch.rows import guarded, largest
 from flowlab.solver.ends import Ending
@@ -40,7 +40,11 @@ NO_MODE = -1
 
 
 def system_for_lanes(formulation: FlowFormulation, parameters: int) -> type[FlowSystem] | None:
-    """One whose fields are smooth and whose ends are located, if the starts are in a chart of one branch."""
+    """The class of system by which the lanes can follow a flow, or None if there is none.
+
+    Its fields must be smooth, its ends must be zeros of event functions, and the starts must be in a chart of
+    one branch. `parameters` counts those that vary.
+    """
     problem = formulation.problem
     charts = problem.start.chart, formulation.error_chart, problem.chart_named(problem.defined_in)
     if (
@@ -54,17 +58,21 @@ def system_for_lanes(formulation: FlowFormulation, parameters: int) -> type[Flow
     return kind if (kind := formulation.system_class()).located_ends else None
 
 
-def groups(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def groups(labels: IntArray) -> Iterator[tuple[int, IntArray]]:
     """Each label that is not negative, with the places at which it stands."""
     for label in np.flatnonzero(np.bincount(labels + 1)[1:]).tolist():
         yield label, np.flatnonzero(labels == label)
 
 
 class ModeGraph:
-    """A mode is known by its index in `drivers`. Their states end with the parameters that vary."""
+    """The modes that a sweep's runs enter at one tolerance, each built when the first run needs it.
+
+    A mode is known by its index in `drivers`. A state ends with the parameters that vary.
+    """
 
     def __init__(self, lifting: Lifting, kind: type[FlowSystem], tolerance: Tolerance) -> None:
-        problem = self.problem = cast(FlowProblem, lifting.problem)
+        assert isinstance(lifting.problem, FlowProblem)
+        problem = self.problem = lifting.problem
         # The level of a loss event may depend on the start, so the lanes subtract it themselves.
         events = tuple(
             dataclasses.replace(event, value=0, of=None) if isinstance(event, LossBelow) else event
@@ -72,23 +80,22 @@ class ModeGraph:
         )
         self.lifting, self.tolerance = lifting, tolerance
         formulation = formulate_flow(problem.definition, dataclasses.replace(problem, events=events))
-        formulation.excluded |= {SPECIAL, LINEAR} if lifting.count else set()
+        if lifting.count:
+            formulation.excluded |= {SPECIAL, LINEAR}
         formulation.finds_clusters = False
-        self.system, self.takes_floors_from_start = (
-            formulation.system(kind),
-            formulation.takes_floors_from_start,
-        )
+        self.system = formulation.system(kind)
+        self.takes_floors_from_start = formulation.takes_floors_from_start
         self.ivp = InitialValueProblem(self.system, *problem.t_span, problem.start)
         self.drivers: list[LaneDriver] = []
         self._modes: list[Mode] = []
         self._choices: dict[Hashable, int] = {}
         self._lock = threading.Lock()
 
-    def first(self, origin: Any, y: np.ndarray) -> np.ndarray:
-        """The mode of each start. They are offsets from `origin`, in the chart of the problem's own."""
+    def first(self, origin: ExactArray | None, y: FloatArray) -> IntArray:
+        """The first mode of each start y, which is an offset from `origin` in the chart of the starts."""
         chart = self.problem.start.chart
 
-        def choose(point: np.ndarray) -> Mode:
+        def choose(point: ExactArray) -> Mode:
             ivp = self.ivp
             if self.system.deciding_signs(chart) is not None:
                 start = Location(self.problem.definition, chart, [*map(mpq, point)])
@@ -97,11 +104,11 @@ class ModeGraph:
 
         return self._chosen(None, chart, origin, y, choose)
 
-    def following(self, mode_index: int, index: int, y: np.ndarray) -> np.ndarray:
-        """The mode that comes next for each state at which an event function has stopped this one."""
+    def following(self, mode_index: int, index: int, y: FloatArray) -> IntArray:
+        """The next mode from each state y at which the event function `index` has ended a mode."""
         mode = self._modes[mode_index]
 
-        def choose(point: np.ndarray) -> Mode | None:
+        def choose(point: ExactArray) -> Mode | None:
             event = LocatedEvent(mode.event_specs[index].name, mpfr(0), mode.frame, point, -1)
             entry = self.system.transition(mode, event, self.tolerance)
             return None if isinstance(entry, Ending) else entry[0]
@@ -112,11 +119,15 @@ class ModeGraph:
         self,
         question: Hashable,
         chart: AtlasChart,
-        origin: Any,
-        y: np.ndarray,
-        choose: Callable[[np.ndarray], Mode | None],
-    ) -> np.ndarray:
-        """The system is asked about one point for each pattern of its deciding signs."""
+        origin: ExactArray | None,
+        y: FloatArray,
+        choose: Callable[[ExactArray], Mode | None],
+    ) -> IntArray:
+        """The index of the mode that `choose` gives for each state, or NO_MODE where rounding might decide.
+
+        It is called for one point of each pattern of the system's deciding signs. `question` is the key under
+        which its answers are kept.
+        """
         patterns, is_clear = np.zeros(len(y), int), np.isfinite(largest(abs(y)))
         if (program := self.system.deciding_signs(chart)) is not None:
             values = guarded(self.lifting(self.system.traced(program, origin)), np.zeros(len(y)), y)
@@ -134,6 +145,7 @@ class ModeGraph:
         return chosen
 
     def _index_of(self, mode: Mode) -> int:
+        """The index of a mode, which gets a driver if it is new."""
         frames = [driver.mode.frame for driver in self.drivers]
         if mode.frame in frames:
             return frames.index(mode.frame)
@@ -145,20 +157,23 @@ class ModeGraph:
         )
         return len(frames)
 
-    def coordinates(self, source: AtlasChart, origin: Any, target: AtlasChart) -> Traced:
+    def coordinates(self, source: AtlasChart, origin: ExactArray | None, target: AtlasChart) -> Traced:
         """The coordinates in `target`, as a function of the time and a state."""
         return self.lifting(self._coordinates(source, origin, target, None))
 
-    def transition_map(self, source: AtlasChart, origin: Any, mode: Mode) -> Traced:
+    def transition_map(self, source: AtlasChart, origin: ExactArray | None, mode: Mode) -> Traced:
+        """The state in `mode`, as a function of the time and an offset from `origin` in `source`."""
         return self.lifting(self._coordinates(source, origin, mode.frame.chart, mode.origin), 1)
 
-    def _coordinates(self, source: AtlasChart, origin: Any, target: AtlasChart, less: Any) -> Traced:
-        own: Sequence[Any] = [0] * len(source.coordinates) if less is None else less
-        return self.system.traced(
-            _coordinates(StateLayout(self.system.objective, source), target), origin, own
-        )
+    def _coordinates(
+        self, source: AtlasChart, origin: ExactArray | None, target: AtlasChart, less: ExactArray | None
+    ) -> Traced:
+        subtracted = [0] * len(source.coordinates) if less is None else [*less]
+        program = _coordinates(StateLayout(self.system.objective, source), target)
+        return self.system.traced(program, origin, subtracted)
 
-    def loss(self, mode: Mode, less: Any = 0) -> Traced:
+    def loss(self, mode: Mode, less: Number = 0) -> Traced:
+        """The loss less a constant, as a function of the time and a state of the mode."""
         program = loss_above(StateLayout(self.system.objective, mode.frame.chart))
         return self.lifting(self.system.traced(program, mode.origin, [less]))
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 from gmpy2 import mpq
 
 from flowlab.codegen import arguments
+from flowlab.flows.events import Events
 from flowlab.flows.flow import Flow
 from flowlab.flows.problems.accuracy import Accuracy
 from flowlab.flows.problems.formulation import formulate
@@ -30,7 +30,7 @@ from flowlab_charts.chart import AtlasChart, Chart, Weights
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
-    """A problem whose start is only a placeholder, in the chart of the real ones."""
+    """The problem of a sweep. The start of `template` is a placeholder, in the chart of the real starts."""
 
     template: Problem
     # For a sweep from a file, the names of the charts that it holds.
@@ -40,14 +40,21 @@ class Plan:
 
     @staticmethod
     def read(
-        flow: str | Flow, starts: Points, t_end: Real, accuracy: Accuracy, chart: str | Chart, **options: Any
+        flow: str | Flow,
+        starts: Points,
+        t_end: Real,
+        accuracy: Accuracy,
+        chart: str | Chart,
+        *,
+        through: bool,
+        events: Events,
     ) -> Plan:
-        """A fault in anything but a start is the whole sweep's, and is raised here."""
+        """The plan of a call of `sweep`. A fault in anything but a start is raised here."""
         definition, given_in = definition_of(starts.model), in_atlas(starts.given_in)
         placeholder = Location(
             definition, given_in, [mpq(k + 2, 7) for k in range(len(given_in.coordinates))]
         )
-        template = flow_problem(flow, placeholder, t_end, accuracy, **options)
+        template = flow_problem(flow, placeholder, t_end, accuracy, through=through, events=events)
         template.chart_named(template.defined_in)
         named = None if is_auto(chart) else template.held(definition.chart(chart, given_in))
         formulate(template).check()
@@ -55,35 +62,37 @@ class Plan:
 
     @property
     def flow_problem(self) -> FlowProblem:
+        """The template of a flow. For an equation it raises an `AttributeError`, which suits `hasattr`."""
         if not isinstance(self.template, FlowProblem):
             raise AttributeError("this sweep came from fl.solve_many, so it has no model, flow or loss")
         return self.template
 
     @property
     def start_chart(self) -> AtlasChart:
-        template = self.template
-        return (
-            template.start.chart
-            if isinstance(template, FlowProblem)
-            else Weights((*state_names(template.size),))
-        )
+        """The chart of the starts. An equation has one with the coordinates y0, y1, ..."""
+        if isinstance(self.template, FlowProblem):
+            return self.template.start.chart
+        return Weights(tuple(state_names(self.template.size)))
 
     @property
     def names(self) -> list[str]:
-        """Those of a grid's columns."""
+        """The names of a grid's columns: the coordinates, and then the parameters that vary."""
         numbered = [f"{name}_{k}" if name in ("teacher", "args") else name for name, k in self.varied]
         return [*map(str, self.start_chart.coordinates), *numbered]
 
-    def at(self, values: Sequence[Any]) -> FlowProblem:
+    def at(self, values: Sequence[object]) -> FlowProblem:
         """The template with these values of the varied parameters."""
-        problem: Any = self.template
+        problem = self.template
         for name in dict.fromkeys(name for name, _ in self.varied):
-            own = [exact(x, name) for x, (other, _) in zip(values, self.varied, strict=True) if other == name]
-            problem = with_parameters(problem, name, own)
+            numbers = [
+                exact(x, name) for x, (other, _) in zip(values, self.varied, strict=True) if other == name
+            ]
+            problem = with_parameters(problem, name, numbers)
+        assert isinstance(problem, FlowProblem)
         return problem
 
-    def problem(self, row: Sequence[Any]) -> Problem:
-        """For a row of a grid."""
+    def problem(self, row: Sequence[object]) -> Problem:
+        """The problem of one row of a grid."""
         coordinates, values = row[: self.template.size], row[self.template.size :]
         if isinstance(self.template, OdeProblem):
             return self._equation(self.template, exact_vector(coordinates, "y0"), values)
@@ -94,7 +103,7 @@ class Plan:
                 template, start=start, chart=template.chart and start.enter(template.chart)[0]
             )
 
-    def _equation(self, template: OdeProblem, y0: tuple[mpq, ...], values: Sequence[Any]) -> OdeProblem:
+    def _equation(self, template: OdeProblem, y0: tuple[mpq, ...], values: Sequence[object]) -> OdeProblem:
         require_present(template)
         numbers = arguments.numbers(template.f.args or ())
         for (_, k), x in zip(self.varied, values, strict=True):
@@ -108,6 +117,7 @@ class Plan:
         return dataclasses.replace(template, f=f, y0=y0, events=(*events,))
 
     def needs_plateau(self, grid: Grid) -> bool:
+        """Whether a coordinate of the starts, or the level of an event, is taken from the plateau."""
         levels = [getattr(event, "of", None) for event in self.template.events]
         return "plateau" in levels or any(column is None for column in grid.columns)
 
@@ -120,11 +130,11 @@ class Plan:
 
     @functools.cached_property
     def charts(self) -> dict[str, AtlasChart]:
-        """Those in which the final points are kept."""
+        """The charts in which the last points are kept, by their names."""
         if not isinstance(template := self.template, FlowProblem):
             return {"y": self.start_chart}
-        own = [chart for chart in (template.defined_in, template.chart) if isinstance(chart, AtlasChart)]
-        charts = template.definition.charts(template.start.chart) | {
-            chart.name.lower(): chart for chart in own
-        }
+        charts = dict(template.definition.charts(template.start.chart))
+        for chart in (template.defined_in, template.chart):
+            if isinstance(chart, AtlasChart):
+                charts[chart.name.lower()] = chart
         return charts if self.kept is None else {name: charts[name] for name in self.kept}

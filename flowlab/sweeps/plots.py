@@ -2,53 +2,55 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, LogNorm, Normalize
+from matplotlib.collections import Collection
+from matplotlib.colors import Colormap, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from flowlab.results.plots.style import END_COLOURS, is_wide, literal, panels, shared_legend
+from flowlab.numbers.types import FloatArray
+from flowlab.results.plots.style import END_COLOURS, GivenAxes, is_wide, literal, panels, shared_legend
 from flowlab.sweeps.result import Sweep, given_columns, subject_of
 
 _MOST_EVENTS = 3
 
 # A coordinate's name, and its value at each start in the shape of the grid.
-Varied = tuple[str, np.ndarray]
+Varied = tuple[str, FloatArray]
 
 
-def plot_sweep(sweep: Sweep, ax: Any = None) -> Figure:
+def plot_sweep(sweep: Sweep, ax: GivenAxes = None) -> Figure:
     """The ends, their times, the events' times and the last loss, against the coordinates that vary."""
     reasons, quantities = list(sweep.counts), _quantities(sweep)
     colours = [END_COLOURS[reason] for reason in reasons]
     codes = sum(code * (sweep.reason == reason) for code, reason in enumerate(reasons))
-    by_reason: Any = {"cmap": ListedColormap(colours), "norm": Normalize(-0.5, len(reasons) - 0.5)}
+    cmap, norm = ListedColormap(colours), Normalize(-0.5, len(reasons) - 0.5)
     varied, title = varied_coordinates(sweep), f"{subject_of(sweep)}, from {len(sweep):,} starts"
 
     if len(varied) == 1:
-        figure, grid = panels(len(quantities), title, ax, columns=1, sharex=True)
-        for axes, (label, values) in zip(grid, quantities.items(), strict=True):
-            axes.scatter(varied[0][1].ravel(), values, 14, codes, rasterized=len(sweep) > 5000, **by_reason)
+        figure, subplots = panels(len(quantities), title, ax, columns=1, sharex=True)
+        for axes, (label, values) in zip(subplots, quantities.items(), strict=True):
+            axes.scatter(
+                varied[0][1].ravel(), values, 14, codes, rasterized=len(sweep) > 5000, cmap=cmap, norm=norm
+            )
             axes.set(ylabel=label, yscale=_scale(values), xscale=_scale(varied[0][1]))
-        for axes in grid[-1:] if ax is None else grid:
+        for axes in subplots[-1:] if ax is None else subplots:
             axes.set_xlabel(varied[0][0])
     else:
         count = 1 + len(quantities)
-        figure, grid = panels(count, title, ax, columns=2 if count == 4 else 3, size=(4.2, 3.4))
-        _map(grid[0], varied, np.asarray(codes), by_reason)
-        grid[0].set_title("how it ends", fontsize="medium")
-        for axes, (label, values) in zip(grid[1:], quantities.items(), strict=True):
+        figure, subplots = panels(count, title, ax, columns=2 if count == 4 else 3, size=(4.2, 3.4))
+        _map(subplots[0], varied, np.asarray(codes), cmap, norm)
+        subplots[0].set_title("how it ends", fontsize="medium")
+        for axes, (label, values) in zip(subplots[1:], quantities.items(), strict=True):
             norm = LogNorm() if _scale(values) == "log" else Normalize()
-            axes.figure.colorbar(_map(axes, varied, values, {"cmap": "cividis", "norm": norm}), ax=axes)
+            axes.figure.colorbar(_map(axes, varied, values, "cividis", norm), ax=axes)
             axes.set_title(label, fontsize="medium")
-    keys = [Patch(color=END_COLOURS[reason], label=f"{reason} ({n:,})") for reason, n in sweep.counts.items()]
-    shared_legend(grid, ax, keys, [key.get_label() for key in keys], 4)
+    labels = [f"{reason} ({n:,})" for reason, n in sweep.counts.items()]
+    shared_legend(subplots, ax, [Patch(color=colour) for colour in colours], labels, 4)
     return figure
 
 
-def _quantities(sweep: Sweep) -> dict[str, np.ndarray]:
+def _quantities(sweep: Sweep) -> dict[str, FloatArray]:
     """The times that differ between starts and from each other, and the loss."""
     found = {"time of the end": sweep.t} if len(np.unique(sweep.t[np.isfinite(sweep.t)])) > 1 else {}
     for index, times in enumerate(sweep.event_times.T[:_MOST_EVENTS]):
@@ -72,16 +74,20 @@ def varied_coordinates(sweep: Sweep) -> list[Varied]:
     return varied[:2] or [("start", np.arange(len(sweep), dtype=float))]
 
 
-def _runs_along(values: np.ndarray, axis: int) -> bool:
+def _runs_along(values: FloatArray, axis: int) -> bool:
+    """Whether the values form a matrix, and vary along this axis only."""
     return values.ndim == 2 and bool((values == values.take([0], 1 - axis)).all())
 
 
-def _scale(values: np.ndarray) -> str:
+def _scale(values: FloatArray) -> str:
     known = values[np.isfinite(values)]
     return "log" if (known > 0).all() and is_wide(known) else "linear"
 
 
-def _map(axes: Axes, varied: list[Varied], values: np.ndarray, style: dict[str, Any]) -> Any:
+def _map(
+    axes: Axes, varied: list[Varied], values: FloatArray, cmap: Colormap | str, norm: Normalize
+) -> Collection:
+    """Draw the values in colour against two coordinates: as cells if those span a grid, or else as dots."""
     (across, x), (up, y) = varied
     axes.set(xlabel=across, ylabel=up, xscale=_scale(x), yscale=_scale(y))
     values = values.reshape(x.shape)
@@ -89,15 +95,15 @@ def _map(axes: Axes, varied: list[Varied], values: np.ndarray, style: dict[str, 
         x, y, values = x.T, y.T, values.T
     if not (_runs_along(x, 1) and _runs_along(y, 0)):
         return axes.scatter(
-            x, y, np.clip(8000 / x.size, 1, 30), values, linewidths=0, rasterized=True, **style
+            x, y, np.clip(8000 / x.size, 1, 30), values, linewidths=0, rasterized=True, cmap=cmap, norm=norm
         )
     (x, columns), (y, rows) = np.unique(x[0], return_index=True), np.unique(y[:, 0], return_index=True)
     edges = _edges(x, axes.get_xscale()), _edges(y, axes.get_yscale())
-    return axes.pcolormesh(*edges, values[np.ix_(rows, columns)], rasterized=True, **style)
+    return axes.pcolormesh(*edges, values[np.ix_(rows, columns)], rasterized=True, cmap=cmap, norm=norm)
 
 
-def _edges(centres: np.ndarray, scale: str) -> np.ndarray:
-    """Halfway between the centres, as the axis draws them."""
+def _edges(centres: FloatArray, scale: str) -> FloatArray:
+    """The edges of cells, which lie halfway between their centres on an axis of this scale."""
     if scale == "log":
         return np.exp(_edges(np.log(centres), "linear"))
     padded = np.pad(centres, 1, "reflect", reflect_type="odd")

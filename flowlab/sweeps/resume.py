@@ -6,14 +6,15 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+
+import h5py
 
 from flowlab.base.errors import InputError
 from flowlab.base.files import has_contents, replacing, writable
 from flowlab.results.io.checkpoints import first_difference, other_function
 from flowlab.results.io.container import described_problem, reading, text
 from flowlab.results.io.lock import sole_writer
-from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
+from flowlab.sweeps.blank_file import SPARE_MESSAGES, BlankFile
 from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.rows import RowWriter
@@ -22,9 +23,9 @@ from flowlab.sweeps.rows import RowWriter
 @contextlib.contextmanager
 def opened(plan: Plan, starts: Grid, out: str | os.PathLike[str]) -> Iterator[RowWriter]:
     """The file of this sweep, made if it is not there. Any other file is left as it is."""
-    target, file_layout = writable(out), FileLayout(plan, starts)
+    target, blank_file = writable(out), BlankFile(plan, starts)
     if has_contents(target):
-        with _writer(target, file_layout, len(starts)) as writer:
+        with _writer(target, blank_file, len(starts)) as writer:
             # A finished file is only read, by any number of calls at once.
             if not len(writer.pending()):
                 yield writer
@@ -32,26 +33,28 @@ def opened(plan: Plan, starts: Grid, out: str | os.PathLike[str]) -> Iterator[Ro
     with sole_writer(target):
         if not has_contents(target):
             with replacing(target) as draft:
-                file_layout.create(draft, min(len(starts), SPARE_MESSAGES))
-        with _writer(target, file_layout, len(starts)) as writer:
+                blank_file.create(draft, min(len(starts), SPARE_MESSAGES))
+        with _writer(target, blank_file, len(starts)) as writer:
             yield writer
 
 
-def _writer(target: Path, file_layout: FileLayout, count: int) -> RowWriter:
+def _writer(target: Path, blank_file: BlankFile, count: int) -> RowWriter:
+    """Open the rows of an existing file, after checking that it is this sweep's."""
     try:
         with reading(target) as file:
-            objection = _objection(file, file_layout)
+            objection = _objection(file, blank_file)
         if objection:
             raise InputError(f"{target} holds {objection}")
-        return RowWriter(target, file_layout.plan, count)
+        return RowWriter(target, blank_file.plan, count)
     except InputError as error:
         raise InputError(f"{error}. Give out= another name, or delete the file") from None
 
 
-def _objection(file: Any, file_layout: FileLayout) -> str | None:
+def _objection(file: h5py.File, blank_file: BlankFile) -> str | None:
+    """What the file holds, in words, if that is not this sweep."""
     if (kind := text(file, "kind")) != "sweep":
         return f"a {kind!r:.20}, and no sweep"
-    if difference := first_difference(described_problem(file), file_layout.described):
+    if difference := first_difference(described_problem(file), blank_file.described):
         return f"a different sweep: {'other starts' if difference.startswith('starts') else difference}"
-    difference = other_function(file, file_layout.plan.template, file_layout.programs)
+    difference = other_function(file, blank_file.plan.template, blank_file.programs)
     return difference and f"a different sweep: {difference}"

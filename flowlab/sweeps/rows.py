@@ -1,4 +1,4 @@
-"""The rows of a sweep's file, written in place. One counts if it has a reason and its checksum holds."""
+"""The rows of a sweep's file, written in place. A row counts if it has a reason and its checksum holds."""
 
 from __future__ import annotations
 
@@ -8,19 +8,29 @@ import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
+from flowlab.numbers.types import IntArray
 from flowlab.results.io.arrays import member
 from flowlab.results.io.container import reading
 from flowlab.results.io.runs import link_name
-from flowlab.sweeps.outcomes import FAILED, PENDING, WORKERS_DIED, Outcomes, column_types
+from flowlab.sweeps.outcomes import (
+    FAILED,
+    PENDING,
+    WORKERS_DIED,
+    ColumnArray,
+    ColumnType,
+    Outcomes,
+    column_types,
+)
 from flowlab.sweeps.plan import Plan
 
-# `message` is a slot of /messages, counted from 1.
-BOOKKEEPING: dict[str, Any] = {"message": (np.dtype("<u4"), (), 0), "checksum": (np.dtype("<u4"), (), 0)}
+# The columns that only a file has. `message` is a slot of /messages, counted from 1.
+BOOKKEEPING = dict.fromkeys(("message", "checksum"), ColumnType(np.dtype("<u4"), (), 0))
 MESSAGE = h5py.string_dtype("utf-8", 512)
 
 # Format 1 had these at the root, where their second dimensions multiplied the rows of a data frame.
@@ -31,13 +41,14 @@ _BLOCK, _LARGE = 2**16, 2**26
 
 
 def place_of(column: str, file: h5py.File) -> str:
+    """The path of a column's dataset in this file."""
     if column in _MOVED and file.attrs["format_version"] > 1:
         return _MOVED[column]
     group, slash, name = column.partition("/")
     return f"{group}/{link_name(name)}" if slash else column
 
 
-def checksums(columns: Mapping[str, np.ndarray], messages: np.ndarray) -> np.ndarray:
+def checksums(columns: Mapping[str, ColumnArray], messages: NDArray[np.bytes_]) -> NDArray[np.uint32]:
     """A hash of each row's 64-bit words, by the columns' names in order, and of its message."""
     of_messages = np.array([0, *map(zlib.crc32, messages.tolist())], np.uint64)
     total = of_messages.take(columns["message"], mode="clip")
@@ -50,13 +61,16 @@ def checksums(columns: Mapping[str, np.ndarray], messages: np.ndarray) -> np.nda
     return total.astype(np.uint32)
 
 
-def failures_of(columns: Mapping[str, np.ndarray], messages: np.ndarray) -> dict[int, str]:
+def failures_of(columns: Mapping[str, ColumnArray], messages: NDArray[np.bytes_]) -> dict[int, str]:
+    """The message of each start that failed, by its index."""
     texts = [_NO_ROOM, *(message.decode(errors="ignore") for message in messages.tolist())]
     failed = np.flatnonzero(columns["reason"] == FAILED)
     return {k: texts[slot] for k, slot in zip(failed.tolist(), columns["message"][failed], strict=True)}
 
 
 class RowWriter:
+    """Reads and writes the rows of a sweep's file as plain bytes, at the offsets of its datasets."""
+
     def __init__(self, path: Path, plan: Plan, count: int) -> None:
         self.count, self.types = count, column_types(plan) | BOOKKEEPING
         with reading(path) as file:
@@ -72,12 +86,12 @@ class RowWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         with self.handle:
             self.handle.flush()
             os.fsync(self.handle.fileno())
 
-    def pending(self) -> np.ndarray:
+    def pending(self) -> IntArray:
         """The starts that have no whole row, and those whose workers died, which may not happen again."""
         found, died = [], np.flatnonzero(self.messages == WORKERS_DIED.encode()) + 1
         for first in range(0, self.count, _BLOCK):
@@ -87,6 +101,7 @@ class RowWriter:
         return np.concatenate(found)
 
     def put(self, part: Outcomes) -> None:
+        """Write the rows of outcomes whose indices ascend. The reasons go last, and make them count."""
         slots = np.zeros(len(part.indices), "<u4")
         for index, message in part.failures.items():
             slots[np.searchsorted(part.indices, index)] = self._slot(message)
@@ -96,16 +111,16 @@ class RowWriter:
         # A row that is written over must not count until it is whole again.
         withdrawn = "reason", np.full(len(part.indices), PENDING)
         for name, column in [withdrawn, *sorted(columns.items(), key=lambda item: item[0] == "reason")]:
-            rows = np.asarray(column, self.types[name][0])
+            rows = np.asarray(column, self.types[name].dtype)
             for first, last in itertools.pairwise(breaks):
                 self._write(name, int(part.indices[first]), rows[first:last])
 
-    def contents(self) -> tuple[dict[str, np.ndarray], dict[int, str]]:
+    def contents(self) -> tuple[dict[str, ColumnArray], dict[int, str]]:
         """The columns, and the messages of the starts that failed."""
         columns = self._columns()
         return columns, failures_of(columns, self.messages)
 
-    def _columns(self) -> dict[str, np.ndarray]:
+    def _columns(self) -> dict[str, ColumnArray]:
         if os.fstat(self.handle.fileno()).st_size < _LARGE:
             return self._read(0, self.count)
         return {
@@ -114,18 +129,21 @@ class RowWriter:
         }
 
     def _slot(self, message: str) -> int:
+        """The slot that holds a message, counted from 1, or 0 if there is no room. A new one is written."""
         text = message.encode(errors="replace")[: MESSAGE.itemsize].decode(errors="ignore").encode()
         if not (text == self.messages).any() and (free := np.flatnonzero(self.messages == b"")).size:
-            self.messages[slot := int(free[0])] = text
+            slot = int(free[0])
+            self.messages[slot] = text
             self._write("messages", slot, self.messages[slot : slot + 1])
-        return int(next(iter(np.flatnonzero(self.messages == text) + 1), 0))
+        found = np.flatnonzero(self.messages == text)
+        return int(found[0]) + 1 if len(found) else 0
 
-    def _write(self, name: str, first: int, rows: np.ndarray) -> None:
+    def _write(self, name: str, first: int, rows: ColumnArray) -> None:
         self.handle.seek(self.offsets[name] + first * rows[:1].nbytes)
         self.handle.write(rows.tobytes())
         self.handle.flush()
 
-    def _read(self, first: int, count: int) -> dict[str, np.ndarray]:
+    def _read(self, first: int, count: int) -> dict[str, ColumnArray]:
         columns = {name: np.empty((count, *row), kind) for name, (kind, row, _) in self.types.items()}
         for name, rows in columns.items():
             self.handle.seek(self.offsets[name] + first * rows[:1].nbytes)

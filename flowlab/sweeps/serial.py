@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from flowlab.base.errors import AccuracyError, InputError
 from flowlab.ivp.trajectory import attempt
 from flowlab.numbers.multiprecision import NAN, to_float
+from flowlab.numbers.types import FloatArray, IntArray
 from flowlab.results.flow_record import FlowRecord
 from flowlab.results.readout import record_of
 from flowlab.results.record import Record, Row
@@ -18,7 +17,7 @@ from flowlab.sweeps.plan import Plan
 from flowlab_charts.chart import AtlasChart
 
 
-def run_serially(plan: Plan, starts: Grid, indices: np.ndarray) -> Outcomes:
+def run_serially(plan: Plan, starts: Grid, indices: IntArray) -> Outcomes:
     """The outcomes of `starts`, which have these `indices` in their sweep."""
     outcomes = Outcomes.blank(plan, indices)
     for row, index in enumerate(indices.tolist()):
@@ -33,7 +32,8 @@ def run_serially(plan: Plan, starts: Grid, indices: np.ndarray) -> Outcomes:
     return outcomes
 
 
-def _summary(plan: Plan, record: Record) -> dict[str, Any]:
+def _summary(plan: Plan, record: Record) -> dict[str, float | FloatArray]:
+    """A run's row in each column of the sweep."""
     solution, problem = record.solution, record.problem
     with solution.precision():
         end = record.end()
@@ -52,7 +52,7 @@ def _summary(plan: Plan, record: Record) -> dict[str, Any]:
     return summary
 
 
-def _in_chart(record: Record, chart: AtlasChart, end: Row) -> Any:
+def _in_chart(record: Record, chart: AtlasChart, end: Row) -> FloatArray | float:
     try:
         return to_float(record.in_chart(chart, [end])[0])
     except InputError:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -13,10 +12,11 @@ from flowlab.base.limits import MAX_STARTS
 from flowlab.models.model import Model, definition_of
 from flowlab.models.points import Point, Points, location_of
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
+from flowlab.sweeps.grids import GivenArray
 
 
-def as_starts(model: Model, given: Any) -> Points:
-    """Only their form is checked here. A bad number fails its own start, and no other."""
+def as_starts(model: Model, given: object) -> Points:
+    """The starts as `Points`. Only their form is checked, so that a bad number fails just its own start."""
     definition = definition_of(model)
     if isinstance(given, np.ndarray) and given.ndim > 1:
         starts = model.point("weights", given)
@@ -31,7 +31,8 @@ def as_starts(model: Model, given: Any) -> Points:
     return starts
 
 
-def _gathered(model: Model, items: list[Any]) -> Points:
+def _gathered(model: Model, items: list[object]) -> Points:
+    """A list of starts as `Points`: in their chart if all are points of one chart, or else in the weights."""
     if not items:
         raise InputError("starts is empty; expected at least one")
     held = [location_of(item) for item in items if isinstance(item, Point) and item.model == model]
@@ -51,7 +52,7 @@ def _gathered(model: Model, items: list[Any]) -> Points:
     return model.point("weights", np.array(rows))
 
 
-def _weights(item: Any) -> np.ndarray:
+def _weights(item: object) -> GivenArray:
     if isinstance(item, Points):
         return np.array([_weights(point) for point in item]).reshape(*item.shape, -1)
     if not isinstance(item, Point):

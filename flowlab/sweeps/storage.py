@@ -17,9 +17,9 @@ from flowlab.results.io.arrays import get
 from flowlab.results.io.container import described_problem, described_programs
 from flowlab.results.io.description import restore
 from flowlab.results.io.user_parts import UserParts
-from flowlab.sweeps.file_layout import SPARE_MESSAGES, FileLayout
+from flowlab.sweeps.blank_file import SPARE_MESSAGES, BlankFile
 from flowlab.sweeps.grids import Grid
-from flowlab.sweeps.outcomes import PENDING, REASONS, Outcomes, column_types
+from flowlab.sweeps.outcomes import PENDING, REASONS, ColumnArray, Outcomes, column_types
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.result import Sweep
 from flowlab.sweeps.rows import BOOKKEEPING, RowWriter, checksums, failures_of, place_of
@@ -27,17 +27,18 @@ from flowlab.sweeps.stored_starts import read_starts
 
 
 def save(
-    sweep: Sweep, plan: Plan, grid: Grid, given: Mapping[str, np.ndarray], path: str | os.PathLike[str]
+    sweep: Sweep, plan: Plan, grid: Grid, given: Mapping[str, ColumnArray], path: str | os.PathLike[str]
 ) -> None:
-    file_layout, messages = FileLayout(plan, grid), len(set(sweep.failures.values()))
+    blank_file, messages = BlankFile(plan, grid), len(set(sweep.failures.values()))
     columns = {name: given[name] for name in column_types(plan)}
     with replacing(writable(path)) as draft:
-        file_layout.create(draft, messages + SPARE_MESSAGES * ("pending" in sweep.counts))
+        blank_file.create(draft, messages + (SPARE_MESSAGES if "pending" in sweep.counts else 0))
         with RowWriter(draft, plan, len(sweep)) as writer:
             writer.put(Outcomes(np.arange(len(sweep)), columns, sweep.failures))
 
 
 def read(file: h5py.File) -> Sweep:
+    """Read and check a sweep. It warns if some starts are pending."""
     described = described_problem(file)
     varied = tuple((typed(name, str), typed(k, int)) for name, k in described.get("varied", []))
     plan = Plan(
@@ -49,7 +50,8 @@ def read(file: h5py.File) -> Sweep:
     # The reasons are read first. A sweep that is under way writes them last.
     order = sorted(types, key=lambda name: name != "reason")
     columns = {
-        name: get(file, place_of(name, file), [count, *types[name][1]], types[name][0].kind) for name in order
+        name: get(file, place_of(name, file), [count, *types[name].row], types[name].dtype.kind)
+        for name in order
     }
     messages, is_pending = get(file, place_of("messages", file), [None], "S"), columns["reason"] == PENDING
     is_spoilt = ~is_pending & (checksums(columns, messages) != columns["checksum"])

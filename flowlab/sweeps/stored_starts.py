@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import hashlib
-from typing import Any
+from collections.abc import Iterable
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from flowlab.base.errors import InputError
 from flowlab.numbers.checks import exact
 from flowlab.numbers.json_values import Json, describe_numbers, typed
 from flowlab.results.io.arrays import dimension, get, member, put
 from flowlab.results.io.runs import link_name
-from flowlab.sweeps.grids import Grid
+from flowlab.sweeps.grids import GivenArray, Grid
 from flowlab.sweeps.plan import Plan
 
 
 class StoredStarts:
-    """`described` has the shape, the axes along which each coordinate varies, and a hash of the values."""
+    """A grid's columns as a file holds them, each without the axes along which it was broadcast.
+
+    `described` has the shape, the axes along which each column varies, and a hash of the values.
+    """
 
     def __init__(self, plan: Plan, starts: Grid) -> None:
         axes = [None if column is None else _varying(column) for column in starts.columns]
@@ -42,8 +46,9 @@ class StoredStarts:
 
 
 def read_starts(file: h5py.File, plan: Plan, described: Json) -> Grid:
+    """The grid that `StoredStarts` wrote, with its `described`."""
     shape = tuple(typed(n, int) for n in described["shape"])
-    columns: list[np.ndarray | None] = []
+    columns: list[GivenArray | None] = []
     arrays = []
     for name, axes in zip(_names(plan), described["axes"], strict=True):
         if axes is None:
@@ -60,28 +65,31 @@ def read_starts(file: h5py.File, plan: Plan, described: Json) -> Grid:
 
 
 def _names(plan: Plan) -> list[str]:
+    """The names of the columns' datasets. They are numbers if two columns have one name."""
     names = [*map(link_name, plan.names)]
     return names if len(set(names)) == len(names) else [str(k) for k in range(len(names))]
 
 
-def _varying(column: np.ndarray) -> list[int]:
+def _varying(column: GivenArray) -> list[int]:
+    """The axes along which a column was not broadcast."""
     return [k for k in range(column.ndim) if column.strides[k] and column.shape[k] > 1]
 
 
-def _plain(values: Any) -> np.ndarray:
-    """float64 if that holds what the values mean, and text if not."""
+def _plain(values: object) -> NDArray[np.float64 | np.str_]:
+    """The values in float64 if that holds what they mean, and otherwise as text."""
     array = np.asarray(values)
     if array.dtype == float or all(_is_float(x) for x in array.flat):
         return array.astype(float)
     return np.array([_text(x) for x in array.flat]).reshape(array.shape)
 
 
-def _is_float(x: Any) -> bool:
-    is_whole = type(x) is int or isinstance(x, np.integer)
-    return isinstance(x, float) or (is_whole and abs(x) < 10**15)
+def _is_float(x: object) -> bool:
+    if type(x) is int or isinstance(x, np.integer):
+        return abs(int(x)) < 10**15
+    return isinstance(x, float)
 
 
-def _text(x: Any) -> str:
+def _text(x: object) -> str:
     try:
         return describe_numbers([exact(x, "a coordinate")])[0]
     except InputError:
@@ -89,7 +97,7 @@ def _text(x: Any) -> str:
         return ascii(x)[:100]
 
 
-def _digest(arrays: Any) -> str:
+def _digest(arrays: Iterable[GivenArray]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(

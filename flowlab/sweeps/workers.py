@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable
-
-import numpy as np
+from collections.abc import Callable, Hashable
 
 from flowlab.base.errors import InputError
 from flowlab.numbers.json_values import Json
+from flowlab.numbers.types import IntArray
 from flowlab.results.io.description import describe
 from flowlab.results.io.programs import changed_role, describe_programs
 from flowlab.results.io.user_parts import UserParts
@@ -17,9 +16,10 @@ from flowlab.sweeps.grids import Grid
 from flowlab.sweeps.outcomes import Outcomes
 from flowlab.sweeps.plan import Plan
 
-Work = Callable[[Plan, Grid, np.ndarray], Outcomes]
+Work = Callable[[Plan, Grid, IntArray], Outcomes]
 
-_received: dict = {}
+# The plans that this process has been sent, by their names.
+_received: dict[Hashable, Plan] = {}
 
 
 class OtherFunction(InputError):
@@ -27,8 +27,9 @@ class OtherFunction(InputError):
 
 
 def _programs(plan: Plan) -> Json:
-    describe(plan.template, own := UserParts())
-    return describe_programs(plan.template, own)
+    user_parts = UserParts()
+    describe(plan.template, user_parts)
+    return describe_programs(plan.template, user_parts)
 
 
 class SentPlan:
@@ -37,8 +38,8 @@ class SentPlan:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.programs, self.name = plan, _programs(plan), uuid.uuid4()
 
-    def run(self, work: Work, starts: Grid, indices: np.ndarray) -> Outcomes:
-        """Each process compares the programs once, and then keeps its copy of the plan."""
+    def run(self, work: Work, starts: Grid, indices: IntArray) -> Outcomes:
+        """Do `work` in a worker. Each process compares the programs once, and then keeps its plan."""
         return work(kept(_received, self.name, self._compared), starts, indices)
 
     def _compared(self) -> Plan:

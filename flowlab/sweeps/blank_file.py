@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import io
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from flowlab.numbers.json_values import Json
 from flowlab.results.io.arrays import dimension
@@ -26,26 +27,32 @@ from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.rows import BOOKKEEPING, MESSAGE, place_of
 from flowlab.sweeps.stored_starts import StoredStarts
 
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer, WriteableBuffer
+
 # Distinct messages for which a file keeps room while starts are pending.
 SPARE_MESSAGES = 256
 _BLOCK = 2**18
 
 
-class FileLayout:
-    """Everything about a file that is fixed before any start has run."""
+class BlankFile:
+    """A sweep's file before any start has run: its problem, its starts, and room for its rows."""
 
     def __init__(self, plan: Plan, starts: Grid) -> None:
         self.plan, self.count, self.starts = plan, len(starts), StoredStarts(plan, starts)
-        self.described: Json = describe(plan.template, own := UserParts())
+        user_parts = UserParts()
+        self.described: Json = describe(plan.template, user_parts)
         self.described |= {"starts": self.starts.described, "charts": list(plan.charts)}
-        self.described |= {"varied": [*map(list, plan.varied)]} if plan.varied else {}
-        self.programs = describe_programs(plan.template, own)
+        if plan.varied:
+            self.described["varied"] = [*map(list, plan.varied)]
+        self.programs = describe_programs(plan.template, user_parts)
 
     def create(self, path: Path, messages: int) -> None:
+        """Write the file, with room for so many distinct messages of starts that fail."""
         # HDF5 does not recover from a full disk, so it writes to memory, and leaves the rows out.
         image = _Sparse()
         with creating(image, "sweep", self.described, self.programs) as file:
-            blanks = self._lay_out(file, max(messages, 1))
+            blanks = self._allocate(file, max(messages, 1))
         with path.open("wb") as handle:
             for offset, piece in image.pieces:
                 handle.seek(offset)
@@ -56,16 +63,18 @@ class FileLayout:
                     handle.write(np.full(min(_BLOCK, size - first), blank).tobytes())
             handle.truncate(image.size)
 
-    def _lay_out(self, file: h5py.File, messages: int) -> list[tuple[int, int, np.ndarray]]:
-        """Returns the offset, the size and the blank value of each dataset that is yet to be filled."""
+    def _allocate(self, file: h5py.File, messages: int) -> list[tuple[int, int, NDArray[np.generic]]]:
+        """Create the datasets. Returns the offset, the size and the blank value of each that is unfilled."""
         file.attrs["fingerprint"] = ""
         self.starts.write(file)
         start, blanks = dimension(file, "start", self.count), []
 
-        def reserve(name: str, kind: np.dtype, blank: Any, *scales: h5py.Dataset) -> h5py.Dataset:
-            layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            dataset = file.create_dataset(place_of(name, file), tuple(map(len, scales)), kind, dcpl=layout)
+        def reserve(name: str, kind: np.dtype, blank: float | bytes, *scales: h5py.Dataset) -> h5py.Dataset:
+            properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+            dataset = file.create_dataset(
+                place_of(name, file), tuple(map(len, scales)), kind, dcpl=properties
+            )
             for axis, scale in enumerate(scales):
                 dataset.dims[axis].attach_scale(scale)
             blanks.append((dataset.id.get_offset() or 0, dataset.size, np.array(blank, kind)))
@@ -77,9 +86,8 @@ class FileLayout:
                 axis = coordinate_axis(file, place_of(name, file), chart)
                 reserve(name, kind, blank, start, axis).attrs["columns"] = [*map(str, chart.coordinates)]
             else:
-                reserve(
-                    name, kind, blank, start, *(dimension(file, "events/event", length) for length in row)
-                )
+                axes = [dimension(file, "events/event", length) for length in row]
+                reserve(name, kind, blank, start, *axes)
         reserve("messages", MESSAGE, b"", dimension(file, "failures/message_slot", messages))
         codes = np.arange(len(REASONS), dtype="u1")
         file["reason"].attrs.update(flag_values=codes, flag_meanings=" ".join(REASONS))
@@ -93,13 +101,13 @@ class _Sparse(io.BytesIO):
         self.pieces: list[tuple[int, bytes]] = []
         self.size = 0
 
-    def write(self, data: Any) -> int:
+    def write(self, data: ReadableBuffer) -> int:
         self.pieces.append((self.tell(), piece := bytes(data)))
         self.size = max(self.size, self.seek(len(piece), io.SEEK_CUR))
         return len(piece)
 
-    def readinto(self, buffer: Any) -> int:
-        target, first = np.frombuffer(buffer, np.uint8), self.tell()
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        target, first = np.frombuffer(memoryview(buffer), np.uint8), self.tell()
         target[:] = 0
         for offset, piece in self.pieces:
             part = piece[max(first - offset, 0) : max(first + len(target) - offset, 0)]
@@ -110,6 +118,6 @@ class _Sparse(io.BytesIO):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         return super().seek(self.size + offset) if whence == io.SEEK_END else super().seek(offset, whence)
 
-    def truncate(self, size: Any = None) -> int:
-        self.size = size
-        return size
+    def truncate(self, size: int | None = None) -> int:
+        self.size = self.tell() if size is None else size
+        return self.size
