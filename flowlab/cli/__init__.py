@@ -18,6 +18,7 @@ BAD_INPUT, INACCURATE, INTERRUPTED, PIPE_CLOSED = 2, 3, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, by default the process's, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     given = Namespace(words=list(sys.argv[1:] if argv is None else argv), out=None)

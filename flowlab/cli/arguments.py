@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from argparse import Namespace
-from typing import Any
 
 from flowlab.base.errors import InputError
 from flowlab.cli.lists import flat
@@ -14,17 +13,19 @@ from flowlab.flows.problems.accuracy import Accuracy
 
 
 def flow(given: Namespace) -> Flow:
+    """The flow that --flow names, with the options that were given for it."""
     named = as_flow(given.flow)
     keys = dict.fromkeys(key for each in FLOWS.values() for key in options_of(each))
     options = {key: vars(given)[key] for key in keys if vars(given)[key] is not None}
-    for key in options.keys() - options_of(named).keys():
+    if unused := [key for key in options if key not in options_of(named)]:
+        key = unused[0]
         raise InputError(
             f"--{key} is {options[key]!r}; expected none, since the flow {named.name} has no {key}"
         )
     return type(named)(**options, defined_in="weights" if given.defined_in is None else given.defined_in)
 
 
-def options(given: Namespace) -> dict[str, Any]:
+def options(given: Namespace) -> dict[str, object]:
     """The keywords that `integrate` and `sweep` share."""
     if given.of is not None and given.loss_below is None:
         raise InputError(f"--of is {given.of!r}; expected --loss-below with it")

@@ -9,22 +9,22 @@ import shlex
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypeGuard
 
 import flowlab as fl
 from flowlab.base.errors import InputError
 from flowlab.base.files import replacing, writable
 from flowlab.base.text import table
 from flowlab.cli import arguments, csv_output, json_output, text_output
+from flowlab.cli.json_output import Facts, Result
 from flowlab.cli.lists import flat
 from flowlab.cli.models import arguments as models
-from flowlab.flows.problems.problem import FlowProblem
 from flowlab.flows.problems.user_code import missing_functions
 from flowlab.numbers.checks import whole
-from flowlab.results.readout import record_of
-from flowlab.solver.ends import SINGULAR, Reason
+from flowlab.results.flow_record import FlowRecord
+from flowlab.results.readout import flow_record_of, record_of
 
-Report = tuple[dict[str, Any], str]
+Report = tuple[Facts, str]
 
 _FIGURES = ".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg"
 _OUTPUTS = "out", "plot", "csv"
@@ -38,10 +38,13 @@ def sweep(given: Namespace) -> Report:
     return _follow(fl.sweep, given, workers=given.workers, client=given.scheduler)
 
 
-def _follow(function: Callable[..., Any], given: Namespace, **own: Any) -> Report:
+def _follow(function: Callable[..., Result], given: Namespace, **keywords: object) -> Report:
+    """Call `integrate` or `sweep` with the model, the flow and the starts that the options give."""
     _check_paths(given)
     model, starts = models.model_and_starts(given)
-    result = function(model, arguments.flow(given), starts, given.t_end, **arguments.options(given), **own)
+    result = function(
+        model, arguments.flow(given), starts, given.t_end, **arguments.options(given), **keywords
+    )
     facts, text = _report(given, result)
     columns = models.columns_used(model)
     lines = [f"The {what} are {', '.join(map(repr, names))}. " for what, names in columns.items() if names]
@@ -56,7 +59,7 @@ def show(given: Namespace) -> Report:
 def compare(given: Namespace) -> Report:
     _check_paths(given)
     loaded = fl.load(given.file)
-    if not _has_charts(loaded):
+    if not _is_run_of_flow(loaded):
         kind = json_output.kind_of(loaded).replace(
             "trajectory", "solution of an equation, which has no charts"
         )
@@ -86,8 +89,8 @@ def explore(given: Namespace) -> Report:
     return {}, ""
 
 
-def _has_charts(result: Any) -> bool:
-    return isinstance(result, fl.Trajectory) and isinstance(record_of(result).problem, FlowProblem)
+def _is_run_of_flow(result: Result) -> TypeGuard[fl.Trajectory]:
+    return isinstance(result, fl.Trajectory) and isinstance(record_of(result), FlowRecord)
 
 
 def _check_paths(given: Namespace) -> None:
@@ -108,44 +111,51 @@ def _check_paths(given: Namespace) -> None:
         )
 
 
-def _report(given: Namespace, result: Any, chart: str | None = None) -> Report:
+def _report(given: Namespace, result: Result, chart: str | None = None) -> Report:
+    """Describe a result, and write the table and the figure that were asked for."""
     kind = json_output.kind_of(result)
     facts = getattr(json_output, kind)(result, chart)
-    if given.command == "show" and _has_charts(result) and not missing_functions(record_of(result).problem):
+    if (
+        given.command == "show"
+        and _is_run_of_flow(result)
+        and not missing_functions(record_of(result).problem)
+    ):
         facts |= json_output.reading(result)
     text = getattr(text_output, kind)(result, facts)
     if given.csv:
         csv_output.write(writable(given.csv), getattr(csv_output, kind)(result, facts))
     if given.plot:
-        _draw(writable(given.plot), result, *[chart] * (kind in ("trajectory", "training")))
+        _draw(writable(given.plot), result, chart)
     facts["files"] = {option: vars(given)[option] for option in _OUTPUTS if vars(given)[option]}
-    parts = [text, f"Wrote {', '.join(facts['files'].values())}." * bool(facts["files"])]
+    parts = [text]
+    if facts["files"]:
+        parts.append(f"Wrote {', '.join(facts['files'].values())}.")
     if steps := _next_steps(given, result):
         parts.append("Next:\n" + "\n".join(table([["", f"# {why}"], ["", line]]) for why, line in steps))
     return facts, "\n\n".join(filter(None, parts))
 
 
-def _draw(path: Path, result: Any, *chart: Any) -> None:
+def _draw(path: Path, result: Result, chart: str | None) -> None:
     import matplotlib.pyplot as plt
 
     plt.switch_backend("agg")
-    figure = result.plot(*chart)
+    figure = result.plot(chart) if isinstance(result, fl.Trajectory | fl.Training) else result.plot()
     with replacing(path) as draft:
         figure.savefig(draft, dpi=150)
     plt.close(figure)
 
 
-def _next_steps(given: Namespace, result: Any) -> list[tuple[str, str]]:
-    """Why to go on, and a command that does it."""
+def _next_steps(given: Namespace, result: Result) -> list[tuple[str, str]]:
+    """Commands that the user may want to run next, each after its purpose."""
     steps = []
-    is_passable = given.command == "run" and result.end.reason in SINGULAR - {Reason.DEAD_UNIT}
-    if is_passable and "through=True" in result.end.message and not given.through:
+    record = flow_record_of(result) if _is_run_of_flow(result) else None
+    if given.command == "run" and record and record.is_passable and not given.through:
         words = ["flowlab", *_without(given.words, "--chart", *(f"--{option}" for option in _OUTPUTS))]
         steps.append(("continue analytically past this end", [*words, "--through"]))
     if given.out and not given.plot:
         figure = str(Path(given.out).with_suffix(".png"))
         steps.append(("draw it", ["flowlab", "show", given.out, "--plot", figure]))
-    if given.out and _has_charts(result) and len(record_of(result).problem.named_charts) > 1:  # type: ignore[union-attr]
+    if given.out and record and len(record.problem.named_charts) > 1:
         steps.append(("see which charts can follow it, and at what cost", ["flowlab", "compare", given.out]))
     return [(why, shlex.join(words)) for why, words in steps]
 

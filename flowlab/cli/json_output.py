@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, TypeAlias
 
 import mpmath
 import numpy as np
@@ -13,13 +14,25 @@ from flowlab.flows.problems.problem import FlowProblem, Problem
 from flowlab.models.points import location_of
 from flowlab.numbers.checks import FLOAT_DIGITS
 from flowlab.numbers.exact import plainest
+from flowlab.numbers.json_values import Json
+from flowlab.numbers.types import FloatArray, NumberArray
 from flowlab.results.labelled import state_names
 from flowlab.results.readout import record_of
 from flowlab.solver.ends import SINGULAR
 from flowlab.sweeps.result import plan_of, shown_chart
 from flowlab.training.result import chart_of
 
-Facts = dict[str, Any]
+if TYPE_CHECKING:
+    from mpmath import mpf
+
+    from flowlab import Sweep, Training, Trajectory
+    from flowlab.analysis.comparison import Comparison
+    from flowlab.proofs.proof import Proof
+    from flowlab.results.record import Record
+
+Result: TypeAlias = "Trajectory | Comparison | Sweep | Training"
+# What --json prints of a result. The text and the CSV file are made from it too.
+Facts: TypeAlias = Json
 
 # Digits beyond those asked for, so that rounding the last costs none of them.
 SPARE_DIGITS = 2
@@ -27,17 +40,19 @@ SPARE_DIGITS = 2
 _MOST_SADDLE_WEIGHTS = 16
 
 
-def kind_of(result: Any) -> str:
-    """The name of the function that serves it here, in `wording` and in `tables`."""
+def kind_of(result: Result) -> str:
+    """The name of the function that serves this result, here and in `text_output` and `csv_output`."""
     return type(result).__name__.lower()
 
 
 def digits_of(problem: Problem) -> int:
+    """The digits that were asked for, or that the tolerance amounts to."""
     accuracy = problem.accuracy
     return accuracy.digits or math.ceil(-math.log10(accuracy.goal))
 
 
-def number(x: Any, digits: int = FLOAT_DIGITS) -> float | str | None:
+def number(x: float | mpf | None, digits: int = FLOAT_DIGITS) -> float | str | None:
+    """A float, or a string if float64 has too few digits. None stands for what is missing or not finite."""
     if x is None or not mpmath.isfinite(x):
         return None
     return float(x) if digits + SPARE_DIGITS <= 17 else mpmath.nstr(x, digits + SPARE_DIGITS, min_fixed=-5)
@@ -61,18 +76,18 @@ def event_name(problem: Problem, index: int) -> str:
     event = problem.events[index]
     if not isinstance(event, LossBelow):
         return f"event {index}"
-    return f"loss below {event.value}" + f" of the {event.of}'s" * bool(event.of)
+    return f"loss below {event.value} of the {event.of}'s" if event.of else f"loss below {event.value}"
 
 
-def trajectory(run: Any, chart: str | None) -> Facts:
+def trajectory(run: Trajectory, chart: str | None) -> Facts:
     record, end = record_of(run), run.exact.end
     problem, digits = record.problem, digits_of(record.problem)
     is_flow = isinstance(problem, FlowProblem)
     shown = record.chart(record.error_chart if chart is None else chart)
-    names = [*map(str, shown.coordinates)] if shown else [f"y{k}" for k in range(problem.size)]
+    names = [*map(str, shown.coordinates)] if shown else state_names(problem.size)
     rows = run.exact.in_chart(shown)
 
-    def point(names: Any, values: Any) -> Facts:
+    def point(names: Iterable[object], values: NumberArray) -> Facts:
         return {str(name): number(x, digits) for name, x in zip(names, values, strict=True)}
 
     last: Facts = {"reason": str(end.reason), "t": number(end.t, digits), "message": end.message}
@@ -101,7 +116,7 @@ def trajectory(run: Any, chart: str | None) -> Facts:
     }
 
 
-def reading(run: Any) -> Facts:
+def reading(run: Trajectory) -> Facts:
     """What a flow's run shows: its plateaus, its law of decay, and its units that merge."""
     law, plateaus = run.decay(), []
     for found in run.plateaus():
@@ -113,8 +128,11 @@ def reading(run: Any) -> Facts:
     return {"plateaus": plateaus, "decay": decay, "clusters": run.clusters()}
 
 
-def proof(record: Any, proved: Any, given: str | None) -> Facts:
-    """A ball is a string such as "[1.5 +/- 2e-20]", which `flint.arb` reads."""
+def proof(record: Record, proved: Proof, given: str | None) -> Facts:
+    """The balls of a proof, at its end and its events. Each is a string that `flint.arb` reads.
+
+    An example is "[1.5 +/- 2e-20]". `given` names the chart of the last point.
+    """
     end, digits = proved.end, max(proved.digits, 3) + SPARE_DIGITS
     chart = record.chart(given or (record.end()[0].chart.shown_as.name if end.reason in SINGULAR else None))
     names = chart.coordinates if chart else state_names(record.problem.size)
@@ -134,7 +152,7 @@ def proof(record: Any, proved: Any, given: str | None) -> Facts:
     }
 
 
-def comparison(compared: Any, _: None) -> Facts:
+def comparison(compared: Comparison, _: None) -> Facts:
     run, charts = compared.run, {}
     for name, entry in compared.items():
         known, digits = entry.condition[~np.isnan(entry.condition)], digits_of(record_of(run).problem)
@@ -154,15 +172,15 @@ def comparison(compared: Any, _: None) -> Facts:
     return {"kind": "comparison", "run": trajectory(run, None), "charts": charts}
 
 
-def sweep(swept: Any, chart: str | None) -> Facts:
+def sweep(swept: Sweep, chart: str | None) -> Facts:
     problem, ends = plan_of(swept).template, {}
     shown = shown_chart(swept, chart)
     for reason, count in swept.counts.items():
-        own = swept.reason == reason
+        has_reason = swept.reason == reason
         ends[reason] = {
             "count": count,
-            "t": _spread(swept.t[own]),
-            "loss": _spread(getattr(swept, "loss", swept.t * np.nan)[own]),
+            "t": _spread(swept.t[has_reason]),
+            "loss": _spread(getattr(swept, "loss", swept.t * np.nan)[has_reason]),
         }
     return {
         "kind": "sweep",
@@ -180,12 +198,13 @@ def sweep(swept: Any, chart: str | None) -> Facts:
     }
 
 
-def training(run: Any, chart: str | None) -> Facts:
+def training(run: Training, chart: str | None) -> Facts:
     shown = {"chart": chart_of(run, chart).name, "coordinates": list(run.coordinates(chart))}
     return run.summary() | shown | {"rows": len(run.step), "loss": _spread(np.ravel(run.end.loss))}
 
 
-def _spread(values: np.ndarray) -> Facts:
+def _spread(values: FloatArray) -> Facts:
+    """The least, the median and the greatest of the finite values."""
     known = values[np.isfinite(values)]
-    measures: Any = {"min": np.min, "median": np.median, "max": np.max}
+    measures: dict[str, Callable[[FloatArray], float]] = {"min": np.min, "median": np.median, "max": np.max}
     return {name: float(measure(known)) if len(known) else None for name, measure in measures.items()}

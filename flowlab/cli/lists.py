@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from typing import TypeAlias, overload
 
 import numpy as np
 from gmpy2 import mpq
@@ -10,12 +10,15 @@ from gmpy2 import mpq
 from flowlab.base.errors import InputError
 from flowlab.numbers.checks import exact, whole
 
+# A word as it was typed, or a list in brackets.
+Nested: TypeAlias = "str | list[Nested]"
+
 ITEM = r"[^\s,\[\]]+"
 _LONGEST_AXIS = 10**6
 
 
-def nested(words: str | list[str], name: str) -> list[Any]:
-    """Items parted by commas or spaces, and grouped by brackets. Each stays the text that was typed."""
+def nested(words: str | list[str], name: str) -> list[Nested]:
+    """Read items that commas or spaces part, and that brackets group. Each stays the text that was typed."""
     typed = words if isinstance(words, str) else " ".join(words)
     text = re.sub(ITEM, lambda item: json.dumps(item[0]), typed.translate(str.maketrans("()", "[]", "'\"")))
     text = re.sub(r'(?<=["\]])\s+(?=["\[])', ",", re.sub(r",\s*(?=\]|$)", "", text))
@@ -26,17 +29,23 @@ def nested(words: str | list[str], name: str) -> list[Any]:
     return items[0] if len(items) == 1 and isinstance(items[0], list) else items
 
 
-def flat(words: list[str] | None, name: str) -> Any:
+@overload
+def flat(words: list[str], name: str) -> list[str]: ...
+@overload
+def flat(words: None, name: str) -> None: ...
+def flat(words: list[str] | None, name: str) -> list[str] | None:
+    """Read a list without inner brackets. `name` is the option's, and None means that it was not given."""
     if words is None:
         return None
     items = nested(words, name)
-    if not items or not all(isinstance(item, str) for item in items):
+    texts = [item for item in items if isinstance(item, str)]
+    if not items or len(texts) < len(items):
         raise InputError(f"{name} is {' '.join(words)!r:.200}; expected a flat list")
-    return items
+    return texts
 
 
 def count_of(items: list[str], name: str) -> int:
-    """How many values they give, found before any is made."""
+    """How many values these numbers and ranges give, found without making them."""
     return sum(_range(item, name)[2] if ":" in item else 1 for item in items)
 
 
@@ -51,8 +60,11 @@ def _range(text: str, name: str) -> tuple[mpq, mpq, int, bool]:
     return first, last, whole(parts[2], f"the count of {name}", 2, _LONGEST_AXIS), bool(parts[3:])
 
 
-def values_of(item: str, name: str) -> list[Any]:
-    """Equal steps are exact. Equal ratios are rounded to 15 digits, so that 1e-3 is 1e-3."""
+def values_of(item: str, name: str) -> list[mpq]:
+    """The values of a number or of a range.
+
+    Equal steps are exact. Equal ratios are rounded to 15 digits, so that 1e-3 is 1e-3.
+    """
     if ":" not in item:
         return [exact(item, name)]
     first, last, count, is_log = _range(item, name)

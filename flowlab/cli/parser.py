@@ -14,9 +14,12 @@ _STATUS = "Exit status: 0 done, 2 bad input, 3 the digits could not be confirmed
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that takes negative numbers as values, and raises an `InputError` instead of exiting."""
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
-        # Left to itself, argparse takes -1e-2 and -1:1:64 for options.
+        # Left to itself, argparse takes -1e-2 and -1:1:64 for options. It has no public setting for this, and
+        # the form --u=-1e-2 cannot give an option several values.
         self._negative_number_matcher = re.compile(r"-([\d.]|inf|nan)", re.IGNORECASE)
 
     def error(self, message: str) -> NoReturn:

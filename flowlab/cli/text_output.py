@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import mpmath
 import numpy as np
@@ -14,27 +14,34 @@ from flowlab.cli.json_output import Facts, digits_of, event_name
 from flowlab.results.readout import flow_record_of, record_of
 from flowlab.sweeps.result import plan_of
 
+if TYPE_CHECKING:
+    from flowlab import Sweep, Training, Trajectory
+    from flowlab.analysis.comparison import Comparison
+
 _MOST_ROWS, _MOST_COLUMNS = 9, 6
 # A chart has strayed if it deviates by this many times the accuracy asked for.
 _STRAYS = 1000
+
+_Item = TypeVar("_Item")
 
 
 def paragraph(text: str) -> str:
     return textwrap.fill(printable(text), 100, break_on_hyphens=False, break_long_words=False)
 
 
-def _short(x: Any, digits: int = 7) -> str:
+def _short(x: float | None, digits: int = 7) -> str:
     return "-" if x is None or not np.isfinite(float(x)) else f"{float(x):.{digits}g}"
 
 
-def _few(items: list[Any], most: int, rest: Any = "...") -> list[Any]:
+def _few(items: list[_Item], most: int, rest: _Item) -> list[_Item]:
+    """The first `most` items, and then `rest` if there are more."""
     return items if len(items) <= most else [*items[:most], rest]
 
 
 def _heading(facts: Facts) -> str:
     if "model" not in facts:
         return "An equation, from t = {} to {}".format(*facts["t_span"])
-    chart = f", in the chart {facts['integrated_in']}" * (facts["integrated_in"] != "auto")
+    chart = "" if facts["integrated_in"] == "auto" else f", in the chart {facts['integrated_in']}"
     end = facts["t_end"]
     return f"{facts['flow']} on {facts['model']}, to t = {end if isinstance(end, str) else f'{end:g}'}{chart}"
 
@@ -47,10 +54,10 @@ def _accuracy(facts: Facts) -> str:
     return f"{facts['digits']} digits, confirmed by a second run (estimated error {facts['error']:.1e})"
 
 
-def trajectory(run: Any, facts: Facts) -> str:
+def trajectory(run: Trajectory, facts: Facts) -> str:
     digits, end, work = digits_of(record_of(run).problem), facts["end"], run.work
 
-    def long(x: Any) -> str:
+    def long(x: float | str | None) -> str:
         with mpmath.workdps(digits + 10):
             return "-" if x is None else mpmath.nstr(mpmath.mpf(x), digits, min_fixed=-4)
 
@@ -62,8 +69,8 @@ def trajectory(run: Any, facts: Facts) -> str:
     lines = _few(lines, _MOST_ROWS, ["", f"and {len(lines) - _MOST_ROWS} more"])
     lines.append(["end", f"{end['reason']} at t = {long(end['t'])}"])
     if "point" in end:
-        values = _few([f"{name} = {long(x)}" for name, x in end["point"].items()], _MOST_COLUMNS)
-        lines += [[f"there, in {end['chart']}" * (k == 0), value] for k, value in enumerate(values)]
+        values = _few([f"{name} = {long(x)}" for name, x in end["point"].items()], _MOST_COLUMNS, "...")
+        lines += [[f"there, in {end['chart']}" if k == 0 else "", value] for k, value in enumerate(values)]
         lines.append(["last loss", long(facts["last"]["loss"])])
         if (excess := facts["last"]["excess_loss"]) not in (None, facts["last"]["loss"]):
             lines.append(
@@ -74,47 +81,54 @@ def trajectory(run: Any, facts: Facts) -> str:
         ["work", f"{work.steps:,} steps, {work.calls:,} calls of the field"],
     ]
     parts = [paragraph(_heading(facts)), paragraph(end["message"]), table(lines)]
-    parts += [*([table([*_reading(facts)])] if "decay" in facts else []), _rows(run, facts)]
+    if "decay" in facts:
+        parts.append(table([*_reading(facts)]))
+    parts.append(_rows(run, facts))
     return "\n\n".join(parts)
 
 
 def _reading(facts: Facts) -> Iterator[list[str]]:
-    def groups(found: list[Any]) -> str:
+    def groups(found: list[tuple[int, ...]]) -> str:
         return ", ".join(map(str, map(tuple, found)))
 
-    for found in _few(facts["plateaus"], _MOST_ROWS, None):
-        if found is None:
-            yield ["", f"and {len(facts['plateaus']) - _MOST_ROWS} more"]
-            continue
+    plateaus = facts["plateaus"]
+    for found in plateaus[:_MOST_ROWS]:
         yield ["plateau", f"loss {found['loss']:.7g} from t = {found['t_start']:.4g} to {found['t_end']:.4g}"]
         if found.get("index") is not None:
-            merged = f", where the units {groups(found['clusters'])} coincide" * bool(found["clusters"])
+            merged = f", where the units {groups(found['clusters'])} coincide" if found["clusters"] else ""
             yield ["", f"beside a critical point of index {found['index']}{merged}"]
-    yield from [["plateau", "none"]] * (not facts["plateaus"])
+    if len(plateaus) > _MOST_ROWS:
+        yield ["", f"and {len(plateaus) - _MOST_ROWS} more"]
+    if not plateaus:
+        yield ["plateau", "none"]
     law = facts["decay"]
     yield ["decay of the loss", law["law"]]
-    yield from [["", f"Lojasiewicz exponent {_short(law['lojasiewicz'], 4)}"]] * bool(law["lojasiewicz"])
+    if law["lojasiewicz"]:
+        yield ["", f"Lojasiewicz exponent {_short(law['lojasiewicz'], 4)}"]
     yield ["merging units", groups(facts["clusters"]) or "none"]
 
 
-def _rows(run: Any, facts: Facts) -> str:
+def _rows(run: Trajectory, facts: Facts) -> str:
+    """A table of a few rows, evenly spread over the run's."""
     y, has_loss = run.in_chart(facts["chart"]), facts["chart"] is not None
     chosen = np.linspace(0, len(y) - 1, min(len(y), _MOST_ROWS)).round().astype(int)
-    rows = [["t", *["loss"] * has_loss, *_few(facts["coordinates"], _MOST_COLUMNS)]]
+    names = ["t", "loss"] if has_loss else ["t"]
+    rows = [[*names, *_few(facts["coordinates"], _MOST_COLUMNS, "...")]]
     for k in chosen:
         values = [run.t[k], *([run.loss[k]] if has_loss else []), *y[k, :_MOST_COLUMNS]]
         rows.append([*map(_short, values)])
-    where = (
-        f", in {facts['chart']}" * has_loss
-        + " (- where it does not reach)" * np.isnan(y[chosen]).any().item()
-    )
+    where = f", in {facts['chart']}" if has_loss else ""
+    if np.isnan(y[chosen]).any():
+        where += " (- where it does not reach)"
     return printable(f"{len(chosen)} of its {len(y):,} rows{where}:") + "\n" + table(rows, right=range(9))
 
 
 def proof(facts: Facts) -> str:
     end, deviation = facts["end"], facts["deviation"]
     rows = [[event["name"], f"t = {event['t']}"] for event in facts["events"]]
-    rows += [[end["reason"], f"t = {end['t']}"], *[["loss", end.get("loss")]] * ("loss" in end)]
+    rows.append([end["reason"], f"t = {end['t']}"])
+    if "loss" in end:
+        rows.append(["loss", end["loss"]])
     rows += map(list, facts["state"].items())
     run = (
         "has other events or another end"
@@ -133,7 +147,7 @@ def proof(facts: Facts) -> str:
     )
 
 
-def comparison(compared: Any, facts: Facts) -> str:
+def comparison(compared: Comparison, facts: Facts) -> str:
     run, entries = compared.run, compared.values()
     allowed = min(_STRAYS * 10.0 ** -digits_of(record_of(run).problem), 0.1)
     strays = [entry.name for entry in entries if entry.deviation > allowed]
@@ -141,7 +155,8 @@ def comparison(compared: Any, facts: Facts) -> str:
     if complete:
         best = min(complete, key=lambda entry: entry.work.calls)
         verdict = f"Followed to the end: {', '.join(entry.name for entry in complete)}."
-        verdict += f" Of these, {best.name} took the fewest calls." * (len(complete) > 1)
+        if len(complete) > 1:
+            verdict += f" Of these, {best.name} took the fewest calls."
     else:
         verdict = "None of these charts alone follows the run to its end."
     if strays:
@@ -164,7 +179,7 @@ def comparison(compared: Any, facts: Facts) -> str:
     return "\n\n".join([paragraph(heading), repr(compared), paragraph(verdict), paragraph(legend)])
 
 
-def sweep(swept: Any, facts: Facts) -> str:
+def sweep(swept: Sweep, facts: Facts) -> str:
     def span(spread: Facts) -> str:
         return " to ".join(dict.fromkeys(_short(spread[end], 4) for end in ("min", "max")))
 
@@ -173,15 +188,17 @@ def sweep(swept: Any, facts: Facts) -> str:
     lines = [["starts", " x ".join(map(str, facts["shape"]))]]
     lines += [["varied", name] for name in facts.get("varied", [])]
     for index, event in enumerate(facts["events"]):
-        when = f", at t = {span(event['t'])}" * bool(event["count"])
+        when = f", at t = {span(event['t'])}" if event["count"] else ""
         lines.append([event_name(plan_of(swept).template, index), f"{event['count']:,} starts{when}"])
     lines.append(["accuracy", _accuracy(facts)])
     lines += [[f"start {index}", message] for index, message in list(facts["failures"].items())[:3]]
-    advice = "The sweep is unfinished. The same command goes on with it." * ("pending" in facts["counts"])
+    advice = (
+        "The sweep is unfinished. The same command goes on with it." if "pending" in facts["counts"] else ""
+    )
     return "\n\n".join(filter(None, [paragraph(_heading(facts)), table(lines), table(rows, (1,)), advice]))
 
 
-def training(run: Any, facts: Facts) -> str:
+def training(run: Training, facts: Facts) -> str:
     told = {"kind", "model", "rule", "message", "ends", "chart", "coordinates", "loss"}
     lines = [[name, value] for name, value in facts.items() if name not in told and value not in (None, [])]
     losses = dict.fromkeys(_short(facts["loss"][end]) for end in ("min", "max"))

@@ -12,10 +12,15 @@ import pytest
 
 import flowlab as fl
 from flowlab.cli import main
+from flowlab.cli.parser import parser
+from flowlab.networks.perceptron.ends import DETAILS, MESSAGES
+from flowlab.results.readout import flow_record_of
+from flowlab.solver.ends import Ending, Reason
 
 PLAIN = "--teacher pos --flow plain --t-end 1"
 RUN = f"run {PLAIN} --u 0.1 --z 0.3"
 POS = fl.Perceptron("pos")
+SAMPLES = Path(__file__).parents[2] / "data" / "samples"
 
 
 @pytest.fixture
@@ -78,6 +83,22 @@ def test_a_newcomer_can_follow_the_advice(flowlab, tmp_path):
     assert [row[:2] for row in rows("charts.csv")[1:]] == [["weights", "False"], ["step", "True"]]
 
 
+@pytest.mark.parametrize(
+    ("ending", "is_passable"),
+    [
+        (Ending(Reason.STEP_UNIT), True),
+        (Ending(Reason.LINEAR_UNIT, MESSAGES[Reason.LINEAR_UNIT] + " A note on the rank."), True),
+        (Ending(Reason.STEP_UNIT, DETAILS[Reason.STEP_UNIT]), False),
+        (Ending(Reason.DEAD_UNIT), False),
+        (Ending(Reason.REACHED), False),
+    ],
+)
+def test_through_is_offered_where_the_message_offers_it(ending, is_passable):
+    record = flow_record_of(fl.load(SAMPLES / "flow.h5"))
+    record.solution.ending = ending
+    assert record.is_passable == ("--through" in record.message) == is_passable
+
+
 def test_a_chart_that_loses_u_is_not_recommended(flowlab):
     flowlab("run --teacher pos --flow plain --u 0.01 --z 1.5 --t-end 1e3 --digits 6 --out trapped.h5")
     told = flowlab("compare trapped.h5 --charts weights overlap")
@@ -113,6 +134,12 @@ def test_the_options_reach_integrate(flowlab, asked):
         "1e3",
     )
     assert options["events"] == [fl.loss_below(0.5, of="start")] and options["dense"]
+
+
+@pytest.mark.parametrize("word", ["-1e-2", "-.5E3", "-1/3", "-1,2", "-1:1:64", "-inf"])
+def test_argparse_takes_a_negative_number_for_a_value(word):
+    """The parser sets a private pattern of argparse for this, which a new Python may rename."""
+    assert parser().parse_args(["sweep", *PLAIN.split(), "--u", word, word]).u == [word, word]
 
 
 def test_fixed_outputs_and_weights(flowlab, asked):

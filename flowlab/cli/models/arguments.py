@@ -1,12 +1,13 @@
 """From the text of the options to a model and its starts."""
 
+import itertools
 from argparse import Namespace
 from typing import Any
 
 from flowlab.base.errors import InputError
 from flowlab.cli.lists import flat, nested
 from flowlab.cli.models import perceptron
-from flowlab.cli.models.starts import grid_of
+from flowlab.cli.models.starts import Starts, grid_of
 from flowlab.models.model import Model, definition_of
 from flowlab.networks.layers import Network
 from flowlab.networks.mixture import Mixture
@@ -14,34 +15,37 @@ from flowlab.numbers.checks import whole
 
 # The options that apply to each kind of model, besides --data, --inputs and --weights.
 _SHARED = "activation", "weight_decay", "target"
+_NETWORK, _MIXTURE = "a network, which --layers gives", "a mixture, which --truth or --components gives"
+_PERCEPTRON = "a perceptron"
 _OPTIONS = {
-    "a network, which --layers gives": (*_SHARED, "layers", "loss", "bias", "scale", "seed", "starts"),
-    "a mixture, which --truth or --components gives": ("truth", "components"),
-    "a perceptron": (*_SHARED, "teacher", "units", "fixed_outputs", "bias", "output_bias", *"uzsr", "others"),
+    _NETWORK: (*_SHARED, "layers", "loss", "bias", "scale", "seed", "starts"),
+    _MIXTURE: ("truth", "components"),
+    _PERCEPTRON: (*_SHARED, "teacher", "units", "fixed_outputs", "bias", "output_bias", *"uzsr", "others"),
 }
 
 
-def model_and_starts(given: Namespace) -> tuple[Model, Any]:
+def model_and_starts(given: Namespace) -> tuple[Model, Starts]:
+    """The model that the options describe, and its start or its starts."""
     options = {name: value for name, value in vars(given).items() if value is not None}
     is_mixture = "truth" in options or "components" in options
-    kind, own = [*_OPTIONS.items()][0 if "layers" in options else 1 if is_mixture else 2]
-    for name in [
-        name for names in _OPTIONS.values() for name in names if name in options and name not in own
-    ]:
-        raise InputError(f"--{name.replace('_', '-')} does not apply to {kind}")
+    kind = _NETWORK if "layers" in options else _MIXTURE if is_mixture else _PERCEPTRON
+    for name in itertools.chain(*_OPTIONS.values()):
+        if name in options and name not in _OPTIONS[kind]:
+            raise InputError(f"--{name.replace('_', '-')} does not apply to {kind}")
     keywords = {
         name: options[name] for name in (*_SHARED, "data", "inputs", "bias", "loss") if name in options
     }
     keywords |= {name: _columns(keywords[name]) for name in ("inputs", "target") if name in keywords}
 
-    if "layers" in options:
-        sizes = flat(
-            [word.replace("-", ",") if word[0] != "-" else word for word in given.layers], "--layers"
-        )
+    if kind == _NETWORK:
+        words = [word.replace("-", ",") if word[0] != "-" else word for word in given.layers]
+        # `Network` reads the sizes from their text, and quotes a bad one as it was typed.
+        sizes: list[Any] = flat(words, "--layers")
         network = Network(sizes, **keywords)
         return network, _network_starts(given, network)
-    if not is_mixture:
-        return (model := perceptron.model(given, keywords)), perceptron.starts(given, model)
+    if kind == _PERCEPTRON:
+        model = perceptron.model(given, keywords)
+        return model, perceptron.starts(given, model)
     truth = given.truth and nested(given.truth, "--truth")
     mixture = Mixture(
         [truth] if truth and isinstance(truth[0], str) else truth, options.get("components", 2), **keywords
@@ -54,17 +58,16 @@ def model_and_starts(given: Namespace) -> tuple[Model, Any]:
 
 
 def _columns(words: list[str]) -> list[str]:
-    """Commas part the names, which may have spaces in them."""
+    """The names of a file's columns. Only commas part them, since a name may have spaces in it."""
     return [name.strip() for word in words for name in word.split(",") if name.strip()]
 
 
-def _at_weights(given: Namespace, model: Model) -> Any:
-    return model.point(
-        "weights", grid_of(given, {"weights": flat(given.weights, "--weights")}, {"weights"})["weights"]
-    )
+def _at_weights(given: Namespace, model: Model) -> Starts:
+    typed = {"weights": flat(given.weights, "--weights")}
+    return model.point("weights", grid_of(given, typed, {"weights"})["weights"])
 
 
-def _network_starts(given: Namespace, network: Network) -> Any:
+def _network_starts(given: Namespace, network: Network) -> Starts:
     count = vars(given).get("starts")
     if given.weights is None:
         if given.command == "sweep" and count is None:

@@ -1,7 +1,8 @@
 """The command line's options for models and starts. This module imports nothing heavy."""
 
+import functools
 from argparse import ArgumentParser, BooleanOptionalAction
-from typing import Any
+from typing import TypedDict
 
 CHARTS = "weights, overlap, blowdown, moments or step"
 RANGES = """\
@@ -10,18 +11,27 @@ ratios. Each range is an axis of the grid. With a scalar input, --u, --z, --s an
 take a list of values, such as 0.1,0.01.
 
 """
-NUMBERS: Any = {"nargs": "+", "metavar": "X"}
+
+
+class _Numbers(TypedDict):
+    nargs: str
+    metavar: str
+
+
+# The settings of an option that takes a list of numbers.
+NUMBERS: _Numbers = {"nargs": "+", "metavar": "X"}
 
 
 def add_model(command: ArgumentParser) -> None:
+    """Add the options that describe a model, and what it learns from."""
     group = command.add_argument_group("what the model learns")
     source, add = group.add_mutually_exclusive_group(required=True).add_argument, group.add_argument
     source("--teacher", help="in, pos, neg, or units (v, w) such as '(2, [1, 0]), (-1, [0, 0.5])'")
     source("--data", metavar="FILE", help="a CSV or text file with one row a sample")
     source("--truth", help="a mixture's components (share, mean), such as '(0.3, -0.5), (0.7, 0.4)'")
-    columns: Any = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
-    add("--target", **columns, help="the name, or the index from 0, of y in the file (default: the last)")
-    add("--inputs", **columns, help="the same for x (default: all the others)")
+    add_columns = functools.partial(add, nargs="+", action="extend", metavar="COLUMN")
+    add_columns("--target", help="the name, or the index from 0, of y in the file (default: the last)")
+    add_columns("--inputs", help="the same for x (default: all the others)")
 
     add = command.add_argument_group(
         "the model: a perceptron, unless --layers or --components is given"
@@ -41,6 +51,7 @@ def add_model(command: ArgumentParser) -> None:
 
 
 def add_start(command: ArgumentParser, has_many: bool) -> None:
+    """Add the options that give a start or, with `has_many`, the starts of a sweep."""
     add = command.add_argument_group(
         "the start: by --weights, a perceptron's by --u, or a network's at random"
     ).add_argument

@@ -2,19 +2,27 @@
 
 import math
 from argparse import Namespace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_STARTS
 from flowlab.cli.lists import count_of, values_of
+from flowlab.models.points import Point, Points
+from flowlab.numbers.types import ExactArray, FloatArray
+
+# One start, or those of a sweep. Random starts are arrays of weights.
+Starts: TypeAlias = Point | Points | FloatArray
 
 _MOST_AXES = 16
 
 
-def grid_of(given: Namespace, typed: dict[str, list[str]], vectors: set[str]) -> dict[str, Any]:
-    """For each option, an array with an axis for each range. Those in `vectors` have an item a coordinate."""
+def grid_of(given: Namespace, typed: dict[str, list[str]], vectors: set[str]) -> dict[str, ExactArray]:
+    """The values of each option, in arrays that broadcast to a grid with an axis for each range.
+
+    An option in `vectors` has an item for each coordinate, and its array has those along a last axis.
+    """
     # The items that give each coordinate its values, by the option that it belongs to.
     parts = {name: [[x] for x in items] if name in vectors else [items] for name, items in typed.items()}
     counts = {name: [count_of(items, f"--{name}") for items in listed] for name, listed in parts.items()}
@@ -28,11 +36,13 @@ def grid_of(given: Namespace, typed: dict[str, list[str]], vectors: set[str]) ->
         )
 
     later_axes = reversed(range(len(lengths)))
-    arrays: dict[str, Any] = {}
+    arrays = {}
     for name, listed in parts.items():
         values = [
             np.array([x for item in items for x in values_of(item, f"--{name}")], object) for items in listed
         ]
-        columns = [own.reshape((-1, *[1] * next(later_axes)) if len(own) > 1 else ()) for own in values]
+        columns = [
+            column.reshape((-1, *[1] * next(later_axes)) if len(column) > 1 else ()) for column in values
+        ]
         arrays[name] = np.stack(np.broadcast_arrays(*columns), axis=-1) if name in vectors else columns[0]
     return arrays
