@@ -9,14 +9,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from flowlab.base.errors import InputError
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a temporary path to write, which takes the place of `path` if all goes well."""
+    """Yield a temporary path to write to, which replaces `path` if the block raises nothing."""
     path = path.resolve()
     draft = path.with_name(f".{uuid.uuid4().hex[:12]}.part{path.suffix}")
     try:
@@ -31,7 +30,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def _rename(draft: Path, path: Path) -> None:
-    """Windows refuses while a reader has the file open, so it is tried for a few seconds."""
+    """Rename `draft` to `path`, retrying for a few seconds: Windows refuses while a reader has it open."""
     for pause in (0.01, 0.1, 0.5, 1, 2):
         with suppress(PermissionError):
             draft.replace(path)
@@ -40,7 +39,8 @@ def _rename(draft: Path, path: Path) -> None:
     draft.replace(path)
 
 
-def as_path(path: Any) -> Path:
+def as_path(path: object) -> Path:
+    """A user's file name as a `Path` with ~ expanded. Raises `InputError` for anything else."""
     name = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
     if not name or "\0" in name:
         raise InputError(f"the path is {path!r:.100}; expected a file's name")
@@ -48,7 +48,7 @@ def as_path(path: Any) -> Path:
 
 
 def writable(path: str | os.PathLike[str]) -> Path:
-    """`path`, once it is known that a file may be put there. Asked before long work, not after."""
+    """Check that a file can be written at `path`, and return it. Call this before long work, not after."""
     target = as_path(path)
     if not os.path.isfile(target) and os.path.exists(target):
         raise InputError(f"cannot write {target}: it is not a file; expected a file's name")
@@ -62,5 +62,5 @@ def writable(path: str | os.PathLike[str]) -> Path:
 
 
 def has_contents(path: Path) -> bool:
-    """An empty file, as from mkstemp, has nothing to lose."""
+    """Whether the file exists and is not empty. An empty one, as from mkstemp, may be overwritten."""
     return path.exists() and path.stat().st_size > 0

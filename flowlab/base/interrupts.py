@@ -8,12 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+# Each function that ctypes calls must have this name. It is recognised by its name because it could not set
+# a flag in time: an interrupt can arrive before its first statement.
+CALLBACK_NAME = "callback"
+
 
 @contextmanager
 def recorded(failures: list[BaseException]) -> Iterator[None]:
-    """Put an interrupt into `failures`, since ctypes drops one that comes outside a callback's `try`.
+    """Within the block, append each interrupt to `failures`, for the caller to raise afterwards.
 
-    It is raised as well, to end a slow call, unless it comes in the frame of a function named `callback`.
+    ctypes prints and drops an exception that leaves a callback, and an interrupt can arrive in a callback
+    before or after its `try`. So none is raised in the frame of a callback itself. In any other frame it is
+    raised too, which ends a slow call.
     """
     previous = signal.getsignal(signal.SIGINT)
     if not callable(previous) or threading.current_thread() is not threading.main_thread():
@@ -25,7 +31,7 @@ def recorded(failures: list[BaseException]) -> Iterator[None]:
             previous(number, frame)
         except BaseException as interrupt:
             failures.append(interrupt)
-            if frame is None or frame.f_code.co_name != "callback":
+            if frame is None or frame.f_code.co_name != CALLBACK_NAME:
                 raise
 
     signal.signal(signal.SIGINT, handler)

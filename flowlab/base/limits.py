@@ -57,7 +57,7 @@ MAX_BLOWDOWN_UNITS, MAX_EXPANDED_UNITS = 6, 12
 # A run notices units that draw together in a model with at most so many weights.
 MAX_WATCHED_WEIGHTS = 64
 
-# The kinks that can have guards, counting each sample's.
+# The most kinks that can have guards. A kink in a sum over data counts once for each sample.
 MAX_GUARDED_KINKS = 500
 
 # Operations of one of a user's functions that a file holds, and the bytes of all of them as JSON.
@@ -68,11 +68,13 @@ MAX_SAMPLES, MAX_DATA_ENTRIES = 2_000_000, 20_000_000
 
 
 def most_bits_of_sum(samples: int = 0, *, is_double: bool = False) -> int:
-    """The widest arithmetic for a sum over samples, or for a quadrature in one dimension or in two."""
-    return 232 if is_double else 280 if samples > 20_000 else 616
+    """The most bits for a sum over samples, or for a quadrature: in two dimensions if `is_double`."""
+    if is_double:
+        return 232
+    return 280 if samples > 20_000 else 616
 
 
 # A proof works in Python, and its time grows with the samples and with the cube of the unknowns.
 MAX_PROVED_UNKNOWNS, MAX_PROVED_SAMPLES = 24, 500
-# Those of the tightest tolerance with which a proof makes its run again.
+# The most decimal digits at which a proof repeats its run.
 MAX_PROVED_DIGITS = 130

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import Any
 
 
-def printable(text: Any) -> str:
-    """A name with its control characters spelt out, so that it cannot move the cursor or break a line."""
+def printable(text: object) -> str:
+    """`text` with its control characters escaped, so that it cannot move the cursor or break a line."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
 
 
-def table(rows: Sequence[Sequence[Any]], right: Collection[int] = ()) -> str:
-    """Aligned columns. Those in `right` are set flush right, and short rows are filled with blanks."""
+def table(rows: Sequence[Sequence[object]], right: Collection[int] = ()) -> str:
+    """The rows as aligned text. The columns in `right` are set flush right, and short rows are padded."""
     columns = []
     for index, cells in enumerate(itertools.zip_longest(*rows, fillvalue="")):
         texts = [printable(cell) for cell in cells]
@@ -23,5 +22,5 @@ def table(rows: Sequence[Sequence[Any]], right: Collection[int] = ()) -> str:
 
 
 def text_cell(text: str) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe."""
+    """Text for a CSV cell. What a spreadsheet would run as a formula gets a leading apostrophe."""
     return f"'{text}" if text.lstrip()[:1] in ("=", "+", "-", "@") else text

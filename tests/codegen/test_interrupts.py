@@ -1,0 +1,38 @@
+"""`interrupts.recorded` knows a callback by its name, because ctypes drops what a callback raises."""
+
+import ctypes
+import inspect
+import signal
+import sys
+
+import pytest
+
+from flowlab.base import interrupts
+from flowlab.codegen import foreign, kernel
+
+
+def test_ctypes_drops_an_interrupt_that_leaves_a_callback(monkeypatch):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    dropped = []
+    monkeypatch.setattr(sys, "unraisablehook", dropped.append)
+    ctypes.CFUNCTYPE(None)(interrupted)()
+    assert [report.exc_type for report in dropped] == [KeyboardInterrupt]
+
+
+def test_an_interrupt_is_always_recorded_but_raised_only_outside_a_callback():
+    def callback():
+        signal.raise_signal(signal.SIGINT)
+
+    failures = []
+    with interrupts.recorded(failures):
+        ctypes.CFUNCTYPE(None)(callback)()
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+    assert [*map(type, failures)] == [KeyboardInterrupt] * 2
+
+
+@pytest.mark.parametrize("module", [foreign, kernel])
+def test_the_callbacks_have_the_name_that_is_looked_for(module):
+    assert f"def {interrupts.CALLBACK_NAME}(" in inspect.getsource(module)
