@@ -1,1 +1,1 @@
-"""Numbers: exact ones on the way in, and the three arithmetics that a run is computed in."""
+"""Numbers: exact input and its checks, the arithmetics of a run, and small matrices."""

@@ -3,32 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import overload
 
 import numpy as np
 from gmpy2 import mpq
 
 from flowlab.numbers.exact import rational
+from flowlab.numbers.types import FloatArray
 
 
 class DecimalFloats(Sequence[mpq]):
-    """Rationals that are worked out when they are asked for, and kept from `low` to `high`."""
+    """Floats as exact decimals, each converted when it is read and clipped to [low, high]."""
 
-    def __init__(self, floats: np.ndarray, low: mpq, high: mpq) -> None:
+    def __init__(self, floats: FloatArray, low: mpq, high: mpq) -> None:
         self.floats, self._low, self._high = floats, low, high
 
     def __len__(self) -> int:
         return len(self.floats)
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> mpq: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> DecimalFloats: ...
+
+    def __getitem__(self, index: int | slice) -> mpq | DecimalFloats:
         if isinstance(index, slice):
             return DecimalFloats(self.floats[index], self._low, self._high)
         return min(max(rational(self.floats[index]), self._low), self._high)
 
 
-def plain_floats(values: Any) -> np.ndarray | None:
+def plain_floats(values: object) -> FloatArray | None:
     """A copy of an array of float64, or of a list of floats. None for anything else, or if it is empty."""
     if type(values) is np.ndarray:
         return values.copy() if values.dtype == float and values.size and values.ndim else None
-    is_listed = type(values) in (list, tuple) and values and {*map(type, values)} <= {float, np.float64}
-    return np.array(values) if is_listed else None
+    if type(values) is list or type(values) is tuple:
+        return np.array(values) if values and {*map(type, values)} <= {float, np.float64} else None
+    return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, TypeAlias
 
 import gmpy2
 import numpy as np
@@ -16,7 +16,7 @@ from flowlab.base.limits import MAX_EXPONENT
 
 # What users may give for a number, and for several. Decimals and mpmath's numbers support `float`.
 Real = SupportsFloat | str
-Reals = Real | Sequence[Any] | np.ndarray
+Reals: TypeAlias = Real | Sequence["Reals"] | np.ndarray
 
 # More than any run or proof works with.
 _CONSTANT_BITS = 2048
@@ -32,7 +32,11 @@ class Irrational:
 
 
 def rational(value: Any) -> mpq:
-    """The value of a finite number. A float means the decimal that it prints as."""
+    """The exact value of a finite number of any library, or of a string.
+
+    A float means the decimal that it prints as. Anything else raises `TypeError`, `ValueError` or an
+    `ArithmeticError`.
+    """
     if isinstance(value, float | np.floating):
         return mpq(str(value))
     if isinstance(value, int | np.integer):

@@ -1,10 +1,10 @@
-"""The arithmetics, and how their numbers lie in arrays."""
+"""The arithmetics, and how their numbers are stored in arrays."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import gmpy2
 import numpy as np
@@ -13,6 +13,7 @@ from gmpy2 import mpfr, mpq
 from flowlab.numbers import radix
 from flowlab.numbers.multiprecision import MASTER_BITS, ZERO, precision, round_up, rounded, vector
 from flowlab.numbers.radix import Radix
+from flowlab.numbers.types import BoolArray, ExactArray, FloatArray, Number, StoredArray
 
 # Compiled code works on this many columns at a time, so the rows of its arrays are padded to a multiple.
 LANES = 4
@@ -23,12 +24,13 @@ _FLOAT_BITS, _PAIR_BITS = 53, 104
 _PLAIN = frozenset({float, np.float64, int, mpq, mpfr})
 
 
-def _nearest_float(value: Any) -> float:
+def _nearest_float(value: Number) -> float:
     with precision(_FLOAT_BITS):
         return float(rounded(value))
 
 
 def _pair(x: mpfr) -> complex:
+    """x as a double-double: the high part is the real part, and the low part the imaginary one."""
     high = float(x)
     return complex(high, float(x - high) if math.isfinite(high) else 0)
 
@@ -50,6 +52,7 @@ class Arithmetic(NamedTuple):
 
     @property
     def is_compiled(self) -> bool:
+        """Whether compiled code can read its arrays. If not, they hold mpfr objects."""
         return self.bits <= radix.MOST_STORED_BITS
 
     @property
@@ -62,7 +65,7 @@ class Arithmetic(NamedTuple):
         return Radix.holding(self.bits)
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype | type:
         if self.is_wide:
             return radix.STORED
         return {_FLOAT_BITS: float, _PAIR_BITS: complex}.get(self.bits, object)
@@ -70,14 +73,14 @@ class Arithmetic(NamedTuple):
     def __str__(self) -> str:
         return {_FLOAT_BITS: "float64", _PAIR_BITS: "double-double"}.get(self.bits, f"{self.bits}-bit")
 
-    def zeros(self, *shape: int) -> np.ndarray:
+    def zeros(self, *shape: int) -> StoredArray:
         if self.is_wide:
             zeros = np.zeros(shape, radix.STORED)
             zeros["count"], zeros["exponent"] = self._radix.digits, -math.inf
             return zeros
         return np.zeros(shape, self.dtype) if self.is_compiled else np.full(shape, mpfr(0), object)
 
-    def pack(self, values: Sequence[Any], dither: bool = False) -> np.ndarray:
+    def pack(self, values: Iterable[Number], dither: bool = False) -> StoredArray:
         """Round numbers to this arithmetic.
 
         With `dither`, each inexact one is moved by a further rounding error. Two runs that are compared
@@ -88,13 +91,13 @@ class Arithmetic(NamedTuple):
         with precision(max(MASTER_BITS, self.bits + 64)):
             return self.narrow(self.widened(values, dither))
 
-    def widened(self, values: Sequence[Any], dither: bool = False) -> list[mpfr]:
-        """What `pack` rounds: mpfr numbers with bits to spare."""
+    def widened(self, values: Iterable[Number], dither: bool = False) -> list[mpfr]:
+        """The mpfr numbers that `pack` rounds. They have bits to spare."""
         with precision(max(MASTER_BITS, self.bits + 64)):
-            wide, own = [rounded(value) for value in values], precision(self.bits)
-            return [x + x * self._nudge(x) if dither and x != own.plus(x) else x for x in wide]
+            wide, narrow = [rounded(value) for value in values], precision(self.bits)
+            return [x + x * self._nudge(x) if dither and x != narrow.plus(x) else x for x in wide]
 
-    def narrow(self, values: Sequence[mpfr]) -> np.ndarray:
+    def narrow(self, values: Sequence[mpfr]) -> StoredArray:
         """Round mpfr numbers to this arithmetic."""
         if self.bits == _FLOAT_BITS:
             return np.array([float(x) for x in values])
@@ -105,7 +108,7 @@ class Arithmetic(NamedTuple):
             return self._radix.stored(parts.reshape(-1, self._radix.digits + 1))
         return vector(mpfr(x, self.bits) for x in values)
 
-    def unpack(self, array: np.ndarray) -> np.ndarray:
+    def unpack(self, array: StoredArray) -> ExactArray:
         """An array of this arithmetic as mpfr objects, at the current precision."""
         if not self.is_compiled:
             return array
@@ -120,17 +123,17 @@ class Arithmetic(NamedTuple):
         )
         return vector(numbers).reshape(array.shape)
 
-    def floats(self, array: np.ndarray) -> np.ndarray:
+    def floats(self, array: StoredArray) -> FloatArray:
         """The nearest floats to an array of this arithmetic. They may be a view of it."""
         if self.is_wide:
             return radix.nearest_floats(array)
         return array.real if self.is_compiled else array.astype(float)
 
-    def is_nonzero(self, array: np.ndarray) -> np.ndarray:
+    def is_nonzero(self, array: StoredArray) -> BoolArray:
         """Whether each number differs from zero, though it may be too small for a float."""
         return array["digits"][..., 0] != 0 if self.is_wide else array.astype(bool)
 
-    def converted(self, array: np.ndarray, source: Arithmetic | None = None) -> np.ndarray:
+    def converted(self, array: StoredArray, source: Arithmetic | None = None) -> StoredArray:
         """An array of `source`, or of floats, in this arithmetic. It may be the same array."""
         source = source or FLOAT64
         if source == self:
@@ -145,6 +148,7 @@ class Arithmetic(NamedTuple):
             return self.narrow([*source.unpack(array).flat]).reshape(array.shape)
 
     def _nudge(self, x: mpfr) -> mpfr:
+        """The relative change by which `dither` moves x."""
         # The sign depends on |x| alone, so that a symmetric problem stays symmetric.
         return gmpy2.div_2exp(ZERO + (1 if hash(abs(x)) % 7 < 3 else -1), self.bits - 1)
 

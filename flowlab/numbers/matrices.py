@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from flowlab.numbers.types import Number, NumberArray
 
-def solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+
+def solve(matrix: NumberArray, right: NumberArray) -> NumberArray:
     """matrix⁻¹ · right by Gauss's elimination with partial pivoting."""
     n = len(matrix)
     rows = np.column_stack([matrix, right]).astype(object)
@@ -21,15 +23,15 @@ def solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
     return rows[:, n:].reshape(np.shape(right))
 
 
-def identity(n: int) -> np.ndarray:
+def identity(n: int) -> NumberArray:
     return np.eye(n, dtype=object)
 
 
-def inverse(matrix: np.ndarray) -> np.ndarray:
+def inverse(matrix: NumberArray) -> NumberArray:
     return solve(matrix, identity(len(matrix)))
 
 
-def symmetric(matrix: Any) -> np.ndarray:
-    """The upper triangle, mirrored. Traced code then computes each entry once."""
+def symmetric(matrix: NumberArray | Sequence[Sequence[Number] | NumberArray]) -> NumberArray:
+    """The symmetric matrix with this upper triangle. Traced code then computes each entry once."""
     square = np.array(matrix, dtype=object)
     return np.where(np.tri(len(square), dtype=bool), square.T, square)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import gmpy2
@@ -16,7 +16,8 @@ from gmpy2 import mpfr
 from flowlab.base.errors import AccuracyError
 from flowlab.base.limits import MAX_BITS
 from flowlab.numbers.checks import checked_digits
-from flowlab.numbers.exact import Irrational, rational
+from flowlab.numbers.exact import Irrational, Real, rational
+from flowlab.numbers.types import ExactArray, Number, NumberArray, NumberOrArray
 
 # Starts, times and changes of chart are kept at this master precision. It holds the most digits that may
 # be asked for, with room for what cancels in a change of chart near a singular set.
@@ -30,12 +31,13 @@ NAN = mpfr("nan")
 ZERO = mpfr(0)
 
 
-def precision(bits: int) -> Any:
+def precision(bits: int) -> gmpy2.context:
     """A context in which gmpy2 rounds to `bits`, whatever the caller's own settings are."""
     return gmpy2.context(precision=bits)
 
 
 def bits_for(digits: float) -> int:
+    """The bits that hold this many decimal digits."""
     return math.ceil(digits * math.log2(10))
 
 
@@ -43,8 +45,8 @@ def round_up(bits: float, multiple: int) -> int:
     return multiple * math.ceil(bits / multiple)
 
 
-def rounded(value: Any) -> mpfr:
-    """Any number at the current precision."""
+def rounded(value: Real | Irrational) -> mpfr:
+    """Any number as an mpfr of the current precision. A float means the decimal that it prints as."""
     if isinstance(value, mpfr):
         return +value
     if type(value) is int or type(value) is gmpy2.mpq:
@@ -56,21 +58,22 @@ def rounded(value: Any) -> mpfr:
     return mpfr(rational(value))
 
 
-def vector(values: Any) -> np.ndarray:
+def vector(values: Iterable[object]) -> NumberArray:
     """A flat array of Python objects."""
     return np.fromiter(values, dtype=object)
 
 
-def smallness(values: Any) -> int:
+def smallness(values: Iterable[Number]) -> int:
     """How many bits the smallest non-zero of `values` lies below 1."""
     return -min([0, *map(gmpy2.get_exp, filter(gmpy2.is_regular, map(ZERO.__add__, values)))])
 
 
-def settle(compute: Callable[[], Any], digits: int, guard: int = 0) -> np.ndarray:
-    """Run `compute` at rising precision until each number that it returns has `digits` of its own.
+def settle(compute: Callable[[], object], digits: int, guard: int = 0) -> ExactArray:
+    """Run `compute` at rising precision until each number that it returns has `digits` correct digits.
 
-    A number that keeps shrinking as the precision rises is the rounding error of an exact zero. Even a
-    zero is believed only at twice the master precision, since all of a small number may have cancelled.
+    The first precision has `guard` further bits. A number that keeps shrinking as the precision rises is the
+    rounding error of an exact zero. Even a zero is believed only at twice the master precision, since all of
+    a small number may have cancelled.
     """
     wanted = bits_for(digits) + 8
     bits = round_up(wanted + guard + 32, 64)
@@ -91,12 +94,15 @@ def settle(compute: Callable[[], Any], digits: int, guard: int = 0) -> np.ndarra
 
 
 def widths_of_sums(most_bits: int) -> list[int]:
-    """The precisions beyond double-double at which sums are compared. Each has its own compiled code."""
+    """The precisions beyond double-double at which sums are compared. Each needs a compilation."""
     return [bits for bits in (136, 184, 280, 472) if bits < most_bits] + [most_bits]
 
 
-def _settle_within(compute: Callable[[], Any], digits: int, most_bits: int) -> np.ndarray:
-    """`settle`, for sums. What still shrinks at `most_bits`, and is near its rounding errors, is a zero."""
+def _settle_within(compute: Callable[[], object], digits: int, most_bits: int) -> ExactArray:
+    """As `settle`, but at the few precisions for which sums are compiled.
+
+    A number that still shrinks at `most_bits`, and is near its rounding errors, is taken to be zero.
+    """
     wanted, widths, previous = bits_for(digits) + 8, widths_of_sums(most_bits), None
     for bits in [bits for bits in widths if bits >= wanted or bits >= widths[-2]]:
         with precision(bits), np.errstate(invalid="ignore"):
@@ -114,8 +120,8 @@ def _settle_within(compute: Callable[[], Any], digits: int, most_bits: int) -> n
     )
 
 
-def to_mpmath(values: Any, bits: int) -> Any:
-    """gmpy2 numbers as mpmath's, rounded to `bits` and not to the caller's mpmath precision."""
+def to_mpmath(values: NumberOrArray | Sequence[Number], bits: int) -> Any:
+    """A gmpy2 number or an array of them as mpmath's, rounded to `bits` and not to mpmath's precision."""
 
     def convert(value: mpfr) -> mpmath.mpf:
         if not gmpy2.is_finite(value):
@@ -127,24 +133,26 @@ def to_mpmath(values: Any, bits: int) -> Any:
         return np.frompyfunc(convert, 1, 1)(values)
 
 
-def to_float(values: Any) -> Any:
+def to_float(values: object) -> Any:
     """gmpy2 numbers as a float64 array, or as a float if there is just one."""
     with np.errstate(all="ignore"):
         array = np.asarray(values, dtype=float)
     return array if array.ndim else float(array)
 
 
-def to_digits(compute: Callable[[], Any], digits: int | None, most_bits: int = MAX_BITS) -> Any:
-    """What `compute` gives, with every digit right: as float64, or as mpmath numbers if `digits` is given."""
+def to_digits(compute: Callable[[], object], digits: int | None, most_bits: int = MAX_BITS) -> Any:
+    """The result of `compute`, right in every digit: in float64, or as mpmath numbers with `digits`."""
     wanted = 17 if digits is None else checked_digits(digits)
     found = _settle_within(compute, wanted, most_bits) if most_bits < MAX_BITS else settle(compute, wanted)
     return for_user(found, None if digits is None else wanted)
 
 
-def confirmed(coarse: np.ndarray, fine: np.ndarray, bits: int, negligible: Any) -> np.ndarray | None:
-    """The finer of two approximations if each entry has `bits`, or is a zero, and otherwise None.
+def confirmed(
+    coarse: ExactArray, fine: ExactArray, bits: int, negligible: NumberOrArray
+) -> ExactArray | None:
+    """The finer of two approximations if each entry agrees to `bits` or is a zero, and otherwise None.
 
-    A zero is below `negligible`, and far smaller in the finer one.
+    An entry counts as a zero if it is below `negligible`, and far smaller in the finer approximation.
     """
     agrees = np.array(abs(coarse - fine) <= abs(fine) * gmpy2.exp2(-bits), dtype=bool)
     shrinks = np.array((abs(fine) <= abs(coarse) * 2.0**-16) | (coarse == 0), dtype=bool)
@@ -152,8 +160,8 @@ def confirmed(coarse: np.ndarray, fine: np.ndarray, bits: int, negligible: Any) 
     return np.where(agrees, fine, mpfr(0)) if (agrees | vanishes).all() else None
 
 
-def for_user(values: Any, digits: int | None) -> Any:
-    """As float64, or as mpmath numbers if `digits` is given."""
+def for_user(values: NumberOrArray | Sequence[Number], digits: int | None) -> Any:
+    """A number or an array as users get it: in float64, or as mpmath numbers if `digits` is given."""
     return to_float(values) if digits is None else to_mpmath(values, bits_for(digits) + 8)
 
 

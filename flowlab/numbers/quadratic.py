@@ -8,35 +8,39 @@ complex or equal. The parts may be such numbers themselves, with a higher `level
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
+
+from flowlab.numbers.types import Number
 
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    a: Any
-    b: Any
-    D: Any = -1
+    """The number a + bη, where η² = D. One of a lower `level` acts on it as a scalar."""
+
+    a: Number
+    b: Number
+    D: Number = -1
     level: int = 1
 
     __array_priority__ = 1.0
 
-    def _with(self, a: Any, b: Any) -> Quadratic:
+    def _with(self, a: Number, b: Number) -> Quadratic:
         return Quadratic(a, b, self.D, self.level)
 
-    def _is_peer(self, other: Any) -> bool:
+    def _is_peer(self, other: object) -> TypeGuard[Quadratic]:
         return isinstance(other, Quadratic) and other.level == self.level
 
-    def _norm(self) -> Any:
+    def _norm(self) -> Number:
         return self.a * self.a - self.b * self.b * self.D
 
-    def __add__(self, other: Any) -> Quadratic:
+    def __add__(self, other: Number) -> Quadratic:
         if self._is_peer(other):
             return self._with(self.a + other.a, self.b + other.b)
         return self._with(self.a + other, self.b)
 
-    def __mul__(self, other: Any) -> Quadratic:
+    def __mul__(self, other: Number) -> Quadratic:
         if self._is_peer(other):
             return self._with(
                 self.a * other.a + self.b * other.b * self.D, self.a * other.b + self.b * other.a
@@ -49,16 +53,16 @@ class Quadratic:
     def __neg__(self) -> Quadratic:
         return self._with(-self.a, -self.b)
 
-    def __sub__(self, other: Any) -> Quadratic:
+    def __sub__(self, other: Number) -> Quadratic:
         return self + -other
 
-    def __rsub__(self, other: Any) -> Quadratic:
+    def __rsub__(self, other: Number) -> Quadratic:
         return -self + other
 
-    def __truediv__(self, other: Any) -> Quadratic:
+    def __truediv__(self, other: Number) -> Quadratic:
         return self * (1 / other) if self._is_peer(other) else self._with(self.a / other, self.b / other)
 
-    def __rtruediv__(self, other: Any) -> Quadratic:
+    def __rtruediv__(self, other: Number) -> Quadratic:
         return self._with(self.a, -self.b) * (other / self._norm())
 
     def sqrt(self) -> Quadratic:

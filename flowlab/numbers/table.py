@@ -1,4 +1,4 @@
-"""A long list of exact numbers, which compiled code reads in its own arithmetic."""
+"""A long list of exact numbers, which compiled code reads in the arithmetic of a run."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from gmpy2 import mpq
 
 from flowlab.numbers.exact import rational
 from flowlab.numbers.formats import FLOAT64, Arithmetic
+from flowlab.numbers.types import FloatArray, NumberArray, StoredArray
 
 # A kernel may read this far past the end.
 _PADDING = 16
@@ -18,16 +19,19 @@ _BATCH = 2**14
 
 
 class Table:
-    """`values` are floats, which mean the decimals that they print as, or ASCII strings of any length."""
+    """A column of samples. Two with the same contents are equal.
 
-    def __init__(self, values: np.ndarray) -> None:
+    `values` are floats, which mean the decimals that they print as, or ASCII strings of any length.
+    """
+
+    def __init__(self, values: NumberArray) -> None:
         self.values = np.ascontiguousarray(values)
         self.digest = hashlib.sha256(self.values.tobytes()).hexdigest()
-        self._arrays: dict[tuple[Arithmetic, bool], np.ndarray] = {}
+        self._arrays: dict[tuple[Arithmetic, bool], StoredArray] = {}
 
     @staticmethod
     def of(numbers: list[mpq]) -> Table:
-        """In floats if they hold every number exactly, and otherwise as text."""
+        """A table of rationals: in floats if those hold every number exactly, and otherwise as text."""
         table = Table(np.array([float(x) for x in numbers]))
         return table if table.exact() == numbers else Table(np.array([str(x) for x in numbers], dtype=bytes))
 
@@ -43,11 +47,11 @@ class Table:
     def __repr__(self) -> str:
         return f"<{len(self)} numbers, {self.digest[:12]}>"
 
-    def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
+    def __reduce__(self) -> tuple[type, tuple[object]]:
         return Table, (self.values,)
 
     @functools.cached_property
-    def floats(self) -> np.ndarray:
+    def floats(self) -> FloatArray:
         if self.values.dtype == float:
             return self.values
         return np.array([float(x) for x in self.exact()])
@@ -57,13 +61,16 @@ class Table:
         return [*map(rational, listed if self.values.dtype == float else map(bytes.decode, listed))]
 
     def address(self, arithmetic: Arithmetic, dither: bool) -> int:
-        """Of its numbers in an arithmetic, with the last repeated. They stay there while the table lives."""
+        """The address of the numbers as an array of `arithmetic`, padded by repeating the last.
+
+        It stays valid while the table lives. `dither` is as in `Arithmetic.pack`.
+        """
         if (key := (arithmetic, dither)) not in self._arrays:
             array = self._rounded(arithmetic, dither)
             self._arrays.setdefault(key, np.concatenate([array, np.repeat(array[-1:], _PADDING)]))
         return self._arrays[key].ctypes.data
 
-    def _rounded(self, arithmetic: Arithmetic, dither: bool) -> np.ndarray:
+    def _rounded(self, arithmetic: Arithmetic, dither: bool) -> StoredArray:
         if arithmetic != FLOAT64:
             parts = (slice(first, first + _BATCH) for first in range(0, len(self), _BATCH))
             return np.concatenate([arithmetic.pack(self.exact(part), dither) for part in parts])

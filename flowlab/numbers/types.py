@@ -26,3 +26,5 @@ SymbolArray: TypeAlias = NDArray[np.object_]
 NumberArray: TypeAlias = np.ndarray
 # An array as an `Arithmetic` stores it: floats, pairs of them, wide numbers or mpfr objects.
 StoredArray: TypeAlias = np.ndarray
+# What an elementwise formula takes and gives.
+NumberOrArray: TypeAlias = Number | NumberArray
