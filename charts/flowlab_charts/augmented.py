@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 from flowlab_charts.chart import AtlasChart
+from flowlab_charts.types import Vector
 
 
 @dataclass(frozen=True)
 class Augmented(AtlasChart):
-    """It has `vectors` more variables a coordinate. Its parent forgets them, so nothing leads to it."""
+    """The parent's coordinates, followed by `vectors` further variables for each of them.
+
+    The parent does not determine those variables, so there is no `from_parent`.
+    """
 
     parent: AtlasChart
     vectors: int = 1
@@ -19,8 +22,8 @@ class Augmented(AtlasChart):
 
     @functools.cached_property
     def coordinates(self) -> tuple[str, ...]:  # type: ignore[override]
-        own = self.parent.coordinates
-        return *own, *(f"memory_{k + 1}" for k in range(self.vectors * len(own)))
+        names = self.parent.coordinates
+        return *names, *(f"memory_{k + 1}" for k in range(self.vectors * len(names)))
 
     @property
     def shown_as(self) -> AtlasChart:
@@ -29,7 +32,7 @@ class Augmented(AtlasChart):
     def has_coordinates_of(self, other: AtlasChart) -> bool:
         return self == other
 
-    def to_parent(self, y: Any) -> Any:
+    def to_parent(self, y: Vector) -> Vector:
         return y[: len(self.parent.coordinates)]
 
 

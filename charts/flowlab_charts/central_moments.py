@@ -19,23 +19,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
+from flowlab_charts.types import FloatArray, Number, NumberArray, Vector
 from flowlab_charts.units import HiddenUnits
 
 
 class Recurrence(NamedTuple):
-    """pⱼ₊₁ = (y − αⱼ) pⱼ − (normsⱼ / normsⱼ₋₁) pⱼ₋₁, and the last of these polynomials."""
+    """The recurrence pⱼ₊₁ = (y − αⱼ) pⱼ − (normsⱼ / normsⱼ₋₁) pⱼ₋₁, and the last polynomial that it gives."""
 
-    alphas: list[Any]
-    norms: list[Any]
-    polynomial: np.ndarray
+    alphas: list[Number]
+    norms: list[Number]
+    polynomial: NumberArray
 
 
-def recurrence(moments: Sequence[Any]) -> Recurrence:
-    """That of the monic orthogonal polynomials of a measure with these 2k moments."""
+def recurrence(moments: Sequence[Number]) -> Recurrence:
+    """The three-term recurrence of the monic orthogonal polynomials of a measure with these 2k moments."""
     k, given = len(moments) // 2, np.array(moments, dtype=object)
     before, p = np.zeros(k + 1, dtype=object), np.array([1] + [0] * k, dtype=object)
-    alphas: list[Any] = []
-    norms: list[Any] = []
+    alphas: list[Number] = []
+    norms: list[Number] = []
     for j in range(k):
         # pⱼ is orthogonal to all lower powers, so only its two leading terms count in a product.
         norm, following = (p[: j + 1] @ given[first : first + j + 1] for first in (j, j + 1))
@@ -45,16 +46,16 @@ def recurrence(moments: Sequence[Any]) -> Recurrence:
     return Recurrence(alphas, norms, p)
 
 
-def power_sums(q: np.ndarray) -> list[Any]:
-    """The first 2k of them, for the zeros of a monic polynomial of degree k, by Newton's identities."""
+def power_sums(q: NumberArray) -> list[Number]:
+    """The first 2k power sums of the zeros of q, which is monic of degree k, by Newton's identities."""
     k = len(q) - 1
-    sums: list[Any] = [k + 0 * q[0]]
+    sums: list[Number] = [k + 0 * q[0]]
     for n in range(1, 2 * k):
         sums.append(-sum(q[k - j] * (n if j == n else sums[n - j]) for j in range(1, min(n, k) + 1)))
     return sums
 
 
-def _divided(q: np.ndarray, zero: Any) -> tuple[np.ndarray, Any]:
+def _divided(q: NumberArray, zero: Number) -> tuple[NumberArray, Number]:
     """The quotient of q by y − zero, and the remainder."""
     found = [q[-1]]
     for coefficient in q[-2::-1]:
@@ -62,21 +63,22 @@ def _divided(q: np.ndarray, zero: Any) -> tuple[np.ndarray, Any]:
     return np.array(found[-2::-1], dtype=object), found[-1]
 
 
-def _eigenvalues_in_floats(matrix: np.ndarray) -> np.ndarray:
+def _eigenvalues_in_floats(matrix: NumberArray) -> NumberArray:
     return np.linalg.eigvalsh(matrix.astype(float))
 
 
 @dataclass(frozen=True)
 class CentralMoments(AtlasChart):
-    """The measure forgets which unit is which. So `members` lists the units by rising w, on this branch.
+    """The chart (m₂, …, m₂ₖ₋₁, s, r) of the units in `members`, followed by the other weights.
 
-    In a mixture whose last component is among them, the other shares imply r, and it is no coordinate.
-    `eigenvalues` gives those of a symmetric matrix, ascending, for the kind of number in use.
+    The measure does not say which unit is which. So a branch lists its `members` by rising w. In a mixture
+    whose last component is a member, the other shares imply r, and it is no coordinate. `eigenvalues` gives
+    those of a symmetric matrix, ascending, for the kind of number in use.
     """
 
     units: HiddenUnits
     members: tuple[int, ...]
-    eigenvalues: Callable[[np.ndarray], Any] = dataclasses.field(
+    eigenvalues: Callable[[NumberArray], Vector] = dataclasses.field(
         default=_eigenvalues_in_floats, compare=False, repr=False
     )
 
@@ -92,17 +94,20 @@ class CentralMoments(AtlasChart):
     @functools.cached_property
     def others(self) -> list[int]:
         """The places of the weights that stay as they are."""
-        own = {place for k in self.members for place in (*self.units.inputs[k], self.units.outputs[k])}
-        return [place for place in range(len(self.units.names)) if place not in own]
+        replaced = {place for k in self.members for place in (*self.units.inputs[k], self.units.outputs[k])}
+        return [place for place in range(len(self.units.names)) if place not in replaced]
 
     @property
     def _has_mass(self) -> bool:
+        """Whether r is a coordinate."""
         return all(self.units.outputs[k] is not None for k in self.members)
 
-    def join(self, central: Sequence[Any], s: Any, r: Any, weights: np.ndarray) -> np.ndarray:
-        return np.array([*central, s, *[r] * self._has_mass, *weights[self.others]], dtype=object)
+    def join(self, central: Sequence[Number], s: Number, r: Number, weights: NumberArray) -> NumberArray:
+        """A point from m₂, …, m₂ₖ₋₁, s, r, and the weights, of which only the `others` are read."""
+        mass = [r] if self._has_mass else []
+        return np.array([*central, s, *mass, *weights[self.others]], dtype=object)
 
-    def split(self, y: Any) -> tuple[list[Any], Any, Any, np.ndarray]:
+    def split(self, y: Vector) -> tuple[list[Number], Number, Number, NumberArray]:
         """All 2k central moments, s, r, and the weights with zeros in the places of the members."""
         count, weights = 2 * len(self.members) - 2, np.zeros(len(y), dtype=object)
         weights[self.others] = y[len(y) - len(self.others) :]
@@ -112,18 +117,18 @@ class CentralMoments(AtlasChart):
     def has_coordinates_of(self, other: AtlasChart) -> bool:
         return isinstance(other, CentralMoments) and (self.units, self.name) == (other.units, other.name)
 
-    def branch(self, parent: Any, x: Any) -> AtlasChart:
+    def branch(self, parent: AtlasChart | None, x: Vector) -> AtlasChart:
         members = sorted(self.members, key=lambda k: x[self.units.inputs[k][0]])
         return dataclasses.replace(self, members=tuple(members))
 
-    def contains(self, y: Any) -> Any:
-        """The zeros are real and distinct where equal masses at them make a positive measure."""
+    def contains(self, y: Vector) -> bool:
+        """Whether y stands for real and distinct units: equal masses at them then make a positive measure."""
         moments, _, r, _ = self.split(y)
         found = recurrence(moments)
         norms = recurrence(power_sums(found.polynomial)).norms
         return r != 0 and found.norms[-1] != 0 and all(norm > 0 for norm in norms)
 
-    def boundary(self, y: Any) -> Any:
+    def boundary(self, y: Vector) -> Number:
         """Hankel's determinant of the moments. It vanishes with any of the output weights."""
         return math.prod(recurrence(self.split(y)[0]).norms)
 
@@ -131,18 +136,18 @@ class CentralMoments(AtlasChart):
         small = [max(DISTANCE_FLOOR**n, 1e-290) for n in range(2, 2 * len(self.members))]
         return small + [1.0] * (len(self.coordinates) - len(small))
 
-    def magnitudes(self, sizes: np.ndarray) -> np.ndarray:
-        """A moment that vanishes by symmetry counts against the power of the spread that has its order."""
+    def magnitudes(self, sizes: FloatArray) -> FloatArray:
+        """Each mₙ counts as at least m₂^(n/2), since it may vanish by symmetry."""
         orders, sizes = np.arange(2, 2 * len(self.members)), sizes.copy()
         sizes[:, orders - 2] = np.fmax(sizes[:, orders - 2], sizes[:, :1] ** (orders / 2))
         return sizes
 
-    def error_scale_near(self, y: np.ndarray) -> dict[str, Any]:
+    def error_scale_near(self, y: FloatArray) -> dict[str, Any]:
         follows = np.zeros(len(y))
         follows[: 2 * len(self.members) - 2] = abs(float(y[0])) ** (np.arange(2 * len(self.members) - 2) / 2)
         return {"leads": np.eye(len(y))[0], "follows": follows}
 
-    def from_parent(self, x: Any) -> np.ndarray:
+    def from_parent(self, x: Vector) -> NumberArray:
         x, outputs = np.asarray(x), self.units.outputs
         w = np.array([x[self.units.inputs[k][0]] for k in self.members])
         v = np.array(
@@ -152,7 +157,7 @@ class CentralMoments(AtlasChart):
         s = w[0] + v @ (w - w[0]) / r
         return self.join([v @ (w - s) ** n / r for n in range(2, 2 * len(w))], s, r, x)
 
-    def to_parent(self, y: Any) -> np.ndarray:
+    def to_parent(self, y: Vector) -> NumberArray:
         moments, s, r, x = self.split(y)
         q = recurrence(moments).polynomial
         for k, zero in zip(self.members, self._zeros(q), strict=True):
@@ -166,8 +171,11 @@ class CentralMoments(AtlasChart):
                 x[place] = r * (quotient @ moments[: len(quotient)]) / _divided(quotient, zero)[1]
         return x
 
-    def _zeros(self, q: np.ndarray) -> Any:
-        """As eigenvalues of Jacobi's matrix (Golub and Welsch, 1969), which is symmetric for equal masses."""
+    def _zeros(self, q: NumberArray) -> Vector:
+        """The zeros of q, as the eigenvalues of a Jacobi matrix (Golub and Welsch, 1969).
+
+        The matrix is that of equal masses at the zeros, which makes it symmetric.
+        """
         alphas, norms, _ = recurrence(power_sums(q))
         matrix = np.diag(np.array(alphas, dtype=object)) + 0 * q[0]
         for j in range(1, len(alphas)):

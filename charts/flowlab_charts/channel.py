@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from flowlab_charts.chart import AtlasChart, Weights
 from flowlab_charts.shape import Shape
+from flowlab_charts.types import NumberArray, Vector
 
 # The two units; the sign by which the second is mirrored, for an odd activation; and the sign of d.
 Pair = tuple[int, int, int, int]
@@ -23,7 +23,10 @@ Pair = tuple[int, int, int, int]
 
 @dataclass(frozen=True)
 class Channel(AtlasChart):
-    """w and c stand in the places of a pair's first unit, and a and the last coordinate in the second's."""
+    """The weights, with each of the `pairs` replaced by its coordinates in the channel.
+
+    w and c take the places of a pair's first unit, and a and the last coordinate those of the second.
+    """
 
     shape: Shape
     pairs: tuple[Pair, ...]
@@ -40,7 +43,7 @@ class Channel(AtlasChart):
     def has_coordinates_of(self, other: AtlasChart) -> bool:
         return self == other
 
-    def from_parent(self, x: Any) -> Any:
+    def from_parent(self, x: Vector) -> NumberArray:
         w, v = self.shape.split(x)
         for i, j, mirror, sign in self.pairs:
             u, d = w[j] * mirror - w[i], v[j] * mirror - v[i]
@@ -48,7 +51,7 @@ class Channel(AtlasChart):
             w[j], v[j] = u * d / 2, sign * np.sqrt(d * d - u @ u)
         return self.shape.join(w, v, x)
 
-    def to_parent(self, y: Any) -> Any:
+    def to_parent(self, y: Vector) -> NumberArray:
         w, v = self.shape.split(y)
         for i, j, mirror, _ in self.pairs:
             d = v[j] * np.sqrt((1 + np.sqrt(1 + 16 * (w[j] @ w[j]) / v[j] ** 4)) / 2)

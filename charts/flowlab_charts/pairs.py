@@ -9,21 +9,21 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
 from flowlab_charts.cluster import InPlaceChart
+from flowlab_charts.types import FloatArray, NumberArray, Vector
 
 
 @dataclass(frozen=True)
 class Pair(InPlaceChart):
-    """m and A take the places of the `first` unit, and D and B those of the `second`.
+    """The chart in which m and A take the places of the `first` unit, and D and B those of the `second`.
 
-    The second's weights count with this `sign`. `order` is the sign of its input weight less the first's.
-    An odd unit that becomes linear merges with its own mirror image. Then the two are one unit, m and A are
-    zero, D is w², and B is vw.
+    The second's weights count with this `sign`. `order` is the sign of its input weight less the first's. An
+    odd unit that becomes linear merges with its own mirror image. Then `first` and `second` are one unit, m
+    and A are zero, D is w², and B is vw.
     """
 
     first: int
@@ -40,8 +40,8 @@ class Pair(InPlaceChart):
         return self.renamed(dict(zip(self.places, names, strict=True)))
 
     @property
-    def places(self) -> list[Any]:
-        """Those of m, A, D and B. For one unit, the first two repeat the last two."""
+    def places(self) -> list[int]:
+        """The places of m, A, D and B. For one unit, the first two repeat the last two."""
         units = self.units
         return [place for k in (self.first, self.second) for place in (units.inputs[k][0], units.outputs[k])]
 
@@ -50,7 +50,7 @@ class Pair(InPlaceChart):
         return self
 
     @property
-    def map_identity(self) -> Any:
+    def map_identity(self) -> tuple[int, int, int]:
         return self.first, self.second, self.sign
 
     def floors(self) -> list[float]:
@@ -58,14 +58,14 @@ class Pair(InPlaceChart):
         floors[self.places[2]] = DISTANCE_FLOOR**2
         return floors
 
-    def magnitudes(self, sizes: np.ndarray) -> np.ndarray:
+    def magnitudes(self, sizes: FloatArray) -> FloatArray:
         """D passes through zero as a regular coordinate, whose natural size is (B/A)²."""
         sizes = (self.parent.magnitudes(sizes) if self.parent else sizes).copy()
         _, A, D, B = sizes[:, self.places].T
         sizes[:, self.places[2]] = np.fmax(D, 1 if self.first == self.second else np.fmin((B / A) ** 2, 1))
         return sizes
 
-    def from_parent(self, x: Any) -> np.ndarray:
+    def from_parent(self, x: Vector) -> NumberArray:
         y = np.array(x)
         w1, v1, w2, v2 = y[self.places] * np.array([1, 1, self.sign, self.sign], dtype=object)
         half = (w2 - w1) / 2
@@ -75,7 +75,7 @@ class Pair(InPlaceChart):
             y[self.places] = w1 + half, v1 + v2, half * half, (v2 - v1) * half
         return y
 
-    def to_parent(self, y: Any) -> np.ndarray:
+    def to_parent(self, y: Vector) -> NumberArray:
         x = np.array(y)
         m, A, D, B = x[self.places]
         half, sign = self.order * np.sqrt(D), self.sign

@@ -8,23 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from flowlab_charts.types import Number, NumberArray
+
 
 @dataclass(frozen=True)
 class HiddenUnits:
     """The hidden units of a network, counted through its layers, or the components of a mixture."""
 
-    # Those of all the model's weights.
+    # The names of all the model's weights.
     names: tuple[str, ...]
     # For each unit: the places of its input weights and of its output weights, and the number of its layer.
     inputs: tuple[tuple[int, ...], ...]
     outgoing: tuple[tuple[int, ...], ...]
     layers: tuple[int, ...]
-    # If so, changing the signs of all of a unit's weights changes nothing.
+    # Whether changing the signs of all of a unit's weights changes nothing.
     is_odd: bool = False
-    # If so, the output weights are shares that add up to 1. The last is left out, and has no place.
+    # Whether the output weights are shares that add up to 1. The last is left out, and has no place.
     has_shares: bool = False
     # Output weights that do not learn have no places either.
-    fixed_outputs: tuple[Any, ...] | None = None
+    fixed_outputs: tuple[Number, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -36,15 +38,15 @@ class HiddenUnits:
 
     @property
     def signs(self) -> tuple[int, ...]:
-        """Those by which two units can become one."""
+        """The signs with which two units can merge: w₂ = w₁, and for odd units also w₂ = −w₁."""
         return (1, -1) if self.is_odd else (1,)
 
     def is_scalar(self, unit: int) -> bool:
-        """Whether it has one input weight and one output weight that learns."""
+        """Whether the unit has one input weight, and one output weight that learns."""
         return len(self.inputs[unit]) == 1 and (self.has_shares or self.outputs[unit] is not None)
 
-    def output_weights(self, unit: int, x: np.ndarray, total: int = 1) -> np.ndarray:
-        """From the weights x, or from a change of them if `total` is 0."""
+    def output_weights(self, unit: int, x: NumberArray, total: int = 1) -> NumberArray:
+        """A unit's output weights, from the weights x. If `total` is 0, both are changes instead."""
         if self.outgoing[unit]:
             return x[[*self.outgoing[unit]]]
         fixed = self.fixed_outputs
