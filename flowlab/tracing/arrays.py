@@ -1,42 +1,50 @@
 """NumPy's functions on stand-ins for numbers, and on whole arrays of them.
 
-NumPy's own loops over objects ask each comparison for its truth. These keep it as a stand-in.
+NumPy's loops over objects turn each comparison into a bool. The functions here keep it as a stand-in.
 """
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flowlab.numbers.types import Number, NumberArray, NumberOrArray
 from flowlab.tracing import linear_algebra
+
+if TYPE_CHECKING:
+    from flowlab.tracing.scalar import Scalar
+
+# A function of a library or of a user, which may take and return anything.
+Function = Callable[..., Any]
 
 _NUMBERS = int, float, Real, Decimal, np.bool_
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
+    """Whether this is a real number of Python, NumPy, gmpy2 or mpmath. A stand-in is none."""
     return isinstance(value, _NUMBERS) or hasattr(value, "_mpf_")
 
 
 class StandIn:
-    """What a function is called on in place of a number, or gets in place of a truth value."""
+    """An object that takes the place of a number or of a truth value in a call of a function."""
 
     __slots__ = ()
 
-    def like(self, number: Any) -> Any:
-        """`number` as a stand-in for a real number, of the same kind."""
+    def like(self, number: Number) -> Scalar:
+        """`number` as a real stand-in of the same kind as this one: for a symbol, on the same tape."""
         raise NotImplementedError
 
-    def choose(self, then: Any, otherwise: Any) -> Any:
+    def choose(self, then: Number, otherwise: Number) -> Number:
         """`then` if this is true, else `otherwise`."""
         raise NotImplementedError
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> object:
         name = ufunc.__name__
         if not any(isinstance(x, np.ndarray) for x in inputs) and not options and method == "__call__":
             if all(isinstance(x, StandIn) or is_number(x) for x in inputs):
@@ -48,16 +56,21 @@ class StandIn:
         is_array = name in _COMPARISONS or any(isinstance(x, Array) for x in inputs)
         return as_array(result) if is_array else result
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+    def __array_function__(
+        self, function: Function, types: object, arguments: Iterable[object], options: Mapping[str, object]
+    ) -> object:
         if function in _FUNCTIONS:
             return as_array(_FUNCTIONS[function](*arguments, **options))
         return _by_numpy(function, arguments, options)
 
 
 class Array(np.ndarray):
-    """An array of objects, some of which may be stand-ins. One that holds only floats acts as floats do."""
+    """An array of objects, some of which may be stand-ins.
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    With floats alone, it acts as an array of floats.
+    """
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> object:
         targets = options.get("out", ())
         if "where" in options:
             options["where"] = _index(options["where"])
@@ -73,7 +86,9 @@ class Array(np.ndarray):
             result = _elementwise(stand_in, ufunc, method, inputs, options)
         return targets[0] if targets and result is not NotImplemented else as_array(result)
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+    def __array_function__(
+        self, function: Function, types: object, arguments: Iterable[Any], options: Mapping[str, object]
+    ) -> object:
         if find_stand_in(arguments) is None and function not in _FILLING:
             floats = [_as_floats(x) for x in arguments]
             return fillable(_by_numpy(function, floats, options))
@@ -83,10 +98,10 @@ class Array(np.ndarray):
             return as_array(_FUNCTIONS[function](*arguments, **options))
         return as_array(_by_numpy(function, arguments, options))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return np.ndarray.__getitem__(self, key if type(key) is int else _index(key))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: NumberOrArray) -> None:
         if _is_mask(key) and key.shape == self.shape and np.ndim(value) == 0:
             key, value = ..., _where(key, value, self)
         np.ndarray.__setitem__(self, _index(key), value)
@@ -99,22 +114,23 @@ class Array(np.ndarray):
             return self * 1 if _is_mask(self) else _bare(self).astype(dtype)
         return as_array(_bare(self).astype(dtype, *others, **options))
 
-    def clip(self, min: Any = None, max: Any = None) -> Any:  # type: ignore[override]
+    def clip(self, min: NumberOrArray | None = None, max: NumberOrArray | None = None) -> NumberOrArray:  # type: ignore[override]
         return _clip(self, min, max)
 
 
-def as_array(value: Any) -> Any:
+def as_array(value: object) -> Any:
     """An array of objects as an `Array`, and anything else as it is."""
     return value.view(Array) if type(value) is np.ndarray and value.dtype == object else value
 
 
-def fillable(value: Any) -> Any:
+def fillable(value: object) -> Any:
     """An array of floats as one that can also hold stand-ins, and anything else as it is."""
-    is_floats = type(value) is np.ndarray and value.dtype == np.float64 and value.ndim > 0
-    return as_array(value.astype(object) if is_floats else value)
+    if type(value) is np.ndarray and value.dtype == np.float64 and value.ndim > 0:
+        return as_array(value.astype(object))
+    return as_array(value)
 
 
-def find_stand_in(values: Iterable[Any]) -> StandIn | None:
+def find_stand_in(values: Iterable[object]) -> StandIn | None:
     """The first stand-in among `values`, or within those that are arrays, lists or tuples."""
     for value in values:
         if isinstance(value, StandIn):
@@ -128,13 +144,22 @@ def find_stand_in(values: Iterable[Any]) -> StandIn | None:
     return None
 
 
-def _bare(value: Any) -> Any:
+def choose(truth: object, then: Number, otherwise: Number) -> Number:
+    """`then` if `truth` holds, else `otherwise`. A stand-in selects between them, and does not branch."""
+    if isinstance(truth, StandIn):
+        return truth.choose(then, otherwise)
+    return then if truth else otherwise
+
+
+def _bare(value: object) -> Any:
+    """A stand-in or an `Array` as a plain array of objects, which NumPy handles without calling back."""
     if isinstance(value, StandIn):
         return np.array(value, dtype=object)
     return value.view(np.ndarray) if isinstance(value, Array) else value
 
 
-def _as_floats(value: Any) -> Any:
+def _as_floats(value: object) -> object:
+    """Replace each `Array` that holds only plain numbers by a numeric array, also within lists and tuples."""
     if isinstance(value, list | tuple):
         return type(value)(map(_as_floats, value))
     if isinstance(value, Array) and all(isinstance(x, int | float | np.bool_) for x in value.flat):
@@ -142,34 +167,39 @@ def _as_floats(value: Any) -> Any:
     return _bare(value)
 
 
-def _is_large_product(matrix: Any, vector: Any, *others: Any) -> bool:
-    is_numbers = type(matrix) is np.ndarray and matrix.dtype.kind in "fi" and matrix.ndim == 2
-    return is_numbers and not others and matrix.size > 1000 and matrix.shape[1:] == np.shape(vector)
+def _is_large_product(matrix: object, vector: NumberOrArray, *others: object) -> bool:
+    """Whether these are a large numeric matrix and a vector, whose product should skip the matrix's zeros."""
+    if type(matrix) is not np.ndarray or matrix.dtype.kind not in "fi" or matrix.ndim != 2:
+        return False
+    return not others and matrix.size > 1000 and matrix.shape[1:] == np.shape(vector)
 
 
-def _skipping_zeros(matrix: np.ndarray, vector: Any) -> np.ndarray:
+def _skipping_zeros(matrix: NumberArray, vector: object) -> NumberArray:
     rows, columns = matrix.nonzero()
     return linear_algebra.sparse_product(len(matrix), rows, columns, matrix[rows, columns], _bare(vector))
 
 
-def _is_mask(key: Any) -> bool:
+def _is_mask(key: object) -> bool:
+    """Whether this is an `Array` of truth values. Unlike a real stand-in, they have the operator ~."""
     return isinstance(key, Array) and key.size > 0 and hasattr(key.flat[0], "__invert__")
 
 
-def _index(key: Any) -> Any:
-    """A mask selects by its truth values, since the shape of the result depends on them."""
+def _index(key: object) -> Any:
+    """An index with its masks as arrays of bools. The result's shape depends on them, so they must branch."""
     if isinstance(key, tuple):
         return tuple(map(_index, key))
     return _bare(key).astype(bool) if _is_mask(key) else key
 
 
-def _by_numpy(function: Any, arguments: Any, options: Any) -> Any:
+def _by_numpy(function: Function, arguments: Iterable[object], options: Mapping[str, object]) -> object:
+    """Call NumPy's implementation of a function, without dispatching to `__array_function__` again."""
     return np.ndarray.__array_function__(np.empty(0), function, (np.ndarray,), tuple(arguments), options)
 
 
 def _elementwise(
     stand_in: StandIn, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
-) -> Any:
+) -> object:
+    """Apply a ufunc, or a method of it such as `reduce`, by its action on single stand-ins."""
     action = _action(stand_in, ufunc.__name__)
     if action is None:
         return NotImplemented
@@ -185,42 +215,55 @@ def _elementwise(
     return result.astype(bool) if are_truths else result
 
 
-def _action(stand_in: StandIn, name: str) -> Callable[..., Any] | None:
-    """What the ufunc of that name does to single values."""
+def _action(stand_in: StandIn, name: str) -> Function | None:
+    """The function that the ufunc of this name applies to single values, or None if stand-ins have none."""
     if name in _LOGIC:
         return lambda *x: _LOGIC[name](*map(_truth, x))
     action = _OPERATORS.get(name) or getattr(type(stand_in.like(0)), name, None)
     return action and (lambda *x: action(*map(stand_in.like, x)))
 
 
-def _truth(value: Any) -> Any:
+def _truth(value: object) -> object:
+    """A value as a truth value: a NumPy bool or a stand-in."""
     if not isinstance(value, StandIn):
         return np.bool_(value)
     return value if hasattr(value, "__invert__") else value != 0
 
 
-def _where(condition: Any, *choices: Any) -> Any:
+def _where(condition: object, *choices: object) -> NumberOrArray:
     if not choices:
         return np.nonzero(np.array(condition, dtype=bool))
-
-    def choose(truth: Any, then: Any, otherwise: Any) -> Any:
-        return truth.choose(then, otherwise) if isinstance(truth, StandIn) else then if truth else otherwise
-
     return np.frompyfunc(choose, 3, 1)(*(np.array(x, dtype=object) for x in (condition, *choices)))
 
 
-def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def _select(
+    condlist: Iterable[object], choicelist: Iterable[NumberOrArray], default: NumberOrArray = 0
+) -> NumberOrArray:
     pairs = reversed(list(zip(condlist, choicelist, strict=True)))
     return functools.reduce(lambda otherwise, pair: _where(*pair, otherwise), pairs, default)
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def _clip(
+    a: NumberOrArray,
+    a_min: NumberOrArray | None = None,
+    a_max: NumberOrArray | None = None,
+    *,
+    min: NumberOrArray | None = None,
+    max: NumberOrArray | None = None,
+) -> NumberOrArray:
     for bound, limit in ((a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum)):
         a = a if bound is None else limit(as_array(a), bound)
     return a
 
 
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+def _interp(
+    x: NumberOrArray,
+    xp: object,
+    fp: object,
+    left: Number | None = None,
+    right: Number | None = None,
+    period: Number | None = None,
+) -> NumberOrArray:
     stand_in = find_stand_in([x, xp, fp, left, right, period])
     knots, values = (np.array(v, dtype=object).tolist() for v in (xp, fp))
     if stand_in is None or len(knots) != len(values):
@@ -228,33 +271,36 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
     if period is not None:
         pairs = sorted(zip((knot % period for knot in knots), values, strict=True), key=lambda pair: pair[0])
         pairs = [(pairs[-1][0] - period, pairs[-1][1]), *pairs, (pairs[0][0] + period, pairs[0][1])]
-        x, knots, values, left, right = x % period, *map(list, zip(*pairs, strict=True)), None, None
+        knots, values = map(list, zip(*pairs, strict=True))
+        x, left, right = x % period, None, None
 
-    def interpolate(point: Any) -> Any:
+    def interpolate(point: Number) -> NumberOrArray:
         point = stand_in.like(point)
-        value = point.interp(knots, values)
+        value: NumberOrArray = point.interp(knots, values)
         value = value if left is None else _where(point < knots[0], left, value)
         return value if right is None else _where(point > knots[-1], right, value)
 
     return np.frompyfunc(interpolate, 1, 1)(np.array(x, dtype=object))
 
 
-def _round(a: Any, decimals: int = 0) -> Any:
+def _round(a: object, decimals: int = 0) -> NumberOrArray:
     return np.frompyfunc(lambda x: round(x, decimals), 1, 1)(np.array(a, dtype=object))
 
 
-def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+def _isclose(a: NumberOrArray, b: NumberOrArray, rtol: Number = 1e-5, atol: Number = 1e-8) -> Any:
     a, b = (as_array(np.array(x, dtype=object))[()] for x in (a, b))
     return abs(a - b) <= atol + rtol * abs(b)
 
 
-def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0, posinf: Any = None, neginf: Any = None) -> Any:
-    """It makes no guard, since a step could not reach past one into NaN."""
+def _nan_to_num(
+    x: object, copy: bool = True, nan: Number = 0, posinf: Number | None = None, neginf: Number | None = None
+) -> NumberOrArray:
+    """`np.nan_to_num` by selections. It makes no guard, since no step could cross one into NaN."""
     stand_in, largest = find_stand_in([x]), np.finfo(float).max.item()
     if stand_in is None or not copy:
         raise TypeError("nan_to_num writes into its argument")
 
-    def finite(value: Any) -> Any:
+    def finite(value: Number) -> Number:
         value = stand_in.like(value)
         below = value.if_less(-largest / 2, -largest if neginf is None else neginf, value)
         above = (-value).if_less(0, largest if posinf is None else posinf, nan)
@@ -263,8 +309,10 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0, posinf: Any = None, neg
     return np.frompyfunc(finite, 1, 1)(np.array(x, dtype=object))
 
 
-def _on_matrices(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arrays: Any) -> Any:
+def _on_matrices(function: Function) -> Function:
+    """Adapt a function of `linear_algebra` to the arguments of its namesake in `np.linalg`."""
+
+    def call(*arrays: object) -> object:
         stand_in = find_stand_in(arrays)
         assert stand_in is not None
         return function(stand_in.like, *(np.array(x, dtype=object) for x in arrays))
@@ -272,7 +320,7 @@ def _on_matrices(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-_COMPARISONS: dict[str, Callable[..., Any]] = {
+_COMPARISONS: dict[str, Function] = {
     "less": operator.lt,
     "greater": operator.gt,
     "less_equal": operator.le,
@@ -280,7 +328,7 @@ _COMPARISONS: dict[str, Callable[..., Any]] = {
     "equal": operator.eq,
     "not_equal": operator.ne,
 }
-_OPERATORS: dict[str, Callable[..., Any]] = _COMPARISONS | {
+_OPERATORS: dict[str, Function] = _COMPARISONS | {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -296,18 +344,18 @@ _OPERATORS: dict[str, Callable[..., Any]] = _COMPARISONS | {
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
 }
-_LOGIC: dict[str, Callable[..., Any]] = {
+_LOGIC: dict[str, Function] = {
     f"{kind}_{name}": action
     for kind in ("logical", "bitwise")
     for name, action in (("and", operator.and_), ("or", operator.or_), ("xor", operator.xor))
 } | dict.fromkeys(("logical_not", "invert"), operator.invert)
 
-# NumPy's loops over objects do these as they should be done.
+# NumPy's loops over objects get these ufuncs right, since they compare nothing.
 _NATIVE = frozenset({"add", "subtract", "multiply", "negative", "matmul", "vecdot", "matvec", "vecmat"})
 # These write into their first argument, or return an array that is there to be written into.
 _FILLING = frozenset({np.fill_diagonal, np.copyto, np.put, np.place, np.putmask, np.reshape, np.ravel})
 
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+_FUNCTIONS: dict[Function, Function] = {
     np.where: _where,
     np.select: _select,
     np.clip: _clip,

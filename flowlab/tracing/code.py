@@ -11,6 +11,7 @@ from typing import Any
 import gmpy2
 import numpy as np
 
+from flowlab.numbers.types import Number, SymbolArray
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.primitives import PRIMITIVES, Apply
 from flowlab.tracing.tape import LEAVES, Node, Symbol, Tape, apply_operation
@@ -21,6 +22,8 @@ LOOPS = frozenset({"total", "triangle", "call"})
 
 @dataclass(frozen=True, eq=False)
 class Code:
+    """Straight-line code: nodes in the order of their evaluation, and the positions of the results."""
+
     nodes: tuple[Node, ...]
     outputs: tuple[int, ...]
 
@@ -30,12 +33,12 @@ class Code:
 
     @property
     def has_loops(self) -> bool:
-        """If so, only compiled code can run it."""
+        """Whether it has sums or calls of routines. Only compiled code can run those."""
         return not self.operations.isdisjoint(LOOPS)
 
     @functools.cached_property
     def inputs(self) -> int:
-        """How many of the inputs it reads."""
+        """The number of inputs that the code reads."""
         return sum(node[0] == "input" for node in self.nodes)
 
     @functools.cached_property
@@ -47,7 +50,8 @@ class Code:
         return [gmpy2.mpq(*node[1:]) for node in self.nodes if node[0] == "literal"]
 
     @functools.cached_property
-    def _python(self) -> Callable[..., list[Any]]:
+    def _python(self) -> Callable[..., list[gmpy2.mpfr]]:
+        """The code as a Python function of the inputs, the parameters and the literals."""
         literals, lines = itertools.count(), ["def run(input, parameter, literal):"]
         for position, (operation, *operands) in enumerate(self.nodes):
             if operation == "literal":
@@ -62,8 +66,8 @@ class Code:
         exec("\n".join(lines), scope)
         return scope["run"]
 
-    def in_mpfr(self, parameters: Sequence[gmpy2.mpfr]) -> Callable[[Sequence[Any]], list[Any]]:
-        """A function of the inputs, for use at the current precision."""
+    def in_mpfr(self, parameters: Sequence[gmpy2.mpfr]) -> Callable[[Sequence[gmpy2.mpfr]], list[gmpy2.mpfr]]:
+        """The code as a function of its inputs, with the literals rounded to the current precision."""
         run, constants = self._python, [gmpy2.mpfr(literal) for literal in self.literals]
         return lambda inputs: run(inputs, parameters, constants)
 
@@ -78,6 +82,7 @@ class Recording:
 
     @functools.cached_property
     def code(self) -> Code:
+        """The code that runs take, without markers and unused nodes."""
         tape = Tape(0, 0)
         return _finish(tape, self.replay(tape, tape.leaves("input", self.inputs), keeps_markers=False))
 
@@ -91,13 +96,13 @@ class Recording:
 
     @functools.cached_property
     def has_kinks(self) -> bool:
-        """Whether it has any that depend on its inputs."""
+        """Whether any of the kinks depends on the inputs."""
         compared = [k for kink in self.kinks for k in kink]
         return bool(compared) and any(self.nodes[k][0] == "input" for k in _needed(self.nodes, compared))
 
     @property
     def pruned(self) -> Recording:
-        """The same with only the nodes that it needs, besides those that every tape starts with."""
+        """This recording without unused nodes, but for the literals that every tape starts with."""
         tape = Tape(0, 0)
         first = [Symbol(tape, position) for position in range(len(tape.nodes))]
         code = _finish(tape, np.array([*first, *self.replay(tape, tape.leaves("input", self.inputs))]))
@@ -105,14 +110,17 @@ class Recording:
 
     @functools.cached_property
     def code_for_proofs(self) -> Code:
-        """It takes the second operand of each `alternative`, and `code` the first."""
+        """The code for proofs: it takes the second operand of each `alternative`, and `code` the first."""
         tape = Tape(0, 0)
         inputs = tape.leaves("input", self.inputs)
         return _finish(tape, self.replay(tape, inputs, keeps_markers=False, alternative=1, apply=_dividing))
 
     @functools.cached_property
     def tangent(self) -> Code:
-        """Code for the change of the outputs. Its further inputs are changes of all inputs but the first."""
+        """Code for the outputs' directional derivative.
+
+        Its inputs are those of the recording, followed by a change of each but the first.
+        """
         tape = Tape(0, 0)
         inputs = tape.leaves("input", 2 * self.inputs - 1)
         time, state, direction = inputs[0], inputs[1 : self.inputs], inputs[self.inputs :]
@@ -123,13 +131,17 @@ class Recording:
     def replay(
         self,
         tape: Tape,
-        inputs: Any,
-        parameters: Any = None,
+        inputs: Sequence[Number] | SymbolArray,
+        parameters: Sequence[Number] | SymbolArray | None = None,
         keeps_markers: bool = True,
         alternative: int = 0,
         apply: Apply = apply_operation,
-    ) -> np.ndarray:
-        """Record it on `tape`. Code needs none of the markers `stop_gradient`, `variation` and `kink`."""
+    ) -> SymbolArray:
+        """Record the nodes again on `tape`, with these inputs and parameters, and return the outputs.
+
+        Without `keeps_markers`, the markers `stop_gradient`, `variation` and `kink` are dropped, as code
+        needs none of them, and each "alternative" node becomes its operand number `alternative`.
+        """
         values: dict[int, Symbol] = {}
         nodes = self.nodes
         if not keeps_markers:
@@ -153,7 +165,7 @@ recording = functools.lru_cache(maxsize=512)(Recording)
 
 
 def _dividing(operation: str, first: Symbol, *others: Symbol) -> Symbol:
-    """It keeps 0/x, since a proof has to show that x is not zero."""
+    """An `Apply` that does not simplify 0/x, since a proof has to show that x is not zero."""
     if operation == "div":
         return first.tape.record((operation, first.position, others[0].position))
     return first.apply(operation, *others)
@@ -164,6 +176,7 @@ def _operands(node: Node) -> Node:
 
 
 def _needed(nodes: Sequence[Node], outputs: Sequence[int]) -> list[int]:
+    """The positions of the outputs and of all that they depend on, in order."""
     needed = set(outputs)
     for position in reversed(range(len(nodes))):
         if position in needed:
@@ -171,7 +184,8 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[int]) -> list[int]:
     return sorted(needed)
 
 
-def _finish(tape: Tape, results: np.ndarray) -> Code:
+def _finish(tape: Tape, results: SymbolArray) -> Code:
+    """The code for these results: the nodes that they need, renumbered."""
     outputs = [symbol.position for symbol in results]
     renumbered = {old: new for new, old in enumerate(_needed(tape.nodes, outputs))}
     nodes = (tape.nodes[old] for old in renumbered)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import gmpy2
@@ -11,25 +12,31 @@ import mpmath
 
 from flowlab.numbers.exact import Irrational, rational
 from flowlab.numbers.table import Table
+from flowlab.numbers.types import Number
 from flowlab.tracing.arrays import is_number
 
-_LAZY = type(mpmath.pi)
+_MPMATH_CONSTANT = type(mpmath.pi)
 
 
-def exact_constant(value: Any) -> Any:
-    """`value`, or None if it is no real number. `mpmath.pi` and its like stand for all their digits."""
-    if isinstance(value, _LAZY) and value.name != mpmath.eps.name:
+def exact_constant(value: object) -> Any:
+    """`value` as a constant of a trace, or None if it is no real number or `Table`.
+
+    `mpmath.pi` and its like become an `Irrational`, and so have all their digits.
+    """
+    if isinstance(value, _MPMATH_CONSTANT) and value.name != mpmath.eps.name:
         return _irrational(value.func)
     return value if isinstance(value, Irrational | Table) or is_number(value) else None
 
 
-def decimal_of(value: Any) -> Any:
+def decimal_of(value: Number) -> Number:
     """A finite float as the fraction that it stands for, and any other number as it is."""
     return rational(value) if isinstance(value, float) and math.isfinite(value) else value
 
 
 @functools.cache
-def _irrational(digits_of: Any) -> Irrational:
+def _irrational(digits_of: Callable[[int, str], tuple[int, int, int, int]]) -> Irrational:
+    """The constant that mpmath computes by `digits_of(bits, rounding)`."""
+
     def compute() -> gmpy2.mpfr:
         sign, mantissa, exponent, _ = digits_of(gmpy2.get_context().precision, "n")
         return gmpy2.mpfr(-mantissa if sign else mantissa) * gmpy2.exp2(exponent)

@@ -1,25 +1,28 @@
-"""A traced function of one variable, continued off its argument: as a Taylor series, or to complex values.
+"""A traced function of one variable, continued from a real point: as a Taylor series, or to complex values.
 
-A case of its formula is chosen by the constant term, or by the real part.
+Where its formula has cases, the constant term or the real part chooses one.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import TypeVar
 
 import numpy as np
 from gmpy2 import mpq
 
+from flowlab.numbers.types import Number, SymbolArray
 from flowlab.tracing.primitives import PRIMITIVES
 from flowlab.tracing.program import Program
 from flowlab.tracing.scalar import Scalar
-from flowlab.tracing.tape import Symbol
+from flowlab.tracing.tape import Symbol, apply_operation
+
+_Kind = TypeVar("_Kind", bound=Scalar)
 
 
-def taylor_coefficients(function: Program, value: Symbol, slope: Any, terms: int) -> np.ndarray:
-    """Those of function(value + slope · y), in powers of y."""
+def taylor_coefficients(function: Program, value: Symbol, slope: Number, terms: int) -> SymbolArray:
+    """The first `terms` coefficients of function(value + slope · y), in powers of y."""
     known = [value, value.like(slope)]
     series = _replayed(function, _Series(lambda n: known[n] if n < 2 else value.like(0), {}), value)
     return np.array([series[n] for n in range(terms)])
@@ -31,9 +34,10 @@ def complex_value(function: Program, real: Symbol, imaginary: Symbol) -> tuple[S
     return found.a, found.b
 
 
-def _replayed(function: Program, x: Scalar, symbol: Symbol) -> Any:
+def _replayed(function: Program, x: _Kind, symbol: Symbol) -> _Kind:
+    """function(x), by running its code on another kind of `Scalar`. `symbol` gives the precision."""
     recorded, constants = function.trace(symbol.tape.bits if function.depends_on_bits else 53)
-    values: list[Any] = []
+    values: list[_Kind] = []
     for operation, *operands in recorded.code.nodes:
         if operation == "input":
             values.append(x)
@@ -45,9 +49,12 @@ def _replayed(function: Program, x: Scalar, symbol: Symbol) -> Any:
 
 
 class _Series(Scalar):
-    """Each coefficient is worked out when it is first needed. `known` holds the results of operations."""
+    """A power series whose coefficients are computed when they are first needed.
 
-    def __init__(self, coefficient: Callable[[int], Symbol], known: dict[Any, Any]) -> None:
+    `known` holds the constants and the results of operations, and is shared by all series of one expansion.
+    """
+
+    def __init__(self, coefficient: Callable[[int], Symbol], known: dict[Hashable, _Series]) -> None:
         self.coefficient, self.known = coefficient, known
         self.found: list[Symbol] = []
 
@@ -56,7 +63,7 @@ class _Series(Scalar):
             self.found.append(self.coefficient(len(self.found)))
         return self.found[n]
 
-    def like(self, number: Any) -> _Series:
+    def like(self, number: Number) -> _Series:
         if isinstance(number, _Series):
             return number
         constant = self[0].like(number)
@@ -65,48 +72,45 @@ class _Series(Scalar):
 
     def apply(self, operation: str, *others: _Series) -> _Series:
         # The derivative of a sine needs a cosine, whose derivative needs that same sine.
-        if (key := (operation, id(self), *map(id, others))) not in self.known:
-            self.known[key] = _result(operation, self, *others), self, others
-        return self.known[key][0]
+        if (key := (operation, self, *others)) not in self.known:
+            self.known[key] = _result(operation, self, *others)
+        return self.known[key]
 
     def derivative(self) -> _Series:
         return _Series(lambda n: self[n + 1] * (n + 1), self.known)
 
 
 def _result(operation: str, a: _Series, *others: _Series) -> _Series:
+    """The series of a primitive of series. An elementary function's follows from that of its derivative."""
     b = others[0] if others else a
     change: list[_Series] = []
 
-    def coefficient(n: int) -> Any:
+    def coefficient(n: int) -> Symbol:
         if n == 0 or operation in ("add", "sub", "neg"):
             return a[n].apply(operation, *(x[n] for x in others))
         if operation == "mul":
-            return sum(a[j] * b[n - j] for j in range(n + 1))
+            return sum((a[j] * b[n - j] for j in range(n + 1)), a[0].like(0))
         if operation == "div":
             return (a[n] - sum(y[j] * b[n - j] for j in range(n))) * (1 / b[0])
         if operation == "if_less":
             return a[0].if_less(b[0], others[1][n], others[2][n])
         if not change:
             operands = a, *others
-            rule = PRIMITIVES[operation].change
-            change.append(rule(_applied, y, *operands, *(x.derivative() for x in operands)))
+            differentiate = PRIMITIVES[operation].change
+            change.append(differentiate(apply_operation, y, *operands, *(x.derivative() for x in operands)))
         return change[0][n - 1] * mpq(1, n)
 
     y = _Series(coefficient, a.known)
     return y
 
 
-def _applied(operation: str, first: Scalar, *others: Any) -> Any:
-    return first.apply(operation, *others)
-
-
 class _Complex(Scalar):
-    """a + ib. Functions with a cut have their principal values."""
+    """The complex number a + ib. Functions with a cut have their principal values."""
 
     def __init__(self, a: Symbol, b: Symbol) -> None:
         self.a, self.b = a, b
 
-    def like(self, number: Any) -> _Complex:
+    def like(self, number: Number) -> _Complex:
         return number if isinstance(number, _Complex) else _Complex(self.a.like(number), self.a.like(0))
 
     def apply(self, operation: str, *others: _Complex) -> _Complex:
@@ -114,20 +118,20 @@ class _Complex(Scalar):
         if all(x.b.position == zero.position for x in (self, *others)):
             return _Complex(self.a.apply(operation, *(x.a for x in others)), zero)
         if operation in ("add", "sub", "neg"):
-            return _Complex(
-                *(getattr(self, k).apply(operation, *(getattr(x, k) for x in others)) for k in "ab")
-            )
+            real = self.a.apply(operation, *(x.a for x in others))
+            return _Complex(real, self.b.apply(operation, *(x.b for x in others)))
         if operation == "if_less":
             bound, then, otherwise = others
-            return _Complex(*(self.a.if_less(bound.a, getattr(then, k), getattr(otherwise, k)) for k in "ab"))
+            real = self.a.if_less(bound.a, then.a, otherwise.a)
+            return _Complex(real, self.a.if_less(bound.a, then.b, otherwise.b))
         return _COMPLEX[operation](self, *others)
 
-    def turned(self) -> _Complex:
-        """i times it."""
+    def times_i(self) -> _Complex:
         return _Complex(-self.b, self.a)
 
 
 def _angle(y: Symbol, x: Symbol) -> Symbol:
+    """The argument of x + iy, off the negative real axis."""
     return 2 * (y / (y.hypot(x) + x)).arctan()
 
 
@@ -164,7 +168,7 @@ _COMPLEX: dict[str, Callable[..., _Complex]] = {
     "pow": lambda z, w: (z.log() * w).exp(),
     "sin": lambda z: _Complex(z.a.sin() * z.b.cosh(), z.a.cos() * z.b.sinh()),
     "cos": lambda z: _Complex(z.a.cos() * z.b.cosh(), -z.a.sin() * z.b.sinh()),
-    "atan": lambda z: ((-z.turned()).log1p() - z.turned().log1p()).turned() / 2,
+    "atan": lambda z: ((-z.times_i()).log1p() - z.times_i().log1p()).times_i() / 2,
     "erf": lambda z: _erf_excess(z) + z.like(z.a.erf()),
     "erfc": lambda z: -_erf_excess(z) + z.like(z.a.erfc()),
 }

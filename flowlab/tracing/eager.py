@@ -1,4 +1,4 @@
-"""Multiprecision numbers that a function which cannot be traced can be run on."""
+"""Multiprecision numbers on which to run a function that cannot be traced."""
 
 from __future__ import annotations
 
@@ -11,23 +11,27 @@ import mpmath
 import numpy as np
 
 from flowlab.numbers.multiprecision import rounded, to_mpmath
+from flowlab.numbers.types import Number
 from flowlab.tracing.arrays import is_number
 from flowlab.tracing.constants import exact_constant
 from flowlab.tracing.primitives import PRIMITIVES
 from flowlab.tracing.scalar import Scalar
 
+_OPERANDS = "x[0]", "x[1]", "x[2]", "x[3]"
+# Each primitive as a function of mpfr numbers.
 _VALUES = {
-    name: eval(f"lambda *x: {own.expression.format(*(f'x[{k}]' for k in range(4)))}", {"gmpy2": gmpy2})
-    for name, own in PRIMITIVES.items()
+    name: eval(f"lambda *x: {primitive.expression.format(*_OPERANDS)}", {"gmpy2": gmpy2})
+    for name, primitive in PRIMITIVES.items()
 }
 
 
-def apply_in_mpfr(operation: str, *operands: Any) -> gmpy2.mpfr:
+def apply_in_mpfr(operation: str, *operands: gmpy2.mpfr) -> gmpy2.mpfr:
+    """The `Apply` for mpfr numbers, at the current precision."""
     return _VALUES[operation](*operands)
 
 
-def _comparison(relation: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
-    # NumPy's bool, as a float64 would give: `~True` is -2.
+def _comparison(relation: Callable[[gmpy2.mpfr, gmpy2.mpfr], bool]) -> Callable[[Eager, object], Any]:
+    # The result is NumPy's bool, as for a float64. With Python's, `~True` would be -2.
     return lambda self, other: (
         np.bool_(relation(self.value, self.like(other).value))
         if isinstance(other, Eager) or is_number(other)
@@ -43,7 +47,7 @@ class Eager(Scalar):
     def __init__(self, value: gmpy2.mpfr) -> None:
         self.value = value
 
-    def like(self, number: Any) -> Eager:
+    def like(self, number: Number) -> Eager:
         if isinstance(number, np.ndarray | np.bool_):
             number = number.item()
         if isinstance(number, Eager):
@@ -59,10 +63,10 @@ class Eager(Scalar):
     def sign(self) -> Eager:
         return self if gmpy2.is_nan(self.value) else super().sign()
 
-    def maximum(self, other: Any) -> Eager:
+    def maximum(self, other: Number) -> Eager:
         return self if gmpy2.is_nan(self.value) or self >= other else self.like(other)
 
-    def minimum(self, other: Any) -> Eager:
+    def minimum(self, other: Number) -> Eager:
         return self if gmpy2.is_nan(self.value) or self <= other else self.like(other)
 
     @property

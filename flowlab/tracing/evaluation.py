@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
-import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.numbers.multiprecision import NAN, rounded
+from flowlab.numbers.types import ExactArray, Number
 from flowlab.tracing.eager import apply_in_mpfr
 from flowlab.tracing.partitions import Cell
 from flowlab.tracing.primitives import PRIMITIVES
@@ -28,19 +27,20 @@ def _partial(operation: str, place: int, y: mpfr, operands: Sequence[mpfr]) -> m
 
 
 class Evaluation:
-    """Computes what it is asked for at the current precision, and of each selection only the chosen side.
+    """The values of a tape's nodes at one point, each computed on demand at the current precision.
 
-    So `cells` holds just the switches that matter at this point. Those that are given keep their cells.
-    A quantity lies on a knot if it is within `tie` times its error bound of it.
+    Of a selection, only the chosen side is computed. So `cells` holds just the switches that matter at this
+    point. A switch that is given in `cells` keeps its cell. A quantity lies on a knot if it is within `tie`
+    times its error bound of it.
     """
 
     def __init__(
         self,
         nodes: Sequence[Node],
-        point: Sequence[mpfr] | np.ndarray,
-        parameter: Callable[[int], Any],
+        point: Sequence[mpfr] | ExactArray,
+        parameter: Callable[[int], Number],
         switches: Sequence[Switch] = (),
-        tie: Any = 0,
+        tie: Number = 0,
         cells: dict[int, Cell] | None = None,
     ) -> None:
         self.nodes, self.point, self.parameter = nodes, point, parameter
@@ -63,11 +63,12 @@ class Evaluation:
         return [self.value(position) for position in positions]
 
     def error_bound(self, position: int) -> float:
+        """A first-order bound on the rounding error of a node, in units of the roundoff."""
         self.value(position)
         return self._bounds[position]
 
     def cell_here(self, index: int) -> Cell:
-        """The cell in which a switch's quantity lies, whichever the switch was given."""
+        """The cell in which a switch's quantity lies at this point, even if `cells` holds it in another."""
         argument, partition = self.switches[index]
         bound = self.error_bound(argument)
         return partition.cell(self._values[argument], self.tie * bound if bound < math.inf else mpfr(0))
@@ -77,7 +78,7 @@ class Evaluation:
         return self.error_bound(self.switches[index].argument) != 0
 
     def gradient(self, position: int) -> list[mpfr]:
-        """By the time and the state, with every switch held in its cell."""
+        """The gradient of a node by the time and the state, with every switch held in its cell."""
         self.value(position)
         values, gradient = self._values, [mpfr(0)] * len(self.point)
         adjoints = {position: mpfr(1)}
@@ -85,7 +86,7 @@ class Evaluation:
             if not adjoints.get(k):
                 continue
             operation, *operands = self.nodes[k]
-            partials: Any = ()
+            partials: Sequence[Number] = ()
             if operation == "input":
                 gradient[operands[0]] = adjoints[k]
             elif operation == "if_less":
@@ -102,12 +103,12 @@ class Evaluation:
     def _chosen(self, a: int, b: int, then: int, otherwise: int) -> int:
         return then if self._values[a] < self._values[b] else otherwise
 
-    def _compute(self, position: int, node: tuple[Any, ...]) -> list[int] | None:
+    def _compute(self, position: int, node: Node) -> list[int] | None:
         """Find the value at a position, or return the positions that have to come first."""
         values, bounds, (operation, *operands) = self._values, self._bounds, node
         bound = 0.0
         if operation == "add" or operation == "mul":
-            # Most operations are these, so they have a shorter way.
+            # Most operations are these, so they skip the general code below.
             a, b = operands
             if a not in values or b not in values:
                 return [k for k in operands if k not in values]

@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import gmpy2
 from gmpy2 import mpfr, mpq
@@ -28,10 +28,10 @@ _MOST_BITS = 8192
 _RING = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 # A rational, or a residue, which is an int.
-Value = Any
+Value: TypeAlias = mpq | int
 
 
-def unknown(*name: Any) -> int:
+def unknown(*name: object) -> int:
     """The residue that stands for whatever has this name."""
     return int.from_bytes(hashlib.blake2b(repr(name).encode(), digest_size=8).digest()) % _PRIME
 
@@ -42,8 +42,8 @@ def signed(value: Value) -> tuple[int, int]:
     return (int(x > 0), x) if 2 * x < _PRIME else (-1, _PRIME - x)
 
 
-def known(number: Any) -> Value:
-    """The value of a program's parameter."""
+def known(number: object) -> Value:
+    """The `Value` of a program's parameter: a rational if it is one, and otherwise an unknown."""
     if isinstance(number, Table):
         return unknown(number.digest)
     if isinstance(number, Irrational):
@@ -56,6 +56,7 @@ def known(number: Any) -> Value:
 
 
 def outputs_of(code: Code, inputs: Sequence[Value], parameters: Sequence[Value]) -> list[Value]:
+    """Run the code on `Value`s."""
     values: list[Value] = []
     for operation, *operands in code.nodes:
         if operation == "literal":
@@ -80,7 +81,8 @@ def _inverse(x: int) -> int:
     return int(gmpy2.powmod(x, _PRIME - 2, _PRIME)) if x else unknown("infinity")
 
 
-def _in_ring(operation: Callable[[Any, Any], Any], a: Value, b: Value) -> Value:
+def _in_ring(operation: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
+    """Add, subtract or multiply: exactly for rationals of moderate length, and otherwise modulo the prime."""
     if type(a) is int or type(b) is int:
         return operation(_residue(a), _residue(b)) % _PRIME
     result = operation(a, b)
@@ -108,7 +110,10 @@ def _apply(operation: str, a: Value, *others: Value) -> Value:
 
 
 def _choice(difference: Value, then: Value, otherwise: Value) -> Value:
-    """`then` if the difference is negative."""
+    """The value of a selection: `then` if the difference is negative, else `otherwise`.
+
+    An unknown difference mixes the two, with weights that are exchanged when it changes its sign.
+    """
     if type(difference) is not int or not difference:
         return then if difference < 0 else otherwise
     sign, size = signed(difference)
@@ -127,6 +132,7 @@ def _exactly(operation: str, *arguments: Value) -> mpq | None:
 
 
 def _function(operation: str, x: int, *others: int) -> int:
+    """An unknown for the value of a function, with that function's symmetry."""
     sign, size = signed(x)
     match operation:
         case "sin" | "atan" | "erf":

@@ -1,6 +1,6 @@
 """The kinks of a traced field, as the switches of a `PiecewiseTrace`.
 
-Where a user's `abs`, `where`, `maximum` or `arctan2` is no switch of its own, the trace marks the quantity
+Where a user's `abs`, `where`, `maximum` or `arctan2` is not traced as a switch, the trace marks the quantity
 that it compares with a node "kink". Derivatives keep the mark, so a field shows the kinks of its model.
 """
 
@@ -16,6 +16,7 @@ from gmpy2 import mpq
 from flowlab.base.limits import MAX_GUARDED_KINKS
 from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.table import Table
+from flowlab.numbers.types import Number, SymbolArray
 from flowlab.tracing.code import LOOPS, Recording
 from flowlab.tracing.partitions import Sign
 from flowlab.tracing.piecewise import Path, PiecewiseTrace
@@ -27,10 +28,13 @@ from flowlab.tracing.tape import LEAVES, Symbol, Tape, Untraceable, apply_operat
 
 
 class KinkedTrace(PiecewiseTrace):
-    """It has one path, whose outputs are the signs of all the switches. `field` gives the field itself."""
+    """A field whose kinks have become switches.
 
-    def __init__(self, program: Program, parameters: Sequence[Any]) -> None:
-        """Raises `Untraceable` if some kink cannot be a switch."""
+    It has one path, whose outputs are the signs of all the switches. `field` gives the field itself.
+    """
+
+    def __init__(self, program: Program, parameters: Sequence[Number]) -> None:
+        """Trace the program. Raises `Untraceable` if some kink cannot be a switch."""
         self.program = _unrolled(program, parameters)
         super().__init__(self._record_signs, parameters)
         self._add({}, self._record_signs(self.tape))
@@ -52,11 +56,12 @@ class KinkedTrace(PiecewiseTrace):
         return tuple(sign.position for sign in signs.values())
 
     def field(
-        self, path: Path, values: dict[int, Symbol], x: np.ndarray, arguments: Sequence[Symbol], apply: Apply
-    ) -> np.ndarray:
+        self, path: Path, values: dict[int, Symbol], x: SymbolArray, arguments: Sequence[Symbol], apply: Apply
+    ) -> SymbolArray:
         switches = (self.tape.switches[self.tape.nodes[k][1]] for k in path.outputs)
         signs = {
-            values[own.argument].position: values[k] for own, k in zip(switches, path.outputs, strict=True)
+            values[switch.argument].position: values[k]
+            for switch, k in zip(switches, path.outputs, strict=True)
         }
         return self.program.inline(x, arguments, _by_signs(signs, apply))
 
@@ -94,8 +99,8 @@ def _check_count(count: int) -> None:
         raise Untraceable(f"there are more than {MAX_GUARDED_KINKS} kinks")
 
 
-def _unrolled(program: Program, parameters: Sequence[Any]) -> Program:
-    """The same program, with each sum over data written out if its terms have kinks."""
+def _unrolled(program: Program, parameters: Sequence[Number]) -> Program:
+    """The program with each sum over data written out, if its terms have kinks."""
     pruned = program.trace(FLOAT64.bits)[0].pruned
     nodes, depths = pruned.nodes, depths_of(pruned.nodes)
     marks = sum(any(depths[k] for k in kink) for kink in pruned.kinks)
@@ -104,7 +109,7 @@ def _unrolled(program: Program, parameters: Sequence[Any]) -> Program:
     if program.has_quadrature or any(node[0] == "triangle" for node in nodes):
         raise Untraceable("the kinks lie within a quadrature or a QR factor")
 
-    def formula(x: np.ndarray, p: np.ndarray) -> list[Symbol]:
+    def formula(x: SymbolArray, p: SymbolArray) -> list[Symbol]:
         recorded, constants = program.trace(FLOAT64.bits)
         return _written_out(recorded.pruned, x, [*p, *constants], [*parameters, *constants], marks)
 
@@ -112,9 +117,13 @@ def _unrolled(program: Program, parameters: Sequence[Any]) -> Program:
 
 
 def _written_out(
-    recorded: Recording, x: np.ndarray, p: Sequence[Any], values: Sequence[Any], marks: int
+    recorded: Recording, x: SymbolArray, p: Sequence[Number], values: Sequence[Number], marks: int
 ) -> list[Symbol]:
-    """A node that varies with the sample has a list of symbols, and any other has one symbol."""
+    """Replay a recording with its sums written out term by term, and return the outputs.
+
+    `p` are the symbols of the parameters, and `values` their values. Each sample has `marks` kinks. A node
+    that varies with the sample becomes an array of symbols.
+    """
     tape: Tape = x[0].tape
     found: list[Any] = []
 
@@ -124,17 +133,20 @@ def _written_out(
 
     for operation, *operands in recorded.nodes:
         if operation in LEAVES:
-            given: Any = {"input": x, "parameter": p}.get(operation)
-            found.append(tape.symbol(mpq(*operands) if given is None else given[operands[0]]))
+            given = x if operation == "input" else p
+            found.append(tape.symbol(mpq(*operands) if operation == "literal" else given[operands[0]]))
         elif operation in PER_POINT:
-            _check_count(marks * (count := int(value(operands[1]))))
+            count = int(value(operands[1]))
+            _check_count(marks * count)
             table: Table | None = value(operands[2]) if operation == "sample" else None
             found.append(np.array([*map(tape.symbol, table.exact() if table else range(count))]))
         elif operation == "total":
             found.append(np.broadcast_to(np.array(found[operands[2]]), int(value(operands[1]))).sum())
         else:
             apply = np.frompyfunc(functools.partial(apply_operation, operation), len(operands), 1)
-            own = [found[k] for k in operands]
-            is_plain = all(isinstance(operand, Symbol) for operand in own)
-            found.append(apply_operation(operation, *own) if is_plain else apply(*map(np.array, own)))
+            arguments = [found[k] for k in operands]
+            is_plain = all(isinstance(operand, Symbol) for operand in arguments)
+            found.append(
+                apply_operation(operation, *arguments) if is_plain else apply(*map(np.array, arguments))
+            )
     return [found[k] for k in recorded.outputs]

@@ -6,25 +6,31 @@ import functools
 import math
 import operator
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import mpmath
 import numpy as np
 
+from flowlab.numbers.types import Number, NumberArray, NumberOrArray
 from flowlab.tracing import interpolators
-from flowlab.tracing.arrays import StandIn, as_array, fillable, find_stand_in, is_number
-from flowlab.tracing.linear_algebra import sparse_product
+from flowlab.tracing.arrays import Function, StandIn, as_array, choose, fillable, find_stand_in, is_number
+from flowlab.tracing.linear_algebra import Like, sparse_product
 from flowlab.tracing.namespaces import package_of
 
-Like = Callable[[Any], Any]
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
+
+    SparseMatrix: TypeAlias = sparray | spmatrix
 
 
-def for_stand_ins(like: Like, value: Any) -> Any:
-    """The substitute for `value`, or itself. `like` turns a number into a stand-in."""
+def for_stand_ins(like: Like, value: object) -> object:
+    """A substitute for `value` that also takes stand-ins, or `value` itself if it needs none."""
     if type(value) is float:
-        constant = _CONSTANTS.get(id(value))
-        return value if constant is None else like(constant[0]) * constant[1]
+        for in_math, exact, multiple in _CONSTANTS:
+            if value is in_math:
+                return like(exact) * multiple
+        return value
     if type(value) is np.ufunc:
         return _ufunc(value)
     if _is_sparse(value):
@@ -41,14 +47,19 @@ def for_stand_ins(like: Like, value: Any) -> Any:
     return _OnArrays(value) if package in ("numpy", "scipy") and hasattr(value, "__name__") else value
 
 
-def perturbing(value: Any) -> Any:
-    """The substitute under which a function that computes in floats has other rounding errors."""
-    name = getattr(value, "__name__", "") if callable(value) else ""
+def perturbing(value: object) -> object:
+    """A substitute for a transcendental function with other rounding errors, or else `value` itself.
+
+    It shows how far the rounding errors of a function that computes in floats reach its result.
+    """
+    if not callable(value):
+        return value
+    name = getattr(value, "__name__", "")
     is_special = isinstance(value, np.ufunc) and getattr(np, name, None) is not value
     if not (is_special or (name in _TRANSCENDENTAL and _package(value) in ("math", "numpy"))):
         return value
 
-    def perturbed(*arguments: Any, **options: Any) -> Any:
+    def perturbed(*arguments: object, **options: object) -> object:
         result = value(*arguments, **options)
         if options or np.asarray(result).dtype != np.float64 or isinstance(result, tuple):
             return result
@@ -58,12 +69,15 @@ def perturbing(value: Any) -> Any:
     return perturbed
 
 
-def with_arithmetic_errors(value: Any) -> Any:
-    """The substitute under which a domain error of `math` is an `ArithmeticError`, and no `ValueError`."""
+def with_arithmetic_errors(value: object) -> object:
+    """A substitute for a function of `math` whose domain error is an `ArithmeticError`, not a `ValueError`.
+
+    Any other value is returned as it is.
+    """
     if not (callable(value) and _package(value) == "math"):
         return value
 
-    def strict(*arguments: Any, **options: Any) -> Any:
+    def strict(*arguments: object, **options: object) -> object:
         try:
             return value(*arguments, **options)
         except ValueError as error:
@@ -72,7 +86,7 @@ def with_arithmetic_errors(value: Any) -> Any:
     return strict
 
 
-def _package(value: Any) -> str:
+def _package(value: object) -> str:
     if isinstance(value, type):
         return "mpmath" if value is mpmath.mpf else ""
     return "numpy" if isinstance(value, np.ufunc) else package_of(getattr(value, "__module__", None))
@@ -83,11 +97,13 @@ _TRANSCENDENTAL = frozenset(
     "asin acos atan asinh acosh atanh arcsin arccos arctan arcsinh arccosh arctanh".split()
 )
 
-# By identity: `math.pi` stands for π, and any other float for the decimal that it prints as.
-_CONSTANTS = {id(math.pi): (mpmath.pi, 1), id(math.tau): (mpmath.pi, 2), id(math.e): (mpmath.e, 1)}
+# The constants of `math`, each as a multiple of one of mpmath's. `math.pi` stands for π, however it was
+# imported or named. An equal float, such as `np.pi`, stands for the decimal that it prints as, like any
+# other. So only identity can tell them apart.
+_CONSTANTS = (math.pi, mpmath.pi, 1), (math.tau, mpmath.pi, 2), (math.e, mpmath.e, 1)
 
 # The functions of math and mpmath that are not a method of the same name.
-_FORMULAS: dict[str, Callable[..., Any]] = {
+_FORMULAS: dict[str, Function] = {
     **{
         f"a{name}": operator.methodcaller(f"arc{name}")
         for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
@@ -113,8 +129,8 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "mpf": operator.pos,
     "mpmathify": operator.pos,
 }
-# These mean something else there.
-_IN_MPMATH: dict[str, Callable[..., Any]] = {"fmod": operator.mod, "cbrt": lambda x: x ** (x.like(1) / 3)}
+# The functions that mean something else in mpmath than in math.
+_IN_MPMATH: dict[str, Function] = {"fmod": operator.mod, "cbrt": lambda x: x ** (x.like(1) / 3)}
 _METHODS = (
     "sqrt cbrt exp exp2 expm1 log1p log2 log10 sin cos tan sinh cosh tanh erf erfc "
     "fabs sign floor ceil trunc fmod copysign radians degrees"
@@ -122,14 +138,16 @@ _METHODS = (
 
 
 @functools.cache
-def _scalar_functions() -> dict[int, Callable[..., Any]]:
-    def method(name: str) -> Callable[..., Any]:
+def _scalar_functions() -> dict[int, Function]:
+    """The substitutes for the functions of math and mpmath, by the id of the original."""
+
+    def method(name: str) -> Function:
         return lambda x, *others: getattr(x, name)(*others)
 
     formulas = {name: method(name) for name in _METHODS.split()} | _FORMULAS
     found = {}
-    for module, own in ((math, {}), (mpmath, _IN_MPMATH)):
-        for name, formula in (formulas | own).items():
+    for module, exceptions in ((math, {}), (mpmath, _IN_MPMATH)):
+        for name, formula in (formulas | exceptions).items():
             if (original := getattr(module, name, None)) is not None:
                 found[id(original)] = _on_scalars(original, formula)
         found[id(module.fsum)] = _on_iterable(module.fsum, sum)
@@ -137,14 +155,16 @@ def _scalar_functions() -> dict[int, Callable[..., Any]]:
     return found
 
 
-def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+def _isclose(a: Number, b: Number, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> object:
     if find_stand_in([a, b]) is None:
         return math.isclose(a, b, rel_tol=rel_tol, abs_tol=abs_tol)
     return abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
 
 
-def _on_scalars(original: Callable[..., Any], formula: Callable[..., Any]) -> Callable[..., Any]:
-    def substitute(*arguments: Any, **options: Any) -> Any:
+def _on_scalars(original: Function, formula: Function) -> Function:
+    """A function that applies `formula` if any argument is a stand-in, and otherwise `original`."""
+
+    def substitute(*arguments: object, **options: object) -> object:
         stand_in = find_stand_in(arguments)
         if stand_in is None or options:
             return original(*arguments, **options)
@@ -153,22 +173,23 @@ def _on_scalars(original: Callable[..., Any], formula: Callable[..., Any]) -> Ca
     return substitute
 
 
-def _on_iterable(original: Callable[..., Any], formula: Callable[..., Any]) -> Callable[..., Any]:
-    def substitute(items: Any, **options: Any) -> Any:
+def _on_iterable(original: Function, formula: Function) -> Function:
+    """As `_on_scalars`, for a function of one iterable."""
+
+    def substitute(items: Iterable[object], **options: object) -> object:
         items = list(items)
         return original(items, **options) if find_stand_in(items) is None or options else formula(items)
 
     return substitute
 
 
-def _extreme(original: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _extreme(original: Function, beats: Callable[[Number, Number], object]) -> Function:
     """`max` or `min` as a selection. As in Python, an item replaces the best so far only if it beats it."""
 
-    def better(best: Any, item: Any) -> Any:
-        truth = beats(item, best)
-        return truth.choose(item, best) if isinstance(truth, StandIn) else item if truth else best
+    def better(best: Number, item: Number) -> Number:
+        return choose(beats(item, best), item, best)
 
-    def substitute(*arguments: Any, **options: Any) -> Any:
+    def substitute(*arguments: Any, **options: object) -> object:
         items = list(arguments[0]) if len(arguments) == 1 else arguments
         if options or not items or not all(isinstance(x, StandIn) or is_number(x) for x in items):
             return original(items, **options)
@@ -180,25 +201,29 @@ def _extreme(original: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> 
 _EXTREMES = {max: _extreme(max, operator.gt), min: _extreme(min, operator.lt)}
 
 
-def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+_Axis = int | tuple[int, ...] | None
+
+
+def _logsumexp(
+    a: NumberOrArray, axis: _Axis = None, b: NumberOrArray | None = None, keepdims: bool = False
+) -> NumberOrArray:
     a = as_array(np.array(a, dtype=object, ndmin=1))
-    total = (
-        np.logaddexp.reduce(a, axis=axis, keepdims=True)
-        if axis is not None
-        else np.logaddexp.reduce(a.ravel())
-    )
+    if axis is None:
+        total = np.logaddexp.reduce(a.ravel())
+    else:
+        total = np.logaddexp.reduce(a, axis=axis, keepdims=True)
     if b is not None:
         total = total + np.log(np.sum(np.exp(a - total) * b, axis=axis, keepdims=True))
     kept = np.array(total, dtype=object, ndmin=a.ndim)
     return kept if keepdims else np.squeeze(kept, axis)[()]
 
 
-def _log_softmax(x: Any, axis: Any = None) -> Any:
+def _log_softmax(x: NumberOrArray, axis: _Axis = None) -> NumberOrArray:
     return as_array(np.array(x, dtype=object)) - _logsumexp(x, axis, keepdims=True)
 
 
 # SciPy's functions that are neither ufuncs nor NumPy's.
-_OF_SCIPY: dict[str, Callable[..., Any]] = {
+_OF_SCIPY: dict[str, Function] = {
     "logsumexp": _logsumexp,
     "log_softmax": _log_softmax,
     "softmax": lambda x, axis=None: np.exp(_log_softmax(x, axis)),
@@ -210,37 +235,22 @@ _CONSTRUCTORS = frozenset(
 )
 # These take a list as one array, and not as several.
 _TAKE_LISTS = frozenset(
-    [
-        "solve",
-        "inv",
-        "det",
-        "max",
-        "min",
-        "amax",
-        "amin",
-        "clip",
-        "where",
-        "interp",
-        "round",
-        "isclose",
-        "allclose",
-        "nan_to_num",
-    ]
+    "solve inv det max min amax amin clip where interp round isclose allclose nan_to_num".split()  # noqa: SIM905
 )
 
 
 class _OnArrays:
     """A function of NumPy or SciPy, which gets and gives arrays of stand-ins as `Array`s."""
 
-    def __init__(self, function: Any, takes_lists: bool = False) -> None:
+    def __init__(self, function: Function, takes_lists: bool = False) -> None:
         self._function, self._name = function, getattr(function, "__name__", "")
         self._takes_lists = takes_lists or isinstance(function, np.ufunc) or self._name in _TAKE_LISTS
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         found = getattr(self._function, name)
         return _OnArrays(found, self._takes_lists) if callable(found) else found
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
+    def __call__(self, *arguments: object, **options: object) -> object:
         function, name = self._function, self._name
         given = [self._argument(x) for x in arguments]
         if find_stand_in(given) is not None:
@@ -257,7 +267,7 @@ class _OnArrays:
             return _Sparse(result)
         return fillable(result) if name in _CONSTRUCTORS else as_array(result)
 
-    def _argument(self, value: Any) -> Any:
+    def _argument(self, value: object) -> object:
         if self._takes_lists and isinstance(value, list | tuple) and find_stand_in(value) is not None:
             value = np.array(value, dtype=object)
         return as_array(value)
@@ -266,11 +276,11 @@ class _OnArrays:
 _ufunc = functools.lru_cache(maxsize=256)(_OnArrays)
 
 
-def _is_float_type(value: Any) -> bool:
+def _is_float_type(value: object) -> bool:
     return value is float or value is np.float64
 
 
-def _is_sparse(value: Any) -> bool:
+def _is_sparse(value: object) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(value)
 
@@ -280,10 +290,12 @@ class _Sparse:
 
     __array_ufunc__ = None
 
-    def __init__(self, matrix: Any, *terms: tuple[Any, Any]) -> None:
-        self._matrix, self._terms, self._is_bare = matrix, terms or ((1, matrix),), not terms
+    def __init__(self, matrix: SparseMatrix, *terms: tuple[Number, SparseMatrix]) -> None:
+        """`terms` are pairs of a factor and a matrix. With none, the sum is `matrix` alone."""
+        self._matrix, self._is_bare = matrix, not terms
+        self._terms = terms or ((1, matrix),)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if not self._is_bare and name != "shape":
             raise AttributeError(name)
         found = getattr(self._matrix, name)
@@ -293,7 +305,7 @@ class _Sparse:
     def T(self) -> _Sparse:
         return _Sparse(self._matrix.T, *((factor, matrix.T) for factor, matrix in self._terms))
 
-    def __matmul__(self, other: Any) -> Any:
+    def __matmul__(self, other: NumberOrArray) -> NumberArray:
         other = np.array(other, dtype=object)
         if other.shape[:1] != self._matrix.shape[1:]:
             raise ValueError("the shapes of a sparse matrix and an array do not match")
@@ -306,22 +318,22 @@ class _Sparse:
 
     dot = __matmul__
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: NumberOrArray) -> NumberArray:
         return (self.T @ np.transpose(other)).T
 
-    def __rmul__(self, number: Any) -> Any:
+    def __rmul__(self, number: Number) -> _Sparse:
         if not (isinstance(number, StandIn) or is_number(number)):
             return NotImplemented
         return _Sparse(self._matrix, *((factor * number, matrix) for factor, matrix in self._terms))
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: NumberOrArray) -> _Sparse | NumberArray:
         is_product = isinstance(other, np.ndarray) and sys.modules["scipy.sparse"].isspmatrix(self._matrix)
         return self @ other if is_product else self.__rmul__(other)
 
-    def __truediv__(self, number: Any) -> Any:
+    def __truediv__(self, number: Number) -> _Sparse:
         return self.__rmul__(1 / number)
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> _Sparse:
         return self.__rmul__(-1)
 
     def __add__(self, other: _Sparse) -> _Sparse:

@@ -1,17 +1,23 @@
-"""Gaussian elimination on stand-ins for numbers. `like` turns any number into one."""
+"""NumPy's `solve`, `inv` and `det`, and sparse products, on stand-ins for numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-Like = Callable[[Any], Any]
+from flowlab.numbers.types import IntArray, Number, NumberArray
+
+if TYPE_CHECKING:
+    from flowlab.tracing.scalar import Scalar
+
+# Turns any number into a stand-in.
+Like = Callable[[Number], "Scalar"]
 
 
-def solve(like: Like, matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+def solve(like: Like, matrix: NumberArray, right: NumberArray) -> NumberArray:
     n = len(matrix)
     if len(right) != n:
         raise ValueError(f"the right side has {len(right)} rows; expected {n}")
@@ -23,19 +29,19 @@ def solve(like: Like, matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
     return rows[:, n:].reshape(right.shape)
 
 
-def inverse(like: Like, matrix: np.ndarray) -> np.ndarray:
+def inverse(like: Like, matrix: NumberArray) -> NumberArray:
     return solve(like, matrix, np.eye(len(matrix), dtype=object))
 
 
-def determinant(like: Like, matrix: np.ndarray) -> Any:
+def determinant(like: Like, matrix: NumberArray) -> Number:
     rows, sign = _triangular(like, matrix, matrix[:, :0])
     return sign * np.prod(rows.diagonal())
 
 
-def _triangular(like: Like, matrix: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, Any]:
-    """The rows of both after elimination with partial pivoting, and the sign of the permutation.
+def _triangular(like: Like, matrix: NumberArray, right: NumberArray) -> tuple[NumberArray, Scalar]:
+    """[matrix, right] after Gaussian elimination with partial pivoting, and the sign of the permutation.
 
-    The result is smooth where the pivot changes, so rows are exchanged by selection and there is no guard.
+    A solution is smooth where the pivot changes, so rows are exchanged by selection and there is no guard.
     """
     n = len(matrix)
     if matrix.shape != (n, n):
@@ -63,12 +69,13 @@ def _triangular(like: Like, matrix: np.ndarray, right: np.ndarray) -> tuple[np.n
 
 
 def sparse_product(
-    height: int, rows: np.ndarray, columns: np.ndarray, entries: np.ndarray, other: np.ndarray
-) -> np.ndarray:
+    height: int, rows: IntArray, columns: IntArray, entries: NumberArray, other: NumberArray
+) -> NumberArray:
     """A matrix of numbers, given by its nonzero entries, times an array of objects."""
     operands, totals = list(other), list(np.zeros((height, *other.shape[1:]), dtype=object))
     is_empty = [True] * height
     for row, column, entry in zip(rows.tolist(), columns.tolist(), entries.tolist(), strict=True):
         term = operands[column] if entry == 1 else entry * operands[column]
-        totals[row], is_empty[row] = term if is_empty[row] else totals[row] + term, False
+        totals[row] = term if is_empty[row] else totals[row] + term
+        is_empty[row] = False
     return np.fromiter(totals, object) if other.ndim == 1 else np.array(totals, dtype=object)

@@ -1,7 +1,7 @@
 """A copy of a user's function that finds substitutes under the names which it looks up.
 
-Neither the function nor any module is changed. The copy reads the function's own variables as they are at
-the time, and what it writes reaches them.
+Neither the function nor any module is changed. The copy reads the original's variables as they are at the
+time, and what it writes reaches them.
 """
 
 from __future__ import annotations
@@ -23,28 +23,34 @@ from flowlab.tracing.jitted import Jitted, plain
 _SUBSTITUTED = frozenset({"math", "mpmath", "numpy", "scipy"})
 _LIBRARIES = _SUBSTITUTED | {"flowlab", "flowlab_charts", "gmpy2", "numba"}
 
-# A proxy does not pass on the special methods of numbers and containers, so an object with one gets none.
+# Python looks up special methods on the type, so a `_Proxy` cannot pass them on, and an object that defines
+# one of these gets no proxy. They are read from the built-in types, less those that only serve copying and
+# generics. So a method that a new Python adds to users' classes, such as `__annotate_func__`, does no harm.
 _NOT_PASSED_ON = frozenset(
     {*dir(float), *dir(list), *dir(np.ndarray), "__next__", "__enter__", "__getattr__"}
     - {*dir(object), "__class_getitem__", "__copy__", "__deepcopy__", "__setstate__", "__getnewargs__"}
 )
 
-# A longer one is data, and holds no functions or matrices.
+# A longer tuple is data, and holds no functions or matrices.
 _LONGEST_TUPLE = 32
 
 
 class Namespace:
-    """Calling it gives what the copy sees in place of a value. `substitute` gives that for a library's."""
+    """A map from each value that a user's function looks up to what its copy sees instead.
 
-    def __init__(self, substitute: Callable[[Any], Any]) -> None:
+    The user's functions are copied, and modules and the user's objects get a proxy. `substitute` maps all
+    other values, such as a library's functions.
+    """
+
+    def __init__(self, substitute: Callable[[object], object]) -> None:
         self._substitute = substitute
-        # Each with its original, which is kept alive so that its id stays its own.
-        self._copies: dict[int, tuple[Any, Any]] = {}
+        # (original, copy) by the original's id. The original is kept alive, so that no other takes its id.
+        self._copies: dict[int, tuple[object, object]] = {}
 
     def __call__(self, value: Any) -> Any:
         if id(value) in self._copies:
             return self._copies[id(value)][1]
-        kind: Any = type(value)
+        kind: type = type(value)
         if kind is FunctionType and is_users(value):
             return self._function(value)
         if kind is MethodType and is_users(value.__func__):
@@ -67,6 +73,7 @@ class Namespace:
         return self._substitute(value)
 
     def _function(self, function: FunctionType) -> FunctionType:
+        """A copy of a user's function, whose globals, closure and defaults go through this namespace."""
         code = function.__code__
         writes_globals, written, imports = _effects(code)
         if writes_globals:
@@ -87,7 +94,10 @@ class Namespace:
         return copy
 
     def _cell(self, cell: CellType) -> CellType:
-        """One that needs no substitute is shared, since another function may write to it."""
+        """A closure's cell for the copy.
+
+        It is shared if it needs no substitute, since others may write to it.
+        """
         try:
             contents = cell.cell_contents
         except ValueError:  # It has not been assigned yet.
@@ -95,19 +105,21 @@ class Namespace:
         seen = self(contents)
         return cell if seen is contents else CellType(seen)
 
-    def _import(self, *arguments: Any) -> Any:
+    def _import(self, *arguments: Any) -> object:
         return self(builtins.__import__(*arguments))
 
 
-class _Globals(dict[str, Any]):
+class _Globals(dict[str, object]):
+    """The globals of a copy. Each name is looked up in the original's when it is read, and substituted."""
+
     def __init__(self, function: FunctionType, namespace: Namespace) -> None:
-        self._own, self._namespace = function.__globals__, namespace
+        self._original, self._namespace = function.__globals__, namespace
         self["__builtins__"] = vars(builtins)
         for name in ("__name__", "__package__"):
-            self[name] = self._own.get(name)
+            self[name] = self._original.get(name)
 
-    def __missing__(self, name: str) -> Any:
-        return self._namespace(self._own[name] if name in self._own else vars(builtins)[name])
+    def __missing__(self, name: str) -> object:
+        return self._namespace(self._original[name] if name in self._original else vars(builtins)[name])
 
 
 class _Proxy:
@@ -115,23 +127,23 @@ class _Proxy:
 
     __slots__ = ("__namespace", "__target")
 
-    def __init__(self, target: Any, namespace: Namespace) -> None:
+    def __init__(self, target: object, namespace: Namespace) -> None:
         object.__setattr__(self, "_Proxy__target", target)
         object.__setattr__(self, "_Proxy__namespace", namespace)
 
     def __getattribute__(self, name: str) -> Any:
-        own = object.__getattribute__
+        slot = object.__getattribute__
         if name.startswith("_Proxy__"):
-            return own(self, name)
-        return own(self, "_Proxy__namespace")(getattr(own(self, "_Proxy__target"), name))
+            return slot(self, name)
+        return slot(self, "_Proxy__namespace")(getattr(slot(self, "_Proxy__target"), name))
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         setattr(self.__target, name, value.__target if type(value) is _Proxy else value)
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
+    def __call__(self, *arguments: object, **options: object) -> object:
         return self.__namespace(self.__target.__call__)(*arguments, **options)
 
-    def __eq__(self, other: Any) -> Any:
+    def __eq__(self, other: object) -> bool:
         return self.__target == (other.__target if type(other) is _Proxy else other)
 
     def __hash__(self) -> int:
@@ -144,14 +156,17 @@ def package_of(module: str | None) -> str:
 
 @functools.lru_cache(maxsize=512)
 def is_library(module: str | None) -> bool:
-    """A user's own module may have the name of one in the standard library."""
+    """Whether a module belongs to the standard library, to flowlab, or to a numerical package that it uses.
+
+    A user's module may have the name of a standard one, so for those the path decides.
+    """
     if (package := package_of(module)) not in sys.stdlib_module_names:
         return package in _LIBRARIES
     path = getattr(sys.modules.get(package), "__file__", None)
     return path is None or Path(path).resolve().is_relative_to(Path(sys.base_prefix).resolve())
 
 
-def is_users(value: Any) -> bool:
+def is_users(value: object) -> bool:
     """Whether this is a user's function, or the wrapper that flowlab or `solve_ivp` has put around one."""
     if type(value) is not FunctionType:
         return False
@@ -165,13 +180,13 @@ def _is_plain(kind: type) -> bool:
     """Whether this is a user's class whose objects are used only by their attributes."""
     bases = [base for base in kind.__mro__[:-1] if base.__name__ != "ABC"]
     methods = (name for base in bases for name, x in vars(base).items() if callable(x) and name[:2] == "__")
-    is_users = bool(bases) and not any(is_library(base.__module__) for base in bases)
-    return kind is SimpleNamespace or (is_users and _NOT_PASSED_ON.isdisjoint(methods))
+    is_of_user = bool(bases) and not any(is_library(base.__module__) for base in bases)
+    return kind is SimpleNamespace or (is_of_user and _NOT_PASSED_ON.isdisjoint(methods))
 
 
 @functools.lru_cache(maxsize=512)
 def _effects(code: CodeType) -> tuple[bool, frozenset[str], bool]:
-    """Whether it writes to globals, which enclosed variables it writes to, and whether it imports."""
+    """Whether the code writes to globals, which enclosed variables it writes to, and whether it imports."""
     inner = [_effects(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     steps = list(dis.get_instructions(code))
     names = {step.opname for step in steps}

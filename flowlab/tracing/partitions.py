@@ -1,4 +1,4 @@
-"""The ways in which a branch divides the real line: at zero, at the integers, or at a table's knots.
+"""The ways in which a branch divides the real line: at zero, at the integers, or at an interpolant's knots.
 
 The cell 2k is the knot k itself, and the cell 2k + 1 lies between it and the next. On each cell, the branch
 is a smooth formula with a few coefficients.
@@ -8,44 +8,54 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.numbers.exact import rational
+from flowlab.numbers.types import Number
 
 # A value that is NaN lies in no cell.
 Cell = int | None
 
 
 class Partition(ABC):
+    """A division of the real line into cells by ascending knots, with some coefficients for each cell."""
+
     coefficient_count = 1
 
     @abstractmethod
     def knot(self, index: int) -> mpq | None:
-        """None if the knots end before it."""
+        """The knot of this index, or None if there is none."""
 
     @abstractmethod
-    def nearest_knot(self, value: mpfr) -> int: ...
+    def nearest_knot(self, value: mpfr) -> int:
+        """The index of the knot that is nearest to `value`."""
 
     @abstractmethod
-    def coefficients(self, cell: int) -> tuple[Any, ...]: ...
+    def coefficients(self, cell: int) -> tuple[Number, ...]:
+        """The `coefficient_count` numbers that the branch's formula has on a cell."""
 
     def cell(self, value: mpfr, rounding_error: mpfr) -> Cell:
+        """The cell in which `value` lies. Within `rounding_error` of a knot, it lies on the knot."""
         if gmpy2.is_nan(value) or (gmpy2.is_infinite(value) and isinstance(self, Integers)):
             return None
         index = self.nearest_knot(value)
         excess = value - self.knot(index)
-        return 2 * index + (0 if abs(excess) <= rounding_error else 1 if excess > 0 else -1)
+        if abs(excess) <= rounding_error:
+            return 2 * index
+        return 2 * index + (1 if excess > 0 else -1)
 
     def bounds(self, cell: int) -> tuple[mpq | None, mpq | None]:
+        """The lower and the upper end of a cell. None stands for an infinite one."""
         return self.knot(cell // 2), self.knot((cell + 1) // 2)
 
 
 @dataclass(frozen=True)
 class Sign(Partition):
+    """The partition at zero. Its coefficient is the sign."""
+
     def knot(self, index: int) -> mpq | None:
         return None if index else mpq(0)
 
@@ -58,6 +68,8 @@ class Sign(Partition):
 
 @dataclass(frozen=True)
 class Integers(Partition):
+    """The partition at the jumps of a rounding function. Its coefficient is the rounded value."""
+
     # "floor", "ceil", "trunc" or "rint".
     rounding: str
 
@@ -75,15 +87,15 @@ class Integers(Partition):
 class LinearInterpolant(Partition):
     """Linear interpolation. The coefficients are a knot, the value there, and the slope."""
 
-    knots: tuple[Any, ...]
-    values: tuple[Any, ...]
+    knots: tuple[Number, ...]
+    values: tuple[Number, ...]
     coefficient_count = 3
 
     def __post_init__(self) -> None:
         floats = np.array(self.knots, dtype=float)
         if not np.all(floats[1:] >= floats[:-1]) or not np.isfinite(np.array(self.values, float)).all():
             raise ValueError("a table's knots do not ascend, or its values are not finite")
-        # Where a knot is repeated the table jumps, and its last entry starts the next interval.
+        # Where a knot is repeated the interpolant jumps, and its last entry starts the next interval.
         last = np.flatnonzero(np.append(floats[1:] > floats[:-1], True))
         vars(self).update(_last=last, _middles=floats[last][:-1] / 2 + floats[last][1:] / 2)
 
@@ -94,7 +106,7 @@ class LinearInterpolant(Partition):
     def nearest_knot(self, value: mpfr) -> int:
         return int(np.searchsorted(vars(self)["_middles"], float(value)))
 
-    def coefficients(self, cell: int) -> tuple[Any, ...]:
+    def coefficients(self, cell: int) -> tuple[Number, ...]:
         k = vars(self)["_last"][cell // 2] if cell >= 0 else -1
         if not 0 <= k < len(self.knots) - 1:
             return 0, rational(self.values[max(k, 0)]), 0
@@ -104,8 +116,12 @@ class LinearInterpolant(Partition):
 
 @dataclass(frozen=True)
 class Pieces(LinearInterpolant):
-    """Its `values` are rows of coefficients: one before the knots, and one after each."""
+    """The partition of a piecewise polynomial.
 
+    Its `values` are rows of coefficients: one for before the knots, and one for after each.
+    """
+
+    values: tuple[tuple[Number, ...], ...]
     # Whether a knot takes the row before it.
     is_right_closed: bool = False
 
@@ -113,5 +129,5 @@ class Pieces(LinearInterpolant):
     def coefficient_count(self) -> int:  # type: ignore[override]
         return len(self.values[0])
 
-    def coefficients(self, cell: int) -> tuple[Any, ...]:
+    def coefficients(self, cell: int) -> tuple[Number, ...]:
         return tuple(map(rational, self.values[(cell - self.is_right_closed) // 2 + 1]))

@@ -11,17 +11,19 @@ import functools
 import itertools
 import operator
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from flowlab.tracing.derivatives import RULES, ArrayFunction, symbols, trace_at_copies
+from flowlab.numbers.types import SymbolArray
+from flowlab.tracing.derivatives import CHANGES, ArrayFunction, symbols, trace_at_copies
 from flowlab.tracing.sums import depths_of
-from flowlab.tracing.tape import LEAVES, ONE, ZERO, Symbol, Tape
+from flowlab.tracing.tape import LEAVES, ONE, ZERO, Node, Symbol, Tape
 
 
 class _Within(NamedTuple):
-    """A side of the selection on a < b, or with no side the sum over a rows and b columns. By positions."""
+    """One level of a context: a side of the selection on a < b, or a sum if `side` is None.
+
+    a and b are positions on the tape. For a sum, they are those of its numbers of rows and of columns.
+    """
 
     a: int
     b: int
@@ -31,15 +33,19 @@ class _Within(NamedTuple):
 Context = tuple[_Within, ...]
 
 
-def gradients(function: ArrayFunction, x: np.ndarray) -> np.ndarray:
+def gradients(function: ArrayFunction, x: SymbolArray) -> SymbolArray:
     """The derivatives of function(x), with a last axis for x. It takes a pass for each output."""
     tape, first = x[0].tape, len(x[0].tape.nodes)
     y = trace_at_copies(function, x)
     backward = _Backward(tape, first, len(x))
-    return symbols(tape, [backward.gradient(output.position) for output in y.flat]).reshape(*y.shape, len(x))
+    return symbols(tape, [backward.gradient(output.position) for output in y.ravel()]).reshape(
+        *y.shape, len(x)
+    )
 
 
 class _Backward:
+    """Backward passes to the `count` arguments that start at the position `first`."""
+
     def __init__(self, tape: Tape, first: int, count: int) -> None:
         self.tape, self.arguments, self.zero = tape, range(first, first + count), Symbol(tape, ZERO)
         # The nodes that depend on the arguments, in order.
@@ -69,12 +75,10 @@ class _Backward:
                 elif node[0] == "copy":
                     inner, part = context, adjoint
                 else:
-                    # A rule multiplies each change by a number, so it is its own transpose.
+                    # Each entry of `CHANGES` multiplies a change by a number, so it is its own transpose.
                     changes = [adjoint if j == place else zero for j in range(len(node) - 1)]
-                    inner, part = (
-                        context,
-                        RULES[node[0]](*[Symbol(tape, j) for j in (position, *node[1:])], *changes),
-                    )
+                    values = [Symbol(tape, j) for j in (position, *node[1:])]
+                    inner, part = context, CHANGES[node[0]](*values, *changes)
                 terms = adjoints.setdefault(k, {})
                 terms[inner] = terms[inner] + part if inner in terms else part
         return [self._sum(adjoints.get(k, {}).items()) for k in self.arguments]
@@ -98,6 +102,7 @@ class _Backward:
         return functools.reduce(operator.add, [self._outside(*term) for term in terms], self.zero)
 
     def _outside(self, context: Context, term: Symbol) -> Symbol:
+        """A term as it counts outside its context: summed, and zero where a condition fails."""
         for within in reversed(context):
             a, b = (Symbol(self.tape, k) for k in within[:2])
             if within.side is None:
@@ -107,22 +112,22 @@ class _Backward:
         return term
 
 
-def _differentiated(node: tuple[Any, ...]) -> list[tuple[int, int]]:
+def _differentiated(node: Node) -> list[tuple[int, int]]:
     """The operands through which a derivative passes, each with its place among the operands."""
     if node[0] in LEAVES or node[0] in ("stop_gradient", "row", "column", "sample", "ball"):
         return []
     operands = [*enumerate(node[1:])]
-    return (
-        operands[2:] if node[0] in ("total", "if_less") else operands[:1] if node[0] == "copy" else operands
-    )
+    if node[0] in ("total", "if_less"):
+        return operands[2:]
+    return operands[:1] if node[0] == "copy" else operands
 
 
 def _is_always(contexts: Iterable[Context]) -> bool:
-    """Whether one of them is sure to hold."""
+    """Whether at least one of the contexts is sure to hold."""
     rests: dict[_Within, list[Context]] = {}
     for context in contexts:
         if not context:
             return True
         rests.setdefault(context[0], []).append(context[1:])
-    sure = {within for within, own in rests.items() if _is_always(own)}
+    sure = {within for within, following in rests.items() if _is_always(following)}
     return any(within.side is None or within._replace(side=not within.side) in sure for within in sure)

@@ -8,13 +8,14 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpq
 
 from flowlab.numbers.exact import Irrational, rational
 from flowlab.numbers.table import Table
+from flowlab.numbers.types import Number
 from flowlab.tracing.code import Recording
 from flowlab.tracing.primitives import PRIMITIVES
 from flowlab.tracing.tape import LEAVES, MINUS_ONE, Node
@@ -23,15 +24,18 @@ _SCALAR = {*LEAVES, *PRIMITIVES, "alternative", "kink"}
 
 
 class Group(NamedTuple):
-    """`length` outputs as one. Its parameters are the trace's own, and then an entry of each table."""
+    """`length` outputs of a trace as one formula.
+
+    The formula's parameters are those of the trace, followed by an entry of each table.
+    """
 
     recording: Recording
     tables: tuple[Table, ...]
     length: int
 
 
-def rolled(recorded: Recording, parameters: Sequence[Any]) -> list[Group]:
-    """Each output is in one group. There are none if the trace has loops or derivatives of its own."""
+def rolled(recorded: Recording, parameters: Sequence[Number]) -> list[Group]:
+    """The outputs in groups of one formula each. A trace that already has loops or derivatives gives none."""
     if not _SCALAR.issuperset(node[0] for node in recorded.nodes):
         return []
     forms, members = _forms(recorded.nodes, parameters), collections.defaultdict(list)
@@ -40,7 +44,7 @@ def rolled(recorded: Recording, parameters: Sequence[Any]) -> list[Group]:
     return [_group(recorded, parameters, forms, tuple(outputs)) for outputs in members.values()]
 
 
-def _forms(nodes: Sequence[Node], parameters: Sequence[Any]) -> list[int]:
+def _forms(nodes: Sequence[Node], parameters: Sequence[Number]) -> list[int]:
     """A number for each node, which is equal for formulas that differ only in their constants."""
     forms: list[int] = []
     known: dict[Hashable, int] = {}
@@ -55,16 +59,21 @@ def _forms(nodes: Sequence[Node], parameters: Sequence[Any]) -> list[int]:
     return forms
 
 
-def _constant(node: Node, parameters: Sequence[Any]) -> Any:
+def _constant(node: Node, parameters: Sequence[Number]) -> Number | None:
     """The value of a leaf, if a table can hold it."""
-    value = None if node[0] == "input" else mpq(*node[1:]) if node[0] == "literal" else parameters[node[1]]
+    if node[0] == "input":
+        return None
+    value = mpq(*node[1:]) if node[0] == "literal" else parameters[node[1]]
     return None if value is None or isinstance(value, Irrational) or not math.isfinite(value) else value
 
 
 def _group(
-    recorded: Recording, parameters: Sequence[Any], forms: list[int], outputs: tuple[int, ...]
+    recorded: Recording, parameters: Sequence[Number], forms: list[int], outputs: tuple[int, ...]
 ) -> Group:
-    """The formulas are walked side by side, so each step is at a tuple of positions, one in each."""
+    """Merge outputs that have one form. Constants in which they differ become tables.
+
+    The formulas are walked side by side, so each step is at a tuple of positions, one in each.
+    """
     nodes = [*recorded.nodes]
     operands: dict[tuple[int, ...], list[tuple[int, ...]]] = {}
     pending = [outputs]
@@ -92,10 +101,11 @@ def _group(
 
 
 def _ordered(node: Node, forms: list[int]) -> Sequence[int]:
+    """A node's operands. Those that commute are sorted by their forms, so that equal forms line up."""
     return sorted(node[1:], key=forms.__getitem__) if node[0] in ("add", "mul") else node[1:]
 
 
-def _table(values: list[Any]) -> Table:
+def _table(values: list[Number]) -> Table:
     if all(isinstance(x, float) for x in values):
         return Table(np.array(values))
     return Table.of([*map(rational, values)])

@@ -1,10 +1,11 @@
 """Factorisations and solves, each written once as loops without branches.
 
 `Loops` decides what a loop does. In a trace it unrolls. In `codegen` it becomes machine code for any
-arithmetic, with a problem of its own in each SIMD lane, so a pivot is chosen by selection and not by its
+arithmetic, with a separate problem in each SIMD lane, so a pivot is chosen by selection and not by its
 index. A value that one round of a loop hands to the next has to lie in an array.
 
-Each routine takes the loops, its own arrays, those of its operands, and the sizes n and r.
+Each routine takes the loops, the arrays that it writes (`out`), those of each operand, the order n and the
+rank r.
 """
 
 from __future__ import annotations
@@ -15,45 +16,56 @@ from typing import Any, Protocol, TypeAlias
 
 from gmpy2 import mpq
 
-# An integer or a real number, or what stands for one in the code that is being written.
+# An integer and a real number, in the form that the `Loops` choose: an int and a `Symbol` in a trace, and
+# values of the machine code in `codegen`. They have no common type that this layer could name.
 Index: TypeAlias = Any
-Number: TypeAlias = Any
+Entry: TypeAlias = Any
 Shapes: TypeAlias = Sequence[tuple[Index, Index]]
 
 
+class Memory(Protocol):
+    """A flat array of entries."""
+
+    def __getitem__(self, place: Index, /) -> Entry: ...
+
+    def __setitem__(self, place: Index, value: Entry, /) -> None: ...
+
+
 class Loops(Protocol):
+    """The loops, constants and selections in which a routine is written."""
+
     @property
     def bits(self) -> int: ...
 
     def range(self, start: Index, stop: Index) -> Iterable[Index]: ...
 
-    def sweeps(self, n: Index, excess: Callable[[], Number]) -> Iterable[object]:
+    def sweeps(self, n: Index, excess: Callable[[], Entry]) -> Iterable[object]:
         """Enough rounds of Jacobi's method for order n. They may end once `excess` is not positive."""
 
-    def number(self, value: int | mpq) -> Number: ...
+    def number(self, value: int | mpq) -> Entry: ...
 
-    def if_less(self, a: Number, b: Number, then: Number, otherwise: Number) -> Number: ...
+    def if_less(self, a: Entry, b: Entry, then: Entry, otherwise: Entry) -> Entry: ...
 
 
 @dataclass(frozen=True)
 class Matrix:
     """A part of some flat memory. With one index it is a vector."""
 
-    memory: Any
+    memory: Memory
     first: Index
     columns: Index
 
-    def _place(self, key: Any) -> Index:
+    def _place(self, key: Index | tuple[Index, Index]) -> Index:
         return self.first + (key[0] * self.columns + key[1] if isinstance(key, tuple) else key)
 
-    def __getitem__(self, key: Any) -> Number:
+    def __getitem__(self, key: Index | tuple[Index, Index]) -> Entry:
         return self.memory[self._place(key)]
 
-    def __setitem__(self, key: Any, value: Number) -> None:
+    def __setitem__(self, key: Index | tuple[Index, Index], value: Entry) -> None:
         self.memory[self._place(key)] = value
 
 
-def matrices(memory: Any, shapes: Shapes) -> list[Matrix]:
+def matrices(memory: Memory, shapes: Shapes) -> list[Matrix]:
     """Matrices of these shapes, which lie end to end in `memory`."""
     found, first = [], 0
     for rows, columns in shapes:
@@ -64,17 +76,21 @@ def matrices(memory: Any, shapes: Shapes) -> list[Matrix]:
 
 @dataclass(frozen=True)
 class Routine:
-    """`shapes` gives its own arrays from n and r: first the result, and then its working memory."""
+    """A function with the shapes of its arrays, which follow from n and r.
+
+    `shapes` are those of the arrays that it writes: first the result, and then its working memory.
+    """
 
     function: Callable[..., None]
     shapes: Callable[[Index, Index], Shapes]
     operands: tuple[Callable[[Index, Index], Shapes], ...]
 
     def size(self, n: int, r: int) -> int:
+        """The number of entries that the routine writes."""
         return sum(rows * columns for rows, columns in self.shapes(n, r))
 
-    def run(self, loops: Loops, own: Any, operands: Sequence[Any], n: Index, r: Index) -> None:
-        given = zip([own, *operands], [self.shapes, *self.operands], strict=False)
+    def run(self, loops: Loops, out: Memory, operands: Sequence[Memory], n: Index, r: Index) -> None:
+        given = zip([out, *operands], [self.shapes, *self.operands], strict=False)
         self.function(loops, *(matrices(memory, shapes(n, r)) for memory, shapes in given), n, r)
 
 
@@ -88,7 +104,7 @@ def _clear(loops: Loops, target: Matrix, count: Index) -> None:
         target[k] = loops.number(0)
 
 
-def _dot(loops: Loops, total: Matrix, term: Callable[[Index], Number], start: Index, stop: Index) -> Number:
+def _dot(loops: Loops, total: Matrix, term: Callable[[Index], Entry], start: Index, stop: Index) -> Entry:
     """The sum of the terms, which is formed in `total`."""
     total[0] = loops.number(0)
     for k in loops.range(start, stop):
@@ -99,9 +115,12 @@ def _dot(loops: Loops, total: Matrix, term: Callable[[Index], Number], start: In
 # Gauss's elimination without pivots, which is stable for a definite matrix.
 
 
-def _factor_lu(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, _: Index) -> None:
-    """The diagonal holds the reciprocals of the pivots."""
-    (F,) = own
+def _factor_lu(loops: Loops, out: list[Matrix], given: list[Matrix], n: Index, _: Index) -> None:
+    """Factor a matrix as LU, with ones on U's diagonal.
+
+    The result's diagonal holds the pivots' reciprocals.
+    """
+    (F,) = out
     _copy(loops, F, given[0], n * n)
     for k in loops.range(0, n):
         F[k, k] = inverse = 1 / F[k, k]
@@ -114,9 +133,9 @@ def _factor_lu(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, _
 
 
 def _solve_lu(
-    loops: Loops, own: list[Matrix], factors: list[Matrix], right: list[Matrix], n: Index, _: Index
+    loops: Loops, out: list[Matrix], factors: list[Matrix], right: list[Matrix], n: Index, _: Index
 ) -> None:
-    (x,), (F,) = own, factors
+    (x,), (F,) = out, factors
     _copy(loops, x, right[0], n)
     for k in loops.range(0, n):
         x[k] *= F[k, k]
@@ -137,15 +156,17 @@ def _back_substitute(loops: Loops, U: Matrix, x: Matrix, n: Index) -> None:
 # Σ weight · aaᵀ = UᵀDU, and the least-squares solution is U⁻¹c. The triangle holds D, U above it, and then c.
 
 
-def _start_triangle(loops: Loops, own: list[Matrix], damping: list[Matrix], n: Index, _: Index) -> None:
-    _clear(loops, own[0], n * (n + 1))
+def _start_triangle(loops: Loops, out: list[Matrix], damping: list[Matrix], n: Index, _: Index) -> None:
+    """The triangle of no rows, for which G is the damping times the identity."""
+    _clear(loops, out[0], n * (n + 1))
     for k in loops.range(0, n):
-        own[0][k, k] = damping[0][0]
+        out[0][k, k] = damping[0][0]
 
 
-def _add_row(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, _: Index) -> None:
-    """It changes the triangle in place. A row whose weight is zero need not be finite."""
-    (T, row, left), (weight, entries), zero = own, given, loops.number(0)
+def _add_row(loops: Loops, out: list[Matrix], given: list[Matrix], n: Index, _: Index) -> None:
+    """Add a weighted row to the triangle, in place. A row whose weight is zero need not be finite."""
+    (T, row, left), (weight, entries) = out, given
+    zero = loops.number(0)
     left[0] = weight[0]
     for j in loops.range(0, n + 1):
         row[j] = loops.if_less(zero, weight[0], entries[j], weight[0])
@@ -164,10 +185,10 @@ def _add_row(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, _: 
 
 
 def _solve_triangle(
-    loops: Loops, own: list[Matrix], factors: list[Matrix], right: list[Matrix], n: Index, _: Index
+    loops: Loops, out: list[Matrix], factors: list[Matrix], right: list[Matrix], n: Index, _: Index
 ) -> None:
     """G⁻¹g, plus a multiple of the least-squares solution."""
-    (x,), T, (multiple, g) = own, factors[0], right
+    (x,), T, (multiple, g) = out, factors[0], right
     _copy(loops, x, g, n)
     for k in loops.range(0, n):
         for j in loops.range(k + 1, n):
@@ -181,7 +202,7 @@ def _solve_triangle(
 
 
 def _inverse_sizes(loops: Loops, sizes: Matrix, total: Matrix, n: Index) -> None:
-    """A column that is nothing but rounding errors is not scaled up to the others."""
+    """Invert the columns' sizes, with a floor so that a column of mere rounding errors is not scaled up."""
     floor = _dot(loops, total, sizes.__getitem__, 0, n) * loops.number(mpq(1, 2 ** (loops.bits // 2)))
     for j in loops.range(0, n):
         sizes[j] = 1 / (sizes[j] + floor)
@@ -191,9 +212,9 @@ def _take_if_larger(
     loops: Loops,
     pivots: list[Matrix],
     k: Index,
-    size: Number,
-    share: Number,
-    entry: Callable[[Index], Number],
+    size: Entry,
+    share: Entry,
+    entry: Callable[[Index], Entry],
     n: Index,
 ) -> None:
     """Make a column pivot k, if it has a larger share than the best so far."""
@@ -205,16 +226,16 @@ def _take_if_larger(
 
 
 def _spoil_if_rank_is_higher(
-    loops: Loops, D: Matrix, share: Callable[[Index], Number], total: Matrix, bits: int, n: Index, r: Index
+    loops: Loops, D: Matrix, share: Callable[[Index], Entry], total: Matrix, bits: int, n: Index, r: Index
 ) -> None:
-    """The last pivot becomes NaN if a share of more than 2^−bits is left of the columns."""
+    """Make the last pivot NaN if a share of more than 2^−bits is left of the columns."""
     left = _dot(loops, total, share, 0, n)
     D[r - 1] += loops.if_less(loops.number(mpq(1, 2**bits)), left, (-left).sqrt(), loops.number(0))
 
 
-def _pivoted_qr(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, r: Index) -> None:
-    """From a triangle, by the modified Gram–Schmidt method. The last column of T is the rotated c."""
-    (shares, D, T, W, column, scales, left, total), triangle = own, given[0]
+def _pivoted_qr(loops: Loops, out: list[Matrix], given: list[Matrix], n: Index, r: Index) -> None:
+    """Find D and T from a triangle, by modified Gram–Schmidt. The last column of T is the rotated c."""
+    (shares, D, T, W, column, scales, left, total), triangle = out, given[0]
     _clear(loops, W, n * (n + 1))
     _clear(loops, scales, n)
     for i in loops.range(0, n):
@@ -245,9 +266,9 @@ def _pivoted_qr(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, 
     _spoil_if_rank_is_higher(loops, D, lambda j: left[j] * scales[j], total, loops.bits, n, r)
 
 
-def _pivoted_cholesky(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, r: Index) -> None:
-    """From G itself. The last column of T is zero."""
-    (shares, D, T, W, column, scales, _, total), (G,) = own, given
+def _pivoted_cholesky(loops: Loops, out: list[Matrix], given: list[Matrix], n: Index, r: Index) -> None:
+    """Find D and T from G itself, by Cholesky's method. The last column of T is zero."""
+    (shares, D, T, W, column, scales, _, total), (G,) = out, given
     for i in loops.range(0, n):
         scales[i] = abs(G[i, i])
         for j in loops.range(0, n):
@@ -268,9 +289,9 @@ def _pivoted_cholesky(loops: Loops, own: list[Matrix], given: list[Matrix], n: I
     _spoil_if_rank_is_higher(loops, D, lambda j: abs(W[j, j]) * scales[j], total, loops.bits // 3, n, r)
 
 
-def _factor_lq(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, r: Index) -> None:
-    """T = UᵀZ, where U is a unit triangle with D on its diagonal, and Z has orthogonal rows."""
-    (U, Z, inverses, total), (_, D, T, *_) = own, given
+def _factor_lq(loops: Loops, out: list[Matrix], given: list[Matrix], n: Index, r: Index) -> None:
+    """Factor T = UᵀZ, where U is a unit triangle and Z has orthogonal rows. D is stored on U's diagonal."""
+    (U, Z, inverses, total), (_, D, T, *_) = out, given
     _copy(loops, Z, T, r * (n + 1))
     for k in loops.range(0, r):
         U[k, k] = D[k]
@@ -282,15 +303,15 @@ def _factor_lq(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, r
 
 
 def _solve_least_norm(
-    loops: Loops, own: list[Matrix], factors: list[Matrix], right: list[Matrix], n: Index, r: Index
+    loops: Loops, out: list[Matrix], factors: list[Matrix], right: list[Matrix], n: Index, r: Index
 ) -> None:
     """G⁺g, plus a multiple of the least-squares solution of least norm, plus the part of z that G annuls."""
-    (x, y, total), (U, Z, inverses, _), (multiple, g, z) = own, factors, right
+    (x, y, total), (U, Z, inverses, _), (multiple, g, z) = out, factors, right
 
-    def component(k: Index, vector: Matrix) -> Number:
+    def component(k: Index, vector: Matrix) -> Entry:
         return _dot(loops, total, lambda j: Z[k, j] * vector[j], 0, n) * inverses[k]
 
-    def add(k: Index, amount: Number) -> None:
+    def add(k: Index, amount: Entry) -> None:
         for j in loops.range(0, n):
             x[j] += amount * Z[k, j]
 
@@ -314,12 +335,13 @@ def _solve_least_norm(
 # The eigenpairs of a symmetric matrix.
 
 
-def _diagonalise(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index, _: Index) -> None:
-    """By Jacobi's rotations.
+def _diagonalise(loops: Loops, out: list[Matrix], given: list[Matrix], n: Index, _: Index) -> None:
+    """Find the eigenpairs by Jacobi's rotations.
 
-    The values ascend, and each has a row of V. They are NaN unless they converge.
+    The values ascend, and the rows of V are their vectors. The values are NaN unless the method converges.
     """
-    (values, V, A, total), zero, one = own, loops.number(0), loops.number(1)
+    values, V, A, total = out
+    zero, one = loops.number(0), loops.number(1)
     _copy(loops, A, given[0], n * n)
     _clear(loops, V, n * n)
     for k in loops.range(0, n):
@@ -328,7 +350,7 @@ def _diagonalise(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index,
         mpq(1, 2 ** (loops.bits + 8))
     )
 
-    def largest_off_diagonal() -> Number:
+    def largest_off_diagonal() -> Entry:
         total[0] = zero
         for p in loops.range(0, n):
             for q in loops.range(p + 1, n):
@@ -352,8 +374,8 @@ def _diagonalise(loops: Loops, own: list[Matrix], given: list[Matrix], n: Index,
                 V[k, j], V[k + 1, j] = _in_order(loops, first, second, V[k, j], V[k + 1, j])
 
 
-def _rotate(loops: Loops, A: Matrix, V: Matrix, p: Index, q: Index, negligible: Number, n: Index) -> None:
-    """Make A[p, q] zero."""
+def _rotate(loops: Loops, A: Matrix, V: Matrix, p: Index, q: Index, negligible: Entry, n: Index) -> None:
+    """Apply the Jacobi rotation that makes A[p, q] zero, to A and to V."""
     off, first, second, zero = A[p, q], A[p, p], A[q, q], loops.number(0)
     gap = second - first
     root = (gap * gap + 4 * off * off).sqrt()
@@ -371,15 +393,16 @@ def _rotate(loops: Loops, A: Matrix, V: Matrix, p: Index, q: Index, negligible: 
         A[j, p], A[j, q] = A[p, j], A[q, j]
 
 
-def _in_order(loops: Loops, first: Number, second: Number, a: Number, b: Number) -> tuple[Number, Number]:
+def _in_order(loops: Loops, first: Entry, second: Entry, a: Entry, b: Entry) -> tuple[Entry, Entry]:
+    """(a, b), or (b, a) if `second` is less than `first`."""
     return loops.if_less(second, first, b, a), loops.if_less(second, first, a, b)
 
 
 def _change_basis(
-    loops: Loops, own: list[Matrix], eigen: list[Matrix], given: list[Matrix], n: Index, _: Index
+    loops: Loops, out: list[Matrix], eigen: list[Matrix], given: list[Matrix], n: Index, _: Index
 ) -> None:
     """V M Vᵀ for a symmetric M."""
-    (result, half, total), V, (M,) = own, eigen[1], given
+    (result, half, total), V, (M,) = out, eigen[1], given
     _clear(loops, half, n * n)
     for i in loops.range(0, n):
         for k in loops.range(0, n):
@@ -387,6 +410,9 @@ def _change_basis(
                 half[i, j] += V[i, k] * M[k, j]
         for k in loops.range(0, i + 1):
             result[i, k] = result[k, i] = _dot(loops, total, lambda j: half[i, j] * V[k, j], 0, n)  # noqa: B023
+
+
+# The shapes of the arrays in each kind of block.
 
 
 def _number(n: Index, r: Index) -> Shapes:
@@ -417,7 +443,7 @@ def _eigen(n: Index, r: Index) -> Shapes:
     return [(1, n), (n, n), (n, n), (1, 1)]
 
 
-# One that has two operands is linear in the second.
+# A routine that has two operands is linear in the second.
 FACTOR_LU = Routine(_factor_lu, _square, (_square,))
 SOLVE_LU = Routine(_solve_lu, _vector, (_square, _vector))
 START_TRIANGLE = Routine(_start_triangle, _triangle, (_number,))

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from gmpy2 import mpq
 
 from flowlab.numbers.exact import rational
-from flowlab.tracing.arrays import StandIn, is_number
+from flowlab.numbers.types import Number
+from flowlab.tracing.arrays import StandIn, choose, is_number
+
+AnyScalar = TypeVar("AnyScalar", bound="Scalar")
 
 
 class NeedsFloats(TypeError):
     """A function turned its argument into a float, so it can only be run on floats."""
 
 
-def _binary(operation: str, reflected: bool = False) -> Callable[[Scalar, Any], Any]:
-    def method(self: Scalar, other: Any) -> Any:
+def _binary(operation: str, reflected: bool = False) -> Callable[[Scalar, object], Any]:
+    """The method for a binary operator, which applies this primitive."""
+
+    def method(self: Scalar, other: Any) -> object:
         if type(other) is not type(self):
             if not is_number(other):
                 return NotImplemented
@@ -27,11 +32,12 @@ def _binary(operation: str, reflected: bool = False) -> Callable[[Scalar, Any], 
     return method
 
 
-def _unary(operation: str) -> Callable[[Any], Any]:
+def _unary(operation: str) -> Callable[[AnyScalar], AnyScalar]:
     return lambda self: self.apply(operation)
 
 
-def _of_numbers(formula: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _of_numbers(formula: Callable[[Any, Any], object]) -> Callable[[Scalar, object], Any]:
+    """The method for a binary operator, which applies `formula` to two stand-ins of one kind."""
     return lambda self, other: (
         formula(self, self.like(other)) if isinstance(other, StandIn) or is_number(other) else NotImplemented
     )
@@ -45,29 +51,30 @@ class Scalar(StandIn):
 
     __slots__ = ()
 
-    def apply(self, operation: str, *others: Any) -> Self:
+    def apply(self, operation: str, *others: Self) -> Self:
+        """The result of a primitive whose operands are this and the `others`."""
         raise NotImplementedError
 
-    def like(self, number: Any) -> Self:
+    def like(self, number: Number) -> Self:
         raise NotImplementedError
 
-    def to_integer(self, rounding: str) -> Any:
-        """By "floor", "ceil", "trunc" or "rint"."""
+    def to_integer(self, rounding: str) -> Self:
+        """Round by "floor", "ceil", "trunc" or "rint"."""
         raise NotImplementedError
 
-    def choose(self, then: Any, otherwise: Any) -> Any:
-        truth: Any = self != 0
-        return truth.choose(then, otherwise) if isinstance(truth, StandIn) else then if truth else otherwise
+    def choose(self, then: Number, otherwise: Number) -> Number:
+        return choose(self != 0, then, otherwise)
 
-    def if_less(self, bound: Any, then: Any, otherwise: Any) -> Self:
+    def if_less(self, bound: Number, then: Number, otherwise: Number) -> Self:
+        """`then` if this is less than `bound`, else `otherwise`."""
         return self.apply("if_less", self.like(bound), self.like(then), self.like(otherwise))
 
     def at_kink(self) -> Self:
-        """The same number, as the first operand of an `if_less` or an `abs` that is not smooth."""
+        """This number, marked as the first operand of an `if_less` or an `abs` that is not smooth."""
         return self
 
-    def in_proofs(self, formula: Callable[..., Any], *operands: Any) -> Self:
-        """The same number. A proof computes it by `formula`, which may overflow but has no cases."""
+    def in_proofs(self, formula: Callable[..., Self], *operands: Number) -> Self:
+        """This number, which a proof computes as formula(*operands). That may overflow, but has no cases."""
         return self
 
     __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
@@ -78,7 +85,6 @@ class Scalar(StandIn):
     __neg__ = _unary("neg")
     sqrt, exp, expm1, log, log1p = map(_unary, ("sqrt", "exp", "expm1", "log", "log1p"))
     sin, cos, arctan, erf, erfc = map(_unary, ("sin", "cos", "atan", "erf", "erfc"))
-    _size = _unary("abs")
 
     __floordiv__ = _of_numbers(lambda a, b: (a / b).floor())
     __rfloordiv__ = _of_numbers(lambda b, a: a // b)
@@ -86,6 +92,10 @@ class Scalar(StandIn):
     __rmod__ = _of_numbers(lambda b, a: a % b)
     __divmod__ = _of_numbers(lambda a, b: (a // b, a % b))
     fmod = _of_numbers(lambda a, b: a - b * (a / b).trunc())
+
+    def _size(self) -> Self:
+        """The absolute value within a smooth formula. It is not marked as a kink."""
+        return self.apply("abs")
 
     def floor(self) -> Self:
         return self.to_integer("floor")
@@ -105,13 +115,13 @@ class Scalar(StandIn):
         unit = mpq(10) ** -(decimals or 0)
         return (self / unit).rint() * unit
 
-    def __abs__(self) -> Any:
+    def __abs__(self) -> Self:
         return self.at_kink()._size()
 
     def fabs(self) -> Self:
-        return abs(self)
+        return self.__abs__()
 
-    def __pow__(self, exponent: Any) -> Any:
+    def __pow__(self, exponent: Number) -> Self:
         if isinstance(exponent, Scalar) or not is_number(exponent):
             return _binary("pow")(self, exponent)
         power = rational(exponent)
@@ -144,21 +154,21 @@ class Scalar(StandIn):
     def arccos(self) -> Self:
         return ((1 - self) * (1 + self)).sqrt().arctan2(self)
 
-    def arctan2(self, x: Any) -> Self:
+    def arctan2(self, x: Number) -> Self:
         x = self.like(x)
         angle = 2 * (self / (self.hypot(x) + x._size())._or_one()).arctan()
         half_turn = self.at_kink().if_less(0, -4, 4) * self.like(1).arctan()
         angle = x.if_less(0, half_turn - angle, angle)
         return angle.in_proofs(lambda y, x: 2 * (y / (y.hypot(x) + x)).arctan(), self, x)
 
-    def hypot(self, other: Any) -> Self:
+    def hypot(self, other: Number) -> Self:
         a, b = self._size(), self.like(other)._size()
         small, large = a.if_less(b, a, b), a.if_less(b, b, a)
         length = large * (1 + (small / large._or_one()) ** 2).sqrt()
         return length.in_proofs(lambda a, b: (a * a + b * b).sqrt(), self, other)
 
     def _or_one(self) -> Self:
-        """A size as a divisor, where the dividend is zero if the size is."""
+        """This size, or 1 if it is zero: a safe divisor for a dividend that vanishes with it."""
         return (-self).if_less(0, self, 1)
 
     def sinh(self) -> Self:
@@ -202,12 +212,12 @@ class Scalar(StandIn):
     def ndtr(self) -> Self:
         return (-self / self.like(2).sqrt()).erfc() / 2
 
-    def logaddexp(self, other: Any) -> Self:
+    def logaddexp(self, other: Number) -> Self:
         small, large = self.if_less(other, self, other), self.if_less(other, other, self)
         value = large + (small - large).exp().log1p()
         return value.in_proofs(lambda a, b: (a.exp() + b.exp()).log(), self, other)
 
-    def logaddexp2(self, other: Any) -> Self:
+    def logaddexp2(self, other: Number) -> Self:
         unit = self.like(2).log()
         return (self * unit).logaddexp(other * unit) / unit
 
@@ -225,32 +235,33 @@ class Scalar(StandIn):
     def sign(self) -> Self:
         return self.at_kink().if_less(0, -1, (-self).at_kink().if_less(0, 1, 0))
 
-    def maximum(self, other: Any) -> Self:
+    def maximum(self, other: Number) -> Self:
         return self.at_kink().if_less(other, other, self)
 
-    def minimum(self, other: Any) -> Self:
+    def minimum(self, other: Number) -> Self:
         return self.at_kink().if_less(other, self, other)
 
-    def heaviside(self, at_zero: Any) -> Self:
+    def heaviside(self, at_zero: Number) -> Self:
         side = self.sign()
         return side._size().if_less(1, at_zero, (side + 1) / 2)
 
-    def copysign(self, other: Any) -> Self:
+    def copysign(self, other: Number) -> Self:
         return self.like(other).sign().if_less(0, -abs(self), abs(self))
 
-    def interp(self: Any, knots: list[Any], values: list[Any]) -> Any:
-        """Linear between the knots, and constant beyond them."""
+    def interp(self: Any, knots: list[Number], values: list[Number]) -> Scalar:
+        """`np.interp`: linear between the knots, and constant beyond them. This needs comparisons."""
         k = bisect.bisect_right(knots, self)
         if 0 < k < len(knots):
             return self._between(knots[k - 1 : k + 1], values[k - 1 : k + 1])
         return self.like(values[-1 if k else 0])
 
-    def _between(self, knots: list[Any], values: list[Any]) -> Self:
+    def _between(self, knots: list[Number], values: list[Number]) -> Self:
+        """The value at this number of the line through two points."""
         a, b, at_a, at_b = map(self.like, (*knots, *values))
         return at_a + (self - a) * ((at_b - at_a) / (b - a))
 
 
-def if_less(a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+def if_less(a: Number, b: Number, then: Number, otherwise: Number) -> Any:
     """`then` if a < b, else `otherwise`, without a branch that a trace could not follow."""
     stand_in = a if isinstance(a, Scalar) else b
     if isinstance(stand_in, Scalar):

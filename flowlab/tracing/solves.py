@@ -10,11 +10,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from flowlab.numbers.matrices import symmetric
+from flowlab.numbers.types import Number, SymbolArray
 from flowlab.tracing import routines
 from flowlab.tracing.derivatives import stop_gradient, symbols, variation
 from flowlab.tracing.routines import ROUTINES, Routine
@@ -26,22 +27,26 @@ _MOST_UNROLLED_LU, _MOST_UNROLLED_EIGEN = 30, 6
 
 
 class Rows(NamedTuple):
-    """A least-squares problem for one point of a grid: Σ weightₖ (rowₖ·x − rightₖ)² is to be least."""
+    """The least-squares problem of minimising Σ weightₖ (rowₖ·x − rightₖ)², summed also over `points`.
 
-    grid: SumRange
-    weights: np.ndarray
-    rows: np.ndarray
-    right: np.ndarray
+    The arrays hold the terms of one point.
+    """
 
-    def normal_matrix(self) -> np.ndarray:
+    points: SumRange
+    weights: SymbolArray
+    rows: SymbolArray
+    right: SymbolArray
+
+    def normal_matrix(self) -> SymbolArray:
+        """The matrix of the normal equations, Σ weight · row rowᵀ."""
         upper, weighted = np.triu_indices(self.rows.shape[1]), self.rows * self.weights[:, None]
         matrix = np.zeros((self.rows.shape[1],) * 2, dtype=object)
-        matrix[upper] = self.grid.total((weighted[:, upper[0]] * self.rows[:, upper[1]]).sum(axis=0))
+        matrix[upper] = self.points.total((weighted[:, upper[0]] * self.rows[:, upper[1]]).sum(axis=0))
         return symmetric(matrix)
 
-    def residual(self, x: np.ndarray, multiple: int) -> np.ndarray:
-        """That of the normal equations, with this multiple of their right side."""
-        return self.grid.total((self.weights * (self.right * multiple - self.rows @ x)) @ self.rows)
+    def residual(self, x: SymbolArray, multiple: int) -> SymbolArray:
+        """The residual of the normal equations at x, with their right side multiplied by `multiple`."""
+        return self.points.total((self.weights * (self.right * multiple - self.rows @ x)) @ self.rows)
 
 
 class _Unrolled:
@@ -63,18 +68,21 @@ class _Unrolled:
     def if_less(self, a: Symbol, b: Symbol, then: Symbol, otherwise: Symbol) -> Symbol:
         return a.if_less(b, then, otherwise)
 
-    def run(self, routine: Routine, n: int, *operands: Any) -> np.ndarray:
-        own = np.empty(routine.size(n, n), dtype=object)
-        routine.run(self, own, [np.ravel(operand) for operand in operands], n, n)
-        return own
+    def run(self, routine: Routine, n: int, *operands: SymbolArray) -> SymbolArray:
+        """Record a routine operation by operation, and return all that it writes."""
+        out = np.empty(routine.size(n, n), dtype=object)
+        routine.run(self, out, [np.ravel(operand) for operand in operands], n, n)
+        return out
 
 
-def _block(tape: Tape, *parts: Any) -> Symbol:
-    first, *others = (x for part in parts for x in symbols(tape, part).flat)
+def _block(tape: Tape, *parts: object) -> Symbol:
+    """An "array" node of all the entries of the parts."""
+    first, *others = (x for part in parts for x in symbols(tape, part).ravel())
     return first.apply("array", *others)
 
 
-def _constant_block(tape: Tape, *parts: Any) -> Symbol:
+def _constant_block(tape: Tape, *parts: object) -> Symbol:
+    """As `_block`, but with no derivative."""
     return _block(tape, *(stop_gradient(symbols(tape, part)) for part in parts))
 
 
@@ -83,11 +91,11 @@ def _call(routine: Routine, n: int, r: int, *blocks: Symbol) -> Symbol:
     return like(ROUTINES.index(routine)).apply("call", like(n), like(r), *blocks)
 
 
-def _entries(block: Symbol, count: int) -> np.ndarray:
+def _entries(block: Symbol, count: int) -> SymbolArray:
     return np.fromiter((block.apply("entry", block.like(k)) for k in range(count)), dtype=object)
 
 
-def solve_unpivoted(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+def solve_unpivoted(matrix: SymbolArray, right: SymbolArray) -> SymbolArray:
     """matrix⁻¹ · right, for a matrix whose leading minors do not vanish."""
     tape = next(x.tape for x in (*right, *matrix.flat) if isinstance(x, Symbol))
     if (n := len(right)) <= _MOST_UNROLLED_LU:
@@ -106,11 +114,11 @@ class Gram:
     The rows are factored by QR, which loses half the digits that G itself would.
     """
 
-    def __init__(self, tape: Tape, given: Sequence[Rows] | np.ndarray, damping: Any = 0) -> None:
+    def __init__(self, tape: Tape, given: Sequence[Rows] | SymbolArray, damping: Number = 0) -> None:
         self.tape, self.given, self.damping = tape, given, tape.symbol(damping)
         self.n = len(given) if isinstance(given, np.ndarray) else given[0].rows.shape[1]
 
-    def solve(self, extra: np.ndarray, rank: int | None = None) -> np.ndarray:
+    def solve(self, extra: SymbolArray, rank: int | None = None) -> SymbolArray:
         """G⁺(Σ weight · right · row + extra).
 
         A `rank` below the order has to be G's at every point nearby.
@@ -121,12 +129,10 @@ class Gram:
         if rank is None:
             routine, factors = routines.SOLVE_TRIANGLE, self._triangle
         else:
-            routine, factors = (
-                routines.SOLVE_LEAST_NORM,
-                _call(routines.FACTOR_LQ, n, rank, self._pivoted(rank)),
-            )
+            routine = routines.SOLVE_LEAST_NORM
+            factors = _call(routines.FACTOR_LQ, n, rank, self._pivoted(rank))
 
-        def apply(right: Symbol) -> np.ndarray:
+        def apply(right: Symbol) -> SymbolArray:
             return _entries(_call(routine, n, rank or n, factors, right), n)
 
         x = apply(_constant_block(tape, 1, extra, zeros))
@@ -135,16 +141,16 @@ class Gram:
         turn = zeros if rank is None else -self.residual(apply(_block(tape, 0, x, zeros)), 0)
         return x + apply(_block(tape, 0, change, variation(symbols(tape, turn))))
 
-    def residual(self, x: np.ndarray, multiple: int) -> np.ndarray:
+    def residual(self, x: SymbolArray, multiple: int) -> SymbolArray:
         """multiple · Σ weight · right · row − G x."""
         if isinstance(self.given, np.ndarray):
             return -(self.given @ x + x * self.damping)
         return sum((part.residual(x, multiple) for part in self.given), -x * self.damping)
 
-    def pivots(self, scale: Symbol) -> np.ndarray:
-        """Those of G times `scale`, in the order of `routines`.
+    def pivots(self, scale: Symbol) -> SymbolArray:
+        """The pivots of G times `scale`, in the order in which the pivoted factorisation takes them.
 
-        Beyond its rank they are rounding errors or NaN.
+        Beyond the rank of G they are rounding errors or NaN.
         """
         given = self.given
         scaled = (
@@ -158,9 +164,9 @@ class Gram:
     def _triangle(self) -> Symbol:
         tape, n = self.tape, self.n
         block = _call(routines.START_TRIANGLE, n, n, _constant_block(tape, self.damping))
-        for grid, *parts in self.given:
+        for points, *parts in self.given:
             rows = (_constant_block(tape, *row) for row in zip(*parts, strict=True))
-            block = grid.rows.apply("triangle", grid.columns, block, *rows)
+            block = points.rows.apply("triangle", points.columns, block, *rows)
         return block
 
     def _pivoted(self, rank: int) -> Symbol:
@@ -170,12 +176,13 @@ class Gram:
 
 
 class Eigensystem:
-    """Of a symmetric matrix. `values` ascend and `basis` has their vectors as columns, with no derivatives.
+    """The eigenpairs of a symmetric matrix of symbols.
 
-    `change` is the first-order change of the matrix in that basis.
+    `values` ascend, and `basis` has their vectors as columns. Neither has derivatives. Those are carried by
+    `change`, the first-order change of the matrix in that basis.
     """
 
-    def __init__(self, matrix: np.ndarray) -> None:
+    def __init__(self, matrix: SymbolArray) -> None:
         tape, n = matrix[0, 0].tape, len(matrix)
         if n <= _MOST_UNROLLED_EIGEN:
             found = _Unrolled(tape).run(routines.DIAGONALISE, n, stop_gradient(matrix))
@@ -190,17 +197,18 @@ class Eigensystem:
         self.change = symmetric(change[: n * n].reshape(n, n))
 
     @functools.cached_property
-    def live_values(self) -> np.ndarray:
+    def live_values(self) -> SymbolArray:
+        """The eigenvalues, with their derivatives."""
         return self.values + self.change.diagonal()
 
-    def live_vector(self, k: int) -> np.ndarray:
+    def live_vector(self, k: int) -> SymbolArray:
         """A simple eigenvalue's vector, with its derivative."""
         others = [j for j in range(len(self.values)) if j != k]
         return self.basis[:, k] + sum(
             self.basis[:, j] * (self.change[j, k] / (self.values[k] - self.values[j])) for j in others
         )
 
-    def apply(self, psi: np.ndarray, divided: Callable[[int, int], Any], x: np.ndarray) -> np.ndarray:
+    def apply(self, psi: SymbolArray, divided: Callable[[int, int], Number], x: SymbolArray) -> SymbolArray:
         """ψ(matrix) x, given ψ at the eigenvalues and its divided differences (Daleckii and Krein)."""
         n, modes = len(x), x @ self.basis
         differences = symmetric([[divided(i, j) if i <= j else 0 for j in range(n)] for i in range(n)])

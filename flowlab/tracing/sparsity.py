@@ -25,7 +25,7 @@ class Sparsity:
 
 @functools.lru_cache(maxsize=64)
 def sparsity_of(recorded: Recording) -> Sparsity | None:
-    """That of the derivative by all inputs but the first, or None if it is full."""
+    """The sparsity of the Jacobian by all inputs but the first, or None if it counts as full."""
     last_use = dict.fromkeys(recorded.outputs, len(recorded.nodes))
     for position in reversed(range(len(recorded.nodes))):
         if position in last_use:
@@ -49,10 +49,13 @@ def _differentiated(node: Node) -> Node:
     """The operands through which a derivative passes."""
     if node[0] in LEAVES or node[0] == "stop_gradient":
         return ()
-    return node[3:] if node[0] == "if_less" else node[1:2] if node[0] == "copy" else node[1:]
+    if node[0] == "if_less":
+        return node[3:]
+    return node[1:2] if node[0] == "copy" else node[1:]
 
 
 def _union(a: frozenset[int] | None, b: frozenset[int] | None) -> frozenset[int] | None:
+    """The union of two rows, where None stands for a full one."""
     if a is None or b is None:
         return None
     both = a | b if a and b else a or b

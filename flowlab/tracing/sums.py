@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flowlab.numbers.types import Number
 from flowlab.tracing.tape import LEAVES, Node, Symbol
 
 if TYPE_CHECKING:
     from flowlab.tracing.code import Code
 
-# Each of these operations takes a grid's numbers of rows and of columns as its first operands.
+# Each of these operations takes a `SumRange`'s numbers of rows and of columns as its first operands.
 PER_POINT = frozenset({"row", "column", "sample"})
 # So do these. The first adds up its last operand. The second takes a QR factor, and then rows to add to it.
 REDUCTIONS = frozenset({"total", "triangle"})
@@ -39,8 +40,8 @@ class SumRange:
         """One row of points."""
         return SumRange(count.like(1), count)
 
-    def within(self, weight: Any) -> Symbol:
-        """`weight` at the grid's points, and zero past its last column."""
+    def within(self, weight: Number) -> Symbol:
+        """`weight` at the points of the range, and zero past its last column."""
         return self.column.if_less(self.columns, weight, 0)
 
     @property
@@ -55,7 +56,7 @@ class SumRange:
         """Entry j of a parameter whose value is a `Table`."""
         return self.rows.apply("sample", self.columns, table)
 
-    def total(self, summands: Any) -> Any:
+    def total(self, summands: object) -> Any:
         """The sum of a symbol, or of each in an array."""
         total = np.frompyfunc(lambda term: self.rows.apply("total", self.columns, self.rows.like(term)), 1, 1)
         return total(np.array(summands, dtype=object))
@@ -63,19 +64,19 @@ class SumRange:
 
 @dataclass
 class Loop:
-    """The positions of the nodes that one pass over a grid computes, each list in order."""
+    """The positions of the nodes that one pass over a `SumRange` computes, each list in order."""
 
     rows: int
     columns: int
     totals: list[int] = field(default_factory=list)
-    # Those that it only reads, those that vary with the row alone, and those that vary with the column.
+    # The nodes that the loop only reads, those that vary with the row alone, and with the column.
     constants: list[int] = field(default_factory=list)
     outer: list[int] = field(default_factory=list)
     inner: list[int] = field(default_factory=list)
 
 
 def depths_of(nodes: Sequence[Node]) -> list[int]:
-    """For each node, 0 if it is the same at all points of a grid, 1 if it varies with the row alone, or 2."""
+    """For each node, 0 if it is the same at all points of a sum, 1 if it varies with the row alone, or 2."""
     depths: list[int] = []
     for operation, *operands in nodes:
         if operation in LEAVES or operation in REDUCTIONS:
@@ -89,7 +90,10 @@ def depths_of(nodes: Sequence[Node]) -> list[int]:
 
 @functools.lru_cache(maxsize=256)
 def schedule(code: Code) -> list[int | Loop]:
-    """An order in which to compute the nodes. Sums over one grid share a loop unless one needs another."""
+    """An order in which to compute the nodes.
+
+    Sums over one range share a loop, unless one needs another.
+    """
     nodes, depths = code.nodes, depths_of(code.nodes)
     stages: list[int] = []
     for operation, *operands in nodes:
@@ -102,7 +106,8 @@ def schedule(code: Code) -> list[int | Loop]:
     for position, (operation, *operands) in enumerate(nodes):
         if operation in REDUCTIONS:
             # A QR factor has a loop to itself.
-            if (key := (stages[position], *operands[:2], position * (operation == "triangle"))) not in loops:
+            key = stages[position], *operands[:2], position if operation == "triangle" else 0
+            if key not in loops:
                 loops[key] = Loop(*operands[:2])
                 order[stages[position]].insert(0, loops[key])
             loops[key].totals.append(position)

@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 from gmpy2 import mpq
+from numpy.typing import DTypeLike
 
+from flowlab.numbers.types import Number, SymbolArray
 from flowlab.tracing.arrays import StandIn, is_number
 from flowlab.tracing.constants import exact_constant
 from flowlab.tracing.partitions import Pieces
-from flowlab.tracing.scalar import Scalar
+from flowlab.tracing.scalar import AnyScalar, Scalar
 
 # (operation, operand positions...), or ("input", row), ("parameter", index), ("literal", p, q) for p/q.
+# That is a str followed by ints, but mypy cannot index a tuple type of that kind.
 Node = tuple[Any, ...]
 LEAVES = frozenset({"input", "parameter", "literal"})
 
@@ -36,17 +39,18 @@ class Tape:
 
     def __init__(self, parameters: int, bits: int) -> None:
         self.nodes: list[Node] = [("literal", 0, 1), ("literal", 1, 1), ("literal", -1, 1)]
-        self.constants: dict[Any, int] = {}
+        self.constants: dict[tuple[type, Number], int] = {}
         self.depends_on_bits = self.has_mpmath_numbers = False
         self._positions = {node: position for position, node in enumerate(self.nodes)}
         self._numbers: dict[tuple[type, float], int] = {}
         self._parameters = parameters
         self._bits = bits
+        # The class of its symbols.
         self.kind = Symbol
         # Whether a symbol was asked for a value that it does not have. The function may catch the error.
         self.has_refused = False
         self.most_nodes = math.inf
-        # Only a user's branches are marked. Those of a pivot or a quadrature's step are no kinks.
+        # Whether `at_kink` leaves a mark. Only a user's branches do: a pivot or a quadrature makes no kink.
         self.marks_kinks = False
 
     @property
@@ -60,6 +64,7 @@ class Tape:
         self.has_refused = False
 
     def record(self, node: Node) -> Symbol:
+        """The symbol of a node, which is appended unless the tape has it already."""
         position = self._positions.setdefault(node, count := len(self.nodes))
         if position == count:
             self.nodes.append(node)
@@ -67,10 +72,12 @@ class Tape:
                 raise Untraceable(f"it takes over {self.most_nodes} operations")
         return self.kind(self, position)
 
-    def leaves(self, kind: str, count: int) -> np.ndarray:
+    def leaves(self, kind: str, count: int) -> SymbolArray:
+        """The first `count` symbols of a kind of leaf: "input" or "parameter"."""
         return np.fromiter((self.record((kind, index)) for index in range(count)), dtype=object, count=count)
 
-    def symbol(self, value: Any) -> Symbol:
+    def symbol(self, value: object) -> Symbol:
+        """A number or a condition as a symbol of this tape. A symbol is returned as it is."""
         if isinstance(value, Symbol):
             return value
         if type(value) is not float and type(value) is not int:
@@ -80,7 +87,7 @@ class Tape:
             position = self._numbers[key] = self._symbol(value).position
         return self.kind(self, position)
 
-    def _symbol(self, value: Any) -> Symbol:
+    def _symbol(self, value: Number) -> Symbol:
         if isinstance(value, Condition):
             return value.choose(1, 0)
         if isinstance(value, np.ndarray) and value.ndim == 0:
@@ -99,20 +106,23 @@ class Tape:
         return self.record(("parameter", index))
 
 
-def _comparison(relation: Callable[[Symbol, Symbol], Condition]) -> Callable[[Any, Any], Any]:
+def _comparison(relation: Callable[[Symbol, Symbol], Condition]) -> Callable[[Symbol, object], Any]:
+    """The method for a comparison operator, which applies `relation` to two symbols."""
     return lambda self, other: (
         relation(self, self.like(other)) if isinstance(other, StandIn) or is_number(other) else NotImplemented
     )
 
 
 class Symbol(Scalar):
+    """A real number in a trace: the node at `position` on a tape."""
+
     __slots__ = ("position", "tape")
 
     def __init__(self, tape: Tape, position: int) -> None:
         self.tape = tape
         self.position = position
 
-    def like(self, number: Any) -> Symbol:
+    def like(self, number: Number) -> Symbol:
         return self.tape.symbol(number)
 
     def apply(self, operation: str, *others: Symbol) -> Symbol:
@@ -127,7 +137,7 @@ class Symbol(Scalar):
             return self.tape.record((operation, a, *[other.position for other in others]))
         other = others[0]
         b = other.position
-        # Only rules that change no rounding: cancellation is the formula's own business.
+        # Simplify only where no rounding changes, since the formulas are arranged so as not to cancel.
         if a > b and (operation == "add" or operation == "mul"):
             self, other, a, b = other, self, b, a
         if a <= MINUS_ONE or b <= MINUS_ONE:
@@ -135,22 +145,21 @@ class Symbol(Scalar):
                 return other
             if (operation, a) in (("sub", ZERO), ("mul", MINUS_ONE)):
                 return -other
-            if (operation, a) in (("mul", ZERO), ("div", ZERO), ("entry", ZERO)) or (operation, b) in (
-                ("sub", ZERO),
-                ("div", ONE),
-            ):
+            if a == ZERO and operation in ("mul", "div", "entry"):
+                return self
+            if (operation, b) in (("sub", ZERO), ("div", ONE)):
                 return self
         return self.tape.record((operation, a, b))
 
     def at_kink(self) -> Symbol:
         return self.apply("kink") if self.tape.marks_kinks else self
 
-    def in_proofs(self, formula: Callable[..., Any], *operands: Any) -> Symbol:
+    def in_proofs(self, formula: Callable[..., Symbol], *operands: Number) -> Symbol:
         # Fresh operands keep the formula's nodes apart from all others, so that it changes no other code.
         fresh = [x.apply("alternative", x) for x in map(self.like, operands)]
         return self.apply("alternative", formula(*fresh))
 
-    def arctan2(self, x: Any) -> Symbol:
+    def arctan2(self, x: Number) -> Symbol:
         if self.position != ZERO:
             return super().arctan2(x)
         # The formula for proofs has no value on the cut.
@@ -160,7 +169,7 @@ class Symbol(Scalar):
         self.tape.has_refused = True
         raise Untraceable("it rounds its argument to an integer")
 
-    def interp(self, knots: list[Any], values: list[Any]) -> Symbol:
+    def interp(self, knots: list[Number], values: list[Number]) -> Symbol:
         result = self.like(values[-1])
         for k in reversed(range(1, len(knots))):
             result = self.at_kink().if_less(
@@ -169,7 +178,7 @@ class Symbol(Scalar):
         return self.at_kink().if_less(knots[0], values[0], result)
 
     def piece(self, pieces: Pieces) -> list[Symbol]:
-        """The coefficients of the piece in which it lies."""
+        """The coefficients of the piece in which this symbol lies."""
         row = [*map(self.like, pieces.values[0])]
         for knot, following in zip(pieces.knots, pieces.values[1:], strict=True):
             is_past = self > knot if pieces.is_right_closed else self >= knot
@@ -205,26 +214,32 @@ class Symbol(Scalar):
         return bool(self != 0)
 
 
-def apply_operation(operation: str, first: Symbol, *others: Symbol) -> Symbol:
+def apply_operation(operation: str, first: AnyScalar, *others: AnyScalar) -> AnyScalar:
+    """The `Apply` for stand-ins."""
     return first.apply(operation, *others)
 
 
 def _is_linear_in_zero(operation: str, operands: tuple[Symbol, ...]) -> bool:
-    """Whether a sum's term is zero, or the second block of a call, which is linear in that."""
+    """Whether a sum or a call is zero, because its term or the block in which it is linear is zero."""
     last = operands[-1]
     if operation == "total":
         return last.position == ZERO
     return len(operands) == 4 and all(k == ZERO for k in last.tape.nodes[last.position][1:])
 
 
-def _as_number(action: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+def _as_number(action: Callable[..., object], reflected: bool = False) -> Callable[..., Any]:
+    """The method of a `Condition` that applies `action` to it as the number 1 or 0."""
     if reflected:
         return lambda self, other: action(other, self.choose(1, 0))
     return lambda self, *others: action(self.choose(1, 0), *others)
 
 
-def _logic(formula: Callable[[Condition, Condition, Any, Any], Symbol]) -> Callable[[Any, Any], Any]:
-    def method(self: Condition, other: Any) -> Any:
+def _logic(
+    formula: Callable[[Condition, Condition, Number, Number], Symbol],
+) -> Callable[[Condition, object], Condition]:
+    """The method for a logical operator. `formula` selects between two values by both conditions."""
+
+    def method(self: Condition, other: object) -> Condition:
         if isinstance(other, bool | np.bool_):
             is_true = bool(other)
             other = Condition(self.symbol, lambda a, b: self.like(a if is_true else b))
@@ -240,14 +255,14 @@ class Condition(StandIn):
 
     __slots__ = ("_select", "symbol")
 
-    def __init__(self, symbol: Symbol, select: Callable[[Any, Any], Symbol]) -> None:
-        """`symbol` is any of the same tape."""
+    def __init__(self, symbol: Symbol, select: Callable[[Number, Number], Symbol]) -> None:
+        """`select(then, otherwise)` records the selection. `symbol` is any symbol of the same tape."""
         self.symbol, self._select = symbol, select
 
-    def like(self, number: Any) -> Symbol:
+    def like(self, number: Number) -> Symbol:
         return self.symbol.like(number)
 
-    def choose(self, then: Any, otherwise: Any) -> Symbol:
+    def choose(self, then: Number, otherwise: Number) -> Symbol:
         return self._select(then, otherwise)
 
     __add__ = __radd__ = _as_number(operator.add)
@@ -272,10 +287,10 @@ class Condition(StandIn):
     def __bool__(self) -> bool:
         return bool(self.__index__())
 
-    def astype(self, dtype: Any) -> Any:
+    def astype(self, dtype: DTypeLike) -> Condition | Symbol:
         return self if np.dtype(dtype) == bool else self.choose(1, 0)
 
-    def any(self, **_: Any) -> Condition:
+    def any(self, **_: object) -> Condition:
         return self
 
     all = any

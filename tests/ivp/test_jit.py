@@ -172,6 +172,11 @@ def test_a_pickled_run_can_be_extended(f):
         assert run.extend(2).y[-1, 0] == pytest.approx(math.exp(-2), rel=1e-10)
 
 
+def test_a_decorated_function_can_be_pickled_and_keeps_its_name():
+    assert pickle.loads(pickle.dumps(decay)).__wrapped__ is decay.__wrapped__
+    assert decay.__qualname__ == "decay"
+
+
 def test_files_do_not_tell_it_from_the_function(tmp_path):
     quick, path = fl.jit(pendulum), tmp_path / "run.h5"
     first = fl.solve(pendulum, (0, 1), [1, 0], args=(2,), out=path)
