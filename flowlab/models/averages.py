@@ -9,32 +9,35 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from gmpy2 import mpq
 
+from flowlab.numbers.types import SymbolArray
 from flowlab.tracing.sums import SumRange
 from flowlab.tracing.tape import Symbol
 
 
 class Sample(NamedTuple):
-    """One point of a grid, which stands for them all."""
+    """The summand's point in a sum over `grid`: symbols for its weight, its inputs and its targets."""
 
     grid: SumRange
     weight: Symbol
-    inputs: np.ndarray
-    targets: np.ndarray
+    inputs: SymbolArray
+    targets: SymbolArray
 
 
 class Average(Protocol):
+    """A weighted sum over samples. It takes the first `parameters` of the objective's parameters."""
+
     @property
     def parameters(self) -> int: ...
 
-    def sample(self, x: np.ndarray, p: np.ndarray) -> Sample:
-        """At the weights x. Its points may depend on those, but carry no derivative."""
+    def sample(self, x: SymbolArray, p: SymbolArray) -> Sample:
+        """The symbolic sample at the weights x. The nodes may depend on x, but carry no derivative."""
 
 
 @dataclass(frozen=True)
 class DataAverage:
     """The mean over a data set.
 
-    The parameters are a table for each input and target, and then their length.
+    Its parameters are a table for each input and each target, and then the number of samples.
     """
 
     inputs: int
@@ -44,7 +47,7 @@ class DataAverage:
     def parameters(self) -> int:
         return self.inputs + self.targets + 1
 
-    def sample(self, x: np.ndarray, p: np.ndarray) -> Sample:
+    def sample(self, x: SymbolArray, p: SymbolArray) -> Sample:
         *tables, count = p[: self.parameters]
         grid = SumRange.line(count)
         values = np.array([*map(grid.sample, tables)], dtype=object)
@@ -52,19 +55,19 @@ class DataAverage:
 
 
 def error_exponent(like: Symbol) -> int:
-    """A quadrature's error is to be exp(−this).
+    """The n for which a quadrature should err by exp(−n), at the precision of the trace of `like`.
 
-    That leaves room for poles of high order and for powers of x.
+    It leaves room for poles of high order and for powers of x.
     """
     bare = like.tape.bits * math.log(2)
     return math.ceil(bare + 3 * math.log(bare) + 2)
 
 
 def limited(count: Symbol, step: Symbol, most: int) -> tuple[Symbol, Symbol]:
-    """A rule's number of nodes and its step. If it would need more than `most`, the step is NaN."""
+    """A quadrature's number of nodes and its step. If it would need over `most` nodes, the step is NaN."""
     return count.if_less(most, count, 1), step * count.if_less(most, 1, -1).sqrt()
 
 
 def rough(x: float) -> mpq:
-    """A constant that only shapes a rule needs few digits."""
+    """x to the nearest 1/256. A constant that only places a quadrature's nodes needs few digits."""
     return mpq(round(x * 256), 256)

@@ -2,41 +2,66 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from gmpy2 import mpfr
 
 from flowlab.models import atlas
 from flowlab.models.unit_sums import Neuron
+from flowlab.numbers.types import NumberArray, SymbolArray
+from flowlab.tracing.tape import Symbol
 from flowlab_charts.chart import AtlasChart
 from flowlab_charts.cluster import Cluster, Shares
 from flowlab_charts.pairs import Pair
 from flowlab_charts.units import HiddenUnits
 
+Item = TypeVar("Item")
+
 
 class Block(NamedTuple):
-    """A unit at w with the output weight A, or else the two units of a `Pair` at w ± √D."""
+    """A unit at w with the output weight A, or else the two units of a `Pair` at w ± √D.
 
-    w: Any
-    A: Any
+    For a pair, A and B are the zeroth and the first moment of its output weights about w.
+    """
+
+    w: Symbol | mpfr
+    A: Symbol | mpfr
     pair: Pair | None = None
-    D: Any = 0
-    B: Any = 0
+    D: Symbol | mpfr = 0
+    B: Symbol | mpfr = 0
 
     @property
     def is_self_mirrored(self) -> bool:
+        """Whether the block pairs an odd unit with its mirror image."""
         return self.pair is not None and self.pair.first == self.pair.second
 
 
-def blocks_at(units: HiddenUnits, chart: AtlasChart, y: np.ndarray) -> dict[int, Block]:
-    """By the number of each one's first unit. The chart consists of links, pairs and shares."""
-    x, lineage = chart.to_parent(y) if isinstance(chart, Cluster) else y, atlas.lineage(chart)
+def in_order_of_units(chart: AtlasChart, outputs: Iterable[Item]) -> list[Item]:
+    """An entry for each output weight, reordered from the chart's order to that of the units.
+
+    A chart lists last the share that the others imply. `Shares` swaps another unit's into that place.
+    """
+    ordered = [*outputs]
+    for ancestor in atlas.lineage(chart):
+        if isinstance(ancestor, Shares):
+            ordered[ancestor.implied], ordered[-1] = ordered[-1], ordered[ancestor.implied]
+    return ordered
+
+
+def blocks_at(units: HiddenUnits, chart: AtlasChart, y: NumberArray) -> dict[int, Block]:
+    """The blocks at the point y, by the number of their first unit.
+
+    The chart must consist of links, pairs and shares.
+    """
+    x = chart.to_parent(y) if isinstance(chart, Cluster) else y
     outputs = [x[place] for place in units.outputs if place is not None]
-    outputs += [1 - sum(outputs)] * units.has_shares
-    for implied in (own.implied for own in lineage if isinstance(own, Shares)):
-        outputs[implied], outputs[-1] = outputs[-1], outputs[implied]
+    if units.has_shares:
+        outputs.append(1 - sum(outputs))
+    outputs = in_order_of_units(chart, outputs)
     blocks = {k: Block(x[w], v) for k, ((w,), v) in enumerate(zip(units.inputs, outputs, strict=True))}
-    for pair in (own for own in lineage if isinstance(own, Pair)):
+    for pair in (ancestor for ancestor in atlas.lineage(chart) if isinstance(ancestor, Pair)):
         m, A, D, B = x[pair.places]
         del blocks[pair.second]
         blocks[pair.first] = (
@@ -46,22 +71,22 @@ def blocks_at(units: HiddenUnits, chart: AtlasChart, y: np.ndarray) -> dict[int,
 
 
 def free_places(units: HiddenUnits) -> list[int]:
-    """Those of the weights that belong to no unit."""
-    taken = {*(place for own in units.inputs for place in own), *units.outputs}
+    """The indices of the weights that belong to no unit."""
+    taken = {*(place for inputs in units.inputs for place in inputs), *units.outputs}
     return [place for place in range(len(units.names)) if place not in taken]
 
 
-def typical_weights(units: HiddenUnits, blocks: dict[int, Block]) -> np.ndarray:
-    """For each unit, a real weight of about the size of its own."""
+def typical_weights(units: HiddenUnits, blocks: dict[int, Block]) -> SymbolArray:
+    """For each unit, a real number of about the size of its input weight."""
     w = np.zeros(len(units), dtype=object)
     for k, block in blocks.items():
-        own = (block.w * block.w + block.D.apply("abs")).sqrt() if block.pair else block.w
-        w[[k, block.pair.second if block.pair else k]] = own
+        typical = (block.w * block.w + block.D.apply("abs")).sqrt() if block.pair else block.w
+        w[[k, block.pair.second if block.pair else k]] = typical
     return w
 
 
-def value_of(block: Block, unit: Neuron) -> Any:
-    """What it adds to the sum at one sample, whether its weights are real or complex."""
+def value_of(block: Block, unit: Neuron) -> Symbol:
+    """What a block adds to the model's output at one sample, whether its weights are real or complex."""
     if block.pair is None:
         return block.A * unit.series(block.w, 1)[0]
     beyond, real = (

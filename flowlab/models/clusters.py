@@ -6,13 +6,16 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from gmpy2 import mpfr
 
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_BLOWDOWN_UNITS
 from flowlab.numbers.checks import exact, exact_vector
+from flowlab.numbers.exact import Reals
+from flowlab.numbers.types import ExactArray, NumberArray
 from flowlab.tracing.derivatives import stop_gradient, symbols
 from flowlab.tracing.solves import Eigensystem
 from flowlab.tracing.tape import Symbol
@@ -24,7 +27,7 @@ from flowlab_charts.units import HiddenUnits
 ROUNDED_SUM = 1e-12
 
 
-def read_group(units: HiddenUnits, given: Any) -> tuple[int, ...]:
+def read_group(units: HiddenUnits, given: object) -> tuple[int, ...]:
     """Two or more different units of one layer, from a user's list of their numbers."""
     listed = sorted(given) if isinstance(given, set | frozenset) else np.array(given, dtype=object).tolist()
     if np.ndim(np.array(listed, dtype=object)) != 1 or len(listed) < 2:
@@ -41,15 +44,17 @@ def read_group(units: HiddenUnits, given: Any) -> tuple[int, ...]:
     if repeated := [unit for unit in group if group.count(unit) > 1]:
         raise InputError(f"the group repeats the unit {repeated[0]}; expected different units")
     if len({units.layers[unit] for unit in group}) > 1:
-        layers = [[*own] for _, own in itertools.groupby(range(len(units)), units.layers.__getitem__)]
+        layers = [[*layer] for _, layer in itertools.groupby(range(len(units)), units.layers.__getitem__)]
         raise InputError(
             f"the group {group} mixes layers; expected units of one hidden layer. The layers hold the units "
-            + ", ".join(f"{own[0]} to {own[-1]}" for own in layers)
+            + ", ".join(f"{layer[0]} to {layer[-1]}" for layer in layers)
         )
     return group
 
 
-def read_offsets(offsets: Any, shares: Any, units: int, inputs: int) -> tuple[np.ndarray, np.ndarray]:
+def read_offsets(
+    offsets: Reals, shares: Reals | None, units: int, inputs: int
+) -> tuple[ExactArray, ExactArray]:
     """A row of offsets for each unit, and shares that add up to 1, from a user's numbers."""
     given = offsets if isinstance(offsets, np.ndarray) else np.array(offsets, dtype=object)
     if given.shape != (units, inputs) and (given.shape, inputs) != ((units,), 1):
@@ -58,17 +63,19 @@ def read_offsets(offsets: Any, shares: Any, units: int, inputs: int) -> tuple[np
     parts = np.array(exact_vector([1] * units if shares is None else shares, "shares", units), dtype=object)
     if shares is not None and abs(sum(parts) - 1) > ROUNDED_SUM:
         raise InputError(f"the shares add up to {float(sum(parts)):.15g}; expected 1")
-    return np.array(exact_vector(given.ravel(), "offsets"), dtype=object).reshape(units, -1), parts / sum(
-        parts
-    )
+    rows = np.array(exact_vector(given.ravel(), "offsets"), dtype=object).reshape(units, -1)
+    return rows, parts / sum(parts)
 
 
 def cluster_chart(units: HiddenUnits, group: Sequence[int]) -> Cluster:
+    """The chart that links each unit of the group to the first."""
     has_centre = not units.fixed_outputs or sum(units.fixed_outputs[unit] for unit in group) != 0
-    return Cluster(units, tuple(Link(unit, group[0]) for unit in group[1:]), centred=(group[0],) * has_centre)
+    centred = (group[0],) if has_centre else ()
+    return Cluster(units, tuple(Link(unit, group[0]) for unit in group[1:]), centred=centred)
 
 
 def moments_chart(units: HiddenUnits, group: Sequence[int]) -> CentralMoments:
+    """The blow-down chart of the group."""
     if not all(map(units.is_scalar, group)):
         raise InputError(
             "the blow-down chart needs units with one input weight, no bias, and one output weight that "
@@ -79,7 +86,7 @@ def moments_chart(units: HiddenUnits, group: Sequence[int]) -> CentralMoments:
     return CentralMoments(units, tuple(group), _eigenvalues)
 
 
-def _eigenvalues(matrix: np.ndarray) -> np.ndarray:
+def _eigenvalues(matrix: NumberArray) -> NumberArray:
     if not isinstance(first := matrix[0, 0], Symbol):
         return np.linalg.eigvalsh(matrix.astype(float))
     # The entries may be so small that their squares underflow.
@@ -94,11 +101,11 @@ def parse_name(name: str) -> tuple[str, list[int]] | None:
 
 
 class Reflection(NamedTuple):
-    """Of a mixture's line about the middle of its means. Component k becomes component `images[k]`."""
+    """The reflection of a mixture about the middle of its means. Component k goes to `images[k]`."""
 
     images: tuple[int, ...]
 
-    def projected(self, x: np.ndarray, total: int = 1) -> np.ndarray:
+    def projected(self, x: NumberArray, total: int = 1) -> NumberArray:
         """The symmetric part of the weights, or of a change of them if `total` is 0."""
         k, images = len(self.images), [*self.images]
         means, shares = x[:k], np.append(x[k:], total - sum(x[k:]))
@@ -110,32 +117,34 @@ class Reflection(NamedTuple):
 class Gap(NamedTuple):
     """How far a unit lies from `sign` times another, in some measure."""
 
-    size: Any
+    size: float | mpfr
     unit: int
     other: int
     sign: int
 
 
 def neighbours(units: HiddenUnits, among: Iterable[int] | None = None) -> Iterator[tuple[int, int, int]]:
-    """Each two units of one layer, with each sign by which they could become one."""
+    """Each pair of units of one layer, once with each sign by which the two could merge."""
     for i, j in itertools.combinations(range(len(units)) if among is None else among, 2):
         if units.layers[i] == units.layers[j]:
             yield from ((i, j, sign) for sign in units.signs)
 
 
-def distance_and_size(units: HiddenUnits, weights: np.ndarray, i: int, j: int, sign: int) -> tuple[Any, Any]:
+def distance_and_size(
+    units: HiddenUnits, weights: NumberArray, i: int, j: int, sign: int
+) -> tuple[Symbol | mpfr, Symbol | mpfr]:
     """The squares of the distance between two units' input weights, and of the size that it is judged by."""
     a, b = (weights[[*units.inputs[k]]] for k in (i, j))
     # Moving all the means of a mixture changes nothing, and its components have a width of 1.
     return (b - a * sign) @ (b - a * sign), 1 if units.has_shares else (a @ a + b @ b) / 2
 
 
-def close_units(units: HiddenUnits, weights: np.ndarray, distance: float) -> list[Gap]:
-    """Those within a relative distance. The size of a gap is the square of its absolute one."""
+def close_units(units: HiddenUnits, weights: ExactArray, distance: float) -> list[Gap]:
+    """The gaps between units that lie within a relative `distance`. Their sizes are squared distances."""
     floats, found = weights.astype(float), []
     for pair in neighbours(units):
-        rough, size = distance_and_size(units, floats, *pair)
-        if rough <= distance**2 * size:
+        square, size = distance_and_size(units, floats, *pair)
+        if square <= distance**2 * size:
             found.append(Gap(distance_and_size(units, weights, *pair)[0], *pair))
     return found
 
@@ -149,8 +158,8 @@ def spanning_forest(
     groups: dict[int, set[int]] = {}
     edges = []
     for _, i, j, sign in sorted(gaps):
-        own, other = groups.get(i, {i}), groups.get(j, {j})
-        if own != other and may_join(joined := own | other):
+        first, second = groups.get(i, {i}), groups.get(j, {j})
+        if first != second and may_join(joined := first | second):
             groups |= dict.fromkeys(joined, joined)
             edges += [Link(i, j, sign), Link(j, i, sign)]
     reached, links = sorted({root_of(group) for group in groups.values()}), []
@@ -162,5 +171,5 @@ def spanning_forest(
 
 
 def groups_of(units: HiddenUnits, gaps: Iterable[Gap]) -> list[tuple[int, ...]]:
-    """Those that the gaps join, each ascending."""
+    """The groups of units that the gaps connect, each in ascending order."""
     return sorted(tuple(sorted(tree)) for tree in Cluster(units, spanning_forest(gaps)).trees.values())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import gmpy2
 import numpy as np
@@ -18,20 +18,23 @@ from flowlab.codegen.kernel import Kernel
 from flowlab.models import atlas
 from flowlab.models.clusters import Reflection, cluster_chart, moments_chart, parse_name, read_group
 from flowlab.models.objective import Local, Objective, quantity
-from flowlab.models.points import Location, Point, Points, location_of
+from flowlab.models.points import Location, Point, PointLike, Points, location_of
 from flowlab.models.state import SpecialField, StateLayout
 from flowlab.models.unit_sums import UnitSum
 from flowlab.models.user_chart import in_atlas
 from flowlab.numbers.checks import choice, exact, long_floats
+from flowlab.numbers.exact import Real
 from flowlab.numbers.formats import FLOAT64, Arithmetic
 from flowlab.numbers.matrices import symmetric
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
+from flowlab.numbers.table import Table
+from flowlab.numbers.types import ExactArray, FloatArray, Number, NumberArray, StoredArray, SymbolArray
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.system import Tolerance
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.program import Program
-from flowlab.tracing.tape import Tape
+from flowlab.tracing.tape import Symbol, Tape
 from flowlab_charts.central_moments import CentralMoments
 from flowlab_charts.chart import AtlasChart, Chart, Weights
 from flowlab_charts.cluster import InPlaceChart
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
     from flowlab.models.examples import Examples
     from flowlab.models.model import Model
 
+# With more weights, the Hessian of a sum is computed by columns.
 _MOST_TRACED_HESSIAN = 12
 
 
@@ -50,10 +54,11 @@ class Definition:
     The defaults offer nothing special, and suit any model. Numbers come at the current precision.
     """
 
-    # Those that it was given which may have been rounded before, as 8/3 is.
+    # The floats in its input that may have been rounded before, as 8/3 is.
     rounded_floats: tuple[float, ...] = ()
+    # What `end.message` says of the ends that are special to the model.
     end_messages: Mapping[Reason, str] = {}
-    # For the ends that `through` cannot pass, where the sentence above offers it.
+    # For ends that `through` cannot pass, in place of `end_messages` that suggest it.
     final_messages: Mapping[Reason, str] = {}
     # The widest arithmetic in which its functions can be computed.
     most_bits = MAX_BITS
@@ -64,7 +69,7 @@ class Definition:
     # Whether a weight may vanish where G is singular, and so needs its digits however small it gets.
     follows_small_weights = True
 
-    def __init__(self, model: Model, objective: Objective, parameters: Sequence[Any] = ()) -> None:
+    def __init__(self, model: Model, objective: Objective, parameters: Sequence[Number | Table] = ()) -> None:
         self.model, self.objective, self.parameters = model, objective, parameters
 
     def bits_with(self, size: int) -> int:
@@ -74,22 +79,25 @@ class Definition:
     # Charts. `like` is the chart that a point or a run was given in.
 
     def weights(self, size: int) -> Weights:
+        """The chart of the weights. `size` counts only for a model that does not name them."""
         if not (self.model.coordinates or 1 <= size <= MAX_UNKNOWNS):
             raise InputError(f"the point has {size} coordinates; expected 1 to {MAX_UNKNOWNS}")
         return Weights(tuple(self.model.coordinates or (f"x{k + 1}" for k in range(size))))
 
     def charts(self, like: AtlasChart) -> dict[str, AtlasChart]:
-        """Those that have names."""
+        """The charts that a user can name, by their names in lower case."""
         return {
             like.name.lower(): like,
             "weights": like if like.is_weights else self.weights(len(like.coordinates)),
         }
 
     def chart(self, chart: str | Chart, like: AtlasChart) -> AtlasChart:
+        """The chart of the atlas for a user's name or `Chart`."""
         if not isinstance(chart, Chart):
             charts = self.charts(like)
             if isinstance(chart, str) and chart.lower() not in charts and (named := parse_name(chart)):
-                return (self.cluster_chart if named[0] == "cluster" else self.blowdown_chart)(named[1])
+                kind, group = named
+                return self.cluster_chart(group) if kind == "cluster" else self.blowdown_chart(group)
             return charts[choice(chart, "chart", charts)]
         if len(chart.coordinates) != len(like.coordinates):
             raise InputError(
@@ -101,7 +109,7 @@ class Definition:
         return chart if isinstance(chart, AtlasChart) else in_atlas(chart)
 
     def preferred_chart(self, like: AtlasChart) -> AtlasChart | None:
-        """The one in which a run has its digits if it names none, and which it keeps to where that suits."""
+        """The default chart for measuring errors, and for integrating wherever it is well conditioned."""
         return like if like.is_optional else None
 
     def image_for(self, preferred: AtlasChart, start: Location) -> AtlasChart:
@@ -116,6 +124,7 @@ class Definition:
 
     @property
     def hidden_units(self) -> HiddenUnits | None:
+        """Where the weights of each exchangeable unit lie, if the model has such units."""
         return None
 
     @property
@@ -135,38 +144,39 @@ class Definition:
 
     @property
     def largest_input(self) -> float:
-        """In size, among those that count in the average of a `unit_sum`."""
+        """The largest |x| that counts in the average of a `unit_sum`."""
         return 1.0
 
     def reflection_of(self, point: Location) -> Reflection | None:
-        """One that leaves both the point and the loss exactly as they are, if there is one."""
+        """A reflection that leaves both the point and the loss exactly as they are, if there is one."""
         return None
 
-    def units_and_group(self, group: Any) -> tuple[HiddenUnits, tuple[int, ...]]:
+    def units_and_group(self, group: object) -> tuple[HiddenUnits, tuple[int, ...]]:
+        """The hidden units, and the checked group from a user's list of their numbers."""
         if not (units := self.hidden_units):
             raise InputError(
                 f"{self.model} has no hidden units; expected a Perceptron, a Network or a Mixture"
             )
         return units, read_group(units, group)
 
-    def cluster_chart(self, group: Any) -> AtlasChart:
+    def cluster_chart(self, group: Sequence[int]) -> AtlasChart:
         return cluster_chart(*self.units_and_group(group))
 
-    def blowdown_chart(self, group: Any) -> AtlasChart:
+    def blowdown_chart(self, group: Sequence[int]) -> AtlasChart:
         return moments_chart(*self.units_and_group(group))
 
     def as_moments(self, chart: AtlasChart) -> CentralMoments | None:
-        """The chart of moments that a blow-down chart is, but for the scale of its coordinates."""
+        """The chart of central moments that `chart` equals up to scale, if it is a blow-down chart."""
         return chart if isinstance(chart, CentralMoments) else None
 
     def held_units(self, chart: AtlasChart) -> frozenset[tuple[int, int, int]]:
-        """The units whose merging is left to one of the model's own charts, each two with their sign."""
+        """The pairs (unit, unit, sign) whose difference `chart` already holds, so that they need no link."""
         return frozenset()
 
     # Points.
 
-    def location(self, chart: AtlasChart, given: Sequence[Any]) -> Location:
-        """From numbers as a user gave them."""
+    def location(self, chart: AtlasChart, given: Sequence[Real | None]) -> Location:
+        """The checked point with a user's coordinates. None stands for the plateau's coordinate."""
         values = [
             x if x is None else exact(x, name) for x, name in zip(given, chart.coordinates, strict=True)
         ]
@@ -174,14 +184,15 @@ class Definition:
         return location
 
     def check(self, location: Location) -> None:
+        """Refuse a point outside the domain of its chart."""
         with precision(MASTER_BITS):
             if not atlas.contains(location.chart, location.values()):
                 raise InputError(
                     f"{location} lies outside the domain of its chart; expected a point within it"
                 )
 
-    def locate(self, point: Any) -> Location:
-        """From a point of any model, or from a list of weights."""
+    def locate(self, point: PointLike) -> Location:
+        """The location in this model of a `Point` of any model, or of a list of weights."""
         if (
             type(point) is Point
             and (given := location_of(point)).definition is self
@@ -202,8 +213,8 @@ class Definition:
 
     # The loss and its derivatives.
 
-    def function(self, name: str, chart: AtlasChart) -> Callable[[Any], Any]:
-        """The entries of a quantity of `Local`, from the coordinates."""
+    def function(self, name: str, chart: AtlasChart) -> Callable[..., ExactArray]:
+        """The quantity `name` of `Local`, flattened, as a function of the coordinates in `chart`."""
         size = len(chart.coordinates)
         if name in ("fisher", "hessian") and size > MAX_EXACT_ORDER:
             raise InputError(f"the {name} has order {size}; expected at most {MAX_EXACT_ORDER}")
@@ -212,13 +223,13 @@ class Definition:
         return _function(self, name, chart)
 
     def _has_large_hessian(self, size: int) -> bool:
-        """If so, its columns are found one by one, and its entries are not traced."""
+        """Whether the Hessian is computed column by column, without tracing its entries."""
         return size > _MOST_TRACED_HESSIAN and self.bits_with(size) < MAX_BITS
 
-    def check_fisher(self, weights: np.ndarray) -> None:
+    def check_fisher(self, weights: ExactArray) -> None:
         """Refuse a point at which G cannot be computed."""
 
-    def verify(self, weights: np.ndarray) -> None:
+    def verify(self, weights: ExactArray) -> None:
         """Raises an `InputError` if one of the user's functions is not, or is no longer, what was traced."""
         for function in self.objective.functions(len(weights)):
             function.require_unchanged()
@@ -230,18 +241,21 @@ class Definition:
         # Nearer to zero, exponentials are less likely to make G too ill-conditioned for its rank to show.
         return *near, tuple(x / 1024 for x in near[1])
 
-    def quantity_at(self, name: str, location: Location, chart: AtlasChart, axes: int) -> Callable[[], Any]:
+    def quantity_at(
+        self, name: str, location: Location, chart: AtlasChart, axes: int
+    ) -> Callable[[], ExactArray]:
+        """A function that computes a quantity at the current precision, as an array with so many `axes`."""
         if name == "fisher":
             with precision(MASTER_BITS):
                 self.check_fisher(location.in_chart(None))
         function, shape = self.function(name, chart), [len(location)] * axes
         return lambda: np.reshape(function(location.in_chart(chart)), shape)
 
-    def parameters_on(self, tape: Tape) -> np.ndarray:
+    def parameters_on(self, tape: Tape) -> SymbolArray:
         """The parameters as constants of a user's function that calls the model."""
         return symbols(tape, self.parameters)
 
-    def cancellation_in_loss(self, points: np.ndarray) -> np.ndarray:
+    def cancellation_in_loss(self, points: ExactArray) -> ExactArray:
         """A bound on the terms of the loss at each point. Needed only if `function` is not traced."""
         raise NotImplementedError
 
@@ -249,9 +263,11 @@ class Definition:
 
     @property
     def variables(self) -> Mapping[str, Sequence[mpq]]:
+        """The values of the model's variable parameters, by name."""
         return {}
 
     def with_variable(self, name: str, values: Sequence[mpq]) -> Definition:
+        """A copy with new values for one of the `variables`."""
         raise NotImplementedError
 
     # The plateau, which is the best smaller model.
@@ -263,28 +279,29 @@ class Definition:
     def plateau_loss(self) -> mpfr:
         raise InputError(f"{self.model} has no plateau; only a Perceptron has")
 
-    def plateau_in(self, chart: AtlasChart) -> np.ndarray:
-        """Its coordinates, with zeros for those that it leaves open."""
+    def plateau_in(self, chart: AtlasChart) -> ExactArray:
+        """The plateau's coordinates in `chart`, with zeros for those that it leaves open."""
         raise NotImplementedError
 
     # Flows.
 
-    def origin(self, chart: AtlasChart) -> np.ndarray | None:
+    def origin(self, chart: AtlasChart) -> ExactArray | None:
         """A point that runs come so near that the state should be the offset from it."""
         return None
 
-    def float_hessian(self, size: int) -> Callable[[np.ndarray], np.ndarray] | None:
-        """A function of the weights, if there are so many that LAPACK should factor Newton's matrix."""
+    def float_hessian(self, size: int) -> Callable[[FloatArray], FloatArray] | None:
+        """H as a float64 function of the weights, if it is so large that LAPACK should factor it."""
         if not self._has_large_hessian(size):
             return None
         gradient = _gradient(self, self.weights(size))
         return lambda x: _hessian_columns(gradient, FLOAT64, x)
 
-    def boundaries(self) -> Mapping[Reason, Callable[[np.ndarray], Any]]:
+    def boundaries(self) -> Mapping[Reason, Callable[[SymbolArray], Symbol]]:
         """Functions of the weights that are positive within the model, by the end at their zero."""
         return {}
 
     def examples(self) -> Examples:
+        """Where training takes its examples from."""
         raise InputError(
             f"model is {self.model!r}; expected one with data or a teacher, since training needs examples"
         )
@@ -293,7 +310,7 @@ class Definition:
         """A form of the plain flow's field that does not cancel, if the model has one in this layout."""
         return None
 
-    def name_end(self, near: np.ndarray, far: np.ndarray, power: Callable[..., np.ndarray]) -> Ending | None:
+    def name_end(self, near: ExactArray, far: ExactArray, power: Callable[..., NumberArray]) -> Ending | None:
         """The end that the weights are approaching, from their values near a singularity and further off.
 
         power(a, b) is the exponent of t* − t of a quantity that is a at the one and b at the other.
@@ -308,7 +325,7 @@ def _function(definition: Definition, name: str, chart: AtlasChart) -> Traced:
 
 @cached
 def _gradient(definition: Definition, chart: AtlasChart) -> Traced:
-    """As a function of the time and the coordinates, which is the form that has a tangent."""
+    """The gradient as a function of the time and the coordinates, which is the form that has a tangent."""
     return Traced(_gradient_program(definition.objective, chart), definition.parameters)
 
 
@@ -320,15 +337,18 @@ def _gradient_program(objective: Objective, chart: AtlasChart) -> Program:
 
 @functools.lru_cache(maxsize=16)
 def _tangent(gradient: Traced, arithmetic: Arithmetic, thread: int) -> Kernel:
+    """The kernel of the gradient's directional derivative. Each thread has a separate one."""
     return gradient.kernel(arithmetic, arithmetic, tangent=True)
 
 
-def _hessian_columns(gradient: Traced, arithmetic: Arithmetic, y: np.ndarray) -> np.ndarray:
+def _hessian_columns(gradient: Traced, arithmetic: Arithmetic, y: StoredArray) -> StoredArray:
     points = np.repeat(np.concatenate([y[:1], y])[:, None], len(y), axis=1)
     kernel = _tangent(gradient, arithmetic, threading.get_ident())
     return kernel(np.vstack([points, arithmetic.converted(np.eye(len(y)))]))
 
 
-def _hessian_by_columns(gradient: Traced, y: np.ndarray) -> np.ndarray:
-    own = Arithmetic.holding(min(max(gmpy2.get_context().precision, 128), gradient.most_bits))
-    return symmetric(own.unpack(_hessian_columns(gradient, own, own.narrow([*y])))).ravel()
+def _hessian_by_columns(gradient: Traced, y: ExactArray) -> ExactArray:
+    arithmetic = Arithmetic.holding(min(max(gmpy2.get_context().precision, 128), gradient.most_bits))
+    return symmetric(
+        arithmetic.unpack(_hessian_columns(gradient, arithmetic, arithmetic.narrow([*y])))
+    ).ravel()

@@ -12,68 +12,75 @@ import numpy as np
 from gmpy2 import mpq
 
 from flowlab.numbers.checks import choice
+from flowlab.numbers.types import SymbolArray
 from flowlab.tracing.tape import Symbol
 
 
 class Scores(NamedTuple):
-    """G = Σ weight · ∇value ∇valueᵀ, and the loss has the gradient Σ weight · residual · ∇value."""
+    """The terms of one sample in the Fisher matrix and in the gradient.
 
-    values: np.ndarray
-    weights: np.ndarray
-    residuals: np.ndarray
+    G = Σ weight · ∇value ∇valueᵀ, and the loss has the gradient Σ weight · residual · ∇value.
+    """
+
+    values: SymbolArray
+    weights: SymbolArray
+    residuals: SymbolArray
 
 
 @dataclass(frozen=True)
 class Likelihood(ABC):
-    @abstractmethod
-    def loss(self, f: np.ndarray, y: np.ndarray) -> Symbol: ...
+    """How a model's outputs f are compared with the targets y of one sample."""
 
     @abstractmethod
-    def scores(self, f: np.ndarray, y: np.ndarray) -> Scores: ...
+    def loss(self, f: SymbolArray, y: SymbolArray) -> Symbol: ...
+
+    @abstractmethod
+    def scores(self, f: SymbolArray, y: SymbolArray) -> Scores: ...
 
 
 class Squared(Likelihood):
-    """½|f − y|²."""
+    """The squared error ½|f − y|²."""
 
-    def loss(self, f: np.ndarray, y: np.ndarray) -> Symbol:
+    def loss(self, f: SymbolArray, y: SymbolArray) -> Symbol:
         return (f - y) @ (f - y) / 2
 
-    def scores(self, f: np.ndarray, y: np.ndarray) -> Scores:
+    def scores(self, f: SymbolArray, y: SymbolArray) -> Scores:
         return Scores(f, np.ones_like(f), f - y)
 
 
 class CrossEntropy(Likelihood):
-    """−ln softmax(f)ᵧ, where y is the number of a class.
+    """The cross-entropy −ln softmax(f)ᵧ, where y is the index of a class.
 
-    A single output is the second class's, beside a zero.
+    A single output is the logit of the second class, and that of the first is zero.
     """
 
-    def loss(self, f: np.ndarray, y: np.ndarray) -> Symbol:
-        return _surprise(logits := _logits(f), _one_hot(y[0], len(logits)))
+    def loss(self, f: SymbolArray, y: SymbolArray) -> Symbol:
+        return _surprisal(logits := _logits(f), _one_hot(y[0], len(logits)))
 
-    def scores(self, f: np.ndarray, y: np.ndarray) -> Scores:
-        """The expectation is over the model's own classes."""
+    def scores(self, f: SymbolArray, y: SymbolArray) -> Scores:
+        """A term for each class, weighted by the probability that the model gives it."""
         logits = _logits(f)
-        surprises = np.array([_surprise(logits, row) for row in np.eye(len(logits), dtype=object)])
+        surprisals = np.array([_surprisal(logits, row) for row in np.eye(len(logits), dtype=object)])
         hot = _one_hot(y[0], len(logits))
         residuals = [
-            is_y.if_less(mpq(1, 2), 1, -own.expm1()) for is_y, own in zip(hot, surprises, strict=True)
+            is_y.if_less(mpq(1, 2), 1, -surprisal.expm1())
+            for is_y, surprisal in zip(hot, surprisals, strict=True)
         ]
-        return Scores(-surprises, np.exp(-surprises), np.array(residuals))
+        return Scores(-surprisals, np.exp(-surprisals), np.array(residuals))
 
 
-def _logits(f: np.ndarray) -> np.ndarray:
+def _logits(f: SymbolArray) -> SymbolArray:
     return f if len(f) > 1 else np.array([f[0].like(0), f[0]])
 
 
-def _one_hot(label: Symbol, classes: int) -> np.ndarray:
+def _one_hot(label: Symbol, classes: int) -> SymbolArray:
     return np.array([abs(label - k).if_less(mpq(1, 2), 1, 0) for k in range(classes)])
 
 
-def _surprise(logits: np.ndarray, hot: np.ndarray) -> Symbol:
-    """ln(1 + Σ exp(margin)) over the other classes.
+def _surprisal(logits: SymbolArray, hot: SymbolArray) -> Symbol:
+    """−ln of the probability of the class `hot`, as ln(1 + Σ exp(margin)) over the other classes.
 
-    It keeps its digits, and its gradient's, however small.
+    It and its gradient keep their relative accuracy, however small they are.
     """
     margins = (logits - hot @ logits) * (1 - hot)
     # Any shift gives the same value, and this one lets nothing overflow.
@@ -86,21 +93,21 @@ def _surprise(logits: np.ndarray, hot: np.ndarray) -> Symbol:
 class LogDensity(Likelihood):
     """−f, where f is the logarithm of a density at the sample. Its scores suit samples of that density."""
 
-    def loss(self, f: np.ndarray, y: np.ndarray) -> Symbol:
+    def loss(self, f: SymbolArray, y: SymbolArray) -> Symbol:
         return -f[0]
 
-    def scores(self, f: np.ndarray, y: np.ndarray) -> Scores:
+    def scores(self, f: SymbolArray, y: SymbolArray) -> Scores:
         return Scores(f, np.ones_like(f), -np.ones_like(f))
 
 
 class Divergence(Likelihood):
     """q ln(q/p) − q + p, whose integral is Kullback and Leibler's divergence. f is ln p, and y is ln q."""
 
-    def loss(self, f: np.ndarray, y: np.ndarray) -> Symbol:
+    def loss(self, f: SymbolArray, y: SymbolArray) -> Symbol:
         excess, p, q = f[0] - y[0], f[0].exp(), y[0].exp()
         return excess.if_less(1, q * (excess.expm1() - excess), p - q * (1 + excess))
 
-    def scores(self, f: np.ndarray, y: np.ndarray) -> Scores:
+    def scores(self, f: SymbolArray, y: SymbolArray) -> Scores:
         return Scores(f, np.exp(f), -np.expm1(y - f))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from flowlab.codegen.user_functions import UserFunction
 from flowlab.models import atlas
 from flowlab.models.unit_sums import UnitSum
 from flowlab.numbers.matrices import identity, symmetric
+from flowlab.numbers.types import SymbolArray
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import jacobian, symbols
 from flowlab.tracing.program import Program
 from flowlab.tracing.reverse import gradients
 from flowlab.tracing.solves import Gram, Rows
+from flowlab.tracing.tape import Symbol
 from flowlab_charts.chart import AtlasChart
 from flowlab_charts.cluster import InPlaceChart
 from flowlab_charts.units import HiddenUnits
@@ -26,7 +28,7 @@ class FisherRows(NamedTuple):
     """G as a sum of squares. The gradient is the right side of their normal equations, plus `extra`."""
 
     parts: list[Rows]
-    extra: np.ndarray
+    extra: SymbolArray
 
 
 class Objective:
@@ -36,28 +38,28 @@ class Objective:
     is_user = has_given_metric = False
 
     def functions(self, size: int) -> list[UserFunction]:
-        """The user's functions that it is made of."""
+        """The user's functions that the objective is made of, for `size` weights."""
         return []
 
-    def loss(self, x: np.ndarray, p: np.ndarray) -> Any:
+    def loss(self, x: SymbolArray, p: SymbolArray) -> Symbol:
         raise NotImplementedError
 
-    def fisher_rows(self, x: np.ndarray, p: np.ndarray) -> FisherRows | None:
-        """An objective gives either these or `fisher`."""
+    def fisher_rows(self, x: SymbolArray, p: SymbolArray) -> FisherRows | None:
+        """G as a sum of squares. A subclass defines either this or `fisher`."""
         return None
 
-    def fisher(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def fisher(self, x: SymbolArray, p: SymbolArray) -> SymbolArray:
         if (found := self.fisher_rows(x, p)) is None:
             raise NotImplementedError
         return np.sum([part.normal_matrix() for part in found.parts], axis=0)
 
-    def gradient(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def gradient(self, x: SymbolArray, p: SymbolArray) -> SymbolArray:
         return gradients(lambda point: self.loss(point, p), x)
 
-    def hessian(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def hessian(self, x: SymbolArray, p: SymbolArray) -> SymbolArray:
         return symmetric(jacobian(lambda point: self.gradient(point, p), x))
 
-    def flat_directions(self, size: int) -> np.ndarray:
+    def flat_directions(self, size: int) -> SymbolArray:
         """Rows of integers, along which the loss is known to be constant everywhere."""
         return np.zeros((0, size), dtype=object)
 
@@ -65,7 +67,8 @@ class Objective:
         """The model as a sum of these units, which have scalar w, if its loss is of that sum alone."""
         return None
 
-    def loss_in(self, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
+    def loss_in(self, chart: AtlasChart, y: SymbolArray, p: SymbolArray) -> Symbol:
+        """The loss at the point y of a chart, also where y stands for complex weights."""
         if (
             chart.extends_weights
             and isinstance(chart, InPlaceChart)
@@ -77,7 +80,7 @@ class Objective:
 
 @dataclass(frozen=True)
 class Decayed(Objective):
-    """Another objective plus ½λ|x|², where λ is the last parameter. The metric is the other's."""
+    """The `inner` objective plus ½λ|x|², where λ is the last parameter. The metric is unchanged."""
 
     inner: Objective
 
@@ -88,20 +91,20 @@ class Decayed(Objective):
     def functions(self, size: int) -> list[UserFunction]:
         return self.inner.functions(size)
 
-    def loss(self, x: np.ndarray, p: np.ndarray) -> Any:
+    def loss(self, x: SymbolArray, p: SymbolArray) -> Symbol:
         return self.inner.loss(x, p[:-1]) + p[-1] * (x @ x) / 2
 
-    def gradient(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def gradient(self, x: SymbolArray, p: SymbolArray) -> SymbolArray:
         return self.inner.gradient(x, p[:-1]) + x * p[-1]
 
-    def fisher(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def fisher(self, x: SymbolArray, p: SymbolArray) -> SymbolArray:
         return self.inner.fisher(x, p[:-1])
 
-    def fisher_rows(self, x: np.ndarray, p: np.ndarray) -> FisherRows | None:
+    def fisher_rows(self, x: SymbolArray, p: SymbolArray) -> FisherRows | None:
         found = self.inner.fisher_rows(x, p[:-1])
         return found and FisherRows(found.parts, found.extra + x * p[-1])
 
-    def hessian(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def hessian(self, x: SymbolArray, p: SymbolArray) -> SymbolArray:
         return self.inner.hessian(x, p[:-1]) + identity(len(x)) * p[-1]
 
 
@@ -111,39 +114,41 @@ class Local:
 
     objective: Objective
     chart: AtlasChart
-    y: np.ndarray
-    p: np.ndarray
+    y: SymbolArray
+    p: SymbolArray
     # Within a flow, the time.
-    t: Any = None
+    t: Symbol | None = None
 
-    def moved(self, y: np.ndarray) -> Local:
+    def moved(self, y: SymbolArray) -> Local:
+        """The `Local` at another point of the chart."""
         return Local(self.objective, self.chart, y, self.p, self.t)
 
     @functools.cached_property
-    def _weights(self) -> np.ndarray:
+    def _weights(self) -> SymbolArray:
         return atlas.transition(self.chart, None, self.y)
 
     @functools.cached_property
-    def jacobian(self) -> np.ndarray:
+    def jacobian(self) -> SymbolArray:
+        """∂weights/∂y."""
         return atlas.weights_by(self.chart, self.y)
 
     @property
-    def loss(self) -> Any:
+    def loss(self) -> Symbol:
         return self.objective.loss_in(self.chart, self.y, self.p)
 
     @property
-    def gradient(self) -> np.ndarray:
+    def gradient(self) -> SymbolArray:
         gradient = self.objective.gradient(self._weights, self.p)
         return gradient if self.chart.is_weights else gradient @ self.jacobian
 
     @property
-    def fisher(self) -> np.ndarray:
+    def fisher(self) -> SymbolArray:
         G = self.objective.fisher(self._weights, self.p)
         return symbols(
             self.y[0].tape, symmetric(G if self.chart.is_weights else self.jacobian.T @ G @ self.jacobian)
         )
 
-    def least_squares(self, damping: Any) -> tuple[Gram, np.ndarray]:
+    def least_squares(self, damping: Symbol | int) -> tuple[Gram, SymbolArray]:
         """G + damping · I, and the part of the gradient that is not in its rows."""
         tape, found = self.y[0].tape, self.objective.fisher_rows(self._weights, self.p)
         if found is None:
@@ -154,13 +159,13 @@ class Local:
         return Gram(tape, parts, damping), found.extra @ self.jacobian
 
     @property
-    def hessian(self) -> np.ndarray:
+    def hessian(self) -> SymbolArray:
         if self.chart.is_weights:
             return symbols(self.y[0].tape, self.objective.hessian(self.y, self.p))
         return symmetric(jacobian(lambda y: self.moved(y).gradient, self.y))
 
     @property
-    def regular_hessian(self) -> np.ndarray:
+    def regular_hessian(self) -> SymbolArray:
         """H without the zero eigenvalues of the flat directions. The gradient has no part along those."""
         flat = self.objective.flat_directions(len(self.y))
         return self.hessian + flat.T @ flat if self.chart.is_weights else self.hessian

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -12,24 +12,28 @@ from flowlab.codegen.user_functions import UserFunction
 from flowlab.models.averages import Average, Sample
 from flowlab.models.likelihoods import Likelihood, Scores
 from flowlab.models.objective import FisherRows, Objective
+from flowlab.numbers.types import SymbolArray
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.reverse import gradients
 from flowlab.tracing.solves import Rows
+from flowlab.tracing.tape import Symbol
 
 
 class Output(Protocol):
-    def __call__(self, x: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """A model's outputs for one sample."""
+
+    def __call__(self, x: SymbolArray, inputs: SymbolArray) -> SymbolArray:
         """The outputs of the model with the weights x."""
 
     def functions(self, size: int) -> list[UserFunction]:
-        """The user's functions that it is made of, for so many weights."""
+        """The user's functions that the output is made of, for `size` weights."""
 
 
-def scores_with_gradients(scores: Callable[[np.ndarray], Scores], x: np.ndarray) -> Scores:
-    """The scores at x, with the gradient of each value in its place."""
+def scores_with_gradients(scores: Callable[[SymbolArray], Scores], x: SymbolArray) -> Scores:
+    """The scores at x, with each of their `values` replaced by its gradient."""
     found: list[Scores] = []
 
-    def values(point: np.ndarray) -> np.ndarray:
+    def values(point: SymbolArray) -> SymbolArray:
         found.append(scores(point))
         return found[0].values
 
@@ -37,7 +41,8 @@ def scores_with_gradients(scores: Callable[[np.ndarray], Scores], x: np.ndarray)
     return Scores(rows, *(symbols(x[0].tape, part) for part in found[0][1:]))
 
 
-def weighted_rows(output: Output, likelihood: Likelihood, sample: Sample, x: np.ndarray) -> Rows:
+def weighted_rows(output: Output, likelihood: Likelihood, sample: Sample, x: SymbolArray) -> Rows:
+    """The rows that a sample adds to the Fisher matrix, with their weights and residuals."""
     rows, weights, residuals = scores_with_gradients(
         lambda point: likelihood.scores(output(point, sample.inputs), sample.targets), x
     )
@@ -46,7 +51,7 @@ def weighted_rows(output: Output, likelihood: Likelihood, sample: Sample, x: np.
 
 @dataclass(frozen=True)
 class SampledObjective(Objective):
-    """Its parameters are those of the average."""
+    """The average of a likelihood of an output. Its parameters are those of the average."""
 
     output: Output
     likelihood: Likelihood
@@ -59,22 +64,23 @@ class SampledObjective(Objective):
     def functions(self, size: int) -> list[UserFunction]:
         return self.output.functions(size)
 
-    def loss(self, x: np.ndarray, p: np.ndarray) -> Any:
-        grid, weight, inputs, targets = self.average.sample(x, p)
-        return grid.total(weight * self.likelihood.loss(self.output(x, inputs), targets))
+    def loss(self, x: SymbolArray, p: SymbolArray) -> Symbol:
+        sum_range, weight, inputs, targets = self.average.sample(x, p)
+        return sum_range.total(weight * self.likelihood.loss(self.output(x, inputs), targets))
 
-    def fisher_rows(self, x: np.ndarray, p: np.ndarray) -> FisherRows:
+    def fisher_rows(self, x: SymbolArray, p: SymbolArray) -> FisherRows:
         return FisherRows([weighted_rows(self.output, self.likelihood, self.average.sample(x, p), x)], 0 * x)
 
 
 @dataclass(frozen=True)
 class DensityObjective(SampledObjective):
-    """A log-density on data. G is an average over the model's own distribution, by the rule `own`."""
+    """A log-density on data. G is taken by `model_average`, over the model's distribution."""
 
-    own: Average
+    model_average: Average
 
-    def fisher_rows(self, x: np.ndarray, p: np.ndarray) -> FisherRows:
-        grid, weights, rows, _ = weighted_rows(self.output, self.likelihood, self.own.sample(x, p), x)
+    def fisher_rows(self, x: SymbolArray, p: SymbolArray) -> FisherRows:
+        sample = self.model_average.sample(x, p)
+        sum_range, weights, rows, _ = weighted_rows(self.output, self.likelihood, sample, x)
         # Far out, a density may be zero where its score overflows.
         rows = np.frompyfunc(lambda entry: (-weights[0]).if_less(-1e-250, entry, 0), 1, 1)(rows)
-        return FisherRows([Rows(grid, weights, rows, 0 * weights)], self.gradient(x, p))
+        return FisherRows([Rows(sum_range, weights, rows, 0 * weights)], self.gradient(x, p))

@@ -5,20 +5,29 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from flowlab.models import atlas
 from flowlab.models.objective import Local, Objective
+from flowlab.numbers.types import ExactArray, Number, SymbolArray
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 from flowlab_charts.augmented import without_memory
 from flowlab_charts.chart import AtlasChart
+
+# What a formula of the state gives.
+Outputs = Symbol | Sequence[Symbol | Number] | SymbolArray
 
 
 @dataclass(frozen=True)
 class StateLayout:
-    """What a program's inputs are. Its parameters are the model's, then the origin, and then its own."""
+    """The order of a program's inputs and parameters.
+
+    The inputs are the time and the state. If `reparametrised`, the first is the new independent variable, and
+    the time follows the state. The parameters are the model's, then the origin, and then any extra ones.
+    """
 
     objective: Objective
     chart: AtlasChart
@@ -28,10 +37,11 @@ class StateLayout:
     def is_user(self) -> bool:
         return self.objective.is_user or self.chart.is_user
 
-    def program(self, function: Callable[[State], Any], extra: int = 0) -> Program:
+    def program(self, function: Callable[[State], Outputs], extra: int = 0) -> Program:
+        """The program of a formula of the `State`, which has so many `extra` parameters."""
         n, k = len(self.chart.coordinates), self.objective.parameters
 
-        def of_inputs(x: np.ndarray, p: np.ndarray) -> Any:
+        def of_inputs(x: SymbolArray, p: SymbolArray) -> Outputs:
             offset, origin = x[1 : n + 1], p[k : k + n]
             t = x[-1] if self.reparametrised else x[0]
             return function(State(self, t, origin, offset, origin + offset, p[:k], p[k + n :]))
@@ -44,44 +54,45 @@ class State:
     """Symbols for the time, the coordinates y = origin + offset, and the parameters."""
 
     layout: StateLayout
-    t: Any
-    origin: np.ndarray
-    offset: np.ndarray
-    y: np.ndarray
-    model: np.ndarray
-    extra: np.ndarray
+    t: Symbol
+    origin: SymbolArray
+    offset: SymbolArray
+    y: SymbolArray
+    model: SymbolArray
+    extra: SymbolArray
 
-    def in_chart(self, chart: AtlasChart | None) -> np.ndarray:
+    def in_chart(self, chart: AtlasChart | None) -> SymbolArray:
         return atlas.transition(self.layout.chart, chart, self.y)
 
     def local(self, chart: AtlasChart) -> Local:
+        """The loss and its derivatives at this point, taken in `chart`."""
         return Local(self.layout.objective, chart, self.in_chart(chart), self.model, self.t)
 
-    def velocity_from(self, chart: AtlasChart | None, velocity: Any) -> np.ndarray:
-        """The rates of a flow's memory, which follow the velocity, stay as they are."""
-        own, given = without_memory(self.layout.chart), np.array(velocity, dtype=object)
-        n = len(own.coordinates)
-        return np.concatenate([atlas.pushforward(chart, own, self.y[:n], given[:n]), given[n:]])
+    def velocity_from(self, chart: AtlasChart | None, velocity: ArrayLike) -> SymbolArray:
+        """A velocity in `chart`, as one in the layout's chart. Rates of a flow's memory pass unchanged."""
+        target, given = without_memory(self.layout.chart), np.array(velocity, dtype=object)
+        n = len(target.coordinates)
+        return np.concatenate([atlas.pushforward(chart, target, self.y[:n], given[:n]), given[n:]])
 
 
-# A program of a layout, with the values of its own parameters.
-Term = tuple[Program, Sequence[Any]]
+# A program of a layout, with the values of its extra parameters.
+Term = tuple[Program, Sequence[Number]]
 
 
 class SpecialField(ABC):
-    """A model's own form of a flow's field, which does not cancel, and holds in a part of one chart."""
+    """A model's special form of a flow's field, which does not cancel, and holds in a part of one chart."""
 
     @abstractmethod
     def field(self) -> Term: ...
 
     @abstractmethod
     def guard(self) -> Term:
-        """Positive where the field holds."""
+        """A function that is positive where the field holds."""
 
     @abstractmethod
     def hint(self) -> Term:
-        """Negative where it should take over from the general field. That lies well within the guard."""
+        """A function that is negative where the field should take over, well within the guard."""
 
     @abstractmethod
-    def suits(self, y: np.ndarray) -> bool:
-        """Whether a run from these coordinates should start with it."""
+    def suits(self, y: ExactArray) -> bool:
+        """Whether a run from these coordinates should start with this field."""

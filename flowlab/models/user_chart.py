@@ -1,19 +1,21 @@
-"""A user's chart as one of the atlas. Its maps are traced once, and not called again."""
+"""A user's chart, adapted to the atlas. Its maps are traced once, and not called again."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.placeholders import Placeholder
 from flowlab.codegen.user_functions import UserFunction
+from flowlab.numbers.types import NumberArray, SymbolArray
 from flowlab_charts.chart import AtlasChart, Chart
 
 
 class UserChart(AtlasChart):
-    """Two are equal if they were made from the same `given` chart."""
+    """The traced form of a user's `Chart`. Two are equal if they were made from the same `given` chart."""
 
     is_user = True
 
@@ -29,34 +31,35 @@ class UserChart(AtlasChart):
             name: UserFunction(getattr(given, name), f"{name} of the chart {self.name!r}", n, shape)
             for name, shape in shapes.items()
         }
-        contains: Any = given.contains
+        contains: Callable[..., ArrayLike] = given.contains
         side = contains if isinstance(contains, Placeholder) else lambda y: np.where(contains(y), 1, -1)
         self.functions["contains"] = UserFunction(side, "contains", n, ())
         # What `atlas.transition_map` has traced for it.
         self.transition_maps: dict[tuple[AtlasChart, AtlasChart | None], Traced] = {}
 
     def defines(self, name: str) -> bool:
+        """Whether the user gave the method of this name, by keyword or in a subclass."""
         return getattr(getattr(self.given, name), "__func__", None) is not getattr(Chart, name)
 
-    def to_parent(self, y: Any) -> Any:
+    def to_parent(self, y: SymbolArray) -> SymbolArray:
         return self.functions["to_weights"].inline(y)
 
-    def from_parent(self, x: Any) -> Any:
+    def from_parent(self, x: SymbolArray) -> SymbolArray:
         return self.functions["from_weights"].inline(x)
 
-    def parent_by_self(self, y: Any) -> Any:
+    def parent_by_self(self, y: SymbolArray) -> SymbolArray | None:
         return self.functions["jacobian"].inline(y) if self.defines("jacobian") else None
 
-    def self_by_parent(self, y: Any) -> Any:
+    def self_by_parent(self, y: SymbolArray) -> SymbolArray | None:
         return self.functions["inverse_jacobian"].inline(y) if self.defines("inverse_jacobian") else None
 
-    def contains(self, y: Any) -> Any:
+    def contains(self, y: NumberArray) -> bool:
         if self.defines("contains") and isinstance(side := self.functions["contains"].trace, Traced):
             return side([y[0].value, *(x.value for x in y)])[0] > 0
         return self.given.contains(y)
 
     def stands_for(self, chart: Chart) -> bool:
-        """Whether it was loaded in the place of that chart."""
+        """Whether this chart was loaded from a file in the place of `chart`."""
         return self.is_loaded and (self.name, *self.coordinates) == (chart.name, *chart.coordinates)
 
     def __eq__(self, other: object) -> bool:
@@ -65,7 +68,7 @@ class UserChart(AtlasChart):
     def __hash__(self) -> int:
         return hash(self.given)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[UserChart], tuple[Chart]]:
         return UserChart, (self.given,)
 
     def __repr__(self) -> str:
@@ -73,7 +76,7 @@ class UserChart(AtlasChart):
 
 
 def in_atlas(chart: Chart) -> AtlasChart:
-    """A built-in chart itself. A user's will be traced afresh."""
+    """The chart as an `AtlasChart`: a built-in one as it is, and a user's to be traced afresh."""
     if isinstance(chart, UserChart):
         return UserChart(chart.given)
     return chart if isinstance(chart, AtlasChart) else UserChart(chart)

@@ -18,6 +18,7 @@ from flowlab.models.sampled import DensityObjective, SampledObjective
 from flowlab.models.user_objective import Formulas, UserObjective
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.numbers.multiprecision import precision
+from flowlab.numbers.types import ExactArray, SymbolArray
 from flowlab.tracing.program import Program
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ _MOST_MEAN_SCORE = 1e-6
 
 
 class UserDefinition(Definition):
+    """A model that is made of a user's `Formulas`."""
+
     objective: UserObjective
 
     def __init__(self, model: Model, formulas: Formulas) -> None:
@@ -41,7 +44,7 @@ class UserDefinition(Definition):
         assert isinstance(loss, Traced)
         return min(self.most_bits, loss.most_bits)
 
-    def verify(self, weights: np.ndarray) -> None:
+    def verify(self, weights: ExactArray) -> None:
         data = self.formulas.data
         for name, function in self.objective.named_functions(len(weights)).items():
             inputs = (
@@ -51,15 +54,17 @@ class UserDefinition(Definition):
             if name == "metric" and isinstance(function.trace, Traced):
                 _require_symmetric(function.trace, weights)
 
-    def check_fisher(self, weights: np.ndarray) -> None:
-        """The score of a density has a mean of zero, unless its integral changes with the weights."""
+    def check_fisher(self, weights: ExactArray) -> None:
+        """Refuse a density that is not normalised, which shows in a score whose mean is not zero."""
         density = self.objective.derived
         if not isinstance(density, DensityObjective) or self.formulas.metric:
             return
 
-        def moments(x: np.ndarray, p: np.ndarray) -> list[np.ndarray]:
-            ((grid, weight, (score,), _),) = self.objective.fisher_rows(x, p).parts  # type: ignore[union-attr]
-            return [grid.total(score * weight), grid.total(score * score * weight)]
+        def moments(x: SymbolArray, p: SymbolArray) -> list[SymbolArray]:
+            rows = self.objective.fisher_rows(x, p)
+            assert rows is not None
+            ((nodes, weight, (score,), _),) = rows.parts
+            return [nodes.total(score * weight), nodes.total(score * score * weight)]
 
         traced = Traced(Program(moments, len(weights), density.parameters), self.parameters, unrolls=False)
         found = traced.kernel(FLOAT64, DOUBLE_DOUBLE)(FLOAT64.narrow([*weights])[:, None])
@@ -81,8 +86,8 @@ class UserDefinition(Definition):
         return dataclasses.replace(Examples.of(derived.output, derived.likelihood, data), is_user=True)
 
 
-def _require_symmetric(metric: Traced, weights: np.ndarray) -> None:
-    """At the weights and near them, to within the rounding of constants in floats."""
+def _require_symmetric(metric: Traced, weights: ExactArray) -> None:
+    """Refuse a metric that is asymmetric at or near the weights, beyond the rounding of float constants."""
     for point in verification.probes([0, *weights], None)[:2]:
         with precision(256), np.errstate(all="ignore"):
             G = metric([*map(mpfr, point.tolist())]).astype(float).reshape(len(weights), -1)

@@ -68,6 +68,43 @@ def test_a_changed_constant_is_noticed():
         assert fl.integrate(model, "plain", [1], 1).y[-1, 0] == pytest.approx(math.exp(-rate[0]))
 
 
+def test_a_subclass_defines_its_loss_and_still_evaluates_it_to_any_digits():
+    class Bowl(fl.Model):
+        def __init__(self, k):
+            self.k = k
+
+        def loss(self, w):
+            return self.k * w[0] ** 2 / 2
+
+    class WithMetric(Bowl):
+        def metric(self, w):
+            return [[self.k]]
+
+    for model in (Bowl(3), WithMetric(3)):
+        assert model.loss([2]) == model.loss([2], digits=30) == 6
+        assert fl.velocity(model, "plain", [2]) == [-6]
+    assert fl.velocity(WithMetric(3), "natural", [2]) == [-2]
+    with pytest.raises(fl.InputError, match="metric is missing"):
+        Bowl(3).fisher([2])
+
+
+def test_a_loss_may_build_on_a_parents_a_mixins_or_another_models():
+    class Square:
+        def loss(self, w):
+            return w[0] ** 2
+
+    class Bowl(Square, fl.Model):
+        pass
+
+    class Tilted(Bowl):
+        def loss(self, w):
+            return super().loss(w) + w[0]
+
+    assert Bowl().loss([2], digits=30) == 4
+    assert Tilted().loss([2], digits=30) == fl.Model(loss=Tilted().loss).loss([2]) == 6
+    assert fl.velocity(Tilted(), "plain", [2]) == [-5]
+
+
 def test_what_is_missing_or_cannot_be_traced_is_named():
     with pytest.raises(fl.InputError, match="metric is missing"):
         fl.integrate(fl.Model(lambda x: x @ x), "natural", [1], 1)

@@ -10,7 +10,7 @@ def describe_data(data: Data) -> Json:
 
 
 def restore_data(described: Json) -> Data:
-    """A perceptron's has one target, and does not say so."""
+    """The inverse of `describe_data`. A perceptron's description omits "targets", which is then 1."""
     tables, classes = [typed(table, Table) for table in described["data"]], described.get("classes")
     inputs = len(tables) - typed(described.get("targets", 1), int)
     if not 0 < inputs <= len(tables) or {*map(len, tables)} != {len(tables[0])} or not len(tables[0]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from flowlab.base.errors import InputError
 from flowlab.models.data.columns import Column, check_extent, classes_of, table_of
 from flowlab.numbers.checks import whole
 from flowlab.numbers.table import Table
+from flowlab.numbers.types import FloatArray, IntArray
 
 # A column's name or its index, or a list of those.
 Choice = str | int | Sequence[str | int] | None
@@ -22,13 +23,13 @@ Targets = Literal["numbers", "labels", "none"]
 
 @dataclass(frozen=True)
 class Data:
-    """A table for each input and each target. With `classes`, the one target numbers them from 0."""
+    """A data set: a table for each input and each target. With `classes`, the one target is their index."""
 
     inputs: tuple[Table, ...]
     targets: tuple[Table, ...]
     classes: tuple[str | int, ...] | None = None
-    # Those of the columns that it was read from.
-    names: tuple[Any, ...] = field(default=(), compare=False)
+    # The names of the columns that it was read from.
+    names: tuple[Hashable, ...] = field(default=(), compare=False)
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -39,7 +40,7 @@ class Data:
 
     @property
     def parameters(self) -> tuple[Table | int, ...]:
-        """Those of a `DataAverage`."""
+        """The values of the parameters of its `DataAverage`."""
         return *self.tables, len(self)
 
     @property
@@ -49,15 +50,17 @@ class Data:
             return (len(self.targets),)
         return (2, 1) if len(self.classes) == 2 else (len(self.classes),)
 
-    def in_floats(self) -> tuple[np.ndarray, np.ndarray]:
+    def in_floats(self) -> tuple[FloatArray, FloatArray | IntArray]:
         """x and y, with a row for each sample. y is flat if there is one target."""
-        table = np.column_stack([column.floats for column in self.tables])
-        x, y = np.hsplit(table, [len(self.inputs)])
+        rows = np.column_stack([column.floats for column in self.tables])
+        x, y = np.hsplit(rows, [len(self.inputs)])
         return x, (y[:, 0] if y.shape[1] == 1 else y).astype(float if self.classes is None else int)
 
 
-def as_data(given: Any, target: Choice = None, inputs: Choice = None, targets: Targets = "numbers") -> Data:
-    """From a path, a pair (x, y), a data frame, a mapping of columns, or rows.
+def as_data(
+    given: object, target: Choice = None, inputs: Choice = None, targets: Targets = "numbers"
+) -> Data:
+    """The data set that is given as a path, a pair (x, y), a data frame, a mapping of columns, or rows.
 
     By default the target is the last column, and the inputs are all the others.
     """
@@ -65,7 +68,8 @@ def as_data(given: Any, target: Choice = None, inputs: Choice = None, targets: T
         if targets != ("none" if not given.targets else "labels" if given.classes else "numbers"):
             raise InputError(f"the data's targets are not {targets}")
         return given
-    if targets != "none" and isinstance(given, tuple | list) and len(given) == 2 and _is_pair(given):
+    if targets != "none" and isinstance(given, tuple | list) and len(given) == 2:
+        _require_pair(given)
         if target is not None:
             raise InputError(f"target is {target!r}; expected none, since data is a pair (x, y)")
         x, y = _pair(given[0], given[1], targets)
@@ -86,9 +90,10 @@ def as_data(given: Any, target: Choice = None, inputs: Choice = None, targets: T
 
     shapes = [column.values.shape for column in x + y]
     if not x or len(set(shapes)) > 1 or len(shapes[0]) != 1 or not shapes[0][0]:
+        and_y = "" if targets == "none" else " and y"
         raise InputError(
             f"the data has {len(shapes)} columns of the shapes {shapes[:4]}; "
-            f"expected at least one input{' and y' * (targets != 'none')}, of one length that is not zero"
+            f"expected at least one input{and_y}, of one length that is not zero"
         )
     check_extent(shapes[0][0], len(shapes))
     names = tuple(column.name for column in x + y)
@@ -100,14 +105,14 @@ def as_data(given: Any, target: Choice = None, inputs: Choice = None, targets: T
     return Data(tuple(map(table_of, x)), (Table(numbers.astype(float)),), classes, names)
 
 
-def _is_pair(given: Sequence[Any]) -> bool:
-    """Two lists of two numbers might also be two samples."""
+def _require_pair(given: Sequence[object]) -> None:
+    """Refuse two lists of two numbers, which might be a pair (x, y) or two samples."""
     if isinstance(given, list) and all(isinstance(x, list | tuple) and np.shape(x) == (2,) for x in given):
         raise InputError("data is a list of two lists of two; expected a tuple (x, y), or an array of rows")
-    return True
 
 
-def _pair(given_x: Any, given_y: Any, targets: Targets) -> tuple[list[Column], list[Column]]:
+def _pair(given_x: object, given_y: object, targets: Targets) -> tuple[list[Column], list[Column]]:
+    """The columns of x and of y. One-hot rows of y become labels."""
     x, y = _array(given_x, "x"), _array(given_y, "y")
     if x.ndim not in (1, 2) or y.ndim not in (1, 2) or len(x) != len(y):
         raise InputError(
@@ -120,19 +125,20 @@ def _pair(given_x: Any, given_y: Any, targets: Targets) -> tuple[list[Column], l
             )
         y = y.argmax(axis=1)
 
-    def columns(given: Any, array: np.ndarray, name: str) -> list[Column]:
+    def columns(given: object, array: np.ndarray, name: str) -> list[Column]:
         if hasattr(given, "columns") and array.ndim == 2:
             return _columns(given)
         return (
             [Column(name, array)]
             if array.ndim == 1
-            else [Column(f"{name}[:, {k}]", own) for k, own in enumerate(array.T)]
+            else [Column(f"{name}[:, {k}]", values) for k, values in enumerate(array.T)]
         )
 
     return columns(given_x, x, "x"), columns(given_y, y, "y")
 
 
 def _columns(given: Any, is_flat_allowed: bool = False) -> list[Column]:
+    """The columns of a file, a mapping, a data frame or an array of rows."""
     if isinstance(given, str | os.PathLike):
         from flowlab.models.data.text import read_columns
 
@@ -150,6 +156,7 @@ def _columns(given: Any, is_flat_allowed: bool = False) -> list[Column]:
 
 
 def _array(values: Any, name: str) -> np.ndarray:
+    """The values as an array of any type, with NaN for those that are masked."""
     if np.ma.is_masked(values):
         values = np.ma.filled(values.astype(object), np.nan)
     array = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
@@ -166,7 +173,8 @@ def _places(choice: Any, keyword: str, columns: Sequence[Column]) -> list[int]:
     return places
 
 
-def _place(wanted: Any, keyword: str, columns: Sequence[Column]) -> int:
+def _place(wanted: object, keyword: str, columns: Sequence[Column]) -> int:
+    """The index of the column with this name, in any case, or else with this index."""
     names = {k: column.name for k, column in enumerate(columns) if column.is_named}
     for normal in (lambda name: name, lambda name: str(name).strip().lower()):
         found = [k for k, name in names.items() if normal(name) == normal(wanted)]

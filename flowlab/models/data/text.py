@@ -1,4 +1,8 @@
-"""The columns of a text file, as people and spreadsheets save them. The module `csv` splits the cells."""
+"""The columns of a text file, as people and spreadsheets save them.
+
+The module `csv` splits the cells. This one finds the delimiter, the header and the decimal mark, and refuses
+a file that could be read in two ways.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,6 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import webencodings
@@ -20,6 +23,7 @@ from flowlab.base.errors import InputError
 from flowlab.base.files import as_path
 from flowlab.base.limits import MAX_DATA_ENTRIES, MAX_EXPONENT
 from flowlab.models.data.columns import MISSING, Column, check_extent
+from flowlab.numbers.types import NumberArray
 
 # In order of preference. A space stands for any run of blanks.
 _DELIMITERS = "\t", ";", "|", ",", " "
@@ -37,7 +41,7 @@ Row = tuple[int, list[str]]
 
 @dataclass(frozen=True, eq=False)
 class _TextColumn(Column):
-    """Its cells are read as numbers only if it is used for those."""
+    """A column of a file. Its cells stay text until it is used as numbers or as labels."""
 
     _: KW_ONLY
     path: Path
@@ -45,19 +49,18 @@ class _TextColumn(Column):
     lines: list[int]
 
     def place(self, row: int) -> str:
-        return (
-            f"{self.path}: line {self.lines[row]}, column {self.index + 1}"
-            + f" ({self.name!r})" * self.is_named
-        )
+        name = f" ({self.name!r})" if self.is_named else ""
+        return f"{self.path}: line {self.lines[row]}, column {self.index + 1}{name}"
 
-    def numbers(self) -> np.ndarray:
-        """Floats if those are exact, or else text."""
+    def numbers(self) -> NumberArray:
+        """The cells as floats if those stand for the same decimals, or else as text."""
         for row, cell in enumerate(cells := self.values.tolist()):
             if not _NUMBER.fullmatch(cell):
-                is_text = not any(map(_NUMBER.fullmatch, cells))
-                advice = ". Leave the column out of inputs, or use it as labels for cross_entropy" * is_text
+                shown = repr(cell[:40]) if cell else "empty"
+                is_text = not any(map(_is_number, cells))
+                advice = ". Leave the column out of inputs, or use it as labels for cross_entropy"
                 raise InputError(
-                    f"{self.place(row)} is {repr(cell[:40]) if cell else 'empty'}; expected a number{advice}"
+                    f"{self.place(row)} is {shown}; expected a number{advice if is_text else ''}"
                 )
         texts = [cell.translate(_PLAIN) for cell in cells]
         floats = [*map(float, texts)]
@@ -68,16 +71,18 @@ class _TextColumn(Column):
         )
         return np.array(floats) if is_exact else np.array(texts, dtype=object)
 
-    def labels(self) -> list[Any]:
+    def labels(self) -> list[object]:
         cells = self.values.tolist()
         if sum(map(_is_number, cells)) > len(cells) / 2:
             return self.numbers().astype(float).tolist()
-        if row := next((k + 1 for k, cell in enumerate(cells) if "\ufffd" in cell), 0):
-            raise InputError(f"{self.place(row - 1)} is not in UTF-8; expected a file that is saved as that")
+        for row, cell in enumerate(cells):
+            if "\ufffd" in cell:
+                raise InputError(f"{self.place(row)} is not in UTF-8; expected a file that is saved as that")
         return cells
 
 
 def read_columns(given: str | os.PathLike[str]) -> list[Column]:
+    """The columns of a file in UTF-8, or in UTF-16 with a byte-order mark."""
     path = as_path(given)
     try:
         if (size := path.stat().st_size) > (most := _BYTES_A_NUMBER * MAX_DATA_ENTRIES):
@@ -91,7 +96,7 @@ def read_columns(given: str | os.PathLike[str]) -> list[Column]:
 
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
-    """Those that are not empty."""
+    """The rows that are not empty."""
     tidy = (" ".join(line.split()) for line in lines) if delimiter == " " else lines
     reader = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
@@ -104,20 +109,19 @@ def _is_number(cell: str) -> bool:
 
 
 def _is_words(cells: list[str]) -> bool:
-    """A bound, such as <0.1, is a value and no name."""
-    return not any(_is_number(cell.lstrip("<>~=≈≤≥ ")) for cell in cells) and not _NO_NAMES.issuperset(
-        map(str.lower, cells)
-    )
+    """Whether the cells could be names. A bound, such as <0.1, is a value and no name."""
+    has_value = any(_is_number(cell.lstrip("<>~=≈≤≥ ")) for cell in cells)
+    return not has_value and not _NO_NAMES.issuperset(map(str.lower, cells))
 
 
 def _is_comment(cells: list[str]) -> bool:
-    """A spreadsheet's errors, such as #DIV/0!, start in the same way."""
+    """Whether the row starts with #, other than in a spreadsheet's error such as #DIV/0!."""
     is_error = re.fullmatch(r"#(N/[ADV]|[^\s.+-]\S*[!?])", cells[0]) and not _is_words(cells[1:])
     return cells[0].startswith("#") and not (is_error and cells[1:])
 
 
-def _layout(lines: list[str]) -> tuple[str, tuple[int, ...]]:
-    """The delimiter that makes the most cells numbers, and the places of those in most lines."""
+def _delimiter_and_numeric(lines: list[str]) -> tuple[str, tuple[int, ...]]:
+    """The delimiter that makes the most cells numbers, and the columns that hold numbers in most lines."""
     samples = {
         delimiter: [
             cells
@@ -136,19 +140,17 @@ def _layout(lines: list[str]) -> tuple[str, tuple[int, ...]]:
     places = collections.Counter(
         tuple(k for k, x in enumerate(cells) if _is_number(x)) for cells in samples[best]
     )
-    if not (found := [(count, len(own), own) for own, count in places.items() if own]):
+    if not (found := [(count, len(indices), indices) for indices, count in places.items() if indices]):
         raise InputError("no line has a number; expected CSV or text, with a column for each input and for y")
     return best, max(found)[2]
 
 
 def _columns(path: Path, lines: list[str]) -> list[Column]:
-    delimiter, numeric = _layout(lines)
+    delimiter, numeric = _delimiter_and_numeric(lines)
     check_extent(sum(map(bool, map(str.strip, lines))) - _SAMPLED_LINES, len(numeric))
     header, rows = _header_and_body([*_rows(lines, delimiter)], delimiter, numeric)
-    width, line_numbers = (
-        max(len(header or ()), *(len(cells) for _, cells in rows)),
-        [line for line, _ in rows],
-    )
+    width = max(len(header or ()), *(len(cells) for _, cells in rows))
+    line_numbers = [line for line, _ in rows]
     columns = [[cells[k] if k < len(cells) else "" for _, cells in rows] for k in range(width)]
     names = [*(header or ()), *[""] * width][:width]
     kept = [k for k in range(width) if any(columns[k]) or names[k]]
@@ -179,7 +181,10 @@ def _columns(path: Path, lines: list[str]) -> list[Column]:
 def _header_and_body(
     rows: list[Row], delimiter: str, numeric: tuple[int, ...]
 ) -> tuple[list[str] | None, list[Row]]:
-    """Titles and comments are dropped, but never a line that may be a sample with a bad cell."""
+    """The names of the columns, if there are any, and the rows of samples.
+
+    Titles and comments are dropped, but never a line that may be a sample with a bad cell.
+    """
 
     def is_sample(cells: list[str]) -> bool:
         return (
@@ -198,6 +203,7 @@ def _header_and_body(
         if _is_words(cells) and _is_words(over_numbers) and (count == width or is_plausible):
             header, above = cells, above[k + 1 :]
             break
+    # pandas writes a frame without names under the header ",0,1,…".
     numbered = [""] + [str(k) for k in range(len(rows[0][1]) - 1)]
     if header is None and len(numbered) > 2 and rows[0][1] == numbered:
         return numbered, rows[1:]
@@ -228,7 +234,7 @@ def _require_no_header(body: list[Row], numeric: tuple[int, ...]) -> None:
 
 
 def _check_marks(lines: list[int], columns: list[list[str]], delimiter: str) -> None:
-    """A point or a comma may mark decimals or thousands. The file has to show which."""
+    """Refuse a file that does not show whether its points and commas mark decimals or thousands."""
 
     def marked(mark: str) -> Iterator[tuple[int, str]]:
         cells = ((line, x) for column in columns for line, x in zip(lines, column, strict=True) if mark in x)
