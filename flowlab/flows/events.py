@@ -17,12 +17,30 @@ from flowlab_charts.chart import AtlasChart, Chart
 
 @dataclass(frozen=True)
 class Event:
-    """A change of sign of g(t, y) after the start. In a flow, y are the coordinates in `chart`.
+    """An event: a change of sign of g(t, y) after the start of a run.
 
-    With `direction` 1 only rises count, and with -1 only falls. With `stop`, the first ends the run.
+    Parameters
+    ----------
+    g : callable
+        g(t, y) gives a number, or True or False.
+    chart : str or Chart, default "weights"
+        In a flow, the chart whose coordinates are y.
+    direction : {0, 1, -1}, default 0
+        With 1 only rises count, and with -1 only falls.
+    stop : bool, default True
+        Whether the first zero ends the run. All zeros are listed in the run's `events`.
+
+    Examples
+    --------
+    y = exp(−t) is halved at t = ln 2:
+
+    >>> half = fl.Event(lambda t, y: y[0] - 0.5)
+    >>> run = fl.solve(lambda t, y: -y, (0, 1), [1], events=half)
+    >>> round(float(run.end.t), 8)
+    0.69314718
     """
 
-    g: Callable[..., Any]
+    g: Callable[..., object]
     chart: str | Chart = "weights"
     direction: int = 0
     stop: bool = True
@@ -35,7 +53,7 @@ class Event:
 
 @dataclass(frozen=True)
 class CountedEvent(Event):
-    """SciPy's `terminal=count`: the zero of that number ends the run."""
+    """An event with SciPy's `terminal=count`, which ends the run at the zero of that number."""
 
     count: int = 2
 
@@ -46,6 +64,8 @@ class CountedEvent(Event):
 
 @dataclass(frozen=True)
 class LossBelow:
+    """The event that `loss_below` makes."""
+
     value: PlainNumber
     of: str | None
     stop: bool
@@ -55,20 +75,45 @@ class LossBelow:
 
 
 def loss_below(value: Real, of: str | None = None, stop: bool = True) -> LossBelow:
-    """The event that the loss falls below `value`, or starts below it.
+    """The event that the loss falls below a level, or starts below it.
 
-    With of="plateau" or of="start", `value` is a fraction of the loss there.
+    Parameters
+    ----------
+    value : real number
+        The level, which may not be negative.
+    of : {None, "plateau", "start"}, default None
+        If given, `value` is a fraction of the loss there. Only a perceptron has a plateau.
+    stop : bool, default True
+        Whether the event ends the run.
+
+    Returns
+    -------
+    LossBelow
+        An entry for the `events` of a flow.
+
+    Examples
+    --------
+    The loss falls as exp(−2t), so it has a quarter of its first value at t = ln 2:
+
+    >>> bowl = fl.Model(loss=lambda w: w[0] ** 2 / 2)
+    >>> run = fl.integrate(bowl, "plain", [1], t_end=1, events=fl.loss_below(0.25, of="start"))
+    >>> round(float(run.end.t), 8)
+    0.69314718
     """
     unit = None if of is None else choice(of, "of", ("plateau", "start"))
     return LossBelow(not_negative(value, "the loss"), unit, flag(stop, "stop"))
 
 
-Events = Event | LossBelow | Callable[..., Any] | Sequence[Event | LossBelow | Callable[..., Any]] | None
+Events = (
+    Event | LossBelow | Callable[..., object] | Sequence[Event | LossBelow | Callable[..., object]] | None
+)
 
 
-def as_events(events: Any) -> tuple[Event | LossBelow, ...]:
-    """One event or a list of them. A bare function is read as SciPy does, by `terminal` and `direction`."""
-    listed = () if events is None else events if isinstance(events, list | tuple) else [events]
+def as_events(events: object) -> tuple[Event | LossBelow, ...]:
+    """A user's event or events as a tuple. A bare function has SciPy's `terminal` and `direction`."""
+    if events is None:
+        return ()
+    listed = events if isinstance(events, list | tuple) else [events]
     return tuple([event if isinstance(event, Event | LossBelow) else _from_scipy(event) for event in listed])
 
 
@@ -83,7 +128,7 @@ def _from_scipy(g: Any) -> Event:
 
 @dataclass(frozen=True)
 class UserEvent:
-    """An `Event` as a problem holds it."""
+    """An `Event` as a problem holds it, with its function ready for tracing."""
 
     g: UserFunction
     chart: str | AtlasChart
@@ -93,13 +138,10 @@ class UserEvent:
 
     @staticmethod
     def of(
-        event: Event, index: int, size: int, chart: str | AtlasChart, args: tuple[Any, ...] = ()
+        event: Event, index: int, size: int, chart: str | AtlasChart, args: tuple[object, ...] = ()
     ) -> UserEvent:
-        g, count = (
-            UserFunction(event.g, f"event {index}", size, (), args, is_event=True),
-            getattr(event, "count", 0),
-        )
-        return UserEvent(g, chart, event.direction, event.stop, count)
+        g = UserFunction(event.g, f"event {index}", size, (), args, is_event=True)
+        return UserEvent(g, chart, event.direction, event.stop, getattr(event, "count", 0))
 
     def spec(self, index: int) -> EventSpec:
         return EventSpec(Role.EVENT, index, self.direction, stops=self.stop, count=self.count)

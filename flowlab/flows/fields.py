@@ -9,6 +9,7 @@ import numpy as np
 from flowlab.flows.flow import Memory, Rule
 from flowlab.models.clusters import Reflection
 from flowlab.models.state import State, StateLayout
+from flowlab.numbers.types import SymbolArray
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab_charts.chart import AtlasChart
@@ -23,16 +24,16 @@ def smooth_field(
     zeros: tuple[int, ...] = (),
     symmetry: Reflection | None = None,
 ) -> Program:
-    """The general field of a smooth flow. Its own parameters are the flow's options.
+    """The general field of a smooth flow. Its extra parameters are the flow's options.
 
     The coordinates at `zeros` are zero and stay so. They are left out, so that no rounding error moves them.
     Likewise the weights keep a `symmetry`, if the flow is defined in them.
     """
 
-    def without_zeros(y: np.ndarray) -> np.ndarray:
+    def without_zeros(y: SymbolArray) -> SymbolArray:
         return np.array([0 * x if place in zeros else x for place, x in enumerate(y)])
 
-    def field(state: State) -> np.ndarray:
+    def field(state: State) -> SymbolArray:
         assert rule.velocity is not None
         state = replace(state, y=without_zeros(state.y))
         _, *memory = state.y.reshape(-1, len(defined_in.coordinates))
@@ -50,13 +51,19 @@ def smooth_field(
 
 @cached
 def ingredients(layout: StateLayout, rule: Rule, defined_in: AtlasChart, with_model: bool) -> Program:
-    """What users' functions bring into a field: a flow's own, a chart's map, the gradient and the metric."""
+    """The values that users' functions bring into a field, which the solver searches for narrow features.
 
-    def values(state: State) -> np.ndarray:
+    They are the chart's map, the flow's metric or damping, and the model's gradient and metric.
+    """
+
+    def values(state: State) -> SymbolArray:
         local, found = state.local(defined_in), [state.in_chart(None)]
-        found += [rule.ingredients(local)] if rule.ingredients else []
-        found += [local.gradient] if with_model else []
-        found += [local.fisher] if rule.uses_fisher and layout.objective.has_given_metric else []
+        if rule.ingredients:
+            found.append(rule.ingredients(local))
+        if with_model:
+            found.append(local.gradient)
+        if rule.uses_fisher and layout.objective.has_given_metric:
+            found.append(local.fisher)
         return np.concatenate([np.ravel(part) for part in found])
 
     return layout.program(values)
@@ -64,9 +71,12 @@ def ingredients(layout: StateLayout, rule: Rule, defined_in: AtlasChart, with_mo
 
 @cached
 def first_memory(layout: StateLayout, memory: Memory, defined_in: AtlasChart) -> Program:
+    """The values of a flow's memory for a run that starts at the state."""
     return layout.program(lambda state: memory.start(state.local(defined_in)))
 
 
 @cached
 def at_rest(layout: StateLayout) -> Program:
-    return layout.program(lambda state: [*0 * state.y, *[1] * layout.reparametrised])
+    """The zero field."""
+    clock = [1] if layout.reparametrised else []
+    return layout.program(lambda state: [*0 * state.y, *clock])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from gmpy2 import mpq
@@ -16,7 +16,9 @@ from flowlab.codegen.user_functions import UserFunction, of_one_number
 from flowlab.models.objective import Local
 from flowlab.numbers.checks import choice, long_floats, not_negative
 from flowlab.numbers.exact import Real, rational
+from flowlab.numbers.types import NumberArray, SymbolArray
 from flowlab.tracing.solves import Gram, solve_unpivoted
+from flowlab.tracing.tape import Symbol
 from flowlab_charts.chart import Chart
 
 # With so few weights and a damping, forming G is 2 to 10 times as quick as a QR factor.
@@ -28,9 +30,10 @@ class Memory:
     """Further variables of a flow, in `vectors` with one entry for each coordinate."""
 
     vectors: int
-    # Their first values, from a `Local`; and from the options, the size below which each has no digits.
-    start: Callable[[Local], np.ndarray]
-    floors: Callable[..., list[Any]]
+    # Their values at the start of a run.
+    start: Callable[[Local], SymbolArray]
+    # From the flow's options to each vector's floor, below which its error counts as absolute.
+    floors: Callable[..., list[float]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Rule:
     """What the code of a flow's field depends on. The flow's options are only its parameters."""
 
     # A smooth flow has the velocity as a function of a `Local` and the options.
-    velocity: Callable[..., np.ndarray] | None = None
+    velocity: Callable[..., SymbolArray] | None = None
     _: KW_ONLY
     # Any other acts on the eigenvalues of this matrix, and has a damping and an rcond, or just an rcond.
     spectrum_of: Literal["fisher", "hessian"] | None = None
@@ -47,8 +50,8 @@ class Rule:
     # Whether a weight may vanish at a singularity, and so needs its digits however small it gets.
     follows_small_weights: bool = False
     user_functions: tuple[UserFunction, ...] = ()
-    # Their values, from a `Local`.
-    ingredients: Callable[[Local], np.ndarray] | None = None
+    # The values of those functions, which the solver searches for narrow features.
+    ingredients: Callable[[Local], SymbolArray] | None = None
     # With this, `velocity` also takes each of its vectors, and goes on to give their rates of change.
     memory: Memory | None = None
     uses_fisher: bool = False
@@ -58,40 +61,41 @@ class Rule:
 
     @property
     def is_user(self) -> bool:
+        """Whether the field calls a user's function."""
         return bool(self.user_functions)
 
 
-def _plain(local: Local) -> np.ndarray:
+def _plain(local: Local) -> SymbolArray:
     return -local.gradient
 
 
-def _in_metric(metric: Callable[[Local], np.ndarray], local: Local) -> np.ndarray:
+def _in_metric(metric: Callable[[Local], SymbolArray], local: Local) -> SymbolArray:
     return -solve_unpivoted(metric(local), local.gradient)
 
 
-def _natural(local: Local, damping: Any) -> np.ndarray:
+def _natural(local: Local, damping: Symbol) -> SymbolArray:
     if len(local.y) <= _MOST_NORMAL_EQUATIONS:
         return -Gram(local.y[0].tape, local.fisher, damping).solve(local.gradient)
     gram, extra = local.least_squares(damping)
     return -gram.solve(extra)
 
 
-def _least_norm(rank: int | None, local: Local, _: Any) -> np.ndarray:
+def _least_norm(rank: int | None, local: Local, _: Symbol) -> SymbolArray:
     gram, extra = local.least_squares(0)
     return -gram.solve(extra, rank)
 
 
-def _scheduled(damping: Callable[[Local], np.ndarray], local: Local) -> np.ndarray:
-    return _natural(local, damping(local)[()])
+def _scheduled(damping: Callable[[Local], SymbolArray], local: Local) -> SymbolArray:
+    return _natural(local, damping(local).item())
 
 
-def _momentum(local: Local, friction: Any, velocity: np.ndarray) -> np.ndarray:
+def _momentum(local: Local, friction: Symbol, velocity: SymbolArray) -> SymbolArray:
     return np.concatenate([velocity, -local.gradient - velocity * friction])
 
 
 def _adam(
-    local: Local, tau1: Any, tau2: Any, epsilon: Any, mean: np.ndarray, square: np.ndarray
-) -> np.ndarray:
+    local: Local, tau1: Symbol, tau2: Symbol, epsilon: Symbol, mean: SymbolArray, square: SymbolArray
+) -> SymbolArray:
     # Only an error can make the square negative.
     gradient, size = local.gradient, np.sqrt([x.apply("abs") for x in square])
     return np.concatenate([-mean / (size + epsilon), (gradient - mean) / tau1, (gradient**2 - square) / tau2])
@@ -122,9 +126,10 @@ def undamped_natural(rank: int | None) -> Rule:
 
 @dataclass(frozen=True, repr=False)
 class Flow:
-    """`defined_in` is the chart in which ∇, I, G and H are taken. Another chart gives another curve.
+    """The base class of flows.
 
-    A subclass lists its numeric fields in `_options`, and implements `_rule`.
+    `defined_in` is the chart in which ∇, I, G and H are taken. Another chart gives another curve. A subclass
+    lists its numeric fields in `_options`, and implements `_rule`.
     """
 
     _: KW_ONLY
@@ -147,13 +152,26 @@ class Flow:
 
     def __repr__(self) -> str:
         options = [f"{option}={getattr(self, option)}" for option in self._options if getattr(self, option)]
-        options += [f"defined_in={self.defined_in!r}"] * (self.defined_in != "weights")
+        if self.defined_in != "weights":
+            options.append(f"defined_in={self.defined_in!r}")
         return f"{type(self).__name__}({', '.join(options)})"
 
 
 @dataclass(frozen=True, repr=False)
 class Plain(Flow):
-    """ξ̇ = −∇L."""
+    """The gradient flow ξ̇ = −∇L. Its name is "plain".
+
+    Parameters
+    ----------
+    defined_in : str or Chart, default "weights"
+        The chart whose coordinates are ξ. Another chart gives another curve.
+
+    Examples
+    --------
+    >>> bowl = fl.Model(loss=lambda w: w[0] ** 2 / 2)
+    >>> round(float(fl.integrate(bowl, fl.Plain(), [1], t_end=1).y[-1, 0]), 8)  # exp(−1)
+    0.36787944
+    """
 
     name = "plain"
 
@@ -163,12 +181,27 @@ class Plain(Flow):
 
 @dataclass(frozen=True, repr=False)
 class Natural(Flow):
-    """ξ̇ = −(G + λI)⁻¹∇L, where λ is the `damping`: a number, or a function of the time.
+    """The natural gradient flow ξ̇ = −(G + λI)⁻¹∇L, where G is the Fisher matrix. Its name is "natural".
 
     If G is singular by symmetry and λ is 0, the velocity is the one of least norm in the chart `defined_in`.
+
+    Parameters
+    ----------
+    damping : real number or callable, default 0
+        λ: a number that is not negative, or a function of the time.
+    defined_in : str or Chart, default "weights"
+        The chart whose coordinates are ξ. It changes the curve only with a damping or a singular G.
+
+    Examples
+    --------
+    Here G = diag(1, 4) and ∇L = (−1, 4):
+
+    >>> model = fl.Model(residuals=lambda w: [w[0] - 1, 2 * w[1]])
+    >>> fl.velocity(model, fl.Natural(damping=1), [0, 1]).tolist()
+    [0.5, -0.8]
     """
 
-    damping: Real | Callable[[Any], Any] = 0
+    damping: Real | Callable[..., object] = 0
     name = "natural"
     _options = ("damping",)
 
@@ -182,7 +215,7 @@ class Natural(Flow):
             return NATURAL
         damping = of_one_number(self.damping, "the damping")
 
-        def value(local: Local) -> np.ndarray:
+        def value(local: Local) -> SymbolArray:
             return damping.inline(np.array([local.t]))
 
         velocity = functools.partial(_scheduled, value)
@@ -194,7 +227,21 @@ class Natural(Flow):
 
 @dataclass(frozen=True, repr=False)
 class Momentum(Flow):
-    """The heavy ball ξ̈ + `friction` · ξ̇ = −∇L, from rest."""
+    """The heavy ball ξ̈ + `friction` · ξ̇ = −∇L, from rest. Its name is "momentum".
+
+    Parameters
+    ----------
+    friction : real number, default 1
+        It may be zero, but not negative.
+    defined_in : str or Chart, default "weights"
+        The chart whose coordinates are ξ. Another chart gives another curve.
+
+    Examples
+    --------
+    >>> bowl = fl.Model(loss=lambda w: w[0] ** 2 / 2)
+    >>> round(float(fl.integrate(bowl, fl.Momentum(friction=0), [1], t_end=1).y[-1, 0]), 8)  # cos 1
+    0.54030231
+    """
 
     friction: Real = 1
     name = "momentum"
@@ -209,9 +256,26 @@ class Momentum(Flow):
 
 @dataclass(frozen=True, repr=False)
 class Adam(Flow):
-    """ξ̇ = −m/(√s + `epsilon`), where m and s are averages of ∇L and its square over `tau1` and `tau2`.
+    """Adam in continuous time, ξ̇ = −m/(√s + ε). Its name is "adam".
 
-    They start at the first gradient and its square. Adam's rate η and its β give τ = η/(1 − β).
+    m and s are moving averages of ∇L and of its square. They start at the first gradient and its square.
+
+    Parameters
+    ----------
+    tau1, tau2 : real number, default 0.01 and 1
+        The positive time constants of m and s. Adam's rate η and its β give τ = η/(1 − β).
+    epsilon : real number, default 1e-8
+        ε, which is positive.
+    defined_in : str or Chart, default "weights"
+        The chart whose coordinates are ξ. Another chart gives another curve.
+
+    Examples
+    --------
+    On a constant slope the speed is 1, however steep that is:
+
+    >>> slope = fl.Model(loss=lambda w: 5 * w[0])
+    >>> round(float(fl.integrate(slope, fl.Adam(), [3], t_end=1).y[-1, 0]), 6)
+    2.0
     """
 
     tau1: Real = 0.01
@@ -232,7 +296,23 @@ class Adam(Flow):
 
 @dataclass(frozen=True, repr=False)
 class Pinv(Flow):
-    """ξ̇ = −G⁺∇L, without the eigenvalues that are at most `rcond` times the largest."""
+    """The flow ξ̇ = −G⁺∇L, with a truncated pseudoinverse of the Fisher matrix. Its name is "pinv".
+
+    Parameters
+    ----------
+    rcond : real number, default 1e-9
+        Eigenvalues of at most `rcond` times the largest are dropped. It is at least 0, and less than 1.
+    defined_in : str or Chart, default "weights"
+        The chart whose coordinates are ξ. Another chart gives another curve.
+
+    Examples
+    --------
+    Here G = diag(1, 4) and ∇L = (−1, 4), and the first eigenvalue is dropped:
+
+    >>> model = fl.Model(residuals=lambda w: [w[0] - 1, 2 * w[1]])
+    >>> fl.velocity(model, fl.Pinv(rcond=0.5), [0, 1]).tolist()
+    [0.0, -1.0]
+    """
 
     rcond: Real = 1e-9
     name = "pinv"
@@ -244,7 +324,27 @@ class Pinv(Flow):
 
 @dataclass(frozen=True, repr=False)
 class AbsHessian(Flow):
-    """ξ̇ = −(|H| + λI)⁺∇L, where |H| is the Hessian with the signs of its eigenvalues removed."""
+    """The saddle-free Newton flow ξ̇ = −(|H| + λI)⁺∇L. Its name is "absh".
+
+    |H| is the Hessian with the signs of its eigenvalues removed.
+
+    Parameters
+    ----------
+    damping : real number, default 0
+        λ, which may not be negative.
+    rcond : real number, default 0
+        Eigenvalues of |H| + λI of at most `rcond` times the largest are dropped. It is less than 1.
+    defined_in : str or Chart, default "weights"
+        The chart whose coordinates are ξ. Another chart gives another curve.
+
+    Examples
+    --------
+    It leaves a saddle, which would attract Newton's method:
+
+    >>> saddle = fl.Model(loss=lambda w: w[0] ** 2 - 3 * w[1] ** 2)
+    >>> fl.velocity(saddle, fl.AbsHessian(), [1, 1]).tolist()
+    [-1.0, 1.0]
+    """
 
     damping: Real = 0
     rcond: Real = 0
@@ -257,13 +357,27 @@ class AbsHessian(Flow):
 
 @dataclass(frozen=True, repr=False)
 class MetricFlow(Flow):
-    """ξ̇ = −M⁻¹∇L, where M = metric(ξ) and ξ are the coordinates in `defined_in`.
+    """The flow ξ̇ = −M⁻¹∇L in a metric M of your own.
 
-    The function is written with operators and NumPy's functions, and may call a model's `fisher` or
-    `hessian` on the weights. M is factored without pivoting, so its leading minors must not vanish.
+    Parameters
+    ----------
+    metric : callable
+        metric(ξ) gives M, of shape (n, n). It is written with operators and NumPy's functions, and may call a
+        model's `fisher` or `hessian` on the weights. M is factored without pivoting, so its leading minors
+        must not vanish.
+    name : str, default "metric"
+        What files and messages call the flow.
+    defined_in : str or Chart, default "weights"
+        The chart whose coordinates are ξ. Another chart gives another curve.
+
+    Examples
+    --------
+    >>> bowl = fl.Model(loss=lambda w: w[0] ** 2 / 2)
+    >>> fl.velocity(bowl, fl.MetricFlow(lambda w: [[w[0] ** 2]]), [4]).tolist()
+    [-0.25]
     """
 
-    metric: Callable[[np.ndarray], Any]
+    metric: Callable[[NumberArray], object]
     name: str = "metric"
 
     def __post_init__(self) -> None:
@@ -274,7 +388,7 @@ class MetricFlow(Flow):
     def _rule(self, size: int) -> Rule:
         metric = UserFunction(self.metric, "the flow's metric", size, (size, size))
 
-        def value(local: Local) -> np.ndarray:
+        def value(local: Local) -> SymbolArray:
             return metric.inline(local.y)
 
         return Rule(functools.partial(_in_metric, value), user_functions=(metric,), ingredients=value)
@@ -283,26 +397,32 @@ class MetricFlow(Flow):
         return f"MetricFlow({self.name!r})"
 
 
+# The flows that have names, with their default options.
 FLOWS: dict[str, Flow] = {
     flow.name: flow for flow in (Plain(), Natural(), Pinv(), AbsHessian(), Momentum(), Adam())
 }
 
 
 def as_flow(flow: str | Flow) -> Flow:
+    """The flow itself, or the one of that name."""
     return flow if isinstance(flow, Flow) else FLOWS[choice(flow, "flow", FLOWS)]
 
 
 def rule_of(flow: Flow, size: int) -> Rule:
+    """The flow's rule for a model with `size` weights."""
     return flow._rule(size)
 
 
 def options_of(flow: Flow) -> dict[str, mpq]:
+    """The flow's numeric options, by name and exactly."""
     return {option: rational(getattr(flow, option)) for option in flow._options}
 
 
 def rounded_floats_of(flow: Flow) -> tuple[float, ...]:
+    """The floats among the flow's options that were probably rounded before it got them."""
     return vars(flow)["_rounded_floats"]
 
 
 def is_built_in(flow: Flow) -> bool:
+    """Whether the flow is one of `FLOWS` with numbers for its options, and so holds no code of a user's."""
     return type(flow) is type(FLOWS.get(flow.name)) and not callable(getattr(flow, "damping", None))

@@ -9,11 +9,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import gmpy2
-import numpy as np
+from gmpy2 import mpfr
 
 from flowlab.flows.systems.clusters import least_of
 from flowlab.models import atlas
@@ -22,14 +22,18 @@ from flowlab.models.clusters import Gap, neighbours, spanning_forest
 from flowlab.models.state import State, StateLayout
 from flowlab.models.unit_sums import UnitSum
 from flowlab.numbers.multiprecision import rounded
+from flowlab.numbers.table import Table
+from flowlab.numbers.types import ExactArray, Number, NumberArray, SymbolArray
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 from flowlab_charts.chart import AtlasChart, side
 from flowlab_charts.cluster import Cluster, Shares, links_of, paths_of
 from flowlab_charts.pairs import Pair
 from flowlab_charts.units import HiddenUnits
 
-# The length over a group's diameter: at the least, where a group is formed, and where one is asked for.
+# The series' length over a group's diameter: the least allowed, at which units are joined, and at which a
+# hint asks for that.
 LEAST_RATIO, FORMING_RATIO, ASKING_RATIO = 16, 20, 28
 # A distance or a weight has to change by this factor before the same units are arranged again.
 _FACTOR = 100
@@ -37,7 +41,7 @@ _NO_LIMIT = 10**100
 
 
 class Teacher(NamedTuple):
-    """A unit of the teacher, which lies in the group of `root` if its weights are taken with this `sign`."""
+    """The teacher's unit `index`, which lies in the group of `root` with its weights times `sign`."""
 
     root: int
     index: int  # type: ignore[assignment]
@@ -45,7 +49,11 @@ class Teacher(NamedTuple):
 
 
 class Arrangement(NamedTuple):
-    """The links of the `chart` make the groups. `far` are its pairs that are too wide for a series."""
+    """How the units are grouped in one mode.
+
+    The links of `chart` make the groups, and `teachers` are the teacher's units that lie in them. `far` are
+    the pairs that are too wide for a series.
+    """
 
     chart: AtlasChart
     teachers: tuple[Teacher, ...] = ()
@@ -60,12 +68,12 @@ class Member(NamedTuple):
 
     unit: int
     block: Block
-    offset: Any
+    offset: Symbol | mpfr
     sign: int
 
 
-def members_of(units: HiddenUnits, chart: AtlasChart, y: np.ndarray) -> dict[int, list[Member]]:
-    """Those of each group, by its root, which comes first. A block without links is a group by itself."""
+def members_of(units: HiddenUnits, chart: AtlasChart, y: NumberArray) -> dict[int, list[Member]]:
+    """The members of each group by its root, which comes first. A block without links is a group too."""
     paths, blocks = paths_of(links_of(chart)), blocks_at(units, chart, y)
     groups: dict[int, list[Member]] = {}
     for unit in sorted(blocks, key=lambda unit: len(paths.get(unit, ()))):
@@ -79,27 +87,28 @@ def members_of(units: HiddenUnits, chart: AtlasChart, y: np.ndarray) -> dict[int
     return groups
 
 
-def _opposition(a: Block, b: Block, sign: int, factor: int) -> Any:
-    """Negative where the difference of two output weights is `factor` times their sum, or more."""
+def _opposition(a: Block, b: Block, sign: int, factor: int) -> Symbol:
+    """A margin that is negative where two output weights differ by over `factor` times their sum."""
     return (factor * (a.A + b.A * sign)) ** 2 - (a.A - b.A * sign) ** 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Arranger:
-    """It works on mpfr numbers. `parameters` are the model's."""
+    """Chooses the arrangement at a point of mpfr numbers. `parameters` are the model's."""
 
     model: UnitSum
-    parameters: tuple[Any, ...]
+    parameters: tuple[Number | Table, ...]
     largest_input: float
     weights: AtlasChart
 
-    def arrange(self, chart: AtlasChart, y: np.ndarray) -> tuple[Arrangement, np.ndarray]:
+    def arrange(self, chart: AtlasChart, y: ExactArray) -> tuple[Arrangement, ExactArray]:
         """The arrangement that suits the point y of a chart, and the point in its chart."""
         units = self.model.units
         if not chart.extends_weights:
             chart, y = self.weights, atlas.convert(chart, None, y)
         base = self._with_pairs(chart, y) or self._with_shares(blocks_at(units, chart, y))
-        blocks = blocks_at(units, base, y := atlas.convert(chart, base, y))
+        y = atlas.convert(chart, base, y)
+        blocks = blocks_at(units, base, y)
         far = frozenset(k for k, block in blocks.items() if not self._is_narrow([block]))
         linked = [k for k, block in blocks.items() if k not in far and not block.is_self_mirrored]
         links = spanning_forest(
@@ -114,28 +123,30 @@ class Arranger:
         y = atlas.convert(base, chart, y)
         return Arrangement(chart, tuple(self._teachers(members_of(units, chart, y), far)), far), y
 
-    def length(self, w: Any) -> Any:
+    def length(self, w: mpfr) -> mpfr:
         return self.model.length(w, self.largest_input)
 
-    def _position(self, w: Any) -> Any:
+    def _position(self, w: mpfr) -> mpfr:
         return abs(w) if self.model.units.is_odd else w
 
     def _nearest(self, blocks: dict[int, Block], among: list[int]) -> Iterator[tuple[int, int, int]]:
-        """Each two, with the sign that brings them closer."""
+        """Each pair of these blocks, with the sign that brings the two closer."""
         for i, j in itertools.combinations(among, 2):
             yield i, j, side(blocks[i].w) * side(blocks[j].w) if self.model.units.is_odd else 1
 
     def _is_narrow(self, blocks: list[Block]) -> bool:
+        """Whether the blocks lie close enough together to share one series."""
         edges = [self._position(x.w) + sign * gmpy2.sqrt(abs(x.D)) for x in blocks for sign in (1, -1)]
         return (max(edges) - min(edges)) * FORMING_RATIO < min(self.length(x.w) for x in blocks)
 
     def _with_shares(self, blocks: dict[int, Block]) -> AtlasChart:
+        """The weights, or a chart that implies the largest share if the last is far smaller than that."""
         units, heaviest = self.model.units, max(blocks, key=lambda k: blocks[k].A)
         is_faint = units.has_shares and blocks[len(units) - 1].A * 10 < blocks[heaviest].A
         return Shares(units, heaviest) if is_faint else self.weights
 
-    def _with_pairs(self, chart: AtlasChart, y: np.ndarray) -> Pair | None:
-        """The pairs that stay, followed by any new ones."""
+    def _with_pairs(self, chart: AtlasChart, y: ExactArray) -> Pair | None:
+        """The chart of the pairs that stay, followed by any new ones. It is None if there are no pairs."""
         units, pairs = self.model.units, None
         blocks = blocks_at(units, chart, y)
         for k, block in blocks.items():
@@ -144,16 +155,19 @@ class Arranger:
             ):
                 pairs = dataclasses.replace(block.pair, parent=pairs)
         base = pairs or self.weights
-        blocks = blocks_at(units, base, x := atlas.convert(chart, base, y))
+        blocks = blocks_at(units, base, atlas.convert(chart, base, y))
+        if units.has_shares:
+            # Shares are positive, so no two are opposite.
+            return pairs
         singles = [k for k, block in blocks.items() if not block.pair]
         mirrored = [(k, k, -1) for k in singles if units.is_odd]
-        for i, j, sign in [*self._nearest(blocks, singles), *mirrored] if not units.has_shares else ():
+        for i, j, sign in [*self._nearest(blocks, singles), *mirrored]:
             if i in singles and j in singles:
                 pair = Pair(units, i, j, sign, side(blocks[j].w * sign - blocks[i].w), pairs)
                 x = atlas.convert(chart, pairs or self.weights, y)
                 m, A, D, B = pair.from_parent(x)[pair.places]
                 block = Block(0 * D, 0 * D, pair, D, B) if i == j else Block(m, A, pair, D, B)
-                if self._suits_pair(block, [own for k, own in blocks.items() if k not in (i, j)]):
+                if self._suits_pair(block, [other for k, other in blocks.items() if k not in (i, j)]):
                     pairs, singles = pair, [k for k in singles if k not in (i, j)]
         return pairs
 
@@ -163,18 +177,22 @@ class Arranger:
         return is_alone and pair.B**2 > 16 * pair.A**2 * pair.D and self._is_narrow([pair])
 
     def _teachers(self, groups: dict[int, list[Member]], far: frozenset[int]) -> Iterator[Teacher]:
+        """For each group with a series, the nearest unit of the teacher, if that fits into the series."""
         free = dict(enumerate(rounded(w) for w, _ in self.model.teacher(self.parameters)))
         for root, members in groups.items():
-            own = members[0].block
-            if free and _has_series(members) and root not in far and not own.is_self_mirrored:
-                index = min(free, key=lambda k: abs(self._position(free[k]) - self._position(own.w)))
+            centre = members[0].block
+            if free and has_series(members) and root not in far and not centre.is_self_mirrored:
+                index = min(free, key=lambda k: abs(self._position(free[k]) - self._position(centre.w)))
                 if self._is_narrow([Block(free[index], 0), *(x.block for x in members)]):
-                    sign = side(own.w) * side(free[index]) if self.model.units.is_odd else 1
+                    sign = side(centre.w) * side(free[index]) if self.model.units.is_odd else 1
                     del free[index]
                     yield Teacher(root, index, sign)
 
-    def limits(self, arrangement: Arrangement, y: np.ndarray) -> list[Any]:
-        """For `hints`. Two that are close but could not be joined are tried again only when far closer."""
+    def limits(self, arrangement: Arrangement, y: ExactArray) -> list[mpfr]:
+        """The parameters of `hints`: a bound for each distance of `_distances_apart`.
+
+        Two blocks that are close but could not be joined are tried again only when they are far closer.
+        """
         teacher = [rounded(w) for w, _ in self.model.teacher(self.parameters)]
         apart = _distances_apart(
             self.model, arrangement, members_of(self.model.units, arrangement.chart, y), teacher
@@ -185,16 +203,17 @@ class Arranger:
         ]
 
 
-def _has_series(members: list[Member]) -> bool:
+def has_series(members: list[Member]) -> bool:
+    """Whether a group is expanded in a series, which a single unit is not."""
     return len(members) > 1 or members[0].block.pair is not None
 
 
 def _distances_apart(
-    model: UnitSum, arrangement: Arrangement, groups: dict[int, list[Member]], teacher: list[Any]
-) -> list[tuple[Any, Any]]:
-    """From each block to those of other groups, and from a group to the teacher's units.
+    model: UnitSum, arrangement: Arrangement, groups: dict[int, list[Member]], teacher: list[Symbol | mpfr]
+) -> list[tuple[Symbol | mpfr, Symbol | mpfr]]:
+    """The signed distances from each block to those of other groups, and from a group to the teacher's units.
 
-    Each comes with its w.
+    Each comes with the w at which it is measured.
     """
     roots = {x.unit: root for root, members in groups.items() for x in members}
     w = {x.unit: x.block.w for members in groups.values() for x in members}
@@ -204,27 +223,30 @@ def _distances_apart(
         if roots[i] != roots[j]
     ]
     for root, members in groups.items():
-        if _has_series(members) and not arrangement.teacher_of(root):
+        if has_series(members) and not arrangement.teacher_of(root):
             signs = model.units.signs
-            found += [(own * sign - w[root], w[root]) for own in teacher for sign in signs]
+            found += [(target * sign - w[root], w[root]) for target in teacher for sign in signs]
     return found
 
 
 @cached
 def guards(layout: StateLayout, model: UnitSum, arrangement: Arrangement) -> Program:
-    """Positive while each series holds, and while a far pair is complex. It takes the largest input."""
+    """Guards that are positive while each series holds, and while each far pair is complex.
 
-    def values(state: State) -> list[Any]:
+    The extra parameter is the largest input.
+    """
+
+    def values(state: State) -> list[Symbol]:
         found = []
         for root, members in members_of(model.units, layout.chart, state.y).items():
-            own = members[0].block
-            length = model.length(own.w, state.extra[0])
+            centre = members[0].block
+            length = model.length(centre.w, state.extra[0])
             if root in arrangement.far:
-                found.append(-own.D - (length / (2 * ASKING_RATIO)) ** 2)
+                found.append(-centre.D - (length / (2 * ASKING_RATIO)) ** 2)
                 continue
             offsets = [x.offset for x in members[1:]]
             if teacher := arrangement.teacher_of(root):
-                offsets.append(model.teacher(state.model)[teacher.index][0] * teacher.sign - own.w)
+                offsets.append(model.teacher(state.model)[teacher.index][0] * teacher.sign - centre.w)
             room = (length / LEAST_RATIO) ** 2
             found += [room - offset * offset for offset in offsets]
             found += [room + 4 * sign * x.block.D for x in members if x.block.pair for sign in (1, -1)]
@@ -235,20 +257,23 @@ def guards(layout: StateLayout, model: UnitSum, arrangement: Arrangement) -> Pro
 
 @cached
 def hints(layout: StateLayout, model: UnitSum, arrangement: Arrangement, limits: int) -> Program:
-    """Negative where another arrangement would do better. It takes the largest input, and the `limits`."""
+    """A hint that is negative where another arrangement would do better.
 
-    def least(state: State) -> Any:
+    The extra parameters are the largest input, and the `limits` bounds of `Arranger.limits`.
+    """
+
+    def least(state: State) -> Symbol:
         groups, found = members_of(model.units, layout.chart, state.y), [state.t.like(1)]
         length = functools.partial(model.length, largest_input=state.extra[0])
         apart = _distances_apart(model, arrangement, groups, [w for w, _ in model.teacher(state.model)])
         for (gap, w), limit in zip(apart, state.extra[1:], strict=True):
-            found.append(_size(gap) - least_of([length(w) / ASKING_RATIO, limit]))
+            found.append(_abs(gap) - least_of([length(w) / ASKING_RATIO, limit]))
         blocks = {x.unit: x.block for members in groups.values() for x in members}
         for members in groups.values():
             found += _within_group(layout.chart, members, state.y, model.units)
             found += _of_pairs(model, members, blocks, length)
         if model.units.has_shares:
-            shares = [own for own in atlas.lineage(layout.chart) if isinstance(own, Shares)]
+            shares = [ancestor for ancestor in atlas.lineage(layout.chart) if isinstance(ancestor, Shares)]
             implied = blocks[shares[0].implied if shares else len(blocks) - 1]
             found += [_FACTOR * implied.A - block.A for block in blocks.values()]
         return least_of(found)
@@ -257,24 +282,35 @@ def hints(layout: StateLayout, model: UnitSum, arrangement: Arrangement, limits:
 
 
 def _within_group(
-    chart: AtlasChart, members: list[Member], y: np.ndarray, units: HiddenUnits
-) -> Iterator[Any]:
-    """The root is to be heavy, and no two members are to be far closer than the links between them."""
+    chart: AtlasChart, members: list[Member], y: SymbolArray, units: HiddenUnits
+) -> Iterator[Symbol]:
+    """Margins that turn negative where a group needs other links.
+
+    That is where a member is far heavier than the root, or where two members are far closer than the links
+    between them.
+    """
     paths, root = paths_of(links_of(chart)), members[0].block
-    yield from (_FACTOR * _size(root.A) - _size(x.block.A) for x in members[1:] if not root.pair)
+    yield from (_FACTOR * _abs(root.A) - _abs(x.block.A) for x in members[1:] if not root.pair)
     for a, b in itertools.combinations(members, 2):
         between = sorted(set(paths[a.unit]) ^ set(paths[b.unit]))
-        yield _FACTOR * _size(a.offset - b.offset) - sum(_size(y[units.inputs[x.unit][0]]) for x in between)
+        yield _FACTOR * _abs(a.offset - b.offset) - sum(_abs(y[units.inputs[x.unit][0]]) for x in between)
 
 
-def _of_pairs(model: UnitSum, members: list[Member], blocks: dict[int, Block], length: Any) -> Iterator[Any]:
-    """A pair is to be left where its units are no longer opposite or alone, and entered where they are."""
+def _of_pairs(
+    model: UnitSum, members: list[Member], blocks: dict[int, Block], length: Callable[[Symbol], Symbol]
+) -> Iterator[Symbol]:
+    """Margins that turn negative where a pair should be dissolved or formed.
 
-    def crowding(offset: Any, D: Any, own: tuple[int, ...], ratio: float) -> list[Any]:
-        """Positive for each other block that is near two units at this offset from the root."""
+    Two units make a pair while they have opposite output weights and no third unit is near.
+    """
+
+    def crowding(
+        offset: Symbol | mpfr, D: Symbol | mpfr, apart_from: tuple[int, ...], ratio: float
+    ) -> list[Symbol]:
+        """For each other block, a margin that is positive if it is near two units at this offset."""
         inside = {x.unit: x.offset - offset for x in members}
         w, signs = members[0].block.w + offset, model.units.signs
-        gaps = [inside[k] for k in inside if k not in own]
+        gaps = [inside[k] for k in inside if k not in apart_from]
         gaps += [block.w * sign - w for k, block in blocks.items() if k not in inside for sign in signs]
         return [ratio * D - gap * gap for gap in gaps]
 
@@ -294,9 +330,9 @@ def _of_pairs(model: UnitSum, members: list[Member], blocks: dict[int, Block], l
         yield _greatest([near, opposed, *crowding(middle, D, (a.unit, b.unit), 9)])
 
 
-def _size(x: Any) -> Any:
+def _abs(x: Symbol) -> Symbol:
     return x.apply("abs")
 
 
-def _greatest(values: list[Any]) -> Any:
+def _greatest(values: list[Symbol]) -> Symbol:
     return -least_of([-x for x in values])

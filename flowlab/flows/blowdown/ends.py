@@ -17,26 +17,28 @@ from flowlab_charts.units import HiddenUnits
 
 # A coordinate counts as having settled if it goes as a power of the time left that is below this.
 _SETTLED = 0.05
-# The most by which a weight may change between two looks at its end.
+# The most by which a weight may change between two estimates of its end.
 _MOST_FACTOR = 1e20
 
 
 class EndAhead(NamedTuple):
+    """An end that is extrapolated to lie `time_left` ahead."""
+
     reason: Reason
     time_left: mpfr
-    # That of the weight which shows the end.
+    # The weight that shows the end goes as this power of the time left.
     exponent: float
     # An estimate for the relative error of the end's time, and the power of the time left as which it falls.
     error: float
     order: float
 
     def factor_until(self, tolerance: float) -> float:
-        """By which that weight changes until the error is below the tolerance."""
+        """The factor by which the weight has to change before the error is below the tolerance."""
         return min((4 * self.error / tolerance) ** min(abs(self.exponent) / self.order, 2), _MOST_FACTOR)
 
 
 def ends_ahead(units: HiddenUnits, mode: Mode, event: LocatedEvent, length: mpfr) -> Iterator[EndAhead]:
-    """Those whose laws have set in. A w counts as large beside `length`."""
+    """The ends whose power laws have set in at an event. A w counts as large relative to `length`."""
     ahead, chart = Extrapolation(mode, event), mode.frame.chart
     places = [units.inputs[link.unit][0] for link in links_of(chart)]
     links = [[point[place] for point in ahead.points] for place in places]
@@ -45,7 +47,8 @@ def ends_ahead(units: HiddenUnits, mode: Mode, event: LocatedEvent, length: mpfr
             continue
         w, v = [block.w for block in blocks], [block.A for block in blocks]
         inputs, (power, left) = ahead.law(w), ahead.law(v)
-        if is_vanishing := abs(power - 1) < CLEAR_POWER and left > 0 and not 0 < inputs.time_left < left / 2:
+        is_vanishing = abs(power - 1) < CLEAR_POWER and left > 0 and not 0 < inputs.time_left < left / 2
+        if is_vanishing:
             # v has a simple zero, so this is Halley's step.
             left *= (1 + power) / (2 * power)
         else:

@@ -4,57 +4,62 @@ from __future__ import annotations
 
 import functools
 import itertools
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from gmpy2 import mpfr
 
-from flowlab.flows.blowdown.arrangement import Arrangement, Member, Teacher, members_of
+from flowlab.flows.blowdown.arrangement import Arrangement, Member, Teacher, has_series, members_of
 from flowlab.flows.blowdown.projection import Group, powers_modulo, product, projected_moments
-from flowlab.models import atlas
-from flowlab.models.blocks import Block, blocks_at, free_places, typical_weights
+from flowlab.models.blocks import Block, blocks_at, free_places, in_order_of_units, typical_weights
 from flowlab.models.state import State, StateLayout
 from flowlab.models.unit_sums import UnitSum
+from flowlab.numbers.types import NumberArray, SymbolArray
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.program import Program
 from flowlab.tracing.solves import solve_unpivoted
+from flowlab.tracing.tape import Symbol
 from flowlab_charts.central_moments import CentralMoments, recurrence
 from flowlab_charts.chart import AtlasChart
-from flowlab_charts.cluster import Cluster, Shares
+from flowlab_charts.cluster import Cluster
 
-# Moments of the measure about a block's own w, by the block's number.
-LocalMoments = dict[int, np.ndarray]
+# Moments of the measure about a block's w, by the block's number.
+LocalMoments = dict[int, SymbolArray]
 
 
 @cached
 def in_blocks(layout: StateLayout, model: UnitSum, arrangement: Arrangement, further_terms: int) -> Program:
+    """The field in a chart of links and pairs. Each series has `further_terms` beyond those it needs."""
     units, chart = model.units, layout.chart
 
-    def velocity(state: State) -> np.ndarray:
+    def velocity(state: State) -> SymbolArray:
         blocks, free = blocks_at(units, chart, state.y), free_places(units)
         members, groups = members_of(units, chart, state.y), []
-        for root, own in members.items():
-            terms = None if root in arrangement.far else further_terms * bool(own[1:] or blocks[root].pair)
+        for root, group in members.items():
+            terms = None if root in arrangement.far else further_terms if has_series(group) else 0
             teacher = near_teacher(model, state, arrangement.teacher_of(root), units.inputs[root][0])
-            groups.append(_group(blocks[root], own, terms, teacher))
+            groups.append(_group(blocks[root], group, terms, teacher))
         projected, constants = projected_moments(
             model, groups, typical_weights(units, blocks), state.model, len(free)
         )
 
         rates = np.zeros(len(state.y), dtype=object)
         rates[free] = constants - state.y[free]
-        for own, nu in zip(members.values(), projected, strict=True):
-            for unit, local in _by_block(own, nu).items():
+        for group, nu in zip(members.values(), projected, strict=True):
+            for unit, local in _by_block(group, nu).items():
                 _set_rates(rates, _places(model, chart, unit, blocks[unit]), blocks[unit], local)
         return chart.push(state.y, rates) if isinstance(chart, Cluster) else rates
 
     return layout.program(velocity)
 
 
-def near_teacher(model: UnitSum, state: State, teacher: Teacher | None, place: int) -> Any:
-    """As `Group.teacher`.
+def near_teacher(
+    model: UnitSum, state: State, teacher: Teacher | None, place: int
+) -> tuple[int, Symbol, Symbol] | None:
+    """The value of `Group.teacher` for the group whose centre is the coordinate at `place`.
 
-    The origin of the coordinate at `place` is that unit's w, so the offset is exact.
+    That coordinate's origin is the teacher's w, so the offset is exact.
     """
     if teacher is None:
         return None
@@ -62,44 +67,45 @@ def near_teacher(model: UnitSum, state: State, teacher: Teacher | None, place: i
     return teacher.index, (w * teacher.sign - state.origin[place]) - state.offset[place], v * teacher.sign
 
 
-def _own_polynomial(block: Block, offset: Any = 0) -> np.ndarray:
+def _block_polynomial(block: Block, offset: Symbol | mpfr = 0) -> SymbolArray:
+    """The monic polynomial whose zeros are the block's input weights, with its w at `offset`."""
     factor = np.array([-offset, 1], dtype=object)
     return product(factor, factor) - [block.D, 0, 0] if block.pair else factor
 
 
-def _group(root: Block, members: list[Member], further_terms: int | None, teacher: Any) -> Group:
-    q = functools.reduce(product, (_own_polynomial(x.block, x.offset) for x in members))
+def _group(
+    root: Block, members: list[Member], further_terms: int | None, teacher: tuple[int, Symbol, Symbol] | None
+) -> Group:
+    q = functools.reduce(product, (_block_polynomial(x.block, x.offset) for x in members))
     moments = np.zeros(len(q) - 1, dtype=object)
     for _, block, offset, sign in members:
-        powers = itertools.islice(powers_modulo(_own_polynomial(block), offset), len(moments))
+        powers = itertools.islice(powers_modulo(_block_polynomial(block), offset), len(moments))
         moments += [power @ [block.A * sign, block.B][: len(power)] for power in powers]
     return Group(root.w, q, [*moments], further_terms, teacher, root.is_self_mirrored)
 
 
-def _by_block(members: list[Member], nu: np.ndarray) -> LocalMoments:
+def _by_block(members: list[Member], nu: SymbolArray) -> LocalMoments:
     """Split a group's measure into one for each block, by a confluent Vandermonde system."""
     columns = []
     for _, block, offset, sign in members:
-        own = _own_polynomial(block)
-        powers = np.array([*itertools.islice(powers_modulo(product(own, own), offset), len(nu))])
+        part = _block_polynomial(block)
+        powers = np.array([*itertools.islice(powers_modulo(product(part, part), offset), len(nu))])
         columns.append(powers * [sign ** (n + 1) for n in range(powers.shape[1])])
     solution = iter(solve_unpivoted(np.hstack(columns), nu) if members[1:] else nu)
     return {
-        x.unit: np.array([next(solution) for _ in own.T]) for x, own in zip(members, columns, strict=True)
+        x.unit: np.array([next(solution) for _ in part.T]) for x, part in zip(members, columns, strict=True)
     }
 
 
-def _places(model: UnitSum, chart: AtlasChart, unit: int, block: Block) -> list[Any]:
-    """Those of the block's coordinates. A share that the others imply has none."""
+def _places(model: UnitSum, chart: AtlasChart, unit: int, block: Block) -> list[int | None]:
+    """The indices of the block's coordinates, with None for a share that the others imply."""
     if block.pair:
-        return block.pair.places
-    outputs = [*model.units.outputs]
-    for implied in (own.implied for own in atlas.lineage(chart) if isinstance(own, Shares)):
-        outputs[implied], outputs[-1] = outputs[-1], outputs[implied]
-    return [model.units.inputs[unit][0], outputs[unit]]
+        return [*block.pair.places]
+    return [model.units.inputs[unit][0], in_order_of_units(chart, model.units.outputs)[unit]]
 
 
-def _set_rates(rates: np.ndarray, places: list[Any], block: Block, nu: np.ndarray) -> None:
+def _set_rates(rates: SymbolArray, places: Sequence[int | None], block: Block, nu: SymbolArray) -> None:
+    """Write the rates of a block's coordinates into `rates`, from its projected moments ν."""
     _, A, _, D, B = block
     if block.pair is None:
         found = [nu[1] / A, nu[0] - A]
@@ -117,21 +123,23 @@ def _set_rates(rates: np.ndarray, places: list[Any], block: Block, nu: np.ndarra
 def in_moments(
     layout: StateLayout, model: UnitSum, moments: CentralMoments, teacher: Teacher | None, further_terms: int
 ) -> Program:
-    """The layout's chart is `moments`, or the same with its central moments scaled."""
+    """The field in a blow-down chart, which is `moments` or the same with its central moments scaled."""
     units, scale = model.units, moment_scale(layout.chart)
 
-    def velocity(state: State) -> np.ndarray:
+    def velocity(state: State) -> SymbolArray:
         count, free = 2 * len(moments.members) - 2, free_places(units)
         m, s, r, x = moments.split(state.y / scale)
-        outputs: list[Any] = [None if place is None else x[place] for place in units.outputs]
+        outputs = [x[place] for place in units.outputs if place is not None]
         singles = [k for k in range(len(units)) if k not in moments.members]
         if units.has_shares and singles[-1:] == [len(units) - 1]:
-            outputs[-1] = 1 - r - sum(outputs[:-1])
+            outputs.append(1 - r - sum(outputs))
         blocks = [Block(x[units.inputs[k][0]], outputs[k]) for k in singles]
         near = near_teacher(model, state, teacher, count)
-        groups = [Group(s, recurrence(m).polynomial, [r * own for own in m], further_terms, near)]
-        groups += [Group(block.w, _own_polynomial(block), [block.A], 0) for block in blocks]
-        w = symbols(s.tape, [s if k in moments.members else x[own[0]] for k, own in enumerate(units.inputs)])
+        groups = [Group(s, recurrence(m).polynomial, [r * moment for moment in m], further_terms, near)]
+        groups += [Group(block.w, _block_polynomial(block), [block.A], 0) for block in blocks]
+        w = symbols(
+            s.tape, [s if k in moments.members else x[inputs[0]] for k, inputs in enumerate(units.inputs)]
+        )
         (nu, *others), constants = projected_moments(model, groups, w, state.model, len(free))
 
         rates = np.zeros(len(x), dtype=object)
@@ -144,6 +152,6 @@ def in_moments(
     return layout.program(velocity)
 
 
-def moment_scale(chart: AtlasChart) -> np.ndarray:
-    """The chapter's δ and γ are four times the central moments."""
+def moment_scale(chart: AtlasChart) -> NumberArray:
+    """The chart's coordinates over those of `CentralMoments`. The chapter's δ and γ are four times those."""
     return np.array([4 if name in ("delta", "gamma") else 1 for name in chart.coordinates], dtype=object)

@@ -13,35 +13,41 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from gmpy2 import mpfr
 
 from flowlab.models.unit_sums import Neuron, Tangents, Unit, UnitSum
 from flowlab.numbers.series import polynomial
+from flowlab.numbers.types import SymbolArray
 from flowlab.tracing.derivatives import symbols
 from flowlab.tracing.solves import solve_unpivoted
+from flowlab.tracing.tape import Symbol
 
 
 class Group(NamedTuple):
-    centre: Any
-    q: np.ndarray
-    # Its own first moments, at least k of them.
-    moments: Sequence[Any]
+    """k units whose offsets from `centre` are the zeros of the polynomial `q`."""
+
+    centre: Symbol
+    q: SymbolArray
+    # The first moments of its measure, at least k of them.
+    moments: Sequence[Symbol]
     # The series go this many terms beyond the 2k that they need at q = yᵏ. None is for a complex pair that
     # lies too far apart for a series.
     further_terms: int | None
     # A unit of the teacher that lies in the group: its index, its offset, and its output weight.
-    teacher: tuple[int, Any, Any] | None = None
-    # A unit and its own mirror image have only the odd moments.
+    teacher: tuple[int, Symbol, Symbol] | None = None
+    # A unit and its mirror image have only the odd moments.
     is_self_mirrored: bool = False
 
     @property
     def orders(self) -> slice:
+        """The orders of the moments that the group has."""
         return slice(1, None, 2) if self.is_self_mirrored else slice(None)
 
 
-def powers_modulo(modulus: np.ndarray, shift: Any = 0) -> Iterator[np.ndarray]:
+def powers_modulo(modulus: SymbolArray, shift: Symbol | mpfr = 0) -> Iterator[SymbolArray]:
     """(y + shift)ⁿ modulo a monic polynomial, for n = 0, 1, 2, …"""
     power = np.eye(len(modulus) - 1, dtype=object)[0]
     while True:
@@ -49,16 +55,17 @@ def powers_modulo(modulus: np.ndarray, shift: Any = 0) -> Iterator[np.ndarray]:
         power = np.array([0, *power[:-1]]) + power * shift - modulus[:-1] * power[-1]
 
 
-def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def product(a: SymbolArray, b: SymbolArray) -> SymbolArray:
+    """The product of two polynomials."""
     return np.convolve(np.array(a, dtype=object), np.array(b, dtype=object))
 
 
 def projected_moments(
-    model: UnitSum, groups: Sequence[Group], w: np.ndarray, p: np.ndarray, constants: int
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """ν for each group, and the projection's coefficients of so many constant functions.
+    model: UnitSum, groups: Sequence[Group], w: SymbolArray, p: SymbolArray, constants: int
+) -> tuple[list[SymbolArray], SymbolArray]:
+    """ν for each group, and the projection's coefficients of so many `constants`, such as an output bias.
 
-    w has about each unit's input weight, and p are the model's parameters.
+    w holds about each unit's input weight, and p are the model's parameters.
     """
 
     def tangents(unit: Unit) -> Tangents:
@@ -84,9 +91,10 @@ def projected_moments(
 
 
 def _tangents(group: Group, unit: Unit) -> Tangents:
-    """Of a teacher's unit in the group, only what the Rⱼ lack is given.
+    """A group's basis Rⱼ and its value at one sample.
 
-    That is small, and nothing cancels.
+    Of a teacher's unit in the group, only the remainder that the Rⱼ lack is given. That is small, and so
+    nothing cancels.
     """
     k, missing = len(group.q) - 1, 0
     if group.further_terms is None:

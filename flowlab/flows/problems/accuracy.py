@@ -35,16 +35,18 @@ class Accuracy:
     floor: tuple[float, ...] | None = None
     max_steps: int | None = None
     max_step: float | None = None
-    # Ascending. Those outside the span are kept for a longer run.
+    # The times at which f may jump, ascending. Those outside the span are kept for a longer run.
     breaks: tuple[mpq, ...] = ()
 
     @staticmethod
     def read(size: int, **options: Any) -> Accuracy:
-        """From a user's values for any of its fields, for a problem with `size` coordinates."""
-        return (_read_scalars if _SCALARS.issuperset(map(type, options.values())) else _read)(size, **options)
+        """The checked accuracy from a user's values for any of its fields, for `size` coordinates."""
+        are_scalars = _SCALARS.issuperset(map(type, options.values()))
+        return _read_scalars(size, **options) if are_scalars else _read(size, **options)
 
     @functools.cached_property
     def tolerance(self) -> Tolerance:
+        """The local error control of an unchecked run."""
         assert self.rtol is not None
         rtol = self.rtol or max(self.goal / _LARGEST_STATE, 10.0**-MAX_DIGITS)
         return Tolerance(rtol, self.atol, dense=self.dense)
@@ -94,11 +96,12 @@ def _read(
     )
 
 
+# Many short runs with the same options check them only once.
 _read_scalars = functools.lru_cache(maxsize=64, typed=True)(_read)
 
 
-def _bound(max_step: Any) -> float | None:
-    """Infinity, which is SciPy's default, is the default here too."""
+def _bound(max_step: Real | None) -> float | None:
+    """`max_step` as a float, or None for no bound. SciPy's default of infinity also means none."""
     if max_step is None or (isinstance(max_step, float) and max_step == math.inf):
         return None
     if (bound := exact(max_step, "max_step")) <= 0:
@@ -106,17 +109,18 @@ def _bound(max_step: Any) -> float | None:
     return float(bound)
 
 
-def _times(breaks: Any) -> tuple[mpq, ...]:
-    if breaks is None or np.size(breaks) == 0:
+def _times(breaks: Reals | None) -> tuple[mpq, ...]:
+    if breaks is None or np.asarray(breaks).size == 0:
         return ()
     return tuple(sorted(set(exact_vector(breaks, "breaks"))))
 
 
 def _sizes(given: Reals | None, name: str, size: int) -> tuple[float, ...] | None:
+    """A size for each of `size` coordinates, from one for all or one for each. Negative ones are refused."""
     if given is None:
         return None
     values = tuple(map(float, exact_vector(given, name)))
     if len(values) not in (1, size) or min(values) < 0:
-        each = f", or one for each of {size} coordinates" * (size > 1)
+        each = f", or one for each of {size} coordinates" if size > 1 else ""
         raise InputError(f"{name} is {given!r}; expected a number that is not negative{each}")
     return values * (size // len(values))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from gmpy2 import mpfr
@@ -19,7 +19,7 @@ from flowlab.base.limits import (
 )
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.flows.blowdown.moments_system import MomentsSystem
-from flowlab.flows.blowdown.system import BlowdownSystem
+from flowlab.flows.blowdown.system import BlowdownSystem, SeriesSystem
 from flowlab.flows.events import LossBelow
 from flowlab.flows.flow import FLOWS, NATURAL, options_of, undamped_natural
 from flowlab.flows.problems import rank
@@ -45,19 +45,22 @@ from flowlab.models.points import Location
 from flowlab.models.user_chart import UserChart
 from flowlab.numbers.exact import rational
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, smallness, to_float
+from flowlab.numbers.types import ExactArray, FloatArray
 from flowlab.solver.system import EventSpec, InitialValueProblem, Role
 from flowlab_charts.chart import AtlasChart
 from flowlab_charts.units import HiddenUnits
 
 System = TypeVar("System", bound=FlowSystem)
 
-# At so many bits below the plateau, a loss is further off than the square of the floor of u.
+# A level at the plateau's loss is lowered by 2 to the minus this, which is below the square of u's floor.
 _BELOW_PLATEAU = 400
 
 NOT_BACKWARDS = "t_end is negative; expected a positive time, since {} may slide, and so has no unique past"
 
 
 class OdeFormulation:
+    """The formulation of an equation. It has the attributes of a `FlowFormulation` that results read."""
+
     subspace, most_digits, finds_clusters = (0, 0), MAX_BITS, False
 
     def __init__(self, problem: OdeProblem) -> None:
@@ -67,8 +70,9 @@ class OdeFormulation:
         return self
 
     def check(self) -> None:
-        """Only its trace can show that a large equation is sparse. The rest is checked as it is read."""
-        if (size := self.problem.size) > MAX_UNKNOWNS and isinstance(why := self.problem.f.trace, Exception):
+        """Refuse a large equation that cannot be traced, since only a trace can show that it is sparse."""
+        size = self.problem.size
+        if size > MAX_UNKNOWNS and isinstance(why := self.problem.f.trace, Exception):
             raise InputError(
                 f"y0 has length {size}; expected at most {MAX_UNKNOWNS}, or a sparse f that can be traced. "
                 f"This one cannot: {why}"
@@ -90,7 +94,10 @@ class OdeFormulation:
 
 
 class FlowFormulation:
-    """It suits any model. One that knows a better system or a smaller space registers a subclass."""
+    """The choice of a hybrid system for a flow, which suits any model.
+
+    A model that knows a better system or a smaller space registers a subclass with `formulate_flow`.
+    """
 
     # The dimension of the subspace that the run keeps to, and the spare dimensions across it.
     subspace = 0, 0
@@ -100,11 +107,14 @@ class FlowFormulation:
     def __init__(self, problem: FlowProblem) -> None:
         self.problem, self.definition, self.start = problem, problem.definition, problem.start
         # The linear field of a run that has converged holds only forwards.
-        self.excluded: frozenset[tuple[int, ...]] = frozenset([LINEAR] * (problem.t_end < 0))
+        self.excluded: frozenset[tuple[int, ...]] = frozenset([LINEAR] if problem.t_end < 0 else [])
         self.is_undamped_natural = problem.rule == NATURAL and not options_of(problem.flow)["damping"]
 
     def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> FlowFormulation:
-        """The same curve in the whole space, with traced fields and without some discrete states."""
+        """A formulation of the same curve in the whole space, with traced fields only.
+
+        It does without the `excluded` discrete states.
+        """
         formulation = FlowFormulation(self.problem)
         formulation.excluded |= set(excluded)
         formulation.finds_clusters = self.is_undamped_natural
@@ -112,14 +122,14 @@ class FlowFormulation:
 
     @property
     def most_digits(self) -> int:
-        """Those of the tightest tolerance. A run needs more bits than that to measure its rounding."""
+        """The most decimal digits of a tolerance, with bits to spare for measuring rounding errors."""
         return (self.start.most_bits - 48) * 3 // 10
 
     def system_class(self) -> type[FlowSystem]:
         return self.blowdown_system_class() or self.direct_system_class()
 
-    def blowdown_system_class(self) -> type[BlowdownSystem] | None:
-        """That of the undamped natural flow of units with scalar w, if this is one."""
+    def blowdown_system_class(self) -> type[SeriesSystem] | None:
+        """The system for the undamped natural flow of units with scalar w, or None for any other problem."""
         problem, model = self.problem, self.definition.unit_sum
         if not (self.is_undamped_natural and model and self.finds_clusters and self.rank == problem.size):
             return None
@@ -130,7 +140,7 @@ class FlowFormulation:
         return BlowdownSystem if len(model.units) <= MAX_EXPANDED_UNITS else None
 
     def direct_system_class(self) -> type[SmoothSystem]:
-        """One that integrates the flow's own formula."""
+        """The system that integrates the flow's formula as it stands."""
         return SwitchingSystem if self.problem.rule.spectrum_of else SmoothSystem
 
     @property
@@ -147,7 +157,7 @@ class FlowFormulation:
 
     @functools.cached_property
     def rank(self) -> int:
-        """That of G at almost all points near the start."""
+        """The rank of G at almost all points near the start."""
         if self.definition.has_regular_fisher:
             return self.problem.size
         return rank.generic_rank(shared_parts(self.problem)[0], self._start_weights)
@@ -174,7 +184,8 @@ class FlowFormulation:
                 "no weight decay, and chart='auto'"
             )
         # A run needs about 12 digits more than it keeps.
-        if (digits := self.problem.accuracy.nominal_digits) > (most := self.most_digits - 12):
+        digits, most = self.problem.accuracy.nominal_digits, self.most_digits - 12
+        if digits > most:
             raise InputError(
                 f"{digits} digits are asked for; expected at most {most} for this model's averages"
             )
@@ -189,10 +200,10 @@ class FlowFormulation:
         return not units or units.has_shares or self.blowdown_system_class() is BlowdownSystem
 
     def check_size(self) -> None:
+        """Refuse a model that is too large for the flow's factorisations."""
         flow, size = self.problem.flow, self.problem.size
-        if type(flow) is type(FLOWS.get(flow.name)) and size > (
-            most := MAX_FACTORED_WEIGHTS.get(flow.name, size)
-        ):
+        most = MAX_FACTORED_WEIGHTS.get(flow.name, size)
+        if type(flow) is type(FLOWS.get(flow.name)) and size > most:
             raise InputError(
                 f"the model has {size} weights; expected at most {most} for the {flow.name} flow"
             )
@@ -205,7 +216,7 @@ class FlowFormulation:
 
     @functools.cached_property
     def error_chart(self) -> AtlasChart:
-        """The chart in which the run has its digits."""
+        """The chart in which the global error is measured."""
         return self.problem.chart or self.definition.preferred_chart(self.start.chart) or self.defined_in
 
     def ivp(self) -> InitialValueProblem:
@@ -213,6 +224,7 @@ class FlowFormulation:
         return InitialValueProblem(system, *problem.t_span, self.start, problem.accuracy.max_steps)
 
     def system(self, kind: type[System]) -> System:
+        """The problem's hybrid system of this class. One from an earlier call is reused if it can be."""
         problem, events, levels = self.problem, [], {}
         for index, event in enumerate(problem.events):
             if isinstance(event, LossBelow):
@@ -238,7 +250,7 @@ class FlowFormulation:
         if rule.spectrum_of and not (any(options_of(problem.flow).values()) or definition.has_regular_fisher):
             rank.check_regular(definition, self._start_weights, rule.spectrum_of)
         if self.is_undamped_natural and not definition.has_regular_fisher:
-            if not (issubclass(kind, BlowdownSystem) and self._starts_in_a_cluster()):
+            if not (issubclass(kind, SeriesSystem) and self._starts_in_a_cluster()):
                 rank.check_start(definition, self._start_weights, self.rank)
             rule = undamped_natural(None if self.rank == problem.size else self.rank)
         structure = FlowStructure(
@@ -264,9 +276,9 @@ class FlowFormulation:
 
     @functools.cached_property
     def symmetry(self) -> Reflection | None:
-        """Of the undamped natural flow.
+        """The reflection that the undamped natural flow has to keep exactly, if the start has one.
 
-        Where units meet, it would magnify an asymmetric error without bound.
+        Where units meet, the flow would magnify an asymmetric error without bound.
         """
         is_kept = self.is_undamped_natural and self.finds_clusters and self.defined_in.is_weights
         return self.definition.reflection_of(self.start) if is_kept else None
@@ -280,7 +292,10 @@ class FlowFormulation:
         return bool(gaps) and all(gaps) and (units.has_shares or all(weights[: 2 * len(units)]))
 
     def watched_units(self) -> HiddenUnits | None:
-        """With sizes of the user's own, the errors of the differences are those that were asked for."""
+        """The units that the run links if they draw together, or None.
+
+        With a user's `floor` or `atol` there are none, since those say what error their differences may have.
+        """
         problem, units = self.problem, self.definition.hidden_units
         is_free = (
             problem.chart is None
@@ -293,6 +308,7 @@ class FlowFormulation:
 
     @property
     def takes_floors_from_start(self) -> bool:
+        """Whether neither the user nor the chart gives floors, so that a small start lowers them."""
         chart = self.error_chart
         return not (self.problem.accuracy.floor or chart.is_optional) and set(chart.floors()) == {1}
 
@@ -303,11 +319,12 @@ class FlowFormulation:
             floors = start_floors(to_float(self.start.in_chart(self.error_chart)))
         return tuple(floors.tolist()) if floors.min() < 1 else None
 
-    def _event(self, spec: Any, g: UserFunction, chart: AtlasChart) -> FlowEvent:
+    def _event(self, spec: EventSpec, g: UserFunction, chart: AtlasChart) -> FlowEvent:
         with precision(MASTER_BITS):
             return FlowEvent(spec, g.for_solver([mpfr(0), *self.start.in_chart(chart)]), chart)
 
     def _level(self, event: LossBelow) -> tuple[mpfr, int]:
+        """The loss at which the event fires, and the bits that cancel in comparing the loss with that."""
         with precision(MASTER_BITS):
             first = self.definition.function("loss", self.start.chart)(self.start.values())[0]
             unit = self.definition.plateau_loss() if event.of == "plateau" else first if event.of else mpfr(1)
@@ -321,32 +338,38 @@ class FlowFormulation:
 
     @property
     def integrated(self) -> FlowFormulation:
-        """That of the problem which the solver's steps belong to."""
+        """The formulation of the problem that the solver integrates."""
         return self
 
-    def basis(self) -> np.ndarray | None:
+    def basis(self) -> ExactArray | None:
+        """The basis of the subspace, or None for the whole space."""
         return None
 
     def in_subspace(self, dimension: int, spare: int) -> FlowFormulation:
-        """The same problem as a file says that it was integrated."""
+        """The formulation in the subspace that a file records."""
         return self
 
-    def convert(self, source: AtlasChart, chart: AtlasChart, y: np.ndarray) -> np.ndarray:
+    def convert(self, source: AtlasChart, chart: AtlasChart, y: ExactArray) -> ExactArray:
         """A point of the integrated problem, in a chart of this one."""
         return atlas.convert(source, chart, y)
 
-    def embed(self, chart: AtlasChart, velocity: np.ndarray) -> np.ndarray:
+    def embed(self, chart: AtlasChart, velocity: ExactArray) -> ExactArray:
+        """A velocity of the integrated problem, as one of this problem."""
         return velocity
 
     def embed_location(self, location: Location) -> Location:
+        """A point of the integrated problem, as one of this problem."""
         return location
 
-    def embed_table(self, chart: AtlasChart, table: Callable[[AtlasChart], np.ndarray]) -> np.ndarray | None:
-        """Float64 rows in `chart`, from a table of the integrated problem, if that is accurate enough."""
+    def embed_table(
+        self, chart: AtlasChart, rows_in: Callable[[AtlasChart], FloatArray]
+    ) -> FloatArray | None:
+        """Float64 rows in `chart`, made from those of the integrated problem if that is accurate enough."""
         return None
 
 
 def _boundary(chart: AtlasChart) -> UserFunction | None:
+    """The function that changes sign at the edge of the chart's domain, if it has one."""
     if isinstance(chart, UserChart):
         return chart.functions["contains"] if chart.defines("contains") else None
     is_bounded = type(chart).boundary is not AtlasChart.boundary
@@ -358,6 +381,7 @@ Formulation = FlowFormulation | OdeFormulation
 
 @functools.singledispatch
 def formulate_flow(definition: Definition, problem: FlowProblem) -> FlowFormulation:
+    """The formulation that is registered for this type of definition."""
     return FlowFormulation(problem)
 
 

@@ -19,6 +19,7 @@ _TAG = mpq(1, 2**800)
 
 
 def parameters_of(problem: Problem) -> dict[str, Sequence[mpq]]:
+    """The values of each parameter that a sweep or a sensitivity may vary, by name."""
     if isinstance(problem, OdeProblem):
         numbers = [*map(rational, arguments.numbers(problem.f.args or ()))]
         return {"args": numbers} if numbers else {}
@@ -26,7 +27,10 @@ def parameters_of(problem: Problem) -> dict[str, Sequence[mpq]]:
 
 
 def with_parameters(problem: Problem, name: str, values: Sequence[mpq]) -> Problem:
-    """A start that refers to the plateau then refers to the new one. Of `args`, only the traces change."""
+    """The problem with new values for one parameter.
+
+    A start that refers to the plateau then refers to the new one. New `args` change only the traces.
+    """
     if isinstance(problem, OdeProblem):
         args = arguments.with_numbers(problem.f.args or (), values)
         events = (
@@ -42,24 +46,26 @@ def with_parameters(problem: Problem, name: str, values: Sequence[mpq]) -> Probl
 
 
 class Tags:
-    """Some parameters, each moved by its own tiny amount, so that it can be found among a function's."""
+    """Parameters that are each moved by a distinct tiny amount, so that they can be found in a trace."""
 
     def __init__(self, parameters: Mapping[str, Sequence[mpq]]) -> None:
         self.parameters, self.values = parameters, [x for listed in parameters.values() for x in listed]
         self._indices = {x + (abs(x) or 1) * _TAG * (k + 1): k for k, x in enumerate(self.values)}
 
     def tagged(self, problem: Problem) -> Problem:
+        """The problem with the moved values."""
         tags = iter(self._indices)
         for name, values in self.parameters.items():
             problem = with_parameters(problem, name, [next(tags) for _ in values])
         return problem
 
     def places(self, function: Traced) -> tuple[tuple[int, int], ...]:
-        """The index of each that it has, and the place of that among its parameters."""
+        """For each tagged value that the function has, its index and its place among the parameters."""
         pairs = enumerate(function.parameters if self.values else ())
         return tuple((self._indices[x], place) for place, x in pairs if type(x) is mpq and x in self._indices)
 
     def untagged(self, function: Traced) -> Traced:
+        """The function with the true values in place of the moved ones."""
         parameters = [*function.parameters]
         for index, place in self.places(function):
             parameters[place] = self.values[index]

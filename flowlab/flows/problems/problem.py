@@ -9,7 +9,6 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import Any
 
 from gmpy2 import mpq
 
@@ -29,6 +28,8 @@ UserFunctions = list[tuple[str, UserFunction]]
 
 @dataclass(frozen=True, eq=False)
 class FlowProblem:
+    """A flow from a start, with all the options of `integrate`."""
+
     flow: Flow
     rule: Rule
     defined_in: str | AtlasChart
@@ -52,25 +53,30 @@ class FlowProblem:
         events: Sequence[Event | LossBelow],
         accuracy: Accuracy,
     ) -> FlowProblem:
+        """The problem, with the user's functions and charts made ready for tracing."""
         # A user's chart is traced once, however often it is named.
         charts, size = {start.chart: start.chart}, len(start)
 
-        def held(given: Any) -> Any:
-            return charts.setdefault(own := in_atlas(given), own) if isinstance(given, Chart) else given
+        def held(given: Chart) -> AtlasChart:
+            traced = in_atlas(given)
+            return charts.setdefault(traced, traced)
 
-        own = tuple(
-            UserEvent.of(e, k, size, held(e.chart)) if isinstance(e, Event) else e
+        def held_or_name(given: str | Chart) -> str | AtlasChart:
+            return held(given) if isinstance(given, Chart) else given
+
+        held_events = tuple(
+            UserEvent.of(e, k, size, held_or_name(e.chart)) if isinstance(e, Event) else e
             for k, e in enumerate(events)
         )
         return FlowProblem(
             flow,
             rule_of(flow, size),
-            held(flow.defined_in),
+            held_or_name(flow.defined_in),
             start,
             t_end,
-            held(chart),
+            None if chart is None else held(chart),
             through,
-            own,
+            held_events,
             accuracy,
         )
 
@@ -92,30 +98,36 @@ class FlowProblem:
 
     @property
     def given_charts(self) -> list[AtlasChart]:
-        """Those that it holds as objects, and not just by name."""
+        """The charts that the problem holds as objects, and not just by name."""
         given = self.chart, self.defined_in, self.start.chart, *[event.chart for event in self.user_events]
         return [chart for chart in given if chart is not None and not isinstance(chart, str)]
 
     @property
     def named_charts(self) -> dict[str, AtlasChart]:
-        own = {chart.name.lower(): chart for chart in reversed(self.given_charts)}
-        return self.definition.charts(self.start.chart) | own
+        """The model's charts and the given ones, by their names in lower case."""
+        given = {chart.name.lower(): chart for chart in reversed(self.given_charts)}
+        return self.definition.charts(self.start.chart) | given
 
     def chart_named(self, chart: str | Chart) -> AtlasChart:
-        for own in (self.chart, self.defined_in):
-            if isinstance(own, AtlasChart) and isinstance(chart, str) and own.name.lower() == chart.lower():
-                return own
+        """The chart for a user's name or `Chart`. The run's chart and the flow's take precedence."""
+        for given in (self.chart, self.defined_in):
+            if (
+                isinstance(given, AtlasChart)
+                and isinstance(chart, str)
+                and given.name.lower() == chart.lower()
+            ):
+                return given
         return self.held(self.definition.chart(chart, self.start.chart))
 
     def held(self, chart: AtlasChart) -> AtlasChart:
-        """The problem's own trace of a user's chart, if it has one."""
-        return next((own for own in self.given_charts if own == chart), chart) if chart.is_user else chart
+        """The problem's trace of a user's chart if it has one, or else the chart itself."""
+        return (
+            next((given for given in self.given_charts if given == chart), chart) if chart.is_user else chart
+        )
 
     @functools.cached_property
     def user_functions(self) -> UserFunctions:
-        found: UserFunctions = []
-        for event in self.events:
-            found += [("events", event.g)] if isinstance(event, UserEvent) else []
+        found: UserFunctions = [("events", event.g) for event in self.user_events]
         found += zip(repeat("model"), self.definition.objective.functions(self.size))
         found += zip(repeat("flow"), self.rule.user_functions)
         for chart in dict.fromkeys(atlas.user_charts(*self.given_charts)):
@@ -124,11 +136,14 @@ class FlowProblem:
 
     @property
     def rounded_floats(self) -> tuple[float, ...]:
+        """The floats in the input that were probably rounded before flowlab got them."""
         return *self.definition.rounded_floats, *self.start.rounded_floats, *rounded_floats_of(self.flow)
 
 
 @dataclass(frozen=True, eq=False)
 class OdeProblem:
+    """An equation y′ = f(t, y) from y0, with all the options of `solve`."""
+
     f: UserFunction
     t_span: tuple[mpq, mpq]
     y0: tuple[mpq, ...]
@@ -139,18 +154,21 @@ class OdeProblem:
 
     @staticmethod
     def of(
-        f: Callable[..., Any],
+        f: Callable[..., object],
         t_span: tuple[mpq, mpq],
         y0: tuple[mpq, ...],
         *,
-        args: tuple[Any, ...] = (),
+        args: tuple[object, ...] = (),
         t_eval: Sequence[mpq] | None = None,
         events: Sequence[Event] = (),
         accuracy: Accuracy,
     ) -> OdeProblem:
-        own = tuple([UserEvent.of(event, k, len(y0), "weights", args) for k, event in enumerate(events)])
+        """The problem, with the user's functions made ready for tracing."""
+        held_events = tuple(
+            [UserEvent.of(event, k, len(y0), "weights", args) for k, event in enumerate(events)]
+        )
         field = UserFunction(f, "f", len(y0), (len(y0),), args, (t_span[0], *y0))
-        return OdeProblem(field, t_span, y0, t_eval, own, accuracy)
+        return OdeProblem(field, t_span, y0, t_eval, held_events, accuracy)
 
     @property
     def size(self) -> int:

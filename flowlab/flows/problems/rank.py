@@ -22,6 +22,7 @@ from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.matrices import solve
 from flowlab.numbers.multiprecision import precision, vector
 from flowlab.numbers.radix import MOST_STORED_BITS
+from flowlab.numbers.types import SymbolArray
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
 from flowlab.tracing.solves import Gram, Rows
@@ -52,9 +53,8 @@ def check_start(definition: Definition, start: Weights, rank: int) -> None:
         if found >= rank:
             return
     with precision(128):
-        if not all(
-            map(gmpy2.is_finite, definition.function("gradient", definition.weights(len(start)))(start))
-        ):
+        gradient = definition.function("gradient", definition.weights(len(start)))(start)
+        if not all(map(gmpy2.is_finite, gradient)):
             return  # The run will say so.
     raise InputError(
         f"the Fisher matrix has rank {found} at the start and {rank} near it, so the start lies on a "
@@ -79,6 +79,7 @@ def check_regular(definition: Definition, start: Weights, matrix: str) -> None:
 
 @functools.lru_cache(maxsize=64)
 def _highest_rank(definition: Definition, points: tuple[Weights, ...]) -> int:
+    """The highest rank of G at these points. Raises an `InputError` if that gives no natural flow."""
     size = len(points[0])
     for found in zip(*(_ranks(definition, point) for point in points), strict=True):
         if max(found)[0] == size:
@@ -100,23 +101,29 @@ def _highest_rank(definition: Definition, points: tuple[Weights, ...]) -> int:
 
 
 def _ranks(definition: Definition, point: Weights, matrix: str = "fisher") -> Iterator[tuple[int, bool]]:
-    """In ever wider arithmetics: how many pivots are not zero, and whether those are far above the errors."""
+    """The rank that each of ever wider arithmetics finds, and whether its pivots are far above the errors."""
     pivots = Traced(
         _pivots(definition.objective, definition.weights(len(point)), matrix), definition.parameters
     )
-    for own in (FLOAT64, DOUBLE_DOUBLE, Arithmetic.holding(min(pivots.most_bits, definition.most_bits))):
-        with precision(own.bits + 64), np.errstate(all="ignore"):
-            moved = vector(point) * (1 + gmpy2.exp2(3 - own.bits) * np.sin(np.arange(1, len(point) + 1) ** 2))
-            inputs = own.narrow([mpfr(1), *point, mpfr(0.75), *moved]).reshape(2, -1).T
-            first, second = own.unpack(pivots.kernel(own, own)(inputs)).T
+    for arithmetic in (
+        FLOAT64,
+        DOUBLE_DOUBLE,
+        Arithmetic.holding(min(pivots.most_bits, definition.most_bits)),
+    ):
+        with precision(arithmetic.bits + 64), np.errstate(all="ignore"):
+            moved = vector(point) * (
+                1 + gmpy2.exp2(3 - arithmetic.bits) * np.sin(np.arange(1, len(point) + 1) ** 2)
+            )
+            inputs = arithmetic.narrow([mpfr(1), *point, mpfr(0.75), *moved]).reshape(2, -1).T
+            first, second = arithmetic.unpack(pivots.kernel(arithmetic, arithmetic)(inputs)).T
             changes = abs(second / 0.75 / first - 1)
             rank = int(np.argmin([*(change < 2.0**-_KEPT_BITS for change in changes), False]))
-            is_clear = all(changes[:rank] < gmpy2.exp2(-own.bits // 4))
+            is_clear = all(changes[:rank] < gmpy2.exp2(-arithmetic.bits // 4))
         yield rank, is_clear
 
 
 def _is_regular_in_mpfr(definition: Definition, point: Weights) -> bool:
-    """A G that has no sum can be had with all the guard digits that a run may use."""
+    """Whether G is regular with all the guard digits that a run may use. Only a G without sums has those."""
     fisher = definition.function("fisher", definition.weights(len(point)))
     if not isinstance(fisher, Traced) or fisher.has_loops or len(point) > _MOST_IN_MPFR:
         return False
@@ -140,9 +147,9 @@ def _is_in_range(definition: Definition, point: Weights, rank: int) -> bool:
 
 @cached
 def _pivots(objective: Objective, weights: AtlasChart, matrix: str) -> Program:
-    """Those of G, or of H², times the first input."""
+    """The pivots of G, or of H², times the first input. The other inputs are the weights."""
 
-    def pivots(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def pivots(x: SymbolArray, p: SymbolArray) -> SymbolArray:
         local, ones = Local(objective, weights, x[1:], p), np.ones(len(x) - 1, dtype=object)
         if matrix == "fisher":
             return local.least_squares(0)[0].pivots(x[0])
@@ -154,8 +161,11 @@ def _pivots(objective: Objective, weights: AtlasChart, matrix: str) -> Program:
 
 @cached
 def _with_residual(objective: Objective, weights: AtlasChart, rank: int) -> Program:
-    def both(x: np.ndarray, p: np.ndarray) -> list[np.ndarray]:
-        gram, extra = (local := Local(objective, weights, x, p)).least_squares(0)
+    """The gradient, and the residual that the velocity of least norm leaves of it."""
+
+    def both(x: SymbolArray, p: SymbolArray) -> list[SymbolArray]:
+        local = Local(objective, weights, x, p)
+        gram, extra = local.least_squares(0)
         return [local.gradient, gram.residual(gram.solve(extra, rank), 1) + extra]
 
     return Program(both, len(weights.coordinates), objective.parameters)

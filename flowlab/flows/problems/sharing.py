@@ -6,7 +6,6 @@ What their functions refer to may change, so they are traced for each problem, a
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.user_functions import UserFunction
@@ -17,15 +16,16 @@ from flowlab.models.definition import Definition
 from flowlab.models.user_definition import UserDefinition
 from flowlab.solver.system import kept
 
-_earliest: dict[Hashable, Any] = {}
+# The first definition or rule that had these traces.
+_earliest: dict[Hashable, Definition | Rule] = {}
 
 
 def shared_parts(problem: FlowProblem) -> tuple[Definition, Rule, bool]:
     """The earliest definition and rule that trace as the problem's do, and whether to keep their system."""
     definition, rule = problem.definition, problem.rule
-    for keyword, own in problem.user_functions:
+    for keyword, function in problem.user_functions:
         # A user's chart equals any other that was made from the same functions, whatever their traces.
-        if keyword == "chart" or (keyword == "events" and not isinstance(own.trace, Traced)):
+        if keyword == "chart" or (keyword == "events" and not isinstance(function.trace, Traced)):
             return definition, rule, False
     is_shared = True
     if functions := definition.objective.functions(problem.size):
@@ -45,9 +45,10 @@ def shared_parts(problem: FlowProblem) -> tuple[Definition, Rule, bool]:
 
 
 def _traces(functions: Sequence[UserFunction]) -> tuple[Traced | None, ...]:
-    """With None for a function that was not given. Empty if one has no trace."""
+    """The functions' traces, with None for one that was not given. It is empty if any has no trace."""
     if not all(
-        is_traced_eagerly(own) and isinstance(own.trace, Traced | NotImplementedError) for own in functions
+        is_traced_eagerly(function) and isinstance(function.trace, Traced | NotImplementedError)
+        for function in functions
     ):
         return ()
-    return tuple(own.trace if isinstance(own.trace, Traced) else None for own in functions)
+    return tuple(function.trace if isinstance(function.trace, Traced) else None for function in functions)

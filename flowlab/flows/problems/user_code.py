@@ -3,34 +3,36 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
 
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.placeholders import Placeholder
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.flows.problems.problem import Problem
+from flowlab.numbers.types import Number
 
 # A function with more inputs and outputs than this is slow to trace, and is left until it is needed.
 _MOST_EAGER = 25_000
 
 
 def missing_functions(problem: Problem) -> dict[str, list[str]]:
-    """The names of those that a loaded problem lacks, by the keyword that supplies them."""
+    """The names of the functions that a loaded problem lacks, by the keyword that supplies them."""
     missing: dict[str, list[str]] = {}
-    for keyword, own in sorted(problem.user_functions, key=lambda pair: pair[0] == "events"):
-        if isinstance(own.function, Placeholder) and not own.stored:
+    for keyword, part in sorted(problem.user_functions, key=lambda pair: pair[0] == "events"):
+        if isinstance(part.function, Placeholder) and not part.stored:
             names = missing.setdefault(keyword, [])
-            names += [own.function.name] * (keyword == "events" or own.function.name not in names)
-        if own.args and isinstance(own.args[0], Placeholder) and not own.stored:
+            if keyword == "events" or part.function.name not in names:
+                names.append(part.function.name)
+        if part.args and isinstance(part.args[0], Placeholder) and not part.stored:
             missing["args"] = []
     return missing
 
 
 def require_present(problem: Problem) -> None:
+    """Refuse a loaded problem that lacks one of the user's functions."""
     if missing := missing_functions(problem):
         listed = ", ".join(
-            f"{keyword}=" + f" (it was {' and '.join(map(repr, names))})" * bool(names)
+            f"{keyword}= (it was {' and '.join(map(repr, names))})" if names else f"{keyword}="
             for keyword, names in missing.items()
         )
         raise InputError(
@@ -39,27 +41,25 @@ def require_present(problem: Problem) -> None:
         )
 
 
-def trace_functions(problem: Problem) -> list[Any]:
-    """Trace them all now, so that no result has to call one later. Returns the numbers that they use."""
-    numbers: list[Any] = []
-    for _, own in problem.user_functions:
-        if is_traced_eagerly(own) and not isinstance(trace := own.trace, Exception):
+def trace_functions(problem: Problem) -> list[Number]:
+    """Trace the user's functions now, so that no result calls one later. Returns the numbers in them."""
+    numbers: list[Number] = []
+    for _, function in problem.user_functions:
+        if is_traced_eagerly(function) and not isinstance(trace := function.trace, Exception):
             numbers += trace.parameters
     return numbers
 
 
 @contextlib.contextmanager
 def calling_functions(problem: Problem) -> Iterator[None]:
-    """The context of a run.
-
-    Functions that are not traced whole are called in it, and must not have changed.
-    """
+    """The context of a run, in which functions without a whole trace are called, and must not change."""
     with contextlib.ExitStack() as stack:
-        for _, own in problem.user_functions:
-            if not (is_traced_eagerly(own) and isinstance(own.trace, Traced)):
-                stack.enter_context(own.calling())
+        for _, function in problem.user_functions:
+            if not (is_traced_eagerly(function) and isinstance(function.trace, Traced)):
+                stack.enter_context(function.calling())
         yield
 
 
-def is_traced_eagerly(own: UserFunction) -> bool:
-    return own.size + math.prod(own.shape) <= _MOST_EAGER
+def is_traced_eagerly(function: UserFunction) -> bool:
+    """Whether the function is small enough to be traced before it is needed."""
+    return function.size + math.prod(function.shape) <= _MOST_EAGER

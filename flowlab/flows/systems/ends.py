@@ -1,4 +1,4 @@
-"""Ends that no step can reach. They are named from the powers of the time left by which the weights go."""
+"""Ends that no step can reach. They are told apart by the power laws of the weights in the time left."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpfr
@@ -16,6 +16,7 @@ from flowlab.models import atlas
 from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.numbers.multiprecision import precision, to_float
 from flowlab.numbers.power_laws import exponent_between, singularity_ahead
+from flowlab.numbers.types import ExactArray
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.system import Mode
@@ -37,10 +38,10 @@ class Law(NamedTuple):
 
 
 class Extrapolation:
-    """The laws by which the coordinates go at an event, and functions of them."""
+    """Power laws in the time left, fitted to the first two derivatives of the solution at an event."""
 
     def __init__(self, mode: Mode, event: LocatedEvent) -> None:
-        def velocity(y: np.ndarray) -> np.ndarray:
+        def velocity(y: ExactArray) -> ExactArray:
             with precision(2 * DOUBLE_DOUBLE.bits):
                 return mode.field([event.t, *(y if mode.origin is None else y - mode.origin)])
 
@@ -51,35 +52,40 @@ class Extrapolation:
         self.points = event.y, earlier, earlier - velocity(earlier) * self.lapse
 
     def law(self, values: Iterable[mpfr]) -> Law:
-        """Of a quantity that is linear in the coordinates, and has these values at the `points`."""
+        """The law of a quantity that is linear in the coordinates, from its values at the `points`."""
         now, before = (a / (a - b) * self.lapse for a, b in itertools.pairwise(values))
         exponent, left = singularity_ahead(now, before, self.lapse)
         return Law(float(exponent), left)
 
     def exponent(self, values: Sequence[mpfr], time_left: mpfr) -> float:
-        """The same quantity's exponent, if the time left is known."""
+        """The exponent of a quantity with these values at the `points`, if the time left is known."""
         return float((values[1] / values[0] - 1) / self.lapse * time_left)
 
 
 @dataclasses.dataclass(frozen=True)
 class ExtrapolatedEnding(Ending):
-    """One that lies `time_left` beyond the last step."""
+    """An ending that lies `time_left` beyond the last step."""
 
-    time_left: Any = 0
+    time_left: mpfr = 0
 
     def applied_to(self, solution: DenseSolution) -> Ending:
+        """Move the solution's end time on to this ending, and return it as a plain one."""
         solution.t += self.time_left
         return Ending(self.reason, self.detail, self.exponent, self.is_beyond)
 
 
 def recognise(system: FlowSystem, solution: DenseSolution, ending: Ending) -> Ending:
+    """The end at which a stalled run has arrived, from the power laws of its last steps.
+
+    It is `ending` itself if they show nothing.
+    """
     structure, (segment, last, _) = system.structure, solution.last()
     share = max(1 - last / solution.t, 1e-14)
     gap, ratio = share * solution.t, float(min(1e4, 0.01 / share))
     if ratio < 3:
         return ending
     found = solution.at([solution.t - gap * factor for factor in (1, 2, ratio, 2 * ratio)])
-    near, near_before, far, far_before = (atlas.convert(own.frame.chart, None, y) for own, y in found)
+    near, near_before, far, far_before = (atlas.convert(earlier.frame.chart, None, y) for earlier, y in found)
     if not np.isfinite(to_float([near, far])).all():
         return ending
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpfr, mpq
@@ -19,9 +19,10 @@ from flowlab.models import atlas
 from flowlab.models.clusters import Reflection
 from flowlab.models.definition import Definition
 from flowlab.models.objective import Objective
-from flowlab.models.state import StateLayout
+from flowlab.models.state import State, StateLayout
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.numbers.multiprecision import NAN, to_float
+from flowlab.numbers.types import ExactArray, FloatArray, Number, StoredArray, SymbolArray
 from flowlab.solver.ends import Reason
 from flowlab.solver.rounding import values_in
 from flowlab.solver.sampling import added
@@ -40,6 +41,7 @@ from flowlab.solver.system import (
 )
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 from flowlab_charts.augmented import Augmented, without_memory
 from flowlab_charts.chart import AtlasChart
 from flowlab_charts.cluster import Cluster
@@ -69,6 +71,8 @@ class FlowEvent(NamedTuple):
 
 
 class FlowStructure(NamedTuple):
+    """What the code of a flow's system depends on. Calls with equal structures share a system."""
+
     objective: Objective
     rule: Rule
     # None lets the run choose.
@@ -94,6 +98,8 @@ class FlowStructure(NamedTuple):
 
 
 class FlowParameters(NamedTuple):
+    """The values that may differ between calls that share a system."""
+
     definition: Definition
     options: tuple[mpq, ...]
     # By the index of each loss event: its level, and the bits that cancel in telling the loss from that.
@@ -104,6 +110,8 @@ class FlowParameters(NamedTuple):
 
 @dataclass(frozen=True)
 class ChartMeasure(ErrorMeasure):
+    """The global error, measured in the coordinates of a chart."""
+
     chart: AtlasChart
     sizes: ErrorScale
     is_fragile: bool = False
@@ -111,10 +119,10 @@ class ChartMeasure(ErrorMeasure):
     is_optional: bool = False
     is_additional: bool = False
 
-    def magnitudes(self, sizes: np.ndarray) -> np.ndarray:
+    def magnitudes(self, sizes: FloatArray) -> FloatArray:
         return self.chart.magnitudes(sizes)
 
-    def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:
+    def __call__(self, segment: Segment, states: StoredArray, bits: float) -> StoredArray:
         source, arithmetic, origin = segment.frame.chart, segment.arithmetic, segment.origin
         if atlas.have_same_coordinates(source, self.chart):
             found = (
@@ -135,7 +143,10 @@ class ChartMeasure(ErrorMeasure):
 
 
 class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
-    """Its start is a `Location`. A subclass says which mode comes when, and builds it in `build`."""
+    """The base of the flows' hybrid systems, whose start is a `Location`.
+
+    A subclass says which mode comes when, and builds it in `build`.
+    """
 
     # The ends at which an event function stops the run, and that `explain` leaves as they are.
     located_ends: frozenset[Reason] = frozenset()
@@ -146,32 +157,35 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         functions = [event.function for event in structure.events + structure.boundaries if event.function]
         self.floats_only |= any(function.floats_only for function in functions)
 
-    def enter(self, frame: Frame, y: np.ndarray, tolerance: Tolerance) -> Entry:
+    def enter(self, frame: Frame, y: ExactArray, tolerance: Tolerance) -> Entry:
+        """The mode of a frame, which is built on first use, entered at y."""
         return self.mode((frame, tolerance.rtol), functools.partial(self.build, frame, tolerance)), y
 
     def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
         raise NotImplementedError
 
-    def resume(self, ivp: InitialValueProblem, segment: Any, y: np.ndarray, tolerance: Tolerance) -> Entry:
+    def resume(
+        self, ivp: InitialValueProblem, segment: Segment, y: ExactArray, tolerance: Tolerance
+    ) -> Entry:
         return self.enter(segment.frame, y, tolerance)
 
     def first_mode(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Mode:
-        """One for all the starts with the signs of this one. Its guards and hints may leave it at once."""
+        """A first mode for all starts with the signs of this one. Its guards and hints may end it at once."""
         return self.begin(ivp, tolerance)[0]
 
     def deciding_signs(self, chart: AtlasChart) -> Program | None:
-        """All that `first_mode` and `transition` ask of a point of `chart` is in the signs of its outputs.
+        """A program whose signs are all that `first_mode` and `transition` ask of a point of `chart`.
 
-        So many runs can share one answer. None means that any point has the same.
+        Many runs can then share one answer. None means that all points have the same.
         """
         return None
 
-    def traced(self, program: Program, origin: np.ndarray | None, own: Sequence[Any] = ()) -> Traced:
-        """A program of a `StateLayout`, with values for all its parameters."""
+    def traced(self, program: Program, origin: ExactArray | None, extra: Sequence[Number] = ()) -> Traced:
+        """A program of a `StateLayout`, bound to the model's parameters, the origin and the `extra` ones."""
         zeros = [0] * len(self.structure.weights.coordinates)
-        return Traced(program, [*self.definition.parameters, *(zeros if origin is None else origin), *own])
+        return Traced(program, [*self.definition.parameters, *(zeros if origin is None else origin), *extra])
 
-    def vanishes(self, quantity: str, chart: AtlasChart, y: np.ndarray) -> bool:
+    def vanishes(self, quantity: str, chart: AtlasChart, y: ExactArray) -> bool:
         """Whether the loss or the gradient is only the rounding error of a zero, at the master precision."""
         function = self.definition.function(quantity, chart)
         if isinstance(function, Traced) and function.has_loops:
@@ -187,6 +201,7 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         return all(abs(function(y)) < 2.0**-980)
 
     def sizes(self, chart: AtlasChart, is_centred: bool = False) -> ErrorScale:
+        """The error scale in a chart. If centred, the state is an offset from the plateau."""
         if isinstance(chart, Augmented):
             assert self.structure.rule.memory is not None
             floors = self.structure.rule.memory.floors(*map(float, self.parameters.options))
@@ -200,14 +215,14 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
     def error_measures(self, ivp: InitialValueProblem, frame: Frame) -> Sequence[ErrorMeasure]:
         chart = self.structure.error_chart
         first = ChartMeasure(chart, self.sizes(chart), is_optional=self.structure.chart is None)
-        if isinstance(own := without_memory(frame.chart), Cluster) and own != chart:
-            return [first, ChartMeasure(own, self.sizes(own), is_additional=True)]
+        if isinstance(current := without_memory(frame.chart), Cluster) and current != chart:
+            return [first, ChartMeasure(current, self.sizes(current), is_additional=True)]
         return [first, ChartMeasure(frame.chart, self.sizes(frame.chart))]
 
     def assemble(
         self,
         frame: Frame,
-        origin: np.ndarray | None,
+        origin: ExactArray | None,
         field: Function,
         sizes: ErrorScale,
         groups: Sequence[EventGroup] = (),
@@ -251,20 +266,24 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
         )
 
     def model_boundaries(self) -> Sequence[FlowEvent]:
+        """The events at the edges of the model's domain."""
         return self.structure.model_boundaries
 
-    def _ingredients(self, layout: StateLayout, origin: np.ndarray | None) -> Traced | None:
-        """These are searched, since bounds on a field that solves a linear system overestimate too much."""
+    def _ingredients(self, layout: StateLayout, origin: ExactArray | None) -> Traced | None:
+        """The values of the user's functions in the field, or None if it has none.
+
+        They are searched in its place, since bounds on a field that solves a linear system are too wide.
+        """
         rule, defined_in, weights = self.structure.rule, self.structure.defined_in, self.structure.weights
         with_model = bool(self.objective.functions(len(weights.coordinates)))
         if not (with_model or rule.is_user or defined_in.is_user):
             return None
-        with_model = with_model and not getattr(
-            self.definition.function("loss", weights), "has_quadrature", False
-        )
+        if with_model and getattr(self.definition.function("loss", weights), "has_quadrature", False):
+            with_model = False
         return self.traced(ingredients(layout, rule, defined_in, with_model), origin)
 
-    def mode_at_rest(self, chart: AtlasChart, origin: np.ndarray | None, sizes: ErrorScale) -> Mode:
+    def mode_at_rest(self, chart: AtlasChart, origin: ExactArray | None, sizes: ErrorScale) -> Mode:
+        """The mode with a zero field, for a run that is at an equilibrium."""
         return self.assemble(
             Frame(chart, AT_REST),
             origin,
@@ -272,7 +291,7 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
             sizes,
         )
 
-    def _event_group(self, layout: StateLayout, origin: np.ndarray | None, event: FlowEvent) -> EventGroup:
+    def _event_group(self, layout: StateLayout, origin: ExactArray | None, event: FlowEvent) -> EventGroup:
         spec, function, chart = event
         if function is None:
             level = self.parameters.levels[int(spec.name)][0]
@@ -283,14 +302,15 @@ class FlowSystem(HybridSystem[FlowStructure, FlowParameters]):
 
 
 def with_event(mode: Mode, function: Function, spec: EventSpec) -> Mode:
+    """The mode with one more event function."""
     functions = [*filter(None, [mode.event_function]), function]
     return dataclasses.replace(mode, event_function=stack(functions), event_specs=(*mode.event_specs, spec))
 
 
-def start_floors(y: np.ndarray) -> np.ndarray:
-    """For coordinates that have no floors of their own: 1, or a power of ten below a start under 0.1.
+def start_floors(y: FloatArray) -> FloatArray:
+    """The floors for starts y, by row, in a chart that has none: 1, or a power of ten below a small start.
 
-    One that starts at zero takes that of the largest. Each row of y is a start.
+    A start under 0.1 is small. A coordinate that starts at zero takes the floor of the largest.
     """
     sizes = np.where(y != 0, abs(y), abs(y).max(axis=-1, keepdims=True))
     return np.where((sizes > 0) & (sizes < 0.1), 10 ** np.floor(np.log10(np.maximum(sizes, 1e-250))), 1.0)
@@ -301,22 +321,26 @@ def _error_scale(chart: AtlasChart, floor: tuple[float, ...] | None, is_centred:
     return ErrorScale(*chart.error_scale(floor or chart.floors(), is_centred))
 
 
-def _with_memory(own: ErrorScale, floors: list[float]) -> ErrorScale:
-    """Where a small distance keeps its relative accuracy, the memory is measured against that."""
-    n, further = len(own.floor), np.repeat(floors, len(own.floor))
-    leads, follows = (np.broadcast_to(x, n) for x in (own.leads, own.follows))
-    floor = np.append(own.floor, further * min(own.floor))
+def _with_memory(scale: ErrorScale, floors: list[float]) -> ErrorScale:
+    """The error scale, extended by a flow's memory with these floors.
+
+    Where a small distance keeps its relative accuracy, the memory is measured against that.
+    """
+    n, further = len(scale.floor), np.repeat(floors, len(scale.floor))
+    leads, follows = (np.broadcast_to(x, n) for x in (scale.leads, scale.follows))
+    floor = np.append(scale.floor, further * min(scale.floor))
     return ErrorScale(floor, np.append(leads, 0 * further), np.append(follows, further * leads.any()))
 
 
 @cached
 def loss_above(layout: StateLayout) -> Program:
+    """The loss less a level, which is the extra parameter."""
     return layout.program(lambda state: state.local(layout.chart).loss - state.extra[0], 1)
 
 
 @cached
 def _raised(program: Program) -> Program:
-    """Its last parameter is added."""
+    """The program with a further parameter, which is added to its outputs."""
     return Program(lambda x, p: program.inline(x, p[:-1]) + p[-1], program.inputs, program.parameters + 1)
 
 
@@ -327,8 +351,10 @@ def _time_left(layout: StateLayout) -> Program:
 
 @cached
 def of_point(layout: StateLayout, chart: AtlasChart, outer: Program | None) -> Program:
-    """The time and the coordinates in `chart`, or a program of them."""
-    apply: Callable[..., Any] = outer.inline if outer else lambda x, _: x
-    return layout.program(
-        lambda state: apply([state.t, *state.in_chart(chart)], state.extra), outer.parameters if outer else 0
-    )
+    """The time and the coordinates in `chart`, or the program `outer` of them."""
+
+    def values(state: State) -> list[Symbol] | SymbolArray:
+        point = [state.t, *state.in_chart(chart)]
+        return outer.inline(point, state.extra) if outer else point
+
+    return layout.program(values, outer.parameters if outer else 0)

@@ -1,4 +1,4 @@
-"""The hybrid system of a user's own equation without branches, which has one mode."""
+"""The hybrid system of a user's equation without branches, which has one mode."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from flowlab.codegen.composition import stack
 from flowlab.codegen.functions import Function, Opaque, Traced
 from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.multiprecision import to_float, vector
+from flowlab.numbers.types import Exact, StoredArray
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, Segment
 from flowlab.solver.system import (
@@ -34,7 +35,9 @@ MEMORY = 1e-30
 
 
 class OdeStructure(NamedTuple):
-    # Those of the field and of the event functions, or None if some cannot be traced.
+    """What the code of an equation's system depends on."""
+
+    # The programs of the field and of the event functions, or None if some cannot be traced.
     programs: tuple[Program, ...] | None
     specs: tuple[EventSpec, ...]
     floor: tuple[float, ...] | None
@@ -42,14 +45,16 @@ class OdeStructure(NamedTuple):
 
 @dataclass(frozen=True)
 class _StateMeasure(ErrorMeasure):
+    """The global error, measured in y itself."""
+
     sizes: ErrorScale
 
-    def __call__(self, segment: Segment, states: np.ndarray, bits: float) -> np.ndarray:
+    def __call__(self, segment: Segment, states: StoredArray, bits: float) -> StoredArray:
         return states
 
 
 class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
-    """Its start is y0. Its parameters are the field and the event functions, each with its own values."""
+    """The system of a smooth equation. Its start is y0, and its parameters are f and the event functions."""
 
     def __init__(self, structure: OdeStructure, parameters: tuple[Function, ...]) -> None:
         super().__init__(structure, parameters)
@@ -60,6 +65,7 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
     def of(
         functions: tuple[Function, ...], specs: tuple[EventSpec, ...], floor: tuple[float, ...] | None
     ) -> OdeSystem:
+        """The system of f and the event functions. If all are traced, an earlier call's is reused."""
         programs = tuple([function.program for function in functions if isinstance(function, Traced)])
         if len(programs) < len(functions):
             return OdeSystem(OdeStructure(None, specs, floor), functions)
@@ -77,7 +83,8 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
         mode = self.mode(max(map(abs, ivp.start)), lambda: self.mode_of(field, events, ivp.start))
         return mode, vector(map(mpfr, ivp.start))
 
-    def mode_of(self, field: Any, events: Sequence[Function], y0: Sequence[Any]) -> Mode:
+    def mode_of(self, field: Any, events: Sequence[Function], y0: Sequence[Exact]) -> Mode:
+        """The mode of a field and event functions, with the error scale of a run from y0."""
         sizes, specs = self.error_scale(y0), self.structure.specs
         return Mode(
             field, sizes, stack(events), specs, is_well_conditioned=True, may_cancel=True, is_searched=True
@@ -98,13 +105,14 @@ class OdeSystem(HybridSystem[OdeStructure, tuple[Function, ...]]):
             if isinstance(function, Opaque) and function.error is not None:
                 raise function.error
 
-    def error_measures(self, ivp: InitialValueProblem, frame: Any) -> Sequence[ErrorMeasure]:
+    def error_measures(self, ivp: InitialValueProblem, frame: None) -> Sequence[ErrorMeasure]:
         return [_StateMeasure(self.error_scale(ivp.start))]
 
-    def error_scale(self, y0: Sequence[Any]) -> ErrorScale:
+    def error_scale(self, y0: Sequence[Exact]) -> ErrorScale:
+        """The user's floors, or else floors that follow each component's largest size so far."""
         if self.structure.floor:
             return ErrorScale(self.structure.floor)
-        # A component that starts at zero has no size of its own yet.
+        # A component that starts at zero has no size yet.
         seed = MEMORY * (float(max(map(abs, y0))) or 1)
         return ErrorScale((MEMORY * seed,) * len(y0), memory=MEMORY)
 
@@ -115,10 +123,10 @@ def _require_double(field: Function, ivp: InitialValueProblem, goal: float) -> N
     sizes, plain = np.append(span, np.where(x[1:], x[1:], abs(x[1:]).max())), field.in_mpfr()
     here, near, far, farther = (to_float(plain(x + sizes * (0.0123 + by))) for by in (0, goal, 1e-3, 2e-3))
     has_slope = (abs(far - here) > 1e-4 * abs(here)) & (abs(farther - 2 * far + here) < abs(far - here) / 10)
-    if (
-        1e-14 < goal < 1e-7
-        and (is_coarse := has_slope & (near == here) & (abs(here * span) > 1e-3 * abs(x[1:]))).any()
-    ):
+    if not 1e-14 < goal < 1e-7:
+        return
+    is_coarse = has_slope & (near == here) & (abs(here * span) > 1e-3 * abs(x[1:]))
+    if is_coarse.any():
         raise AccuracyError(
             f"component {np.argmax(is_coarse)} of f stays the same when t and y change by {goal:.0e} of "
             "their size, so f computes in float32 or rounds its numbers. Let it compute in float64, or ask "

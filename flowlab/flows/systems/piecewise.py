@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.codegen.functions import Function
 from flowlab.codegen.user_functions import UserFunction
 from flowlab.flows.systems.ode import OdeStructure, OdeSystem
+from flowlab.numbers.types import Exact, ExactArray
 from flowlab.solver.branches.filippov import ModeFunctions
 from flowlab.solver.branches.modes import Branches
 from flowlab.solver.ends import Ending, Reason
@@ -23,7 +22,7 @@ _CHECKED_POINTS, _CHECKED_OPERATIONS = 40, 20_000
 
 
 class PiecewiseSystem(OdeSystem):
-    """Its parameters are the event functions alone."""
+    """The system of an equation whose branches make its modes. Its parameters are the event functions."""
 
     transition_cost = 150
 
@@ -44,7 +43,7 @@ class PiecewiseSystem(OdeSystem):
         return self._branches(ivp, tolerance).enter(ivp.t0, ivp.start)
 
     def resume(
-        self, ivp: InitialValueProblem, segment: Segment, y: np.ndarray, tolerance: Tolerance
+        self, ivp: InitialValueProblem, segment: Segment, y: ExactArray, tolerance: Tolerance
     ) -> Entry:
         return self._branches(ivp, tolerance).enter(segment.row(segment.steps)[0], y)
 
@@ -53,6 +52,7 @@ class PiecewiseSystem(OdeSystem):
         return Branches(self.functions, base, ivp, tolerance, self.f.demoting)
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
+        """The ending, after a check of the trace against f along the solution."""
         count = _CHECKED_OPERATIONS // len(self.functions.trace.tape.nodes)
         self.f.check(_samples(solution.segments, min(max(count, 3), _CHECKED_POINTS)))
         if ending.reason is Reason.WORK_LIMIT and len(solution.segments) > 1000:
@@ -67,8 +67,8 @@ class PiecewiseSystem(OdeSystem):
 
 def system_of(
     f: UserFunction,
-    t_end: Any,
-    events: tuple[Any, ...],
+    t_end: Exact,
+    events: tuple[Function, ...],
     specs: tuple[EventSpec, ...],
     floor: tuple[float, ...] | None,
 ) -> OdeSystem:

@@ -42,6 +42,7 @@ from flowlab.models import atlas
 from flowlab.models.points import Location
 from flowlab.models.state import SpecialField, State, StateLayout, Term
 from flowlab.numbers.multiprecision import vector
+from flowlab.numbers.types import Exact, ExactArray
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 from flowlab.solver.system import (
@@ -56,6 +57,7 @@ from flowlab.solver.system import (
 )
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 from flowlab_charts.augmented import Augmented, without_memory
 from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
 from flowlab_charts.cluster import Cluster
@@ -67,19 +69,20 @@ _NOISE = 300
 
 
 class SmoothSystem(FlowSystem):
+    """The system of a flow whose modes differ only in their chart, or in the form of one smooth field."""
+
     def begin(self, ivp: InitialValueProblem, tolerance: Tolerance) -> Entry:
         chart, y = ivp.start.enter(self.structure.chart or self._first_chart(ivp.start))
         if self.is_at_rest(ivp.start, tolerance):
             return self.mode_at_rest(chart, y, self.sizes(chart)), y
-        if (units := self.structure.watched) and (
-            cluster := cluster_at(units, ivp.start.in_chart(None), self._held(chart))
-        ):
+        units = self.structure.watched
+        if units and (cluster := cluster_at(units, ivp.start.in_chart(None), self._held(chart))):
             chart, y = ivp.start.enter(cluster)
         chart, y = self.with_memory(chart, y)
         return self.enter(Frame(chart, self.first_discrete(chart, y, tolerance)), y, tolerance)
 
     def resume(
-        self, ivp: InitialValueProblem, segment: Segment, y: np.ndarray, tolerance: Tolerance
+        self, ivp: InitialValueProblem, segment: Segment, y: ExactArray, tolerance: Tolerance
     ) -> Entry:
         is_at_rest = segment.frame.discrete == AT_REST
         return self.begin(ivp, tolerance) if is_at_rest else self.enter(segment.frame, y, tolerance)
@@ -91,15 +94,16 @@ class SmoothSystem(FlowSystem):
                 return self.enter(Frame(chart, AT_BOUNDARY), event.y, tolerance, event.t)
             return Ending(event.name)
         if event.name in ("chart", "cluster"):
-            own = without_memory(chart)
-            other = self.structure.error_chart if own.is_weights else self.structure.weights
-            y, memory = np.split(event.y, [len(own.coordinates)])
+            current = without_memory(chart)
+            other = self.structure.error_chart if current.is_weights else self.structure.weights
+            y, memory = np.split(event.y, [len(current.coordinates)])
             if event.name == "cluster" and (units := self.structure.watched):
                 other = (
-                    cluster_at(units, atlas.convert(own, None, y), self._held(own)) or self.structure.weights
+                    cluster_at(units, atlas.convert(current, None, y), self._held(current))
+                    or self.structure.weights
                 )
                 discrete = GENERAL if discrete in (SPECIAL, SYMMETRIC) else discrete
-            other, y = self.with_memory(other, atlas.convert(own, other, y), memory)
+            other, y = self.with_memory(other, atlas.convert(current, other, y), memory)
             return self.enter(Frame(other, discrete), y, tolerance, event.t)
         if event.name == "origin":
             return self.enter(mode.frame, event.y, tolerance, event.t)
@@ -107,7 +111,7 @@ class SmoothSystem(FlowSystem):
 
     def _is_only_approached(self, mode: Mode, event: LocatedEvent, tolerance: Tolerance) -> bool:
         """Whether a boundary of the model was crossed so slowly that only the errors can have done it."""
-        if not event.t or event.name not in (own.spec.name for own in self.model_boundaries()):
+        if not event.t or event.name not in (boundary.spec.name for boundary in self.model_boundaries()):
             return False
         assert mode.event_function is not None
         point = [event.t, *(event.y if mode.origin is None else event.y - mode.origin)]
@@ -115,40 +119,41 @@ class SmoothSystem(FlowSystem):
         rate = rates[[spec.name for spec in mode.event_specs].index(event.name)]
         return abs(rate * event.t) < _NOISE * tolerance.rtol
 
-    def enter(self, frame: Frame, y: np.ndarray, tolerance: Tolerance, t: Any = 0) -> Entry:
-        own = without_memory(frame.chart)
-        if isinstance(own, Cluster) and self.structure.moves_origin:
-            mode = self.mode_about(frame, origin := origin_near(own, y), tolerance)
+    def enter(self, frame: Frame, y: ExactArray, tolerance: Tolerance, t: Exact = 0) -> Entry:
+        """The mode of a frame, entered at y at the time t. A cluster's chart gets an origin near there."""
+        current = without_memory(frame.chart)
+        if isinstance(current, Cluster) and self.structure.moves_origin:
+            origin = origin_near(current, y)
+            mode = self.mode_about(frame, origin, tolerance)
             layout = StateLayout(self.objective, frame.chart, mode.reparametrised)
-            hint = self.traced(origin_hint(layout), origin, origin_limits(own, y, t))
+            hint = self.traced(origin_hint(layout), origin, origin_limits(current, y, t))
             mode = with_event(mode, hint, EventSpec(Role.HINT, "origin"))
-            sizes = dataclasses.replace(mode.sizes, floor=np.minimum(mode.sizes.floor, offset_floor(own, y)))
-            mode = (
-                mode
-                if self.structure.floor and own == self.structure.chart
-                else dataclasses.replace(mode, sizes=sizes)
-            )
+            if not (self.structure.floor and current == self.structure.chart):
+                floor = np.minimum(mode.sizes.floor, offset_floor(current, y))
+                mode = dataclasses.replace(mode, sizes=dataclasses.replace(mode.sizes, floor=floor))
         else:
             mode = super().enter(frame, y, tolerance)[0]
         if scale := frame.chart.error_scale_near(y):
             # A reparametrised time is measured by itself.
             ends = {"like": len(y), "leads": 0, "follows": 0}
             padded: dict[str, Any] = {
-                name: np.array([*x, *[ends[name]] * mode.reparametrised]) for name, x in scale.items()
+                name: np.array([*x, ends[name]] if mode.reparametrised else x) for name, x in scale.items()
             }
             mode = dataclasses.replace(mode, sizes=dataclasses.replace(mode.sizes, **padded))
         return mode, y
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
-        crossed = [own.spec.name for own in self.model_boundaries()]
+        crossed = [boundary.spec.name for boundary in self.model_boundaries()]
         solution.events = [
             event
             for event in solution.events
             if event.name != LEAVES_CHART.name and (event.name not in crossed or event.t == solution.t)
         ]
         is_stalled = ending.reason in (Reason.BLOW_UP, Reason.NOT_FINITE) and solution.t != 0
-        ending = ending.applied_to(solution) if isinstance(ending, ExtrapolatedEnding) else ending
-        ending = recognise(self, solution, ending) if is_stalled else ending
+        if isinstance(ending, ExtrapolatedEnding):
+            ending = ending.applied_to(solution)
+        if is_stalled:
+            ending = recognise(self, solution, ending)
         if (rank := self.structure.rule.rank) is None:
             return ending
         size = len(self.structure.weights.coordinates)
@@ -156,15 +161,15 @@ class SmoothSystem(FlowSystem):
         return dataclasses.replace(ending, detail=ending.sentence(self.definition.end_messages) + note)
 
     def shortest_step(self, rtol: float) -> float:
-        """Guard digits grow towards an end of the natural flow, and those of a sum are few and dear."""
+        """Longer for the undamped natural flow of a sum, whose few guard digits run out near an end."""
         size = len(self.structure.weights.coordinates)
         if self.structure.rule.is_undamped and self.definition.bits_with(size) < MAX_BITS:
             return min(1e-12, 1e-2 * rtol)
         return super().shortest_step(rtol)
 
     def with_memory(
-        self, chart: AtlasChart, y: np.ndarray, values: np.ndarray | None = None
-    ) -> tuple[AtlasChart, np.ndarray]:
+        self, chart: AtlasChart, y: ExactArray, values: ExactArray | None = None
+    ) -> tuple[AtlasChart, ExactArray]:
         """The chart and the point with the flow's memory, if it has any. By default that starts here."""
         if (memory := self.structure.rule.memory) is None:
             return chart, y
@@ -173,14 +178,16 @@ class SmoothSystem(FlowSystem):
             values = self.traced(program, None)([mpfr(0), *y])
         return Augmented(chart, memory.vectors), np.concatenate([y, values])
 
-    def origin_of(self, chart: AtlasChart) -> np.ndarray | None:
+    def origin_of(self, chart: AtlasChart) -> ExactArray | None:
+        """The model's origin in a chart, with zeros for a flow's memory."""
         if not isinstance(chart, Augmented):
             return self.definition.origin(chart)
-        origin, own = vector(mpfr(0) for _ in chart.coordinates), self.definition.origin(chart.parent)
-        origin[: len(chart.parent.coordinates)] = mpfr(0) if own is None else own
+        origin, of_parent = vector(mpfr(0) for _ in chart.coordinates), self.definition.origin(chart.parent)
+        origin[: len(chart.parent.coordinates)] = mpfr(0) if of_parent is None else of_parent
         return origin
 
-    def first_discrete(self, chart: AtlasChart, y: np.ndarray, tolerance: Tolerance) -> tuple[int, ...]:
+    def first_discrete(self, chart: AtlasChart, y: ExactArray, tolerance: Tolerance) -> tuple[int, ...]:
+        """The discrete state in which a run from y begins."""
         if (zeros := self._kept_at_zero(chart)) and not any(map(y.item, zeros)):
             return SYMMETRIC
         special = self._special_field(chart, tolerance)
@@ -189,7 +196,7 @@ class SmoothSystem(FlowSystem):
     def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
         return self.mode_about(frame, self.origin_of(frame.chart), tolerance)
 
-    def mode_about(self, frame: Frame, origin: np.ndarray | None, tolerance: Tolerance) -> Mode:
+    def mode_about(self, frame: Frame, origin: ExactArray | None, tolerance: Tolerance) -> Mode:
         """The mode whose state is the offset from this origin."""
         chart, rule = frame.chart, self.structure.rule
         is_centred = self.definition.origin(without_memory(chart)) is not None
@@ -223,26 +230,27 @@ class SmoothSystem(FlowSystem):
             sizes,
             hints,
             is_well_conditioned=rule.is_well_conditioned,
-            margin=is_at_boundary * _NOISE * tolerance.rtol,
+            margin=_NOISE * tolerance.rtol if is_at_boundary else 0.0,
         )
 
-    def bare_field(self, chart: AtlasChart, y: np.ndarray) -> Function:
+    def bare_field(self, chart: AtlasChart, y: ExactArray) -> Function:
         """The velocity near y, as a function of the time and of the coordinates themselves."""
         return self.general_field(chart, None)
 
-    def chart_hints(self, layout: StateLayout, origin: np.ndarray | None) -> Sequence[EventGroup]:
-        own, hints = without_memory(layout.chart), []
-        if self._may_switch and not isinstance(own, Cluster):
-            preferred = self.structure.error_chart if own.is_weights else own
+    def chart_hints(self, layout: StateLayout, origin: ExactArray | None) -> Sequence[EventGroup]:
+        """The hints that turn negative where another chart would do better."""
+        current, hints = without_memory(layout.chart), []
+        if self._may_switch and not isinstance(current, Cluster):
+            preferred = self.structure.error_chart if current.is_weights else current
             program = _suits(layout, preferred, self.structure.rule.follows_small_weights)
             hints.append((self.traced(program, origin), [EventSpec(Role.HINT, "chart")]))
         if units := self.structure.watched:
-            hint = self.traced(cluster_hint(layout, units, self._held(own)), origin)
+            hint = self.traced(cluster_hint(layout, units, self._held(current)), origin)
             hints.append((hint, [EventSpec(Role.HINT, "cluster")]))
         return hints
 
     def _held(self, chart: AtlasChart) -> frozenset[Neighbours]:
-        """The units whose difference the model's own charts keep, where the run is in this one."""
+        """The pairs of units whose difference the model's charts keep, while the run is in this chart."""
         return self.definition.held_units(
             self.structure.error_chart if chart.is_weights or isinstance(chart, Cluster) else chart
         )
@@ -253,8 +261,9 @@ class SmoothSystem(FlowSystem):
         return self.definition.kept_at_zero(chart) if self.structure.rule in (PLAIN, NATURAL) else ()
 
     def general_field(
-        self, chart: AtlasChart, origin: np.ndarray | None, zeros: tuple[int, ...] = ()
+        self, chart: AtlasChart, origin: ExactArray | None, zeros: tuple[int, ...] = ()
     ) -> Traced:
+        """The flow's formula in a chart, without the coordinates at `zeros`, which stay zero."""
         rule, defined_in, options = self.structure.rule, self.structure.defined_in, self.parameters.options
         program = smooth_field(
             StateLayout(self.objective, chart), rule, defined_in, len(options), zeros, self.structure.symmetry
@@ -273,7 +282,8 @@ class SmoothSystem(FlowSystem):
         structure = self.structure
         if structure.rule != PLAIN or SPECIAL in structure.excluded or not structure.defined_in.is_weights:
             return None
-        if (key := (chart, tolerance.rtol)) not in (known := self._special_fields):
+        key, known = (chart, tolerance.rtol), self._special_fields
+        if key not in known:
             layout = StateLayout(self.objective, chart)
             return kept(known, key, lambda: self.definition.special_field(layout, tolerance))
         return known[key]
@@ -284,6 +294,7 @@ class SmoothSystem(FlowSystem):
 
     @property
     def _may_switch(self) -> bool:
+        """Whether the run is free to move between the preferred chart and the weights."""
         structure = self.structure
         return (
             structure.chart is None and structure.error_chart.is_optional and structure.defined_in.is_weights
@@ -307,9 +318,9 @@ class SmoothSystem(FlowSystem):
 
 @cached
 def _suits(layout: StateLayout, preferred: AtlasChart, follows_small_weights: bool) -> Program:
-    """Negative where the other of the two charts would do better."""
+    """A hint that turns negative where the other of the preferred chart and the weights would do better."""
 
-    def hint(state: State) -> np.ndarray:
+    def hint(state: State) -> Symbol:
         distortion = preferred.distortion(state.in_chart(None), state.in_chart(preferred))
         if follows_small_weights:
             distortion += preferred.loss_of_small_weights(state.in_chart(None))
