@@ -40,13 +40,60 @@ def integrate(
     max_steps: int | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Trajectory:
-    """Follow a flow from `start`, a point or a list of weights, for the time `t_end` or until it ends.
+    """Follow a flow of a model from a start, until the time `t_end` or until the flow ends.
 
-    `digits` (10 unless a tolerance is given) is checked by a second run, and `AccuracyError` is raised if it
-    cannot be kept. `rtol` and `atol` give one unchecked run; with `dense` they bound the interpolant too.
-    A named `chart` is kept to, and does not change the curve. `through` continues the natural flow
-    analytically where it leaves weight space. Below its `floor`, a coordinate's error counts as absolute.
-    With `out`, the run is written to that file as it grows, and the same call goes on from there.
+    Parameters
+    ----------
+    model : Model
+        The model, such as `fl.Perceptron("pos")`.
+    flow : str or Flow
+        "plain", "natural", "pinv", "absh", "momentum" or "adam", or a flow with options such as `fl.Natural`.
+    start : Point or array_like, shape (n,)
+        The point at t = 0, or its weights.
+    t_end : real number
+        The end time. A negative one runs backwards.
+    digits : int, optional
+        The digits of the global error, from 3 to 100, which a second run checks. The default is 10, unless a
+        tolerance is given.
+    rtol : float, optional
+        In place of `digits`, the relative tolerance of each step in one unchecked run, as in SciPy. It is
+        from 1e-100 to 0.1, or 0 with a positive `atol`. With only `atol`, it is 1e-3.
+    atol : float or array_like of shape (n,), optional
+        The absolute tolerance of such a run. By default it is `rtol` times the floor.
+    chart : str or Chart, default "auto"
+        A chart to integrate in and to measure errors in, which does not change the curve. "auto" changes
+        charts as the run needs.
+    through : bool, default False
+        Whether to continue the natural flow analytically where it leaves weight space.
+    events : event or list of events, optional
+        Each is an `Event`, a `loss_below`, or a function with SciPy's attributes `terminal` and `direction`.
+    dense : bool, default False
+        Whether `rtol` and `atol` bound the interpolant between the steps too.
+    floor : float or array_like of shape (n,), optional
+        The size below which a coordinate's error counts as absolute. The default depends on the chart.
+    max_steps : int, optional
+        The limit on the steps of each run of a check. By default it is 100,000.
+    out : path, optional
+        A file that is written as the run grows. The same call goes on from it.
+
+    Returns
+    -------
+    Trajectory
+        The run. Its `end` says why it ended.
+
+    Raises
+    ------
+    InputError
+        If an argument is bad, or past a limit.
+    AccuracyError
+        If the digits cannot be confirmed. Its `run` is the best that was found.
+
+    Examples
+    --------
+    >>> bowl = fl.Model(loss=lambda w: w[0] ** 2 / 2)
+    >>> run = fl.integrate(bowl, "plain", [1], t_end=1)
+    >>> round(float(run.y[-1, 0]), 8)  # exp(−1)
+    0.36787944
     """
     location = definition_of(model).locate(start)
     accuracy = Accuracy.read(
@@ -67,6 +114,7 @@ def flow_problem(
     through: bool = False,
     events: Events = (),
 ) -> FlowProblem:
+    """The checked problem from the arguments of `integrate`."""
     if (end := exact(t_end, "t_end")) == 0:
         raise InputError(f"t_end is {t_end!r}; expected a positive time, or a negative one to run backwards")
     named = None if is_auto(chart) else start.branch(start.definition.chart(chart, start.chart))
@@ -81,11 +129,12 @@ def flow_problem(
 
 
 def is_auto(chart: str | Chart) -> bool:
+    """Whether the run is left to choose its charts."""
     return isinstance(chart, str) and chart.strip().lower() == "auto"
 
 
 def solve(
-    f: Callable[..., Any],
+    f: Callable[..., object],
     t_span: Reals,
     y0: Reals,
     *,
@@ -94,7 +143,7 @@ def solve(
     atol: Reals | None = None,
     t_eval: Reals | None = None,
     events: Events = (),
-    args: Sequence[Any] | np.ndarray | None = (),
+    args: Sequence[object] | np.ndarray | None = (),
     dense: bool = False,
     floor: Reals | None = None,
     max_steps: int | None = None,
@@ -102,12 +151,63 @@ def solve(
     max_step: Real | None = None,
     breaks: Reals | None = None,
 ) -> Trajectory:
-    """Solve y′ = f(t, y, *args) over `t_span`, which may run backwards. The options are those of `integrate`.
+    """Solve the initial value problem y′ = f(t, y, *args).
 
-    `f` is written with operators and NumPy's functions, and is differentiated and compiled. Its branches are
-    located as events. One that calls other code still runs, more slowly. With `t_eval`, the rows are at
-    those times. No step is longer than `max_step`, and none crosses one of the times `breaks`, at which `f`
-    may jump.
+    Parameters
+    ----------
+    f : callable
+        The right-hand side, which gives n numbers. Written with operators and NumPy's functions, it is
+        differentiated and compiled, and its branches are located as events. One that calls other code still
+        runs, more slowly.
+    t_span : (t0, t_end)
+        The first and the last time. It may run backwards.
+    y0 : array_like, shape (n,)
+        The real state at t0. A float means the decimal that it prints as.
+    digits : int, optional
+        The digits of the global error, from 3 to 100, which a second run checks. The default is 10, unless a
+        tolerance is given.
+    rtol : float, optional
+        In place of `digits`, the relative tolerance of each step in one unchecked run, as in SciPy. It is
+        from 1e-100 to 0.1, or 0 with a positive `atol`. With only `atol`, it is 1e-3.
+    atol : float or array_like of shape (n,), optional
+        The absolute tolerance of such a run. By default it is `rtol` times the floor.
+    t_eval : array_like, optional
+        The times of the result's rows. By default there is a row for each step.
+    events : event or list of events, optional
+        Each is an `Event`, or a function with SciPy's attributes `terminal` and `direction`.
+    args : tuple, optional
+        Further arguments of f and of the events.
+    dense : bool, default False
+        Whether `rtol` and `atol` bound the interpolant between the steps too.
+    floor : float or array_like of shape (n,), optional
+        The size below which a coordinate's error counts as absolute. By default it is 1e-30 of the
+        coordinate's largest size so far.
+    max_steps : int, optional
+        The limit on the steps of each run of a check. By default it is 100,000.
+    out : path, optional
+        A file that is written as the run grows. The same call goes on from it.
+    max_step : float, optional
+        The longest step.
+    breaks : array_like, optional
+        Times that no step may cross, because f may jump there.
+
+    Returns
+    -------
+    Trajectory
+        The run. Its `end` says why it ended.
+
+    Raises
+    ------
+    InputError
+        If an argument is bad, or past a limit.
+    AccuracyError
+        If the digits cannot be confirmed. Its `run` is the best that was found.
+
+    Examples
+    --------
+    >>> run = fl.solve(lambda t, y: -y, (0, 2), [1], t_eval=[1, 2])
+    >>> run.y[:, 0].round(8).tolist()  # exp(−t)
+    [0.36787944, 0.13533528]
     """
     problem = ode_problem(
         f,
@@ -129,33 +229,35 @@ def solve(
 
 
 def ode_problem(
-    f: Callable[..., Any],
+    f: Callable[..., object],
     t_span: Reals,
     y0: Reals,
     *,
     events: Events,
-    args: Any,
+    args: Sequence[object] | np.ndarray | None,
     t_eval: Reals | None = None,
     dense: bool = False,
     **of_accuracy: Any,
 ) -> OdeProblem:
+    """The checked problem from the arguments of `solve`."""
     if not callable(f):
         raise InputError(f"f is {f!r}; expected a function f(t, y)")
     (first, last), start = exact_vector(t_span, "t_span", 2), _initial_state(y0)
     listed = as_events(events)
     if len(start) > MAX_SPARSE_UNKNOWNS:
         raise InputError(f"y0 has length {len(start)}; expected at most {MAX_SPARSE_UNKNOWNS}")
-    own = [event for event in listed if isinstance(event, Event)]
-    if len(own) < len(listed):
+    zeros = [event for event in listed if isinstance(event, Event)]
+    if len(zeros) < len(listed):
         raise InputError("an event is loss_below, but an equation has no loss; expected fl.Event")
     times = chosen_times(t_eval, first, last)
     accuracy = Accuracy.read(len(start), dense=dense or times is not None, **of_accuracy)
     return OdeProblem.of(
-        f, (first, last), start, args=as_arguments(args), t_eval=times, events=own, accuracy=accuracy
+        f, (first, last), start, args=as_arguments(args), t_eval=times, events=zeros, accuracy=accuracy
     )
 
 
 def _initial_state(y0: Reals) -> tuple[mpq, ...]:
+    """y0 as rationals. Complex numbers are refused, with advice."""
     try:
         return exact_vector(y0, "y0")
     except InputError:

@@ -6,11 +6,11 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from gmpy2 import mpfr, mpq
 from numpy.polynomial import chebyshev
+from numpy.typing import ArrayLike
 from scipy.integrate import DenseOutput, OdeSolver
 from scipy.sparse import csc_array, issparse
 
@@ -21,8 +21,10 @@ from flowlab.codegen.user_functions import Demoted, UserFunction
 from flowlab.codegen.verification import values_at
 from flowlab.flows.problems.accuracy import Accuracy
 from flowlab.flows.systems.piecewise import system_of
+from flowlab.numbers.exact import Reals
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, rounded
+from flowlab.numbers.types import FloatArray
 from flowlab.solver.branches.modes import transition
 from flowlab.solver.ends import Ending
 from flowlab.solver.events import locate_events
@@ -39,27 +41,58 @@ _TOO_SMALL = "The steps shrank to nothing: the step size is less than the spacin
 
 
 class Radau(OdeSolver):
-    """Radau IIA of variable order, for `solve_ivp(..., method=fl.Radau)`. Tolerances bound the interpolant.
+    """Radau IIA of variable order, as a method for SciPy: `solve_ivp(..., method=fl.Radau)`.
 
-    The function is traced and compiled if it can be, so its Jacobian is exact and `jac` is not needed.
-    If `jac` is given it is used. Otherwise `jac_sparsity` saves calls of a function that cannot be traced.
+    The function is traced and compiled if it can be, so its Jacobian is exact and `jac` is not needed. The
+    tolerances bound the interpolant too.
+
+    Parameters
+    ----------
+    fun : callable
+        The right-hand side fun(t, y).
+    t0 : float
+        The first time.
+    y0 : array_like, shape (n,)
+        The real state at `t0`.
+    t_bound : float
+        The last time, which also sets the direction.
+    max_step : float, default inf
+        The longest step.
+    rtol : float, default 1e-3
+        The relative tolerance of each step.
+    atol : float or array_like of shape (n,), default 1e-6
+        The absolute tolerance.
+    first_step : float, optional
+        The length of the first step. By default the method chooses it.
+    vectorized : bool, default False
+        Whether `fun` takes y as columns, of shape (n, k).
+    **others
+        `jac` is a matrix or a function jac(t, y), and is used if it is given. Otherwise `jac_sparsity` saves
+        calls of a function that cannot be traced. Any other option draws a warning.
+
+    Examples
+    --------
+    >>> from scipy.integrate import solve_ivp
+    >>> found = solve_ivp(lambda t, y: -y, (0, 1), [1], method=fl.Radau, rtol=1e-10, atol=1e-12)
+    >>> round(float(found.y[0, -1]), 8)  # exp(−1)
+    0.36787944
     """
 
     def __init__(
         self,
-        fun: Callable[..., Any],
+        fun: Callable[..., object],
         t0: float,
-        y0: Any,
+        y0: ArrayLike,
         t_bound: float,
         max_step: float = np.inf,
         rtol: float = 1e-3,
-        atol: Any = 1e-6,
+        atol: Reals = 1e-6,
         first_step: float | None = None,
         vectorized: bool = False,
-        **others: Any,
+        **others: object,
     ) -> None:
         self.t: float
-        self.y: np.ndarray
+        self.y: FloatArray
         super().__init__(fun, t0, y0, t_bound, vectorized)
         if unknown := others.keys() - {"jac", "jac_sparsity"}:
             warnings.warn(f"fl.Radau has no use for {', '.join(sorted(unknown))}", stacklevel=3)
@@ -100,16 +133,18 @@ class Radau(OdeSolver):
         """SciPy's times are floats, which limits how short a step can be."""
         return max(10 * abs(np.nextafter(self.t, self.direction * np.inf) - self.t), 1e-300)
 
-    def _matrix(self, given: Any, name: str) -> Any:
+    def _matrix(self, given: object, name: str) -> FloatArray | csc_array:
+        """A user's dense or sparse matrix in float64, after a check of its shape."""
         matrix = csc_array(given, dtype=float) if issparse(given) else np.asarray(given, dtype=float)
         if matrix.shape != (self.n, self.n):
             raise InputError(f"{name} has shape {matrix.shape}; expected {(self.n, self.n)}")
         return matrix
 
-    def _given_jacobian(self, point: np.ndarray) -> Any:
+    def _given_jacobian(self, point: FloatArray) -> FloatArray | csc_array:
         return self._matrix(self._jac(point[0], point[1:]) if callable(self._jac) else self._jac, "jac")
 
     def _jacobian_for(self, mode: Mode) -> Jacobian | None:
+        """The Jacobian that `jac` or `jac_sparsity` gives, or None to use that of the field."""
         if self._jac is not None:
             return self._given_jacobian
         if self._pattern is None or isinstance(mode.field, Traced):
@@ -194,9 +229,8 @@ class Radau(OdeSolver):
             self._time = mpfr(self.t)
             # The rounding of the time is made up for along the polynomial, whose slope at its end is known.
             slope = coefficients @ (1 + 2 * np.arange(coefficients.shape[1]) ** 2)
-            self._state = segment.y[1] + slope * (
-                0 if stepper.is_finished else float((self._time - start - h) / h)
-            )
+            overshoot = 0 if stepper.is_finished else float((self._time - start - h) / h)
+            self._state = segment.y[1] + slope * overshoot
         else:
             entry = transition(self._system, stepper.mode, event, self._tolerance)
             if isinstance(entry, Ending):
@@ -207,8 +241,8 @@ class Radau(OdeSolver):
         self.y, self._interpolant = self._state.real.copy(), interpolant
         return None
 
-    def _check(self, points: np.ndarray) -> None:
-        """Raises `Demoted` if, at a column of `points`, the function is not what has been integrated."""
+    def _check(self, points: FloatArray) -> None:
+        """Raises `Demoted` if the function differs from its trace at a column of `points`."""
         traced = self._stepper.field_at(points)
         rounding = 1e-14 * (abs(traced) + abs(self._stepper.matrix.jacobian()) @ abs(points[1:]))
         for point, found, allowed in zip(points.T, traced.T, rounding.T, strict=True):
@@ -221,10 +255,12 @@ class Radau(OdeSolver):
 
 
 class _Interpolant(DenseOutput):
-    def __init__(self, t_old: float, t: float, h: float, y: np.ndarray, coefficients: np.ndarray) -> None:
+    """The collocation polynomial of one step: y + θ · Σ cₖTₖ(2θ − 1), where θ is the part of the step."""
+
+    def __init__(self, t_old: float, t: float, h: float, y: FloatArray, coefficients: FloatArray) -> None:
         super().__init__(t_old, t)
         self.h, self.y, self.coefficients = h, y, coefficients
 
-    def _call_impl(self, t: np.ndarray) -> np.ndarray:
+    def _call_impl(self, t: FloatArray) -> FloatArray:
         theta = (t - self.t_old) / self.h
         return (self.y + (theta * chebyshev.chebval(2 * theta - 1, self.coefficients.T)).T).T

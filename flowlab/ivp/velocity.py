@@ -14,6 +14,7 @@ from flowlab.models.model import Model, definition_of
 from flowlab.models.points import PointLike
 from flowlab.numbers.checks import checked_digits, warn_if_rounded
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_digits
+from flowlab.numbers.types import ExactArray, NumberArray
 from flowlab_charts.chart import Chart
 
 
@@ -23,8 +24,33 @@ def velocity(
     point: PointLike,
     chart: str | Chart = "weights",
     digits: int | None = None,
-) -> np.ndarray:
-    """The rate of change of the coordinates in `chart`."""
+) -> NumberArray:
+    """A flow's velocity at one point.
+
+    Parameters
+    ----------
+    model : Model
+        The model, such as `fl.Perceptron("pos")`.
+    flow : str or Flow
+        A flow without memory, or its name.
+    point : Point or array_like, shape (n,)
+        A point, or its weights.
+    chart : str or Chart, default "weights"
+        The chart whose coordinates change at this rate. It does not change the flow.
+    digits : int, optional
+        Give mpmath numbers with so many correct digits, from 3 to 100. By default the result is float64.
+
+    Returns
+    -------
+    ndarray, shape (n,)
+        The rate of change of each coordinate.
+
+    Examples
+    --------
+    >>> bowl = fl.Model(loss=lambda w: w[0] ** 2 + 3 * w[1] ** 2)
+    >>> fl.velocity(bowl, "plain", [1, 2]).tolist()
+    [-2.0, -12.0]
+    """
     location = definition_of(model).locate(point)
     problem = flow_problem(flow, location, 1, Accuracy.read(len(location), digits=digits), chart=chart)
     if problem.rule.memory:
@@ -43,7 +69,7 @@ def velocity(
     with precision(MASTER_BITS):
         field = inner.system(inner.direct_system_class()).bare_field(branch, inner.start.in_chart(branch))
 
-    def compute() -> np.ndarray:
+    def compute() -> ExactArray:
         return formulation.embed(branch, field([mpfr(0), *inner.start.in_chart(branch)]))
 
     with np.errstate(all="ignore"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from gmpy2 import mpfr, mpq
@@ -14,16 +14,17 @@ from flowlab.codegen.functions import Traced
 from flowlab.flows.events import LossBelow
 from flowlab.flows.fields import first_memory
 from flowlab.flows.problems.formulation import formulate
-from flowlab.flows.problems.parameters import Tags, parameters_of, with_parameters
+from flowlab.flows.problems.parameters import Tags, parameters_of
 from flowlab.flows.problems.problem import FlowProblem, Problem
 from flowlab.flows.problems.user_code import require_present
-from flowlab.flows.systems.flow import AT_REST, LINEAR, SPECIAL, SYMMETRIC
+from flowlab.flows.systems.flow import AT_REST, LINEAR, SPECIAL, SYMMETRIC, FlowSystem
 from flowlab.ivp.variational.system import VariationalSystem, in_chart, sizes_at, step_for
 from flowlab.models.points import Location
 from flowlab.models.state import StateLayout
 from flowlab.numbers.checks import choice
 from flowlab.numbers.exact import rational
 from flowlab.numbers.multiprecision import to_float, vector
+from flowlab.numbers.types import ExactArray, FloatArray, NumberArray
 from flowlab.results.record import Record
 from flowlab.solver.amplification import PARTED
 from flowlab.solver.driver import integrate
@@ -43,9 +44,10 @@ _UNFINISHED = Reason.WORK_LIMIT, Reason.NOT_FINITE, Reason.NOT_UNIQUE
 
 
 class VariationalProblem:
-    """The derivatives are by the start's coordinates in `chart`, or by the parameters that `to` names.
+    """A run's problem, with the quantities that its end is differentiated by.
 
-    Its methods need the master precision.
+    Those are the start's coordinates in `chart`, or the parameters that `to` names. The methods need the
+    master precision.
     """
 
     def __init__(self, record: Record, problem: Problem, to: str, chart: str | Chart | None) -> None:
@@ -63,56 +65,62 @@ class VariationalProblem:
             self.start = vector(self.start)
         self.problem = problem
         # These fields hold only for the run itself, or have a model's parameters in their coefficients.
-        excluded = [AT_REST, SYMMETRIC, *[SPECIAL, LINEAR] * bool(self.tags.values)]
+        excluded = [AT_REST, SYMMETRIC, SPECIAL, LINEAR] if self.tags.values else [AT_REST, SYMMETRIC]
         fixed = (
             _with_fixed_start(problem) if self.tags.values and isinstance(problem, FlowProblem) else problem
         )
         self.ivp = formulate(self.tags.tagged(fixed)).traced_throughout(excluded).ivp()
-        # Those of the parameters that the field was found to depend on.
+        # The indices of the parameters that the field was found to depend on.
         self.found: set[int] = set()
         # The problem and the solution of the last `run`.
         self._latest: tuple[InitialValueProblem, DenseSolution]
 
-    def natural_lengths(self) -> np.ndarray:
+    def natural_lengths(self) -> FloatArray:
         """The size of each quantity that is varied."""
         if self.tags.values:
             return np.array([abs(float(x)) or 1.0 for x in self.tags.values])
         if isinstance(self.problem, FlowProblem):
-            return sizes_at(self.ivp.system.sizes(self.start_chart), self.start)  # type: ignore[attr-defined]
+            assert isinstance(self.ivp.system, FlowSystem)
+            return sizes_at(self.ivp.system.sizes(self.start_chart), self.start)
         peaks = self.record.solution.peaks()
         return np.where(peaks > 0, peaks, peaks.max() or 1)
 
     def run(
-        self, kind: type[System], columns: np.ndarray, tolerance: Tolerance
+        self, kind: type[System], columns: NumberArray, tolerance: Tolerance
     ) -> tuple[System, DenseSolution]:
-        """Each of the `columns` is a change of the varied quantities. For parameters they are diagonal."""
+        """Integrate the state with a variation for each of the `columns`.
+
+        Each column is a change of the varied quantities. For parameters the matrix is diagonal.
+        """
         columns = np.frompyfunc(mpfr, 1, 1)(columns)
 
-        def first(mode: Mode, y: np.ndarray) -> np.ndarray:
-            self.found |= (
-                {k for k, _ in self.tags.places(mode.field)} if isinstance(mode.field, Traced) else set()
-            )
+        def first(mode: Mode, y: ExactArray) -> ExactArray:
+            if isinstance(mode.field, Traced):
+                self.found |= {k for k, _ in self.tags.places(mode.field)}
             return self._first_variations(system, mode, y, columns)
 
         system = kind(self.ivp, first, self.tags, columns.diagonal(), {})
         system.levels = self._level_changes(system, columns)
         if not isinstance(self.problem, FlowProblem):
             system.recent_sizes = self._recent_sizes
-        solution = integrate(ivp := dataclasses.replace(self.ivp, system=system), tolerance)
+        ivp = dataclasses.replace(self.ivp, system=system)
+        solution = integrate(ivp, tolerance)
         self._latest = ivp, solution
         if solution.reason in _UNFINISHED:
             message = solution.ending and solution.ending.message(float(solution.t), {})
             raise AccuracyError(f"the variational equations could not be followed. {message}")
         return system, solution
 
-    def _recent_sizes(self, t: mpfr) -> np.ndarray:
+    def _recent_sizes(self, t: mpfr) -> FloatArray:
+        """The size of each coordinate over the run's step before the time t."""
         ((segment, _),) = self.record.solution.at([t])
         step = segment.locate(t) if segment.steps else 0
         return abs(segment.arithmetic.floats(segment.y[max(step - 1, 0) : step + 1])).max(axis=0)
 
     def _first_variations(
-        self, system: VariationalSystem, mode: Mode, y: np.ndarray, columns: np.ndarray
-    ) -> np.ndarray:
+        self, system: VariationalSystem, mode: Mode, y: ExactArray, columns: ExactArray
+    ) -> ExactArray:
+        """The columns (δt, δy) at the start, in the first mode's chart."""
         variations = np.full((1 + len(y), len(columns)), mpfr(0), dtype=object)
         if not isinstance(problem := self.problem, FlowProblem):
             return variations if self.tags.values else np.vstack([variations[:1], columns])
@@ -120,31 +128,34 @@ class VariationalProblem:
         if not self.tags.values:
             variations[1 : 1 + n] = in_chart(self.start_chart, chart, self.start, columns)
         if memory := problem.rule.memory:
-            inner: Any = system.inner
+            inner = system.inner
+            assert isinstance(inner, FlowSystem)
             program = first_memory(StateLayout(inner.objective, chart), memory, inner.structure.defined_in)
             point = vector([mpfr(0), *y[:n]])
             variations[1 + n :] = system.changes(inner.traced(program, None), point, variations[: 1 + n])
         return variations
 
-    def _level_changes(self, system: VariationalSystem, columns: np.ndarray) -> dict[Any, np.ndarray]:
-        """A loss event's level may be a part of the start's loss, or of the plateau's."""
+    def _level_changes(self, system: VariationalSystem, columns: ExactArray) -> dict[int | str, ExactArray]:
+        """The change of each stopping loss event's level, where that is a part of another loss."""
         events = enumerate(self.problem.events)
         relative = {
             k: event for k, event in events if isinstance(event, LossBelow) and event.of and event.stop
         }
         return {k: rational(e.value) * self._loss_changes(e.of, columns) for k, e in relative.items()}
 
-    def _loss_changes(self, of: str | None, columns: np.ndarray) -> np.ndarray:
-        problem: Any = self.problem
-        step = step_for(problem.definition) / 2**8
+    def _loss_changes(self, of: str | None, columns: ExactArray) -> ExactArray:
+        """The change of the loss at the "start" or on the "plateau", for each of the columns."""
+        problem = self.problem
+        assert isinstance(problem, FlowProblem)
+        step = step_for(problem.definition.most_bits) / 2**8
         if self.to not in ("start", *problem.definition.variables) or (self.to, of) == ("start", "plateau"):
             return 0 * columns[0]
 
-        def loss(change: np.ndarray) -> mpfr:
+        def loss(change: ExactArray) -> mpfr:
             definition, start = problem.definition, self.start
             if self.tags.values:
                 values = [x + mpq(dx) for x, dx in zip(self.tags.values, change, strict=True)]
-                definition = with_parameters(problem, self.to, values).definition  # type: ignore[union-attr]
+                definition = definition.with_variable(self.to, values)
             else:
                 start = start + change
             return (
@@ -181,14 +192,15 @@ class VariationalProblem:
         )
 
 
-def largest_ratio(differences: np.ndarray, sizes: np.ndarray) -> float:
+def largest_ratio(differences: NumberArray, sizes: FloatArray) -> float:
+    """The largest |difference| / size. A difference of zero counts as zero, and NaN as infinite."""
     differences = abs(to_float(differences))
     ratios = np.divide(differences, sizes, out=np.zeros(np.shape(differences)), where=differences != 0)
     return float(np.nan_to_num(ratios, nan=np.inf).max())
 
 
 def _with_fixed_start(problem: FlowProblem) -> FlowProblem:
-    """Its coordinates no longer refer to the plateau."""
+    """The problem with a start whose coordinates no longer follow the plateau."""
     start = problem.start
     coordinates = [
         mpq(x) if given is None else given for given, x in zip(start.coordinates, start.values(), strict=True)

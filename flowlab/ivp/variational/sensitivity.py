@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpfr
@@ -13,16 +13,19 @@ from gmpy2 import mpfr
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Traced
 from flowlab.flows.problems.problem import Problem
+from flowlab.flows.systems.flow import FlowSystem
 from flowlab.ivp.variational.problem import VariationalProblem, largest_ratio
 from flowlab.ivp.variational.system import VariationalSystem, in_chart, sizes_at
 from flowlab.models import atlas
 from flowlab.numbers.multiprecision import NAN, to_float, to_mpmath
+from flowlab.numbers.types import ExactArray, FloatArray, NumberArray, SymbolArray
 from flowlab.results.record import Record
 from flowlab.solver.ends import SINGULAR
 from flowlab.solver.radau.newton_matrix import MOST_DENSE
 from flowlab.solver.system import ErrorScale, Tolerance
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 from flowlab_charts.chart import Chart
 
 # A variation's error is controlled relative to the state. One that ends below this part of that is run
@@ -34,55 +37,71 @@ _FIRST_LENGTH = 16
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sensitivity:
-    """`y` has a row for each coordinate of the last state, and a column for each quantity that is varied.
+    """The derivatives of a run's end by m quantities.
 
-    `t` has the derivatives of the time of the end. `exact` has both as mpmath numbers. `error` is the
-    estimated error, relative to each column, and is None if the run was not checked.
+    Attributes
+    ----------
+    y : ndarray, shape (n, m)
+        The derivatives of the last state, with a row for each coordinate. They are NaN at a singular end.
+    t : ndarray, shape (m,)
+        The derivatives of the time of the end.
+    to : str
+        What was varied.
+    error : float or None
+        The estimated error, relative to each column, or None if the run was not checked.
+    exact : Sensitivity
+        The same, with `y` and `t` as mpmath numbers.
     """
 
-    y: np.ndarray
-    t: np.ndarray
+    y: NumberArray
+    t: NumberArray
     to: str
     error: float | None
-    exact: Any = None
+    exact: Sensitivity | None = None
 
     def __repr__(self) -> str:
         return f"<Sensitivity to the {self.to}: y of shape {self.y.shape}, t = {to_float(self.t)}>"
 
 
 class _SensitivitySystem(VariationalSystem):
+    """The variational system whose further variables are the columns of S, one after another."""
+
     def extended(self, field: Traced, sizes: ErrorScale) -> tuple[Traced, ErrorScale, Traced | None]:
-        places, own, count = self.tags.places(field), self.tags.untagged(field), len(self.lengths)
+        places, untagged, count = self.tags.places(field), self.tags.untagged(field), len(self.lengths)
         program, n = _field(field.program, count, places), field.outputs
-        extended = Traced(program, [*own.parameters, *self.lengths], unrolls=field.unrolls)
+        extended = Traced(program, [*untagged.parameters, *self.lengths], unrolls=field.unrolls)
         leads, follows = (
             np.append(np.zeros(count * n), np.broadcast_to(x, n)) for x in (sizes.leads, sizes.follows)
         )
         like = count * n + np.tile(np.arange(n) if sizes.like is None else sizes.like, count + 1)
         scale = ErrorScale(np.tile(sizes.floor, count + 1), leads, follows, sizes.memory, like)
-        return extended, scale, own if n <= MOST_DENSE else None
+        return extended, scale, untagged if n <= MOST_DENSE else None
 
-    def packed(self, variations: np.ndarray, before: np.ndarray | None) -> np.ndarray:
+    def packed(self, variations: ExactArray, before: ExactArray | None) -> ExactArray:
         return variations.T.ravel()
 
-    def unpacked(self, further: np.ndarray, rows: int) -> np.ndarray:
+    def unpacked(self, further: ExactArray, rows: int) -> ExactArray:
         return further.reshape(-1, rows).T
 
 
 @functools.lru_cache(maxsize=64)
 def _field(program: Program, count: int, places: tuple[tuple[int, int], ...]) -> Program:
+    """The field of `count` variations and the state. `places` are those of `Tags.places`.
+
+    Its further parameters are the lengths by which the variations change the tagged parameters.
+    """
     n, varied = program.outputs, [place for _, place in places]
 
-    def formula(x: np.ndarray, p: np.ndarray) -> list[Any]:
+    def formula(x: SymbolArray, p: SymbolArray) -> list[Symbol]:
         *variations, y = x[1:].reshape(count + 1, n)
-        own, lengths = np.split(p, [program.parameters])
+        values, lengths = np.split(p, [program.parameters])
 
-        def field(moved: np.ndarray) -> np.ndarray:
-            parameters = own.copy()
+        def field(moved: SymbolArray) -> SymbolArray:
+            parameters = values.copy()
             parameters[varied] = moved[n:]
             return program.inline([x[0], *moved[:n]], parameters)
 
-        velocity, change = linearize(field, np.concatenate([y, own[varied]]))
+        velocity, change = linearize(field, np.concatenate([y, values[varied]]))
         pushes = [[lengths[j] if index == j else 0 for index, _ in places] for j in range(count)]
         if not places and count >= n:
             # The Jacobian's columns are shorter code than as many full tangents.
@@ -95,13 +114,14 @@ def _field(program: Program, count: int, places: tuple[tuple[int, int], ...]) ->
 
 
 class _End(NamedTuple):
-    """The time's row comes first. `sizes` are those that the entries' errors are measured against."""
+    """The derivatives of the end, the time's row first, and the sizes that their errors count against."""
 
-    derivatives: np.ndarray
-    sizes: np.ndarray
+    derivatives: ExactArray
+    sizes: FloatArray
 
 
 def sensitivity(record: Record, problem: Problem, to: str, chart: str | Chart | None) -> Sensitivity:
+    """The result of `Trajectory.sensitivity`."""
     with record.solution.precision(), np.errstate(all="ignore"):
         varied = VariationalProblem(record, problem, to, chart)
         lengths = varied.natural_lengths() * _FIRST_LENGTH
@@ -128,8 +148,8 @@ def sensitivity(record: Record, problem: Problem, to: str, chart: str | Chart | 
     return dataclasses.replace(result, y=found[1:], t=found[0], exact=result)
 
 
-def _end_of(varied: VariationalProblem, lengths: np.ndarray, tolerance: Tolerance) -> tuple[_End, np.ndarray]:
-    """With the size of each variation at the end, relative to that of the state."""
+def _end_of(varied: VariationalProblem, lengths: FloatArray, tolerance: Tolerance) -> tuple[_End, FloatArray]:
+    """The derivatives from variations of these lengths, and the size of each at the end over the state's."""
     system, solution = varied.run(_SensitivitySystem, np.diag(lengths), tolerance)
     (segment, t, last), mode, n = solution.last(), system.current, varied.problem.size
     (further, y), name = system.split(last), system.crossing(solution)
@@ -149,7 +169,8 @@ def _end_of(varied: VariationalProblem, lengths: np.ndarray, tolerance: Toleranc
         source, chart = mode.frame.chart, varied.chart
         variations = np.vstack([variations[0], in_chart(source, chart, y, variations[1:])[:n]])
         points = np.maximum(*(abs(atlas.convert(source, chart, x)) for x in (y, earlier)))
-        sizes = sizes_at(system.inner.sizes(chart), points)  # type: ignore[attr-defined]
+        assert isinstance(system.inner, FlowSystem)
+        sizes = sizes_at(system.inner.sizes(chart), points)
         is_infinite |= solution.reason in SINGULAR and not chart.extends_weights
     if is_infinite:
         variations[1:] = NAN
