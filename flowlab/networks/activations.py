@@ -1,4 +1,4 @@
-"""Activations, with their derivatives of any order and what a quadrature has to know of them."""
+"""Activations, with their derivatives of any order and the properties that a quadrature depends on."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from gmpy2 import mpfr, mpq
@@ -20,47 +20,51 @@ from flowlab.numbers.exact import rational
 from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.json_values import Json, describe_numbers, restore_numbers, typed
 from flowlab.numbers.multiprecision import precision
+from flowlab.numbers.types import FloatArray, SymbolArray
 from flowlab.tracing.derivatives import jacobian
 from flowlab.tracing.kinks import without_marks
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 
 # A user's activation is examined on this range, at this many points.
 _REACH, _POINTS = 40, 2**14
 
+# What users may give: a name, or a function that traces.
+ActivationLike: TypeAlias = str | Callable[[Any], Any]
+
 
 @dataclass(frozen=True)
 class Activation:
-    """φ. Two are equal if they have one name and trace alike."""
+    """An activation function φ. Two are equal if they have the same name and the same trace."""
 
     name: str
-    formula: Callable[[Any], Any] = field(compare=False)
-    # It is analytic, and of moderate size, within this distance of the real axis. Zero means a kink.
+    formula: Callable[[Symbol], Symbol] = field(compare=False)
+    # φ is analytic, and of moderate size, within this distance of the real axis. Zero means a kink.
     strip: float = 0.0
     is_odd: bool = False
-    # Its slopes below zero and above, if it is linear on each side.
+    # The slopes below zero and above, if φ is linear on each side.
     slopes: tuple[mpq, mpq] | None = None
-    # Of a user's own: the function, its trace, and the rate at which it grows exponentially.
+    # For a user's activation: the function, its trace, and the rate at which it grows exponentially.
     user_function: UserFunction | None = field(default=None, compare=False)
     trace: Traced | None = None
     growth: float = 0.0
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if self.user_function is not None:
-            return as_activation, (
-                getattr(self.user_function.function, "__wrapped__", self.user_function.function),
-            )
+            function = self.user_function.function
+            return as_activation, (getattr(function, "__wrapped__", function),)
         return (piecewise_linear, self.slopes) if self.slopes else (_named, (self.name,))
 
     def program(self, order: int) -> Program:
-        """That of φ, or of its derivative of this order."""
+        """The program of φ's derivative of this order. Order 0 is φ itself."""
         return _derivative(self, order)
 
-    def derivative(self, order: int, a: np.ndarray) -> np.ndarray:
-        """At each entry of an array of symbols."""
+    def derivative(self, order: int, a: SymbolArray) -> SymbolArray:
+        """φ's derivative of this order, at each entry of `a`."""
         program = self.program(order)
         return np.frompyfunc(lambda x: program.inline([x], ())[0], 1, 1)(a)
 
-    def in_floats(self, order: int, a: np.ndarray) -> np.ndarray:
+    def in_floats(self, order: int, a: FloatArray) -> FloatArray:
         """φ and its derivatives up to `order`, along a new first axis."""
         return (
             Traced(_derivatives(self, order)).kernel(FLOAT64, FLOAT64)(a.reshape(1, -1)).reshape(-1, *a.shape)
@@ -79,8 +83,8 @@ def _derivatives(activation: Activation, order: int) -> Program:
     return Program(lambda a, _: [activation.derivative(k, a) for k in range(order + 1)], 1, 0)
 
 
-def piecewise_linear(below: Any, above: Any) -> Activation:
-    """At zero it has the slope that it has below."""
+def piecewise_linear(below: int | mpq, above: int | mpq) -> Activation:
+    """The activation with these slopes below and above zero. At zero it has the slope `below`."""
     below, above = mpq(below), mpq(above)
     name = "relu" if (below, above) == (0, 1) else f"slopes {float(below):g} and {float(above):g}"
     return Activation(
@@ -105,8 +109,8 @@ LINEAR = Activation("linear", lambda a: a, math.inf, is_odd=True)
 _OTHER_NAMES = {"sigmoid": "logistic", "swish": "silu"}
 
 
-def as_activation(given: Any, also: tuple[Activation, ...] = ()) -> Activation:
-    """From a function or a name. Those in `also` have names too."""
+def as_activation(given: object, also: tuple[Activation, ...] = ()) -> Activation:
+    """Read an activation from a name or a function. The names of those in `also` are accepted too."""
     named = BUILT_IN | {activation.name: activation for activation in also}
     if isinstance(given, Activation):
         return given
@@ -118,6 +122,7 @@ def as_activation(given: Any, also: tuple[Activation, ...] = ()) -> Activation:
 
 
 def describe_activation(activation: Activation) -> str | Json:
+    """The activation as JSON. A user's function is described only by its name."""
     if activation.user_function:
         return {"user": activation.name}
     return (
@@ -127,12 +132,15 @@ def describe_activation(activation: Activation) -> str | Json:
     )
 
 
-def restore_activation(described: str | Json, own: Callable[[str], Any]) -> Any:
-    """What `as_activation` takes. `own` gives what stands for a user's function, from its name."""
+def restore_activation(described: str | Json, user_activation: Callable[[str], ActivationLike]) -> Any:
+    """Read JSON into an argument for `as_activation`.
+
+    `user_activation` gives the stand-in for a user's function, from its name.
+    """
     if not isinstance(described, dict):
         return typed(described, str)
     return (
-        own(described["user"])
+        user_activation(described["user"])
         if "user" in described
         else piecewise_linear(*restore_numbers(described["slopes"], 2))
     )
@@ -143,20 +151,21 @@ def _named(name: str) -> Activation:
 
 
 def _examined(function: Callable[[Any], Any]) -> Activation:
-    own = of_one_number(function, "the activation")
+    """Trace a user's function, and sample it to estimate its strip, its symmetry and its growth."""
+    user_function = of_one_number(function, "the activation")
 
-    def formula(a: Any) -> Any:
-        return own.inline(np.array([a], dtype=object))[()]
+    def formula(a: Symbol) -> Symbol:
+        return user_function.inline(np.array([a], dtype=object)).item()
 
     if isinstance(function, Placeholder) and not function.program:
-        return Activation(function.name, formula, user_function=own)
+        return Activation(function.name, formula, user_function=user_function)
     traced = Traced(Program(lambda a, _: formula(a[0]), 1, 0), unrolls=False)
     a = np.linspace(-_REACH, _REACH, _POINTS + 1)
     values = traced.kernel(FLOAT64, FLOAT64)(a[None])[0]
     if not np.isfinite(values).all():
+        k = np.argmin(np.isfinite(values))
         raise InputError(
-            f"the activation is {values[(k := np.argmin(np.isfinite(values)))]} at {a[k]:g}; "
-            "expected a function that is finite on the whole line"
+            f"the activation is {values[k]} at {a[k]:g}; expected a function that is finite on the whole line"
         )
     with precision(256):
         below, above = (rational(float(traced([mpfr(side)])[0])) * side for side in (-1, 1))
@@ -174,14 +183,14 @@ def _examined(function: Callable[[Any], Any]) -> Activation:
         (lambda a: traced.program.inline([a], (), without_marks)[0]) if is_smooth_enough else formula,
         strip=30 / max(highest, 1) if highest < 400 else 0.0,
         is_odd=np.allclose(values, -values[::-1], 1e-14, 1e-15),
-        user_function=own,
-        trace=own.trace if isinstance(own.trace, Traced) else None,
+        user_function=user_function,
+        trace=user_function.trace if isinstance(user_function.trace, Traced) else None,
         growth=2 * math.log(far / near) / _REACH,
     )
 
 
 def _jumps(phi: Program) -> bool:
-    """Whether φ or φ′ does. If neither does, the fields are continuous, and their kinks need no guards."""
+    """Whether φ or φ′ has a jump. If neither has, the fields are continuous, and kinks need no guards."""
     both = Program(lambda a, _: [*phi.inline(a, ()), *jacobian(lambda x: phi.inline(x, ()), a)[0]], 1, 0)
     kernel = Traced(both, unrolls=False).kernel(FLOAT64, FLOAT64)
     knots = np.sinh(np.linspace(-15, 15.001, _POINTS))

@@ -1,11 +1,10 @@
 """The built-in models as JSON."""
 
 from collections.abc import Callable
-from typing import Any
 
 from flowlab.models.data.description import describe_data, restore_data
 from flowlab.models.model import Model, definition_of
-from flowlab.networks.activations import describe_activation, restore_activation
+from flowlab.networks.activations import ActivationLike, describe_activation, restore_activation
 from flowlab.networks.layers import Network, NetworkDefinition
 from flowlab.networks.mixture import Mixture, MixtureDefinition
 from flowlab.networks.perceptron import description as perceptron
@@ -13,13 +12,13 @@ from flowlab.numbers.json_values import Json, describe_numbers, names, type_of, 
 
 
 def is_described_whole(model: Model) -> bool:
-    """Whether no part of a built-in model is the user's own."""
+    """Whether JSON describes all of the model: its class is built in, and it holds no user's function."""
     is_subclass = type(model) not in (Network, Mixture, perceptron.Perceptron)
     return not (is_subclass or definition_of(model).objective.functions(0))
 
 
 def describe_model(model: Model) -> Json | None:
-    """None for a model that is not built in."""
+    """The model as JSON, or None if it is not built in."""
     definition = definition_of(model)
     if isinstance(definition, MixtureDefinition):
         source = (
@@ -42,8 +41,8 @@ def describe_model(model: Model) -> Json | None:
     }
 
 
-def restore_model(described: Json, user_activation: Callable[[str], Any]) -> Model:
-    """`user_activation` gives what stands for a user's activation, from its name."""
+def restore_model(described: Json, user_activation: Callable[[str], ActivationLike]) -> Model:
+    """Read a model from JSON. `user_activation` gives the stand-in for a user's function, from its name."""
     match type_of(described, "perceptron", "network", "layers", "mixture"):
         case "mixture" if "truth" in described:
             return Mixture([*map(names, described["truth"])], typed(described["components"], int))

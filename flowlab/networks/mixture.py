@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpfr, mpq
@@ -25,8 +25,9 @@ from flowlab.models.points import Location, Point
 from flowlab.models.sampled import DensityObjective, SampledObjective
 from flowlab.models.unit_sums import Tangents, Unit, UnitSum
 from flowlab.numbers import checks
-from flowlab.numbers.exact import Reals, plainest
+from flowlab.numbers.exact import PlainNumber, Real, Reals, plainest
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
+from flowlab.numbers.types import Exact, ExactArray, FloatArray, Number, NumberArray, SymbolArray
 from flowlab.solver.ends import Ending, Reason
 from flowlab.tracing.derivatives import stop_gradient
 from flowlab.tracing.solves import Rows
@@ -42,13 +43,13 @@ _MERGED = "two components became one, where the Fisher matrix is singular. Damp 
 Truth = tuple[tuple[mpq, mpq], ...]
 
 
-def _split(x: Any) -> tuple[np.ndarray, np.ndarray]:
-    """All the shares, and the means."""
+def _split(x: Sequence[Number] | NumberArray) -> tuple[NumberArray, NumberArray]:
+    """Split the weights into the shares, with the last one added, and the means."""
     means, shares = np.split(np.array(x, dtype=object), [(len(x) + 1) // 2])
     return np.append(shares, 1 - sum(shares)), means
 
 
-def _log_density(shares: np.ndarray, means: np.ndarray, point: Symbol) -> Symbol:
+def _log_density(shares: SymbolArray, means: SymbolArray, point: Symbol) -> Symbol:
     exponents = np.array([(point - mean) ** 2 * mpq(-1, 2) for mean in means])
     # Any shift gives the same value, and with this one the nearest component cannot underflow.
     shift = (
@@ -59,9 +60,9 @@ def _log_density(shares: np.ndarray, means: np.ndarray, point: Symbol) -> Symbol
 
 @dataclass(frozen=True)
 class _Normals:
-    """The `Output`, which is the log-density."""
+    """The mixture's `Output`, which is its log-density."""
 
-    def __call__(self, x: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    def __call__(self, x: SymbolArray, inputs: SymbolArray) -> SymbolArray:
         shares, means = _split(x)
         # The step in which a share reaches zero has to see a finite field beyond.
         held = [_at_least_zero(x[0].like(share)) for share in shares]
@@ -72,8 +73,8 @@ class _Normals:
 
 
 def _at_least_zero(share: Symbol) -> Symbol:
-    """With the share's own derivative."""
-    return (share + (-share).maximum(0).apply("stop_gradient")).in_proofs(lambda own: own, share)
+    """max(share, 0), with the derivative of the share itself."""
+    return (share + (-share).maximum(0).apply("stop_gradient")).in_proofs(lambda unclipped: unclipped, share)
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class _Line:
     def parameters(self) -> int:
         return 2 * self.true_components
 
-    def sample(self, x: np.ndarray, p: np.ndarray) -> Sample:
+    def sample(self, x: SymbolArray, p: SymbolArray) -> Sample:
         true_shares, true_means = p[: self.parameters].reshape(-1, 2).T
         means, exponent = stop_gradient(np.append(_split(x)[1], true_means)), error_exponent(x[0])
         low, high = (functools.reduce(pick, means) for pick in (Symbol.minimum, Symbol.maximum))
@@ -100,16 +101,16 @@ class _Line:
         # The score of a small share weighs most beyond its mean.
         margin = reach + (high - low).minimum(reach)
         count, step = limited((high - low + 2 * margin) / step + 1, step, _MOST_NODES)
-        grid = SumRange.line(count)
-        point = low - margin + grid.column * step
+        nodes = SumRange.line(count)
+        point = low - margin + nodes.column * step
         targets = [_log_density(true_shares, true_means, point)] if self.true_components else []
-        return Sample(grid, grid.within(step), np.array([point]), np.array(targets, dtype=object))
+        return Sample(nodes, nodes.within(step), np.array([point]), np.array(targets, dtype=object))
 
 
-class _OwnLine(_Line):
-    """The average over the mixture's own distribution."""
+class _ModelDensity(_Line):
+    """The `Average` over the model's distribution, which defines the Fisher matrix."""
 
-    def sample(self, x: np.ndarray, p: np.ndarray) -> Sample:
+    def sample(self, x: SymbolArray, p: SymbolArray) -> Sample:
         sample = super().sample(x, p)
         return sample._replace(weight=sample.weight * _Normals()(x, sample.inputs)[0].exp())
 
@@ -120,8 +121,8 @@ class _Normal(NamedTuple):
     point: Symbol
     shift: Symbol
 
-    def series(self, w: Symbol, terms: int) -> np.ndarray:
-        """By the recurrence of Hermite's polynomials."""
+    def series(self, w: Symbol, terms: int) -> SymbolArray:
+        """The Taylor coefficients about w, by the recurrence of the Hermite polynomials."""
         offset = self.point - w
         found = [0, (self.shift - offset * offset / 2).exp()]
         for n in range(1, terms):
@@ -131,29 +132,29 @@ class _Normal(NamedTuple):
 
 @dataclass(frozen=True)
 class _Components(UnitSum):
-    """Its metric is Fisher's, which weighs a product of functions by 1/p. It has so many `true_components`,
-    or data.
+    """The mixture as a `UnitSum`. `true_components` counts those of the truth, and is 0 for data.
 
-    The flow of a measure of any mass keeps a mass of 1, since p itself is tangent.
+    The metric is Fisher's, which weighs a product of functions by 1/p. The flow of a measure of any mass
+    keeps a mass of 1, since p itself is tangent.
     """
 
     true_components: int
 
-    def teacher(self, p: Any) -> list[tuple[Any, Any]]:
+    def teacher(self, p: Sequence[Number] | NumberArray) -> list[tuple[Number, Number]]:
         return [(p[2 * k + 1], p[2 * k]) for k in range(self.true_components)]
 
-    def length(self, w: Any, largest_input: Any) -> Any:
+    def length(self, w: Number, largest_input: Number) -> Number:
         return 1 + 0 * w
 
     def normal_equations(
         self,
-        w: np.ndarray,
-        p: np.ndarray,
+        w: SymbolArray,
+        p: SymbolArray,
         tangents: Callable[[Unit], Tangents],
-        others: list[tuple[Any, Any]],
-    ) -> tuple[np.ndarray, np.ndarray]:
-        def scores(sample: Sample) -> tuple[np.ndarray, Any, Any]:
-            """The basis, and the teacher's part, over p. The last is p itself."""
+        others: list[tuple[Number, Number]],
+    ) -> tuple[SymbolArray, SymbolArray]:
+        def scores(sample: Sample) -> tuple[SymbolArray, Symbol, Symbol]:
+            """The basis over p, the teacher's part over p, and the density p."""
             (point,) = sample.inputs
             # With this shift the nearest component cannot underflow.
             shift = functools.reduce(Symbol.minimum, (point - w) ** 2 / 2).apply("stop_gradient")
@@ -175,6 +176,8 @@ def _normal(exponent: Symbol) -> Symbol:
 
 
 class MixtureDefinition(Definition):
+    """The model interface of a `Mixture`."""
+
     end_messages = {Reason.DEAD_UNIT: _DIED}  # noqa: RUF012
     follows_small_weights = False
 
@@ -184,7 +187,7 @@ class MixtureDefinition(Definition):
         if data is None:
             objective = SampledObjective(_Normals(), Divergence(), _Line(len(truth)))
         else:
-            objective = DensityObjective(_Normals(), LogDensity(), DataAverage(1, 0), _OwnLine(0))
+            objective = DensityObjective(_Normals(), LogDensity(), DataAverage(1, 0), _ModelDensity(0))
         super().__init__(model, objective, data.parameters if data else [x for pair in truth for x in pair])
 
     def __eq__(self, other: object) -> bool:
@@ -223,9 +226,9 @@ class MixtureDefinition(Definition):
         shares, means = _split(point.coordinates)
         twice = min(means) + max(means)
 
-        def is_even(measure: Iterable[tuple[Any, Any]]) -> bool:
-            own = sorted(measure)
-            return own == sorted((share, twice - x) for share, x in own)
+        def is_even(measure: Iterable[tuple[Exact, Exact]]) -> bool:
+            pairs = sorted(measure)
+            return pairs == sorted((share, twice - x) for share, x in pairs)
 
         if not is_even(zip(shares, means, strict=True)) or len(set(means)) < len(means):
             return None
@@ -233,17 +236,17 @@ class MixtureDefinition(Definition):
             return None
         return Reflection(tuple([*means].index(twice - mean) for mean in means))
 
-    def check_fisher(self, weights: np.ndarray) -> None:
+    def check_fisher(self, weights: ExactArray) -> None:
         _check_spread(_split(weights)[1])
 
     def generic_points(self, start: tuple[mpfr, ...]) -> tuple[tuple[mpfr, ...], ...]:
         k = self.components
         return (tuple(map(mpfr, [*range(k), *[1 / k] * (k - 1)])),)
 
-    def boundaries(self) -> Mapping[Reason, Callable[[np.ndarray], Any]]:
+    def boundaries(self) -> Mapping[Reason, Callable[[NumberArray], Number]]:
         return {Reason.DEAD_UNIT: _least_share} if self.components > 1 else {}
 
-    def name_end(self, near: np.ndarray, far: np.ndarray, power: Callable[..., np.ndarray]) -> Ending | None:
+    def name_end(self, near: ExactArray, far: ExactArray, power: Callable[..., NumberArray]) -> Ending | None:
         shares, gaps = zip(*((abs(v), np.diff(np.sort(w))) for v, w in map(_split, (near, far))), strict=True)
         if any(power(*shares) > 0.15):
             return Ending(Reason.DEAD_UNIT)
@@ -254,42 +257,66 @@ class MixtureDefinition(Definition):
             return Examples(_Normals(), LogDensity(), 1, 0, self.data, domain=_least_share)
         return Examples(_Normals(), LogDensity(), 1, 0, draw=self._draw, domain=_least_share)
 
-    def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+    def _draw(self, rng: np.random.Generator, count: int) -> FloatArray:
         from scipy.special import ndtr
 
         # One call draws all, so that the examples do not depend on the lengths of the blocks.
-        (shares, means), (choices, noise) = np.array(self.truth, float).T, rng.standard_normal((count, 2)).T
+        choices, noise = rng.standard_normal((count, 2)).T
+        shares, means = np.array(self.truth, float).T
         return (means[np.searchsorted(shares.cumsum()[:-1], ndtr(choices))] + noise)[:, None]
 
 
-def _least_share(x: np.ndarray) -> Any:
+def _least_share(x: NumberArray) -> Number:
     return functools.reduce(np.minimum, _split(x)[0]) + 0 * x[0]
 
 
-def _check_spread(means: Sequence[Any] | np.ndarray) -> None:
+def _check_spread(means: Sequence[Exact] | ExactArray) -> None:
     if (spread := max(means) - min(means)) > MAX_MIXTURE_SPREAD:
         raise InputError(f"the means are {float(spread):.4g} apart; expected at most {MAX_MIXTURE_SPREAD}")
 
 
 class Mixture(Model):
-    """p(x) = Σ shareᵢ N(x; meanᵢ, 1), which learns another such mixture, or data.
-
-    truth: a list of (share, mean). The loss is then the divergence KL(truth, p).
-    components: the number of the model's own.
-    data: samples, as a list, a column or a text file. The loss is then the mean of −ln p.
-    inputs: the name or the index of the column to use, if the data has several.
+    """The mixture p(x) = Σ shareᵢ N(x; meanᵢ, 1), which learns another such mixture, or data.
 
     The weights are the means, and then every share but the last. A run ends where a share reaches 0.
+
+    Parameters
+    ----------
+    truth : sequence of (share, mean), optional
+        The mixture to learn, whose shares add up to 1. The loss is then the divergence KL(truth, p).
+    components : int, optional
+        The number of the model's components, at most 16. Default is 2.
+    data : array_like, data frame or path, optional
+        Samples in place of `truth`, as a list, a column or a text file. The loss is then the mean of −ln p.
+    inputs : str or int, optional
+        The name or the index of the column to use, if the data has several.
+
+    Attributes
+    ----------
+    components : int
+        As given.
+    coordinates : tuple of str
+        The weights' names.
+
+    Raises
+    ------
+    InputError
+        Unless exactly one of `truth` and `data` is given.
+
+    Examples
+    --------
+    >>> fl.Mixture([(0.5, -1), (0.5, 1)]).coordinates
+    ('mean1', 'mean2', 'share1')
     """
 
     name = "mixture"
 
     def __init__(
         self,
-        truth: Sequence[Sequence[Any]] | np.ndarray | None = None,
+        truth: Sequence[Sequence[Real]] | NumberArray | None = None,
         components: int = 2,
         *,
-        data: Any = None,
+        data: object = None,
         inputs: Choice = None,
     ) -> None:
         if (truth is None) == (data is None):
@@ -311,23 +338,41 @@ class Mixture(Model):
         return self._definition
 
     @property
-    def truth(self) -> list[tuple[Any, Any]]:
-        """Its components, as (share, mean)."""
+    def truth(self) -> list[tuple[PlainNumber, PlainNumber]]:
+        """The true components, as (share, mean). The list is empty if the model learns from data."""
         return [(plainest(share), plainest(mean)) for share, mean in self._definition.truth]
 
     @property
-    def data(self) -> np.ndarray | None:
-        """The samples, in float64."""
+    def data(self) -> FloatArray | None:
+        """The samples in float64, or None if the model has a truth."""
         data = self._definition.data
         return None if data is None else data.inputs[0].floats.copy()
 
     def near_cluster(self, offsets: Reals, shares: Reals | None = None) -> Point:
-        """The point at which all the components lie about the best single normal.
+        """Make a point at which all the components lie near the best single normal.
 
-        offsets: each mean, less that of the truth or of the data.
-        shares: they add up to 1, and are equal by default.
+        Parameters
+        ----------
+        offsets : array_like, shape (components,)
+            Each component's mean, less the mean of the truth or of the data.
+        shares : array_like, shape (components,), optional
+            The components' shares. They add up to 1, and are equal by default.
+
+        Returns
+        -------
+        Point
+            The point, in the weights.
+
+        Examples
+        --------
+        The mean of this truth is 2.
+
+        >>> mixture = fl.Mixture([(0.5, 1), (0.5, 3)])
+        >>> mixture.near_cluster([-0.1, 0.1]).in_chart("weights").tolist()
+        [1.9, 2.1, 0.5]
         """
-        definition, (means, parts) = self._definition, read_offsets(offsets, shares, self.components, 1)
+        definition = self._definition
+        means, parts = read_offsets(offsets, shares, self.components, 1)
         if definition.data:
             centre = sum(definition.data.inputs[0].exact()) / len(definition.data)
         else:
@@ -351,12 +396,9 @@ class Mixture(Model):
         )
 
 
-def _read_truth(truth: Any) -> Truth:
-    if (
-        np.ndim(given := np.array(truth, dtype=object)) != 2
-        or given.shape[1] != 2
-        or len(given) > MAX_COMPONENTS
-    ):
+def _read_truth(truth: object) -> Truth:
+    given = np.array(truth, dtype=object)
+    if given.ndim != 2 or given.shape[1] != 2 or len(given) > MAX_COMPONENTS:
         raise InputError(
             f"truth is {truth!r:.200}; expected a list of 1 to {MAX_COMPONENTS} pairs (share, mean)"
         )

@@ -9,30 +9,33 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpq
 
 from flowlab.models.averages import error_exponent, limited, rough
 from flowlab.networks.activations import Activation
+from flowlab.numbers.types import Number, SymbolArray
 from flowlab.tracing.derivatives import stop_gradient, symbols
 from flowlab.tracing.tape import Symbol
 
-# A rule that would need more nodes than this gives NaN.
+# A quadrature that would need more nodes than this gives NaN.
 _MOST_NODES = 2**15
 # Under the map x = sinh τ, the Gaussian's own decay lasts while |Im τ| < π/4.
 _WIDEST_ANGLE = mpq(3, 5)
 
 
 class Quadrature(NamedTuple):
+    """A traced quadrature with `length` nodes."""
+
     length: Symbol
     # From the index of a node to the node and its weight, which includes the density.
     node: Callable[[Symbol], tuple[Symbol, Symbol]]
 
     def folded(self) -> Quadrature:
-        """The positive half of a rule that is symmetric about 0, for an even function."""
+        """The positive half of a quadrature that is symmetric about 0, to average an even function."""
 
         def node(index: Symbol) -> tuple[Symbol, Symbol]:
             x, weight = self.node(index + self.length / 2)
@@ -41,8 +44,13 @@ class Quadrature(NamedTuple):
         return Quadrature(self.length / 2, node)
 
 
-def rule_for(activation: Activation, slopes: Any, offsets: Any, like: Symbol) -> Quadrature:
-    """For products of φ(slope · x + offset) and its derivatives."""
+def quadrature_for(
+    activation: Activation,
+    slopes: Sequence[Number] | SymbolArray,
+    offsets: Sequence[Number] | SymbolArray,
+    like: Symbol,
+) -> Quadrature:
+    """A quadrature for products of φ(slope · x + offset) and its derivatives."""
     slopes, offsets = (stop_gradient(symbols(like.tape, x)) for x in (slopes, offsets))
     if activation.user_function is not None:
         return uniform(activation, functools.reduce(Symbol.maximum, map(_size, slopes)))
@@ -50,7 +58,10 @@ def rule_for(activation: Activation, slopes: Any, offsets: Any, like: Symbol) ->
 
 
 def uniform(activation: Activation, steepest: Symbol) -> Quadrature:
-    """It assumes only the strip, and needs nodes in proportion to the steepest slope."""
+    """A quadrature with equally spaced nodes, whose number grows in proportion to the steepest slope.
+
+    It assumes only that the activation is analytic in its strip.
+    """
     exponent = error_exponent(steepest)
     reach = rough(math.sqrt(2 * exponent)) + steepest * rough(2 * activation.growth)
     step = rough(2 * math.pi) / (reach + steepest * rough(1.2 * exponent / activation.strip))
@@ -63,10 +74,11 @@ def uniform(activation: Activation, steepest: Symbol) -> Quadrature:
     return Quadrature(count, node)
 
 
-def _clustered(activation: Activation, slopes: np.ndarray, offsets: np.ndarray) -> Quadrature:
-    """For an activation whose singularities lie on the imaginary axis: x = centre + width · sinh τ.
+def _clustered(activation: Activation, slopes: SymbolArray, offsets: SymbolArray) -> Quadrature:
+    """The trapezoidal rule in τ, where x = centre + width · sinh τ.
 
-    The nodes cluster where the steepest unit bends, so their number grows only as the logarithm of its slope.
+    The activation's singularities must lie on the imaginary axis. The nodes cluster where the steepest unit
+    bends, so their number grows only as the logarithm of its slope.
     """
     slope, offset = slopes[0], offsets[0]
     for other, its_offset in zip(slopes[1:], offsets[1:], strict=True):

@@ -73,6 +73,13 @@ def test_on_a_line_it_is_the_scalar_flow(name):
     assert distance(run.exact.end.t, case["expected"]["t"]) < 1e-25
 
 
+def test_the_scalar_model_of_an_end_on_a_line_has_a_whole_plateau():
+    model = fl.Perceptron([(10, [0.24, 0.32]), (5, [2.4, 3.2])])
+    scalar = fl.integrate(model, "natural", model.near_overlap([0.006, 0.008], -1.5), 1).end.point.model
+    assert scalar.inputs == 1
+    assert np.allclose(scalar.plateau().K, fl.Perceptron("pos").plateau().K, rtol=1e-12, atol=0)
+
+
 @pytest.mark.parametrize("name", ["stable_pos", "cusp_neg", "linear_neg"])
 def test_stalled_ends_get_the_names_and_times_of_located_ones(name, monkeypatch):
     monkeypatch.setattr("flowlab.networks.perceptron.formulation.reduction_of", lambda problem: None)

@@ -1,1 +1,1 @@
-"""All that is special to the built-in network."""
+"""The perceptron: a network of one hidden layer, with its plateau, its charts and its special fields."""

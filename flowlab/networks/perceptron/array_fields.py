@@ -1,7 +1,7 @@
 """The plain and natural fields of a large perceptron, in its weights.
 
 Matrices are formed and factored in float64. Only products of a matrix with a vector are traced, which cost
-no more than the gradient. In a wider arithmetic they give residuals, and these mend what LAPACK found.
+no more than the gradient. In a wider arithmetic they give residuals, and these refine LAPACK's solution.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import gmpy2
 import numpy as np
@@ -18,12 +17,15 @@ from scipy.linalg import lapack
 from flowlab.codegen.functions import Function, Pointwise, Traced
 from flowlab.codegen.kernel import Kernel, OnColumns
 from flowlab.networks.perceptron.erf.objective import ErfObjective
+from flowlab.numbers.exact import Irrational
 from flowlab.numbers.formats import FLOAT64, Arithmetic
 from flowlab.numbers.multiprecision import rounded, vector
 from flowlab.numbers.radix import MOST_STORED_BITS
+from flowlab.numbers.types import FloatArray, Number, StoredArray, SymbolArray
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 
 # Beyond this many operations NumPy is as quick as traced code, in float64 and in wider arithmetics.
 _TRACED_FLOATS, _TRACED_WIDE = 40_000, 400_000
@@ -33,24 +35,30 @@ _UNROLLED = 12_000
 MOST_CONDITION = 1e14
 
 
-def product(objective: ErfObjective, matrix: str, y: np.ndarray, p: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """G x or H x, of symbols."""
+def product(
+    objective: ErfObjective, matrix: str, y: SymbolArray, p: SymbolArray, x: SymbolArray
+) -> SymbolArray:
+    """G x or H x at the weights y, as `matrix` is "fisher" or "hessian"."""
     if matrix == "hessian":
         return linearize(lambda moved: objective.gradient(moved, p), y)[1](x)
     return linearize(lambda moved: objective.pull(y, p, *objective.student(moved)), y)[1](x)
 
 
 class OfWeights(Function):
-    def __init__(self, objective: ErfObjective, parameters: Sequence[Any]) -> None:
+    """A function of the time and the weights of an erf perceptron. `p` has the parameters in float64."""
+
+    def __init__(self, objective: ErfObjective, parameters: Sequence[Number | Irrational]) -> None:
         self.objective, self.parameters, self.n = objective, parameters, objective.shape.size
         self.inputs, self.outputs = 1 + self.n, self.n
         self.p, self.cost = FLOAT64.pack(parameters), 4 + self.n**2 // 400
 
 
 class PlainField(OfWeights):
+    """The field −∇L. Its kernel is traced while that is quicker than NumPy."""
+
     is_symmetric = True
 
-    def jacobian(self, point: np.ndarray) -> np.ndarray:
+    def jacobian(self, point: FloatArray) -> FloatArray:
         return -self.objective.hessian(point[1:], self.p)
 
     def in_mpfr(self, tangent: bool = False, dither: Arithmetic | None = None) -> Pointwise:
@@ -77,9 +85,12 @@ class PlainField(OfWeights):
 
 
 class Factors:
-    """Cholesky's factors of G + λI, scaled to a unit diagonal."""
+    """The Cholesky factor of G + λI, scaled to a unit diagonal, and its condition number.
 
-    def __init__(self, G: np.ndarray, damping: float) -> None:
+    G is overwritten.
+    """
+
+    def __init__(self, G: FloatArray, damping: float) -> None:
         self.scale = 1 / np.sqrt(G.diagonal() + damping)
         G *= self.scale * self.scale[:, None]
         np.fill_diagonal(G, 1)
@@ -88,21 +99,22 @@ class Factors:
         is_sound = not failed and np.isfinite(norm)
         self.condition = 1 / max(lapack.dpocon(self.factor, norm)[0], 1e-30) if is_sound else 1e30
 
-    def solve(self, right: np.ndarray) -> np.ndarray:
+    def solve(self, right: FloatArray) -> FloatArray:
         return (lapack.dpotrs(self.factor, (right.T * self.scale).T)[0].T * self.scale).T
 
 
 class NaturalField(OfWeights):
-    """Its last parameter is the damping. Where G is too ill-conditioned, it is NaN."""
+    """The field −(G + λI)⁻¹∇L. The last parameter is λ. Where G is too ill-conditioned, the field is NaN."""
 
     @functools.cached_property
     def _residual(self) -> Traced:
         return Traced(_residual(self.objective), self.parameters)
 
-    def factors(self, y: np.ndarray) -> Factors:
+    def factors(self, y: FloatArray) -> Factors:
         return Factors(self.objective.fisher(y, self.p), self.p[-1])
 
-    def _refined(self, points: np.ndarray, residual: OnColumns, state: Arithmetic, bits: int) -> np.ndarray:
+    def _refined(self, points: StoredArray, residual: OnColumns, state: Arithmetic, bits: int) -> StoredArray:
+        """The velocity at each column of `points`, to so many bits, by iterative refinement."""
         factors = [self.factors(y) for y in state.floats(points[1:]).T]
         if not (worst := max(each.condition for each in factors)) < 30 * MOST_CONDITION:
             return state.converted(np.full(points[1:].shape, np.nan))
@@ -131,8 +143,8 @@ class NaturalField(OfWeights):
             lambda X: self._refined(X, residual, state, 1 if working == FLOAT64 else bits), state
         )
 
-    def jacobian(self, point: np.ndarray) -> np.ndarray:
-        """(G + λI)⁻¹ times the residual's derivative at a fixed velocity."""
+    def jacobian(self, point: FloatArray) -> FloatArray:
+        """The field's Jacobian: (G + λI)⁻¹ times the residual's derivative at a fixed velocity."""
         n, factors = self.n, self.factors(point[1:])
         x = -factors.solve(self.objective.gradient(point[1:], self.p))
         seeds = np.vstack([np.tile(np.r_[point, x, 0 * x][:, None], n), np.eye(3 * n, n)])
@@ -146,9 +158,9 @@ def _descent(objective: ErfObjective) -> Program:
 
 @cached
 def _residual(objective: ErfObjective) -> Program:
-    """From the point, a velocity and a change of it: their sum x, and −∇L − (G + λI)x."""
+    """The program from (point, velocity, correction) to the corrected velocity x and −∇L − (G + λI)x."""
 
-    def both(inputs: np.ndarray, p: np.ndarray) -> list[Any]:
+    def both(inputs: SymbolArray, p: SymbolArray) -> list[Symbol]:
         y, x, change = np.split(inputs[1:], 3)
         x = x + change
         return [*x, *-(objective.gradient(y, p) + product(objective, "fisher", y, p, x) + x * p[-1])]

@@ -1,9 +1,6 @@
 """The hybrid systems of a large perceptron. They keep to the weights, and leave the matrices to LAPACK."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 
 from flowlab.codegen.functions import Function
 from flowlab.flows.flow import PLAIN
@@ -15,12 +12,15 @@ from flowlab.models.state import StateLayout
 from flowlab.networks.perceptron.array_fields import NaturalField, PlainField
 from flowlab.networks.perceptron.erf.objective import ErfObjective
 from flowlab.networks.perceptron.spectral_fields import SpectralFunction
+from flowlab.numbers.types import ExactArray, Number
 from flowlab.solver.system import Mode, Tolerance
 from flowlab_charts.chart import AtlasChart
 
 
 class ArraySystem(SmoothSystem):
-    def bare_field(self, chart: AtlasChart, y: np.ndarray | None) -> Function:
+    """The plain or natural flow, computed on arrays."""
+
+    def bare_field(self, chart: AtlasChart, y: ExactArray | None) -> Function:
         assert isinstance(self.objective, ErfObjective)
         kind = PlainField if self.structure.rule == PLAIN else NaturalField
         return kind(self.objective, [*self.definition.parameters, *self.parameters.options])
@@ -31,9 +31,16 @@ class ArraySystem(SmoothSystem):
 
 
 class ArraySwitchingSystem(SwitchingSystem):
+    """The `pinv` or `absh` flow, computed on arrays in float64."""
+
     floats_only = True
 
     def function(
-        self, name: str, layout: StateLayout, rule: Spectral, origin: Any, own: Sequence[Any]
+        self,
+        name: str,
+        layout: StateLayout,
+        rule: Spectral,
+        origin: ExactArray | None,
+        extra: Sequence[Number],
     ) -> Function:
-        return SpectralFunction(name, layout, rule, self.definition.parameters, own)
+        return SpectralFunction(name, layout, rule, self.definition.parameters, extra)

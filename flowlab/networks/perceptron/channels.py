@@ -10,7 +10,6 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,24 +20,28 @@ from flowlab.models.state import State, StateLayout
 from flowlab.networks.perceptron.definition import PerceptronDefinition
 from flowlab.numbers.multiprecision import to_float
 from flowlab.numbers.power_laws import exponent_between
+from flowlab.numbers.types import ExactArray, Number, NumberArray, SymbolArray
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent
 from flowlab.solver.system import Entry, EventSpec, InitialValueProblem, Mode, Role, Tolerance
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 from flowlab_charts import Shape
 from flowlab_charts.channel import Channel, Pair
 from flowlab_charts.chart import AtlasChart, side
 
 # Every pair of units is watched, so the cost grows as the square of their number.
 MOST_UNITS = 12
-# A pair enters the chart once it is this clearly in a channel, and leaves when it is less so than that.
+# The `clarity` of `_hints` at which a pair enters the chart, and the lower one at which it leaves.
 _ENTER, _LEAVE = 10, 2
-# The exponent is measured between the end and this part of its time.
+# The exponent is measured between the end and its time divided by this.
 _EARLIER = 16
 
 
 class ChannelSystem(SmoothSystem):
+    """The plain flow, which moves to a `Channel` chart while pairs of units are in a channel."""
+
     definition: PerceptronDefinition
 
     def build(self, frame: Frame, tolerance: Tolerance) -> Mode:
@@ -47,10 +50,10 @@ class ChannelSystem(SmoothSystem):
         hints = self._channel_hints(StateLayout(self.objective, chart), None)
         return self.assemble(frame, None, self.general_field(chart, None), self.sizes(chart), hints)
 
-    def chart_hints(self, layout: StateLayout, origin: np.ndarray | None) -> Sequence[EventGroup]:
+    def chart_hints(self, layout: StateLayout, origin: ExactArray | None) -> Sequence[EventGroup]:
         return [*super().chart_hints(layout, origin), *self._channel_hints(layout, origin)]
 
-    def _channel_hints(self, layout: StateLayout, origin: np.ndarray | None) -> list[EventGroup]:
+    def _channel_hints(self, layout: StateLayout, origin: ExactArray | None) -> list[EventGroup]:
         shape, held = self.definition.shape, _pairs_of(layout.chart)
         free = [unit for unit in range(shape.units) if not any(unit in pair[:2] for pair in held)]
         mirrors = (1, -1) if self.definition.task.activation.is_odd else (1,)
@@ -62,7 +65,8 @@ class ChannelSystem(SmoothSystem):
         kind, *numbers = str(event.name).split()
         if kind != "channel":
             return super().transition(mode, event, tolerance)
-        (i, j, mirror), source, shape = map(int, numbers), mode.frame.chart, self.definition.shape
+        i, j, mirror = map(int, numbers)
+        source, shape = mode.frame.chart, self.definition.shape
         pairs = [pair for pair in _pairs_of(source) if pair[:2] != (i, j)]
         if len(pairs) == len(_pairs_of(source)):
             v = shape.split(atlas.convert(source, None, event.y))[1]
@@ -80,7 +84,7 @@ class ChannelSystem(SmoothSystem):
             return ending
         last = solution.last()[1]
         now, before = (
-            atlas.convert(own.frame.chart, None, y) for own, y in solution.at([last, last / _EARLIER])
+            atlas.convert(segment.frame.chart, None, y) for segment, y in solution.at([last, last / _EARLIER])
         )
         notes = "".join(_description(chart.shape, pair, now, before) for pair in chart.pairs)
         return dataclasses.replace(ending, detail=ending.sentence({}) + notes) if notes else ending
@@ -90,8 +94,10 @@ def _pairs_of(chart: AtlasChart) -> tuple[Pair, ...]:
     return chart.pairs if isinstance(chart, Channel) else ()
 
 
-def _merged(shape: Shape, weights: np.ndarray, i: int, j: int, mirror: int) -> tuple[Any, ...]:
-    """u, d, and the limit's c, w and a."""
+def _merged(
+    shape: Shape, weights: NumberArray, i: int, j: int, mirror: int
+) -> tuple[NumberArray, Number, Number, NumberArray, NumberArray]:
+    """The differences u of two units' w and d of their v, and c, w and a of c φ(w·x) + (a·x) φ′(w·x)."""
     w, v = shape.split(weights)
     u, d = w[j] * mirror - w[i], v[j] * mirror - v[i]
     return u, d, v[i] + v[j] * mirror, (w[i] + w[j] * mirror) / 2, u * d / 2
@@ -99,7 +105,9 @@ def _merged(shape: Shape, weights: np.ndarray, i: int, j: int, mirror: int) -> t
 
 @cached
 def _hints(layout: StateLayout, shape: Shape, open_pairs: tuple[tuple[int, int, int], ...]) -> Program:
-    def shortfall(weights: np.ndarray, pair: Sequence[int], clarity: int) -> Any:
+    """The hints that a pair should leave the chart, and then those that one of `open_pairs` should enter."""
+
+    def shortfall(weights: SymbolArray, pair: Sequence[int], clarity: int) -> Symbol:
         """Negative if d is large beside u and c, u is small, and a is not. On the overlap set a vanishes."""
         u, d, c, w, a = _merged(shape, weights, *pair[:3])
         return functools.reduce(
@@ -111,7 +119,7 @@ def _hints(layout: StateLayout, shape: Shape, open_pairs: tuple[tuple[int, int, 
             ],
         )
 
-    def hints(state: State) -> list[Any]:
+    def hints(state: State) -> list[Symbol]:
         weights = state.in_chart(None)
         leaving = [-shortfall(weights, pair, _LEAVE) for pair in _pairs_of(layout.chart)]
         return leaving + [shortfall(weights, pair, _ENTER) for pair in open_pairs]
@@ -119,21 +127,21 @@ def _hints(layout: StateLayout, shape: Shape, open_pairs: tuple[tuple[int, int, 
     return layout.program(hints)
 
 
-def _description(shape: Shape, pair: Pair, now: np.ndarray, before: np.ndarray) -> str:
-    """Empty unless u falls as a power of the time and d grows as its inverse."""
+def _description(shape: Shape, pair: Pair, now: ExactArray, before: ExactArray) -> str:
+    """A sentence on the channel, or "" unless u falls as a power of the time and d grows as its inverse."""
     (u, d, *limit), (old_u, old_d, *old_limit) = (_merged(shape, x, *pair[:3]) for x in (now, before))
     share, growth = float((u @ u) / (old_u @ old_u)), abs(float(d / old_d))
     exponent = exponent_between(share, 1, _EARLIER**2)
     if not (exponent < -0.1 and abs(exponent_between(growth, 1, _EARLIER) / exponent + 1) < 0.2):
         return ""
-    # They approach their limits as u².
+    # c, w and a approach their limits as u².
     c, w, a = (
         np.array2string(
             to_float(x + (x - old) * share / (1 - share)) + np.zeros(()), separator=", ", precision=6
-        ).strip("[]" * (shape.inputs == 1))
+        ).strip("[]" if shape.inputs == 1 else "")
         for x, old in zip(limit, old_limit, strict=True)
     )
-    mirrored = "the mirror image of " * (pair[2] < 0)
+    mirrored = "the mirror image of " if pair[2] < 0 else ""
     return (
         f" It is in a channel to infinity: unit {pair[0] + 1} and {mirrored}unit {pair[1] + 1} merge as "
         f"t^{exponent:.3f} while their v diverge. Together they tend to c φ(w·x) + (a·x) φ′(w·x), "

@@ -7,7 +7,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import gmpy2
 import numpy as np
@@ -24,15 +23,16 @@ from flowlab.models.points import Location
 from flowlab.models.state import SpecialField, StateLayout
 from flowlab.networks.perceptron import direct, ends
 from flowlab.networks.perceptron.averages.sampled import Units
-from flowlab.networks.perceptron.best_unit import LocalBestUnit, local_best_unit
+from flowlab.networks.perceptron.best_unit import local_best_unit
 from flowlab.networks.perceptron.erf.objective import TWO_OVER_PI, ErfObjective
 from flowlab.networks.perceptron.erf.plain_field import PlainSeries
-from flowlab.networks.perceptron.erf.plateau import BestUnit, best_unit
+from flowlab.networks.perceptron.erf.plateau import SingleUnit, best_unit
 from flowlab.networks.perceptron.mean_value import MeanValueField
 from flowlab.networks.perceptron.task import Task
 from flowlab.networks.unit_sums import largest_input
 from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.numbers.multiprecision import rounded, vector
+from flowlab.numbers.types import ExactArray, FloatArray, NumberArray, SymbolArray
 from flowlab.solver.ends import Ending
 from flowlab.solver.system import Tolerance
 from flowlab.tracing.derivatives import symbols
@@ -52,7 +52,10 @@ _NEAREST = mpq(999, 1000 * 10**MIN_EXPONENT)
 
 
 class PerceptronDefinition(Definition):
-    """A student of some shape, and its task. `wrap` makes the `Perceptron` that users see of it."""
+    """The model interface of a `Perceptron`: a student of some shape, and its task.
+
+    `wrap` makes the `Perceptron` that users see from a definition.
+    """
 
     end_messages, final_messages = ends.MESSAGES, ends.DETAILS
     teacher_name: str | None = None
@@ -60,32 +63,36 @@ class PerceptronDefinition(Definition):
     def __init__(self, task: Task, shape: Shape, wrap: Callable[[PerceptronDefinition], Model]) -> None:
         self.task, self.teacher, self.shape, self.wrap = task, task.teacher, shape, wrap
         self._hash = hash((tuple((v, w[:4]) for v, w in task.teacher), task.data and len(task.data), shape))
-        # The network of the chapter, which has charts, fields and formulas on arrays of its own.
+        # Amari's erf network has special charts and fields, and formulas that act on arrays.
         self.is_erf = task.has_erf_closed_form and not (task.weight_decay or shape.output_bias)
         self.is_scalar_pair, self.most_bits = self.is_erf and shape == Shape(), task.most_bits
         self.has_regular_fisher = task.has_erf_closed_form
         self._weights = Weights(shape.names(range(shape.units)))
-        self._origins: dict[tuple[AtlasChart, int], np.ndarray] = {}
+        self._origins: dict[tuple[AtlasChart, int], ExactArray] = {}
         super().__init__(wrap(self), *task.objective(shape))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, PerceptronDefinition) and (self.task, self.shape) == (
-            other.task,
-            other.shape,
-        )
+        if not isinstance(other, PerceptronDefinition):
+            return False
+        return (self.task, self.shape) == (other.task, other.shape)
 
     def __hash__(self) -> int:
         return self._hash
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "best_if_any" or self.is_erf}
 
     @functools.cached_property
     def data_with_kinks(self) -> Data | None:
-        """The samples at which the loss has kinks. One Gaussian input acts on such units as ±1 does."""
+        """The samples at which the loss has kinks, or None if it has none.
+
+        For units that are linear on each side of zero, one Gaussian input is equivalent to the samples ±1.
+        """
         task = self.task
-        if not task.activation.slopes or task.data is not None:
-            return task.data if task.activation.slopes else None
+        if not task.activation.slopes:
+            return None
+        if task.data is not None:
+            return task.data
         if task.inputs > 1 or self.shape.output_bias:
             return None
         below, above = task.activation.slopes
@@ -97,6 +104,7 @@ class PerceptronDefinition(Definition):
         return self.data_with_kinks is not None
 
     def has_overlap(self, i: int, j: int) -> bool:
+        """Whether units i and j have an overlap chart. They have none if their fixed outputs cancel."""
         outputs = self.shape.fixed_outputs
         return self.shape.units > 1 and (outputs is None or outputs[i] + outputs[j] != 0)
 
@@ -120,12 +128,18 @@ class PerceptronDefinition(Definition):
         return super().chart(chart, like)
 
     def preferred_chart(self, like: AtlasChart) -> AtlasChart | None:
-        """Among many units, nothing singles out the first two."""
+        """The overlap chart, for erf units, for two units, or if the start was given in it.
+
+        Among more units of another kind, nothing singles out the first two.
+        """
         is_apt = self.is_erf or self.shape.units == 2 or isinstance(like, Overlap)
         return self.charts(like).get("overlap") if is_apt and self.data_with_kinks is None else None
 
     def image_for(self, preferred: AtlasChart, start: Location) -> AtlasChart:
-        """The one in which both units point the same way, and the way of the best unit if there is one."""
+        """The mirror image of the overlap chart in which both units point the same way.
+
+        That is the way of the best unit, if there is one.
+        """
         if not (isinstance(preferred, Overlap) and self.task.activation.is_odd) or self.shape.fixed_outputs:
             return preferred
         weights, n, (i, j) = start.in_chart(None), self.shape.inputs, preferred.pair
@@ -149,7 +163,7 @@ class PerceptronDefinition(Definition):
     def largest_input(self) -> float:
         return largest_input(self.task.data)
 
-    def cluster_chart(self, group: Any) -> AtlasChart:
+    def cluster_chart(self, group: object) -> AtlasChart:
         i, j, *others = self.units_and_group(group)[1]
         return (
             super().cluster_chart(group)
@@ -157,7 +171,7 @@ class PerceptronDefinition(Definition):
             else Overlap(self.shape, (i, j))
         )
 
-    def blowdown_chart(self, group: Any) -> AtlasChart:
+    def blowdown_chart(self, group: object) -> AtlasChart:
         chart = super().blowdown_chart(group)
         return Blowdown() if self.shape == Shape() else chart
 
@@ -169,13 +183,16 @@ class PerceptronDefinition(Definition):
         )
 
     def held_units(self, chart: AtlasChart) -> frozenset[tuple[int, int, int]]:
-        """The overlap chart of two units has the plateau as its origin, and fields of its own near it."""
+        """The pair of a network of two units, if the chart is an overlap chart.
+
+        That chart has the plateau as its origin, and special fields near it, so no cluster's chart is needed.
+        """
         if not isinstance(chart, Overlap) or self.shape.units > 2:
             return frozenset()
         return frozenset({(0, 1, math.prod(chart.signs) if isinstance(chart, MirroredOverlap) else 1)})
 
     def kept_at_zero(self, chart: AtlasChart) -> tuple[int, ...]:
-        """u and z, since two units that are the same stay the same."""
+        """The places of u and z in an overlap chart, since two units that are the same stay the same."""
         if not isinstance(chart, Overlap):
             return ()
         if (outputs := self.shape.fixed_outputs) is None:
@@ -184,14 +201,16 @@ class PerceptronDefinition(Definition):
 
     def check(self, location: Location) -> None:
         if not isinstance(location.chart, Overlap):
-            return None if location.chart.is_weights else super().check(location)
+            if not location.chart.is_weights:
+                super().check(location)
+            return
         u, _, _, r, _ = location.chart.split(location.coordinates)
         if r == 0:
             raise InputError("r is 0, where z and s are not defined; expected r = v1 + v2 to be non-zero")
         check_nearness(u)
 
     def is_singular(self, location: Location) -> bool:
-        """Whether the point lies on R: two units are one, or a unit does nothing."""
+        """Whether the point lies on the singular set: two units coincide, or a unit does nothing."""
         w, v = self.shape.split(location.in_chart(None))
         if not all(map(gmpy2.is_finite, w.flat)):
             return False
@@ -200,7 +219,7 @@ class PerceptronDefinition(Definition):
         has_idle = is_odd and self.shape.fixed_outputs is None and not all(map(any, rows))
         return len(distinct) < self.shape.units or not all(v) or has_idle
 
-    def function(self, name: str, chart: AtlasChart) -> Callable[[np.ndarray], Any]:
+    def function(self, name: str, chart: AtlasChart) -> Callable[[ExactArray], ExactArray]:
         if not isinstance(objective := self.objective, ErfObjective):
             return super().function(name, chart)
         is_curved = name == "hessian" and isinstance(chart, Cluster)
@@ -208,11 +227,11 @@ class PerceptronDefinition(Definition):
             return super().function(name, chart)
         return lambda y: direct.evaluate(objective, name, chart, y, vector(map(rounded, self.parameters)))
 
-    def parameters_on(self, tape: Tape) -> np.ndarray:
+    def parameters_on(self, tape: Tape) -> SymbolArray:
         two_over_pi = 1 / (2 * tape.symbol(1).arctan())
         return symbols(tape, [two_over_pi if x is TWO_OVER_PI else x for x in self.parameters])
 
-    def cancellation_in_loss(self, points: np.ndarray) -> np.ndarray:
+    def cancellation_in_loss(self, points: NumberArray) -> NumberArray:
         teacher = sum(abs(v) * (1 + sum(map(abs, w))) for v, w in self.teacher)
         return (1 + teacher + abs(points).sum(axis=1)) ** 6
 
@@ -230,14 +249,19 @@ class PerceptronDefinition(Definition):
         teacher = tuple((v, tuple(w)) for v, *w in rows)
         return PerceptronDefinition(dataclasses.replace(self.task, teacher=teacher), self.shape, self.wrap)
 
-    def best(self, guess: tuple[mpq, ...] | None = None) -> BestUnit | LocalBestUnit:
-        output = (outputs := self.shape.fixed_outputs) and sum(outputs)
+    def best(self, guess: tuple[mpq, ...] | None = None) -> SingleUnit:
+        """The best single unit, or the local optimum from `guess`.
+
+        Raises an `InputError` if there is none.
+        """
+        output = None if self.shape.fixed_outputs is None else sum(self.shape.fixed_outputs)
         if self.is_erf:
             return best_unit(self.teacher, output, guess)
         return local_best_unit(self.task, output, self.shape.output_bias, guess)
 
     @functools.cached_property
-    def best_if_any(self) -> Any:
+    def best_if_any(self) -> SingleUnit | None:
+        """The best single unit, or None if there is none."""
         try:
             return self.best()
         except InputError:
@@ -250,13 +274,17 @@ class PerceptronDefinition(Definition):
     def plateau_loss(self) -> mpfr:
         return self.best().loss()
 
-    def plateau_in(self, chart: Any) -> np.ndarray:
+    def plateau_in(self, chart: AtlasChart) -> ExactArray:
+        assert isinstance(chart, Overlap)
         best, shape = self.best_if_any or self.best(), self.shape
         (s, r), rest = best.unit(), [0] * (shape.size - 2 * shape.each)
         return chart.join(0 * s, 0, s, r, [*rest[:-1], best.output_bias()] if shape.output_bias else rest)
 
-    def origin(self, chart: AtlasChart) -> np.ndarray | None:
-        """The plateau, since s and r would lose their distance from it."""
+    def origin(self, chart: AtlasChart) -> ExactArray | None:
+        """The plateau, in an overlap chart of two units.
+
+        Otherwise rounding would hide their distance from it.
+        """
         # Weight decay tilts the overlap set, and at a kink the gradient need not vanish.
         is_critical = not (self.task.weight_decay or self.task.activation.slopes)
         if not (isinstance(chart, Overlap) and self.shape.units == 2 and is_critical and self.has_plateau):
@@ -265,14 +293,12 @@ class PerceptronDefinition(Definition):
             self._origins[key] = self.plateau_in(chart)
         return self._origins[key]
 
-    def float_hessian(self, size: int) -> Callable[[np.ndarray], np.ndarray] | None:
+    def float_hessian(self, size: int) -> Callable[[FloatArray], FloatArray] | None:
         task = self.task
         if task.data is None or self.shape.size <= TRACED_POINTS:
             return None
-        units, columns = (
-            Units(self.shape, task.activation, task.bias),
-            np.array([x.floats for x in task.data.tables]),
-        )
+        units = Units(self.shape, task.activation, task.bias)
+        columns = np.array([x.floats for x in task.data.tables])
         return lambda x: units.hessian_in_floats(x, columns) + float(task.weight_decay) * np.eye(len(x))
 
     def examples(self) -> Examples:
@@ -297,13 +323,14 @@ class PerceptronDefinition(Definition):
             return MeanValueField(
                 origin, layout, tolerance.rtol, min(self.task.activation.strip, 1) / largest
             )
-        is_narrow = tolerance.arithmetic <= DOUBLE_DOUBLE
-        return PlainSeries(self.best_if_any, origin, layout, tolerance) if is_narrow else None
+        best, is_narrow = self.best_if_any, tolerance.arithmetic <= DOUBLE_DOUBLE
+        return PlainSeries(best, origin, layout, tolerance) if best and is_narrow else None
 
-    def name_end(self, near: np.ndarray, far: np.ndarray, power: Callable[..., np.ndarray]) -> Ending | None:
+    def name_end(self, near: ExactArray, far: ExactArray, power: Callable[..., NumberArray]) -> Ending | None:
         return ends.name_end(self.shape, near, far, power)
 
 
-def check_nearness(u: np.ndarray) -> None:
+def check_nearness(u: ExactArray) -> None:
+    """Refuse a distance u between two units that is not zero, but is too small for a run."""
     if 0 < max(abs(u)) < _NEAREST:
         raise InputError(f"|u| is {float(max(abs(u))):.3g}; expected 0, or at least 1e-{MIN_EXPONENT}")

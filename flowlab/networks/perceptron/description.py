@@ -1,12 +1,12 @@
 """The perceptron and its charts as JSON."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from flowlab.base.limits import MAX_INPUTS, MAX_UNITS
 from flowlab.models.data.description import restore_data
 from flowlab.models.model import Model
-from flowlab.networks.activations import describe_activation, restore_activation
+from flowlab.networks.activations import ActivationLike, describe_activation, restore_activation
 from flowlab.networks.perceptron.model import TEACHERS, Perceptron, network_of
 from flowlab.numbers.checks import whole
 from flowlab.numbers.json_values import (
@@ -27,7 +27,10 @@ CHARTS = "overlap", "mirrored", "blowdown", "moments", "nodes", "step", "edge", 
 
 
 def describe_model(model: Model) -> Json | None:
-    """Any but the erf network has a type of its own, so that the first release cannot take it for one."""
+    """A perceptron as JSON, or None for another model.
+
+    The file format has the type "perceptron" for the erf network, and "network" for any other.
+    """
     if not isinstance(model, Perceptron):
         return None
     network, task = network_of(model), network_of(model).task
@@ -50,7 +53,8 @@ def describe_model(model: Model) -> Json | None:
     }
 
 
-def restore_model(described: Json, user_activation: Callable[[str], Any]) -> Perceptron:
+def restore_model(described: Json, user_activation: Callable[[str], ActivationLike]) -> Perceptron:
+    """Read a perceptron from JSON. `user_activation` gives the stand-in for a user's function, by name."""
     options = _options(described, user_activation) if described["type"] == "network" else {}
     teacher = [(typed(unit["v"], str), names(unit["w"])) for unit in described["teacher"]]
     model = Perceptron(teacher or None, typed(described["units"], int), described["fixed_outputs"], **options)
@@ -60,7 +64,7 @@ def restore_model(described: Json, user_activation: Callable[[str], Any]) -> Per
     return model
 
 
-def _options(described: Json, user_activation: Callable[[str], Any]) -> Json:
+def _options(described: Json, user_activation: Callable[[str], ActivationLike]) -> Json:
     return {name: described[name] for name in ("bias", "output_bias", "weight_decay")} | {
         "activation": restore_activation(described["activation"], user_activation),
         "data": None if described["data"] is None else restore_data(described),
@@ -77,7 +81,7 @@ def _describe_shape(shape: Shape) -> Json:
 
 
 def describe_chart(chart: AtlasChart) -> Json:
-    """With its branch."""
+    """One of the perceptron's charts as JSON, with the signs that select its branch."""
     described: Json = {"type": chart.name}
     match chart:
         case Overlap(shape, pair):
@@ -98,6 +102,7 @@ def describe_chart(chart: AtlasChart) -> Json:
 
 
 def restore_chart(described: Json, *types: str) -> Any:
+    """Read a chart from JSON. If `types` are given, it must be of one of them."""
     match type_of(described, *(types or CHARTS)):
         case "overlap":
             return _overlap(described)
@@ -122,21 +127,20 @@ def restore_chart(described: Json, *types: str) -> Any:
 
 
 def _overlap(described: Json) -> Overlap:
-    return Overlap(shape := _shape(described), _pair(described["pair"], shape))
+    shape = _shape(described)
+    return Overlap(shape, _pair(described["pair"], shape))
 
 
 def _shape(described: Json) -> Shape:
     units, outputs = whole(described["units"], "units", 2, MAX_UNITS), described["fixed_outputs"]
-    inputs, has_c = (
-        whole(described["inputs"], "inputs", 1, MAX_INPUTS + 1),
-        described.get("output_bias", False),
-    )
+    inputs = whole(described["inputs"], "inputs", 1, MAX_INPUTS + 1)
+    has_c = described.get("output_bias", False)
     return Shape(
         units, inputs, None if outputs is None else restore_numbers(outputs, units), typed(has_c, bool)
     )
 
 
-def _pair(described: Any, shape: Shape) -> tuple[int, int]:
+def _pair(described: Iterable[object], shape: Shape) -> tuple[int, int]:
     i, j = (whole(unit, "a unit of the pair", 0, shape.units - 1) for unit in described)
     if i == j:
         raise ValueError(f"a chart's pair is {[i, j]}; expected two units")

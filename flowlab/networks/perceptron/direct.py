@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_EXACT_ORDER, MAX_FLOAT_ORDER
 from flowlab.networks.perceptron.erf.objective import ErfObjective
 from flowlab.numbers.matrices import symmetric
+from flowlab.numbers.types import ExactArray
 from flowlab_charts import Overlap
 from flowlab_charts.chart import AtlasChart
 
 
 def check_order(order: int, digits: int | None, what: str) -> None:
+    """Refuse a matrix that is too large to compute to these digits."""
     if order > (MAX_FLOAT_ORDER if digits is None else MAX_EXACT_ORDER):
         raise InputError(
             f"{what} has order {order}; expected at most {MAX_FLOAT_ORDER}, or {MAX_EXACT_ORDER} with digits"
         )
 
 
-def evaluate(objective: ErfObjective, name: str, chart: AtlasChart, y: np.ndarray, p: np.ndarray) -> Any:
-    """In the weights, in an overlap chart, or but for the Hessian in a cluster's. The result is flat."""
+def evaluate(
+    objective: ErfObjective, name: str, chart: AtlasChart, y: ExactArray, p: ExactArray
+) -> ExactArray:
+    """The "loss", "gradient", "fisher", "hessian" or "jacobian" at y, as a flat array.
+
+    The chart is the weights or an overlap chart. Except for the Hessian, it may also be a cluster's.
+    """
     if name == "jacobian":
         return (chart.jacobian(y) + 0 * y[0]).ravel()
     x = chart.to_weights(y)
@@ -44,7 +49,8 @@ def evaluate(objective: ErfObjective, name: str, chart: AtlasChart, y: np.ndarra
     return symmetric(found).ravel()
 
 
-def _times(rows: np.ndarray, sparse: np.ndarray) -> np.ndarray:
+def _times(rows: ExactArray, sparse: ExactArray) -> ExactArray:
+    """`rows @ sparse`, without the products by zero."""
     product = rows * 0
     for i, j in zip(*np.nonzero(sparse), strict=True):
         product[..., j] += rows[..., i] * sparse[i, j]

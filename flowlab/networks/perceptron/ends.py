@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from flowlab.flows.systems.ends import CLEAR_POWER
+from flowlab.numbers.types import ExactArray, NumberArray
 from flowlab.solver.ends import Ending, Reason
 from flowlab_charts import Shape
 
@@ -42,8 +41,9 @@ DETAILS = {
 
 
 def name_end(
-    shape: Shape, near: np.ndarray, far: np.ndarray, power: Callable[..., np.ndarray]
+    shape: Shape, near: ExactArray, far: ExactArray, power: Callable[..., NumberArray]
 ) -> Ending | None:
+    """The end that the weights approach, from the powers of t* − t that they follow, or None."""
     (w, v), (far_w, far_v) = shape.split(near), shape.split(far)
     inputs, outputs = power(abs(w).max(axis=1), abs(far_w).max(axis=1)), power(abs(v), abs(far_v))
     signs = {

@@ -5,9 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
-
-import numpy as np
 
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_BITS, MAX_LAPACK_DIGITS, MAX_WEIGHTS
@@ -28,6 +25,7 @@ from flowlab.networks.perceptron.relu.system import KinkSystem
 from flowlab.networks.perceptron.step_unit import StepUnitSystem
 from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_float
+from flowlab.numbers.types import ExactArray, FloatArray, NumberArray
 from flowlab_charts import Overlap
 from flowlab_charts.chart import AtlasChart
 from flowlab_charts.units import HiddenUnits
@@ -43,6 +41,8 @@ def _formulate(network: PerceptronDefinition, problem: FlowProblem) -> FlowFormu
 
 
 class PerceptronFormulation(FlowFormulation):
+    """A perceptron's flow, integrated on all its inputs."""
+
     definition: PerceptronDefinition
 
     def traced_throughout(self, excluded: Iterable[tuple[int, ...]]) -> FlowFormulation:
@@ -84,7 +84,8 @@ class PerceptronFormulation(FlowFormulation):
 
     def check(self) -> None:
         self._check_task()
-        inner: Any = self.integrated
+        inner = self.integrated
+        assert isinstance(inner, PerceptronFormulation)
         super().check()
         with precision(MASTER_BITS):
             if self.is_undamped_natural and inner.definition.is_singular(inner.start):
@@ -136,7 +137,8 @@ class PerceptronFormulation(FlowFormulation):
             in_weights = (
                 self.definition.task.data and name == "plain" and self.definition.data_with_kinks is None
             )
-            most = MAX_WEIGHTS[name][not (in_weights and super().error_chart.is_weights)]
+            most_in_weights, most_otherwise = MAX_WEIGHTS[name]
+            most = most_in_weights if in_weights and super().error_chart.is_weights else most_otherwise
             if size > most and type(problem.flow) is type(FLOWS[name]):
                 raise InputError(
                     f"the run has {size} unknowns; expected at most {most} for the {name} flow here"
@@ -170,13 +172,13 @@ class PerceptronFormulation(FlowFormulation):
 
 
 class ReducedFormulation(PerceptronFormulation):
-    """The run keeps to the span of the teacher's weights and the start's, and is integrated there."""
+    """A flow that keeps to the span of the teacher's weights and the start's, and is integrated there."""
 
     def __init__(self, problem: FlowProblem, reduction: Reduction) -> None:
         super().__init__(problem)
         self.reduction = reduction
         self.subspace = reduction.span.dimension, reduction.inputs - reduction.span.dimension
-        # The way back from the span is long, so it is gone in float64 if that has all the digits.
+        # Embedding in many inputs is slow, so it is done in float64 if that has all the digits.
         self._embeds_floats = problem.size > 100 and problem.accuracy.nominal_digits <= 12
 
     @functools.cached_property
@@ -210,32 +212,35 @@ class ReducedFormulation(PerceptronFormulation):
     def error_chart(self) -> AtlasChart:
         return self.reduction.outside(self.integrated.error_chart)
 
-    def basis(self) -> np.ndarray:
+    def basis(self) -> FloatArray:
         return self.reduction.span.floats
 
-    def convert(self, source: AtlasChart, chart: AtlasChart, y: np.ndarray) -> np.ndarray:
-        own = chart if chart.is_rational else self.problem.chart_named("weights")
-        small = atlas.convert(source, self.reduction.inside(own), y)
+    def convert(self, source: AtlasChart, chart: AtlasChart, y: ExactArray) -> ExactArray:
+        linear = chart if chart.is_rational else self.problem.chart_named("weights")
+        small = atlas.convert(source, self.reduction.inside(linear), y)
         long = (
-            FLOAT64.unpack(self.embed(own, to_float(small)))
+            FLOAT64.unpack(self.embed(linear, to_float(small)))
             if self._embeds_floats
-            else self.embed(own, small)
+            else self.embed(linear, small)
         )
-        return atlas.convert(own, chart, long)
+        return atlas.convert(linear, chart, long)
 
-    def embed(self, chart: AtlasChart, velocity: np.ndarray) -> np.ndarray:
+    def embed(self, chart: AtlasChart, velocity: NumberArray) -> NumberArray:
         return self.reduction.embed(chart, velocity)
 
     def embed_location(self, location: Location) -> Location:
         return self.reduction.embed_location(location)
 
-    def embed_table(self, chart: AtlasChart, table: Callable[[AtlasChart], np.ndarray]) -> np.ndarray | None:
+    def embed_table(self, chart: AtlasChart, table: Callable[[AtlasChart], FloatArray]) -> FloatArray | None:
         is_quick = self._embeds_floats and chart.is_rational
         return self.embed(chart, table(self.reduction.inside(chart))) if is_quick else None
 
 
 def reduction_of(problem: FlowProblem) -> Reduction | None:
-    """None if there is nothing to gain, or if some part of the problem tells the inputs apart."""
+    """The problem's start within its span.
+
+    None if there is nothing to gain, or if some part of the problem tells the inputs apart.
+    """
     named = [problem.chart or "weights", problem.defined_in, *(event.chart for event in problem.user_events)]
     is_uniform = all(len(set(sizes or ())) < 2 for sizes in (problem.accuracy.atol, problem.accuracy.floor))
     is_isotropic = is_built_in(problem.flow) and problem.rule.memory is None

@@ -7,32 +7,37 @@ in ζ = z − z₀.
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from typing import TypeAlias
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpfr
+from numpy.typing import NDArray
 
 from flowlab.networks.perceptron.definition import PerceptronDefinition
 from flowlab.numbers.matrices import inverse
 from flowlab.numbers.multiprecision import to_float, vector
 from flowlab.numbers.series import Series, polynomial
+from flowlab.numbers.types import ExactArray, Number
 from flowlab_charts import Overlap
 
 # The correlations are interpolated at this many more nodes than they need terms.
 SPARE_NODES = 6
 
+# An array of `Series`.
+SeriesArray: TypeAlias = NDArray[np.object_]
+
 
 class Invariance:
-    """The series are right up to the total degree `order`."""
+    """The invariance equation of a network, in series that are right up to the total degree `order`."""
 
     def __init__(self, network: PerceptronDefinition, order: int) -> None:
         (self.s,), self.r = network.best().unit()
         self.order, self.terms = order, order + 2
         self.teacher, self.units = _correlations(network, self.s, self.terms + 1)
 
-    def velocity(self, z: Series, h: np.ndarray) -> np.ndarray:
-        """That of (u, z, s, r), where s and r lie h from the plateau's."""
+    def velocity(self, z: Series, h: SeriesArray) -> SeriesArray:
+        """The plain flow's velocity in (u, z, s, r), where h is the offset of (s, r) from the plateau's."""
         y, chart = [Series.of(self.terms, (1, 0, 1)), z, h[0], h[1] + self.r], Overlap()
         *w, v1, v2 = chart.to_parent(y)
         powers = [[*itertools.accumulate([x] * self.terms, lambda a, b: a * b, initial=1)] for x in w]
@@ -50,17 +55,18 @@ class Invariance:
         ]
         return -chart.push(y, np.array(gradient))
 
-    def defect(self, z: Series, h: np.ndarray) -> np.ndarray:
+    def defect(self, z: Series, h: SeriesArray) -> ExactArray:
+        """The coefficients of the equation's residuals for s and for r."""
         du, dz, *rates = self.velocity(z, h)
         return np.array(
             [(rate - x.derivative(0) * du - x.derivative(1) * dz).c for rate, x in zip(rates, h, strict=True)]
         )
 
-    def solve(self, z0: mpfr) -> np.ndarray:
+    def solve(self, z0: mpfr) -> SeriesArray:
         """The series of s − s*, r − r*, u̇ and ż."""
         z, h = Series.of(self.terms, (0, 0, z0), (0, 1, 1)), np.array([Series.of(self.terms) for _ in "sr"])
 
-        def moved(index: int, power: int, by: Any) -> np.ndarray:
+        def moved(index: int, power: int, by: Number) -> SeriesArray:
             return h + np.array([Series.of(self.terms, (power, 0, by * (k == index))) for k in range(2)])
 
         # To first order, the manifold is the slowest mode of (u, s, r).
@@ -82,12 +88,12 @@ class Invariance:
         return np.array([*h, *self.velocity(z, h)[:2]])
 
 
-def edge(du: Series, dz: Series, sign: int, order: int) -> np.ndarray:
+def edge(du: Series, dz: Series, sign: int, order: int) -> ExactArray:
     """The coefficients of ζ(u), for the curve on which u of this sign falls to zero at z = 1."""
     terms = len(du.c)
     u, curve = Series.of(terms, (1, 0, 1)), Series.of(terms)
 
-    def defect(power: int, value: Any) -> Any:
+    def defect(power: int, value: Number) -> Number:
         curve.c[power, 0] = value
         return (dz.at(u, curve) - curve.derivative(0) * du.at(u, curve)).c[power + 1, 0]
 
@@ -101,8 +107,8 @@ def edge(du: Series, dz: Series, sign: int, order: int) -> np.ndarray:
     return curve.c[: order + 1, 0]
 
 
-def _slowest_mode(matrix: np.ndarray) -> np.ndarray:
-    """Its rate, and its s and r for u = 1, by Newton's method from float64."""
+def _slowest_mode(matrix: ExactArray) -> ExactArray:
+    """The rate of a matrix's slowest mode, and its s and r for u = 1, by Newton's method from float64."""
     rates, modes = np.linalg.eig(to_float(matrix))
     k = np.argmax(rates.real)
     x = vector(map(mpfr, [rates[k].real, *(modes[1:, k] / modes[0, k]).real]))
@@ -113,8 +119,8 @@ def _slowest_mode(matrix: np.ndarray) -> np.ndarray:
     return x
 
 
-def _correlations(network: PerceptronDefinition, s: mpfr, terms: int) -> tuple[np.ndarray, np.ndarray]:
-    """The Taylor coefficients of ⟨f₀ φ(ax)⟩ and of ⟨φ(ax) φ(bx)⟩ about s, by interpolation on a tiny grid.
+def _correlations(network: PerceptronDefinition, s: mpfr, terms: int) -> tuple[ExactArray, ExactArray]:
+    """The Taylor coefficients of ⟨f₀ φ(ax)⟩ and of ⟨φ(ax) φ(bx)⟩ about s, by interpolation at close nodes.
 
     Both are derivatives of the loss by an output weight, so this serves every activation.
     """

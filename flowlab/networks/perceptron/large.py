@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from flowlab.base.errors import InputError
@@ -13,10 +11,14 @@ from flowlab.networks.perceptron.direct import check_order
 from flowlab.networks.perceptron.reduction import Reduction, places, reduce
 from flowlab.numbers.eigenvalues import eigenvalues
 from flowlab.numbers.multiprecision import precision, to_digits, to_float
+from flowlab.numbers.types import ExactArray, Number, NumberArray
 from flowlab_charts.chart import AtlasChart
 
 
-def evaluate(name: str, point: Location, chart: AtlasChart, digits: int | None, axes: int) -> Any:
+def evaluate(
+    name: str, point: Location, chart: AtlasChart, digits: int | None, axes: int
+) -> Number | NumberArray:
+    """The quantity of this name at a point. `axes` is 0 for the loss, 1 for a vector and 2 for a matrix."""
     if axes == 2:
         check_order(len(point), digits, f"the {name}")
     is_exact = axes < 2 or digits is not None or len(point) <= MAX_EXACT_ORDER // 4
@@ -34,8 +36,11 @@ def evaluate(name: str, point: Location, chart: AtlasChart, digits: int | None, 
     return to_digits((lambda: reduction.embed(chart, compute())) if axes else compute, digits)
 
 
-def spectrum(of: str, point: Location, chart: AtlasChart, digits: int | None) -> np.ndarray:
-    """Each dimension across the span has the same eigenvalues, one for each unit."""
+def spectrum(of: str, point: Location, chart: AtlasChart, digits: int | None) -> NumberArray:
+    """The eigenvalues of G or H, ascending.
+
+    Each dimension across the span has the same eigenvalues, one for each unit, so one is computed.
+    """
     reduction = _reduction(point, chart, 1)
     small = point if reduction is None else reduction.location
     if len(small) > MAX_EXACT_ORDER:
@@ -50,7 +55,7 @@ def spectrum(of: str, point: Location, chart: AtlasChart, digits: int | None) ->
     across = places(reduction.small.shape, chart)[0][:, -1]
     within = np.delete(np.arange(len(small)), across)
 
-    def both() -> np.ndarray:
+    def both() -> ExactArray:
         whole = matrix()
         return np.concatenate([eigenvalues(whole[np.ix_(block, block)]) for block in (across, within)])
 

@@ -10,7 +10,6 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import gmpy2
 import numpy as np
@@ -18,21 +17,22 @@ from gmpy2 import mpfr, mpq
 
 from flowlab.models.points import Location
 from flowlab.networks.perceptron.definition import PerceptronDefinition
-from flowlab.networks.perceptron.erf.plateau import BestUnit, Teacher, merged
+from flowlab.networks.perceptron.erf.plateau import SingleUnit, Teacher, merged
 from flowlab.networks.perceptron.span import Span
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_float, vector
+from flowlab.numbers.types import ExactArray, IntArray, Number, NumberArray
 from flowlab.tracing.eager import Eager
 from flowlab.tracing.tape import Symbol
 from flowlab_charts import Overlap, Shape
 from flowlab_charts.chart import AtlasChart
 from flowlab_charts.cluster import Cluster
 
-# Finding a span is slow, so each point keeps its own.
+# Finding a span is slow, so it is kept for as long as its point.
 _spans: weakref.WeakKeyDictionary[Location, Span | None] = weakref.WeakKeyDictionary()
 
 
-def places(shape: Shape, chart: AtlasChart) -> tuple[np.ndarray, np.ndarray]:
-    """Where the vectors lie among the coordinates, one a row, and where the other numbers do."""
+def places(shape: Shape, chart: AtlasChart) -> tuple[IntArray, IntArray]:
+    """The indices of a chart's vector coordinates, with a row for each vector, and those of the rest."""
     starts = np.arange(shape.units) * shape.inputs
     if isinstance(chart, Overlap) and shape.fixed_outputs is None:
         starts += np.minimum(np.arange(shape.units), 2)
@@ -41,7 +41,7 @@ def places(shape: Shape, chart: AtlasChart) -> tuple[np.ndarray, np.ndarray]:
 
 
 def reduce(location: Location, spare: int = 0) -> Reduction | None:
-    """With `spare` dimensions across the span, or None if that saves nothing."""
+    """Reduce a point to its span and `spare` dimensions across it. None if that saves nothing."""
     network = location.definition
     assert isinstance(network, PerceptronDefinition)
     if network.task.data or network.task.bias:
@@ -59,13 +59,14 @@ def reduce(location: Location, spare: int = 0) -> Reduction | None:
 
 
 def held_within(location: Location, network: PerceptronDefinition) -> Location | None:
-    """The point as one of a smaller network that stands for `network`, if it is held so."""
+    """The point of a reduced `network` that this location is held as, or None if it is not held so."""
     small = location.small if isinstance(location, _EmbeddedLocation) else location
-    return small if isinstance(own := small.definition, _Within) and own.reduction.large == network else None
+    definition = small.definition
+    return small if isinstance(definition, _Within) and definition.reduction.large == network else None
 
 
 class Reduction:
-    """`small` is the network within the span, and `location` the point there."""
+    """A network and a point within their span. `small` is the network there, and `location` the point."""
 
     def __init__(self, large: PerceptronDefinition, location: Location, span: Span, spare: int) -> None:
         self.large, self.span, self.inputs = large, span, span.dimension + spare
@@ -78,21 +79,28 @@ class Reduction:
         self.location = Location(self.small, self.inside(location.chart), coordinates.tolist())
 
     def inside(self, chart: AtlasChart) -> AtlasChart:
-        """The small model's chart that answers to one of the large model's."""
+        """The small model's chart that corresponds to one of the large model's."""
         return _like(chart, self.small)
 
     def outside(self, chart: AtlasChart) -> AtlasChart:
+        """The large model's chart that corresponds to one of the small model's."""
         return _like(chart, self.large)
 
-    def embed(self, chart: AtlasChart, y: np.ndarray) -> np.ndarray:
-        """Coordinates, velocities or gradients in a chart, along the last axis. They may be floats."""
+    def embed(self, chart: AtlasChart, y: NumberArray) -> NumberArray:
+        """Map coordinates, velocities or gradients to the large model, along the last axis.
+
+        They may be floats.
+        """
         vectors, others = places(self.small.shape, chart)
         within = y[..., vectors[:, : self.span.dimension]]
         long = self.span.embed(within) if y.dtype == object else within @ self.span.floats
         return _joined(self.large.shape, chart, long, y[..., others])
 
     def embed_location(self, location: Location) -> Location:
-        """On a line the natural flow passes points that have no weights. They stay the scalar model's."""
+        """Map a point to the large model.
+
+        On a line the natural flow passes points that have no weights. They stay points of the scalar model.
+        """
         if not location.chart.extends_weights:
             return _EmbeddedLocation(self, location)
         y = location.in_chart(Overlap())
@@ -101,8 +109,8 @@ class Reduction:
             return location
         return _EmbeddedLocation(self, Location(self.small, Overlap(), [*map(mpq, y)]))
 
-    def embed_matrix(self, chart: AtlasChart, matrix: np.ndarray) -> np.ndarray:
-        """G or H. One spare dimension shows how they act on all those across the span."""
+    def embed_matrix(self, chart: AtlasChart, matrix: NumberArray) -> NumberArray:
+        """Map G or H to the large model. One spare dimension shows how they act on all across the span."""
         small, large = (places(model.shape, chart)[0].T for model in (self.small, self.large))
         across, within = matrix[np.ix_(small[-1], small[-1])], matrix.copy()
         within[small[:, :, None], small[:, None]] -= across
@@ -110,19 +118,24 @@ class Reduction:
         whole[large[:, :, None], large[:, None]] += across
         return whole
 
-    def of_small(self, g: Callable[[Any, Any], Any], chart: AtlasChart) -> Callable[[Any, Any], Any]:
-        """An event's function, as one of the small model's coordinates. It pays only for those it reads."""
+    def of_small(
+        self, g: Callable[[Number, NumberArray], object], chart: AtlasChart
+    ) -> Callable[[Number, NumberArray], object]:
+        """An event's function, as one of the small model's coordinates.
+
+        Only those of the large model's coordinates that g reads are computed.
+        """
         vectors, others = places(self.small.shape, chart)
 
         @functools.cache
-        def column(index: int) -> np.ndarray:
+        def column(index: int) -> ExactArray:
             with precision(MASTER_BITS):
                 return self.span.column(index)
 
-        def component(row: np.ndarray, index: int) -> Any:
+        def component(row: NumberArray, index: int) -> Symbol | Eager:
             return row @ column(index)
 
-        def wrapped(t: Any, y: np.ndarray) -> Any:
+        def wrapped(t: Number, y: NumberArray) -> object:
             if y.dtype != object:
                 return g(t, self.embed(chart, y))
             kind = _LateSymbol if isinstance(y[0], Symbol) else _LateEager
@@ -144,11 +157,9 @@ def _like(chart: AtlasChart, network: PerceptronDefinition) -> AtlasChart:
     return network.weights(network.shape.size)
 
 
-def _joined(shape: Shape, chart: AtlasChart, vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
-    y, (for_vectors, for_others) = (
-        np.empty((*others.shape[:-1], shape.size), vectors.dtype),
-        places(shape, chart),
-    )
+def _joined(shape: Shape, chart: AtlasChart, vectors: NumberArray, others: NumberArray) -> NumberArray:
+    y = np.empty((*others.shape[:-1], shape.size), vectors.dtype)
+    for_vectors, for_others = places(shape, chart)
     y[..., for_vectors], y[..., for_others] = vectors, others
     return y
 
@@ -156,10 +167,10 @@ def _joined(shape: Shape, chart: AtlasChart, vectors: np.ndarray, others: np.nda
 class _Late:
     """A number that is worked out when it is first used."""
 
-    def __init__(self, compute: Callable[[], Any]) -> None:
+    def __init__(self, compute: Callable[[], Symbol | Eager]) -> None:
         self._compute = functools.cache(compute)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name not in ("tape", "position", "value"):
             raise AttributeError(name)
         return getattr(self._compute(), name)
@@ -174,29 +185,44 @@ class _LateEager(_Late, Eager):
 
 
 class _Within(PerceptronDefinition):
-    """Its plateau is the large network's, whichever of several equal ones that is."""
+    """The network within the span.
+
+    Its plateau is the large network's, whichever of several equal ones that is.
+    """
 
     def __init__(self, reduction: Reduction, teacher: Teacher) -> None:
         self.reduction, large = reduction, reduction.large
         shape = dataclasses.replace(large.shape, inputs=reduction.inputs)
         super().__init__(dataclasses.replace(large.task, teacher=teacher), shape, large.wrap)
 
-    def best(self, guess: Any = None) -> Any:
+    def best(self, guess: tuple[mpq, ...] | None = None) -> SingleUnit:
         return _BestWithin(self.reduction, self.reduction.large.best())
 
 
 class _BestWithin:
-    def __init__(self, reduction: Reduction, best: Any) -> None:
-        self.reduction, self.best, self.loss, self.output_bias = reduction, best, best.loss, best.output_bias
-        self.is_teacher = isinstance(best, BestUnit) and best.is_teacher
-        self.teacher = merged(reduction.small.teacher)
+    """The large network's best unit, with s in the coordinates of the span."""
+
+    def __init__(self, reduction: Reduction, best: SingleUnit) -> None:
+        self.reduction, self.best = reduction, best
+        self.teacher, self.is_teacher = merged(reduction.small.teacher), best.is_teacher
         self._unit = functools.cache(self._projected)
 
-    def unit(self) -> tuple[np.ndarray, mpfr]:
+    def unit(self) -> tuple[ExactArray, mpfr]:
         s, r = self._unit(gmpy2.get_context().precision)
         return +s, r
 
-    def _projected(self, bits: int) -> tuple[np.ndarray, mpfr]:
+    def output_bias(self) -> mpfr:
+        return self.best.output_bias()
+
+    def loss(self) -> mpfr:
+        return self.best.loss()
+
+    def curvature(self, digits: int | None) -> NumberArray:
+        with precision(128):
+            guess = tuple(map(mpq, self.unit()[0]))
+        return PerceptronDefinition.best(self.reduction.small, guess).curvature(digits)
+
+    def _projected(self, bits: int) -> tuple[ExactArray, mpfr]:
         (s, r), span = self.best.unit(), self.reduction.span
         return vector([*span.project(s), *[mpfr(0)] * (self.reduction.inputs - span.dimension)]), r
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
+from mpmath import mpf
 
 from flowlab.base.errors import AccuracyError, InputError
 from flowlab.models.points import Point
@@ -18,13 +18,23 @@ from flowlab.numbers.checks import checked_digits, exact, whole
 from flowlab.numbers.exact import Real, Reals
 from flowlab.numbers.multiprecision import bits_for, confirmed, for_user, precision, round_up, vector
 from flowlab.numbers.series import polynomial
+from flowlab.numbers.types import ExactArray, NumberArray
 from flowlab_charts import Overlap, Shape
 
 _MOST_ORDER = 16
 
 
 class SlowManifold:
-    """s and r as power series in u at each z, and the reduced flow of (u, z). They need not converge."""
+    """The plain flow's invariant surface beside the overlap set, from `Perceptron.slow_manifold`.
+
+    At each z, s and r are power series in u, and so is the reduced flow of (u, z). They need not converge, so
+    judge a point by its `defect`. Results are floats, or mpmath numbers if `digits` was given.
+
+    Attributes
+    ----------
+    order : int
+        The highest power of u.
+    """
 
     def __init__(self, network: PerceptronDefinition, order: int, digits: int | None) -> None:
         if network.shape != Shape() or network.task.weight_decay or network.task.activation.slopes:
@@ -44,28 +54,28 @@ class SlowManifold:
         self._edge = functools.cache(self._edge_of)
         network.best()
 
-    def series(self, z: Real) -> np.ndarray:
-        """Rows for s, r, u̇ and ż, with a column for each power of u from 0 to the order."""
+    def series(self, z: Real) -> NumberArray:
+        """The coefficients at z: a row each for s, r, u̇ and ż, and a column for each power of u from 0."""
         return for_user(self._series(exact(z, "z")), self._digits)
 
     def point(self, u: Real, z: Real) -> Point:
-        """The point on it, which a run can start from."""
+        """The point of the manifold at (u, z), which a run can start from."""
         given = [exact(u, "u"), exact(z, "z")]
         with precision(self._widths[1]):
             s, r = (mpq(polynomial(row, given[0])) for row in self._series(given[1])[:2])
         return Point(self._network.location(Overlap(), [*given, s, r]))
 
-    def velocity(self, u: Real, z: Real) -> np.ndarray:
+    def velocity(self, u: Real, z: Real) -> NumberArray:
         """The reduced flow: u̇ and ż."""
         with precision(self._widths[1]):
             rates = vector(polynomial(row, exact(u, "u")) for row in self._series(exact(z, "z"))[2:])
         return for_user(rates, self._digits)
 
-    def defect(self, u: Real, z: Real) -> np.ndarray:
-        """The true ṡ and ṙ at a point of it, less those that would keep the flow on it."""
+    def defect(self, u: Real, z: Real) -> NumberArray:
+        """The true ṡ and ṙ at a point of the manifold, less those that would keep the flow on it."""
         u, z, chart = exact(u, "u"), exact(z, "z"), Overlap()
 
-        def compute(bits: int) -> np.ndarray:
+        def compute(bits: int) -> ExactArray:
             invariance = self._invariance(bits, self.order + 1)
             h = invariance.solve(mpfr(z))[:2]
             for x in h:
@@ -77,7 +87,7 @@ class SlowManifold:
 
         return for_user(self._settled(compute, "the defect", 32), self._digits)
 
-    def edge(self, u: Reals) -> Any:
+    def edge(self, u: Reals) -> float | mpf | NumberArray:
         """The z near 1 at which the plateau's basin ends. Its mirror image is −edge(−u)."""
         given = np.array(u, dtype=object)
         with precision(self._widths[1]):
@@ -85,29 +95,30 @@ class SlowManifold:
             z = vector(1 + polynomial(self._edge(-1 if x < 0 else 1), x) for x in values)
         return for_user(z.reshape(given.shape)[()], self._digits)
 
-    def _series_at(self, z: mpq) -> np.ndarray:
-        def compute(bits: int) -> np.ndarray:
+    def _series_at(self, z: mpq) -> ExactArray:
+        def compute(bits: int) -> ExactArray:
             invariance = self._invariance(bits, self.order)
-            table = np.array([x.c[: self.order + 1, 0] for x in invariance.solve(mpfr(z))])
-            table[:2, 0] = invariance.s, invariance.r
-            table[2:, 0] = 0
-            return table + mpfr(0)
+            rows = np.array([x.c[: self.order + 1, 0] for x in invariance.solve(mpfr(z))])
+            rows[:2, 0] = invariance.s, invariance.r
+            rows[2:, 0] = 0
+            return rows + mpfr(0)
 
         return self._settled(compute, f"the series at z = {float(z):g}", self._wanted)
 
-    def _edge_of(self, sign: int) -> np.ndarray:
+    def _edge_of(self, sign: int) -> ExactArray:
         if not self._network.best().curvature(None)[0, 0]:
             raise InputError(
                 "K is 0, so no part of the plateau attracts at a rate; expected a model with K ≠ 0"
             )
 
-        def compute(bits: int) -> np.ndarray:
+        def compute(bits: int) -> ExactArray:
             du, dz = self._invariance(bits, self.order + 1).solve(mpfr(1))[2:]
             return edge(du, dz, sign, self.order) + mpfr(0)
 
         return self._settled(compute, "the edge", self._wanted)
 
-    def _settled(self, compute: Callable[[int], np.ndarray], what: str, wanted: int) -> np.ndarray:
+    def _settled(self, compute: Callable[[int], ExactArray], what: str, wanted: int) -> ExactArray:
+        """Compute at two precisions, and raise an `AccuracyError` unless they agree to `wanted` bits."""
         found = []
         for bits in self._widths:
             with precision(bits), np.errstate(all="ignore"):

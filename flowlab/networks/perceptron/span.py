@@ -1,7 +1,7 @@
 """Coordinates in the span of a few long vectors.
 
-The basis is Gram and Schmidt's, in the order given. It is found from the exact inner products, so only they,
-and the way back, cost in proportion to the vectors' length.
+The basis is that of Gram–Schmidt orthogonalisation, in the order given. It is found from the exact inner
+products, so only they and the embedding cost in proportion to the vectors' length.
 """
 
 from __future__ import annotations
@@ -9,13 +9,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from contextlib import AbstractContextManager
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
 
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_float, vector
+from flowlab.numbers.types import ExactArray, FloatArray
 
 # A vector whose part across the earlier ones is this many bits below its length adds no dimension.
 _DEPENDENT = MASTER_BITS - 64
@@ -23,7 +24,10 @@ _BITS = 4 * MASTER_BITS
 
 
 class Span:
-    """`coordinates` has a row for each vector given. The methods work at the current precision."""
+    """An orthonormal basis of the span of some vectors. `coordinates` has a row for each vector given.
+
+    The methods work at the current precision.
+    """
 
     def __init__(self, vectors: Sequence[Sequence[mpq]]) -> None:
         scales = [gmpy2.lcm(*{x.denominator for x in row}) for row in vectors]
@@ -46,7 +50,7 @@ class Span:
         self._rows = np.array([rows[i] for i in kept], dtype=object).reshape(len(kept), self.length)
 
     @functools.cached_property
-    def _inverse(self) -> np.ndarray:
+    def _inverse(self) -> ExactArray:
         """The basis, in terms of the vectors that were kept."""
         inverse = np.eye(self.dimension, dtype=object)
         with precision(_BITS):
@@ -54,25 +58,26 @@ class Span:
                 inverse[k] = (inverse[k] - row[:k] @ inverse[:k]) / row[k]
         return inverse
 
-    def _guarded(self) -> Any:
+    def _guarded(self) -> AbstractContextManager[object]:
         return precision(gmpy2.get_context().precision + int(self._lost) + 32)
 
-    def project(self, x: np.ndarray) -> np.ndarray:
+    def project(self, x: ExactArray) -> ExactArray:
+        """The coordinates of a long vector's projection on the span."""
         with self._guarded():
             return _flushed(self._inverse @ (self._rows @ x))
 
-    def embed(self, coordinates: np.ndarray) -> np.ndarray:
+    def embed(self, coordinates: ExactArray) -> ExactArray:
         """The long vectors that have these coordinates, along the last axis."""
         with self._guarded():
             return _flushed(coordinates @ +self._inverse @ self._rows)
 
-    def column(self, index: int) -> np.ndarray:
+    def column(self, index: int) -> ExactArray:
         """One component of each vector of the basis."""
         with self._guarded():
             return +self._inverse @ self._rows[:, index]
 
     @functools.cached_property
-    def floats(self) -> np.ndarray:
+    def floats(self) -> FloatArray:
         """The basis in float64, one row a vector."""
         with precision(64):
             lengths = abs(self._triangle).max(axis=1)
@@ -85,8 +90,8 @@ def _dot(a: Sequence[int], b: Sequence[int]) -> int:
     return sum(map(operator.mul, a, b))
 
 
-def _flushed(rows: np.ndarray) -> np.ndarray:
-    """Without the entries that are only the rounding errors of zeros, at the master precision or more."""
+def _flushed(rows: ExactArray) -> ExactArray:
+    """Set the entries that are only rounding errors to zero, in place, at the master precision or more."""
     if rows.size and gmpy2.get_context().precision >= MASTER_BITS:
         sizes = abs(rows)
         rows[sizes < sizes.max(axis=-1, keepdims=True) * gmpy2.exp2(-_DEPENDENT)] = mpfr(0)

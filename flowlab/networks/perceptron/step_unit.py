@@ -22,9 +22,9 @@ _STEEP = 1e10
 
 
 class StepUnitSystem(SmoothSystem):
-    """A quadrature's nodes grow with the largest w.
+    """Stops before a unit becomes a step, and extrapolates the time of that end.
 
-    So the run stops before that end, and extrapolates its time.
+    A run cannot go nearer, because the number of a quadrature's nodes grows with the largest w.
     """
 
     definition: PerceptronDefinition
@@ -51,6 +51,7 @@ class StepUnitSystem(SmoothSystem):
 
 @cached
 def _below(layout: StateLayout, shape: Shape) -> Program:
+    """A function that is positive while the norm of all the w is below its extra parameter."""
     return layout.program(
         lambda state: 1 - sum(shape.split(state.y)[0].ravel() ** 2) / state.extra[0] ** 2, 1
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 from gmpy2 import mpq
 
@@ -22,13 +21,19 @@ from flowlab.networks.perceptron.erf.objective import TWO_OVER_PI, ErfObjective
 from flowlab.networks.perceptron.erf.plateau import Teacher
 from flowlab.networks.perceptron.relu.objectives import GaussianReluObjective
 from flowlab.networks.unit_sums import OneLayerObjective
+from flowlab.numbers.exact import Irrational
+from flowlab.numbers.table import Table
+from flowlab.numbers.types import Number
 from flowlab_charts import Shape
 from flowlab_charts.units import HiddenUnits
+
+# The values of an objective's parameters.
+Parameters = tuple[Number | Irrational | Table, ...]
 
 
 @dataclass(frozen=True)
 class Task:
-    """It has a teacher, on Gaussian inputs, or else data."""
+    """All that defines a perceptron but its shape. It has either a teacher on Gaussian inputs, or data."""
 
     teacher: Teacher = ()
     data: Data | None = None
@@ -47,6 +52,7 @@ class Task:
 
     @property
     def most_bits(self) -> int:
+        """The widest arithmetic in which the objective can be computed."""
         if self.data is not None:
             return most_bits_of_sum(len(self.data))
         if self.has_erf_closed_form or self.activation.slopes:
@@ -54,6 +60,7 @@ class Task:
         return most_bits_of_sum(is_double=self.inputs - self.bias > 1)
 
     def check(self) -> None:
+        """Raise an `InputError` if no objective can compute this task."""
         if self.data is not None and len(self.data.targets) > 1:
             raise InputError(f"the data has {len(self.data.targets)} targets; expected one, or an fl.Network")
         if self.data is not None or (self.activation.user_function and not self.activation.trace):
@@ -77,13 +84,13 @@ class Task:
         return HiddenUnits(
             shape.names(range(shape.units)),
             tuple(tuple(range(first, first + shape.inputs)) for first in range(0, count, shape.inputs)),
-            tuple((count + k,) * is_free for k in range(shape.units)),
+            tuple((count + k,) if is_free else () for k in range(shape.units)),
             (0,) * shape.units,
             self.activation.is_odd,
             fixed_outputs=shape.fixed_outputs,
         )
 
-    def data_term(self, shape: Shape) -> tuple[Objective, tuple[Any, ...]]:
+    def _without_decay(self, shape: Shape) -> tuple[Objective, Parameters]:
         """The objective without weight decay, and its parameters."""
         units = Units(shape, self.activation, self.bias)
         if self.data is not None:
@@ -100,12 +107,9 @@ class Task:
         kind = GaussianReluObjective if self.activation.slopes else VectorGaussianObjective
         return kind(shape, self.activation, self.bias, len(v)), parameters
 
-    def with_decay(self, objective: Objective, parameters: Any) -> tuple[Objective, tuple[Any, ...]]:
-        return (
-            (Decayed(objective), (*parameters, self.weight_decay))
-            if self.weight_decay
-            else (objective, parameters)
-        )
-
-    def objective(self, shape: Shape) -> tuple[Objective, tuple[Any, ...]]:
-        return self.with_decay(*self.data_term(shape))
+    def objective(self, shape: Shape) -> tuple[Objective, Parameters]:
+        """The objective of a student of this shape, and its parameters."""
+        objective, parameters = self._without_decay(shape)
+        if self.weight_decay:
+            return Decayed(objective), (*parameters, self.weight_decay)
+        return objective, parameters

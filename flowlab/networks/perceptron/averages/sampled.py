@@ -10,7 +10,8 @@ from flowlab.codegen.user_functions import UserFunction
 from flowlab.models.averages import Sample
 from flowlab.networks.activations import Activation
 from flowlab.networks.perceptron.averages.objective import student_of
-from flowlab.networks.quadrature import rule_for
+from flowlab.networks.quadrature import quadrature_for
+from flowlab.numbers.types import FloatArray, SymbolArray
 from flowlab.tracing.sums import SumRange
 from flowlab_charts import Shape
 
@@ -26,35 +27,37 @@ class Units:
     activation: Activation
     bias: bool
 
-    def __call__(self, x: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    def __call__(self, x: SymbolArray, inputs: SymbolArray) -> SymbolArray:
         w, v, c = student_of(self.shape, x)
-        return np.array([v @ self.activation.derivative(0, w @ np.array([*inputs, *[1] * self.bias])) + c])
+        extended = np.array([*inputs, 1] if self.bias else [*inputs])
+        return np.array([v @ self.activation.derivative(0, w @ extended) + c])
 
     def functions(self, size: int) -> list[UserFunction]:
         return [self.activation.user_function] if self.activation.user_function else []
 
     def as_teacher(self, units: int) -> Units:
+        """A network of so many such units, with free outputs and no output bias."""
         return replace(self, shape=Shape(units, self.shape.inputs))
 
-    def hessian_in_floats(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """That of the squared loss, by BLAS. `columns` has one for each sample, and its last row is y."""
+    def hessian_in_floats(self, x: FloatArray, columns: FloatArray) -> FloatArray:
+        """The Hessian of the squared loss, by BLAS. Each of `columns` is a sample, and the last row is y."""
         (w, v, c), shape, n = student_of(self.shape, x), self.shape, self.shape.inputs
         H, step = np.zeros((len(x), len(x))), max(_BLOCK // len(x), 256)
         for first in range(0, columns.shape[1], step):
             *given, y = columns[:, first : first + step]
-            inputs, ones = np.array([*given, *[np.ones_like(y)] * self.bias]), np.ones_like(y)[None]
+            ones = np.ones_like(y)
+            inputs = np.array([*given, ones] if self.bias else given)
             phi, slope, bend = self.activation.in_floats(2, w @ inputs)
             by_w = ((v[:, None] * slope)[:, None] * inputs).reshape(-1, len(y))
-            J, residuals = (
-                np.vstack([by_w, *shape.if_free(phi), *[ones] * shape.output_bias]),
-                v @ phi + c - y,
-            )
+            by_c = [ones] if shape.output_bias else []
+            J = np.vstack([by_w, *shape.if_free(phi), *by_c])
+            residuals = v @ phi + c - y
             H += J @ J.T
             for i, mixed in enumerate((residuals * slope) @ inputs.T):
-                own = slice(i * n, i * n + n)
-                H[own, own] += (inputs * (residuals * bend[i] * v[i])) @ inputs.T
+                block = slice(i * n, i * n + n)
+                H[block, block] += (inputs * (residuals * bend[i] * v[i])) @ inputs.T
                 for output in shape.if_free(w.size + i):
-                    H[own, output] = H[output, own] = H[own, output] + mixed
+                    H[block, output] = H[output, block] = H[block, output] + mixed
         return H / columns.shape[1]
 
 
@@ -69,12 +72,14 @@ class GaussianInput:
     def parameters(self) -> int:
         return self.teacher.shape.size
 
-    def sample(self, x: np.ndarray, p: np.ndarray) -> Sample:
+    def sample(self, x: SymbolArray, p: SymbolArray) -> Sample:
         student, p = self.student, p[: self.parameters]
         w = np.vstack([student_of(student.shape, x)[0], student_of(self.teacher.shape, p)[0]])
-        rule = rule_for(student.activation, w[:, 0], w[:, 1] if student.bias else [0] * len(w), x[0])
+        quadrature = quadrature_for(
+            student.activation, w[:, 0], w[:, 1] if student.bias else [0] * len(w), x[0]
+        )
         if student.activation.is_odd and not (student.bias or student.shape.output_bias):
-            rule = rule.folded()
-        grid = SumRange.line(rule.length)
-        node, weight = rule.node(grid.column)
-        return Sample(grid, grid.within(weight), np.array([node]), self.teacher(p, np.array([node])))
+            quadrature = quadrature.folded()
+        nodes = SumRange.line(quadrature.length)
+        node, weight = quadrature.node(nodes.column)
+        return Sample(nodes, nodes.within(weight), np.array([node]), self.teacher(p, np.array([node])))

@@ -1,4 +1,4 @@
-"""φ(a) = erf(a/√2) and its slope from one table, three times as fast as the C library gives them."""
+"""φ(a) = erf(a/√2) and its slope by piecewise Taylor series, three times as fast as the C library."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ import numpy as np
 from scipy.special import erf, eval_hermitenorm
 
 from flowlab.codegen.jit import jitable
+from flowlab.numbers.types import FloatArray
 
 # With these, φ is right to a rounding error and its slope to 1e-15. Past REACH both are constant in float64.
 DENSITY, REACH, TERMS = 32, 9, 8
 
 
 @functools.cache
-def taylor_table() -> np.ndarray:
-    """Row k has the Taylor coefficients of φ about k/DENSITY."""
+def taylor_table() -> FloatArray:
+    """The Taylor coefficients of φ. Row k has those about k/DENSITY."""
     a = np.arange(DENSITY * REACH + 1) / DENSITY
     slope = math.sqrt(2 / math.pi) * np.exp(-a * a / 2)
     slope[-1] = 0
@@ -25,12 +26,13 @@ def taylor_table() -> np.ndarray:
 
 
 @jitable
-def activation(table: np.ndarray, a: float) -> tuple[float, float]:
+def activation(table: FloatArray, a: float) -> tuple[float, float]:
+    """φ(a) and φ′(a), from the coefficients of `taylor_table`."""
     # NaN takes the second branch, so the index is always within the table.
     size = abs(a) if abs(a) < REACH else float(REACH)
     node = np.rint(size * DENSITY)
     c, d = table[np.uint32(node)], size - node / DENSITY
-    # Estrin's scheme, since each step of a chain waits for the one before.
+    # Estrin's scheme, since each step of Horner's would have to wait for the one before.
     dd = d * d
     value = (
         (c[0] + c[1] * d) + dd * (c[2] + c[3] * d) + dd * dd * ((c[4] + c[5] * d) + dd * (c[6] + c[7] * d))

@@ -7,17 +7,20 @@ that speed as a fractional power of the time left, which no polynomial follows. 
 from __future__ import annotations
 
 import gmpy2
-import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.codegen.functions import Function
 from flowlab.numbers.multiprecision import precision, round_up, vector
+from flowlab.numbers.types import ExactArray
 
 _SECANT_STEPS = 20
 
 
-def limit_point(field: Function, y: np.ndarray, bits: int) -> np.ndarray:
-    """In `Moments`, the point beside y where the spread is 0 and the skew rests. Without one, y itself."""
+def limit_point(field: Function, y: ExactArray, bits: int) -> ExactArray:
+    """The point of `Moments` beside y at which the spread is 0 and the skew is at rest.
+
+    It is found by the secant method. If that finds none nearby, the result is y.
+    """
 
     def speed(skew: mpfr) -> mpfr:
         return field([mpfr(0), gmpy2.exp2(-bits - 32), skew, *y[2:]])[1]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import gmpy2
 import numpy as np
@@ -18,6 +17,7 @@ from flowlab.networks.perceptron.erf.series import node_and_mass
 from flowlab.numbers.checks import exact
 from flowlab.numbers.exact import Real, Reals
 from flowlab.numbers.multiprecision import precision
+from flowlab.numbers.types import ExactArray, FloatArray, Number
 from flowlab.tracing.eager import Eager
 
 # The speed along the curve cancels as the eighth power of the distance from the plateau's node.
@@ -30,7 +30,17 @@ _SAMPLES = 120
 
 @dataclass(frozen=True)
 class Outcome:
-    """`reason` is the name of an end, or "escape". The faint unit meets it at the `node` p, at the time t."""
+    """What the natural flow from beside the plateau meets first.
+
+    Attributes
+    ----------
+    reason : str
+        The name of an end, or "escape".
+    t : float
+        The time at which it does so.
+    node : float
+        The faint unit's node p = w²/(1 + w²) at that time.
+    """
 
     reason: str
     t: float
@@ -43,18 +53,27 @@ def _kappa(x: mpfr) -> tuple[mpfr, ...]:
 
 
 class EscapeCurve:
-    """Call it for E(p), where p = w²/(1 + w²) is the faint unit's node. `node` is the plateau's."""
+    """The curve E(p) that predicts how the natural flow leaves the plateau. Call it for its values.
+
+    Beside the plateau, two units act as the best unit and a faint one, whose node is p = w²/(1 + w²).
+
+    Attributes
+    ----------
+    node : float
+        The node of the plateau's unit.
+    """
 
     def __init__(self, network: PerceptronDefinition) -> None:
-        if not network.is_scalar_pair or network.best().is_teacher:  # type: ignore[union-attr]
+        best = network.best() if network.is_scalar_pair else None
+        if best is None or best.is_teacher:
             raise InputError(
                 f"the model is {network.model}; expected two erf units on a scalar input, "
                 "and a teacher of more than one"
             )
         with precision(_BITS):
-            best: Any = network.best()
             self._teacher = [node_and_mass(*unit) for unit in best.teacher]
-            self._p, self._mass = p, _ = node_and_mass(*best.unit()[::-1])
+            self._p, self._mass = node_and_mass(*best.unit()[::-1])
+            p = self._p
             value, slope, mixed = _kappa(p * p)
             self._inverse = np.array([[mixed, -p * slope], [-p * slope, value]]) / (
                 value * mixed - (p * slope) ** 2
@@ -62,10 +81,10 @@ class EscapeCurve:
             self._best = self._inverse @ self._against_teacher(p)
         self.node = float(p)
 
-    def _against_teacher(self, p: mpfr) -> Any:
-        return sum(np.array([a, a * q]) * _kappa(p * q)[:2] for q, a in self._teacher)
+    def _against_teacher(self, p: mpfr) -> ExactArray:
+        return np.sum([np.array([a, a * q]) * _kappa(p * q)[:2] for q, a in self._teacher], axis=0)
 
-    def _local(self, node: Any) -> tuple[float, float, float, float]:
+    def _local(self, node: Number) -> tuple[float, float, float, float]:
         """E, dE/dp, (dσ/dp)², and ‖ψ‖/(p − p*)², all without the factor 2/π of the inner product."""
         with precision(_BITS):
             star, p = self._p, min(max(mpfr(node), mpfr(_CLEARANCE)), 1 - mpfr(_CLEARANCE) ** 4)
@@ -85,9 +104,11 @@ class EscapeCurve:
                 (speed - turn * turn / norm) / norm,
                 length / (p - star) ** 2,
             )
-        return tuple(map(float, found))  # type: ignore[return-value]
+        E, slope, speed, length = map(float, found)
+        return E, slope, speed, length
 
-    def __call__(self, p: Reals) -> Any:
+    def __call__(self, p: Reals) -> float | FloatArray:
+        """E at a node p from 0 to 1, or at each of an array of nodes."""
         nodes = np.asarray(p, dtype=float)
         if not np.all((nodes >= 0) & (nodes <= 1)):
             raise InputError(f"p is {p!r}; expected nodes from 0 to 1")
@@ -95,10 +116,8 @@ class EscapeCurve:
 
     def outcome(self, u: Real, z: Real) -> Outcome:
         """What the natural flow from `near_overlap(u, z)` meets first, to leading order in u."""
-        gap, z = (
-            float(exact(u, "u")) * 2 * math.sqrt(self.node) * (1 - self.node) ** 1.5,
-            float(exact(z, "z")),
-        )
+        gap = float(exact(u, "u")) * 2 * math.sqrt(self.node) * (1 - self.node) ** 1.5
+        z = float(exact(z, "z"))
         if gap == 0 or abs(z) == 1:
             raise InputError(
                 f"u is {u!r} and z is {z!r}; expected a start off the singular set, where u = 0 or z = ±1"
@@ -116,11 +135,13 @@ class EscapeCurve:
         return Outcome(reason, abs(rho) * self._travel_time(math.copysign(1, rho), reason, node), node)
 
     def _first_met(self, sign: float, is_rising: bool) -> tuple[str, float]:
+        """The outcome and its node: the first zero or extremum of E on the node's way, or else 0 or 1."""
         from scipy.optimize import brentq
 
         first = np.array(self._local(self._p)[:2])
         is_stable, before = sign * first[0] < 0, self.node
-        for angle in np.linspace(math.asin(math.sqrt(self.node)), math.pi / 2 * is_rising, _SAMPLES)[1:]:
+        last_angle = math.pi / 2 if is_rising else 0.0
+        for angle in np.linspace(math.asin(math.sqrt(self.node)), last_angle, _SAMPLES)[1:]:
             node = math.sin(angle) ** 2
             for k in np.flatnonzero(first * self._local(node)[:2] <= 0):
                 root = brentq(lambda p, k=k: self._local(p)[k], before, node)
@@ -129,16 +150,19 @@ class EscapeCurve:
         return ("step_unit" if is_stable else "escape", 1.0) if is_rising else ("linear_unit", 0.0)
 
     def _travel_time(self, sign: float, reason: str, last: float) -> float:
-        """For |ρ| = 1 at first. With dt = |ρ| dτ, the variables −ln(1 − p), ln |ρ| and t are smooth in τ."""
+        """The time until the outcome, for a faint unit that starts with |ρ| = 1.
+
+        With dt = |ρ| dτ, the variables −ln(1 − p), ln |ρ| and t are smooth in τ.
+        """
         from scipy.integrate import solve_ivp
 
-        def field(_: float, y: np.ndarray) -> list[float]:
+        def field(_: float, y: FloatArray) -> list[float]:
             room = math.exp(-min(y[0], 130))
             with precision(_BITS):
                 E, slope, speed, _ = self._local(1 - mpfr(room))
             return [sign * slope / (speed * room), sign * E, math.exp(y[1])]
 
-        def arrives(_: float, y: np.ndarray) -> float:
+        def arrives(_: float, y: FloatArray) -> float:
             # A mass that dies, or that sits at a step, decays for ever in τ.
             return y[1] + 25 if reason in ("dead_unit", "step_unit") else y[0] + math.log1p(-last)
 

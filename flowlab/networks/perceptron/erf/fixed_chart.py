@@ -6,23 +6,25 @@ A first run, free to change charts, finds the end. The named chart is followed t
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
 from gmpy2 import mpq
 
 from flowlab.flows.systems.flow import FlowParameters, FlowStructure, FlowSystem, Frame
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.networks.perceptron.erf.measure_system import MeasureSystem
+from flowlab.numbers.types import ExactArray
 from flowlab.solver.driver import integrate
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 from flowlab.solver.system import Entry, ErrorMeasure, InitialValueProblem, Mode, Tolerance
 from flowlab_charts import Moments, Step
 
-# The part of the time to the end that is left untravelled.
+# The run stops short of the end by this fraction of its time.
 _SHORT_BY = mpq(1, 1000)
 
 
 class FixedChartSystem(FlowSystem):
+    """Integrates in the named chart with the system `fixed`, after `free` has looked for a singularity."""
+
     def __init__(self, structure: FlowStructure, parameters: FlowParameters) -> None:
         super().__init__(structure, parameters)
         is_measure = isinstance(structure.chart, Moments | Step)
@@ -45,6 +47,7 @@ class FixedChartSystem(FlowSystem):
         return dataclasses.replace(ivp, t_end=mpq(singularity.t) * (1 - _SHORT_BY), singularity=singularity)
 
     def _is_singular(self, event: LocatedEvent) -> bool:
+        """Whether the named chart is singular at this event."""
         chart = self.structure.chart
         if isinstance(chart, Step) and event.name == Reason.STEP_UNIT:
             return event.frame.chart.parent.end != chart.end
@@ -68,7 +71,7 @@ class FixedChartSystem(FlowSystem):
         return self.fixed.transition(mode, event, tolerance)
 
     def resume(
-        self, ivp: InitialValueProblem, segment: Segment, y: np.ndarray, tolerance: Tolerance
+        self, ivp: InitialValueProblem, segment: Segment, y: ExactArray, tolerance: Tolerance
     ) -> Entry:
         return self.fixed.resume(ivp, segment, y, tolerance)
 

@@ -14,6 +14,7 @@ from gmpy2 import mpq
 
 from flowlab.models import atlas
 from flowlab.numbers.quadratic import Quadratic
+from flowlab.numbers.types import Number, SymbolArray
 from flowlab.tracing.derivatives import remainder
 from flowlab.tracing.tape import Symbol
 from flowlab_charts import Edge, Nodes, Step
@@ -21,17 +22,19 @@ from flowlab_charts.chart import AtlasChart
 from flowlab_charts.moments import as_measure
 
 # Nodes and their masses.
-Measure = list[tuple[Any, Any]]
+Measure = list[tuple[Number, Number]]
 
 
 class Kappa(NamedTuple):
+    """κ and its derivatives, of the same kind as the argument: a `Symbol`, an `Eager` or a `Quadratic`."""
+
     value: Any
     slope: Any
     # (xκ′)′, which is the mixed derivative of κ(pp′).
     mixed: Any
 
 
-def kappa(x: Any, bits: int, root: Any = None) -> Kappa:
+def kappa(x: Number, bits: int, root: Number | None = None) -> Kappa:
     """κ and its derivatives for |x| ≤ 1, by halving the angle. `root` is √(1 − x), if it is known better.
 
     Only arithmetic and square roots are used, so x may be a `Quadratic`.
@@ -58,12 +61,18 @@ def kappa(x: Any, bits: int, root: Any = None) -> Kappa:
 
 
 def _with_tail(terms: int, partial_sum: Symbol, x: Symbol) -> Symbol:
-    """As cₙ < 1/n, the tails of κ, κ′ and κ″ are below Σ n|x|ⁿ⁻². The root requires |x| < ½."""
+    """A partial sum of κ or κ′, with its remainder for a proof.
+
+    As cₙ < 1/n, the tails of κ, κ′ and κ″ are below Σ n|x|ⁿ⁻². The root requires |x| < ½.
+    """
     return partial_sum + remainder(4 * terms * x ** (terms - 2) / (1 - 4 * x * x).sqrt(), x)
 
 
-def real_kappa(x: Any, bits: int | None) -> Kappa:
-    """Without `bits`, the same in far fewer operations, for 0 < x < 1. That cancels as 1/x."""
+def real_kappa(x: Number, bits: int | None) -> Kappa:
+    """κ and its derivatives: by `kappa` if `bits` is given, and otherwise by a closed form.
+
+    The closed form has far fewer operations, but needs 0 < x < 1, and cancels as 1/x.
+    """
     if bits:
         return kappa(x, bits)
     sine, cosine = np.sqrt(x), np.sqrt(1 - x)
@@ -71,43 +80,54 @@ def real_kappa(x: Any, bits: int | None) -> Kappa:
     return _with_mixed(value, (1 / cosine - value) / (2 * x), cosine)
 
 
-def _with_mixed(value: Any, slope: Any, cosine: Any) -> Kappa:
+def _with_mixed(value: Number, slope: Number, cosine: Number) -> Kappa:
     return Kappa(value, slope, (1 / (2 * cosine * cosine * cosine) - slope) / 2)
 
 
-def of_teacher(w: np.ndarray, v: np.ndarray) -> Measure:
+def of_teacher(w: SymbolArray, v: SymbolArray) -> Measure:
+    """The measure of the units with these weights."""
     return [as_measure(*unit) for unit in zip(w[:, 0], v, strict=True)]
 
 
-def against(measure: Measure, p: Any, bits: int | None) -> tuple[Any, Any]:
-    """⟨measure, [p]⟩ and its derivative by p. Without `bits`, all the nodes must be positive."""
+def against(measure: Measure, p: Number, bits: int | None) -> tuple[Any, Any]:
+    """⟨measure, [p]⟩ and its derivative by p, of the same kind as p.
+
+    Without `bits`, all the nodes must be positive.
+    """
     terms = [(real_kappa(p * node, bits), node, mass) for node, mass in measure]
-    return sum(k.value * mass for k, _, mass in terms), sum(
-        k.slope * (node * mass) for k, node, mass in terms
-    )
+    value = sum(k.value * mass for k, _, mass in terms)
+    slope = sum(k.slope * (node * mass) for k, node, mass in terms)
+    return value, slope
 
 
-def node_pairs(m: Any, D: Any) -> tuple[Quadratic, Quadratic]:
-    """The nodes m ± √D twice, as independent numbers. The second is the outer one."""
+def node_pairs(m: Number, D: Number) -> tuple[Quadratic, Quadratic]:
+    """Two copies of the nodes m ± √D, whose signs are independent. The second is the outer one."""
     zero = Quadratic(0, 0, D)
     return Quadratic(m, 1, D), Quadratic(zero + m, zero + 1, D, level=2)
 
 
-def parts(x: Quadratic) -> np.ndarray:
-    """Of a function of both pairs: means and divided differences, in the outer pair by row."""
+def parts(x: Quadratic) -> SymbolArray:
+    """Split a function of both `node_pairs` into means and divided differences. Rows are the outer pair's."""
     return np.array([[x.a.a, x.a.b], [x.b.a, x.b.b]], dtype=object)
 
 
-def loss(chart: AtlasChart, y: np.ndarray, teacher: Measure) -> Any:
+def loss(chart: AtlasChart, y: SymbolArray, teacher: Measure) -> Symbol:
+    """The loss in a chart of the measure, without the factor 2/π."""
     bits = y[0].tape.bits
-    own = sum(mass * against(teacher, node, bits)[0] for node, mass in teacher)
+    teacher_square = sum(mass * against(teacher, node, bits)[0] for node, mass in teacher)
     if isinstance(chart, Step | Edge):
         edge = chart if isinstance(chart, Edge) else Edge(chart)
         b, _, p, a = point = atlas.transition(chart, edge, y)
         P, room = edge.outer_node(point)
         norm = a * against([(p, a), (P, 2 * b)], p, bits)[0] + b * b * kappa(P * P, bits, room).value
-        return (norm + own) / 2 - a * against(teacher, p, bits)[0] - b * against(teacher, P, bits)[0]
+        return (
+            (norm + teacher_square) / 2 - a * against(teacher, p, bits)[0] - b * against(teacher, P, bits)[0]
+        )
     m, D, A, B = atlas.transition(chart, Nodes(), y)
     (inner, outer), masses = node_pairs(m, D), np.array([A, B])
     cross = against(teacher, inner, bits)[0]
-    return (masses @ parts(kappa(outer * inner, bits).value) @ masses + own) / 2 - A * cross.a - B * cross.b
+    return (
+        (masses @ parts(kappa(outer * inner, bits).value) @ masses + teacher_square) / 2
+        - A * cross.a
+        - B * cross.b
+    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from gmpy2 import mpfr
@@ -28,6 +27,7 @@ from flowlab.networks.perceptron.erf.dead_unit import limit_point
 from flowlab.networks.perceptron.erf.series import node_and_mass
 from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.numbers.multiprecision import precision, vector
+from flowlab.numbers.types import ExactArray
 from flowlab.solver.differences import NEAR
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent
@@ -43,6 +43,7 @@ from flowlab.solver.system import (
 )
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 from flowlab_charts import Edge, Moments, Nodes, Step
 from flowlab_charts.chart import AtlasChart
 
@@ -50,15 +51,18 @@ from flowlab_charts.chart import AtlasChart
 _SETTLED = 1e-250
 # With a larger skew, a run enters `Nodes` and not `Moments`.
 _MOST_SKEW = 4
-# Beyond double-double, positive nodes that lie apart have a field of their own. Files hold this number.
+# Beyond double-double, positive nodes that lie apart have a shorter field. Files hold this number.
 REAL_NODES = (5,)
-# It is left where D or the smaller node falls below these, and entered at 16 times as much.
+# That mode is left where D or the smaller node falls below these, and entered at 16 times as much.
 _LEAST_DISCRIMINANT, _LEAST_NODE = 2.0**-44, 2.0**-14
 _IN_SAME_CHART = {"linear": LINEAR, "settled": AT_REST, "real": REAL_NODES, "general": GENERAL}
 
 
 class MeasureSystem(FlowSystem):
-    """Its special field is the series about the plateau. Its linear one is for a run that has converged."""
+    """The natural flow of two erf units, which switches between the charts `Moments`, `Nodes` and `Edge`.
+
+    The mode SPECIAL has the series about the plateau as its field. LINEAR is for a run that has converged.
+    """
 
     definition: PerceptronDefinition
     located_ends = frozenset({Reason.STEP_UNIT, Reason.DERIVATIVE_UNIT, Reason.LINEAR_UNIT})
@@ -95,9 +99,9 @@ class MeasureSystem(FlowSystem):
         return _deciding_signs(StateLayout(self.objective, chart))
 
     def error_measures(self, ivp: InitialValueProblem, frame: Frame) -> Sequence[ErrorMeasure]:
-        chart, own = self.structure.error_chart, frame.chart.shown_as
+        chart, shown = self.structure.error_chart, frame.chart.shown_as
         first = ChartMeasure(chart, self.sizes(chart), is_fragile=True, is_optional=True)
-        return [first, ChartMeasure(own, self.sizes(own))]
+        return [first, ChartMeasure(shown, self.sizes(shown))]
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
         if ending.reason is Reason.DEAD_UNIT:
@@ -113,7 +117,11 @@ class MeasureSystem(FlowSystem):
         return ending
 
     def _dead_unit(self, solution: DenseSolution) -> Ending:
-        """Where the steps crowd towards the end, the last rows are as ill-conditioned as at a blow-up."""
+        """The ending at a dead unit.
+
+        Where the steps crowd towards it, the last rows are as ill-conditioned as at a blow-up. The last step
+        is then dropped, and the end point is found directly.
+        """
         segment, event = solution.segments[-1], solution.events[-1]
         last_step = segment.row(max(segment.steps - 1, 0))[0]
         if 1 - last_step / solution.t > NEAR:
@@ -126,7 +134,8 @@ class MeasureSystem(FlowSystem):
         solution.trim(last_step)
         return Ending(Reason.DEAD_UNIT, is_beyond=True)
 
-    def _switch(self, name: str, chart: AtlasChart, y: np.ndarray, tolerance: Tolerance) -> Entry:
+    def _switch(self, name: str, chart: AtlasChart, y: ExactArray, tolerance: Tolerance) -> Entry:
+        """Enter the mode that the guard or hint of this name asks for."""
         if name in _IN_SAME_CHART:
             return self.enter(Frame(chart, _IN_SAME_CHART[name]), y, tolerance)
         target = {"edge": Edge(), "nodes": Nodes()}.get(name, Moments())
@@ -150,6 +159,7 @@ class MeasureSystem(FlowSystem):
         if discrete == AT_REST:
             return self.mode_at_rest(chart, origin, sizes)
         if discrete == SPECIAL:
+            assert best is not None
             terms = fields.terms_for(tolerance.arithmetic)
             field = self.traced(fields.near_plateau(layout, terms), origin, fields.coefficients(best, terms))
         elif discrete == LINEAR:
@@ -164,8 +174,8 @@ class MeasureSystem(FlowSystem):
         is_tame = discrete in (SPECIAL, LINEAR)
         return self.assemble(frame, origin, field, sizes, groups, is_well_conditioned=is_tame)
 
-    def _ends(self, layout: StateLayout, origin: np.ndarray | None) -> EventGroup:
-        """The zeros of the three quantities that `boundaries` gives."""
+    def _ends(self, layout: StateLayout, origin: ExactArray | None) -> EventGroup:
+        """The events at the zeros of the three `boundaries`."""
         specs = [
             EventSpec(Role.EVENT, reason, stops=reason is Reason.DEAD_UNIT or not self.structure.through)
             for reason in ends_in(layout.chart)
@@ -173,8 +183,9 @@ class MeasureSystem(FlowSystem):
         return self.traced(boundaries(layout), origin), specs
 
     def _switches(
-        self, layout: StateLayout, discrete: tuple[int, ...], origin: Any, tolerance: Tolerance
+        self, layout: StateLayout, discrete: tuple[int, ...], origin: ExactArray | None, tolerance: Tolerance
     ) -> EventGroup:
+        """The guards and hints that lead from this mode to others."""
         chart, arithmetic, best = layout.chart, tolerance.arithmetic, self.definition.best_if_any
         roles: dict[str, Role] = {}
         radius = negligible = 0.0
@@ -183,15 +194,18 @@ class MeasureSystem(FlowSystem):
             negligible = fields.negligible(float(origin[2]), tolerance.rtol)
             roles |= {"settled" if discrete == LINEAR else "linear": Role.HINT}
         has_series = isinstance(chart, Moments) and arithmetic <= DOUBLE_DOUBLE and SPECIAL not in excluded
-        if best and has_series and discrete != LINEAR:
+        if origin is not None and has_series and discrete != LINEAR:
             radius = fields.radius(float(origin[2]), fields.terms_for(arithmetic), tolerance.rtol)
             roles |= {"far": Role.GUARD} if discrete == SPECIAL else {"near": Role.HINT}
         if discrete == REAL_NODES:
             roles |= {"general": Role.GUARD}
         elif arithmetic > DOUBLE_DOUBLE and discrete == GENERAL and isinstance(chart, Moments | Nodes):
-            roles |= {"real": Role.HINT} if all(w for _, (w,) in self.definition.teacher) else {}
+            has_positive_nodes = all(w for _, (w,) in self.definition.teacher)
+            if has_positive_nodes:
+                roles |= {"real": Role.HINT}
         if self.structure.chart is None and discrete in (GENERAL, REAL_NODES):
-            roles |= {} if isinstance(chart, Edge) else {"edge": Role.GUARD}
+            if not isinstance(chart, Edge):
+                roles |= {"edge": Role.GUARD}
             roles |= {"nodes" if isinstance(chart, Moments) else "moments": Role.HINT}
         function = self.traced(_criteria(layout, tuple(roles)), origin, [radius, _SETTLED, negligible])
         return function, [EventSpec(role, name) for name, role in roles.items()]
@@ -204,9 +218,9 @@ def _first_chart(start: Location) -> AtlasChart:
 
 @cached
 def _deciding_signs(layout: StateLayout) -> Program:
-    """They choose between `Moments` and `Nodes`, and the branch of the chart that is entered."""
+    """The values whose signs choose between `Moments` and `Nodes`, and the branch that is entered."""
 
-    def values(state: State) -> list[Any]:
+    def values(state: State) -> list[Symbol]:
         if isinstance(layout.chart, Moments | Nodes):
             return [state.in_chart(Nodes())[0]]
         skew = _MOST_SKEW - abs(state.in_chart(Moments())[1])
@@ -226,9 +240,9 @@ def ends_in(chart: AtlasChart) -> tuple[Reason, ...]:
 
 @cached
 def boundaries(layout: StateLayout) -> Program:
-    """What vanishes where a unit dies, where it becomes a step or meets the other, and at a node of 0."""
+    """Three functions that vanish where a unit dies, becomes a step or meets the other, and has node 0."""
 
-    def values(state: State) -> list[Any]:
+    def values(state: State) -> list[Symbol]:
         if isinstance(layout.chart, Edge | Step):
             edge = layout.chart if isinstance(layout.chart, Edge) else Edge(layout.chart)
             b, _, p, a = state.in_chart(edge)
@@ -241,9 +255,9 @@ def boundaries(layout: StateLayout) -> Program:
 
 @cached
 def _criteria(layout: StateLayout, names: tuple[str, ...]) -> Program:
-    """Each is negative where the mode of its name would do better."""
+    """A function for each name, which is negative where the mode of that name would do better."""
 
-    def values(state: State) -> list[Any]:
+    def values(state: State) -> list[Symbol]:
         if isinstance(layout.chart, Edge):
             room = layout.chart.outer_node(state.y)[1]
             found = {

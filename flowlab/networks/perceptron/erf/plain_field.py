@@ -7,27 +7,35 @@ student's moments about s*, and the two largest parts of them, which cancel, are
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
+from gmpy2 import mpfr
 
 from flowlab.models.state import SpecialField, State, StateLayout, Term
 from flowlab.networks.perceptron.erf import series
-from flowlab.networks.perceptron.erf.plateau import BestUnit
+from flowlab.networks.perceptron.erf.plateau import SingleUnit
 from flowlab.numbers.formats import FLOAT64
 from flowlab.numbers.multiprecision import MASTER_BITS, precision
+from flowlab.numbers.types import ExactArray, SymbolArray
 from flowlab.solver.system import Tolerance
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
+from flowlab.tracing.tape import Symbol
 from flowlab_charts import Overlap
 
 
 class PlainSeries(SpecialField):
-    """In any overlap chart whose `origin` is the plateau. By symmetry it is the same in all of them."""
+    """The series field, in an overlap chart whose `origin` is the plateau.
 
-    def __init__(self, best: BestUnit, origin: np.ndarray, layout: StateLayout, tolerance: Tolerance) -> None:
-        self.best, self.origin, self.layout, arithmetic = best, origin, layout, tolerance.arithmetic
-        self.terms, s, rtol = 20 if arithmetic == FLOAT64 else 36, float(origin[2]), tolerance.rtol
+    By symmetry it is the same in all the mirror images of the chart.
+    """
+
+    def __init__(
+        self, best: SingleUnit, origin: ExactArray, layout: StateLayout, tolerance: Tolerance
+    ) -> None:
+        self.best, self.origin, self.layout = best, origin, layout
+        s, arithmetic, rtol = float(origin[2]), tolerance.arithmetic, tolerance.rtol
+        self.terms = 20 if arithmetic == FLOAT64 else 36
         # Within this distance of s, what the series leaves out is below the tolerance, relative to u³.
         self.radius = math.sqrt(s * s + 0.5) * min(1 / 8, (rtol / 1000) ** (1 / (self.terms - 3)))
         # The general formula has errors of order 1 in the last place, beside a speed of order u³.
@@ -42,14 +50,16 @@ class PlainSeries(SpecialField):
     def hint(self) -> Term:
         return _within(self.layout, -1), [self.entry_radius]
 
-    def suits(self, y: np.ndarray) -> bool:
+    def suits(self, y: ExactArray) -> bool:
         u, z, s, _ = map(float, y - self.origin)
         return abs(s) + abs(u) * (1 + abs(z)) / 2 < self.entry_radius
 
 
 @cached
 def _within(layout: StateLayout, sign: int) -> Program:
-    def margin(state: State) -> Any:
+    """A function that has this sign where both units lie within a radius, its extra parameter, of s*."""
+
+    def margin(state: State) -> Symbol:
         d1, d2 = _distances(state)
         return sign * (state.extra[0] ** 4 - d1**4 - d2**4)
 
@@ -57,7 +67,7 @@ def _within(layout: StateLayout, sign: int) -> Program:
 
 
 @cached
-def _coefficients(best: BestUnit, terms: int) -> list[Any]:
+def _coefficients(best: SingleUnit, terms: int) -> list[mpfr]:
     with precision(MASTER_BITS):
         k, t = series.in_weights(best, terms)
     return [*t[2:], *(k[a, b] for a, b in _entries(terms))]
@@ -67,7 +77,7 @@ def _entries(terms: int) -> list[tuple[int, int]]:
     return [(a, b) for a in range(terms) for b in range(a + 1) if a + b <= terms]
 
 
-def _distances(state: State) -> tuple[Any, Any]:
+def _distances(state: State) -> tuple[Symbol, Symbol]:
     """w₁ − s* and w₂ − s*."""
     (u, z, _, _), shift = state.y, state.offset[2]
     return shift + u * ((z - 1) / 2), shift + u * ((z + 1) / 2)
@@ -75,9 +85,9 @@ def _distances(state: State) -> tuple[Any, Any]:
 
 @cached
 def _field(layout: StateLayout, terms: int) -> Program:
-    """Its own parameters are `_coefficients`."""
+    """The series field. Its extra parameters are `_coefficients`."""
 
-    def velocity(state: State) -> np.ndarray:
+    def velocity(state: State) -> SymbolArray:
         (_, z, _, r), (_, _, shift, gain) = state.y, state.offset
         d, v = np.array(_distances(state)), np.array([r * (1 + z) / 2, r * (1 - z) / 2])
         moments, weighted = [gain, r * shift], v * d

@@ -6,7 +6,7 @@ It lies in the span of the teacher's weights, so that is where it is sought.
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Protocol
 
 import gmpy2
 import numpy as np
@@ -27,14 +27,33 @@ from flowlab.numbers.multiprecision import (
     to_float,
     vector,
 )
+from flowlab.numbers.types import ExactArray, FloatArray, NumberArray
 from flowlab_charts import Shape
 
 # Units as (v, w).
 Teacher = tuple[tuple[mpq, tuple[mpq, ...]], ...]
 
 
+class SingleUnit(Protocol):
+    """The best single unit r φ(s·x) + c of a task. The methods work at the current precision."""
+
+    teacher: Teacher
+    # Whether it is known to be exactly the teacher.
+    is_teacher: bool
+
+    def unit(self) -> tuple[ExactArray, mpfr]:
+        """The input weights s and the output weight r."""
+
+    def output_bias(self) -> mpfr: ...
+
+    def loss(self) -> mpfr: ...
+
+    def curvature(self, digits: int | None) -> NumberArray:
+        """The splitting matrix K, in floats or to so many digits."""
+
+
 def merged(teacher: Teacher) -> Teacher:
-    """The same function, without dead units or two of one direction and size."""
+    """The same teacher, without units that are zero, and with units that have the same ±w added up."""
     outputs: dict[tuple[mpq, ...], mpq] = {}
     for v, w in teacher:
         sign = next((gmpy2.sign(x) for x in w if x), 0)
@@ -44,7 +63,7 @@ def merged(teacher: Teacher) -> Teacher:
 
 
 class BestUnit:
-    """Its methods work at the current precision. If `output` is given, r is fixed at that."""
+    """The `SingleUnit` of an erf network. If `output` is given, r is fixed at that value."""
 
     def __init__(self, teacher: Teacher, output: mpq | None, guess: tuple[mpq, ...] | None) -> None:
         self.teacher, self.output = merged(teacher), output
@@ -52,7 +71,7 @@ class BestUnit:
             raise InputError("the teacher is zero, so it has no best single unit")
         self.is_teacher = len(self.teacher) == 1 and output in (None, self.teacher[0][0])
         self.span = Span([w for _, w in self.teacher])
-        self._polished: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._polished: dict[int, tuple[ExactArray, ExactArray]] = {}
         if not self.is_teacher:
             with precision(128):
                 v, w = to_float([v for v, _ in self.teacher]), to_float(self.span.coordinates)
@@ -60,7 +79,7 @@ class BestUnit:
                 self._rough = _search(v, w, output and float(output), start)
                 self.unit()
 
-    def _found(self) -> tuple[np.ndarray, np.ndarray]:
+    def _found(self) -> tuple[ExactArray, ExactArray]:
         """(s, r) within the span, and s itself."""
         bits = round_up(gmpy2.get_context().precision + 64, 256)
         if bits not in self._polished:
@@ -68,8 +87,7 @@ class BestUnit:
                 self._polished[bits] = self._polish()
         return self._polished[bits]
 
-    def unit(self) -> tuple[np.ndarray, mpfr]:
-        """s and r."""
+    def unit(self) -> tuple[ExactArray, mpfr]:
         if self.is_teacher:
             return vector(map(rounded, self.teacher[0][1])), rounded(self.teacher[0][0])
         x, s = self._found()
@@ -81,12 +99,15 @@ class BestUnit:
     def loss(self) -> mpfr:
         return mpfr(0) if self.is_teacher else self._evaluate("loss", self._found()[0])
 
-    def curvature(self, digits: int | None) -> np.ndarray:
-        """K. Across the span it is a multiple of the identity, which one more dimension shows."""
+    def curvature(self, digits: int | None) -> NumberArray:
+        """The splitting matrix K.
+
+        Across the span it is a multiple of the identity, which one more dimension shows.
+        """
         span, k, n = self.span, self.span.dimension, self.span.length
         check_order(n, digits, "K")
 
-        def parts() -> tuple[np.ndarray, Any]:
+        def parts() -> tuple[ExactArray, mpfr]:
             if self.is_teacher:
                 return identity(k) * mpfr(0), mpfr(0)
             x = np.insert(self._found()[0], k, mpfr(0))
@@ -94,7 +115,7 @@ class BestUnit:
             across = K[k, k] * (k < n)
             return K[:k, :k] - identity(k) * across, across
 
-        def exactly() -> np.ndarray:
+        def exactly() -> ExactArray:
             within, across = parts()
             return span.embed(span.embed(within).T) + identity(n) * across
 
@@ -104,20 +125,18 @@ class BestUnit:
             within, across = map(to_float, parts())
         return span.floats.T @ within @ span.floats + np.eye(n) * across
 
-    def _evaluate(self, name: str, x: np.ndarray) -> Any:
-        """At x = (s, r), where s may have more dimensions than the span."""
+    def _evaluate(self, name: str, x: ExactArray) -> mpfr | ExactArray:
+        """A quantity of `ErfObjective` at x = (s, r), where s may have more dimensions than the span."""
         w = np.full((len(self.teacher), len(x) - 1), mpfr(0), dtype=object)
         w[:, : self.span.dimension] = self.span.coordinates
         p = vector(map(rounded, [TWO_OVER_PI, *w.flat, *(v for v, _ in self.teacher)]))
         return getattr(ErfObjective(Shape(1, len(x) - 1), len(w)), name)(x, p)
 
-    def _polish(self) -> tuple[np.ndarray, np.ndarray]:
+    def _polish(self) -> tuple[ExactArray, ExactArray]:
         known = self._polished[max(self._polished)][0] if self._polished else self._rough.tolist()
         x = vector(map(mpfr, known))
-        free, negligible = (
-            len(x) - (self.output is not None),
-            gmpy2.exp2(-2 * gmpy2.get_context().precision // 3),
-        )
+        free = len(x) if self.output is None else len(x) - 1
+        negligible = gmpy2.exp2(-2 * gmpy2.get_context().precision // 3)
         x[free:] = rounded(self.output or 0)
         for _ in range(40):
             change = solve(self._evaluate("hessian", x)[:free, :free], self._evaluate("gradient", x)[:free])
@@ -130,20 +149,20 @@ class BestUnit:
         raise InputError("the teacher's best single unit is degenerate: Newton's method did not settle on it")
 
 
-def _search(v: np.ndarray, w: np.ndarray, output: float | None, guess: np.ndarray | None) -> np.ndarray:
-    """(s, r) in float64. The teacher's w has one row a unit."""
+def _search(v: FloatArray, w: FloatArray, output: float | None, guess: FloatArray | None) -> FloatArray:
+    """Find the best (s, r) in float64, for a teacher whose w has a row for each unit."""
     from scipy.optimize import minimize
 
     size = abs(v).max()
     v, directions = v / size, w / np.sqrt(1 + (w * w).sum(axis=1, keepdims=True))
 
-    def fit(s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def fit(s: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The best r, and the loss less its constant, for each row of s."""
         squares = (s * s).sum(axis=-1)
         cross = np.arcsin(np.clip(s @ directions.T / np.sqrt(1 + squares[..., None]), -1, 1)) @ v
-        own = np.arctan(squares / np.sqrt(1 + 2 * squares))
-        r = cross / own if output is None else output / size + 0 * own
-        return r, r * (r * own - 2 * cross)
+        norm = np.arctan(squares / np.sqrt(1 + 2 * squares))
+        r = cross / norm if output is None else output / size + 0 * norm
+        return r, r * (r * norm - 2 * cross)
 
     if guess is None:
         rays = np.vstack(

@@ -1,33 +1,38 @@
 """Taylor coefficients about the best single unit, from which the fields near it are built without cancelling.
 
-Each table is (k, t): k[a, b] is a coefficient of the correlation of two units, and t[a] one of the
+They come as (k, t): k[a, b] is a coefficient of the correlation of two units, and t[a] one of the
 correlation of a unit with the teacher less the best unit. t[0] and t[1] vanish, since that unit is best.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from flowlab.networks.perceptron.erf.plateau import BestUnit
+from flowlab.networks.perceptron.erf.plateau import SingleUnit
 from flowlab.numbers.multiprecision import vector
+from flowlab.numbers.types import Exact, ExactArray
 from flowlab.tracing.eager import Eager
 from flowlab_charts.moments import as_measure
 
-Coefficients = tuple[np.ndarray, np.ndarray]
+Coefficients = tuple[ExactArray, ExactArray]
 
 
-def node_and_mass(v: Any, w: Any) -> tuple[mpfr, mpfr]:
+def node_and_mass(v: Exact, w: Sequence[Exact] | ExactArray) -> tuple[mpfr, mpfr]:
+    """The node w²/(1 + w²) and the mass vw/√(1 + w²) of a unit on a scalar input."""
     node, mass = as_measure(Eager(mpfr(w[0])), Eager(mpfr(v)))
     return node.value, mass.value
 
 
 def _kappa_series(x: mpfr, terms: int) -> list[mpfr]:
-    """From 2xκ′ + κ = (1 − x)^(−1/2). Each term loses the bits by which x lies below 1."""
+    """The Taylor coefficients of κ about x, from 2xκ′ + κ = (1 − x)^(−1/2).
+
+    Each term loses the bits by which x lies below 1.
+    """
     with gmpy2.context(precision=gmpy2.get_context().precision + terms * (2 - gmpy2.get_exp(x))):
         series, source = [gmpy2.asin(gmpy2.sqrt(x)) / gmpy2.sqrt(x)], gmpy2.rec_sqrt(1 - x)
         for n in range(terms - 1):
@@ -36,8 +41,8 @@ def _kappa_series(x: mpfr, terms: int) -> list[mpfr]:
     return series
 
 
-def in_nodes(best: BestUnit, terms: int) -> Coefficients:
-    """Of κ(pp′), in powers of the nodes' distances from the best unit's."""
+def in_nodes(best: SingleUnit, terms: int) -> Coefficients:
+    """The coefficients for κ(pp′), in powers of the nodes' distances from the best unit's node."""
     p, mass = node_and_mass(*best.unit()[::-1])
     kappa, powers = _kappa_series(p * p, 2 * terms), [p**n for n in range(2 * terms)]
     k = np.empty((terms, terms), dtype=object)
@@ -53,11 +58,11 @@ def in_nodes(best: BestUnit, terms: int) -> Coefficients:
     return k, t
 
 
-def in_weights(best: BestUnit, terms: int) -> Coefficients:
-    """The same table in powers of w − s, and with its factor 2/π."""
+def in_weights(best: SingleUnit, terms: int) -> Coefficients:
+    """The coefficients in powers of w − s, with the factor 2/π."""
     (k, t), (s,) = in_nodes(best, terms), best.unit()[0]
 
-    def power(exponent: Any) -> np.ndarray:
+    def power(exponent: mpfr) -> ExactArray:
         """(1 + w²)^exponent, from the differential equation that it solves."""
         series = [mpfr(0), (1 + s * s) ** exponent]
         for n in range(terms - 1):

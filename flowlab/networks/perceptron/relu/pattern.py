@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 from gmpy2 import mpq
 
 from flowlab.models.data.samples import Data
+from flowlab.numbers.types import ExactArray, IntArray
 
 
 class Kinks:
-    """The planes normal·w = 0. Samples that are multiples λ · normal of one vector share a plane."""
+    """The planes normal·w = 0 on which a unit's loss has kinks.
+
+    Samples that are multiples λ · normal of one vector share a plane. `members` lists each plane's samples,
+    and `multiples` has each sample's λ.
+    """
 
     def __init__(self, data: Data, bias: bool, slopes: tuple[mpq, mpq]) -> None:
         self.slopes, count = slopes, len(data)
         *columns, self.y = (np.array(table.exact(), dtype=object) for table in data.tables)
         ones = np.full(count, mpq(1), dtype=object)
-        x, extended = np.array(columns + [ones] * bias).T, np.array([*columns, ones, self.y]).T
-        rows, columns_ = np.triu_indices(extended.shape[1])
+        x = np.array([*columns, ones] if bias else columns).T
+        extended = np.array([*columns, ones, self.y]).T
+        i, j = np.triu_indices(extended.shape[1])
         # Each sample's part of the upper triangle of ⟨x̃ x̃ᵀ⟩.
-        self.products = extended[:, rows] * extended[:, columns_] / count
+        self.products = extended[:, i] * extended[:, j] / count
         self.x_floats, self.y_floats = x.astype(float), self.y.astype(float)
 
         self.multiples = np.array([next(filter(None, row), mpq(0)) for row in x], dtype=object)
@@ -34,7 +39,7 @@ class Kinks:
         self.lengths = np.linalg.norm(floats, axis=1)
         self.unit_normals = floats / self.lengths[:, None]
 
-    def slopes_on(self, plane: int, side: int) -> np.ndarray:
+    def slopes_on(self, plane: int, side: int) -> ExactArray:
         """φ′ at the samples of a plane. Side 0 is that of a dead unit."""
         below, above = self.slopes if side else (0, 0)
         return np.where(self.multiples[self.members[plane]] * side > 0, above, below).astype(object)
@@ -44,9 +49,9 @@ kinks_of = functools.lru_cache(maxsize=4)(Kinks)
 
 
 class Pattern:
-    """`sides` has a row for each unit. `moments` are the parameters of a `PatternObjective`."""
+    """The side of each plane that each unit is on. `sides` has a row for each unit."""
 
-    def __init__(self, kinks: Kinks, sides: np.ndarray) -> None:
+    def __init__(self, kinks: Kinks, sides: IntArray) -> None:
         self.kinks, self.sides, count = kinks, sides, len(kinks.y)
         self.slopes = np.zeros((len(sides) + 1, count), dtype=object)
         self.slopes[-1] = 1
@@ -60,16 +65,18 @@ class Pattern:
 
     @property
     def moments(self) -> list[mpq]:
+        """The parameters of a `PatternObjective`."""
         return self._moments[np.triu_indices(len(self.slopes))].ravel().tolist()
 
     def turn(self, unit: int, plane: int, side: int) -> None:
+        """Put a unit on this side of a plane, and update the moments."""
         members, new = self.kinks.members[plane], self.kinks.slopes_on(plane, side)
         before = self.slopes[:, members] * self.slopes[unit, members]
         self.slopes[unit, members], self.sides[unit, plane] = new, side
         change = (self.slopes[:, members] * new - before) @ self.kinks.products[members]
         self._moments[:, unit] = self._moments[unit] = self._moments[unit] + change
 
-    def across(self, unit: int, plane: int) -> list[Any]:
+    def across(self, unit: int, plane: int) -> list[mpq]:
         """The further parameters of an `AcrossKink`. The normal points to the other side."""
         kinks, other, members = self.kinks, -int(self.sides[unit, plane]), self.kinks.members[plane]
         multiples = kinks.multiples[members] * other

@@ -10,6 +10,7 @@ from gmpy2 import mpfr
 
 from flowlab.networks.perceptron.relu.pattern import Pattern
 from flowlab.networks.perceptron.relu.sliding import consistent_shares
+from flowlab.numbers.types import ExactArray, FloatArray
 
 # A unit and a plane.
 Kink = tuple[int, int]
@@ -21,15 +22,21 @@ _DIRECTIONS = 2000
 
 @dataclass
 class Selection:
-    """It changes the pattern in place. `velocity_of` gives that of w, in floats, and its jump at a kink."""
+    """Chooses the sides of the kinks that a point is on, and changes `pattern` to them in place.
+
+    `velocity_of` gives the velocity of w in floats, and its jump at a kink.
+    """
 
     pattern: Pattern
-    velocity_of: Callable[[Kink | None], tuple[np.ndarray, np.ndarray]]
+    velocity_of: Callable[[Kink | None], tuple[FloatArray, FloatArray]]
     sliding: list[Kink] = field(default_factory=list)
-    velocity: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    velocity: FloatArray = field(default_factory=lambda: np.zeros(0))
 
     def settle(self, touching: Sequence[Kink], working: list[Kink]) -> bool:
-        """Resolve the `working` kinks, and any other `touching` one that the field then runs into."""
+        """Resolve the `working` kinks, and any other `touching` one that the field then runs into.
+
+        Returns whether a consistent choice was found.
+        """
         sides, normals = self.pattern.sides, self.pattern.kinks.unit_normals
         for _ in range(_MOST_ROUNDS):
             found = [*map(self.velocity_of, working)] or [self.velocity_of(None)]
@@ -58,13 +65,16 @@ class Selection:
 
 
 def steepest_descent(
-    pattern: Pattern, w: np.ndarray, v: np.ndarray, c: float, unit: int
-) -> np.ndarray | None:
-    """For a unit at w = 0: the direction in which the loss falls fastest, among many, if it falls in any."""
+    pattern: Pattern, w: FloatArray, v: FloatArray, c: float, unit: int
+) -> FloatArray | None:
+    """The direction, among many, in which the loss falls fastest from a unit's w = 0.
+
+    None if it never falls.
+    """
     kinks, n = pattern.kinks, w.shape[1]
     below, above = map(float, kinks.slopes)
 
-    def activation(a: np.ndarray) -> np.ndarray:
+    def activation(a: FloatArray) -> FloatArray:
         return a * np.where(a > 0, above, below)
 
     residuals = activation(kinks.x_floats @ w.T) @ v + c - kinks.y_floats
@@ -74,9 +84,9 @@ def steepest_descent(
     return directions[np.argmin(slopes)] if slopes.min() < -1e-12 * abs(slopes).max() else None
 
 
-def projected(w: np.ndarray, normals: Sequence[np.ndarray]) -> np.ndarray:
-    """The nearest w on these planes, by Gram and Schmidt's method in exact numbers."""
-    basis: list[np.ndarray] = []
+def projected(w: ExactArray, normals: Sequence[ExactArray]) -> ExactArray:
+    """The nearest w on these planes, by Gram–Schmidt orthogonalisation in exact numbers."""
+    basis: list[ExactArray] = []
     for normal in normals:
         for known in basis:
             normal = normal - known * ((known @ normal) / (known @ known))

@@ -6,10 +6,12 @@ on all of them. For the plain flow the jumps add up, and this is the only soluti
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowlab.flows.fields import smooth_field
 from flowlab.flows.flow import Rule
@@ -17,19 +19,28 @@ from flowlab.models import atlas
 from flowlab.models.objective import Decayed
 from flowlab.models.state import State, StateLayout
 from flowlab.networks.perceptron.relu.objectives import AcrossKink, PatternObjective
+from flowlab.numbers.types import BoolArray, FloatArray, SymbolArray
 from flowlab.tracing.cache import cached
 from flowlab.tracing.derivatives import linearize
 from flowlab.tracing.program import Program
 from flowlab.tracing.solves import solve_unpivoted
+from flowlab.tracing.tape import Symbol
 from flowlab_charts.chart import AtlasChart
 
-# The shares have to satisfy their conditions to this part of the speeds.
+# The shares have to satisfy their conditions to this fraction of the speeds.
 _TOLERANCE = 1e-12
+
+# From a velocity in the chart to that of the input weights.
+_OfW: TypeAlias = Callable[[SymbolArray], SymbolArray]
+# A function of the state, f₀, each jump fⱼ − f₀, each kink's normal, and an `_OfW`.
+_Formula: TypeAlias = Callable[
+    [State, SymbolArray, list[SymbolArray], list[SymbolArray], _OfW], SymbolArray | list[Symbol]
+]
 
 
 @dataclass(frozen=True)
 class Sides:
-    """What the code depends on. A program's own parameters are the options, and then those of each kink."""
+    """All that the code of the fields on the sides of kinks depends on."""
 
     pattern: PatternObjective
     has_decay: bool
@@ -46,7 +57,11 @@ class Sides:
     def layout(self) -> StateLayout:
         return StateLayout(Decayed(self.pattern) if self.has_decay else self.pattern, self.chart)
 
-    def program(self, formula: Any, kinks: int, more: int = 0) -> Program:
+    def program(self, formula: _Formula, kinks: int, more: int = 0) -> Program:
+        """Trace a formula of the fields at so many kinks.
+
+        The extra parameters are the flow's options, then those of each kink, and then `more`.
+        """
         each = AcrossKink(self.pattern).parameters - self.pattern.parameters
         across = AcrossKink(self.pattern)
         here, there = (
@@ -57,23 +72,23 @@ class Sides:
             )
         )
 
-        def of_state(state: State) -> Any:
+        def of_state(state: State) -> SymbolArray | list[Symbol]:
             inputs, rest = [state.t, *state.offset], [*state.origin, *state.extra[: self.options]]
             moments, decay = np.split(state.model, [self.pattern.parameters])
             listed = state.extra[self.options :][: kinks * each].reshape(kinks, each)
             base = here.inline(inputs, [*state.model, *rest])
-            jumps = [there.inline(inputs, [*moments, *own, *decay, *rest]) - base for own in listed]
+            jumps = [there.inline(inputs, [*moments, *kink, *decay, *rest]) - base for kink in listed]
             change = linearize(lambda y: atlas.transition(self.chart, None, y), state.y)[1]
             m, n = self.pattern.shape.units, self.pattern.shape.inputs
-            normals = [np.outer(own[:m], own[m : m + n]).ravel() for own in listed]
+            normals = [np.outer(kink[:m], kink[m : m + n]).ravel() for kink in listed]
             return formula(state, base, jumps, normals, lambda velocity: change(velocity)[: m * n])
 
         return self.layout.program(of_state, self.options + kinks * each + more)
 
 
 def _shares(
-    base: np.ndarray, jumps: list[Any], normals: list[Any], of_w: Any
-) -> tuple[np.ndarray, np.ndarray]:
+    base: SymbolArray, jumps: list[SymbolArray], normals: list[SymbolArray], of_w: _OfW
+) -> tuple[SymbolArray, SymbolArray]:
     """α, and the speed at which the two sides together approach each kink."""
     matrix = np.array(normals) @ np.array([*map(of_w, jumps)]).T
     return solve_unpivoted(matrix, -(np.array(normals) @ of_w(base))), -matrix.diagonal()
@@ -81,8 +96,12 @@ def _shares(
 
 @cached
 def field(sides: Sides, kinks: int) -> Program:
-    def formula(state: State, base: np.ndarray, jumps: list[Any], *rest: Any) -> np.ndarray:
-        return base + _shares(base, jumps, *rest)[0] @ np.array(jumps) if jumps else base
+    """Filippov's field along so many kinks. With none, it is the flow's field."""
+
+    def formula(
+        state: State, base: SymbolArray, jumps: list[SymbolArray], normals: list[SymbolArray], of_w: _OfW
+    ) -> SymbolArray:
+        return base + _shares(base, jumps, normals, of_w)[0] @ np.array(jumps) if jumps else base
 
     return sides.program(formula, kinks)
 
@@ -91,8 +110,10 @@ def field(sides: Sides, kinks: int) -> Program:
 def exits(sides: Sides, kinks: int) -> Program:
     """For each kink, the speeds at which its two sides approach it. The last parameter raises them all."""
 
-    def formula(state: State, *rest: Any) -> list[Any]:
-        pairs = zip(*_shares(*rest), strict=True)
+    def formula(
+        state: State, base: SymbolArray, jumps: list[SymbolArray], normals: list[SymbolArray], of_w: _OfW
+    ) -> list[Symbol]:
+        pairs = zip(*_shares(base, jumps, normals, of_w), strict=True)
         return [speed * part + state.extra[-1] for share, speed in pairs for part in (share, 1 - share)]
 
     return sides.program(formula, kinks, 1)
@@ -100,11 +121,11 @@ def exits(sides: Sides, kinks: int) -> Program:
 
 @cached
 def velocities(sides: Sides, kinks: int) -> Program:
-    """That of the input weights, and then its jump across each kink."""
+    """The velocity of the input weights, and then its jump across each kink."""
     return sides.program(lambda _, base, jumps, __, of_w: np.concatenate([*map(of_w, (base, *jumps))]), kinks)
 
 
-def consistent_shares(rates: np.ndarray, matrix: np.ndarray, scale: float) -> np.ndarray | None:
+def consistent_shares(rates: FloatArray, matrix: FloatArray, scale: float) -> FloatArray | None:
     """α in [0, 1], such that the speeds rates + matrix·α are ≤ 0 where α < 1, and ≥ 0 where α > 0.
 
     By projected Gauss–Seidel sweeps, each followed by a step that solves for the α between 0 and 1.
@@ -134,8 +155,8 @@ def consistent_shares(rates: np.ndarray, matrix: np.ndarray, scale: float) -> np
     return shares
 
 
-def _move(shares: np.ndarray, free: np.ndarray, step: np.ndarray, most: float) -> None:
-    """Along the step, until one of the free shares reaches 0 or 1."""
+def _move(shares: FloatArray, free: BoolArray, step: NDArray[np.floating], most: float) -> None:
+    """Add up to `most` times the step to the free shares, in place, until one of them reaches 0 or 1."""
     with np.errstate(all="ignore"):
         room = np.where(step == 0, np.inf, ((step > 0) - shares[free]) / step)
     length = min(most, room.min())

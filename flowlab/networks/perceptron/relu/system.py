@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from gmpy2 import mpfr
 
 from flowlab.codegen.functions import Traced
-from flowlab.flows.systems.flow import GENERAL, Frame
+from flowlab.flows.systems.flow import GENERAL, EventGroup, Frame
 from flowlab.flows.systems.smooth import SmoothSystem
 from flowlab.models import atlas
 from flowlab.models.state import State, StateLayout
@@ -25,6 +26,7 @@ from flowlab.networks.perceptron.relu.objectives import PatternObjective
 from flowlab.networks.perceptron.relu.pattern import Pattern, kinks_of
 from flowlab.networks.perceptron.relu.selection import Kink, Selection, projected, steepest_descent
 from flowlab.numbers.multiprecision import precision, round_up, to_float
+from flowlab.numbers.types import ExactArray, FloatArray, IntArray, Number, SymbolArray
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 from flowlab.solver.system import Entry, EventSpec, InitialValueProblem, Mode, Role, Tolerance
@@ -39,6 +41,9 @@ from flowlab_charts.chart import AtlasChart
 _SLACK, _TOUCHING, _VANISHED = 5, 10, 16
 _MOST_INSTANT_SWITCHES = 2000
 
+# `field`, `exits` or `velocities` of the module `sliding`.
+_Build: TypeAlias = Callable[[sliding.Sides, int], Program]
+
 _NO_MODE = Ending(
     Reason.NOT_UNIQUE,
     "several kinks meet, and no choice of sides is consistent with where it leads. Move the start.",
@@ -48,18 +53,23 @@ _NO_MODE = Ending(
 
 @dataclass(frozen=True, kw_only=True)
 class _PatternMode(Mode):
+    """A mode with its pattern. `lengths` are those of the units' w at the time when it was `entered`."""
+
     # The pattern is handed on from mode to mode, and changed in place.
     pattern: Pattern
     sliding: list[Kink]
     # The kink of each guard, or None for a face of a pyramid.
     watched: list[Kink | None]
-    lengths: np.ndarray
+    lengths: FloatArray
     entered: mpfr
     instant_switches: int
 
 
 class KinkSystem(SmoothSystem):
-    """The pattern follows from the point, so it is not stored with the steps."""
+    """A flow of ReLU units on data, with a mode for each pattern of sides.
+
+    The pattern follows from the point, so it is not stored with the steps.
+    """
 
     definition: PerceptronDefinition
     detects_zeno, transition_cost = True, 100
@@ -69,11 +79,11 @@ class KinkSystem(SmoothSystem):
         return self._start(chart, mpfr(0), y, tolerance)
 
     def resume(
-        self, ivp: InitialValueProblem, segment: Segment, y: np.ndarray, tolerance: Tolerance
+        self, ivp: InitialValueProblem, segment: Segment, y: ExactArray, tolerance: Tolerance
     ) -> Entry:
         return self._start(segment.frame.chart, segment.row_time(segment.steps), y, tolerance)
 
-    def _start(self, chart: AtlasChart, t: mpfr, y: np.ndarray, tolerance: Tolerance) -> Entry:
+    def _start(self, chart: AtlasChart, t: mpfr, y: ExactArray, tolerance: Tolerance) -> Entry:
         task, data = self.definition.task, self.definition.data_with_kinks
         kinks, w = kinks_of(data, task.bias, task.activation.slopes), self._split(chart, y)[0]
         pattern = Pattern(kinks, np.where(w @ kinks.normals.T > 0, 1, -1))
@@ -95,7 +105,7 @@ class KinkSystem(SmoothSystem):
         elif (kink := mode.watched[int(number)]) is not None:
             working.append(kink)
         switch = _Switch(self, mode.pattern, mode.frame.chart, event.t, event.y, tolerance)
-        count = (mode.instant_switches + 1) * (event.t - mode.entered <= 1e-12 * event.t)
+        count = mode.instant_switches + 1 if event.t - mode.entered <= 1e-12 * event.t else 0
         if count > _MOST_INSTANT_SWITCHES or not switch.select(working, released, mode.lengths):
             return _NO_MODE
         return switch.entry(count)
@@ -103,9 +113,8 @@ class KinkSystem(SmoothSystem):
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
         ending, (segment, _, y) = super().explain(ivp, solution, ending), solution.last()
         w = self._split(segment.frame.chart, y)[0]
-        if self.definition.shape.inputs == 1 or not (
-            dead := [k + 1 for k, row in enumerate(w) if not row.any()]
-        ):
+        dead = [k + 1 for k, row in enumerate(w) if not row.any()]
+        if self.definition.shape.inputs == 1 or not dead:
             return ending
         note = (
             f" Unit {' and '.join(map(str, dead))} came to w = 0, where all its kinks meet. No direction led "
@@ -113,7 +122,7 @@ class KinkSystem(SmoothSystem):
         )
         return dataclasses.replace(ending, detail=ending.sentence({}) + note)
 
-    def _split(self, chart: AtlasChart, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _split(self, chart: AtlasChart, y: ExactArray) -> tuple[ExactArray, ExactArray]:
         base = without_memory(chart)
         return self.definition.shape.split(atlas.convert(base, None, y[: len(base.coordinates)]))
 
@@ -126,8 +135,8 @@ class KinkSystem(SmoothSystem):
         )
 
     @functools.cached_property
-    def programs(self) -> Any:
-        """From a function of `sliding`, a chart and a number of kinks. A user's rule is traced once too."""
+    def programs(self) -> Callable[[_Build, AtlasChart, int], Program]:
+        """The programs of `sliding`, cached here so that a user's rule is traced only once too."""
         return functools.cache(lambda build, chart, kinks: build(self.sides_in(chart), kinks))
 
 
@@ -140,43 +149,41 @@ class _Switch:
         pattern: Pattern,
         chart: AtlasChart,
         t: mpfr,
-        y: np.ndarray,
+        y: ExactArray,
         tolerance: Tolerance,
     ) -> None:
         self.system, self.pattern, self.chart, self.t, self.y = system, pattern, chart, t, y
-        self.base, self.shape, self.bits = (
-            without_memory(chart),
-            system.definition.shape,
-            tolerance.arithmetic.bits,
-        )
+        self.base, self.shape = without_memory(chart), system.definition.shape
+        self.bits = tolerance.arithmetic.bits
         self.weights = atlas.convert(self.base, None, y[: len(self.base.coordinates)])
         self.w, self.v = self.shape.split(self.weights)
         self.selection = Selection(pattern, self._velocity_of)
         self.touching: list[Kink] = []
         self.axes = to_float(self.w)
 
-    def _function(self, build: Any, kinks: list[Kink], *more: Any) -> Traced:
-        decay, program = (
-            self.system.definition.task.weight_decay,
-            self.system.programs(build, self.chart, len(kinks)),
-        )
+    def _function(self, build: _Build, kinks: list[Kink], *more: mpfr) -> Traced:
+        decay = self.system.definition.task.weight_decay
+        program = self.system.programs(build, self.chart, len(kinks))
         values = [
             *self.pattern.moments,
-            *[decay] * bool(decay),
+            *([decay] if decay else []),
             *[0] * len(self.y),
             *self.system.parameters.options,
         ]
         across = (x for kink in kinks for x in self.pattern.across(*kink))
         return Traced(program, [*values, *across, *more], unrolls=False)
 
-    def _velocity_of(self, kink: Kink | None) -> tuple[np.ndarray, np.ndarray]:
+    def _velocity_of(self, kink: Kink | None) -> tuple[FloatArray, FloatArray]:
         with precision(round_up(2 * self.bits, 128)):
             found = to_float(self._function(sliding.velocities, [kink] if kink else [])([self.t, *self.y]))
         rows = found.reshape(-1, *self.w.shape)
         return rows[0], rows[-1]
 
-    def select(self, working: list[Kink], released: list[Kink], lengths: np.ndarray) -> bool:
-        """Put the point on the kinks that it touches, and settle them. `lengths` are those that w had."""
+    def select(self, working: list[Kink], released: list[Kink], lengths: FloatArray) -> bool:
+        """Put the point on the kinks that it touches, settle them, and return whether that succeeded.
+
+        `lengths` are those that the units' w had before.
+        """
         kinks, sides, roundoff = self.pattern.kinks, self.pattern.sides, 2.0**-self.bits
         sizes = np.linalg.norm(self.axes, axis=1)
         is_zero = (sizes <= lengths * roundoff * 2**_VANISHED) & sides.any(axis=1) & (self.shape.inputs > 1)
@@ -184,16 +191,13 @@ class _Switch:
         near = sides * (self.axes @ kinks.unit_normals.T) <= 1e-11 * np.maximum(sizes, lengths)[:, None]
         for unit, plane in np.argwhere(near & (sides != 0) & ~is_zero[:, None]).tolist():
             distance = sides[unit, plane] * (self.w[unit] @ kinks.normals[plane]) / kinks.lengths[plane]
-            self.touching += [(unit, plane)] * (
-                distance <= max(sizes[unit], lengths[unit]) * roundoff * 2**_TOUCHING
-            )
+            if distance <= max(sizes[unit], lengths[unit]) * roundoff * 2**_TOUCHING:
+                self.touching.append((unit, plane))
         self.touching = [
             kink for kink in dict.fromkeys(self.touching + working + released) if not is_zero[kink[0]]
         ]
         for unit in {unit for unit, _ in self.touching}:
-            self.w[unit] = projected(
-                self.w[unit], [kinks.normals[p] for own, p in self.touching if own == unit]
-            )
+            self.w[unit] = projected(self.w[unit], [kinks.normals[p] for k, p in self.touching if k == unit])
         self.weights = self.shape.join(self.w, self.v, self.weights)
         moved = atlas.convert(self.system.structure.weights, self.base, self.weights)
         self.y = np.concatenate([moved, self.y[len(moved) :]])
@@ -215,6 +219,7 @@ class _Switch:
         return True
 
     def _leaves_zero(self, unit: int) -> bool:
+        """Whether a unit at w = 0 has a direction of descent. Its sides are set to those ahead, or to 0."""
         c = float(self.weights[-1]) if self.shape.output_bias else 0.0
         direction = steepest_descent(self.pattern, to_float(self.w), to_float(self.v), c, unit)
         normals = self.pattern.kinks.unit_normals
@@ -225,18 +230,21 @@ class _Switch:
         self.axes[unit] = direction
         return True
 
-    def _turn(self, unit: int, sides: np.ndarray) -> None:
+    def _turn(self, unit: int, sides: IntArray) -> None:
         for plane in np.flatnonzero(self.pattern.sides[unit] != sides).tolist():
             self.pattern.turn(unit, plane, int(sides[plane]))
 
     def entry(self, instant_switches: int) -> Entry:
+        """The mode that was selected, and the point at which it starts."""
         system, along = self.system, self.selection.sliding
         watched, parameters = self._guards()
         program = _distances(
             StateLayout(system.objective, self.chart), self.shape, len(watched) // self.shape.units
         )
         origin = system.origin_of(self.chart)
-        groups: list[Any] = [(system.traced(program, origin, parameters), _guards("kink", len(watched)))]
+        groups: list[EventGroup] = [
+            (system.traced(program, origin, parameters), _guards("kink", len(watched)))
+        ]
         if along:
             speed = abs(self.selection.velocity).max() + max(
                 abs(self._velocity_of(along[0])[1]).max(), 1e-280
@@ -263,18 +271,19 @@ class _Switch:
             instant_switches=instant_switches,
         ), self.y
 
-    def _guards(self) -> tuple[list[Kink | None], list[Any]]:
-        """For each unit in turn, and each of its guards: the kink, and the inward normal and the slack."""
+    def _guards(self) -> tuple[list[Kink | None], list[Number]]:
+        """The kink of each guard, and the parameters of `_distances`: its inward normal and its slack."""
         kinks, sides, n = self.pattern.kinks, self.pattern.sides, self.shape.inputs
         axes = self.axes / np.maximum(np.linalg.norm(self.axes, axis=1, keepdims=True), 1e-300)
         sines = abs(axes @ kinks.unit_normals.T)
         most_touched = int(((sines < 1e-9) & (sides != 0)).sum(axis=1).max())
         nearest = min(max(2 * n + 2, round_up(most_touched + 2, 4)), sides.shape[1])
         watched: list[Kink | None] = []
-        parameters: list[Any] = []
+        parameters: list[Number] = []
         for unit, order in enumerate(np.argsort(sines, axis=1, kind="stable").tolist()):
             size = np.linalg.norm(to_float(self.w[unit])) or 1e-3 * max(abs(float(self.v[unit])), 1e-100)
-            slack, rows = size * 2.0 ** (_SLACK - self.bits), []
+            slack = size * 2.0 ** (_SLACK - self.bits)
+            rows: list[tuple[Kink | None, list[Number]]] = []
             for plane in order[:nearest]:
                 if sides[unit, plane] and (unit, plane) not in self.selection.sliding:
                     is_touched = (unit, plane) in self.touching or not self.w[unit].any()
@@ -286,8 +295,10 @@ class _Switch:
                     faces = (
                         np.append(slope * axes[unit] + side * across, slack).tolist() for side in (1, -1)
                     )
-                    rows += [(None, [*map(mpfr, face)]) for face in faces]  # type: ignore[misc]
-            rows += [(None, [0] * n + [1])] * (nearest + 2 * n - 2 - len(rows))  # type: ignore[list-item]
+                    rows += [(None, [*map(mpfr, face)]) for face in faces]
+            # Every unit has the same number of guards. The spare ones are the constant 1.
+            spare: list[Number] = [*[0] * n, 1]
+            rows += [(None, spare)] * (nearest + 2 * n - 2 - len(rows))
             watched += [kink for kink, _ in rows]
             parameters += [x for _, row in rows for x in row]
         return watched, parameters
@@ -300,7 +311,9 @@ def _guards(kind: str, count: int) -> list[EventSpec]:
 
 @cached
 def _distances(layout: StateLayout, shape: Shape, each: int) -> Program:
-    def distances(state: State) -> np.ndarray:
+    """The signed distances of each unit's w from `each` planes, which the extra parameters give."""
+
+    def distances(state: State) -> SymbolArray:
         w, planes = shape.split(state.in_chart(None))[0], state.extra.reshape(shape.units, each, -1)
         return (planes[..., :-1] * w[:, None]).sum(axis=-1) + planes[..., -1]
 
