@@ -9,6 +9,7 @@ import numpy as np
 from flint import arb
 from gmpy2 import mpfr
 
+from flowlab.numbers.types import ExactArray
 from flowlab.proofs.enclosures.enclosure import Enclosure
 from flowlab.proofs.enclosures.formulas import ball
 from flowlab.proofs.proof import Proof
@@ -16,14 +17,17 @@ from flowlab.results.flow_record import record_for
 from flowlab.results.record import Record, Row
 from flowlab.solver.solution import DenseSolution
 
-# No Chebyshev polynomial vanishes at this part of a step, so each coefficient shows there.
+# No Chebyshev polynomial vanishes at this fraction of a step, so each coefficient shows there.
 _INSIDE = (3 - math.sqrt(5)) / 2
 # The relative error of a table in float64.
 _FLOATS = 1e-13
 
 
 def deviations(record: Record, enclosure: Enclosure, proof: Proof) -> Iterator[tuple[float, str]]:
-    """Relative distances, each with what it is of. States count against the largest coordinate so far."""
+    """The run's relative distances from the proof, each with the words for what was compared.
+
+    A state's distance is relative to the largest coordinate so far.
+    """
     solution, t0 = record.solution, arb(enclosure.statement.t0)
     fired = [event for event in solution.events if isinstance(event.name, int)]
     if solution.reason != proof.end.reason:
@@ -74,8 +78,11 @@ def altered_table(record: Record) -> str | None:
     return None
 
 
-def _are_close(stored: np.ndarray, right: np.ndarray, tolerance: float) -> bool:
-    """A chart that is singular in a row may have any value there that is not finite."""
+def _are_close(stored: ExactArray, right: ExactArray, tolerance: float) -> bool:
+    """Whether two tables agree to a relative tolerance.
+
+    Where a chart is singular in a row, any value that is not finite agrees with any other.
+    """
     if stored.shape != right.shape:
         return False
     is_finite, sizes = np.isfinite(right.astype(float)), np.nan_to_num(abs(right.astype(float)), posinf=0)

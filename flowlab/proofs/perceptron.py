@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 from flint import arb, ctx
 
 from flowlab.flows.problems.problem import FlowProblem
-from flowlab.flows.systems.flow import loss_above
+from flowlab.flows.systems.flow import Frame, loss_above
 from flowlab.models import atlas
 from flowlab.models.objective import Objective
 from flowlab.models.state import State, StateLayout
@@ -23,11 +22,12 @@ from flowlab.numbers.multiprecision import MASTER_BITS, precision, round_up
 from flowlab.proofs.enclosures.enclosure import Event
 from flowlab.proofs.enclosures.formulas import Formula, ball
 from flowlab.proofs.enclosures.roots import enclosed_root
-from flowlab.proofs.enclosures.taylor_models import Unproved
+from flowlab.proofs.enclosures.taylor_models import BallArray, Unproved
 from flowlab.proofs.statements import FlowStatement
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
-from flowlab_charts import Edge, Moments, Nodes, Shape
+from flowlab.tracing.tape import Symbol
+from flowlab_charts import Edge, Moments, Nodes, Overlap, Shape
 from flowlab_charts.chart import AtlasChart
 
 # Nodes count as near each other below this ratio of their half distance to their distance from 0 and 1.
@@ -37,6 +37,8 @@ _LEAST_NODE = 0.05
 
 
 class PerceptronStatement(FlowStatement):
+    """A perceptron's smooth flow. Its plateau is enclosed, so a start or an event may refer to it."""
+
     definition: PerceptronDefinition
 
     def __init__(self, problem: FlowProblem, defined_in: AtlasChart) -> None:
@@ -46,7 +48,7 @@ class PerceptronStatement(FlowStatement):
             raise Unproved(f"{task.activation.name} has a kink, and only smooth flows can be proved")
         self._best_unit = functools.cache(self._enclose_best_unit)
 
-    def _enclose_best_unit(self, bits: int) -> tuple[np.ndarray, Any, Any, arb]:
+    def _enclose_best_unit(self, bits: int) -> tuple[BallArray, arb, arb, arb]:
         """s, r, the output bias and the loss, of the critical point that the model has as its plateau."""
         shape, best = self.definition.shape, self.definition.best()
         single = Shape(
@@ -58,11 +60,13 @@ class PerceptronStatement(FlowStatement):
         )
         with precision(MASTER_BITS):
             (s, r), c = best.unit(), best.output_bias()
-        x = enclosed_root(gradient, [*map(ball, [*s, *single.if_free(r), *[c] * shape.output_bias])])
+        guess = [*s, *single.if_free(r), *([c] if shape.output_bias else [])]
+        x = enclosed_root(gradient, [*map(ball, guess)])
         output = ball(single.fixed_outputs[0]) if single.fixed_outputs else x[shape.inputs]
         return x[: shape.inputs], output, x[-1], loss(arb(0), x)[0]
 
-    def plateau(self, chart: Any) -> np.ndarray:
+    def plateau(self, chart: AtlasChart) -> BallArray:
+        assert isinstance(chart, Overlap)
         shape, (s, r, c, _) = self.definition.shape, self._best_unit(ctx.prec)
         return chart.join(0 * s, 0, s, r, [c] * (shape.size - 2 * shape.each))
 
@@ -95,7 +99,7 @@ class MeasureStatement(PerceptronStatement):
             raise Unproved("the start is on another branch of its chart")
         return branch
 
-    def chart_for(self, frame: Any) -> AtlasChart:
+    def chart_for(self, frame: Frame) -> AtlasChart:
         return frame.chart
 
     def check(self, chart: AtlasChart) -> None:
@@ -103,7 +107,7 @@ class MeasureStatement(PerceptronStatement):
         if not is_known or atlas.lineage(chart)[0] != self._branch:
             raise Unproved("the run leaves the networks")
 
-    def field(self, chart: AtlasChart, near: np.ndarray, bits: int) -> Formula:
+    def field(self, chart: AtlasChart, near: BallArray, bits: int) -> Formula:
         layout = self.layout(chart)
         if isinstance(chart, Edge):
             return self.formula(natural_fields.near_step(layout), bits=bits)
@@ -112,27 +116,27 @@ class MeasureStatement(PerceptronStatement):
         m, half = _nodes(chart, near)
         return self.formula(natural_fields.at_real_nodes(layout, m - half > _LEAST_NODE), bits=bits)
 
-    def loss_above(self, level: Any, chart: AtlasChart, near: np.ndarray, bits: int) -> Formula:
+    def loss_above(self, level: arb | int, chart: AtlasChart, near: BallArray, bits: int) -> Formula:
         layout = self.layout(chart)
         if isinstance(chart, Edge):
             return self.formula(loss_above(layout), [level], bits)
         terms = _terms(chart, near, bits)
         return self.formula(confluent_loss(layout, terms) if terms else _loss_at_nodes(layout), [level], bits)
 
-    def events(self, chart: AtlasChart, near: np.ndarray, bits: int) -> list[Event]:
+    def events(self, chart: AtlasChart, near: BallArray, bits: int) -> list[Event]:
         function = self.formula(boundaries(self.layout(chart)))
         ends = [Event(reason, function, k) for k, reason in enumerate(ends_in(chart))]
         return super().events(chart, near, bits) + ends
 
 
-def _nodes(chart: AtlasChart, near: Any) -> tuple[float, float]:
-    """Their mean, and about their largest half distance."""
+def _nodes(chart: AtlasChart, near: BallArray) -> tuple[float, float]:
+    """The nodes' mean, and about their largest half distance."""
     m, D, _, _ = Nodes().from_parent(near) if isinstance(chart, Moments) else near
     return float(m), math.sqrt(float(D.abs_upper()))
 
 
-def _terms(chart: AtlasChart, near: Any, bits: int) -> int | None:
-    """How many make the remainder of the confluent series small, or None if the nodes are too far apart."""
+def _terms(chart: AtlasChart, near: BallArray, bits: int) -> int | None:
+    """The number of terms that leave the confluent series a small remainder, or None for nodes far apart."""
     m, half = _nodes(chart, near)
     if not half < _CONFLUENT * min(1 - m, 4 * m):
         return None
@@ -142,7 +146,9 @@ def _terms(chart: AtlasChart, near: Any, bits: int) -> int | None:
 
 @cached
 def _loss_at_nodes(layout: StateLayout) -> Program:
-    def loss(state: State) -> Any:
+    """The loss less a level, which is the extra parameter, for real nodes that lie apart."""
+
+    def loss(state: State) -> Symbol:
         m, D, A, B = state.in_chart(Nodes())
         error = [(m + half, (A + B / half) / 2) for half in (np.sqrt(D), -np.sqrt(D))]
         error += [(q, -a) for q, a in natural_fields.teacher_of(state)]

@@ -30,6 +30,10 @@ _LENIENCE = 10
 
 
 def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
+    """Prove a run to `digits`, or raise an `AccuracyError` that says why not.
+
+    By default it aims at the run's digits, and at least 15.
+    """
     require_present(problem)
     wanted = max(problem.accuracy.digits or 0, _LEAST_DIGITS) if digits is None else checked_digits(digits)
     try:
@@ -90,6 +94,7 @@ def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
 
 
 def statement_of(formulation: Formulation) -> ProblemStatement:
+    """The statement to be proved about a problem. Raises `Unproved` for one that is not covered."""
     if isinstance(formulation, OdeFormulation):
         return OdeStatement(formulation.problem)
     if formulation.is_undamped_natural and formulation.rank < formulation.problem.size:
@@ -107,9 +112,8 @@ def _require_provable(statement: ProblemStatement, solution: DenseSolution) -> N
             f"it ends as {solution.reason} at t = {float(solution.t):.10g}, where its field is not smooth. "
             "A run to an earlier time may be proved"
         )
-    if passed := [
-        event for event in solution.events if isinstance(event.name, str) and event.t != solution.t
-    ]:
+    passed = [event for event in solution.events if isinstance(event.name, str) and event.t != solution.t]
+    if passed:
         raise Unproved(
             f"it goes through an end at t = {float(passed[0].t):.10g}. Run it without through=True"
         )

@@ -4,33 +4,36 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from flint import arb, arb_poly, ctx, fmpq
 
+from flowlab.flows.systems.flow import Frame
 from flowlab.numbers.multiprecision import bits_for
+from flowlab.numbers.types import Number
 from flowlab.proofs import norms
 from flowlab.proofs.enclosures.enclosure import Enclosure
 from flowlab.proofs.enclosures.formulas import ball, fraction
-from flowlab.proofs.enclosures.taylor_models import UNIT, TaylorModel, Unproved, working
+from flowlab.proofs.enclosures.taylor_models import UNIT, BallArray, TaylorModel, Unproved, working
 from flowlab.proofs.enclosures.tubes import Curve, Step, TooThin, bounds
 from flowlab.proofs.statements import ProblemStatement
 from flowlab.solver.ends import Reason
 from flowlab.solver.interpolation import set_basis
 from flowlab.solver.solution import DenseSolution, Segment
+from flowlab_charts.chart import AtlasChart
 
 _MOST_HALVINGS = 10
 # The Jacobian's models start with this length, and grow by it where they fail.
 _SHORT = 8
-# The last curve goes this part of its step beyond an event, so that the sign is seen to change.
+# The last curve goes this fraction of its step beyond an event, so that the sign is seen to change.
 _BEYOND = fmpq(1, 1024)
 
 
 class _RunStep(NamedTuple):
-    """Polynomials in θ, which is 0 at the time `origin` and 1 a `length` later."""
+    """A step of the run, as polynomials in θ, which is 0 at the time `origin` and 1 a `length` later."""
 
-    frame: Any
+    frame: Frame
     origin: fmpq
     length: fmpq
     polynomials: list[arb_poly]
@@ -39,8 +42,11 @@ class _RunStep(NamedTuple):
 
 
 def _steps(segment: Segment) -> Iterator[_RunStep]:
-    unpack, theta = segment.arithmetic.unpack, arb_poly([0, 1])
-    set_basis(theta, basis := [theta] * segment.coefficients.shape[2])
+    unpack = segment.arithmetic.unpack
+    # The solver's recurrence runs on polynomials as it does on numbers.
+    theta: Number = arb_poly([0, 1])
+    basis: list[Number] = [theta] * segment.coefficients.shape[2]
+    set_basis(theta, basis)
     times = [fraction(segment.t0) + segment.direction * fraction(sigma) for sigma in unpack(segment.sigma)]
     origin = [0] * segment.size if segment.origin is None else segment.origin
     for k in range(segment.steps):
@@ -55,7 +61,10 @@ def _steps(segment: Segment) -> Iterator[_RunStep]:
 
 
 class Search:
-    """Its methods need the working precision. `digits` are those of the run's tolerance."""
+    """Covers the steps of a run with tubes, which it adds to `enclosure`.
+
+    The methods need the working precision. `digits` are those of the run's tolerance.
+    """
 
     def __init__(self, statement: ProblemStatement, solution: DenseSolution, digits: float) -> None:
         self.statement, self.solution = statement, solution
@@ -64,6 +73,7 @@ class Search:
         self._short = _SHORT
 
     def run(self, report: Callable[[float], None]) -> None:
+        """Cover all the steps, or raise `Unproved`. `report` is called with the fraction that is done."""
         enclosure, total = self.enclosure, sum(segment.steps for segment in self.solution.segments)
         steps = (step for segment in self.solution.segments for step in _steps(segment))
         for count, step in enumerate(steps, 1):
@@ -79,6 +89,7 @@ class Search:
         enclosure.finish()
 
     def _cover(self, step: _RunStep, last: fmpq, halvings: int) -> None:
+        """Extend the enclosure along a step to the time `last`, in halves where the whole fails."""
         enclosure, chart = self.enclosure, self.statement.chart_for(step.frame)
         try:
             curve, length = self._curve(step, chart, last, halvings)
@@ -94,8 +105,10 @@ class Search:
         with working(length=length):
             enclosure.accept()
 
-    def _curve(self, step: _RunStep, chart: Any, last: fmpq, halvings: int) -> tuple[Curve, int]:
-        """With the length of the models that its defect needs."""
+    def _curve(
+        self, step: _RunStep, chart: AtlasChart | None, last: fmpq, halvings: int
+    ) -> tuple[Curve, int]:
+        """The step up to `last` as a curve in this chart, and the length of models for its defect."""
         first = self.enclosure.t
         a, b = (arb((t - step.origin) / step.length) for t in (first, last))
         polynomials = [self._trimmed(p(arb_poly([(a + b) / 2, (b - a) / 2]))) for p in step.polynomials]
@@ -121,6 +134,7 @@ class Search:
         return arb_poly(coefficients)
 
     def _verify(self, step: Step, halvings: int) -> None:
+        """Verify a step, with longer models for the Jacobian where short ones fail."""
         curve, entry = step.curve, step.entry
         largest = max(bounds(curve.at(UNIT)))
         largest = largest if largest > 0 else arb(1)
@@ -149,8 +163,8 @@ class Search:
                 self._short = short
                 return
 
-    def _try(self, step: Step, noise: np.ndarray, length: int, halvings: int) -> None:
-        """With models of this length for the Jacobian."""
+    def _try(self, step: Step, noise: BallArray, length: int, halvings: int) -> None:
+        """Verify a step with models of this length for the Jacobian, in wider tubes if need be."""
         enclosure, entry, bits = self.enclosure, step.entry, min(16 + 5 * length, self.bits)
         widths = norms.sizes(entry, noise)
         if self.statement.is_symmetric:
@@ -159,7 +173,8 @@ class Search:
             widths = np.maximum(widths, enclosure.tubes[-1].widths)
         for attempts_left in (2, 1, 0):
             with working(length=length):
-                A = step.linearise(bits, widths := bounds(16 * widths))
+                widths = bounds(16 * widths)
+                A = step.linearise(bits, widths)
             with np.errstate(all="ignore"):
                 C, rate = (
                     (norms.euclidean(entry, noise), math.inf)
@@ -167,7 +182,9 @@ class Search:
                     else norms.adapted(A, entry, noise)
                 )
             try:
-                with working(length=max(length, 2 + max(len(p) for p in C.flat if p is not None))):
+                with working(
+                    length=max(length, 2 + max(len(p) for p in C.ravel().tolist() if p is not None))
+                ):
                     tube = step.verify(C)
                 break
             except TooThin as thin:

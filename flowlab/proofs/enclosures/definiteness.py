@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import scipy.linalg
 from flint import arb
 
-from flowlab.proofs.enclosures.taylor_models import TaylorModel, Unproved
+from flowlab.proofs.enclosures.taylor_models import ModelArray, TaylorModel, Unproved
 
-as_models: Any = np.frompyfunc(TaylorModel.of, 1, 1)
-values_at: Any = np.frompyfunc(TaylorModel.at, 2, 1)
-_restricted: Any = np.frompyfunc(TaylorModel.on, 3, 1)
+as_models: np.ufunc = np.frompyfunc(TaylorModel.of, 1, 1)
+values_at: np.ufunc = np.frompyfunc(TaylorModel.at, 2, 1)
+_restricted: np.ufunc = np.frompyfunc(TaylorModel.on, 3, 1)
 
 
-def is_positive_definite(matrix: np.ndarray, halvings: int) -> bool:
-    """By the pivots of Gaussian elimination on the lower triangle, on parts of the interval if need be."""
+def is_positive_definite(matrix: ModelArray, halvings: int) -> bool:
+    """Whether the pivots of Gaussian elimination on the lower triangle are certainly positive.
+
+    Where that fails, the interval is halved, up to so many times.
+    """
     rows = matrix.copy()
     try:
         for k in range(len(rows)):
@@ -31,7 +32,7 @@ def is_positive_definite(matrix: np.ndarray, halvings: int) -> bool:
         return halvings > 0 and all(is_positive_definite(half, halvings - 1) for half in halves)
 
 
-def least_factor(A: np.ndarray, B: np.ndarray, margin: float = 0.0, halvings: int = 4) -> arb:
+def least_factor(A: ModelArray, B: ModelArray, margin: float = 0.0, halvings: int = 4) -> arb:
     """A number λ for which λB − A is positive definite, and which is not much larger than it has to be."""
     A, B = as_models(A), as_models(B)
     low, high = _sampled(A, B, 7 if halvings else 1)
@@ -42,7 +43,7 @@ def least_factor(A: np.ndarray, B: np.ndarray, margin: float = 0.0, halvings: in
     raise Unproved("the growth of errors could not be bounded")
 
 
-def _sampled(A: np.ndarray, B: np.ndarray, count: int) -> tuple[float, float]:
+def _sampled(A: ModelArray, B: ModelArray, count: int) -> tuple[float, float]:
     """The range of the pencil's largest eigenvalue at some points. It is only a guess."""
     found = []
     for tau in np.cos(np.linspace(0, np.pi, count)):

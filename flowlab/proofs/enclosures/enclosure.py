@@ -6,19 +6,22 @@ import bisect
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-import numpy as np
 from flint import arb, fmpq
 
+from flowlab.numbers.types import Exact
 from flowlab.proofs.enclosures.formulas import Formula, ball
-from flowlab.proofs.enclosures.taylor_models import UNIT, Unproved
+from flowlab.proofs.enclosures.taylor_models import UNIT, BallArray, Unproved
 from flowlab.proofs.enclosures.tubes import Curve, Ellipsoid, Step, Tube
 from flowlab.proofs.enclosures.zeros import Zeros
 
+# A statement's charts are opaque here: they are only compared, and handed back.
+ChartT = TypeVar("ChartT")
+
 
 class Event(NamedTuple):
-    """The zeros of one output of `function`. Number `stops_at` ends the solution, unless that is 0."""
+    """The zeros of one output of `function`. Zero number `stops_at` ends the solution, unless that is 0."""
 
     # The index of a user's event, or the name of an end. Only an end's function may change with the chart.
     name: int | str
@@ -26,17 +29,19 @@ class Event(NamedTuple):
     output: int = 0
     direction: int = 0
     stops_at: int = 1
-    # If so, being negative at the start counts as a zero.
+    # Whether being negative at the start counts as a zero.
     is_level: bool = False
 
 
 class Firing(NamedTuple):
+    """One zero of an event. `direction` is the sign of its function afterwards."""
+
     name: int | str
     t: arb
     direction: int
 
 
-class Statement(ABC):
+class Statement(ABC, Generic[ChartT]):
     """The initial value problem that a proof is about. Its numbers come at the working precision.
 
     A formula may suit only points like the balls `near`, but it is right wherever it can be evaluated.
@@ -46,38 +51,45 @@ class Statement(ABC):
     t_end: fmpq
 
     @abstractmethod
-    def start(self, chart: Any) -> Sequence[Any]:
-        """Balls, or exact numbers."""
+    def start(self, chart: ChartT) -> Sequence[arb | Exact]:
+        """The initial state in this chart, as balls or exact numbers."""
 
     @abstractmethod
-    def field(self, chart: Any, near: np.ndarray, bits: int) -> Formula: ...
+    def field(self, chart: ChartT, near: BallArray, bits: int) -> Formula:
+        """The field in this chart, with series that are long enough for so many bits."""
 
     @abstractmethod
-    def events(self, chart: Any, near: np.ndarray, bits: int) -> list[Event]: ...
+    def events(self, chart: ChartT, near: BallArray, bits: int) -> list[Event]:
+        """The user's events and the ends, as functions of this chart's coordinates."""
 
-    def check(self, chart: Any) -> None:  # noqa: B027
+    def check(self, chart: ChartT) -> None:
         """Raises `Unproved` unless the formulas hold in this chart."""
 
-    def transition(self, source: Any, target: Any) -> Formula:
+    def transition(self, source: ChartT, target: ChartT) -> Formula:
+        """The map from one chart's coordinates to another's."""
         raise NotImplementedError
 
 
-class Enclosure:
-    """Propose a `step`, verify it and `accept` it, until `stop` is set or t_end is reached. Then `finish`."""
+class Enclosure(Generic[ChartT]):
+    """A chain of tubes that holds the solution of a statement.
 
-    def __init__(self, statement: Statement, chart: Hashable, bits: int) -> None:
+    Propose a `step`, verify it and `accept` it, until `stop` is set or t_end is reached. Then `finish`.
+    """
+
+    def __init__(self, statement: Statement[ChartT], chart: ChartT, bits: int) -> None:
         self.statement, self.chart, self.bits, self.t = statement, chart, bits, statement.t0
         statement.check(chart)
         self.direction = -1 if statement.t_end < statement.t0 else 1
         self.state = Ellipsoid.of([*map(ball, statement.start(chart))])
         self.tubes: list[Tube] = []
-        self.charts: list[Any] = []
+        self.charts: list[ChartT] = []
         self.firings: list[Firing] = []
         self.stop: Firing | None = None
         self._changes_of_chart = 0
         self._searches: dict[Hashable, tuple[Event, Zeros]] = {}
 
-    def step(self, chart: Hashable, curve: Curve) -> Step:
+    def step(self, chart: ChartT, curve: Curve) -> Step:
+        """Propose a curve for the next step, which starts where the last tube ends."""
         if curve.first != self.t or (curve.last - curve.first) * self.direction <= 0:
             raise Unproved("the steps leave a gap")
         self.statement.check(chart)
@@ -89,7 +101,7 @@ class Enclosure:
         return self._step
 
     def accept(self) -> None:
-        """The tube of the last step that was proposed."""
+        """Add the verified tube of the last step that was proposed, and follow the events along it."""
         tube, curve = self._step.tube, self._step.curve
         if self._step.entry is not self.state:
             raise Unproved("the step does not start where the solution is")
@@ -109,7 +121,10 @@ class Enclosure:
         self.stop = min(stops, key=self._order, default=None)
 
     def finish(self) -> None:
-        """Afterwards `firings` has all that happens before the end, and `stop` is None if that is t_end."""
+        """Check the end, and list in `firings` all that happens up to it.
+
+        `stop` is None if the end is t_end.
+        """
         if self.stop is None and self.t != self.statement.t_end:
             raise Unproved("the run stops there, but no event was shown to")
         end = self.stop.t if self.stop else arb(self.t)
@@ -135,15 +150,17 @@ class Enclosure:
         return event.function.vanishes(self.t, self.statement.start(self.chart))
 
     def _fired(self, event: Event, zeros: Zeros) -> list[Firing]:
-        at_start = [Firing(event.name, arb(self.statement.t0), -1)] * (
-            event.is_level and zeros.first_sign < 0
-        )
+        starts_below = event.is_level and zeros.first_sign < 0
+        at_start = [Firing(event.name, arb(self.statement.t0), -1)] if starts_below else []
         return at_start + [
             Firing(event.name, *zero) for zero in zeros.found if event.direction != -zero.direction
         ]
 
-    def states(self, t: arb) -> list[tuple[Any, np.ndarray]]:
-        """Charts and balls. The solution at any time in t that the tubes reach lies in one of these."""
+    def states(self, t: arb) -> list[tuple[ChartT, BallArray]]:
+        """Pairs of a chart and balls.
+
+        The solution at any time in t that the tubes reach lies in one of them.
+        """
         signed, found = t * self.direction, []
         begin = bisect.bisect_left(self._ends, signed.lower())
         for tube, chart in zip(self.tubes[begin:], self.charts[begin:], strict=True):

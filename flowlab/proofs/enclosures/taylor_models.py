@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeAlias, final
 
+import numpy as np
 from flint import arb, arb_poly, arb_series, ctx
+from numpy.typing import NDArray
 
 from flowlab.numbers.multiprecision import SHARED_PRECISION
 
+# The interval [−1, 1].
 UNIT = arb(0, 1)
 
 
@@ -23,6 +26,7 @@ class Unproved(ArithmeticError):
 
 @contextmanager
 def working(bits: int | None = None, length: int | None = None) -> Iterator[None]:
+    """A context with FLINT's precision and its length of series set. Other threads wait for it."""
     with SHARED_PRECISION:
         before = ctx.prec, ctx.cap
         ctx.prec, ctx.cap = bits or ctx.prec, length or ctx.cap
@@ -33,17 +37,18 @@ def working(bits: int | None = None, length: int | None = None) -> Iterator[None
 
 
 def sign_of(x: arb) -> int:
-    """0 if it is not certain."""
+    """The sign of a ball, or 0 if that is not certain."""
     return 1 if x > 0 else -1 if x < 0 else 0
 
 
 def finite(x: arb) -> arb:
+    """Return x, or raise `Unproved` if it is not finite."""
     if not x.is_finite():
         raise Unproved("a function is not shown to be smooth there")
     return x
 
 
-def _polynomial(x: Any) -> Any:
+def _polynomial(x: Enclosed | int) -> arb_poly | arb | int:
     return x.polynomial if type(x) is TaylorModel else x
 
 
@@ -51,7 +56,10 @@ def _midpoints(x: arb_poly | arb_series) -> arb_poly:
     return arb_poly([finite(c).mid() for c in x.coeffs()])
 
 
+@final
 class TaylorModel:
+    """An enclosure of a function of τ. Terms beyond the working length go into the first coefficient."""
+
     __slots__ = ("polynomial",)
 
     def __init__(self, polynomial: arb_poly) -> None:
@@ -60,13 +68,14 @@ class TaylorModel:
         self.polynomial = polynomial
 
     @staticmethod
-    def of(x: Any) -> TaylorModel:
+    def of(x: Enclosed | int) -> TaylorModel:
+        """x as a model. A number becomes a constant one."""
         return x if type(x) is TaylorModel else TaylorModel(arb_poly([x]))
 
     def range(self) -> arb:
         return self.polynomial(UNIT)
 
-    def at(self, tau: Any) -> arb:
+    def at(self, tau: arb | int) -> arb:
         return self.polynomial(tau)
 
     def on(self, a: arb, b: arb) -> TaylorModel:
@@ -78,27 +87,27 @@ class TaylorModel:
         exact = _midpoints(self.polynomial)
         return exact, (self.polynomial - exact)(UNIT)
 
-    def __add__(self, other: Any) -> TaylorModel:
+    def __add__(self, other: Enclosed | int) -> TaylorModel:
         return TaylorModel(self.polynomial + _polynomial(other))
 
-    def __sub__(self, other: Any) -> TaylorModel:
+    def __sub__(self, other: Enclosed | int) -> TaylorModel:
         return TaylorModel(self.polynomial - _polynomial(other))
 
-    def __mul__(self, other: Any) -> TaylorModel:
+    def __mul__(self, other: Enclosed | int) -> TaylorModel:
         return TaylorModel(self.polynomial * _polynomial(other))
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __rsub__(self, other: Any) -> TaylorModel:
+    def __rsub__(self, other: arb | int) -> TaylorModel:
         return TaylorModel(-self.polynomial + other)
 
     def __neg__(self) -> TaylorModel:
         return TaylorModel(-self.polynomial)
 
-    def __truediv__(self, other: Any) -> TaylorModel:
+    def __truediv__(self, other: Enclosed | int) -> TaylorModel:
         return self * (other.inverse() if type(other) is TaylorModel else finite(1 / arb(other)))
 
-    def __rtruediv__(self, other: Any) -> TaylorModel:
+    def __rtruediv__(self, other: Enclosed | int) -> TaylorModel:
         return self.inverse() * other
 
     # Each function below takes a truncated series q as a guess, and bounds its error from a residual.
@@ -125,7 +134,7 @@ class TaylorModel:
         return TaylorModel(q + UNIT * (e / least))
 
     def exp(self) -> TaylorModel:
-        """The error of q solves e′ = p′e + (p′q − q′)."""
+        """exp(p) for the exact part p, with a guess q whose error solves e′ = p′e + (p′q − q′)."""
         p, rest = self.split()
         q = _midpoints(self._series().exp())
         residual = (p.derivative() * q - q.derivative())(UNIT).abs_upper()
@@ -133,7 +142,10 @@ class TaylorModel:
         return TaylorModel((q + UNIT * finite(error)) * finite(rest.exp()))
 
     def _sin_cos(self) -> list[TaylorModel]:
-        """The errors solve the equation of a rotation, which keeps their length."""
+        """The sine and the cosine.
+
+        Their errors solve the equation of a rotation, which keeps their length.
+        """
         p, rest = self.split()
         (s, c), rate = map(_midpoints, self._series().sin_cos()), p.derivative()
         residuals = (rate * c - s.derivative())(UNIT), (rate * s + c.derivative())(UNIT)
@@ -171,5 +183,12 @@ class TaylorModel:
         return (1 + self).log()
 
 
-def range_of(x: Any) -> arb:
+# What formulas compute with in a proof. The arrays hold objects.
+Enclosed: TypeAlias = arb | TaylorModel
+BallArray: TypeAlias = NDArray[np.object_]
+ModelArray: TypeAlias = NDArray[np.object_]
+
+
+def range_of(x: Enclosed) -> arb:
+    """A ball that holds all the values of a model. A ball is returned as it is."""
     return x.range() if type(x) is TaylorModel else x

@@ -12,33 +12,43 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from flint import arb, arb_poly, fmpq
+from numpy.typing import NDArray
 
 from flowlab.proofs.enclosures.definiteness import as_models, least_factor, values_at
 from flowlab.proofs.enclosures.formulas import Formula
-from flowlab.proofs.enclosures.taylor_models import UNIT, TaylorModel, Unproved, finite, range_of
+from flowlab.proofs.enclosures.taylor_models import (
+    UNIT,
+    BallArray,
+    ModelArray,
+    TaylorModel,
+    Unproved,
+    finite,
+    range_of,
+)
 
 
 class TooThin(Unproved):
     """The bound on the error, `widths`, does not lie within the tube that was assumed."""
 
-    def __init__(self, widths: np.ndarray) -> None:
+    def __init__(self, widths: BallArray) -> None:
         super().__init__("the bound on the error outgrows its tube")
         self.widths = widths
 
 
+# An upper bound on the size of each ball or model in an array.
 bounds = np.frompyfunc(lambda x: finite(range_of(x)).abs_upper(), 1, 1)
 
 
-def _widths(C: np.ndarray, radius: arb) -> np.ndarray:
+def _widths(C: BallArray, radius: arb) -> BallArray:
+    """The half-width of the ellipsoid eᵀC⁻¹e ≤ radius² in each coordinate."""
     return bounds(np.array([x.sqrt() for x in bounds(C.diagonal())], dtype=object) * radius)
 
 
-def _length(vector: np.ndarray, C: np.ndarray, halvings: int) -> arb:
-    """A bound on its norm, from xxᵀ ⪯ n diag(x²). It also shows that C is positive definite."""
+def _length(vector: BallArray, C: BallArray, halvings: int) -> arb:
+    """A bound on a vector's norm in C, from xxᵀ ⪯ n diag(x²). It also shows that C is positive definite."""
     squares = np.diag(bounds(vector) ** 2 * len(vector))
     return finite(least_factor(squares, C, 1e-12, halvings).log() / 2).exp()
 
@@ -47,26 +57,29 @@ def _length(vector: np.ndarray, C: np.ndarray, halvings: int) -> arb:
 class Ellipsoid:
     """The points c + e, with c in the balls `centre` and eᵀC⁻¹e ≤ radius²."""
 
-    centre: np.ndarray
-    C: np.ndarray
+    centre: BallArray
+    C: BallArray
     radius: arb
 
     @staticmethod
     def of(balls: Sequence[arb]) -> Ellipsoid:
         return Ellipsoid(np.array(balls, dtype=object), np.diag([arb(1)] * len(balls)) + arb(0), arb(0))
 
-    def widths(self) -> np.ndarray:
+    def widths(self) -> BallArray:
         return _widths(self.C, self.radius)
 
     def mapped(self, function: Formula) -> Ellipsoid:
-        """By the mean value theorem. The true shape is one of the matrices in the balls of the result."""
+        """An ellipsoid that holds the image, by the mean value theorem.
+
+        The true shape is one of the matrices in the balls of the result.
+        """
         J = function.derivatives(arb(0), self.centre + self.widths() * UNIT)[:, 1:]
         return Ellipsoid(np.array(function(arb(0), self.centre), dtype=object), J @ self.C @ J.T, self.radius)
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """Polynomials with exact coefficients. τ = −1 is the time `first`, and τ = 1 is `last`."""
+    """A curve of exact polynomials in τ. τ = −1 is the time `first`, and τ = 1 is `last`."""
 
     first: fmpq
     last: fmpq
@@ -78,18 +91,21 @@ class Curve:
 
     @property
     def h(self) -> arb:
+        """dt/dτ."""
         return arb((self.last - self.first) / 2)
 
     def time(self) -> TaylorModel:
         return TaylorModel(arb_poly([arb((self.first + self.last) / 2), self.h]))
 
-    def points(self, widths: Any = 0) -> np.ndarray:
+    def points(self, widths: BallArray | int = 0) -> ModelArray:
+        """The curve as models, widened to a tube of these half-widths."""
         return np.array([*map(TaylorModel, self.polynomials)], dtype=object) + widths * UNIT
 
-    def slopes(self) -> np.ndarray:
+    def slopes(self) -> ModelArray:
+        """The derivatives by τ."""
         return np.array([TaylorModel(p.derivative()) for p in self.polynomials], dtype=object)
 
-    def at(self, tau: Any) -> np.ndarray:
+    def at(self, tau: arb | int) -> BallArray:
         return np.array([p(tau) for p in self.polynomials], dtype=object)
 
 
@@ -98,15 +114,18 @@ class Tube:
     """The solution is within `widths` of the curve, and its slope by τ within `speeds` of the curve's."""
 
     curve: Curve
-    widths: np.ndarray
-    speeds: np.ndarray
+    widths: BallArray
+    speeds: BallArray
     # The m of the estimate, and where the solution is at the end.
     rate: arb
     exit: Ellipsoid
 
 
 class Step:
-    """`field` gives the field in a form that suits so many bits. Call `linearise`, and then `verify`."""
+    """The proof of one step along a curve, from the ellipsoid `entry`. Call `linearise`, and then `verify`.
+
+    `field` gives the field in a form that suits so many bits.
+    """
 
     tube: Tube
 
@@ -118,14 +137,17 @@ class Step:
         parts = [(arb(k) / 8, arb(k + 1) / 8) for k in range(-8, 8)]
         self.defect_bounds = np.array([max(bounds(d.on(*part)) for part in parts) for d in self.defect])
 
-    def linearise(self, bits: int, widths: np.ndarray) -> np.ndarray:
-        """A, which holds for the tube of these widths."""
+    def linearise(self, bits: int, widths: BallArray) -> ModelArray:
+        """Enclose A = h ∂f/∂y over the tube of these widths, which `verify` then assumes."""
         J = self._field(bits).derivatives(self.curve.time(), self.curve.points(widths))[:, 1:]
         self._assumed, self._A = widths, as_models(J) * self.curve.h
         return self._A
 
-    def verify(self, shape: np.ndarray) -> Tube:
-        """`shape` holds the polynomials of C, of which only the lower triangle is read."""
+    def verify(self, shape: NDArray[np.object_]) -> Tube:
+        """Prove that the solution stays in the assumed tube, and return a tighter one, or raise `Unproved`.
+
+        `shape` holds the polynomials of C, of which only the lower triangle is read.
+        """
         curve, entry, n = self.curve, self.entry, len(shape)
         exact = [[TaylorModel(shape[max(i, j), min(i, j)]).split()[0] for j in range(n)] for i in range(n)]
         C = np.array([[TaylorModel(p) for p in row] for row in exact], dtype=object)

@@ -24,7 +24,7 @@ class Zero(NamedTuple):
 
 
 class Zeros:
-    """It cuts time into parts where g has a sign and parts where g is monotone.
+    """Finds the zeros of g, by cutting time into parts where g has a sign and parts where g is monotone.
 
     A stretch of monotone parts holds one zero if the signs on its two sides differ, and otherwise none.
     """
@@ -37,6 +37,7 @@ class Zeros:
         self._starts_at_zero = starts_at_zero
 
     def follow(self, g: Formula, output: int, tube: Tube) -> None:
+        """Search the next tube for zeros of this output of g."""
         curve = tube.curve
 
         def value() -> TaylorModel:
@@ -81,11 +82,13 @@ class Zeros:
             raise Unproved("an event function may touch zero there without crossing it")
 
     def _suspect(self, zero: Zero) -> None:
+        """Note times at which g is monotone and may vanish."""
         if (earlier := self.undecided) and earlier.direction != zero.direction:
             raise Unproved("an event function may turn back at zero there")
         self.undecided = Zero(earlier.t.union(zero.t), zero.direction) if earlier else zero
 
     def _see(self, sign: int) -> None:
+        """Note a certain sign of g, which decides whether the suspected times hold a zero."""
         if not sign:
             return
         if self.undecided and not (self._sign or self._starts_at_zero):
