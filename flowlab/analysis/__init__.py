@@ -1,1 +1,1 @@
-"""Questions about a finished run."""
+"""Instruments of analysis: the comparison of charts on one run, and the continuation of critical points."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,12 +19,14 @@ from flowlab.flows.problems.problem import FlowProblem
 from flowlab.flows.problems.user_code import require_present
 from flowlab.ivp.trajectory import Trajectory
 from flowlab.numbers.checks import whole
+from flowlab.numbers.types import FloatArray
 from flowlab.results.readout import flow_record_of, record_of
 from flowlab_charts.augmented import without_memory
 from flowlab_charts.chart import AtlasChart, Chart
 from flowlab_charts.cluster import Cluster
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # Unless told otherwise, a chart may take this many times the steps of the given run, and a few more.
@@ -32,25 +34,37 @@ _STEP_FACTOR, _SPARE_STEPS = 20, 500
 
 
 class Comparison(Mapping[str, ChartRun]):
-    """What `compare` found, by the chart's name. It prints as a table. `run` is the run that was given."""
+    """The result of `compare`: a mapping from each chart's name to its `ChartRun`. It prints as a table.
+
+    Attributes
+    ----------
+    run : Trajectory
+        The run that was given.
+    t : ndarray
+        The times at which each chart's `condition` is given.
+    """
 
     def __init__(self, run: Trajectory, entries: dict[str, ChartRun]) -> None:
         self.run, self._entries = run, entries
 
     @property
-    def t(self) -> np.ndarray:
+    def t(self) -> FloatArray:
         """The times of every `condition`: `run.t`, thinned if the run is long or the model large."""
         return self.run.t[sampled_rows(self.run)]
 
-    def plot(self, ax: Any = None) -> Figure:
+    def plot(self, ax: Axes | Sequence[Axes] | None = None) -> Figure:
+        """Plot each chart's reach, cost, deviation and Fisher condition.
+
+        Axes in `ax` take the first panels.
+        """
         from flowlab.analysis.plots import plot_comparison
 
         return plot_comparison(self, ax)
 
     def __getitem__(self, name: str) -> ChartRun:
         key = name.name if isinstance(name, Chart) else name
-        for own, entry in self._entries.items():
-            if own.lower() == str(key).strip().lower():
+        for known, entry in self._entries.items():
+            if known.lower() == str(key).strip().lower():
                 return entry
         raise KeyError(f"the chart {name!r} was not compared; expected one of {', '.join(self)}")
 
@@ -62,7 +76,7 @@ class Comparison(Mapping[str, ChartRun]):
 
     def __repr__(self) -> str:
         run, entries = self.run, self.values()
-        rows: list[list[Any]] = [
+        rows: list[list[str]] = [
             ["chart", "end", "followed to", "deviation", "steps", "calls", "arithmetic", "Fisher condition"],
             ["(given)", run.end.reason, f"{run.t[-1]:.7g}", "", *_cost(run), ""],
         ]
@@ -83,11 +97,34 @@ def compare(
     *,
     max_steps: int | None = None,
 ) -> Comparison:
-    """Integrate the run's problem again in each chart, to the same accuracy.
+    """Integrate a run's problem again in each of some charts, to the same accuracy.
 
-    `charts` lists names or `Chart` objects, by default all that apply. Each may take `max_steps` steps, by
-    default 500 and 20 times those of `run`. A chart that cannot hold the start or keep the digits says so
-    in its `failure`.
+    Parameters
+    ----------
+    run : Trajectory
+        A result of `integrate`.
+    charts : str, Chart or a collection of them, optional
+        The charts to compare. By default, all that apply.
+    max_steps : int, optional
+        The most steps that each chart may take. By default 500 more than 20 times the rows of `run`.
+
+    Returns
+    -------
+    Comparison
+        A mapping from each chart's name to its `run`, its `deviation` from the given run, its `work` and
+        its `condition`. A chart that cannot hold the start or keep the digits says so in its `failure`.
+
+    Raises
+    ------
+    InputError
+        If the run came from `solve`, which has no charts.
+
+    Examples
+    --------
+    >>> run = fl.integrate(fl.Perceptron("pos"), "plain", [1, 2, 3, 4], t_end=1)
+    >>> comparison = fl.compare(run, ["weights", "overlap"])
+    >>> comparison["weights"].is_complete, comparison["weights"].deviation < 1e-9
+    (True, True)
     """
     if not isinstance(run, Trajectory) or not isinstance(problem := record_of(run).problem, FlowProblem):
         raise InputError(f"run is {run!r:.200}; expected a trajectory from fl.integrate, since it has charts")
@@ -104,11 +141,11 @@ def compare(
 
 
 def _all_charts(run: Trajectory) -> list[AtlasChart]:
-    """The model's, and those of the groups of units that the run has linked or that merge by its end."""
+    """The model's charts, and those of each group of units that the run linked or that merges by its end."""
     record = flow_record_of(run)
     definition, charts = record.problem.definition, record.problem.named_charts
     frames = [without_memory(segment.frame.chart) for segment in record.solution.segments]
-    # Those of the run know which units are mirror images.
+    # The run's charts know which units are mirror images.
     linked = [
         chart
         for chart in frames
@@ -118,14 +155,15 @@ def _all_charts(run: Trajectory) -> list[AtlasChart]:
     ]
     groups = [
         *run.clusters(),
-        *(tuple(sorted(tree)) for own in frames if isinstance(own, Cluster) for tree in own.trees.values()),
+        *(tuple(sorted(tree)) for x in frames if isinstance(x, Cluster) for tree in x.trees.values()),
     ]
     for group in dict.fromkeys(groups):
         matching = [x for x in linked if [*map(sorted, x.trees.values())] == [[*group]]]
-        own = matching[-1] if matching else definition.cluster_chart(group)
-        charts.setdefault(own.name, own)
+        cluster = matching[-1] if matching else definition.cluster_chart(group)
+        charts.setdefault(cluster.name, cluster)
         with contextlib.suppress(InputError):
-            charts.setdefault((moments := definition.blowdown_chart(group)).name, moments)
+            moments = definition.blowdown_chart(group)
+            charts.setdefault(moments.name, moments)
     return sorted(charts.values(), key=lambda chart: chart.name != "weights")
 
 

@@ -17,6 +17,7 @@ from flowlab.models.objective import quantity
 from flowlab.models.points import Location
 from flowlab.numbers.matrices import inverse
 from flowlab.numbers.multiprecision import NAN, to_digits, to_float
+from flowlab.numbers.types import ExactArray, FloatArray, IntArray
 from flowlab.results.readout import flow_record_of
 from flowlab_charts.chart import AtlasChart
 
@@ -26,14 +27,14 @@ _DIGITS = 3
 _MILD = 1e9
 
 
-def sampled_rows(run: Trajectory) -> np.ndarray:
-    """All the rows, or as many as can be afforded (none above 144 weights), evenly spread."""
+def sampled_rows(run: Trajectory) -> IntArray:
+    """The indices of all rows, or of as many as can be afforded (none above 144 weights), evenly spread."""
     count = min(len(run.t), _MOST_ROWS, _OPERATIONS // len(run.start) ** 3)
     return np.linspace(0, len(run.t) - 1, count).round().astype(int)
 
 
-def conditions(run: Trajectory, chart: AtlasChart) -> np.ndarray:
-    """The largest eigenvalue over the smallest, at each sampled row that is a real network."""
+def conditions(run: Trajectory, chart: AtlasChart) -> FloatArray:
+    """G's largest eigenvalue over its smallest, at each sampled row. It is NaN where that is no network."""
     rows, record = sampled_rows(run), flow_record_of(run)
     found, most_bits = np.full(len(rows), math.nan), record.problem.start.most_bits
     for place in np.flatnonzero(run.is_network[rows]):
@@ -49,10 +50,10 @@ def conditions(run: Trajectory, chart: AtlasChart) -> np.ndarray:
 
 
 def _condition(given: Location, chart: AtlasChart) -> list[mpfr]:
-    model, (branch, point) = given.definition, atlas.enter(given.chart, chart, given.values())
-    matrix = Traced(quantity(model.objective, "fisher", branch), model.parameters)([*point]).reshape(
-        len(point), -1
-    )
+    model = given.definition
+    branch, point = atlas.enter(given.chart, chart, given.values())
+    fisher = Traced(quantity(model.objective, "fisher", branch), model.parameters)
+    matrix = fisher([*point]).reshape(len(point), -1)
     if not all(map(gmpy2.is_finite, matrix.flat)):
         return [NAN]
     if matrix.any() and (estimate := np.linalg.cond(to_float(matrix / abs(matrix).max()))) < _MILD:
@@ -66,6 +67,6 @@ def _condition(given: Location, chart: AtlasChart) -> list[mpfr]:
     return [condition if condition < 1e300 else gmpy2.inf()]
 
 
-def _norm(matrix: np.ndarray) -> mpfr:
+def _norm(matrix: ExactArray) -> mpfr:
     largest = abs(matrix).max()
     return largest * float(np.linalg.norm(to_float(matrix / largest), 2))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpfr, mpq
+from mpmath import mpf
 
 from flowlab.base.errors import AccuracyError, FlowWarning, InputError
 from flowlab.models.critical import converge, critical_point, stationarity
@@ -30,25 +31,36 @@ from flowlab.numbers.multiprecision import (
     to_float,
     to_mpmath,
 )
+from flowlab.numbers.types import ExactArray, FloatArray, IntArray
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # The longest step and the shortest, where the span has length 1 and so have the weights.
 _LONGEST, _SHORTEST = 1 / 25, 1e-9
 _TOUCHING, _FAR = 1e-8, 1e4
-# Within this part of an eigenvalue's change over a step, another branch may cross, and the tangent is lost.
+# Within this fraction of an eigenvalue's change in a step, another branch may cross and spoil the tangent.
 _SINGULAR = 2.0**-40
 
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """Where an eigenvalue passes through zero, or the parameter turns back at a fold.
+    """A point at which an eigenvalue of the Hessian passes through zero, or the parameter turns back.
 
-    `index` is that beyond.
+    Attributes
+    ----------
+    parameter : float or mpmath.mpf
+        The parameter there. It is an mpmath number if `digits` was given.
+    point : Point
+        The critical point there.
+    index : int
+        The number of negative eigenvalues just beyond it.
+    is_fold : bool
+        Whether the parameter turns back.
     """
 
-    parameter: Any
+    parameter: float | mpf
     point: Point
     index: int
     is_fold: bool
@@ -56,17 +68,36 @@ class Change:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Branch:
-    """The arrays have a row for each step, in float64. `message` says why it ends where it does."""
+    """A branch of critical points, from `continuation`. The arrays have a row for each point, in float64.
 
-    parameter: np.ndarray
-    y: np.ndarray
-    loss: np.ndarray
-    eigenvalues: np.ndarray
-    index: np.ndarray
+    Attributes
+    ----------
+    parameter : ndarray, shape (points,)
+        The parameter.
+    y : ndarray, shape (points, n)
+        The weights.
+    loss : ndarray, shape (points,)
+        The loss.
+    eigenvalues : ndarray, shape (points, n)
+        The Hessian's eigenvalues, ascending.
+    index : ndarray of int, shape (points,)
+        The number of negative eigenvalues.
+    changes : list of Change
+        The changes of stability and the folds, in order along the branch.
+    message : str
+        Why the branch ends where it does.
+    """
+
+    parameter: FloatArray
+    y: FloatArray
+    loss: FloatArray
+    eigenvalues: FloatArray
+    index: IntArray
     changes: list[Change]
     message: str
 
-    def plot(self, ax: Any = None) -> Figure:
+    def plot(self, ax: Axes | Sequence[Axes] | None = None) -> Figure:
+        """Plot the weights and the eigenvalues against the parameter. Axes in `ax` take the first panels."""
         from flowlab.analysis.plots import plot_branch
 
         return plot_branch(self, ax)
@@ -82,16 +113,17 @@ class _Node(NamedTuple):
     `sizes` are the eigenvalues, less those that are zero along the branch, and `slopes` their derivatives.
     """
 
-    z: np.ndarray
-    tangent: np.ndarray
-    sizes: np.ndarray
-    slopes: np.ndarray
+    z: ExactArray
+    tangent: ExactArray
+    sizes: ExactArray
+    slopes: ExactArray
 
     @property
     def index(self) -> int:  # type: ignore[override]
         return sum(size < 0 for size in self.sizes)
 
-    def in_units(self, scales: np.ndarray) -> _Node:
+    def in_units(self, scales: ExactArray) -> _Node:
+        """The same node, with a tangent of unit length when each coordinate is divided by its scale."""
         length = gmpy2.sqrt(sum((self.tangent / scales) ** 2))
         return self._replace(tangent=self.tangent / length, slopes=self.slopes / length)
 
@@ -102,16 +134,56 @@ class _Node(NamedTuple):
 
 
 def continuation(
-    family: Callable[[Any], Model],
-    guess: Any,
+    family: Callable[[mpf], Model],
+    guess: object,
     span: Reals,
     *,
     digits: int | None = None,
     max_steps: int = 500,
 ) -> Branch:
-    """Follow the critical point of `family(span[0])` that is near `guess`, until the parameter leaves `span`.
+    """Follow a critical point of the loss as a parameter of the model changes.
 
-    `family` makes a model from an mpmath number. Each change of stability is located to `digits`.
+    The branch is followed by pseudo-arclength continuation, round folds, until the parameter leaves `span`.
+    Other branches that cross it are not followed.
+
+    Parameters
+    ----------
+    family : callable
+        ``family(p)`` makes the model at the parameter p. It gets an mpmath number, and must not round that
+        to a float.
+    guess : Point, array_like, critical point or Trajectory
+        A point near a critical point of ``family(span[0])``. A run stands for its end.
+    span : (number, number)
+        The first value of the parameter, and the last.
+    digits : int, optional
+        The digits to which each change of stability is located. By default, those of a float.
+    max_steps : int, optional
+        The most steps along the branch. Default is 500.
+
+    Returns
+    -------
+    Branch
+        The `parameter`, `y`, `loss`, `eigenvalues` and `index` at each step, and the `changes` of stability.
+
+    Raises
+    ------
+    AccuracyError
+        If the guess does not converge, or the branch starts at a fold or a bifurcation.
+
+    Warns
+    -----
+    FlowWarning
+        If the branch ends before it leaves the span.
+
+    Examples
+    --------
+    The minimum of x⁴ + (p − 1)x² at x = 0 becomes a maximum at p = 1.
+
+    >>> def family(p):
+    ...     return fl.Model(lambda x: x[0] ** 4 + (p - 1) * x[0] ** 2)
+    >>> branch = fl.continuation(family, [0], span=(2, 0.3))
+    >>> [(round(float(change.parameter), 10), change.index) for change in branch.changes]
+    [(1.0, 1)]
     """
     if not callable(family):
         raise InputError(f"family is {family!r}; expected a function from a number to a model")
@@ -130,8 +202,10 @@ def continuation(
 
 
 class _Curve:
+    """The curve ∇L = 0 in z = (weights, parameter). Changes are located to `wanted` bits."""
+
     def __init__(
-        self, family: Callable[[Any], Model], guess: Any, first: mpfr, last: mpfr, wanted: int
+        self, family: Callable[[mpf], Model], guess: object, first: mpfr, last: mpfr, wanted: int
     ) -> None:
         self.family, self.first, self.last, self.wanted = family, first, last, wanted
         guess = guess.end.point if hasattr(guess, "end") else getattr(guess, "point", guess)
@@ -144,6 +218,7 @@ class _Curve:
         self._require_digits()
 
     def _require_digits(self) -> None:
+        """Refuse a family that rounds its parameter, since difference quotients need its digits."""
         x, span = self.start[:-1] * 1.01 + np.sin(np.arange(1, self.size + 1)) / 100, self.last - self.first
         here, near, far = (
             self.gradient(np.append(x, self.first + span * (by + 0.001))) for by in (mpfr(0), self.step, 1e-6)
@@ -157,32 +232,33 @@ class _Curve:
     def definition(self, parameter: mpfr) -> Definition:
         return definition_of(self.family(to_mpmath(parameter, gmpy2.get_context().precision)))
 
-    def loss(self, z: np.ndarray) -> mpfr:
+    def loss(self, z: ExactArray) -> mpfr:
         definition = self.definition(z[-1])
         return definition.function("loss", definition.weights(self.size))(z[:-1])[0]
 
-    def scales(self, z: np.ndarray) -> np.ndarray:
-        """That of the weights is their size, or less if they move far less than that."""
+    def scales(self, z: ExactArray) -> ExactArray:
+        """Each coordinate's scale. That of the weights is their size, or less if they move far less."""
         size = 1 + max(abs(np.append(z[:-1], self.start[:-1])))
         moved = 10 * max(self.reach, *abs(z - self.start)[:-1]) if self.reach else size
         return np.array([min(size, moved)] * self.size + [abs(self.last - self.first)])
 
-    def gradient(self, z: np.ndarray) -> np.ndarray:
+    def gradient(self, z: ExactArray) -> ExactArray:
         definition = self.definition(z[-1])
         return definition.function("gradient", definition.weights(self.size))(z[:-1])
 
-    def _sizes(self, z: np.ndarray) -> np.ndarray | None:
+    def _sizes(self, z: ExactArray) -> ExactArray | None:
+        """The Hessian's eigenvalues without the `nullity` zeros, or None if those are no longer zero."""
         sizes = eigenvalues(stationarity(self.definition(z[-1]), self.size)(z[:-1])[1])
         order = np.argsort(abs(sizes))
         if any(abs(sizes[order[: self.nullity]]) > max(abs(sizes)) * gmpy2.exp2(-self.wanted)):
             return None
         return sizes[np.sort(order[self.nullity :])]
 
-    def corrected(self, predicted: np.ndarray, normal: np.ndarray) -> _Node | None:
+    def corrected(self, predicted: ExactArray, normal: ExactArray) -> _Node | None:
         """The point of the curve in the plane through `predicted`. Its tangent leads along the normal."""
         step, scales = abs(self.last - self.first) * self.step, self.scales(predicted)
 
-        def equations(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def equations(z: ExactArray) -> tuple[ExactArray, ExactArray]:
             gradient, H = stationarity(self.definition(z[-1]), self.size)(z[:-1])
             slope = (self.gradient(np.append(z[:-1], z[-1] + step)) - gradient) / step
             row = normal * ((max(abs(H).max(), abs(slope).max()) or 1) / max(abs(normal)))
@@ -195,10 +271,12 @@ class _Curve:
         with precision(2 * gmpy2.get_context().precision):
             tangent = solve(J.T @ J + identity(len(J)) * abs(J).max() ** 2 * self.step**1.5, J[-1])
         tangent = tangent * scales / gmpy2.sqrt(tangent @ tangent)
-        ahead = self._sizes(z + tangent * (apart := gmpy2.sqrt(self.step) / 2**32))
+        apart = gmpy2.sqrt(self.step) / 2**32
+        ahead = self._sizes(z + tangent * apart)
         return None if ahead is None else _Node(z, tangent, sizes, (ahead - sizes) / apart)
 
-    def at_parameter(self, near: np.ndarray, parameter: mpfr, direction: Any) -> _Node | None:
+    def at_parameter(self, near: ExactArray, parameter: mpfr, direction: mpfr) -> _Node | None:
+        """The point of the curve at this parameter. Its tangent changes the parameter in this direction."""
         return self.corrected(np.append(near[:-1], parameter), np.append(0 * near[:-1], direction))
 
     def _first_node(self) -> _Node:
@@ -215,11 +293,13 @@ class _Curve:
         return start
 
     def follow(self, max_steps: int, digits: int | None) -> tuple[list[_Node], list[Change], str]:
+        """Step along the curve. Returns its nodes, its changes, and a sentence on why it ends."""
         nodes, length = [self._first_node()], _LONGEST / 4
         changes: list[Change] = []
         low, high = sorted([self.first, self.last])
         while len(nodes) <= max_steps:
-            last = nodes[-1].in_units(scales := self.scales(nodes[-1].z))
+            scales = self.scales(nodes[-1].z)
+            last = nodes[-1].in_units(scales)
             predicted = last.z + last.tangent * length
             if is_last := not low < predicted[-1] < high:
                 edge = min(max(predicted[-1], low), high)
@@ -237,11 +317,8 @@ class _Curve:
             ):
                 if (length := length / 2) < _SHORTEST:
                     where = f"singular at {float(last.z[-1]):.10g}"
-                    return (
-                        nodes,
-                        changes,
-                        _warned(f"The continuation is {where}: no step beyond it converges."),
-                    )
+                    message = f"The continuation is {where}: no step beyond it converges."
+                    return nodes, changes, _warned(message)
                 continue
             nodes.append(node)
             changes += found
@@ -253,7 +330,10 @@ class _Curve:
         return nodes, changes, _warned(f"It stops at max_steps, at {float(nodes[-1].z[-1]):.6g}.")
 
     def _changes(self, a: _Node, b: _Node, digits: int | None) -> list[Change] | None:
-        """Those on the step from a to b. None if the step may hide some, or may have left the branch."""
+        """The changes on the step from a to b.
+
+        None if the step may hide some, or may have left the branch.
+        """
         scales = self.scales(a.z)
         length, is_fold = gmpy2.sqrt(sum(((b.z - a.z) / scales) ** 2)), a.tangent[-1] * b.tangent[-1] < 0
         # An eigenvalue that only touches zero is approached no nearer than this.
@@ -279,8 +359,8 @@ class _Curve:
             changes.append(Change(for_user(z[-1], digits), point, index, bool(is_fold)))
         return changes
 
-    def _zero(self, a: _Node, b: _Node, function: Callable[[_Node], mpfr]) -> np.ndarray | None:
-        """By the Illinois rule.
+    def _zero(self, a: _Node, b: _Node, function: Callable[[_Node], mpfr]) -> ExactArray | None:
+        """Locate a function's zero on the curve between a and b, by the Illinois method.
 
         None if the curve turns away from the chord, as it does between two branches.
         """
@@ -290,9 +370,8 @@ class _Curve:
             if (node := self.corrected(b.z - (b.z - a.z) * (at_b / (at_b - at_a)), chord / scales)) is None:
                 return None
             value = function(node)
-            if abs(value) > singular and not (node.tangent / scales) @ chord > 0.8 * gmpy2.sqrt(
-                chord @ chord
-            ):
+            is_along_chord = (node.tangent / scales) @ chord > 0.8 * gmpy2.sqrt(chord @ chord)
+            if abs(value) > singular and not is_along_chord:
                 return None
             if not value or max(abs(node.z - b.z) / scales) < gmpy2.exp2(-self.wanted - 16):
                 return node.z if abs(value) <= singular else None
@@ -315,7 +394,10 @@ def _is_resolved(a: _Node, b: _Node, length: mpfr) -> bool:
 
 
 def _shows_zeros(first: mpfr, last: mpfr, first_slope: mpfr, last_slope: mpfr) -> bool:
-    """From an eigenvalue's values and slopes at the ends of a step. At a fold it goes as a square root."""
+    """Whether an eigenvalue's values and slopes at the ends of a step suggest no zero that its signs hide.
+
+    The bounds allow for a fold, at which it goes as a square root.
+    """
     if (first < 0) == (last < 0):
         return (first + 2 * first_slope) * first >= 0 and (last - 2 * last_slope) * last >= 0
     return all(0 <= slope / (last - first) <= 6 for slope in (first_slope, last_slope))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from flowlab.analysis.chart_run import deviations, outcome
+from flowlab.numbers.types import FloatArray
 from flowlab.results.plots.style import COLOURS, literal, panels, scale_time, shared_legend, wants_log_time
 
 if TYPE_CHECKING:
@@ -20,7 +23,8 @@ if TYPE_CHECKING:
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 
 
-def plot_comparison(comparison: Comparison, ax: Any = None) -> Figure:
+def plot_comparison(comparison: Comparison, ax: Axes | Sequence[Axes] | None = None) -> Figure:
+    """Plot how far each chart follows the run, its cost, its deviation and its Fisher condition."""
     run, entries = comparison.run, list(comparison.values())
     title = f"{run.flow} on {run.model}, in each chart"
     figure, (reach, cost, deviation, condition) = panels(4, title, ax, size=(4.8, 2.8))
@@ -35,7 +39,7 @@ def plot_comparison(comparison: Comparison, ax: Any = None) -> Figure:
     for row, (entry, colour, dashes) in enumerate(
         zip(entries, itertools.cycle(COLOURS), itertools.cycle(_DASHES))
     ):
-        style: Any = {"color": colour, "linestyle": dashes}
+        style: dict[str, Any] = {"color": colour, "linestyle": dashes}
         lines += _curve(condition, comparison.t, entry.condition, style)
         _curve(deviation, *deviations(entry), style)
         if entry.run:
@@ -60,13 +64,13 @@ def plot_comparison(comparison: Comparison, ax: Any = None) -> Figure:
     for axes in (deviation, condition):
         if any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
             axes.set_yscale("log")
-    if ax is None or np.size(ax) > 2:
+    if ax is None or np.array(ax, dtype=object).size > 2:
         shared_legend([deviation], ax, lines, names, min(len(names), 6))
     return figure
 
 
-def plot_branch(branch: Branch, ax: Any = None) -> Figure:
-    """The weights, dashed where the point is unstable, and the eigenvalues."""
+def plot_branch(branch: Branch, ax: Axes | Sequence[Axes] | None = None) -> Figure:
+    """Plot the weights, dashed where the point is unstable, and the eigenvalues."""
     figure, (weights, spectrum) = panels(2, "A branch of critical points", ax, size=(4.2, 2.8))
     rows = np.arange(len(branch.index))
     for part in np.split(rows, np.flatnonzero(np.diff(branch.index > 0)) + 1):
@@ -87,8 +91,8 @@ def plot_branch(branch: Branch, ax: Any = None) -> Figure:
     return figure
 
 
-def _curve(axes: Axes, t: np.ndarray, values: np.ndarray, style: dict[str, Any]) -> list[Any]:
-    """What a logarithmic axis can hold of it. The margins of the axis need some room in float64 too."""
+def _curve(axes: Axes, t: FloatArray, values: FloatArray, style: dict[str, Any]) -> list[Line2D]:
+    """Plot the values that a logarithmic axis can hold. Its margins need some room in float64 too."""
     shown = np.where((values > 1e-200) & (values < 1e200), values, np.nan)
     if axes.get_xscale() == "log":
         t, shown = t[t > 0], shown[t > 0]
