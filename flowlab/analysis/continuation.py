@@ -6,7 +6,7 @@ import functools
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gmpy2
 import numpy as np
@@ -135,7 +135,7 @@ class _Node(NamedTuple):
 
 def continuation(
     family: Callable[[mpf], Model],
-    guess: object,
+    guess: Any,
     span: Reals,
     *,
     digits: int | None = None,
@@ -205,7 +205,7 @@ class _Curve:
     """The curve ∇L = 0 in z = (weights, parameter). Changes are located to `wanted` bits."""
 
     def __init__(
-        self, family: Callable[[mpf], Model], guess: object, first: mpfr, last: mpfr, wanted: int
+        self, family: Callable[[mpf], Model], guess: Any, first: mpfr, last: mpfr, wanted: int
     ) -> None:
         self.family, self.first, self.last, self.wanted = family, first, last, wanted
         guess = guess.end.point if hasattr(guess, "end") else getattr(guess, "point", guess)
@@ -238,7 +238,7 @@ class _Curve:
 
     def scales(self, z: ExactArray) -> ExactArray:
         """Each coordinate's scale. That of the weights is their size, or less if they move far less."""
-        size = 1 + max(abs(np.append(z[:-1], self.start[:-1])))
+        size = 1 + max(*abs(z[:-1]), *abs(self.start[:-1]))
         moved = 10 * max(self.reach, *abs(z - self.start)[:-1]) if self.reach else size
         return np.array([min(size, moved)] * self.size + [abs(self.last - self.first)])
 

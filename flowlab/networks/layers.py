@@ -281,7 +281,7 @@ class Network(Model):
         return f"Network({list(self.sizes)}, {self.activation!r}, {', '.join(options)})"
 
     @property
-    def data(self) -> tuple[FloatArray, FloatArray]:
+    def data(self) -> tuple[FloatArray, FloatArray | IntArray]:
         """x and y in float64, with a row for each sample.
 
         Labels are given as the numbers of their `classes`.

@@ -151,9 +151,9 @@ class _Components(UnitSum):
         w: SymbolArray,
         p: SymbolArray,
         tangents: Callable[[Unit], Tangents],
-        others: list[tuple[Number, Number]],
+        others: list[tuple[Symbol, Symbol]],
     ) -> tuple[SymbolArray, SymbolArray]:
-        def scores(sample: Sample) -> tuple[SymbolArray, Symbol, Symbol]:
+        def scores(sample: Sample) -> tuple[SymbolArray, Symbol | Number, Symbol]:
             """The basis over p, the teacher's part over p, and the density p."""
             (point,) = sample.inputs
             # With this shift the nearest component cannot underflow.
@@ -243,7 +243,7 @@ class MixtureDefinition(Definition):
         k = self.components
         return (tuple(map(mpfr, [*range(k), *[1 / k] * (k - 1)])),)
 
-    def boundaries(self) -> Mapping[Reason, Callable[[NumberArray], Number]]:
+    def boundaries(self) -> Mapping[Reason, Callable[[SymbolArray], Symbol]]:
         return {Reason.DEAD_UNIT: _least_share} if self.components > 1 else {}
 
     def name_end(self, near: ExactArray, far: ExactArray, power: Callable[..., NumberArray]) -> Ending | None:
@@ -266,7 +266,7 @@ class MixtureDefinition(Definition):
         return (means[np.searchsorted(shares.cumsum()[:-1], ndtr(choices))] + noise)[:, None]
 
 
-def _least_share(x: NumberArray) -> Number:
+def _least_share(x: SymbolArray) -> Symbol:
     return functools.reduce(np.minimum, _split(x)[0]) + 0 * x[0]
 
 

@@ -132,7 +132,7 @@ class MeasureStatement(PerceptronStatement):
 def _nodes(chart: AtlasChart, near: BallArray) -> tuple[float, float]:
     """The nodes' mean, and about their largest half distance."""
     m, D, _, _ = Nodes().from_parent(near) if isinstance(chart, Moments) else near
-    return float(m), math.sqrt(float(D.abs_upper()))
+    return float(m), math.sqrt(float(arb(D).abs_upper()))
 
 
 def _terms(chart: AtlasChart, near: BallArray, bits: int) -> int | None:

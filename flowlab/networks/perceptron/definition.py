@@ -163,7 +163,7 @@ class PerceptronDefinition(Definition):
     def largest_input(self) -> float:
         return largest_input(self.task.data)
 
-    def cluster_chart(self, group: object) -> AtlasChart:
+    def cluster_chart(self, group: Sequence[int]) -> AtlasChart:
         i, j, *others = self.units_and_group(group)[1]
         return (
             super().cluster_chart(group)
@@ -171,7 +171,7 @@ class PerceptronDefinition(Definition):
             else Overlap(self.shape, (i, j))
         )
 
-    def blowdown_chart(self, group: object) -> AtlasChart:
+    def blowdown_chart(self, group: Sequence[int]) -> AtlasChart:
         chart = super().blowdown_chart(group)
         return Blowdown() if self.shape == Shape() else chart
 

@@ -29,12 +29,12 @@ def evaluate(
     The chart is the weights or an overlap chart. Except for the Hessian, it may also be a cluster's.
     """
     if name == "jacobian":
-        return (chart.jacobian(y) + 0 * y[0]).ravel()
+        return (_jacobian(chart, y) + 0 * y[0]).ravel()
     x = chart.to_weights(y)
     found = getattr(objective, name)(x, p)
     if name == "loss" or chart.is_weights:
         return np.ravel(found)
-    J = chart.jacobian(y)
+    J = _jacobian(chart, y)
     if name == "gradient":
         return _times(found, J)
     found = _times(_times(found, J).T, J)
@@ -42,11 +42,17 @@ def evaluate(
         # The weights are linear in z, and in all the other coordinates together.
         z = chart.shape.inputs
         bend = _times(
-            objective.gradient(x, p), chart.jacobian(y + (np.arange(len(y)) == z).astype(object)) - J
+            objective.gradient(x, p), _jacobian(chart, y + (np.arange(len(y)) == z).astype(object)) - J
         )
         found[z] += bend
         found[:, z] += bend
     return symmetric(found).ravel()
+
+
+def _jacobian(chart: AtlasChart, y: ExactArray) -> ExactArray:
+    J = chart.jacobian(y)
+    assert J is not None
+    return J
 
 
 def _times(rows: ExactArray, sparse: ExactArray) -> ExactArray:

@@ -11,13 +11,11 @@ from flowlab.networks.perceptron.direct import check_order
 from flowlab.networks.perceptron.reduction import Reduction, places, reduce
 from flowlab.numbers.eigenvalues import eigenvalues
 from flowlab.numbers.multiprecision import precision, to_digits, to_float
-from flowlab.numbers.types import ExactArray, Number, NumberArray
+from flowlab.numbers.types import ExactArray, NumberArray
 from flowlab_charts.chart import AtlasChart
 
 
-def evaluate(
-    name: str, point: Location, chart: AtlasChart, digits: int | None, axes: int
-) -> Number | NumberArray:
+def evaluate(name: str, point: Location, chart: AtlasChart, digits: int | None, axes: int) -> NumberArray:
     """The quantity of this name at a point. `axes` is 0 for the loss, 1 for a vector and 2 for a matrix."""
     if axes == 2:
         check_order(len(point), digits, f"the {name}")

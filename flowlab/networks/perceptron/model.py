@@ -41,7 +41,7 @@ from flowlab.numbers.checks import (
 )
 from flowlab.numbers.exact import PlainNumber, Real, Reals, plainest, rational
 from flowlab.numbers.multiprecision import MASTER_BITS, precision, to_digits
-from flowlab.numbers.types import FloatArray, Number, NumberArray
+from flowlab.numbers.types import FloatArray, NumberArray
 from flowlab_charts import Overlap, Shape
 from flowlab_charts.chart import AtlasChart, Chart
 
@@ -203,7 +203,7 @@ class Perceptron(Model):
         ]
 
     @property
-    def data(self) -> tuple[FloatArray, FloatArray] | None:
+    def data(self) -> tuple[FloatArray, NumberArray] | None:
         """x, with a row for each sample, and y, in float64. None if the model has a teacher."""
         data = self._network.task.data
         return None if data is None else data.in_floats()
@@ -511,14 +511,14 @@ class Perceptron(Model):
 
     def _quantity(
         self, name: str, location: Location, chart: AtlasChart, digits: int | None, axes: int
-    ) -> Number | NumberArray:
+    ) -> NumberArray:
         if self._network.shape.size <= TRACED_POINTS or not self._network.is_erf:
             return super()._quantity(name, location, chart, digits, axes)
         return large.evaluate(name, location, chart, digits, axes)
 
     def _evaluate(
-        self, name: str, point: PointLike, chart: str | Chart | None, digits: int | None, axes: int
-    ) -> Number | NumberArray:
+        self, name: str, point: PointLike | Points, chart: str | Chart | None, digits: int | None, axes: int
+    ) -> NumberArray:
         # A point of a run that kept to a span has its loss there.
         if name == "loss" and isinstance(point, Point):
             small = held_within(location_of(point), self._network)

@@ -58,10 +58,11 @@ class PairwiseObjective(NetworkObjective):
         units = [*self.shape.if_free(*range(self.shape.units))]
         return [*units, self.shape.units] if self.shape.output_bias else units
 
-    def loss(self, x: SymbolArray, p: SymbolArray) -> Number:
+    def loss(self, x: SymbolArray, p: SymbolArray) -> Symbol:
         factors, k = self.terms(x, p)
         pairs = itertools.combinations_with_replacement(range(len(factors)), 2)
-        return sum(k(i, j).value() * factors[i] * factors[j] / (2 if i == j else 1) for i, j in pairs)
+        products = (k(i, j).value() * factors[i] * factors[j] / (2 if i == j else 1) for i, j in pairs)
+        return sum(products, x[0].like(0))
 
     def _slopes(self, factors: list[Number], k: Correlations, i: int) -> SymbolArray:
         return sum(k(i, j).slope() * factor for j, factor in enumerate(factors))  # type: ignore[return-value]

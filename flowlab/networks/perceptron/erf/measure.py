@@ -108,6 +108,7 @@ def node_pairs(m: Number, D: Number) -> tuple[Quadratic, Quadratic]:
 
 def parts(x: Quadratic) -> SymbolArray:
     """Split a function of both `node_pairs` into means and divided differences. Rows are the outer pair's."""
+    assert isinstance(x.a, Quadratic) and isinstance(x.b, Quadratic)
     return np.array([[x.a.a, x.a.b], [x.b.a, x.b.b]], dtype=object)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import gmpy2
 import numpy as np
@@ -21,7 +22,7 @@ from flowlab.networks.perceptron.erf import measure
 from flowlab.networks.unit_sums import Neurons
 from flowlab.numbers.exact import Irrational
 from flowlab.numbers.matrices import symmetric
-from flowlab.numbers.types import Number, NumberArray, SymbolArray
+from flowlab.numbers.types import NumberArray, SymbolArray
 from flowlab.tracing.tape import Symbol
 from flowlab_charts import Shape
 from flowlab_charts.chart import AtlasChart
@@ -125,7 +126,8 @@ class ErfObjective(Objective):
         (w, v), (teacher_w, teacher_v) = self.student(x), self.teacher(p)
         return np.vstack([w, teacher_w]), np.concatenate([v, -teacher_v])
 
-    def loss(self, x: NumberArray, p: NumberArray) -> Number:
+    def loss(self, x: NumberArray, p: NumberArray) -> Any:
+        """The loss, as a symbol, an mpfr number or a float, whichever x holds."""
         w, v = self._error(x, p)
         return p[0] * (v @ Correlations(w, w).value @ v) / 2
 

@@ -25,6 +25,7 @@ Coefficients = tuple[ExactArray, ExactArray]
 def node_and_mass(v: Exact, w: Sequence[Exact] | ExactArray) -> tuple[mpfr, mpfr]:
     """The node w²/(1 + w²) and the mass vw/√(1 + w²) of a unit on a scalar input."""
     node, mass = as_measure(Eager(mpfr(w[0])), Eager(mpfr(v)))
+    assert isinstance(node, Eager) and isinstance(mass, Eager)
     return node.value, mass.value
 
 
