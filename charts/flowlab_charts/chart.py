@@ -245,7 +245,7 @@ class AtlasChart(Chart):
         """
         return floors, 0.0, 0.0
 
-    def error_scale_near(self, y: FloatArray) -> dict[str, Any]:
+    def error_scale_near(self, y: NumberArray) -> dict[str, Any]:
         """Further keyword arguments of the solver's `ErrorScale`, which suit the neighbourhood of y."""
         return {}
 

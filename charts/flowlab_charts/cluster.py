@@ -171,7 +171,7 @@ class Cluster(InPlaceChart):
             )
         return sizes
 
-    def error_scale_near(self, y: FloatArray) -> dict[str, Any]:
+    def error_scale_near(self, y: NumberArray) -> dict[str, Any]:
         like = np.arange(len(y))
         for inputs, outputs in self.differences:
             like[inputs + outputs] = inputs[np.argmax(abs(y[inputs].astype(float)))]

@@ -238,7 +238,7 @@ def _block(
 def _in_range(code: Code, values: Sequence[Number | Table]) -> bool:
     """Whether all constants keep their bits as double-doubles."""
     with precision(64):
-        sizes = [abs(rounded(x)) for x in (*values, *code.literals) if type(x) is not Table]
+        sizes = [abs(rounded(x)) for x in (*values, *code.literals) if not isinstance(x, Table)]
     return all(not x or 1 / interpreter.SAFE_SIZE < x < interpreter.SAFE_SIZE for x in sizes)
 
 

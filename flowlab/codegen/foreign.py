@@ -59,7 +59,7 @@ class Calls:
         return ctypes.cast(entry, ctypes.c_void_p).value or 0, argument
 
 
-def table(lists: dict[int, Sequence[Call]]) -> IntArray:
+def call_rows(lists: dict[int, Sequence[Call]]) -> IntArray:
     """An array whose entry k is `lists[k]`, in the form that `run` takes."""
     rows = np.zeros((max(lists) + 1, max(map(len, lists.values())), 2 + MOST_ARGUMENTS), np.int64)
     for key, calls in lists.items():

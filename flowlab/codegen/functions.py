@@ -146,7 +146,7 @@ class Traced(Function):
             return self._compiled_at_points(tangent)
         trace, constants = self.program.trace(max(gmpy2.get_context().precision, 128))
         # Only sums read tables.
-        values = [0 if type(x) is Table else x for x in (*self.parameters, *constants)]
+        values = [0 if isinstance(x, Table) else x for x in (*self.parameters, *constants)]
         parameters = list(map(rounded, dither.widened(values, dither=True) if dither else values))
         return (trace.tangent if tangent else trace.code).in_mpfr(parameters)
 

@@ -18,7 +18,7 @@ from flowlab.codegen import arguments, verification
 from flowlab.codegen.functions import Function, Numbers, Opaque, Traced
 from flowlab.codegen.placeholders import Placeholder, Stored, name_of
 from flowlab.numbers.formats import FLOAT64
-from flowlab.numbers.multiprecision import mpmath_precision
+from flowlab.numbers.multiprecision import mpmath_precision, vector
 from flowlab.numbers.table import Table
 from flowlab.numbers.types import FloatArray, Number, NumberArray, SymbolArray
 from flowlab.tracing import libraries
@@ -36,7 +36,7 @@ _MOST_TRACES = 256
 # What a function computes with mpmath while it is traced has this many bits.
 _CONSTANT_BITS = 640
 # A long trace is compared with its function at fewer points, so that about this many operations are.
-_CHECKED_OPERATIONS = 20_000
+CHECKED_OPERATIONS = 20_000
 
 # The shape of a function that may return any number of values.
 ANY_LENGTH = (-1,)
@@ -295,10 +295,10 @@ class UserFunction:
         recorded = recording(tuple(tape.nodes), outputs, 1 + self.size)
         return Traced(program_of(recorded, len(parameters)), parameters)
 
-    def inline(self, y: SymbolArray) -> SymbolArray:
+    def inline(self, y: Sequence[Number] | SymbolArray) -> SymbolArray:
         """Apply the trace to the symbols y, within another trace. It is an error if there is none."""
         if isinstance(trace := self.trace, Traced):
-            return trace.program.inline([y[0], *y], trace.parameters).reshape(self.shape)
+            return trace.program.inline(vector([y[0], *y]), trace.parameters).reshape(self.shape)
         assert isinstance(trace, Exception)
         if isinstance(trace, NotImplementedError):
             raise InputError(f"{self.what} is missing; expected a function")
@@ -367,7 +367,7 @@ class UserFunction:
             return
         key = trace, getattr(plain(self.function), "__code__", type(self.function))
         if key not in _verified:
-            count = _CHECKED_OPERATIONS // len(trace.program.trace(FLOAT64.bits)[0].nodes)
+            count = CHECKED_OPERATIONS // len(trace.program.trace(FLOAT64.bits)[0].nodes)
             probes = verification.probes([0, *y], None)[::-1]
             with self.calling():
                 verification.require_repeatable(self.on_floats, probes, self.what)

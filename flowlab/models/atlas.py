@@ -113,7 +113,7 @@ def convert(source: AtlasChart, target: AtlasChart | None, y: ExactArray) -> Exa
         # Such maps work on mpfr numbers as they are, so a large model need not be traced.
         converted = y
         for chart in up + down:
-            converted = chart.to_parent(converted) if chart in up else chart.from_parent(converted)
+            converted = vector(chart.to_parent(converted) if chart in up else chart.from_parent(converted))
     else:
         converted = transition_map(source, target)([*y])
     is_inside = (

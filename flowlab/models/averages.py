@@ -17,7 +17,7 @@ from flowlab.tracing.tape import Symbol
 class Sample(NamedTuple):
     """The summand's point in a sum over `grid`: symbols for its weight, its inputs and its targets."""
 
-    grid: SumRange
+    points: SumRange
     weight: Symbol
     inputs: SymbolArray
     targets: SymbolArray

@@ -491,6 +491,7 @@ class Model:
         if (many := self._many(point)) is not None:
             function = None if digits else self._function_of(many, name, chart)
             return many.evaluated(function, lambda one: self._evaluate(name, one, chart, digits, axes))
+        assert not isinstance(point, Points)
         tapes = []
         if isinstance(point, list | tuple) or (isinstance(point, np.ndarray) and point.ndim == 1):
             tapes = [x.tape for x in point if isinstance(x, Symbol)]

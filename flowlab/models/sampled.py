@@ -46,7 +46,7 @@ def weighted_rows(output: Output, likelihood: Likelihood, sample: Sample, x: Sym
     rows, weights, residuals = scores_with_gradients(
         lambda point: likelihood.scores(output(point, sample.inputs), sample.targets), x
     )
-    return Rows(sample.grid, weights * sample.weight, rows, residuals)
+    return Rows(sample.points, weights * sample.weight, rows, residuals)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from flowlab_charts.augmented import without_memory
 from flowlab_charts.chart import AtlasChart
 
 # What a formula of the state gives.
-Outputs = Symbol | Sequence[Symbol | Number] | SymbolArray
+Outputs = Symbol | Number | Sequence[Symbol | Number] | SymbolArray
 
 
 @dataclass(frozen=True)

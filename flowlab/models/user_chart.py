@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.placeholders import Placeholder
 from flowlab.codegen.user_functions import UserFunction
-from flowlab.numbers.types import NumberArray, SymbolArray
+from flowlab.numbers.multiprecision import vector
+from flowlab.numbers.types import SymbolArray
 from flowlab_charts.chart import AtlasChart, Chart
+from flowlab_charts.types import Vector
 
 
 class UserChart(AtlasChart):
@@ -41,21 +43,22 @@ class UserChart(AtlasChart):
         """Whether the user gave the method of this name, by keyword or in a subclass."""
         return getattr(getattr(self.given, name), "__func__", None) is not getattr(Chart, name)
 
-    def to_parent(self, y: SymbolArray) -> SymbolArray:
+    def to_parent(self, y: Vector) -> SymbolArray:
         return self.functions["to_weights"].inline(y)
 
-    def from_parent(self, x: SymbolArray) -> SymbolArray:
+    def from_parent(self, x: Vector) -> SymbolArray:
         return self.functions["from_weights"].inline(x)
 
-    def parent_by_self(self, y: SymbolArray) -> SymbolArray | None:
+    def parent_by_self(self, y: Vector) -> SymbolArray | None:
         return self.functions["jacobian"].inline(y) if self.defines("jacobian") else None
 
-    def self_by_parent(self, y: SymbolArray) -> SymbolArray | None:
+    def self_by_parent(self, y: Vector) -> SymbolArray | None:
         return self.functions["inverse_jacobian"].inline(y) if self.defines("inverse_jacobian") else None
 
-    def contains(self, y: NumberArray) -> bool:
+    def contains(self, y: Vector) -> bool:
         if self.defines("contains") and isinstance(side := self.functions["contains"].trace, Traced):
-            return side([y[0].value, *(x.value for x in y)])[0] > 0
+            values = [x.value for x in vector(y)]
+            return side([values[0], *values])[0] > 0
         return self.given.contains(y)
 
     def stands_for(self, chart: Chart) -> bool:

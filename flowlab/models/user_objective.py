@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from flowlab.base.errors import InputError
 from flowlab.codegen.functions import Traced
@@ -45,7 +46,7 @@ class Formulas:
 
     loss: Callable[..., object] | None = None
     metric: Callable[..., object] | None = None
-    residuals: Callable[..., object] | None = None
+    residuals: Callable[..., ArrayLike] | None = None
     output: Callable[..., object] | None = None
     log_density: Callable[..., object] | None = None
     data: Data | None = None

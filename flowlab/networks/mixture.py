@@ -163,12 +163,12 @@ class _Components(UnitSum):
 
         line = _Line(self.true_components).sample(np.concatenate([w, w[1:]]), p)
         rows, near, density = scores(line)
-        matrix = Rows(line.grid, np.array([line.weight * density]), rows[None], rows[:1]).normal_matrix()
+        matrix = Rows(line.points, np.array([line.weight * density]), rows[None], rows[:1]).normal_matrix()
         if not self.true_components:
             data = DataAverage(1, 0).sample(w, p)
-            return matrix, data.grid.total(scores(data)[0] * data.weight)
+            return matrix, data.points.total(scores(data)[0] * data.weight)
         truth = near * density + sum(v * _normal((line.inputs[0] - mean) ** 2 / 2) for mean, v in others)
-        return matrix, line.grid.total(rows * (line.weight * truth))
+        return matrix, line.points.total(rows * (line.weight * truth))
 
 
 def _normal(exponent: Symbol) -> Symbol:

@@ -83,14 +83,14 @@ class Neurons(UnitSum):
         target = (
             near + sum(v * unit.series(w, 1)[0] for w, v in others) if self.teachers else sample.targets[0]
         )
-        rows = Rows(sample.grid, np.array([sample.weight]), basis[None], np.array([target]))
+        rows = Rows(sample.points, np.array([sample.weight]), basis[None], np.array([target]))
         return rows.normal_matrix(), rows.residual(0 * basis, 1)
 
     def loss_in(self, chart: AtlasChart, y: SymbolArray, p: SymbolArray) -> Symbol:
         blocks = blocks_at(self.units, chart, y)
         sample, unit = self._sample(typical_weights(self.units, blocks), p)
         f = sum(value_of(block, unit) for block in blocks.values()) + sum(y[free_places(self.units)])
-        return sample.grid.total(sample.weight * (f - sample.targets[0]) ** 2) / 2
+        return sample.points.total(sample.weight * (f - sample.targets[0]) ** 2) / 2
 
 
 @dataclass(frozen=True)

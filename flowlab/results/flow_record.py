@@ -126,7 +126,7 @@ class FlowRecord(Record):
 
     def _from_steps(self, column: Column) -> FloatArray | None:
         if isinstance(column, AtlasChart) and self.formulation.integrated is not self.formulation:
-            return self.formulation.embed_table(column, self._integrated.floats)
+            return self.formulation.embed_rows(column, self._integrated.floats)
         return super()._from_steps(column)
 
     def _conversion(self, chart: AtlasChart | None, rows: int) -> tables.Conversion | None:

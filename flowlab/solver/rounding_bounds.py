@@ -7,6 +7,7 @@ It tells at which points too much has cancelled, so that only those need the mas
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 from collections.abc import Sequence
 
@@ -39,7 +40,7 @@ def evaluate_bounded(
     arithmetic: Arithmetic,
     origin: ExactArray | None,
     bits: float,
-    floor: float | FloatArray = 0.0,
+    floor: float | Sequence[float] | FloatArray = 0.0,
 ) -> tuple[StoredArray, BoolArray]:
     """The function at origin + each row, and which results have `bits` relative to max(|value|, floor).
 
@@ -118,4 +119,4 @@ def _apply(operation: str, operands: Sequence[Symbol], bounds: Sequence[Symbol])
         return value, abs(a - b).if_less(_TIE * (bounds[0] + bounds[1]), unbounded, a.if_less(b, *bounds[2:]))
     _, change = linearize(lambda x: x[0].apply(operation, *x[1:]), np.array(operands, dtype=object))
     carried = (abs(change(row)[()]) for row in np.diag(np.array(bounds, dtype=object)))
-    return value, sum(carried, abs(value) + _UNDERFLOW)
+    return value, functools.reduce(operator.add, carried, abs(value) + _UNDERFLOW)

@@ -91,7 +91,7 @@ class Plan:
         assert isinstance(problem, FlowProblem)
         return problem
 
-    def problem(self, row: Sequence[object]) -> Problem:
+    def problem(self, row: Sequence[Real | None]) -> Problem:
         """The problem of one row of a grid."""
         coordinates, values = row[: self.template.size], row[self.template.size :]
         if isinstance(self.template, OdeProblem):

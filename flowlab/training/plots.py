@@ -67,5 +67,5 @@ def plot_training(
     if is_wide(np.concatenate([chain.loss for chain in chains])):
         all_axes[0].set_yscale("log", nonpositive="mask")
     if marks:
-        shared_legend(all_axes, ax, marks.values(), marks, 3)
+        shared_legend(all_axes, ax, marks.values(), map(str, marks), 3)
     return figure

@@ -164,7 +164,8 @@ def train(
     step = _kept_steps(rows, steps, count * (size + 2))
     if matrix is not None:
         checks.check_size("the chains' matrices", count * size**2)
-    starts = [definition_of(model).locate(point) for point in (points if is_many else [points])]
+    each: list[PointLike] = [*points] if isinstance(points, Points) else [points]
+    starts = [definition_of(model).locate(point) for point in each]
     weights = np.broadcast_to([Point(location).in_chart("weights") for location in starts], (count, size))
     if not np.isfinite(weights).all():
         raise InputError(f"the start {points} has no finite weights; expected a real network")
@@ -227,7 +228,7 @@ def _run(
 def _initial_inverse(value: ArrayLike, size: int) -> FloatArray:
     """The adaptive rule's first matrix, from the argument `inverse`."""
     if np.isscalar(value):
-        return checks.number("inverse", value, positive=True) * np.eye(size)
+        return checks.number("inverse", np.array(value, dtype=object).item(), positive=True) * np.eye(size)
     given = checks.array("inverse", value, (size, size))
     matrix = np.ascontiguousarray(given + given.T) / 2
     if abs(matrix - given).max() > 1e-6 * abs(given).max() or np.linalg.eigvalsh(matrix)[0] <= 0:

@@ -52,7 +52,7 @@ def save(
         for name, values in ends.items():
             put(file, f"end/{name}", values, [chain])
         put(file, "end/weights", history.last_state[:, :-2], [chain, weight])
-        if configuration.inverse is not None:
+        if configuration.inverse is not None and history.last_inverse is not None:
             column = dimension(file, "weights_column", names)
             put(file, "first_inverse", configuration.inverse, [weight, column])
             put(file, "end/inverse", history.last_inverse, [chain, weight, column])

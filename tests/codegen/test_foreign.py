@@ -27,7 +27,7 @@ def test_calls_of_any_length_are_made_in_order(run):
         calls.library("dgemm", "N", "N", 2, 2, 2, 1.0, A, 2, copy, 2, 0.0, square, 2),
         calls.python(lambda k: seen.append((k, square.tolist())), -3),
     ]
-    for rows in foreign.table({0: listed, 1: []}):
+    for rows in foreign.call_rows({0: listed, 1: []}):
         run(rows)
     assert seen == [(-3, [[7, 10], [15, 22]])]
 

@@ -46,10 +46,11 @@ def model_and_starts(given: Namespace) -> tuple[Model, Starts]:
     if kind == _PERCEPTRON:
         model = perceptron.model(given, keywords)
         return model, perceptron.starts(given, model)
-    truth = given.truth and nested(given.truth, "--truth")
-    mixture = Mixture(
-        [truth] if truth and isinstance(truth[0], str) else truth, options.get("components", 2), **keywords
-    )
+    # Mixture checks how the lists are nested.
+    truth: Any = given.truth and nested(given.truth, "--truth")
+    if truth and isinstance(truth[0], str):
+        truth = [truth]
+    mixture = Mixture(truth, options.get("components", 2), **keywords)
     if given.weights is None:
         raise InputError(
             "the start is given by nothing; expected --weights: the means, and every share but the last"

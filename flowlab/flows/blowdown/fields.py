@@ -129,6 +129,7 @@ def in_moments(
     def velocity(state: State) -> SymbolArray:
         count, free = 2 * len(moments.members) - 2, free_places(units)
         m, s, r, x = moments.split(state.y / scale)
+        assert isinstance(s, Symbol) and isinstance(r, Symbol)
         outputs = [x[place] for place in units.outputs if place is not None]
         singles = [k for k in range(len(units)) if k not in moments.members]
         if units.has_shares and singles[-1:] == [len(units) - 1]:

@@ -17,7 +17,7 @@ from flowlab.flows.systems.flow import GENERAL, EventGroup, Frame
 from flowlab.models.state import State, StateLayout
 from flowlab.models.unit_sums import UnitSum
 from flowlab.numbers.multiprecision import rounded, to_float
-from flowlab.numbers.types import ExactArray
+from flowlab.numbers.types import ExactArray, Number
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import LocatedEvent
 from flowlab.solver.system import (
@@ -156,7 +156,7 @@ def _polynomial(layout: StateLayout, moments: CentralMoments) -> Program:
 def _discriminant(layout: StateLayout, moments: CentralMoments) -> Program:
     """The discriminant of q, which changes sign where two units merge."""
 
-    def value(state: State) -> Symbol:
+    def value(state: State) -> Number:
         q = recurrence(_moments(state, moments, state.extra[0])).polynomial
         return math.prod(recurrence(power_sums(q)).norms, start=state.t.like(1))
 

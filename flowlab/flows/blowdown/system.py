@@ -271,7 +271,7 @@ def _unchanged(layout: StateLayout, model: UnitSum) -> Program:
         for ancestor in atlas.lineage(layout.chart)
         if ancestor.extends_weights and not isinstance(ancestor, Cluster)
     ]
-    singles = len(model.units) - sum(len({*pair.map_identity[:2]}) for pair in pairs)
+    singles = len(model.units) - sum(len({*pair.map_identity[:2]}) for pair in pairs if pair.map_identity)
 
     def margins(state: State) -> list[Symbol]:
         blocks = [x for x in blocks_at(model.units, layout.chart, state.y).values() if not x.pair]

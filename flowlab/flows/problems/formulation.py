@@ -341,7 +341,7 @@ class FlowFormulation:
         """The formulation of the problem that the solver integrates."""
         return self
 
-    def basis(self) -> ExactArray | None:
+    def basis(self) -> FloatArray | None:
         """The basis of the subspace, or None for the whole space."""
         return None
 
@@ -361,9 +361,7 @@ class FlowFormulation:
         """A point of the integrated problem, as one of this problem."""
         return location
 
-    def embed_table(
-        self, chart: AtlasChart, rows_in: Callable[[AtlasChart], FloatArray]
-    ) -> FloatArray | None:
+    def embed_rows(self, chart: AtlasChart, rows_in: Callable[[AtlasChart], FloatArray]) -> FloatArray | None:
         """Float64 rows in `chart`, made from those of the integrated problem if that is accurate enough."""
         return None
 

@@ -17,7 +17,8 @@ from flowlab.models.user_definition import UserDefinition
 from flowlab.solver.system import kept
 
 # The first definition or rule that had these traces.
-_earliest: dict[Hashable, Definition | Rule] = {}
+_definitions: dict[Hashable, Definition] = {}
+_rules: dict[Hashable, Rule] = {}
 
 
 def shared_parts(problem: FlowProblem) -> tuple[Definition, Rule, bool]:
@@ -33,12 +34,12 @@ def shared_parts(problem: FlowProblem) -> tuple[Definition, Rule, bool]:
             names = tuple(definition.objective.named_functions(problem.size))
             options = definition.formulas.data, definition.formulas.likelihood, definition.formulas.support
             key = names, options, problem.size, tuple(definition.model.coordinates or ()), traces
-            definition = kept(_earliest, key, lambda: problem.definition)
+            definition = kept(_definitions, key, lambda: problem.definition)
         else:
             is_shared = False
     if rule.user_functions:
         if type(problem.flow) is MetricFlow and (traces := _traces(rule.user_functions)):
-            rule = kept(_earliest, (Rule, traces), lambda: problem.rule)
+            rule = kept(_rules, traces, lambda: problem.rule)
         else:
             is_shared = False
     return definition, rule, is_shared

@@ -129,7 +129,7 @@ def cluster_hint(layout: StateLayout, units: HiddenUnits, held: frozenset[Neighb
                 links = [
                     state.y[[*units.inputs[x.unit]]] for x in sorted({*chart.paths[i]} ^ {*chart.paths[j]})
                 ]
-                gap = chart.offset(i, state.y) - chart.offset(j, state.y)
+                gap = np.asarray(chart.offset(i, state.y) - chart.offset(j, state.y))
                 found.append(
                     (-(gap @ gap)).if_less(0, _CLOSER**2 * (gap @ gap) - sum(u @ u for u in links), 1)
                 )

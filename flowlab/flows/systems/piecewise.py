@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gmpy2 import mpfr
 
 from flowlab.codegen.functions import Function
-from flowlab.codegen.user_functions import UserFunction
+from flowlab.codegen.user_functions import CHECKED_OPERATIONS, UserFunction
 from flowlab.flows.systems.ode import OdeStructure, OdeSystem
 from flowlab.numbers.types import Exact, ExactArray
 from flowlab.solver.branches.filippov import ModeFunctions
@@ -18,7 +18,7 @@ from flowlab.solver.system import Entry, EventSpec, InitialValueProblem, Toleran
 from flowlab.tracing.piecewise import PiecewiseTrace
 
 # The trace is compared with the function at about this many points of a run, and at fewer if it is long.
-_CHECKED_POINTS, _CHECKED_OPERATIONS = 40, 20_000
+_CHECKED_POINTS = 40
 
 
 class PiecewiseSystem(OdeSystem):
@@ -53,7 +53,7 @@ class PiecewiseSystem(OdeSystem):
 
     def explain(self, ivp: InitialValueProblem, solution: DenseSolution, ending: Ending) -> Ending:
         """The ending, after a check of the trace against f along the solution."""
-        count = _CHECKED_OPERATIONS // len(self.functions.trace.tape.nodes)
+        count = CHECKED_OPERATIONS // len(self.functions.trace.tape.nodes)
         self.f.check(_samples(solution.segments, min(max(count, 3), _CHECKED_POINTS)))
         if ending.reason is Reason.WORK_LIMIT and len(solution.segments) > 1000:
             detail = (

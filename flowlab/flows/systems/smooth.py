@@ -42,7 +42,7 @@ from flowlab.models import atlas
 from flowlab.models.points import Location
 from flowlab.models.state import SpecialField, State, StateLayout, Term
 from flowlab.numbers.multiprecision import vector
-from flowlab.numbers.types import Exact, ExactArray
+from flowlab.numbers.types import Exact, ExactArray, Number
 from flowlab.solver.ends import Ending, Reason
 from flowlab.solver.solution import DenseSolution, LocatedEvent, Segment
 from flowlab.solver.system import (
@@ -57,7 +57,6 @@ from flowlab.solver.system import (
 )
 from flowlab.tracing.cache import cached
 from flowlab.tracing.program import Program
-from flowlab.tracing.tape import Symbol
 from flowlab_charts.augmented import Augmented, without_memory
 from flowlab_charts.chart import DISTANCE_FLOOR, AtlasChart
 from flowlab_charts.cluster import Cluster
@@ -320,7 +319,7 @@ class SmoothSystem(FlowSystem):
 def _suits(layout: StateLayout, preferred: AtlasChart, follows_small_weights: bool) -> Program:
     """A hint that turns negative where the other of the preferred chart and the weights would do better."""
 
-    def hint(state: State) -> Symbol:
+    def hint(state: State) -> Number:
         distortion = preferred.distortion(state.in_chart(None), state.in_chart(preferred))
         if follows_small_weights:
             distortion += preferred.loss_of_small_weights(state.in_chart(None))

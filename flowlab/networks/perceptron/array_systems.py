@@ -39,8 +39,8 @@ class ArraySwitchingSystem(SwitchingSystem):
         self,
         name: str,
         layout: StateLayout,
-        rule: Spectral,
+        form: Spectral,
         origin: ExactArray | None,
         extra: Sequence[Number],
     ) -> Function:
-        return SpectralFunction(name, layout, rule, self.definition.parameters, extra)
+        return SpectralFunction(name, layout, form, self.definition.parameters, extra)

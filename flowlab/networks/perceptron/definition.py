@@ -32,6 +32,7 @@ from flowlab.networks.perceptron.task import Task
 from flowlab.networks.unit_sums import largest_input
 from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.numbers.multiprecision import rounded, vector
+from flowlab.numbers.table import Table
 from flowlab.numbers.types import ExactArray, FloatArray, NumberArray, SymbolArray
 from flowlab.solver.ends import Ending
 from flowlab.solver.system import Tolerance
@@ -225,7 +226,8 @@ class PerceptronDefinition(Definition):
         is_curved = name == "hessian" and isinstance(chart, Cluster)
         if self.shape.size <= TRACED_POINTS or is_curved or not chart.is_rational:
             return super().function(name, chart)
-        return lambda y: direct.evaluate(objective, name, chart, y, vector(map(rounded, self.parameters)))
+        numbers = [x for x in self.parameters if not isinstance(x, Table)]
+        return lambda y: direct.evaluate(objective, name, chart, y, vector(map(rounded, numbers)))
 
     def parameters_on(self, tape: Tape) -> SymbolArray:
         two_over_pi = 1 / (2 * tape.symbol(1).arctan())

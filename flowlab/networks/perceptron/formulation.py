@@ -231,7 +231,7 @@ class ReducedFormulation(PerceptronFormulation):
     def embed_location(self, location: Location) -> Location:
         return self.reduction.embed_location(location)
 
-    def embed_table(self, chart: AtlasChart, table: Callable[[AtlasChart], FloatArray]) -> FloatArray | None:
+    def embed_rows(self, chart: AtlasChart, table: Callable[[AtlasChart], FloatArray]) -> FloatArray | None:
         is_quick = self._embeds_floats and chart.is_rational
         return self.embed(chart, table(self.reduction.inside(chart))) if is_quick else None
 

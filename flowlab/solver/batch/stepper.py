@@ -136,5 +136,5 @@ def _allocate(n: int, s: int, events: int, jacobian: Handle) -> tuple[lane.Works
     work = lane.Workspace(aligned(lane.STATE_ROWS), y, y_old, drift, stages, aligned(events), aligned(events))
     work.state[lane.PHASE], work.armed[:] = lane.IDLE, 1
     identity = np.tile(np.arange(n), (s, 1))
-    scratch = aligned(3, n, n), np.zeros((n, n), complex), foreign.table({0: []})[0]
+    scratch = aligned(3, n, n), np.zeros((n, n), complex), foreign.call_rows({0: []})[0]
     return work, UnpivotedLU(jacobian, aligned(1 + n, 1), aligned(n, n), aligned(s, n, n), identity, *scratch)

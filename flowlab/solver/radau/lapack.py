@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.linalg import lapack
 
-from flowlab.codegen.foreign import Call, Calls, table
+from flowlab.codegen.foreign import Call, Calls, call_rows
 from flowlab.codegen.jacobians import Pattern
 from flowlab.numbers.types import FloatArray, IntArray
 from flowlab.solver.radau.layout import FloatMatrix
@@ -112,12 +112,12 @@ class Factoriser(ABC):
     ) -> ExternalLU:
         """The `LinearSolver` that makes these calls. The three functions are its callbacks into Python."""
         return ExternalLU(
-            table({s: [self.calls.python(renew, s)] for s in self.stage_counts}),
-            table({s: self.factor(s) for s in self.stage_counts}),
-            table({s: self.solve(1, s) for s in self.stage_counts}),
-            table({columns: self.solve(columns, columns) for columns in (1, 2)}),
-            table({0: [self.calls.python(bound_growth, 0)]}),
-            table({0: [self.calls.python(limit_effects, 0)]}),
+            call_rows({s: [self.calls.python(renew, s)] for s in self.stage_counts}),
+            call_rows({s: self.factor(s) for s in self.stage_counts}),
+            call_rows({s: self.solve(1, s) for s in self.stage_counts}),
+            call_rows({columns: self.solve(columns, columns) for columns in (1, 2)}),
+            call_rows({0: [self.calls.python(bound_growth, 0)]}),
+            call_rows({0: [self.calls.python(limit_effects, 0)]}),
             is_costly,
             self.assembly,
             self.shifts,

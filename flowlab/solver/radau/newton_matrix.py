@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from flowlab.codegen.foreign import Calls, table
+from flowlab.codegen.foreign import Calls, call_rows
 from flowlab.codegen.functions import Traced
 from flowlab.codegen.jacobians import tangent_kernel
 from flowlab.numbers.formats import FLOAT64, LANES, Arithmetic
@@ -154,7 +154,7 @@ class _Dense:
         self.shared, self.calls = memory, Calls()
         self.calls_python = state > FLOAT64 and n <= _MOST_PRECISE
         precise = [self.calls.python(self._find_growth, 0)] if self.calls_python else []
-        scratch = np.zeros((3, n, n)), np.zeros((n, n), complex), table({0: precise})[0]
+        scratch = np.zeros((3, n, n)), np.zeros((n, n), complex), call_rows({0: precise})[0]
         if self.kind is PackedLU:
             rest = [zeros(s // (2 * LANES) + 1, 2, n, n * LANES), orders, *scratch, zeros(2, n, 2 * LANES)]
         else:
