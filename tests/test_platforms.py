@@ -7,6 +7,7 @@ import math
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import joblib
@@ -16,6 +17,7 @@ import pytest
 import flowlab as fl
 from flowlab.base import progress
 from flowlab.codegen import cache
+from flowlab.solver.radau import stepper
 from flowlab.sweeps import local
 
 
@@ -72,6 +74,39 @@ def test_a_sweep_does_not_depend_on_the_callers_joblib_backend(monkeypatch):
     with joblib.parallel_config("multiprocessing"):
         many = fl.solve_many(lambda t, y: [-float(y[0])], (0, 1), [[1]] * 4, rtol=1e-6, workers=2)
     assert many.final()[:, 0] == pytest.approx(math.exp(-1), rel=1e-5)
+
+
+def test_slow_work_says_what_it_is_doing_and_quick_work_does_not(monkeypatch):
+    written = threading.Event()
+
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+        def flush(self):
+            if self.getvalue():
+                written.set()
+
+    monkeypatch.setattr(sys, "stderr", stream := Terminal())
+    monkeypatch.setattr(progress, "DELAY", 1e3)
+    monkeypatch.setattr(progress, "_watcher", progress._Watcher())
+    with progress.if_slow("quick"):
+        pass
+    monkeypatch.setattr(progress, "DELAY", 0.01)
+    monkeypatch.setattr(progress, "_watcher", progress._Watcher())
+    with progress.if_slow("slow"):
+        assert written.wait(60)
+    assert "slow ..." in stream.getvalue() and "quick" not in stream.getvalue()
+
+
+def test_a_long_segment_reports_the_time_reached(monkeypatch):
+    notes = []
+    monkeypatch.setattr(progress.Bar, "__call__", lambda self, done, note="": notes.append((done, note)))
+    # Every attempted step now counts as slow, and the run has fewer than one segment holds.
+    monkeypatch.setattr(stepper, "_TURN", 1e-9)
+    run = fl.solve(lambda t, y: [y[1], -y[0]], (0, 40), [1, 0], rtol=1e-8, max_step=1)
+    within = [(done, note) for done, note in notes if note and 0 < done < 1]
+    assert len(within) > len(run.t) / 2 and all(note == f"t = {40 * done:.6g}" for done, note in within)
 
 
 def test_a_notebook_shows_progress_and_each_figure_once(monkeypatch):

@@ -13,6 +13,7 @@ import numpy as np
 from gmpy2 import mpfr, mpq
 from mpmath import mpf
 
+from flowlab.base import progress
 from flowlab.base.errors import AccuracyError, FlowWarning, InputError
 from flowlab.models.critical import converge, critical_point, stationarity
 from flowlab.models.definition import Definition
@@ -133,6 +134,7 @@ class _Node(NamedTuple):
         return np.prod(self.sizes), self.slopes @ others
 
 
+@progress.if_slow("following the branch")
 def continuation(
     family: Callable[[mpf], Model],
     guess: Any,

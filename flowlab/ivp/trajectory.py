@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from gmpy2 import mpfr
 
+from flowlab.base import progress
 from flowlab.base.errors import AccuracyError, FlowWarning, InputError
 from flowlab.base.limits import MAX_STEPS
 from flowlab.codegen.user_functions import Demoted
@@ -499,6 +500,7 @@ def attempt(problem: Problem) -> Trajectory:
         return _compute(formulation)
 
 
+@progress.if_slow("tracing and checking the problem")
 def _prepared(problem: Problem) -> tuple[Formulation, list[Number]]:
     """The checked formulation, and the numbers that the user's functions hold."""
     require_present(problem)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flowlab.base import progress
 from flowlab.base.errors import InputError
 from flowlab.meanfield.architecture import Architecture
 from flowlab.meanfield.network import Network, gradient_factors
@@ -70,6 +71,7 @@ class Measurement(Statistics):
         return int(np.sum(self.eigenvalues >= checks.number("threshold", threshold, positive=True)))
 
 
+@progress.if_slow("measuring the Fisher matrix")
 def measure(
     network: Architecture | Network, samples: int | ArrayLike, *, seed: checks.Seed = 0
 ) -> Measurement:

@@ -12,6 +12,7 @@ import numpy as np
 from gmpy2 import mpfr, mpq
 from mpmath import mpf
 
+from flowlab.base import progress
 from flowlab.base.errors import AccuracyError, InputError
 from flowlab.base.limits import MAX_EXACT_ORDER
 from flowlab.models.points import Location, Point
@@ -150,6 +151,7 @@ def refined(definition: Definition, guess: ExactArray, wanted: int) -> tuple[Exa
     return root, numbers
 
 
+@progress.if_slow("refining a critical point")
 def critical_point(guess: Location, digits: int | None) -> CriticalPoint:
     """The critical point that Newton's method reaches from `guess`, classified."""
     definition, wanted = guess.definition, bits_for(17 if digits is None else checked_digits(digits)) + 8

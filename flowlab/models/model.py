@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from flowlab.base import progress
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_DIGITS
 from flowlab.codegen.functions import Traced
@@ -327,6 +328,7 @@ class Model:
         """
         return self._evaluate("jacobian", point, chart, digits, 2)
 
+    @progress.if_slow("finding the eigenvalues")
     def spectrum(
         self, point: PointLike, of: str = "fisher", chart: str | Chart = "weights", digits: int | None = None
     ) -> NumberArray:
@@ -387,6 +389,7 @@ class Model:
         guess = guess.end.point if hasattr(guess, "end") else guess
         return critical_point(self._located(guess, None, digits)[0], digits)
 
+    @progress.if_slow("searching for critical points")
     def critical_points(self, starts: int | Reals = 200, *, seed: int = 0) -> list[CriticalPoint]:
         """Search for critical points from many starts. It may miss some.
 
@@ -476,6 +479,7 @@ class Model:
         matrix = location.definition.quantity_at(of, location, chart, 2)
         return to_digits(lambda: eigenvalues(matrix()), digits, location.most_bits)
 
+    @progress.if_slow("evaluating the model")
     def _quantity(
         self, name: str, location: Location, chart: AtlasChart, digits: int | None, axes: int
     ) -> NumberArray:

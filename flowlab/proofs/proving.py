@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from flowlab.base import progress
 from flowlab.base.errors import AccuracyError
 from flowlab.base.limits import MAX_PROVED_DIGITS, MAX_PROVED_UNKNOWNS
 from flowlab.base.progress import Bar
@@ -29,6 +30,7 @@ _LEAST_DIGITS, _SPARE_DIGITS, _GUARD_BITS = 15, 12, 128
 _LENIENCE = 10
 
 
+@progress.if_slow("proving")
 def prove(record: Record, problem: Problem, digits: int | None) -> Proof:
     """Prove a run to `digits`, or raise an `AccuracyError` that says why not.
 

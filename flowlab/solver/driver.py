@@ -159,7 +159,7 @@ class _Driver:
             ending = self.budget.after_segment(stepper, status, self.t_end)
             if outcome := self._guard_kinks(mode, ending) if mode.has_kinks else ending:
                 return outcome
-            self._report()
+            self._report(self.solution.t)
             if self.checkpoint:
                 self.checkpoint(solution)
             y = within_domain(stepper, solution.t, list(stepper.state.unpack(stepper.segment().y[-1])))
@@ -190,9 +190,12 @@ class _Driver:
                 "ReLU"
             ) from None
 
-    def _report(self) -> None:
+    def _report_steps(self, stepper: Stepper) -> None:
+        segment = stepper.segment()
+        self._report(segment.row_time(segment.steps))
+
+    def _report(self, t: mpfr) -> None:
         if self.t_end != self.t0:
-            t = self.solution.t
             self.report(float((t - self.t0) / (self.t_end - self.t0)), f"t = {float(t):.6g}")
 
     @property
@@ -220,7 +223,7 @@ class _Driver:
     def _transition(self, mode: Mode, event: LocatedEvent, entered: mpfr) -> Entry | Ending:
         """What follows the terminal event of a mode that began at the time `entered`."""
         self.solution.t = event.t
-        self._report()
+        self._report(self.solution.t)
         if isinstance(event.name, int):
             return Ending(Reason.EVENT)
         if self.checkpoint and self.solution.segments[-1].steps > 1:
@@ -252,7 +255,7 @@ class _Driver:
         )
         begin()
 
-        status = FINISHED if solution.t == self.t_end else stepper.advance()
+        status = FINISHED if solution.t == self.t_end else stepper.advance(self._report_steps)
         theta_end, event = 1, None
         while status == POSSIBLE_EVENT:
             is_first_step = is_first and stepper.control.steps == 1
@@ -266,7 +269,7 @@ class _Driver:
                 if h_abs > budget.min_step:
                     stepper.restart(h_abs)
                     begin()
-                    status = stepper.advance()
+                    status = stepper.advance(self._report_steps)
                     continue
             for theta, spec, located in crossings:
                 if spec.role is Role.EVENT and spec.name != TIME_LEFT:
@@ -282,7 +285,7 @@ class _Driver:
             if event or stepper.is_finished:
                 status = FINISHED
             else:
-                status = BUFFER_FULL if budget.exhausted() else stepper.advance()
+                status = BUFFER_FULL if budget.exhausted() else stepper.advance(self._report_steps)
 
         segment = stepper.segment(theta_end)
         segment = (segment.first(segment.steps - 1) if theta_end == 0 else segment).detached()

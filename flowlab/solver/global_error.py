@@ -13,6 +13,7 @@ from typing import Protocol
 import numpy as np
 from gmpy2 import mpfr
 
+from flowlab.base import progress
 from flowlab.numbers.checks import FLOAT_DIGITS
 from flowlab.numbers.formats import DOUBLE_DOUBLE
 from flowlab.solver.amplification import PARTED, deepest_dip, growth_of, sharpness
@@ -199,6 +200,7 @@ def _two_runs(
     return coarse, fine
 
 
+@progress.if_slow("comparing the two runs")
 def difference(
     ivp: InitialValueProblem, coarse: DenseSolution, fine: DenseSolution, goal: float, floors: Floors = None
 ) -> tuple[float, str]:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+from flowlab.base import progress
 from flowlab.numbers.formats import DOUBLE_DOUBLE, FLOAT64
 from flowlab.numbers.multiprecision import round_up
 from flowlab.numbers.types import Number, SymbolArray
@@ -56,7 +57,10 @@ class Program:
             return found
         assert not isinstance(self._function, Recording)
         tape = Tape(self.parameters, bits)
-        results = self._function(tape.leaves("input", self.inputs), tape.leaves("parameter", self.parameters))
+        with progress.if_slow("tracing a formula"):
+            results = self._function(
+                tape.leaves("input", self.inputs), tape.leaves("parameter", self.parameters)
+            )
         outputs = tuple(symbol.position for symbol in symbols(tape, results).ravel())
         found = recording(tuple(tape.nodes), outputs, self.inputs), [value for _, value in tape.constants]
         self._traces[bits if tape.depends_on_bits else None] = found

@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import webencodings
 
+from flowlab.base import progress
 from flowlab.base.errors import InputError
 from flowlab.base.files import as_path
 from flowlab.base.limits import MAX_DATA_ENTRIES, MAX_EXPONENT
@@ -81,6 +82,7 @@ class _TextColumn(Column):
         return cells
 
 
+@progress.if_slow("reading the data")
 def read_columns(given: str | os.PathLike[str]) -> list[Column]:
     """The columns of a file in UTF-8, or in UTF-16 with a byte-order mark."""
     path = as_path(given)

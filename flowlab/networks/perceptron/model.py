@@ -12,6 +12,7 @@ from gmpy2 import mpfr, mpq
 from mpmath import mpf
 
 import flowlab.networks.perceptron.formulation  # noqa: F401  It registers how the perceptron's flows are formulated.
+from flowlab.base import progress
 from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_INPUTS, MAX_UNITS
 from flowlab.models.clusters import read_offsets
@@ -236,6 +237,7 @@ class Perceptron(Model):
         ]
         return f"Perceptron({', '.join([f'data=<{len(data)} samples>' if data else shown, *options])})"
 
+    @progress.if_slow("finding the plateau")
     def plateau(self, digits: int | None = None, guess: Reals | None = None, *, units: int = 1) -> Plateau:
         """Find the best single unit, or the best network of a few units.
 
@@ -282,6 +284,7 @@ class Perceptron(Model):
         *s, r, loss, c = to_digits(numbers, digits, self._network.most_bits)
         return Plateau(np.array(s) if s[1:] else s[0], r, loss, lambda: best.curvature(digits), c)
 
+    @progress.if_slow("expanding the slow manifold")
     def slow_manifold(self, order: int = 4, digits: int | None = None) -> SlowManifold:
         """Expand the plain flow's invariant surface beside the overlap set in powers of u.
 
@@ -335,6 +338,7 @@ class Perceptron(Model):
         """
         return EscapeCurve(self._network)
 
+    @progress.if_slow("finding the plateau")
     def near_overlap(
         self,
         u: Reals,

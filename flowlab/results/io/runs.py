@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from flowlab.base import progress
 from flowlab.base.errors import InputError
 from flowlab.flows.problems.problem import FlowProblem, Problem
 from flowlab.numbers.checks import FLOAT_DIGITS
@@ -29,6 +30,7 @@ from flowlab_charts.chart import AtlasChart, Weights
 _LARGE_TABLE = 500_000
 
 
+@progress.if_slow("saving the run")
 def save(record: Record, path: str | os.PathLike[str]) -> None:
     user_parts = UserParts()
     described = describe(record.problem, user_parts)

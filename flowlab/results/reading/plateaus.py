@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from gmpy2 import mpfr
 
+from flowlab.base import progress
 from flowlab.base.limits import MAX_EXACT_ORDER
 from flowlab.models.clusters import close_units, groups_of
 from flowlab.models.critical import converge, stationarity
@@ -106,6 +107,7 @@ class Stretch(NamedTuple):
     band: float
 
 
+@progress.if_slow("finding the plateaus")
 def plateaus_of(record: FlowRecord) -> list[Stretch]:
     """The plateaus of a run's loss, in rising time even if the run goes backwards."""
     times, (losses, noise) = survey_of_loss(record)

@@ -288,8 +288,11 @@ class Stepper:
             self._buffer = at.Buffer(*rows, self._clock)
         self._buffer.y[0] = y
 
-    def advance(self) -> int:
-        """Take steps, and return one of the reasons to stop that `layout` lists."""
+    def advance(self, on_pause: Callable[[Stepper], None] | None = None) -> int:
+        """Take steps, and return one of the reasons to stop that `layout` lists.
+
+        Slow steps are interrupted about every `_TURN` seconds, for Ctrl-C and for `on_pause`.
+        """
         status = at.PAUSED
         while status == at.PAUSED:
             self.control.attempts, began = self._attempts, time.perf_counter()
@@ -299,6 +302,8 @@ class Stepper:
                     raise failures[0]
             pace = max(self._attempts - self.control.attempts, 1) / max(time.perf_counter() - began, 1e-6)
             self._attempts = min(math.ceil(_TURN * pace), _LONGEST_TURN)
+            if on_pause and status == at.PAUSED and time.perf_counter() - began > _TURN / 10:
+                on_pause(self)
         return status
 
     def _take_turn(self) -> int:
