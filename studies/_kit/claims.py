@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 from numbers import Integral
-from typing import Any
+from typing import TypeAlias
 
 import mpmath
 import numpy as np
@@ -14,13 +14,17 @@ import numpy as np
 from flowlab import InputError
 from studies._kit.estimates import Estimate
 
-Real = Any  # an int, a float, a NumPy scalar or an mpmath number
+Real: TypeAlias = float | mpmath.mpf
+Label: TypeAlias = str | float | np.generic | Enum  # `float` takes in counts and truth values
 Value = bool | int | float | str
 
 
 @dataclass(frozen=True)
 class Claim:
-    """`expected` is false for a statement that ought to fail, such as a misprinted formula."""
+    """A prediction, a measurement, and whether they meet the criterion.
+
+    `expected` is false for a statement that ought to fail, such as a misprinted formula.
+    """
 
     name: str
     predicted: Value
@@ -43,7 +47,7 @@ class Claim:
 def close(
     name: str, predicted: Real, measured: Real, *, rtol: Real = 0, atol: Real = 0, expected: bool = True
 ) -> Claim:
-    """|measured − predicted| ≤ atol + rtol |predicted|."""
+    """Claim that |measured − predicted| ≤ atol + rtol |predicted|."""
     if not (0 <= rtol < math.inf and 0 <= atol < math.inf and rtol + atol > 0):
         raise InputError(f"the claim {name!r} got rtol={rtol}, atol={atol}; expected a positive tolerance")
     allowed = atol + rtol * abs(predicted)
@@ -63,7 +67,7 @@ def within_errors(
     resolution: Real | None = None,
     expected: bool = True,
 ) -> Claim:
-    """|measured − predicted| ≤ k standard errors + bias, on data that are sharp enough to disagree.
+    """Claim that |measured − predicted| ≤ k standard errors + bias, and that this band is narrow.
 
     `bias` bounds the neglected terms. The band must be narrower than `resolution` and than the distance to
     `rival`, a competing prediction, which the same band must reject. With neither, the resolution is half of
@@ -93,31 +97,37 @@ def within_errors(
 
 
 def at_most(name: str, bound: Real, measured: Real | Estimate, *, expected: bool = True) -> Claim:
-    """measured ≤ bound. An `Estimate` must clear the bound by its `MARGIN` of standard errors."""
+    """Claim that measured ≤ bound. An `Estimate` must clear the bound by `MARGIN` standard errors."""
     return _bounded(name, _plain(bound), "at most", -math.inf, bound, measured, expected)
 
 
 def at_least(name: str, bound: Real, measured: Real | Estimate, *, expected: bool = True) -> Claim:
-    """measured ≥ bound. An `Estimate` must clear the bound by its `MARGIN` of standard errors."""
+    """Claim that measured ≥ bound. An `Estimate` must clear the bound by `MARGIN` standard errors."""
     return _bounded(name, _plain(bound), "at least", bound, math.inf, measured, expected)
 
 
 def between(name: str, low: Real, high: Real, measured: Real | Estimate, *, expected: bool = True) -> Claim:
-    """low ≤ measured ≤ high. An `Estimate` must clear both by its `MARGIN` of standard errors."""
+    """Claim that low ≤ measured ≤ high. An `Estimate` must clear both by `MARGIN` standard errors."""
     return _bounded(name, f"{float(low):.6g} to {float(high):.6g}", "in range", low, high, measured, expected)
 
 
-def equal(name: str, predicted: Any, measured: Any, *, expected: bool = True) -> Claim:
-    """Exact equality of labels, counts or truth values."""
-    predicted, measured = _plain(predicted), _plain(measured)
-    return Claim(name, predicted, measured, "equal", predicted == measured, expected)
+def equal(name: str, predicted: Label, measured: Label, *, expected: bool = True) -> Claim:
+    """Claim that two labels, counts or truth values are the same."""
+    stated, found = _plain(predicted), _plain(measured)
+    return Claim(name, stated, found, "equal", stated == found, expected)
 
 
 MARGIN = 3
 
 
 def _bounded(
-    name: str, predicted: Value, criterion: str, low: Real, high: Real, measured: Real, expected: bool
+    name: str,
+    predicted: Value,
+    criterion: str,
+    low: Real,
+    high: Real,
+    measured: Real | Estimate,
+    expected: bool,
 ) -> Claim:
     if isinstance(measured, Estimate):
         holds = low + MARGIN * measured.error <= measured.value <= high - MARGIN * measured.error
@@ -128,7 +138,7 @@ def _bounded(
     return Claim(name, predicted, _plain(measured), criterion, bool(low <= measured <= high), expected)
 
 
-def _plain(value: Any) -> Value:
+def _plain(value: Real | Label | np.ndarray) -> Value:
     """A value that JSON can carry: long and non-finite numbers become strings."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.item()

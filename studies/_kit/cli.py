@@ -99,19 +99,16 @@ def _list(studies: Sequence[Study], as_json: bool) -> None:
 
 
 def _run(studies: Sequence[Study], settings: Settings, as_json: bool) -> int:
-    results = run_all(studies, settings)
-    if as_json:
-        rows = [
-            {"study": result.study.name, **asdict(claim), "name": plain(claim.name)}
-            for result in results
-            for claim in result.claims
-        ]
-        print(json.dumps(rows, indent=2, allow_nan=False))
-    for result in results:
+    results = []
+    for result in run_all(studies, settings):
+        results.append(result)
         if result.failure:
             print(f"{result.traceback}{result.study.name}: {result.failure}", file=sys.stderr)
         elif not as_json:
             _print_findings(result)
+    results.sort(key=lambda result: studies.index(result.study))
+    if as_json:
+        print(claims_as_json(results))
     # With nothing to show, leave an earlier report as it is.
     if not all(result.failure for result in results):
         print(_summary(results, write_report(results, settings.out)), file=sys.stderr if as_json else None)
@@ -120,13 +117,23 @@ def _run(studies: Sequence[Study], settings: Settings, as_json: bool) -> int:
     return SURPRISE if any(result.surprises for result in results) else 0
 
 
+def claims_as_json(results: Sequence[Result]) -> str:
+    """One JSON array with an object for each claim of each study."""
+    rows = [
+        {"study": result.study.name, **asdict(claim), "name": plain(claim.name)}
+        for result in results
+        for claim in result.claims
+    ]
+    return json.dumps(rows, indent=2, allow_nan=False)
+
+
 def _print_findings(result: Result) -> None:
     print(f"{result.study.name}: {plain(result.study.title)}")
     for claim in result.claims:
         values = f"{wording.measured(claim)} against {wording.predicted(claim)} ({claim.criterion})"
         print(f"  {wording.verdict(claim):<19} {plain(claim.name)}: {values}")
     paragraphs = "\n\n".join(textwrap.fill(text, 100) for text in plain(result.answer).split("\n\n"))
-    print("", textwrap.indent(paragraphs, "  "), "", sep="\n")
+    print("", textwrap.indent(paragraphs, "  "), "", sep="\n", flush=True)
 
 
 def _summary(results: Sequence[Result], report: Path) -> str:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flowlab import InputError
 
+# For a formula that gives a number for a number, and an array for an array.
+Numbers = TypeVar("Numbers", float, np.ndarray)
+
 
 class Estimate(NamedTuple):
+    """A measured value and its standard error."""
+
     value: float
     error: float
 
     def __format__(self, spec: str) -> str:
-        """By default, the value down to the error's second digit."""
+        """Write "value ± error", by default down to the error's second digit."""
         if spec or not (0 < self.error < math.inf and math.isfinite(self.value)):
             return f"{self.value:{spec or 'g'}} ± {self.error:{spec or '.2g'}}"
         place = math.floor(math.log10(self.error)) - 1
@@ -65,8 +70,8 @@ def fit_power_law(x: ArrayLike, y: ArrayLike) -> Line:
     return fit_line(np.log(x), np.log(y))
 
 
-def last_slope(x: np.ndarray, y: np.ndarray) -> Any:
-    """The power of x in y between the last two points, for each column of y."""
+def last_slope(x: np.ndarray, y: np.ndarray) -> np.float64:
+    """The exponent p of y ∝ xᵖ between the last two points. A matrix y gives an array, one p a column."""
     return np.log(y[-1] / y[-2]) / np.log(x[-1] / x[-2])
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import h5py
 import numpy as np
@@ -14,6 +15,8 @@ from numpy.typing import ArrayLike
 from flowlab import InputError
 
 T = TypeVar("T")
+# Stored values by name. Each is whatever was saved under it: a number, a string, or an array of either.
+Table: TypeAlias = dict[str, Any]
 
 
 class UnusableFile(InputError):
@@ -27,12 +30,19 @@ class Output:
     folder: Path
     quick: bool = False
     seed: int = 0
+    on_progress: Callable[[str], None] | None = None
+
+    def progress(self, message: str) -> None:
+        """Tell the user what a long computation is starting on."""
+        if self.on_progress:
+            self.on_progress(message)
 
     def choose(self, *, quick: T, full: T) -> T:
+        """The value for the size that was asked for."""
         return quick if self.quick else full
 
     def rng(self, label: str) -> np.random.Generator:
-        """A stream of its own for each label, so that a change to one experiment leaves the others alone."""
+        """A random generator that depends only on the seed and the label, and not on other experiments."""
         return np.random.default_rng([self.seed, zlib.crc32(label.encode())])
 
     def path(self, name: str) -> Path:
@@ -52,13 +62,13 @@ class Output:
 
 @dataclass(frozen=True)
 class Stored:
-    """All that `analyse` may know. It cannot ask whether the run was quick: sizes come from the files."""
+    """The files that `analyse` reads. It cannot ask whether the run was quick: sizes come from the files."""
 
     folder: Path
     opened: set[Path] = field(default_factory=set)
 
     def path(self, name: str) -> Path:
-        """A stored file, for `fl.load`."""
+        """The path of a stored file, for `fl.load`."""
         path = self.folder / f"{name}.h5"
         if not path.is_file():
             raise UnusableFile(f"{path} is missing")
@@ -69,14 +79,14 @@ class Stored:
         self.opened.add(path)
         return path
 
-    def load(self, name: str) -> dict[str, Any]:
-        """What `Output.save` stored, in its order."""
+    def load(self, name: str) -> Table:
+        """The values that `Output.save` stored under this name, in the order in which they were given."""
         with h5py.File(self.path(name)) as file:
             # In h5py 3.11 only the root group keeps that order. The file sorts by name.
             return {key: _read(dataset) for key, dataset in file["/"].items()}
 
 
-def _read(dataset: h5py.Dataset) -> Any:
+def _read(dataset: h5py.Dataset) -> np.ndarray | np.generic | str:
     if h5py.check_string_dtype(dataset.dtype) is None:
         return dataset[()]
     text = dataset.asstr()[()]

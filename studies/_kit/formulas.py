@@ -13,6 +13,8 @@ from matplotlib.textpath import TextPath
 
 # Pandoc's rule, which leaves "$5 and $6" alone.
 FORMULA = re.compile(r"(?<!\\)\$(?=\S)([^$]*[^$\s\\])\$(?!\d)")
+# A number as Python writes it, with its sign and its power of ten, unless it is part of a word or a path.
+NUMBER = re.compile(r"(?<![\w./+)-])(-?)(\d+(?:\.\d+)?)(?:e([+-]\d+))?(?![\w-]|\.\w)")
 EM, MARGIN = 200, 4  # outlines are rounded to whole units
 SCALE = 1.15  # STIX is small beside the page's fonts
 COMMANDS = {Path.MOVETO: "M", Path.LINETO: "L", Path.CURVE3: "Q", Path.CURVE4: "C"}
@@ -23,6 +25,7 @@ SYMBOLS = {
     "infty": "∞",
     "lambda": "λ",
     "langle": "⟨",
+    "ldots": "…",
     "left": "",
     "leftarrow": "←",
     "leq": "≤",
@@ -41,18 +44,34 @@ SYMBOLS = {
 
 
 def typeset(text: str) -> Markup:
-    """HTML in which all but the formulas is escaped."""
+    """HTML for a study's text: formulas and powers of ten are typeset, and everything else is escaped."""
     parts = FORMULA.split(text)
-    return Markup().join(_svg(part) if k % 2 else part.replace(r"\$", "$") for k, part in enumerate(parts))
+    return Markup().join(
+        _svg(part) if k % 2 else typeset_numbers(part.replace(r"\$", "$")) for k, part in enumerate(parts)
+    )
+
+
+def typeset_numbers(text: str) -> Markup:
+    """Escaped HTML in which a number such as -2.5e-07 reads −2.5 × 10⁻⁷."""
+
+    def number(found: re.Match[str]) -> str:
+        sign, digits, power = found.groups()
+        if power:
+            factor = "" if digits == "1" else f"{digits}\u00a0×\u00a0"
+            digits = f"{factor}10<sup>{int(power)}</sup>"
+        return (sign + digits).replace("-", "−")
+
+    return Markup(NUMBER.sub(number, str(escape(text))))
 
 
 def plain(text: str) -> str:
+    """The text with each formula spelt out in ordinary characters."""
     return FORMULA.sub(lambda found: _spelt(found[1]), text).replace(r"\$", "$")
 
 
 @cache
 def _svg(tex: str) -> Markup:
-    """Outlines need no font and no script, so the page looks the same everywhere."""
+    """Draw a formula as SVG outlines, which need no font and no script and so look the same everywhere."""
     try:
         font = FontProperties(family="STIXGeneral", math_fontfamily="stix")
         outline = TextPath((0, 0), f"${tex}$", size=EM, prop=font)

@@ -9,21 +9,23 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TextIO
 
 import joblib
 import matplotlib
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
-from tqdm import tqdm
+from matplotlib.text import Text
 
 import flowlab as fl
 from studies._kit.claims import Claim, equal
 from studies._kit.files import Output, Stored, UnusableFile
-from studies._kit.findings import Misprint, OpenQuestion, Plate
+from studies._kit.findings import ClaimGroup, Findings, Misprint, OpenQuestion, Plate
 from studies._kit.study import Study
 from studies._kit.style import RC_PARAMS
+from studies._kit.terms import Term
 
 DEFAULT_OUT = Path("data/runs")
 PROVENANCE = "_provenance"
@@ -48,10 +50,18 @@ class Settings:
 
 @dataclass(frozen=True)
 class SavedFigure:
+    """A figure on disk. `inches` is its width, and `labels` are all the texts drawn in it."""
+
     png: Path
     pdf: Path
     caption: str
     inches: float
+    labels: Sequence[str]
+    groups: Sequence[ClaimGroup]
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [claim for group in self.groups for claim in group.claims]
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,7 @@ class Result:
     figures: Sequence[SavedFigure] = ()
     misprints: Sequence[Misprint] = ()
     open_questions: Sequence[OpenQuestion] = ()
+    terms: Sequence[Term] = ()
     files: Sequence[Path] = ()
     computed: str = ""
     failure: str = ""
@@ -76,23 +87,34 @@ class Result:
         return [claim for claim in self.claims if not claim.as_expected]
 
 
-def run_all(studies: Sequence[Study], settings: Settings) -> list[Result]:
-    """A lone study runs in this process, where a debugger reaches it; several get a process each."""
+def run_all(studies: Sequence[Study], settings: Settings) -> Iterator[Result]:
+    """Run the studies, and yield each result as soon as it is ready.
+
+    A lone study runs in this process, where a debugger reaches it. Several get a process each.
+    """
     if len(studies) == 1:
-        return [run(studies[0], settings)]
-    pool = joblib.Parallel(n_jobs=-1, backend="threading", return_as="generator_unordered")
-    finished = pool(joblib.delayed(_run_in_own_process)(study, settings) for study in studies)
-    progress = tqdm(finished, total=len(studies), unit="study", disable=None, leave=False)
-    return sorted(progress, key=lambda result: studies.index(result.study))
+        yield run(studies[0], settings, sys.stderr)
+    else:
+        pool = joblib.Parallel(n_jobs=-1, backend="threading", batch_size=1, return_as="generator_unordered")
+        yield from pool(joblib.delayed(_run_in_subprocess)(study, settings) for study in studies)
 
 
-def run(study: Study, settings: Settings) -> Result:
+def run(study: Study, settings: Settings, log: TextIO | None = None) -> Result:
+    """Compute a study, unless offline, and analyse it. Lines that say what is being done go to `log`."""
+
+    def progress(message: str) -> None:
+        if log:
+            log.write(f"{study.name}: {message} ...\n")
+            log.flush()
+
     try:
         # Standard output belongs to the claims.
         with contextlib.redirect_stdout(sys.stderr):
             module = study.load()
             if not settings.offline:
-                _compute(module.compute, settings.out / study.name, settings)
+                progress("computing")
+                _compute(module.compute, settings.out / study.name, settings, progress)
+                progress("checking the claims and drawing the figures")
             return _analyse(study, module.analyse, settings)
     except Exception as error:
         if settings.offline and isinstance(error, UnusableFile):
@@ -102,11 +124,13 @@ def run(study: Study, settings: Settings) -> Result:
         return replace(failure, traceback=traceback.format_exc())
 
 
-def _compute(compute: Callable[[Output], None], folder: Path, settings: Settings) -> None:
-    """Write to a scratch folder first: an interrupted run must not mix its files with an earlier run's."""
+def _compute(
+    compute: Callable[[Output], None], folder: Path, settings: Settings, progress: Callable[[str], None]
+) -> None:
+    """Compute into a scratch folder, and then move the files, so that an interrupted run replaces none."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-        output = Output(Path(scratch), settings.quick, settings.seed)
+        output = Output(Path(scratch), settings.quick, settings.seed, progress)
         started = time.perf_counter()
         compute(output)
         seconds = time.perf_counter() - started
@@ -115,7 +139,7 @@ def _compute(compute: Callable[[Output], None], folder: Path, settings: Settings
             path.replace(folder / path.name)
 
 
-def _analyse(study: Study, analyse: Callable, settings: Settings) -> Result:
+def _analyse(study: Study, analyse: Callable[[Stored], Findings], settings: Settings) -> Result:
     stored = Stored(settings.out / study.name)
     with matplotlib.rc_context(RC_PARAMS):
         findings = analyse(stored)
@@ -131,38 +155,41 @@ def _analyse(study: Study, analyse: Callable, settings: Settings) -> Result:
         figures,
         findings.misprints,
         findings.open_questions,
+        findings.terms,
         files,
-        computed=f"Computed by flowlab {origin['version']} in {origin['seconds']:.1f} s.",
+        computed=f"Computed at the {'quick' if as_computed.quick else 'full'} size by flowlab "
+        f"{origin['version']} in {origin['seconds']:.1f} s.",
     )
 
 
 def _save(plate: Plate, folder: Path) -> SavedFigure:
     png, pdf = folder / f"{plate.name}.png", folder / f"{plate.name}.pdf"
-    saved = SavedFigure(png, pdf, plate.caption, plate.figure.get_figwidth())
-    plate.figure.savefig(saved.png)
+    plate.figure.savefig(png)
     plate.figure.set_layout_engine("none")  # laying out is half the cost of a save, and is done
-    plate.figure.savefig(saved.pdf, metadata={"CreationDate": None})
-    return saved
+    plate.figure.savefig(pdf, metadata={"CreationDate": None})
+    labels = sorted({text.get_text() for text in plate.figure.findobj(Text)})
+    return SavedFigure(png, pdf, plate.caption, plate.figure.get_figwidth(), labels, plate.groups)
 
 
 def _failed(study: Study, settings: Settings, message: str) -> Result:
-    """A failure is a claim that does not hold, so that a reader of the JSON cannot miss it."""
+    """The result of a study that failed: one claim that does not hold, so that the JSON shows it too."""
     return Result(study, settings.command(study), [equal("the study runs", "yes", message)], failure=message)
 
 
-def _run_in_own_process(study: Study, settings: Settings) -> Result:
-    """In a shared pool, one crash in compiled code would take down every running study."""
+def _run_in_subprocess(study: Study, settings: Settings) -> Result:
+    """Run a study in a new process, so that a crash in compiled code ends no other study."""
     with ProcessPoolExecutor(max_workers=1, env=ONE_BLAS_THREAD) as executor:
         try:
-            result, messages = executor.submit(_run_off_terminal, study, settings).result()
+            result, messages = executor.submit(_run_collecting_warnings, study, settings).result()
         except BrokenProcessPool:
             return _failed(study, settings, "its process died: it crashed or ran out of memory")
     if messages:
-        tqdm.write(f"{study.name}: {messages.rstrip()}", file=sys.stderr)
+        print(f"{study.name}: {messages.rstrip()}", file=sys.stderr)
     return result
 
 
-def _run_off_terminal(study: Study, settings: Settings) -> tuple[Result, str]:
-    """Keep the warnings for later; the workers' progress bars, seeing no terminal, stay silent."""
+def _run_collecting_warnings(study: Study, settings: Settings) -> tuple[Result, str]:
+    """Run a study, and return what it wrote to standard error. Only the lines of progress appear at once."""
+    log = sys.stderr
     with contextlib.redirect_stderr(io.StringIO()) as messages:
-        return run(study, settings), messages.getvalue()
+        return run(study, settings, log), messages.getvalue()

@@ -15,7 +15,7 @@ HEADLINE = "escape"
 
 @dataclass(frozen=True)
 class Study:
-    """The paragraphs of its docstring are the title, the question, and then the method."""
+    """A study's file, with the title, the question and the method, which are its docstring's paragraphs."""
 
     path: Path
     title: str
@@ -53,6 +53,6 @@ class Study:
 
 
 def discover(folder: Path = BUILT_IN) -> dict[str, Study]:
-    """Every file whose name starts with a letter: the headline first, then in alphabetical order."""
+    """The studies in the files whose names start with a letter: `HEADLINE` first, then alphabetically."""
     paths = sorted(folder.glob("[a-zA-Z]*.py"), key=lambda path: (path.stem != HEADLINE, path.stem))
     return {path.stem: Study.read(path) for path in paths}

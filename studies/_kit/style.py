@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 from string import ascii_lowercase
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypedDict
 
-from cycler import cycler
+from cycler import Cycler, cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+if TYPE_CHECKING:
+    from matplotlib.typing import RcKeyType
+
+
+class LineStyle(TypedDict, total=False):
+    """Keyword arguments for a line of Matplotlib's."""
+
+    alpha: float
+    color: str
+    linestyle: Literal["-", "--", ":"]
+    linewidth: float
+    zorder: float
+
 
 # Okabe and Ito's palette for colour-blind readers, without its black and its faint yellow.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 MARKERS = ("o", "s", "^", "D", "v", "P")
-THEORY: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 0.9, "zorder": 3}
-PRINTED: dict[str, Any] = {"color": "0.4", "linestyle": ":", "linewidth": 1.3, "zorder": 3}
+THEORY: LineStyle = {"color": "black", "linestyle": "--", "linewidth": 0.9, "zorder": 3}
+PRINTED: LineStyle = {"color": "0.4", "linestyle": ":", "linewidth": 1.3, "zorder": 3}
 
-RC_PARAMS: dict[Any, Any] = {
+RC_PARAMS: dict[RcKeyType, str | float | Cycler[str, str]] = {
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.linewidth": 0.7,
     "axes.spines.right": False,

@@ -101,6 +101,8 @@ def test_random_streams_depend_on_seed_and_label_alone(tmp_path):
         (lambda: kit.fit_power_law([1, 2, 3], [1, -2, 3]), "-2"),
         (lambda: kit.sample_mean([1, math.inf]), "inf"),
         (lambda: kit.Findings("", [kit.equal("c", 1, 1), kit.equal("c", 2, 2)], []), "distinct"),
+        (lambda: kit.Plate("p", kit.panels(1, 2)[0], "").with_claims(c=[]), "letters from 'ab'"),
+        (lambda: kit.Term("t", "A meaning.", [" "]), "empty spelling"),
     ],
 )
 def test_mistakes_are_refused(call, message):

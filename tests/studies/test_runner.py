@@ -39,15 +39,15 @@ def analyse(stored):
 
 
 class Laboratory:
-    def __init__(self, folder, capsys):
-        self.folder, self.out, self.capsys = folder, folder / "out", capsys
+    def __init__(self, folder, capfd):
+        self.folder, self.out, self.capfd = folder, folder / "out", capfd
 
     def add(self, name, then="pass"):
         (self.folder / f"{name}.py").write_text(STUDY.format(name=name, then=then))
 
     def run(self, *words):
         status = main(["--out", str(self.out), *words], discover(self.folder))
-        return status, *self.capsys.readouterr()
+        return status, *self.capfd.readouterr()
 
     @property
     def page(self):
@@ -55,8 +55,8 @@ class Laboratory:
 
 
 @pytest.fixture
-def lab(tmp_path, capsys):
-    laboratory = Laboratory(tmp_path, capsys)
+def lab(tmp_path, capfd):
+    laboratory = Laboratory(tmp_path, capfd)
     laboratory.add("alpha")
     return laboratory
 
@@ -77,7 +77,26 @@ def test_ends_by_saying_where_things_are(lab):
     picture = lab.out / "alpha" / "picture.png"
     assert out.splitlines()[-2:] == [f"Figure: {picture} (and .pdf)", f"Report: {lab.out / 'report.html'}"]
     assert picture.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
-    assert err == ""
+    assert err.splitlines() == [
+        "alpha: computing ...",
+        "alpha: checking the claims and drawing the figures ...",
+    ]
+
+
+def test_a_result_is_printed_before_a_slower_study_ends(lab, monkeypatch):
+    seen = lab.folder / "seen"
+
+    class Terminal(io.StringIO):
+        def flush(self):
+            if "Answer of alpha" in self.getvalue():
+                seen.touch()
+
+    wait = f"import time; assert any(os.path.exists({str(seen)!r}) or time.sleep(0.1) for _ in range(600))"
+    lab.add("beta", then=f"out.progress('waiting'); {wait}")
+    monkeypatch.setattr(sys, "stdout", terminal := Terminal())
+    status, _, err = lab.run()
+    assert status == 0 and "Answer of beta" in terminal.getvalue()
+    assert "beta: waiting ..." in err
 
 
 def test_page_is_escaped_and_self_contained(lab):
@@ -86,6 +105,7 @@ def test_page_is_escaped_and_self_contained(lab):
     assert re.findall(r'src="([^,]*),', lab.page) == ["data:image/png;base64"]
     assert "://" not in lab.page
     assert "1 + 2" in lab.page and "Why two?" in lab.page
+    assert lab.page.index("Figure 1.") < lab.page.index("<td>corrected")
     links = re.findall(r'<a href="([^#"][^"]*)"', lab.page)
     assert len(links) == 3 and all((lab.out / link).is_file() for link in links)
 
@@ -171,6 +191,8 @@ def test_the_manuals_example_runs_as_a_script(tmp_path):
     )
     assert [row["holds"] for row in json.loads(done.stdout)] == [True]
     assert (tmp_path / "data" / "runs" / "walk" / "spread.png").is_file()
+    page = (tmp_path / "data" / "runs" / "report.html").read_text(encoding="utf-8")
+    assert "Claims on Figure 1" in page and "<dt>Random walk</dt>" in page
 
 
 def test_output_in_a_narrow_encoding_is_escaped(lab, monkeypatch):
