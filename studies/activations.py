@@ -2,7 +2,7 @@
 
 The chapter treats erf units without biases on Gaussian inputs. Which of its results hold for other networks?
 
-Four results are measured again for five networks. The least eigenvalue of the Fisher matrix G is taken at
+Four results are measured again for other networks. The least eigenvalue of the Fisher matrix G is taken at
 two small distances u between the units. The plain flow is started beside the plateau at two asymmetries z,
 along the direction that the matrix K makes least stable. It is also followed to t = 10¹² on a teacher of one
 unit. The natural flow is started on the stable segment, if there is one.
@@ -12,34 +12,58 @@ The last network has tanh units on samples of the teacher. A control adds noise 
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 import flowlab as fl
 from studies import _kit as kit
 
-NETWORKS: dict[str, dict[str, Any]] = {
-    "tanh": {"activation": "tanh"},
-    "softplus": {"activation": "softplus"},
-    "GELU": {"activation": "gelu"},
-    "tanh with biases": {"activation": "tanh", "bias": True},
-    "tanh on samples": {"activation": "tanh"},
+# Each network's activation.
+NETWORKS = {
+    "tanh": "tanh",
+    "softplus": "softplus",
+    "GELU": "gelu",
+    "tanh with biases": "tanh",
+    "tanh on samples": "tanh",
 }
 # Units as (v, w, bias).
 TWO_UNITS, ONE_UNIT = [(2, 0.5, 0.2), (1, 2, -0.3)], [(1, 1, 0.2)]
 DISTANCES, ASYMMETRIES = np.geomspace(1e-1, 1e-7, 7), (0.5, 1.5)
 LATE, NOISE = 1e12, 0.01
 
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    kit.Term(
+        "tanh, softplus and GELU",
+        r"Other activation functions in place of $\varphi$. Softplus is $\ln(1 + e^a)$. GELU is $a$ times "
+        "the standard normal distribution function of $a$.",
+        ["tanh", "softplus", "GELU"],
+    ),
+    kit.Term(
+        "Bias",
+        "A constant that is added to a unit's input $wx$. With biases $u$ is a vector and $K$ a matrix, "
+        "which is indefinite if its eigenvalues differ in sign.",
+        ["bias", "biases"],
+    ),
+)
 
-def model_of(name: str, units: list[Any], x: np.ndarray, noise: Any = 0) -> fl.Perceptron:
+
+def model_of(
+    name: str, units: Sequence[tuple[float, float, float]], x: np.ndarray, noise: float | np.ndarray = 0
+) -> fl.Perceptron:
     if name.endswith("samples"):
-        return fl.Perceptron(data=(x, sum(v * np.tanh(w * x) for v, w, _ in units) + noise), **NETWORKS[name])
-    has_bias = "bias" in NETWORKS[name]
-    return fl.Perceptron([(v, [w, b] if has_bias else w) for v, w, b in units], **NETWORKS[name])
+        return fl.Perceptron(
+            data=(x, sum(v * np.tanh(w * x) for v, w, _ in units) + noise), activation=NETWORKS[name]
+        )
+    has_bias = name.endswith("biases")
+    return fl.Perceptron(
+        [(v, [w, b] if has_bias else w) for v, w, b in units], activation=NETWORKS[name], bias=has_bias
+    )
 
 
-def distance(run: fl.Trajectory, t: Any) -> Any:
+def distance(run: fl.Trajectory, t: float | np.ndarray) -> np.ndarray:
+    """The length of u at the times t."""
     coordinates = run.at(t, "overlap")
     return np.linalg.norm(coordinates[..., : coordinates.shape[-1] // 2 - 1], axis=-1)
 
@@ -90,18 +114,18 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         for name in names
         if min(tables[name]["predicted"]) < 0
     }
-    noisy, claims = fl.load(stored.path("noisy")), []
+    noisy = fl.load(stored.path("noisy"))
+    of_fisher, of_merging, of_stability = [], [], []
     for name, table in tables.items():
         # The next terms are of relative size u, and of size t^(−1/2) over a rate of order 10⁻⁴.
-        claims += [
-            kit.close(
-                f"{name}: the power of u in G", 6, kit.last_slope(DISTANCES, table["least"]), rtol=1e-4
-            ),
-            kit.close(f"{name}: the power of t in u", -0.5, exponent(slow[name]), rtol=1e-3),
-        ]
+        power = kit.last_slope(DISTANCES, table["least"])
+        of_fisher.append(kit.close(f"{name}: the power of u in G's least eigenvalue", 6, power, rtol=1e-4))
+        of_merging.append(kit.close(f"{name}: the power of t in u", -0.5, exponent(slow[name]), rtol=1e-3))
         for z, predicted, growth in zip(ASYMMETRIES, table["predicted"], table["growth"], strict=True):
-            claims.append(kit.equal(f"{name}: u grows at z = {z}", predicted > 0, growth > 0))
-    claims.append(
+            of_stability.append(
+                kit.equal(f"{name}: under the plain flow u grows at z = {z}", predicted > 0, growth > 0)
+            )
+    of_merging.append(
         kit.close("noisy labels: the power of t in u", -0.5, exponent(noisy), rtol=0.1, expected=False)
     )
 
@@ -117,8 +141,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"From the stable segment: {ends}."
         + f" For {unstable}, K is indefinite and no segment is stable."
         * bool(unstable),
-        claims=claims,
-        figures=[draw(tables, slow, noisy, natural)],
+        figures=[
+            draw(tables, slow, noisy, natural).with_claims(a=of_fisher, b=of_merging, not_drawn=of_stability)
+        ],
+        terms=TERMS,
     )
 
 
@@ -128,7 +154,12 @@ def outcome(run: fl.Trajectory) -> str:
     return f"{end}, {side} the plateau"
 
 
-def draw(tables: dict, slow: dict, noisy: fl.Trajectory, natural: dict) -> kit.Plate:
+def draw(
+    tables: dict[str, kit.Table],
+    slow: dict[str, fl.Trajectory],
+    noisy: fl.Trajectory,
+    natural: dict[str, fl.Trajectory],
+) -> kit.Plate:
     figure, (fisher, merging, losses) = kit.panels(1, 3, height=3.1)
     for (name, table), colour in zip(tables.items(), kit.COLOURS, strict=False):
         fisher.loglog(DISTANCES, table["least"], "o-", c=colour, label=name)

@@ -1,21 +1,24 @@
-"""Cheap stand-ins for the inverse Fisher matrix.
+r"""Cheap stand-ins for the inverse Fisher matrix.
 
-What does the recursion for G⁻¹ compute, and when does it fail? Do the block-diagonal and Kronecker (K-FAC)
-metrics keep the singular structure, and with it the escape from the plateau?
+What does the book's recursion for G⁻¹ compute, and when does it fail? Do the block-diagonal and Kronecker
+(K-FAC) metrics keep the singular structure, and with it the escape from the plateau?
 
-The recursion is P ← (1 + ε)P − εPggᵀP, with g = ∇f. It runs beside the exact Sherman–Morrison inverse of G ←
-(1 − ε)G + εggᵀ, on the same examples. It ceases to be positive definite exactly when εgᵀPg ≥ 1 + ε.
+The book's recursion keeps an estimate P of G⁻¹. With each example it sets $P \leftarrow (1 + \varepsilon)P -
+\varepsilon Pgg^TP$, where g = ∇f is the gradient of the student's output and ε is a small rate. We call it
+the first-order form. It runs on the same examples as the exact form, which inverts the running average $G
+\leftarrow (1 - \varepsilon)G + \varepsilon gg^T$ by the Sherman–Morrison formula. The first-order form ceases
+to be positive definite exactly when $\varepsilon g^TPg \geq 1 + \varepsilon$.
 
 The block-diagonal metric drops the part of G between input and output weights. K-FAC also replaces ⟨φ′φ′x²⟩
-in the input block by ⟨φ′φ′⟩⟨x²⟩. Near the overlap set either metric gives u the mass (r(1 − z²)u/4)² m, so
-that u² changes at the constant rate 32K/(r²(1 − z²)m). With σ² = 1/(1 + 2s²), m is 12s²σ⁷/π for the blocks
-and 4s²σ⁵/π for K-FAC.
+in the input block by ⟨φ′φ′⟩⟨x²⟩. Near the overlap set, either metric's entry for u is (r(1 − z²)u/4)² m, so
+that u² changes at the constant rate 32K/(r²(1 − z²)m). With σ² = 1/(1 + 2s²), the number m is 12s²σ⁷/π for
+the blocks and 4s²σ⁵/π for K-FAC.
 """
 
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -33,19 +36,39 @@ NOISE, DELAY = 0.02, 100
 DISTANCES, STABLE, UNSTABLE = (0.01, 0.001), 1.5, 0.3
 LAYERS = np.kron(np.eye(2, dtype=int), np.ones((2, 2), dtype=int))
 
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    kit.Term(
+        "Block-diagonal metric and K-FAC",
+        "Two approximations of $G$ that are cheaper to invert. The first keeps one block for each layer of "
+        "weights. K-FAC further writes each block as a Kronecker product.",
+        ["block-diagonal", "K-FAC"],
+    ),
+    kit.Term(
+        "Indefinite",
+        "Having an eigenvalue that is not positive. A step with such an estimate of $G^{-1}$ can go uphill.",
+    ),
+    kit.Term(
+        "Right and wrong start",
+        "The estimate starts at the true $G^{-1}$, or at ten times that.",
+        ["right start", "wrong start"],
+    ),
+    kit.Term("Cramér–Rao bound", "The least error that an unbiased estimate from $t$ examples can have."),
+)
 
-def blocks(weights: Any) -> np.ndarray:
+
+def blocks(weights: np.ndarray) -> np.ndarray:
     return POS.fisher(weights) * LAYERS
 
 
-def kronecker(weights: Any) -> np.ndarray:
+def kronecker(weights: np.ndarray) -> np.ndarray:
     metric, w, v = blocks(weights), weights[:2], weights[2:]
     metric[:2, :2] = np.outer(v, v) * (2 / np.pi) / np.sqrt(1 + np.add.outer(w * w, w * w))
     return metric
 
 
 METRICS = {"blocks": blocks, "K-FAC": kronecker}
-ALL_METRICS: dict[str, Any] = {"Fisher": POS.fisher, **METRICS}
+ALL_METRICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"Fisher": POS.fisher, **METRICS}
 
 
 def falling(step: np.ndarray) -> np.ndarray:
@@ -54,15 +77,20 @@ def falling(step: np.ndarray) -> np.ndarray:
 
 def one_step(rate: float, seed: int) -> np.ndarray:
     """How far one step of the recursion lies from the running average's inverse, and from the new G⁻¹."""
-    options: Any = {
-        "gain": rate,
-        "rate": rate,
-        "steps": 1,
-        "seed": seed,
-        "inverse": np.linalg.inv(POS.fisher(ASIDE)),
-    }
+    inverse = np.linalg.inv(POS.fisher(ASIDE))
     exact, truncated = (
-        fl.train(POS, "adaptive", ASIDE, first_order=own, **options).end for own in (False, True)
+        fl.train(
+            POS,
+            "adaptive",
+            ASIDE,
+            gain=rate,
+            rate=rate,
+            steps=1,
+            seed=seed,
+            inverse=inverse,
+            first_order=first_order,
+        ).end
+        for first_order in (False, True)
     )
     targets = np.array([exact.inverse, np.linalg.inv(POS.fisher(truncated.weights))])
     return np.linalg.norm(targets - truncated.inverse, axis=(1, 2)) / np.linalg.norm(targets, axis=(1, 2))
@@ -72,54 +100,71 @@ def compute_recursion(out: kit.Output) -> None:
     seed = int(out.rng("one step").integers(2**63))
     out.save("one_step", errors=[one_step(rate, seed) for rate in SMALL_RATES])
 
-    def train(name: str, model: fl.Perceptron, start: Any, **options: Any) -> fl.Training:
-        return fl.train(model, "adaptive", start, seed=int(out.rng(name).integers(2**63)), **options)
+    def seed_of(name: str) -> int:
+        return int(out.rng(name).integers(2**63))
 
     # At the teacher the weights stand still, and only the estimate moves.
     inverse, chains, ends = np.linalg.inv(POS.fisher(TEACHER)), out.choose(quick=150, full=3000), {}
     cases = {"right": (1, True), "wrong": (TOO_LARGE, True), "exact": (TOO_LARGE, False)}
     with warnings.catch_warnings(action="ignore", category=fl.FlowWarning):  # failures are counted
         for name, (factor, first_order) in cases.items():
-            options: dict[str, Any] = {
-                "steps": HORIZON,
-                "chains": chains,
-                "rows": 1,
-                "first_order": first_order,
-                "gain": 1e-9,
-            }
             runs = [
-                train(f"{rate}", POS, TEACHER, rate=rate, inverse=factor * inverse, **options)
+                fl.train(
+                    POS,
+                    "adaptive",
+                    TEACHER,
+                    gain=1e-9,
+                    rate=rate,
+                    steps=HORIZON,
+                    chains=chains,
+                    rows=1,
+                    inverse=factor * inverse,
+                    first_order=first_order,
+                    seed=seed_of(f"{rate}"),
+                )
                 for rate in RATES
             ]
             ends[name] = [run.end.step for run in runs]
     out.save("definiteness", **ends)
 
     steps, chains = out.choose(quick=(1000, 1500), full=(20_000, 3000))
-    common = {"steps": steps, "chains": chains, "noise": NOISE, "rows": np.geomspace(1, steps, 40)}
+    rows = np.geomspace(1, steps, 40)
     right = np.linalg.inv(NEURON.fisher([1, 1]))
     for k, (first, first_order) in enumerate([(right, False), (right, True), (np.eye(2), False)]):
-        options = {"gain": falling, "rate": falling, "inverse": first, "first_order": first_order}
-        train("efficiency", NEURON, [1, 1], **common, **options).save(out.path(f"efficiency_{k}"))
+        fl.train(
+            NEURON,
+            "adaptive",
+            [1, 1],
+            gain=falling,
+            rate=falling,
+            steps=steps,
+            chains=chains,
+            noise=NOISE,
+            rows=rows,
+            inverse=first,
+            first_order=first_order,
+            seed=seed_of("efficiency"),
+        ).save(out.path(f"efficiency_{k}"))
 
 
 def compute(out: kit.Output) -> None:
     compute_recursion(out)
-    # Each eigenvalue of a model's metric has its own digits, however small it is.
+    # A model gives each eigenvalue of its metric to full relative accuracy, however small it is.
     u, spectra = np.geomspace(1e-4, 1, 9), {}
     for name, metric in ALL_METRICS.items():
         model = fl.Model(lambda weights: weights[0], metric)
-        points = [POS.near_overlap(u=own, z=UNSTABLE) for own in u]
+        points = [POS.near_overlap(u=each, z=UNSTABLE) for each in u]
         spectra[name] = [model.spectrum(point) for point in points]
     out.save("spectra", u=u, **spectra)
 
     halved = fl.loss_below(0.5, of="plateau")
-    accuracy: Any = out.choose(quick={"rtol": 1e-6}, full={"digits": 8})
+    rtol, digits = out.choose(quick=(1e-6, None), full=(None, 8))
     flows = {"Fisher": "natural"} | {name: fl.MetricFlow(metric, name) for name, metric in METRICS.items()}
     for name, flow in flows.items():
         for z in (UNSTABLE,) if name == "Fisher" else (UNSTABLE, STABLE):
             for distance in DISTANCES:
                 start = POS.near_overlap(u=distance, z=z)
-                run = fl.integrate(POS, flow, start, t_end=100, events=[halved], **accuracy)
+                run = fl.integrate(POS, flow, start, t_end=100, events=[halved], rtol=rtol, digits=digits)
                 run.save(out.path(f"{name}_{z}_{distance}"))
 
 
@@ -143,7 +188,7 @@ def definiteness(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
     g = np.vstack([2 * v * x * norm.pdf(w * x), erf(w * x / np.sqrt(2))])
     lengths = TOO_LARGE * np.sum(g * np.linalg.solve(POS.fisher(TEACHER), g), axis=0)
     at_once = np.mean([norm.pdf(x) @ (rate * lengths >= 1 + rate) * (x[1] - x[0]) for rate in RATES])
-    lost = {name: 1.0 * (own[len(RATES) // 2] < HORIZON) for name, own in ends.items()}
+    lost = {name: 1.0 * (steps[len(RATES) // 2] < HORIZON) for name, steps in ends.items()}
     harm = kit.sample_mean(lost["wrong"] - lost["right"])
     middle = f"ε = {RATES[len(RATES) // 2]:.2g}"
     claims = [
@@ -161,7 +206,7 @@ def definiteness(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
             0.1,
             kit.sample_mean(ends["right"][0] < HORIZON),
         ),
-        kit.equal("Sherman–Morrison: chains indefinite at any rate", 0, np.sum(ends["exact"] < HORIZON)),
+        kit.equal("exact form: chains indefinite at any rate", 0, np.sum(ends["exact"] < HORIZON)),
     ]
     return claims, (
         f"At {middle} it loses positive definiteness within {HORIZON} steps in {lost['wrong'].mean():.0%} "
@@ -207,25 +252,33 @@ def singular_structure(stored: kit.Stored) -> list[kit.Claim]:
     for name, metric in ALL_METRICS.items():
         for k, power in enumerate((6, 2) if name == "Fisher" else (2, 2)):
             slope = kit.fit_power_law(u[:3], spectra[name][:3, k]).slope
-            claims.append(kit.close(f"{name}: power of u in eigenvalue {k + 1}", power, slope, atol=u[2]))
+            claims.append(
+                kit.close(
+                    f"{name}: power of u in the {('least', 'second least')[k]} eigenvalue",
+                    power,
+                    slope,
+                    atol=u[2],
+                )
+            )
         if name in METRICS:
             left = abs(null @ metric(overlap)).max()
             claims.append(
-                kit.at_most(f"{name}: on the two null vectors of G on the overlap set", 1e-12, left)
+                kit.at_most(f"{name}: the metric times G's two null vectors on the overlap set", 1e-12, left)
             )
     return claims
 
 
 def falling_time(name: str) -> float:
-    """From the stable segment to u = 0, over u₀²."""
+    """The predicted time from the stable segment to u = 0, over u₀²."""
     plateau = POS.plateau()
     s, r, variance = plateau.s, plateau.r, 1 / (1 + 2 * plateau.s**2)
     masses = {"blocks": 12 * s**2 * variance**3.5 / np.pi, "K-FAC": 4 * s**2 * variance**2.5 / np.pi}
     return r**2 * (STABLE**2 - 1) * masses[name] / (32 * plateau.K[0, 0])
 
 
-def flows(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
-    claims, times = [], {}
+def flows(stored: kit.Stored) -> tuple[list[kit.Claim], list[kit.Claim], str]:
+    """The claims on the unstable segment, those on the stable one, and a summary."""
+    unstable, stable, times = [], [], {}
     for name in ALL_METRICS:
         runs = [fl.load(stored.path(f"{name}_{UNSTABLE}_{u}")) for u in DISTANCES]
         times[name] = runs[-1].end.t
@@ -233,35 +286,41 @@ def flows(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
             continue
         falls = [fl.load(stored.path(f"{name}_{STABLE}_{u}")) for u in DISTANCES]
         last, nearest = falls[-1], DISTANCES[-1]
-        claims += [
+        unstable += [
             kit.equal(
-                f"{name}, unstable: runs that halve the loss",
+                f"{name}, unstable segment: runs that halve the loss",
                 len(runs),
                 sum(run.end.reason == "event" for run in runs),
             ),
             kit.close(
-                f"{name}, unstable: that time, from u = {nearest} against {DISTANCES[0]}",
+                f"{name}, unstable segment: that time, from u = {nearest} against {DISTANCES[0]}",
                 runs[0].end.t,
                 times[name],
                 rtol=DISTANCES[0],
             ),
+        ]
+        stable += [
             kit.equal(
-                f"{name}, stable: runs that halve the loss",
+                f"{name}, stable segment: runs that halve the loss",
                 0,
                 sum(run.end.reason == "event" for run in falls),
             ),
             kit.close(
-                f"{name}, stable: the time to reach u = 0, over u₀²",
+                f"{name}, stable segment: the time to reach u = 0, over u₀²",
                 falling_time(name),
                 last.end.t / nearest**2,
                 rtol=2 * nearest,
             ),
         ]
-    return claims, (
-        f"From the unstable segment their flows halve the loss at t = {times['blocks']:.2f} and "
-        f"{times['K-FAC']:.2f}, however near the start, against {times['Fisher']:.2f} for the natural flow. "
-        "From the stable segment neither escapes: each falls into the overlap set in a time proportional "
-        "to u₀²."
+    return (
+        unstable,
+        stable,
+        (
+            f"From the unstable segment their flows halve the loss at t = {times['blocks']:.2f} and "
+            f"{times['K-FAC']:.2f}, however near the start, against {times['Fisher']:.2f} for the natural "
+            "flow. From the stable segment neither escapes: each falls into the overlap set in a time "
+            "proportional to u₀²."
+        ),
     )
 
 
@@ -280,7 +339,7 @@ def draw_definiteness(stored: kit.Stored, axes: Axes) -> None:
         "exact": "exact",
     }
     for (name, label), marker in zip(labels.items(), kit.MARKERS, strict=False):
-        values, errors = np.transpose([kit.sample_mean(own < HORIZON) for own in ends[name]])
+        values, errors = np.transpose([kit.sample_mean(steps < HORIZON) for steps in ends[name]])
         axes.errorbar(RATES, values, errors, marker=marker, label=label)
     axes.set(xscale="log", xlabel=r"rate $\varepsilon$", ylabel=f"share indefinite within {HORIZON} steps")
 
@@ -331,13 +390,14 @@ def draw(stored: kit.Stored) -> list[kit.Plate]:
     for axes in first + second:
         axes.legend()
     recursion_caption = (
-        "(a) One step of the recursion from G⁻¹. (b) Failures at the teacher pos. (c) One neuron with the "
-        f"gain and the rate 1/(t + {DELAY}), started at the teacher. An estimate that starts too small "
-        "hardly lets the weights move."
+        "(a) The error of one first-order step from G⁻¹. (b) How often the estimate becomes indefinite, "
+        "with the weights held at the teacher pos. (c) One neuron with the gain and the rate 1/(t + "
+        f"{DELAY}), started at the teacher. An estimate that starts too small hardly lets the weights move."
     )
     metrics_caption = (
-        f"On pos. (a) The metrics at z = {UNSTABLE}. (b) Their flows from there, with u₀ = {DISTANCES[-1]}, "
-        f"until the loss has halved. (c) From z = {STABLE}, with u₀ = {', '.join(map(str, DISTANCES))}."
+        f"On pos. (a) The two least eigenvalues of each metric at z = {UNSTABLE}. (b) Their flows from "
+        f"there, with u₀ = {DISTANCES[-1]}, until the loss has halved. (c) From z = {STABLE}, with u₀ = "
+        f"{', '.join(map(str, DISTANCES))}."
     )
     return [
         kit.Plate("recursion", recursion, recursion_caption),
@@ -346,8 +406,9 @@ def draw(stored: kit.Stored) -> list[kit.Plate]:
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
-    misprint, (claims, lost), (of_flows, escapes) = truncation(stored), definiteness(stored), flows(stored)
-    claims += efficiency(stored) + singular_structure(stored)
+    misprint, (of_failures, lost) = truncation(stored), definiteness(stored)
+    unstable, stable, escapes = flows(stored)
+    recursion, metrics = draw(stored)
     inverse = f"The recursion is the inverse of a running average, to first order in ε. {lost}"
     structure = (
         "The block-diagonal and K-FAC metrics keep both null directions of G, but their least eigenvalue "
@@ -364,8 +425,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "large for its first guess. The cheaper metrics leave the unstable part of the plateau "
         "quickly, as the natural gradient does, but neither leaves the stable part.\n\n"
         f"{inverse} {structure}",
-        claims=claims + of_flows,
-        figures=draw(stored),
+        figures=[
+            recursion.with_claims(a=misprint.claims, b=of_failures, c=efficiency(stored)),
+            metrics.with_claims(a=singular_structure(stored), b=unstable, c=stable),
+        ],
+        terms=TERMS,
         misprints=[misprint],
         open_questions=[question],
     )

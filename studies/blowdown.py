@@ -2,11 +2,12 @@
 
 Does the natural gradient stay ordinary near the singular region, where G is singular and ∇L vanishes?
 
-The blow-down coordinates are δ = (1 − z²)u² and γ = z(1 − z²)u³. For a teacher in the region (in) the book
-finds that both decay as e⁻ᵗ. For a teacher outside it (pos), speeds are measured at single points, and the
-time to halve the plateau's loss L₁ is measured from the unstable segment, at z₀ = 0.3.
+The blow-down coordinates are δ = (1 − z²)u² and γ = z(1 − z²)u³. For the teacher “in”, which lies in the
+region, the book finds that both decay as $e^{-t}$. For the teacher pos, which lies outside it, speeds are
+measured at single points, and the time to halve the plateau's loss L₁ is measured from the unstable segment,
+at z₀ = 0.3.
 
-The limiting speed of the function is found apart from the laboratory: the residual of the best single unit is
+The limiting speed of the function is predicted independently: the residual of the best single unit is
 projected on φ, φ′x, φ″x² and φ‴x³ by quadrature.
 """
 
@@ -31,6 +32,16 @@ LEAST_SHIFT = 1e-3  # the halving time's shift over its power of u₀, if the ru
 
 LATE = np.array([7, 8])
 DECAYS = kit.expect.close("pos: the late rate of decay of L", 2, atol=NEGLECTED * np.exp(-LATE[0]))
+
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    kit.Term(
+        "Projected residual $Pe_0$",
+        "The part of the best single unit's error $f - f_0$ that two nearby units can still fit. "
+        r"$\|Pe_0\|^2$ is its mean square.",
+        ["Pe₀"],
+    ),
+)
 
 
 def compute(out: kit.Output) -> None:
@@ -64,7 +75,7 @@ def speeds(model: fl.Perceptron, point: fl.Point) -> dict[str, float]:
 
 
 def projected_residual(model: fl.Perceptron) -> float:
-    """‖Pe₀‖². The trapezoidal rule is exact to rounding for these Gaussian integrands."""
+    """The mean square of the projected residual, by the trapezoidal rule, which is exact to rounding here."""
     x, step = np.linspace(-12, 12, 2401, retstep=True)
     s, r, root = model.plateau().s, model.plateau().r, np.sqrt(step * np.exp(-x * x / 2) / np.sqrt(2 * np.pi))
     unit, bell = erf(s * x / np.sqrt(2)), np.exp(-((s * x) ** 2) / 2)
@@ -88,29 +99,32 @@ def memory_exponent(model: fl.Perceptron) -> float:
     return -(rates(w + h)[1] - rates(w - h)[1]) / (h * rates(w)[0])
 
 
-def teacher_inside(stored: kit.Stored) -> list[kit.Claim]:
-    claims = []
+def teacher_inside(stored: kit.Stored) -> tuple[list[kit.Claim], list[kit.Claim]]:
+    """The claims on how the runs decay, and those on where they end."""
+    decays, ends = [], []
     for z0 in ASYMMETRIES:
         run = fl.load(stored.path(f"in{z0:+}"))
         mu, (u, z) = run.in_chart("blowdown")[:, :2], run.in_chart("overlap")[:, :2].T
         drift = abs(mu / mu[0] * np.exp(run.t)[:, None] - 1).max(axis=0)
         loss_drift = abs(run.loss / run.loss[0] * np.exp(2 * run.t) - 1).max()
-        name, left = f"in, z₀ = {z0}".replace("-", "−"), np.exp(-SETTLED) / z0**2
-        claims += [
-            kit.at_most(f"{name}: the relative drift of δeᵗ", NEGLECTED * NEAR**2, drift[0]),
-            kit.at_most(f"{name}: the relative drift of γeᵗ", NEGLECTED * NEAR, drift[1]),
-            kit.at_most(f"{name}: the relative drift of Le²ᵗ", NEGLECTED * NEAR**2, loss_drift),
+        name, left = f"“in”, z₀ = {z0}".replace("-", "−"), np.exp(-SETTLED) / z0**2
+        decays += [
+            kit.at_most(rf"{name}: the relative drift of $\delta e^t$", NEGLECTED * NEAR**2, drift[0]),
+            kit.at_most(rf"{name}: the relative drift of $\gamma e^t$", NEGLECTED * NEAR, drift[1]),
+            kit.at_most(f"{name}: the relative drift of $Le^{{2t}}$", NEGLECTED * NEAR**2, loss_drift),
+        ]
+        ends += [
             kit.close(f"{name}: the last z, on $R_e$", np.sign(z0), z[-1], atol=left + DIGITS),
             kit.close(f"{name}: the last u, against u₀|z₀|", NEAR * abs(z0), u[-1], rtol=NEGLECTED * NEAR),
         ]
 
     plain = fl.load(stored.path("in_plain"))
     u, z = plain.in_chart("overlap")[:, :2].T
-    claims += [
-        kit.at_most("in, the plain flow: the last u/u₀, on its way to $R_o$", 0.1, u[-1] / u[0]),
-        kit.close("in, the plain flow: the last z", Z, z[-1], atol=NEGLECTED * NEAR),
+    ends += [
+        kit.at_most("“in”, the plain flow: the last u/u₀, on its way to $R_o$", 0.1, u[-1] / u[0]),
+        kit.close("“in”, the plain flow: the last z", Z, z[-1], atol=NEGLECTED * NEAR),
     ]
-    return claims
+    return decays, ends
 
 
 def draw_inside(stored: kit.Stored) -> kit.Plate:
@@ -139,7 +153,7 @@ def draw_inside(stored: kit.Stored) -> kit.Plate:
     decay.set(xlabel="time $t$", ylabel="share of the starting value")
     decay.legend()
     caption = (
-        f"A teacher in the singular region, from u₀ = {NEAR}. (a) The natural flow is linear in the "
+        f"The teacher “in”, from u₀ = {NEAR}. (a) The natural flow is linear in the "
         "blow-down chart. (b) It keeps uz, and so ends on the elimination set z = ±1. The plain flow ends "
         "on u = 0."
     )
@@ -153,7 +167,7 @@ def draw_outside(
     u = beyond["u"]
     figure, (weights, function, halving) = kit.panels(1, 3, height=3)
     weights.loglog(u, beyond["weights"], "o", label="teacher pos")
-    weights.loglog(u, within["weights"], "^", color=kit.COLOURS[2], label="teacher in")
+    weights.loglog(u, within["weights"], "^", color=kit.COLOURS[2], label="teacher “in”")
     weights.loglog(u, beyond["weights"][-1] * (u / u[-1]) ** -3, **kit.THEORY, label="$u^{-3}$")
     weights.set(xlabel="distance $u$", ylabel="speed of the fastest weight")
     for flow, marker, times in (("natural", "o", natural), ("plain", "s", plain)):
@@ -161,7 +175,7 @@ def draw_outside(
         halving.loglog(starts, times, marker, label=flow)
     function.axhline(limit, **kit.THEORY, label=r"$\|Pe_0\|^2$ and $u^2$")
     function.loglog(u, beyond["plain"][-1] * (u / u[-1]) ** 2, **kit.THEORY)
-    function.set(xlabel="distance $u$", ylabel=r"fall of the loss, $-\dot L$")
+    function.set(xlabel="distance $u$", ylabel=r"fall of the loss, $-dL/dt$")
     span = np.geomspace(starts[-1], starts[0])
     halving.loglog(
         span,
@@ -174,7 +188,7 @@ def draw_outside(
     function.legend(loc="lower right")
     halving.legend(loc="center left")
     caption = (
-        f"A teacher outside the region, at z = {Z}. Towards the overlap set (a) the natural flow moves the "
+        f"The teacher pos, at z = {Z}. Towards the overlap set (a) the natural flow moves the "
         "weights ever faster, while (b) it lowers the loss at a finite rate. (c) So its time to leave the "
         "unstable segment has a limit. The plain flow's grows, at a pace set by the Hessian's negative "
         "eigenvalue −λ."
@@ -183,7 +197,7 @@ def draw_outside(
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
-    claims = teacher_inside(stored)
+    decays, ends = teacher_inside(stored)
     within, beyond = stored.load("speeds_in"), stored.load("speeds_pos")
     u, limit = beyond["u"], projected_residual(OUTSIDE)
     slack = NEGLECTED * u[-2]
@@ -195,18 +209,24 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         kit.close(f"{name}, as printed", 0, kit.last_slope(u, beyond["weights"]), atol=slack, expected=False),
         kit.close(name, -3, kit.last_slope(u, beyond["weights"]), atol=slack),
     )
-    claims += [
+    of_weights = [
+        *misprint.claims,
         kit.close(
-            "in: the power of u in the weights' speed", 0, kit.last_slope(u, within["weights"]), atol=slack
+            "“in”: the power of u in the weights' speed", 0, kit.last_slope(u, within["weights"]), atol=slack
         ),
+    ]
+    of_loss = [
         kit.close(
-            f"pos: −L̇ of the natural flow at u = {u[-1]:g}, against ‖Pe₀‖²",
+            f"pos: −dL/dt of the natural flow at u = {u[-1]:g}, against ‖Pe₀‖²",
             limit,
             beyond["natural"][-1],
             rtol=slack,
         ),
         kit.close(
-            "pos: the power of u in −L̇ of the plain flow", 2, kit.last_slope(u, beyond["plain"]), atol=slack
+            "pos: the power of u in −dL/dt of the plain flow",
+            2,
+            kit.last_slope(u, beyond["plain"]),
+            atol=slack,
         ),
     ]
 
@@ -222,7 +242,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     per_fold = (plain[-1] - plain[-2]) / np.log(starts[-2] / starts[-1])
     descent = fl.load(stored.path("descent"))
     before, after = OUTSIDE.loss(descent.at(LATE))
-    claims += [
+    of_halving = [
         kit.close(
             "pos: the power of u₀ in the halving time's shift from its limit",
             power,
@@ -232,7 +252,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         kit.at_most(
             "pos: the largest shift, over u₀ to that power", 1, np.max(shift / (starts**power + DIGITS))
         ),
-        DECAYS(np.log(before / after) / np.ptp(LATE)),
         kit.close(
             "pos: the plain flow's delay for each e-fold of u₀",
             1 / rate,
@@ -246,19 +265,28 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"In the limit, yes. On the unstable segment of pos it is {natural[-1]:.9f} at u₀ = {starts[-1]:g}, "
         f"and differs from that by {shift[0]:.1e} at u₀ = {starts[0]:g}. The difference vanishes as "
         f"$u_0^{{{power:.3f}}}$, a power that depends on the teacher.",
-        "From the stable segment the flow ends before it halves the loss; see the study escape.",
+        "From the stable segment the flow ends before it halves the loss; see the study “Escape from the "
+        "stable segment”.",
     )
     return kit.Findings(
         answer="Only in part. The network's output always changes at an ordinary speed, but unless the "
         "teacher is a single unit, the weights must move ever faster to achieve that as the two "
         "units approach each other.\n\n"
         "For a teacher in the region, δ "
-        "and γ decay as e⁻ᵗ and L as e⁻²ᵗ, and the flow ends on the elimination set, at u = u₀|z₀|. For "
-        f"pos the loss falls at the finite rate {beyond['natural'][-1]:.6f}, while the weights' speed goes "
-        f"as u⁻³ and is {beyond['weights'][-1]:.1e} at u = {u[-1]:g}. From there the natural flow halves "
-        f"the loss at t = {natural[-1]:.6f}, and the plain flow at t = {plain[-1]:.0f}.",
-        claims=claims,
-        figures=[draw_inside(stored), draw_outside(stored, natural, plain, limit, rate)],
+        "and γ decay as $e^{-t}$ and L as $e^{-2t}$, and the flow ends on the elimination set, at u = "
+        f"u₀|z₀|. For pos the loss falls at the finite rate {beyond['natural'][-1]:.6f}, while the weights' "
+        f"speed goes as u⁻³ and is {beyond['weights'][-1]:.1e} at u = {u[-1]:g}. From there the natural "
+        f"flow halves the loss at t = {natural[-1]:.6f}, and the plain flow at t = {plain[-1]:.0f}.",
+        figures=[
+            draw_inside(stored).with_claims(a=decays, b=ends),
+            draw_outside(stored, natural, plain, limit, rate).with_claims(
+                a=of_weights,
+                b=of_loss,
+                c=of_halving,
+                not_drawn=[DECAYS(np.log(before / after) / np.ptp(LATE))],
+            ),
+        ],
+        terms=TERMS,
         misprints=[misprint],
         open_questions=[question],
     )

@@ -24,6 +24,21 @@ from studies import _kit as kit
 TEACHER, START = [(5, 0.5), (-12, 1), (9, 2)], [1, 1.6, 3, -3]
 LATE, SAMPLED_TO = 1e20, 1e12
 
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    kit.Term(
+        "Channel",
+        "A path of the plain flow on which two units merge for ever while their output weights run to "
+        "opposite infinities.",
+    ),
+    kit.Term(
+        "The limit's $c$, $w$ and $a$",
+        r"The numbers in the function $c\,\varphi(wx) + a\,x\,\varphi'(wx)$, a unit plus its derivative, to "
+        "which the student tends.",
+        ["limit's", "plus derivative"],
+    ),
+)
+
 
 def compute(out: kit.Output) -> None:
     fl.integrate(fl.Perceptron(TEACHER), "plain", START, LATE).save(out.path("channel"))
@@ -59,7 +74,12 @@ def best_fit(guess: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def draw(
-    t: np.ndarray, u: np.ndarray, v1: np.ndarray, merged: tuple, limit: np.ndarray, growth: np.ndarray
+    t: np.ndarray,
+    u: np.ndarray,
+    v1: np.ndarray,
+    merged: tuple[np.ndarray, ...],
+    limit: np.ndarray,
+    growth: np.ndarray,
 ) -> kit.Plate:
     figure, (merging, limits, counts) = kit.panels(1, 3, height=3.1)
     merging.loglog(t, abs(u), label="distance $|u|$")
@@ -94,8 +114,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     limit, loss = best_fit(np.array([1, 1.5, 5]))
     exponent = kit.last_slope(t, abs(u))
     # The limit is approached as u², which is 10⁻⁸ at the end, with coefficients of order ten.
-    claims = [
-        kit.close("the power of t in u", -1 / 4, exponent, rtol=1e-6),
+    of_merging = kit.close("the power of t in u", -1 / 4, exponent, rtol=1e-6)
+    of_limit = [
         *(
             kit.close(f"the limit's {name}", known, found[-1], rtol=1e-6)
             for name, known, found in zip("cwa", limit, (c, w, a), strict=True)
@@ -111,8 +131,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"represent. The distance between them falls as t to the power {exponent:.4f}, and the limit is the "
         f"best fit of that form. Of {growth.shape[1]} random starts on this teacher, a share of {shares[0]} "
         f"ends in a channel. On random teachers of three units the share is {shares[1]}.",
-        claims=claims,
-        figures=[draw(t, u, v1, (c, w, a), limit, growth)],
+        figures=[draw(t, u, v1, (c, w, a), limit, growth).with_claims(a=[of_merging], b=of_limit)],
+        terms=TERMS,
     )
 
 

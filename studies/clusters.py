@@ -1,32 +1,33 @@
-"""Three or more merging units.
+r"""Three or more merging units.
 
 Do the laws of two merging units hold for more? And does a third unit help the natural gradient to
 leave a plateau that traps the plain one?
 
-Let k erf units lie within u of a centre, with the offsets yᵢ. The network is a power series whose
-coefficients are the moments Mₙ = Σ vᵢyᵢⁿ, and the 2k weights set the first 2k of them. The output weights
-move M₀, …, Mₖ₋₁ at the rates 1, u, …, uᵏ⁻¹. The input weights move M₁ at the rate 1, and what is left of them
-moves the rest at uᵏ⁺¹, …, u²ᵏ⁻¹. G's eigenvalues should go as the squares of those rates. On a teacher of one
-unit, the natural flow should take every moment about it to the teacher's as exp(−t).
+Let k erf units lie within the distance u of a centre, with the offsets $y_i$ and the output weights $v_i$.
+The network is a power series whose coefficients are the moments $M_n = \Sigma\, v_iy_i^n$, and the 2k weights
+set the first 2k of them. The output weights move $M_0, \ldots, M_{k-1}$ at the rates $1, u, \ldots, u^{k-1}$.
+The input weights move $M_1$ at the rate 1, and what is left of them moves the rest at $u^{k+1}, \ldots,
+u^{2k-1}$. G's eigenvalues should go as the squares of those rates. On a teacher of one unit, the natural flow
+should take every moment about it to the teacher's as exp(−t).
 
 Near a plateau, L − L₁ is −2K times the variance of the offsets, weighted by the units' shares of the output
 weight. That is positive for all offsets only if K < 0 and every share is positive, or if K > 0 and just one
 is. The survey starts there, with two units and with three, and the plain flow is its control. An escape is a
-fall of the loss below L₁ before the flow ends. The four teachers are the escape study's. Those called three
-and halving were chosen because two units escape from their plateaus, so the counts are not frequencies.
+fall of the loss below L₁ before the flow ends. The teachers are pos and neg, and at the full size also
+“three” and “halving”. Those two were chosen because two units escape from their plateaus, so the counts are
+not frequencies.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from math import comb
-from typing import Any
 
 import numpy as np
 
 import flowlab as fl
 from studies import _kit as kit
-from studies._escape.cases import END_COLOURS, LEAVES, TEACHERS, in_words
+from studies._escape.cases import END_COLOURS, LEAVES, TEACHER_TERMS, TEACHERS, in_words, teacher_label
 
 ORDER = 10  # the coefficient allowed to a neglected term
 
@@ -44,9 +45,9 @@ RELAXES = kit.expect.close(
 PLAIN_END = 1e16
 PREFACTOR, FITTED = 9 * np.sqrt(3) * np.pi / 32, ORDER * (PLAIN_END / 1e5) ** -0.5
 MERGE = kit.expect.equal("fixed outputs: all three units merge", True)
-SLOW = kit.expect.close("fixed outputs: the exponent of L in t", -2, rtol=FITTED)
+SLOW = kit.expect.close("fixed outputs: the power of t in L", -2, rtol=FITTED)
 LAST_LOSS = kit.expect.close("fixed outputs: L·t², against 9√3π/32", PREFACTOR, rtol=ORDER * PLAIN_END**-0.5)
-LOJASIEWICZ = kit.expect.close("fixed outputs: θ in |∇L| ∝ L^θ", 3 / 4, rtol=FITTED)
+LOJASIEWICZ = kit.expect.close("fixed outputs: the Łojasiewicz exponent θ", 3 / 4, rtol=FITTED)
 
 SURVEYED, U, SURVEY_DIGITS = ("pos", "neg", "three", "halving"), 0.01, 5
 NATURAL_END, TRAPPED_END = 5, 4  # the plain flow's is in units of 1/|K|, its time scale
@@ -59,11 +60,30 @@ DECIDED = kit.expect.equal("natural runs that neither escape nor come to a named
 AS_THE_CURVE = kit.expect.equal("two units: outcomes other than the escape curve's", 0)
 # On this teacher L ≥ L₁ wherever all shares are positive (docs/escape.md), and no share can change its sign.
 BARRED = kit.expect.equal("neg: escapes with any number of units", 0)
-# M₂ₖ₋₂ changes at a rate of order 1. Once it has changed by its own size, one unit is faint and far away.
+# M₂ₖ₋₂ changes at a rate of order 1. Once it has changed by its first size, one unit is faint and far away.
 END_TIMES = {
     k: kit.expect.close(f"pos, {k} units: the power of u in the time of the end", 2 * k - 2, atol=ORDER * U)
     for k in ARRANGEMENTS
 }
+
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    *TEACHER_TERMS,
+    kit.Term(
+        "Fixed outputs", "A student whose output weights are held at 1, so that only its input weights learn."
+    ),
+    kit.Term(
+        r"Łojasiewicz exponent $\theta$",
+        r"The power in $|\nabla L| \propto L^\theta$ near a minimum. It is 1/2 at an ordinary minimum, and "
+        "larger at a flatter one.",
+        ["Łojasiewicz", "θ"],
+    ),
+    kit.Term(
+        "Escape curve",
+        "The curve $E$ of the study “Escape from the stable segment”, which predicts what the natural flow "
+        "of two units meets first.",
+    ),
+)
 
 
 def student(teacher: str, units: int) -> fl.Perceptron:
@@ -82,7 +102,7 @@ def follow(model: fl.Perceptron, start: fl.Point) -> fl.Trajectory:
     return fl.integrate(model, "natural", start, NATURAL_END, events=LEAVES, digits=SURVEY_DIGITS)
 
 
-def trial(teacher: str, offsets: np.ndarray) -> dict[str, Any]:
+def trial(teacher: str, offsets: np.ndarray) -> kit.Table:
     model = student(teacher, len(offsets))
     start, shares, height = stable_start(model, offsets)
     plain = fl.integrate(model, "plain", start, TRAPPED_END / abs(model.plateau().K.item()))
@@ -138,7 +158,7 @@ def spectra(stored: kit.Stored) -> list[kit.Claim]:
     return claims
 
 
-def moments(run: fl.Trajectory, t: Any) -> np.ndarray:
+def moments(run: fl.Trajectory, t: list[float] | np.ndarray) -> np.ndarray:
     """M₁ to M₅ about the teacher's unit, which has w = 1. A row for each."""
     *central, s, r = run.at(t, run.model.blowdown_chart((0, 1, 2))).T
     central = [1, 0, *central]
@@ -179,7 +199,7 @@ def survey(stored: kit.Stored) -> list[kit.Claim]:
     return claims
 
 
-def tally(rows: dict, units: int) -> str:
+def tally(rows: kit.Table, units: int) -> str:
     outcomes = Counter(rows["outcome"][rows["units"] == units])
     ends = ", ".join(f"{in_words(name)} {n}" for name, n in outcomes.most_common() if name != "escape")
     escapes = f"{outcomes['escape']} of {outcomes.total()} runs escape"
@@ -213,18 +233,18 @@ def draw_laws(stored: kit.Stored, natural: fl.Trajectory, plain: fl.Trajectory) 
     return kit.Plate("laws", figure, caption)
 
 
-def draw_survey(rows: dict) -> kit.Plate:
+def draw_survey(rows: kit.Table) -> kit.Plate:
     teachers, sizes = list(dict.fromkeys(rows["teacher"])), np.unique(rows["units"])
     figure, panels = kit.panels(1, len(sizes), height=3.1)
     for axes, k in zip(panels, sizes, strict=True):
-        own = np.flatnonzero(rows["units"] == k)
-        each = len(own) // len(teachers)
+        runs = np.flatnonzero(rows["units"] == k)
+        each = len(runs) // len(teachers)
         place = np.add.outer(range(len(teachers)), 0.2 * (np.arange(each) - (each - 1) / 2)).ravel()
         for (outcome, colour), marker in zip(END_COLOURS.items(), kit.MARKERS, strict=False):
-            chosen = rows["outcome"][own] == outcome
+            chosen = rows["outcome"][runs] == outcome
             label = in_words(outcome) * bool(k == sizes[0] and outcome in rows["outcome"])
-            axes.semilogy(place[chosen], rows["t"][own][chosen], marker, c=colour, ms=6, label=label)
-        axes.set_xticks(range(len(teachers)), teachers)
+            axes.semilogy(place[chosen], rows["t"][runs][chosen], marker, c=colour, ms=6, label=label)
+        axes.set_xticks(range(len(teachers)), [*map(teacher_label, teachers)])
         axes.set(xlabel=f"teacher, for a student of {k} units", xlim=(-0.5, len(teachers) - 0.5))
         axes.set(ylabel="time of the outcome", ylim=(rows["t"].min() / 10, rows["t"].max() * 10))
     figure.legend(loc="outside upper center", ncols=len(END_COLOURS))
@@ -251,7 +271,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     )
     question = kit.OpenQuestion(
         "Does the natural flow of three units escape from a stable plateau more often than that of two?",
-        f"The teachers tried were {', '.join(dict.fromkeys(rows['teacher']))}, at u = {U}. {found}",
+        f"The teachers tried were {', '.join(map(teacher_label, dict.fromkeys(rows['teacher'])))}, at u = "
+        f"{U}. {found}",
         "How often three units escape on other teachers, from other shares and distances, or when the flow "
         "is damped or continued through its end. The teachers were chosen, and the runs are few.",
     )
@@ -264,8 +285,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"units fall as exp(−t), to within {worst:.0e}. With fixed outputs the plain flow's loss is "
         f"{prefactor:.6f} times t to the power {exponent:.6f}, and its Łojasiewicz exponent is {theta:.6f}. "
         f"The survey starts on the stable part of a plateau. {found}",
-        claims=[*spectra(stored), *relaxing, *slow, *survey(stored)],
-        figures=[draw_laws(stored, natural, plain), draw_survey(rows)],
+        figures=[
+            draw_laws(stored, natural, plain).with_claims(a=spectra(stored), b=relaxing, c=slow),
+            draw_survey(rows).with_claims(survey(stored)),
+        ],
+        terms=TERMS,
         open_questions=[question],
     )
 

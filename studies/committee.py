@@ -7,7 +7,7 @@ in Neural Information Processing Systems 8, 1995) give its symmetric plateau in 
 told of it: they start from small weights, whose units differ by ε, and find it for themselves.
 
 The units' specialisation is the size of the weight matrix once its row and column means are taken out. If the
-units differ on several scales, they specialise one after another, and each stage is a plateau of its own.
+units differ on several scales, they specialise one after another, and each stage is a separate plateau.
 The residual on a symmetric plateau has no linear part, so it exerts no pull on a unit that is orthogonal to
 it. Each stage should therefore be the symmetric plateau of the units that are still merged.
 """
@@ -15,7 +15,6 @@ it. Each stage should therefore be the symmetric plateau of the units that are s
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
@@ -30,16 +29,37 @@ SEEDS = (1e-2, 1e-9, 1e-16, 0)
 RIVALS = 3
 HALVES, LEARNT = fl.loss_below(0.5, of="plateau"), fl.loss_below(1e-4, of="plateau")
 
+TERMS = (
+    *kit.terms.GENERAL,
+    kit.Term(
+        "Soft committee machine",
+        "A network of $k$ erf units whose output weights are all fixed at 1. Only the units' weight vectors "
+        r"$w_1, \ldots, w_k$ learn. The loss $L$ is half the mean square difference from the teacher.",
+        ["committee"],
+    ),
+    kit.Term(
+        "Symmetric plateau",
+        "A state in which all the units have the same weights, so that the gradient vanishes although the "
+        "loss is not least.",
+        ["plateau"],
+    ),
+    kit.Term(
+        r"Escape rate $\lambda$",
+        r"On the plateau, small differences between the units grow as $e^{\lambda t}$ under the plain flow.",
+        ["escape rate", "λ"],
+    ),
+)
+
 
 def committee(k: int) -> fl.Perceptron:
     return fl.Perceptron([(1, w) for w in np.eye(k)], fixed_outputs=[1] * k)
 
 
-def plateau_loss(k: Any) -> Any:
+def plateau_loss(k: kit.Numbers) -> kit.Numbers:
     return k / np.pi * (np.pi / 6 - k * np.arcsin(1 / (2 * k)))
 
 
-def escape_rate(k: Any) -> Any:
+def escape_rate(k: kit.Numbers) -> kit.Numbers:
     return 2 * k / (np.pi * np.sqrt(2 * k - 1) * (2 * k + 1) ** 1.5)
 
 
@@ -82,26 +102,32 @@ def curve(run: fl.Trajectory, t: np.ndarray) -> np.ndarray:
     return np.array([run.model.loss(y) for y in run.at(t)])
 
 
-def on_plateau(run: fl.Trajectory) -> tuple[np.ndarray, Any, float]:
+def on_plateau(run: fl.Trajectory) -> tuple[np.ndarray, float, float]:
     """The weights, the loss and the rate of escape."""
     early, late = time_of(run, EARLY), time_of(run, LATE)
     w = weights(run, early)
     return w, run.model.loss(w.ravel()), np.log(LATE / EARLY) / (late - early)
 
 
-def symmetric(stored: kit.Stored) -> list[kit.Claim]:
-    claims, first_order = [], NEGLECTED * EARLY
+def symmetric(stored: kit.Stored) -> tuple[list[kit.Claim], list[kit.Claim], list[kit.Claim]]:
+    """The claims on the plateau's loss, on its weights, and on the rate of escape."""
+    losses, places, rates, first_order = [], [], [], NEGLECTED * EARLY
     for k in stored.load("grids")["sizes"]:
         w, loss, rate = on_plateau(fl.load(stored.path(f"plain_{k}")))
-        claims += [
-            kit.close(f"k = {k}: the plateau's loss", plateau_loss(k), loss, atol=NEGLECTED * EARLY**2),
-            kit.close(f"k = {k}: w₁·w₂ there", 1 / (2 * k - 1), w[0] @ w[1], atol=first_order),
+        losses.append(
+            kit.close(f"k = {k}: the plateau's loss", plateau_loss(k), loss, atol=NEGLECTED * EARLY**2)
+        )
+        places += [
+            kit.close(f"k = {k}: w₁·w₂ on the plateau", 1 / (2 * k - 1), w[0] @ w[1], atol=first_order),
             kit.close(
-                f"k = {k}: an overlap with the teacher", (k * (2 * k - 1)) ** -0.5, w[0, 0], atol=first_order
+                f"k = {k}: a unit's inner product with a teacher's unit there",
+                (k * (2 * k - 1)) ** -0.5,
+                w[0, 0],
+                atol=first_order,
             ),
-            kit.close(f"k = {k}: the escape rate", escape_rate(k), rate, rtol=NEGLECTED * LATE),
         ]
-    return claims
+        rates.append(kit.close(f"k = {k}: the escape rate", escape_rate(k), rate, rtol=NEGLECTED * LATE))
+    return losses, places, rates
 
 
 def stages(stored: kit.Stored) -> tuple[list[kit.Claim], np.ndarray]:
@@ -183,7 +209,7 @@ def draw_stages(stored: kit.Stored, epsilon: np.ndarray, times: dict[str, np.nda
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
-    claims = symmetric(stored)
+    losses, places, rates = symmetric(stored)
     of_stages, levels = stages(stored)
 
     epsilon = stored.load("grids")["epsilon"]
@@ -193,8 +219,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     folds = np.log(ratio)
     # The plain delay is off by about ε ln ε, times a factor of the direction. Richardson's rule removes most.
     farther, nearer = np.diff(plain[-3:]) / folds
-    claims += [
-        *of_stages,
+    of_delays = [
         kit.close(
             f"k = {RIVALS}: the plain flow's delay for each e-fold of ε, against 1/λ",
             1 / escape_rate(RIVALS),
@@ -208,7 +233,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             atol=NEGLECTED * epsilon[-2],
         ),
     ]
-    rates = [c for c in claims if c.name.endswith("escape rate")]
     worst = max(abs(float(c.measured) / float(c.predicted) - 1) for c in rates)
     return kit.Findings(
         answer="It stalls where all its units have learnt the same average of the teacher's, and the more "
@@ -219,8 +243,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"plateaus in a row, at L = {', '.join(f'{level:.5f}' for level in levels)}. From "
         f"ε = {epsilon[-1]:g} the plain flow halves the loss at t = {plain[-1]:.0f}, and the natural flow at "
         f"t = {natural[-1]:.4f}, which has ceased to depend on ε.",
-        claims=claims,
-        figures=[draw_symmetric(stored), draw_stages(stored, epsilon, times)],
+        figures=[
+            draw_symmetric(stored).with_claims(b=losses, c=rates, not_drawn=places),
+            draw_stages(stored, epsilon, times).with_claims(a=of_stages, c=of_delays),
+        ],
+        terms=TERMS,
     )
 
 

@@ -2,17 +2,15 @@
 
 What does the choice of a chart change: the curve, or only its conditioning and its cost?
 
-The natural flow for the teacher `pos` runs from (u₀, z₀ = 0.3) until it has halved the plateau's loss. It is
+The natural flow for the teacher pos runs from (u₀, z₀ = 0.3) until it has halved the plateau's loss. It is
 integrated again in each chart, to ten digits and with a cap on the steps. At the start, the velocity is also
 found by a float64 solve with the correctly rounded G and ∇L of each chart.
 
-Three flows are then defined in the weights and in the overlap chart. flowlab takes the natural flow's
-invariance for granted, so the overlap chart's version is written out as a flow with a metric.
+Three flows are then defined in the weights and in the overlap chart. To test the natural flow's invariance,
+and not assume it, the overlap chart's version is computed from that chart's G.
 """
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -26,18 +24,46 @@ EPSILON = np.finfo(float).eps
 # The power of u in G's condition number. In the moments, a change of the skew moves f only by Δ ~ u².
 POWERS = {"weights": -6, "overlap": -6, "blowdown": 0, "moments": -4}
 CHARTS = (*POWERS, "step")
+LABELS = {"weights": "weights"} | {chart: f"{chart.replace('blow', 'blow-')} chart" for chart in CHARTS[1:]}
 BITS = {"float64": 53, "double-double": 106}
 # In that chart G's condition number stays at a few thousand.
-SOLVES_WELL = kit.expect.at_most("blowdown: largest error of a float64 solve", 4000 * EPSILON)
+SOLVES_WELL = kit.expect.at_most("blow-down chart: largest error of a float64 solve", 4000 * EPSILON)
 
 FAR, DAMPING = 0.5, 1e-3
 OVERLAP = MODEL.overlap_chart()
-OWN_NATURAL = fl.MetricFlow(lambda y: MODEL.fisher(OVERLAP.to_weights(y), "overlap"), defined_in="overlap")
+NATURAL_IN_OVERLAP = fl.MetricFlow(
+    lambda y: MODEL.fisher(OVERLAP.to_weights(y), "overlap"), defined_in="overlap"
+)
 PAIRS = {
     "plain": (fl.Plain(), fl.Plain(defined_in="overlap")),
-    "natural": (fl.Natural(), OWN_NATURAL),
+    "natural": (fl.Natural(), NATURAL_IN_OVERLAP),
     "damped": (fl.Natural(DAMPING), fl.Natural(DAMPING, defined_in="overlap")),
 }
+
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    kit.Term(
+        "Moments chart",
+        "Coordinates that describe the two units as a pair of masses on a line, by their total mass, "
+        "centre, spread and skew. The natural flow is smooth in them where the units merge.",
+        ["moments"],
+    ),
+    kit.Term(
+        "Step chart",
+        "A variant of the moments chart that stays finite where an input weight runs to infinity.",
+    ),
+    kit.Term(
+        "Automatic run",
+        "The run in which flowlab chooses the charts itself. The others are compared with it.",
+    ),
+    kit.Term(
+        "Guard digits",
+        "Extra digits that are carried while the velocity is computed, so that rounding does not spoil it. "
+        "The precision is counted in bits, and float64 has 53.",
+        ["guard digits", "bits"],
+    ),
+    kit.Term("Field", "The flow's velocity as a function of the position. Each evaluation of it costs time."),
+)
 
 
 def float64_error(point: fl.Point, chart: str) -> float:
@@ -53,7 +79,7 @@ def compute(out: kit.Output) -> None:
     halved = fl.loss_below(0.5, of="plateau")
     sizes = out.choose(quick=[1e-1, 1e-3], full=[1e-1, 1e-2, 1e-4, 1e-6, 1e-8])
     cap = out.choose(quick=200, full=800)
-    rows: dict[str, list[dict[str, Any]]] = {chart: [] for chart in CHARTS}
+    rows: dict[str, list[kit.Table]] = {chart: [] for chart in CHARTS}
     for k, u in enumerate(sizes):
         run = fl.integrate(MODEL, "natural", MODEL.near_overlap(u, Z), 1, digits=DIGITS, events=halved)
         run.save(out.path(f"auto_{k}"))
@@ -75,27 +101,32 @@ def compute(out: kit.Output) -> None:
             run.save(out.path(f"{name}_in_{home}"))
 
 
-def same_curve(stored: kit.Stored, tables: dict[str, dict[str, Any]]) -> list[kit.Claim]:
+def same_curve(stored: kit.Stored, tables: dict[str, kit.Table]) -> list[kit.Claim]:
     claims, u = [], tables["weights"]["u"]
     times = np.array([fl.load(stored.path(f"auto_{k}")).end.t for k in range(len(u))])
     for chart, table in tables.items():
         changes = abs(table["t"] / times - 1)[table["complete"]]
-        name = f"{chart}: largest relative change in the halving time"
+        name = f"{LABELS[chart]}: largest relative change in the halving time"
         claims.append(kit.at_most(name, 2 * 10**-DIGITS, max(changes, default=np.inf)))
+    for chart in POWERS:
+        name = f"{LABELS[chart]}: starts followed to the end"
+        claims.append(kit.equal(name, len(u), tables[chart]["complete"].sum()))
+    return claims
+
+
+def conditioning(tables: dict[str, kit.Table]) -> list[kit.Claim]:
+    claims, u = [], tables["weights"]["u"]
     for chart, power in POWERS.items():
-        table = tables[chart]
-        slope = np.diff(np.log(table["condition"]))[-1] / np.diff(np.log(u))[-1]
-        claims += [
-            kit.equal(f"{chart}: starts followed to the end", len(u), table["complete"].sum()),
-            # The series' next term is smaller by about u, and a condition number has three digits.
-            kit.close(f"{chart}: exponent in u₀ of G's condition number", power, slope, atol=u[-2] + 1e-3),
-        ]
-    weights, blowdown = tables["weights"], tables["blowdown"]
-    return [
-        *claims,
-        kit.at_least(f"weights: error of a float64 solve at u₀ = {u[-1]:g}", 0.1, weights["float64"][-1]),
-        SOLVES_WELL(blowdown["float64"].max()),
-    ]
+        slope = np.diff(np.log(tables[chart]["condition"]))[-1] / np.diff(np.log(u))[-1]
+        name = f"{LABELS[chart]}: the power of u₀ in G's condition number"
+        # The series' next term is smaller by about u, and a condition number has three digits.
+        claims.append(kit.close(name, power, slope, atol=u[-2] + 1e-3))
+    return claims
+
+
+def float64_solves(weights: kit.Table, blowdown: kit.Table) -> list[kit.Claim]:
+    name = f"weights: error of a float64 solve at u₀ = {weights['u'][-1]:g}"
+    return [kit.at_least(name, 0.1, weights["float64"][-1]), SOLVES_WELL(blowdown["float64"].max())]
 
 
 def other_curves(stored: kit.Stored) -> tuple[list[kit.Claim], dict[str, float]]:
@@ -111,7 +142,7 @@ def other_curves(stored: kit.Stored) -> tuple[list[kit.Claim], dict[str, float]]
     return claims, gaps
 
 
-def draw_costs(tables: dict[str, dict[str, Any]]) -> Figure:
+def draw_costs(tables: dict[str, kit.Table]) -> Figure:
     figure, axes = kit.panels(2, 2)
     labels = {
         "condition": "condition number of $G$ at the start",
@@ -124,7 +155,9 @@ def draw_costs(tables: dict[str, dict[str, Any]]) -> Figure:
             shown = table["complete"] | (key in ("condition", "float64"))
             values = np.maximum(table[key], EPSILON / 2)
             line = "" if key == "condition" else "-"
-            panel.loglog(table["u"][shown], values[shown], marker + line, lw=0.8, mfc="none", label=chart)
+            panel.loglog(
+                table["u"][shown], values[shown], marker + line, lw=0.8, mfc="none", label=LABELS[chart]
+            )
         panel.set(xlabel="start $u_0$", ylabel=label)
     for chart, power in POWERS.items():
         u, condition = tables[chart]["u"], tables[chart]["condition"]
@@ -140,12 +173,12 @@ def draw_curves(stored: kit.Stored) -> Figure:
     figure, (paths, losses) = kit.panels(1, 2)
     for name, colour in zip(PAIRS, kit.COLOURS, strict=False):
         runs = [fl.load(stored.path(f"{name}_in_{home}")) for home in ("weights", "overlap")]
-        styles: Any = {"label": name, "linewidth": 3.5, "alpha": 0.45}, {"linewidth": 1.2, "linestyle": "--"}
-        for run, style in zip(runs, styles, strict=True):
+        broad, dashed = kit.LineStyle(linewidth=3.5, alpha=0.45), kit.LineStyle(linewidth=1.2, linestyle="--")
+        for run, style, label in zip(runs, (broad, dashed), (name, None), strict=True):
             t = run.end.t * np.linspace(0, 1, 40) ** 3
-            paths.plot(*run.at(t, "overlap")[:, :2].T, color=colour, **style)
+            paths.plot(*run.at(t, "overlap")[:, :2].T, c=colour, **style)
             loss = [MODEL.loss(point) for point in run.at(t[1:])]
-            losses.semilogx(t[1:], np.divide(loss, MODEL.plateau().loss), color=colour, **style)
+            losses.semilogx(t[1:], np.divide(loss, MODEL.plateau().loss), c=colour, label=label, **style)
     paths.plot(FAR, Z, "ko")
     paths.set(xlabel="$u$", ylabel="$z$")
     losses.set(xlabel="time $t$", ylabel="loss over the plateau's", xlim=(1e-3, None))
@@ -189,10 +222,12 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{len(step['u'])} starts. Defining a flow in another chart changes the curve: the point of half "
         f"loss moves by {gaps['plain']:.2f} for the plain flow, {gaps['damped']:.2f} for the damped natural "
         f"flow, and {gaps['natural']:.1g} for the natural flow.",
-        claims=[*same_curve(stored, tables), *claims],
+        terms=TERMS,
         figures=[
-            kit.Plate("costs", draw_costs(tables), cost_caption),
-            kit.Plate("curves", draw_curves(stored), curve_caption),
+            kit.Plate("costs", draw_costs(tables), cost_caption).with_claims(
+                a=conditioning(tables), b=float64_solves(weights, blowdown), c=same_curve(stored, tables)
+            ),
+            kit.Plate("curves", draw_curves(stored), curve_caption).with_claims(claims),
         ],
         open_questions=[question],
     )

@@ -1,4 +1,4 @@
-"""Depth and separable data.
+r"""Depth and separable data.
 
 Why does a deep linear network learn in steps, and does the natural gradient take them too? And how slowly do
 the weights grow when the classes can be separated?
@@ -8,14 +8,13 @@ their product. Saxe, McClelland and Ganguli (ICLR 2014) show that each mode s of
 entry a in every layer obeys da/dt = a²(s − a³). The natural flow should instead shrink all of W − W* as
 exp(−t) (Bernacchia, Lengyel and Hennequin, NeurIPS 2018). It also runs from small random layers.
 
-Under the logistic loss, separable data has no best weights. One weight with L = ln(1 + exp(−w)) obeys
-w + exp(w) = t + 1. With more, Soudry, Hoffer, Nacson, Gunasekar and Srebro (JMLR 19, 2018) find
-w = ŵ ln t + w̃, where ŵ is the hard-margin solution. Both runs go to t = 10¹⁰⁰.
+Under the logistic loss, separable data has no best weights. One weight with L = ln(1 + exp(−w)) obeys w +
+exp(w) = t + 1. With more, Soudry, Hoffer, Nacson, Gunasekar and Srebro (JMLR 19, 2018) find $w = \hat w\,\ln
+t + \tilde w$, where $\tilde w$ is a constant and $\hat w$ is the hard-margin solution. Both runs go to t =
+10¹⁰⁰.
 """
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
@@ -35,16 +34,36 @@ ALPHA = np.linalg.solve(SIGNED[:2].T, HARD_MARGIN)
 OFFSET = np.linalg.solve(SIGNED[:2], -np.log(len(SIGNED) * ALPHA))
 assert min(ALPHA) > 0 and min(SIGNED[2:] @ HARD_MARGIN) > 1.7  # so the rest is of order t⁻⁰·⁷
 
+TERMS = (
+    *kit.terms.GENERAL,
+    kit.Term(
+        "Mode", "One singular value $s$ of the matrix that is to be learnt. Here it is one diagonal entry."
+    ),
+    kit.Term("Plateau", "A long stretch of time in which the loss hardly falls."),
+    kit.Term(
+        "Separable data",
+        "Points of two classes that a plane through the origin can split without error.",
+        ["separable"],
+    ),
+    kit.Term(
+        "Hard margin",
+        "The shortest weight vector that gives every point an output of at least 1 in size, with the sign "
+        "of its class.",
+        ["hard margin", "hard-margin"],
+    ),
+)
 
-def time_to_reach(a: Any, s: float) -> Any:
-    """∫ da/(a²(s − a³)) from A0, by partial fractions."""
+
+def primitive(a: kit.Numbers, s: float) -> kit.Numbers:
+    """∫ da/(a²(s − a³)), by partial fractions."""
     c = np.cbrt(s)
+    log = np.log((a * a + a * c + c * c) / (c - a) ** 2) / 6
+    return (-1 / a + (log - np.arctan((2 * a + c) / (np.sqrt(3) * c)) / np.sqrt(3)) / c) / s
 
-    def primitive(a: Any) -> Any:
-        log = np.log((a * a + a * c + c * c) / (c - a) ** 2) / 6
-        return (-1 / a + (log - np.arctan((2 * a + c) / (np.sqrt(3) * c)) / np.sqrt(3)) / c) / s
 
-    return primitive(a) - primitive(A0)
+def time_to_reach(a: kit.Numbers, s: float) -> kit.Numbers:
+    """The time in which the entries of the mode s grow from A0 to a."""
+    return primitive(a, s) - primitive(A0, s)
 
 
 STEPS = kit.expect.equal("the plain flow's plateaus", len(MODES))
@@ -68,11 +87,15 @@ LAMBERT = kit.expect.at_most(
     "one weight: the largest relative error of w + exp(w) = t + 1", LOGISTIC_ACCURACY
 )
 DIRECTION = kit.expect.at_most(
-    "separable data: the distance of dw/d(ln t) from the hard margin's ŵ", ACCURACY
+    r"separable data: the distance of dw/d(ln t) from the hard margin's $\hat w$", ACCURACY
 )
-REMAINDER = kit.expect.at_most("separable data: the distance of w − ŵ ln t from w̃", LOGISTIC_ACCURACY)
+REMAINDER = kit.expect.at_most(
+    r"separable data: the distance of $w - \hat w\,\ln t$ from $\tilde w$", LOGISTIC_ACCURACY
+)
 LAST_LOSS = kit.expect.close(
-    "separable data: L·t at the end, against ‖ŵ‖²", HARD_MARGIN @ HARD_MARGIN, rtol=LOGISTIC_ACCURACY
+    r"separable data: L·t at the end, against $\|\hat w\|^2$",
+    HARD_MARGIN @ HARD_MARGIN,
+    rtol=LOGISTIC_ACCURACY,
 )
 
 
@@ -82,7 +105,7 @@ def linear_network() -> fl.Network:
     return fl.Network([len(MODES)] * (LAYERS + 1), "linear", bias=False, data=(x, x * MODES))
 
 
-def logistic(x: Any, labels: Any) -> fl.Network:
+def logistic(x: np.ndarray, labels: np.ndarray) -> fl.Network:
     return fl.Network([np.shape(x)[1], 1], bias=False, loss="cross_entropy", data=(x, (labels + 1) // 2))
 
 
@@ -94,7 +117,7 @@ def compute(out: kit.Output) -> None:
     for n, weights in enumerate(starts):
         fl.integrate(net, "natural", weights, NATURAL_END).save(out.path(f"natural_{n}"))
 
-    one, several = logistic([[1], [-1]], LABELS[:2]), logistic(SIGNED * LABELS[:, None], LABELS)
+    one, several = logistic(np.array([[1], [-1]]), LABELS[:2]), logistic(SIGNED * LABELS[:, None], LABELS)
     fl.integrate(one, "plain", [0], LOGISTIC_END).save(out.path("one_weight"))
     fl.integrate(several, "plain", [0, 0], LOGISTIC_END).save(out.path("separable"))
 
@@ -106,7 +129,7 @@ def product(weights: np.ndarray) -> np.ndarray:
 
 
 def half_time(run: fl.Trajectory, mode: int) -> float:
-    """NaN if the mode is never half learnt."""
+    """The time at which a mode is half learnt, or NaN if it never is."""
 
     def excess(t: float) -> float:
         return product(run.at(t))[mode, mode] - MODES[mode] / 2
@@ -146,7 +169,7 @@ def growth(one: fl.Trajectory, several: fl.Trajectory) -> list[kit.Claim]:
     ]
 
 
-def degrees_off(w: np.ndarray) -> Any:
+def degrees_off(w: np.ndarray) -> np.ndarray:
     """The angle between w and ŵ."""
     return np.degrees(abs(np.arctan2(w[..., 1], w[..., 0]) - np.arctan2(*HARD_MARGIN[::-1])))
 
@@ -204,10 +227,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     plain, one, several = (fl.load(stored.path(name)) for name in ("plain", "one_weight", "separable"))
     natural = [fl.load(stored.path(f"natural_{n}")) for n in range(len(stored.load("starts")["weights"]))]
     steps = staircase(plain)
-    claims = [*steps]
+    of_natural = []
     for n, run in enumerate(natural):
-        claims += straight_line(run, f"random layers {n}" if n else "the same start")
-    claims += growth(one, several)
+        of_natural += straight_line(run, f"random layers {n}" if n else "the same start")
 
     levels = ", ".join(f"{float(claim.measured):.4g}" for claim in steps[1 : -len(MODES)])
     times = ", ".join(f"{float(claim.measured):.3f}" for claim in steps[-len(MODES) :])
@@ -221,8 +243,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"flow has all of them half learnt by t = {np.max(together):.4f}, against ln 2 = 0.6931. At "
         f"t = 10¹⁰⁰ the single weight is {one.y[-1, 0]:.4f}. On five points in the plane, the weights are "
         f"{early:.2f}° from the hard margin's direction at t = 10¹⁰, and still {late:.3f}° at t = 10¹⁰⁰.",
-        claims=claims,
-        figures=[draw_staircase(plain, natural[0]), draw_growth(one, several)],
+        figures=[
+            draw_staircase(plain, natural[0]).with_claims(ab=steps, c=of_natural),
+            draw_growth(one, several).with_claims(growth(one, several)),
+        ],
+        terms=TERMS,
     )
 
 

@@ -3,13 +3,16 @@
 Does the on-line natural gradient reach the Cramér–Rao bound, and what do other gains and the plain gradient
 lose?
 
-Throughout, the ratio is t λ Var in an eigendirection of the Fisher matrix G, and the bound is 1. In the
-linear model y = ξ·x + noise, with Gaussian x and λ = 2 and 0.5, Isserlis's formula gives the variance by an
-exact recursion. The gain is c/t, from an efficient estimate at t₀ = 100, or at t₀ = 10 where the recursion is
-compared with simulation, since early steps test its fourth moments best.
+The error of an estimate is measured along each eigenvector of the Fisher matrix G. The ratio is t times the
+eigenvalue λ times the variance after t examples, so the bound is a ratio of 1. In the linear model y = ξ·x +
+noise, there are k = 2 weights ξ and Gaussian inputs x. The steep direction has λ = 2, and the flat one λ =
+0.5. The Gaussian's fourth moments then give the variance by an exact recursion. The gain is c/t, from an
+efficient estimate at t₀ = 100, or at t₀ = 10 where the recursion is compared with simulation, since early
+steps test those moments best.
 
 The logistic regression starts at the truth, with the gain c/(t + 50) and the exact G of the current estimate.
-The linearised estimator, whose variance is known, is its control variate.
+To reduce the sampling error, the fluctuation of the linearised estimator, whose variance is known, is
+subtracted.
 """
 
 from __future__ import annotations
@@ -37,6 +40,25 @@ TRUTH, INPUT_SCALES, DELAY = np.array([0.5, -1.0]), np.array([1.5, 0.7]), 50
 NODES, NODE_WEIGHTS = hermegauss(24)
 
 Step = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+TERMS = (
+    *kit.terms.GENERAL,
+    kit.Term(
+        "Cramér–Rao bound",
+        "The least covariance that an unbiased estimate from $t$ examples can have, which is $G^{-1}/t$. An "
+        "estimate that reaches it is efficient.",
+    ),
+    kit.Term(
+        "Batch estimator",
+        "The maximum likelihood fit to all the examples at once. In the linear model it is least squares.",
+        ["batch"],
+    ),
+    kit.Term(
+        r"$\kappa$",
+        "The condition number of $G$: the steep direction's eigenvalue over the flat one's.",
+        ["κ"],
+    ),
+)
 
 
 def follow(step: Step, rates: np.ndarray, state: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -144,8 +166,13 @@ def recursion_claims(t: np.ndarray, natural: np.ndarray, plain: np.ndarray) -> d
     late = 10 * np.log(elapsed) ** 2 / t[-3]  # the square of the leading correction, times t
     best = plain[-1].max(axis=1).min()
     return {
-        **{f"{c}": settles(f"natural, c = {c}: c²/(2c − 1)", c, ratio[c][-1]) for c in (0.75, 1, 2)},
-        "border": kit.close("c = 1/2: growth per unit of log t", 1 / 4, late_slope(ratio[0.5]), atol=late),
+        **{
+            f"{c}": settles(f"natural, c = {c}: the ratio tends to c²/(2c − 1)", c, ratio[c][-1])
+            for c in (0.75, 1, 2)
+        },
+        "border": kit.close(
+            "c = 1/2: the ratio's growth per unit of log t", 1 / 4, late_slope(ratio[0.5]), atol=late
+        ),
         "slow": kit.close(
             "c = 1/4: the variance falls as t to the power",
             -1 / 2,
@@ -162,7 +189,7 @@ def recursion_claims(t: np.ndarray, natural: np.ndarray, plain: np.ndarray) -> d
     }
 
 
-def logistic_ratios(run: dict, direction: int) -> dict[str, tuple[float, kit.Estimate]]:
+def logistic_ratios(run: kit.Table, direction: int) -> dict[str, tuple[float, kit.Estimate]]:
     """For each estimator, the linear theory's ratio and the measured one."""
     kept = DELAY / (run["size"] + DELAY)  # the weight of the starting point
     control, squares = run["linearised"][:, direction] ** 2 - 1, run["batch"][:, direction] ** 2
@@ -173,7 +200,9 @@ def logistic_ratios(run: dict, direction: int) -> dict[str, tuple[float, kit.Est
     return ratios
 
 
-def draw(recursion: dict, simulation: dict, logistic: dict[str, dict]) -> Figure:
+def draw(
+    recursion: kit.Table, simulation: kit.Table, logistic: dict[str, dict[str, tuple[float, kit.Estimate]]]
+) -> Figure:
     figure, (check, regimes, gains, excess, *rules) = kit.panels(2, 3)
     t, online, runs = simulation["t"], simulation["online"], simulation["online"].shape[1]
     for i, j in np.ndindex(2, 2):
@@ -213,9 +242,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     recursion, simulation, run = (stored.load(name) for name in ("recursion", "simulation", "logistic"))
     exact = recursion_claims(**recursion)
     logistic = {direction: logistic_ratios(run, i) for i, direction in enumerate(DIRECTIONS)}
-    claims = [
+    simulated = [
         kit.within_errors(
-            f"simulated: {rule}, {DIRECTIONS[j]}, t = {simulation['t'][n]}",
+            f"simulated ratio: {rule}, {DIRECTIONS[j]}, t = {simulation['t'][n]}",
             simulation["exact"][n, i, j],
             kit.sample_mean(simulation["online"][n, :, i, j]),
             rival=1 if n == 3 else None,  # early on, the fourth moments must show
@@ -224,24 +253,24 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         for i, rule in enumerate(SIMULATED)
         for n, j in ((3, 0), (-1, 0), (-1, 1))
     ]
-    claims += exact.values()
+    of_batch, of_logistic = [], []
     for size, ratios in zip(BATCH_SIZES[1:], simulation["batch"][1:], strict=True):
-        name = f"least squares, t = {size}: t/(t − k − 1)"
-        claims.append(kit.within_errors(name, size / (size - 3), kit.sample_mean(ratios), rival=1))
+        name = f"least squares, t = {size}: the ratio is t/(t − k − 1)"
+        of_batch.append(kit.within_errors(name, size / (size - 3), kit.sample_mean(ratios), rival=1))
     # As in the linear model, the theory leaves out the score's fourth moment times (log t)/t, in proportion
     # to the estimator's variance. The steep direction's is the larger, and it feeds the flat one.
     neglected = run["fourth_moment"] * np.log1p(run["size"] / DELAY) / run["size"]
     for direction, rule in product(DIRECTIONS, ("batch", "natural")):
         (theory, ratio), bias = logistic[direction][rule], neglected * logistic["steep"][rule][0]
-        claims.append(
+        of_logistic.append(
             kit.within_errors(
-                f"logistic: {rule}, {direction}", theory, ratio, bias=bias, resolution=theory / 5
+                f"logistic ratio: {rule}, {direction}", theory, ratio, bias=bias, resolution=theory / 5
             )
         )
     # In the flat direction the plain rule's neglected terms are a quarter of its ratio, too much for a claim.
     (theory, ratio), rival = logistic["steep"]["plain"], logistic["steep"]["natural"][0]
-    claims.append(
-        kit.within_errors("logistic: plain, steep", theory, ratio, bias=neglected * theory, rival=rival)
+    of_logistic.append(
+        kit.within_errors("logistic ratio: plain, steep", theory, ratio, bias=neglected * theory, rival=rival)
     )
     steep = {rule: measured for rule, (_, measured) in logistic["steep"].items()}
     caption = (
@@ -261,8 +290,16 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{exact['plain'].measured:.2f}. In logistic regression the plain gradient's ratio in the steep "
         f"direction is {steep['plain']}, and the natural gradient's {steep['natural']}, which is "
         "below 1 because both start at the truth.",
-        claims=claims,
-        figures=[kit.Plate("ratios", draw(recursion, simulation, logistic), caption)],
+        figures=[
+            kit.Plate("ratios", draw(recursion, simulation, logistic), caption).with_claims(
+                a=simulated,
+                b=[exact[key] for key in ("slow", "border", "0.75", "1", "2")],
+                c=[exact["plain"]],
+                d=[exact["cost"], *of_batch],
+                ef=of_logistic,
+            )
+        ],
+        terms=TERMS,
     )
 
 

@@ -2,14 +2,15 @@
 
 Does the natural gradient escape from the stable part of the plateau, where the plain gradient is trapped?
 
-Two erf units on one Gaussian input learn a teacher, and start at the distance u₀ = w₂ − w₁ from the best
-single unit, whose loss is L₁. Each unit is a mass at the node p = w²/(1 + w²). One unit soon becomes faint,
-and its node moves downhill on |E(p)|, for a curve E that depends on the teacher alone. The flow escapes if it
-meets a zero of E. Otherwise it ends: a unit becomes a step (w → ∞), a linear function (w → 0) or dead
-(v → 0), or the two merge into a derivative. docs/escape.md has the theorem for teachers of two units.
+Two erf units on one Gaussian input learn a teacher. They start on the stable segment, a small distance u₀
+apart, and follow the natural flow.
 
-There are two ways past an end: to continue analytically, and to damp G by λI. Both are measured. So are the
-reports of ordinary solvers.
+One unit soon becomes faint, and its node moves downhill on |E(p)|, for a curve E that depends on the teacher
+alone. The flow escapes if the node meets a zero of E. Otherwise the flow ends, in one of four ways: as a step
+unit, a linear unit, a dead unit or a derivative unit.
+
+There are two ways past an end: the analytic continuation, and damping. Both are measured. So is what ordinary
+solvers of differential equations report from the same start.
 
 The predictions are limits for u₀ → 0. They come from E, and from G and ∇L at single points, so
 they owe nothing to the runs. That Gauss–Newton flows run into the boundary of a model is known (Transtrum,
@@ -24,16 +25,84 @@ from matplotlib.axes import Axes
 import flowlab as fl
 from studies import _kit as kit
 from studies._escape import damping, ends, outcomes, proofs, routes, solvers
-from studies._escape.cases import BLUE, HALVING, STEP, VERMILION
+from studies._escape.cases import BLUE, HALVING, STEP, TEACHER_TERMS, VERMILION
 from studies._escape.theory import Limit
 
 HORIZON = 30
+
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    *TEACHER_TERMS,
+    kit.Term(
+        "Node $p$",
+        "A unit's input weight on a scale from 0 to 1: $p = w^2/(1 + w^2)$. At $p = 0$ the unit is a "
+        "straight line, and at $p = 1$ a step.",
+        ["node"],
+    ),
+    kit.Term(
+        "Faint unit", "A unit whose output weight is so small that it hardly adds to the student's output."
+    ),
+    kit.Term(
+        "Curve $E$",
+        "A function of the faint unit's node, computed from the teacher before any run. Its square is twice "
+        "the loss that such a unit could remove. Its shape predicts what the natural flow meets first, and "
+        "when.",
+        ["E"],
+    ),
+    kit.Term(
+        "Analytic continuation",
+        "The one smooth extension of a solution past its end, found in coordinates that stay finite there. "
+        "It may pass through infinite or complex weights, so no learner could follow it.",
+        ["continuation", "continued"],
+    ),
+    kit.Term(
+        "Ball arithmetic",
+        "Computing with intervals that are certain to contain the true values. It turns a run into a proof.",
+    ),
+    kit.Term(
+        "The theorem's rate $c$",
+        "A positive number such that, from the stable segment of a teacher of two units, the natural flow "
+        "lowers the loss by at least $c$ in each unit of time. A loss that starts at $L_0$ and cannot pass "
+        "$L_1$ can do so only until the time $(L_0 - L_1)/c$. The proof is in flowlab's manual, under “When "
+        "the natural flow escapes”.",
+        ["c"],
+    ),
+    kit.Term(
+        "Cusp",
+        r"The part of the blow-down chart where $\delta < 0$ and $\gamma^2 < |\delta|^3$. No real weights "
+        "give such a point. On its border lie the derivative units.",
+    ),
+    kit.Term(
+        r"Threshold $\lambda_c$", "The largest damping with which the natural flow still escapes.", ["λ_c"]
+    ),
+    kit.Term(
+        "Exact flow and exact field",
+        "The natural flow, and its velocity, with no damping and with enough digits that rounding does not "
+        "matter.",
+        ["exact flow", "exact field"],
+    ),
+    kit.Term(
+        "Euler's method and Radau",
+        "Two ways to solve a differential equation. Euler's takes steps of one size along the velocity, as "
+        "gradient descent does. Radau, here from the library SciPy, is an implicit method that chooses its "
+        "steps to keep a tolerance.",
+        ["Euler", "Radau"],
+    ),
+)
 
 
 def compute(out: kit.Output) -> None:
     fl.integrate(STEP.model, "plain", STEP.start(), HORIZON).save(out.path(STEP.file("plain")))
     fl.integrate(HALVING.model, "natural", HALVING.start(), 3).save(out.path(HALVING.file("exact")))
-    for part in (outcomes, proofs, ends, routes, damping, solvers):
+    for part, activity in (
+        (outcomes, "testing the predicted outcomes on random teachers"),
+        (proofs, "proving ends and escapes in ball arithmetic"),
+        (ends, "timing the ends"),
+        (routes, "continuing the flow through its ends"),
+        (damping, "finding the damping that traps the flow"),
+        (solvers, "trying ordinary solvers"),
+    ):
+        out.progress(activity)
         part.compute(out)
 
 
@@ -43,13 +112,19 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     )
     predicted, proved = outcomes.analyse(stored), proofs.analyse(stored)
     teachers, damped = routes.analyse_teachers(stored), damping.analyse(stored)
-    parts = predicted, proved, ends.analyse(stored), routes.analyse_plane(stored), teachers, damped
-    parts += (solvers.analyse(stored),)  # type: ignore[assignment]
+    parts = (
+        predicted,
+        ends.analyse(stored),
+        routes.analyse_plane(stored),
+        teachers,
+        damped,
+        solvers.analyse(stored),
+    )
     above = exact.excess_loss[-1]
 
     misprint = kit.Misprint(
         "§12.2.5",
-        "the natural flow enters R and leaves it at once",
+        "the natural flow enters $R$ and leaves it at once",
         "for a teacher of two units L is never below L₁, and the solution ceases to exist, in a measured "
         "time of order u₀² or u₀³",
         kit.at_most(
@@ -81,27 +156,25 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     answer = (
         "It depends on the teacher. For a teacher of two units it never does: the loss is never below the "
         "plateau's, and the solution ceases to exist. That is a theorem, for two erf units on one Gaussian "
-        "input. For a few larger teachers it does, which is proved for examples in ball arithmetic.\n\n"
+        "input. For a few larger teachers it does, which is proved by computer for examples.\n\n"
         "Proved by argument: for any teacher of two units whose best single unit is not linear, the loss "
         "stays at or above L₁, and from near the plateau the solution ceases to exist by the time "
         "(L₀ − L₁)/c.\n\n"
-        f"Proved by enclosure: {proved.answer}\n\n"
+        f"Proved in ball arithmetic. {proved.answer}\n\n"
         f"Measured: {predicted.answer} Continued analytically through its ends, the flow escapes for "
         "teachers of two units as well. A damped flow follows it only on some routes, and only for λ of "
         "order u₀⁵."
     )
+    stays_trapped = kit.at_least(
+        f"{STEP}: the plain flow's least L − L₁, to t = {HORIZON}", 0, plain.excess_loss.min()
+    )
+    overview = headline(stored, plain, exact, continued).with_claims(
+        a=[stays_trapped, *misprint.claims], not_drawn=proved.claims
+    )
     return kit.Findings(
         answer,
-        claims=[
-            kit.at_least(
-                f"{STEP}: the plain flow's least L − L₁, to t = {HORIZON}", 0, plain.excess_loss.min()
-            ),
-            *(claim for part in parts for claim in part.claims),
-        ],
-        figures=[
-            headline(stored, plain, exact, continued),
-            *(plate for part in parts for plate in part.figures),
-        ],
+        figures=[overview, *(plate for part in parts for plate in part.figures)],
+        terms=TERMS,
         misprints=[misprint],
         open_questions=[*questions, *(question for part in parts for question in part.open_questions)],
     )
@@ -117,9 +190,9 @@ def headline(
     caption = (
         "The natural flow from the stable segment (z₀ = 1.5; u₀ = 0.01 in a and b). (a) For pos, a teacher "
         "of two units, it ends at t*, just above the plateau, and only its analytic continuation falls "
-        "below. The vertical axis is logarithmic away from zero. (b) For a teacher of four it meets no end, "
-        "and halves the loss. (c) On pos, damping keeps the weights finite, and traps the flow unless it is "
-        "tiny. The dashed line is the theory, with nothing fitted."
+        "below. The vertical axis is logarithmic away from zero. (b) For “halving”, a teacher of four, it "
+        "meets no end, and halves the loss. (c) On pos, damping keeps the weights finite, and traps the "
+        "flow unless it is tiny. The dashed line is the theory, with nothing fitted."
     )
     return kit.Plate("escape", figure, caption)
 

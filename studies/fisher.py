@@ -2,18 +2,17 @@
 
 How does the perceptron's Fisher matrix G degenerate where two units overlap, and is it the Hessian there?
 
-The teacher is `pos`, z = 1.5, and s and r are the plateau's. Near the overlap, f = rφ(sx) + (r/8)δJ +
-(r/24)γφ‴x³ + O(u⁴), with J = φ″x². So in the blow-down chart G should tend to the Gram matrix Γ of f's four
-derivatives, and Γ fixes the coefficients of G's small eigenvalues in the weights. Γ and all the other
-predictions come from quadrature, and the measurements from flowlab's closed forms.
+The teacher is pos, z = 1.5, and s and r are the plateau's. Near the overlap, f = rφ(sx) + (r/8)δJ +
+(r/24)γφ‴x³ + O(u⁴), with J = φ″x². So in the blow-down chart G should tend to Γ, the matrix of the mean
+products of f's four derivatives by δ, γ, s and r. Γ also fixes the coefficients of G's small eigenvalues in
+the weights. Γ and all the other predictions come from quadrature, and the measurements from closed forms.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import mpmath
 import numpy as np
@@ -37,6 +36,21 @@ X, STEP = np.linspace(-12, 12, 2401, retstep=True)
 MASS = STEP * np.exp(-(X**2) / 2) / np.sqrt(2 * np.pi)
 TEACHER = sum(v * erf(w * X / np.sqrt(2)) for v, w in POS.teacher)
 
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    kit.Term(
+        "Block-diagonal $G$",
+        "$G$ without its entries between an input weight and an output weight.",
+        ["block-diagonal", "blocks"],
+    ),
+    kit.Term(
+        "Null direction",
+        "An eigenvector with the eigenvalue zero. Vectors of weights are written in the order $(w_1, w_2, "
+        "v_1, v_2)$.",
+    ),
+    kit.Term("Generic point", "A point far from the singular region: $w = (0.7, 2)$ and $v = (3, 5)$."),
+)
+
 
 def unit(w: float) -> np.ndarray:
     """φ(wx) and its first three derivatives in w, at the nodes."""
@@ -45,7 +59,7 @@ def unit(w: float) -> np.ndarray:
     return np.array([erf(a / np.sqrt(2)), slope * X, -a * slope * X**2, (a**2 - 1) * slope * X**3])
 
 
-def remainders(point: Any) -> list[float]:
+def remainders(point: fl.Point) -> list[float]:
     """f at x = ½, less its expansion: as printed, with the factor r, and with the cubic term too."""
     (w1, w2, v1, v2), (delta, gamma, s, r) = (point.in_chart(c, DIGITS) for c in ("weights", "blowdown"))
     with mpmath.workdps(DIGITS):
@@ -55,7 +69,7 @@ def remainders(point: Any) -> list[float]:
         return [float(abs(rest - terms)) for terms in (second, r * second, r * (second + third))]
 
 
-def block_spectrum(point: Any) -> list[float]:
+def block_spectrum(point: fl.Point) -> list[float]:
     """The eigenvalues of G without the products of an input weight and an output weight."""
     fisher = POS.fisher(point, digits=DIGITS)
     fisher[:2, 2:] = fisher[2:, :2] = 0
@@ -78,7 +92,9 @@ def compute(out: kit.Output) -> None:
         remainders=[remainders(point) for point in points],
     )
 
-    def matrices(name: str, model: fl.Model, point: Any, chart: str = "weights") -> None:
+    def matrices(
+        name: str, model: fl.Model, point: fl.Point | Sequence[float] | np.ndarray, chart: str = "weights"
+    ) -> None:
         out.save(name, fisher=model.fisher(point, chart), hessian=model.hessian(point, chart))
 
     matrices("generic", POS, GENERIC)
@@ -95,7 +111,7 @@ def compute(out: kit.Output) -> None:
     out.save("images", loss=[POS.loss(GENERIC[order] * sign) for sign in signs for order in orders])
 
 
-def eigenvalue_laws(near: dict[str, Any], gram: np.ndarray) -> dict[str, tuple[np.ndarray, int, float]]:
+def eigenvalue_laws(near: kit.Table, gram: np.ndarray) -> dict[str, tuple[np.ndarray, int, float]]:
     """The measured values, with the power of u and the factor that they should have."""
     r, spectrum = near["r"], near["spectrum"]
     # A step in z moves γ alone, once u, s and r have made up for the rest. A step in u moves δ.
@@ -111,34 +127,29 @@ def eigenvalue_laws(near: dict[str, Any], gram: np.ndarray) -> dict[str, tuple[n
     }
 
 
-def small_eigenvalues(near: dict[str, Any], gram: np.ndarray) -> list[kit.Claim]:
+def small_eigenvalues(near: kit.Table, gram: np.ndarray) -> tuple[list[kit.Claim], list[kit.Claim]]:
+    """The claims on G in the weights, and those on its diagonal blocks and on the blow-down chart."""
     u, blocks, claims = near["u"], near["blocks"], []
     for name, (values, power, factor) in eigenvalue_laws(near, gram).items():
-        claim = f"G's {name} over u^{power}, at u = {u[-1]:g}"
+        claim = f"G's {name} over $u^{power}$, at u = {u[-1]:g}"
         claims.append(kit.close(claim, factor, values[-1] / u[-1] ** power, rtol=QUADRATURE))
         claims.append(order(f"G's {name}", power, u, values))
-    claims += [order(f"block-diagonal G's eigenvalue {k + 1}", 2, u, blocks[:, k]) for k in (0, 1)]
+    of_blocks = [order(f"block-diagonal G's eigenvalue {k + 1}", 2, u, blocks[:, k]) for k in (0, 1)]
 
     gaps = np.linalg.norm(near["blowdown"] - gram, axis=(1, 2)) / np.linalg.norm(gram)
-    return [*claims, kit.at_most(f"blow-down chart: |G − Γ| / |Γ|, at u = {u[-1]:g}", ROUNDING, gaps[-1])]
+    return claims, [
+        *of_blocks,
+        kit.at_most(f"blow-down chart: |G − Γ| / |Γ|, at u = {u[-1]:g}", ROUNDING, gaps[-1]),
+    ]
 
 
 def order(name: str, power: int, u: np.ndarray, values: np.ndarray) -> kit.Claim:
     """The exponent up to u = 1e-8, where the next term of the series is smaller by about zu."""
     slope = kit.fit_power_law(u[u <= 1e-8], values[u <= 1e-8]).slope
-    return kit.close(f"{name}: exponent in u", power, slope, atol=Z * 1e-8)
+    return kit.close(f"{name}: the power of u", power, slope, atol=Z * 1e-8)
 
 
-def refuted(
-    claim: Callable[..., kit.Claim], name: str, printed: Any, corrected: Any, *rest: Any, **options: Any
-) -> tuple[kit.Claim, kit.Claim]:
-    """One measurement against the printed value and against the corrected one."""
-    return claim(f"{name}, as printed", printed, *rest, **options, expected=False), claim(
-        name, corrected, *rest, **options
-    )
-
-
-def expansion(near: dict[str, Any]) -> tuple[kit.Claim, kit.Misprint]:
+def expansion(near: kit.Table) -> tuple[kit.Claim, kit.Misprint]:
     u, (printed, corrected, cubic) = near["u"], near["remainders"].T
     name = "remainder of the second-order expansion"
     return order("remainder of the third-order expansion", 4, u, cubic), kit.Misprint(
@@ -159,7 +170,7 @@ def null_spaces(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Misprint]:
     blocks, losses = overlap * np.kron(np.eye(2), np.ones((2, 2))), stored.load("images")["loss"]
     along, apart = [0, 0, 1, -1], [1 - Z, -1 - Z, 0, 0]
 
-    def annuls(name: str, matrix: np.ndarray, *vectors: Any) -> kit.Claim:
+    def annuls(name: str, matrix: np.ndarray, *vectors: Sequence[float]) -> kit.Claim:
         return kit.at_most(name, ROUNDING, abs(np.array(vectors) @ matrix).max() / np.linalg.norm(matrix))
 
     claims = [
@@ -170,14 +181,17 @@ def null_spaces(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Misprint]:
         annuls("on $R_e$: G times (0, 1, 0, 0), over |G|", dead, [0, 1, 0, 0]),
         kit.equal("at a generic point: null directions of G", 0, nullity(stored.load("generic")["fisher"])),
         kit.equal(
-            "of 64 flips and swaps of weights, those that keep L (2ᵐm!)", 8, np.sum(losses == losses[0])
+            "of 64 flips and swaps of weights, those that keep L (each unit's sign, and their order)",
+            8,
+            np.sum(losses == losses[0]),
         ),
     ]
     return claims, kit.Misprint(
         "(12.126)–(12.127)",
         "the null directions of $G$ are those within $R$: one, on $R_o$",
         "two ($n + 1$ for $n$ inputs), since parting the units changes $f$ only at second order",
-        *refuted(kit.equal, "on $R_o$: null directions of G", 1, 2, nullity(overlap)),
+        kit.equal("on $R_o$: null directions of G, as printed", 1, nullity(overlap), expected=False),
+        kit.equal("on $R_o$: null directions of G", 2, nullity(overlap)),
     )
 
 
@@ -191,7 +205,7 @@ def against_hessian(stored: kit.Stored, curvature: float) -> tuple[list[kit.Clai
     _, mixed, second, _ = (units @ (MASS * (v @ units[:, 0] - TEACHER))).T
     residual = np.block([[np.diag(v * second), np.diag(mixed)], [np.diag(mixed), np.zeros((2, 2))]])
     claims = [
-        kit.at_most(f"teacher in R, on {where}: |H − G|", ROUNDING, np.linalg.norm(gap(f"in_{name}")))
+        kit.at_most(f"teacher “in”, on ${where}$: |H − G|", ROUNDING, np.linalg.norm(gap(f"in_{name}")))
         for where, name in (("R_o", "overlap"), ("R_e", "eliminated"))
     ]
     for name, z in (("overlap", Z), ("unstable", 0.3)):
@@ -207,7 +221,7 @@ def against_hessian(stored: kit.Stored, curvature: float) -> tuple[list[kit.Clai
         [np.linalg.norm(gap("generic") - term) / size for term in (0, residual)],
         "at a generic point",
     )
-    on_plateau = 0, -(1 - Z**2) * curvature, gap("overlap_chart")[0, 0]
+    along_u, on_plateau = gap("overlap_chart")[0, 0], "on the plateau: H − G along u"
     return claims, [
         kit.Misprint(
             "(12.32)",
@@ -220,12 +234,13 @@ def against_hessian(stored: kit.Stored, curvature: float) -> tuple[list[kit.Clai
             "§12.1.3",
             "$H = G$ in the singular regions",
             "only for a teacher in $R$; on the plateau $H - G$ is $-(1 - z^2)K$ along $u$",
-            *refuted(kit.close, "on the plateau: H − G along u", *on_plateau, atol=QUADRATURE),
+            kit.close(f"{on_plateau}, as printed", 0, along_u, atol=QUADRATURE, expected=False),
+            kit.close(on_plateau, -(1 - Z**2) * curvature, along_u, atol=QUADRATURE),
         ),
     ]
 
 
-def draw_eigenvalues(near: dict[str, Any], gram: np.ndarray, axes: list[Axes]) -> None:
+def draw_eigenvalues(near: kit.Table, gram: np.ndarray, axes: list[Axes]) -> None:
     u, spectrum, blocks, laws = near["u"], near["spectrum"], near["blocks"], eigenvalue_laws(near, gram)
     for (name, (values, power, factor)), marker in zip(laws.items(), kit.MARKERS, strict=False):
         axes[0].loglog(u, values, marker, label=f"{name}, $u^{power}$")
@@ -240,7 +255,7 @@ def draw_eigenvalues(near: dict[str, Any], gram: np.ndarray, axes: list[Axes]) -
     axes[1].set(xlabel="$u$", ylabel="condition number of $G$")
 
 
-def draw_expansion(near: dict[str, Any], axes: Axes) -> None:
+def draw_expansion(near: kit.Table, axes: Axes) -> None:
     u, (printed, corrected, cubic) = near["u"], near["remainders"].T
     forms = ("as printed", printed, 2), ("with $r$", corrected, 3), ("and the cubic term", cubic, 4)
     for (label, values, power), marker in zip(forms, kit.MARKERS, strict=False):
@@ -249,7 +264,7 @@ def draw_expansion(near: dict[str, Any], axes: Axes) -> None:
     axes.set(xlabel="$u$", ylabel="remainder of $f(1/2)$")
 
 
-def draw(near: dict[str, Any], gram: np.ndarray) -> kit.Plate:
+def draw(near: kit.Table, gram: np.ndarray) -> kit.Plate:
     figure, axes = kit.panels(1, 3, height=3)
     draw_eigenvalues(near, gram, axes)
     draw_expansion(near, axes[2])
@@ -264,13 +279,44 @@ def draw(near: dict[str, Any], gram: np.ndarray) -> kit.Plate:
     return kit.Plate("fisher", figure, caption)
 
 
+def draw_null_spaces(stored: kit.Stored) -> kit.Plate:
+    places = {
+        "generic": "generic\npoint",
+        "overlap": f"$R_o$\n$z = {Z}$",
+        "unstable": "$R_o$\n$z = 0.3$",
+        "eliminated": "$R_e$",
+        "in_overlap": "$R_o$\n“in”",
+        "in_eliminated": "$R_e$\n“in”",
+    }
+    figure, panels = kit.panels(1, 2, height=3.1)
+    for axes, key, symbol in zip(panels, ("fisher", "hessian"), "GH", strict=True):
+        values = np.array([np.linalg.eigvalsh(stored.load(name)[key]) for name in places])
+        shares = values / values[:, -1:]
+        x = np.add.outer(range(len(places)), np.linspace(-0.24, 0.24, 4))
+        for shown, marker, label in (
+            (shares > ROUNDING, "o", "positive"),
+            (shares < -ROUNDING, "v", "negative"),
+            (abs(shares) <= ROUNDING, "x", "zero, but for rounding"),
+        ):
+            axes.semilogy(x[shown], np.maximum(abs(shares[shown]), ROUNDING), marker, label=label)
+        axes.set_xticks(range(len(places)), places.values())
+        axes.set(ylabel=f"eigenvalues of ${symbol}$, over the largest")
+    figure.legend(*panels[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    caption = (
+        "The sizes of the four eigenvalues of (a) G and (b) H, away from the singular region and on it. The "
+        "teacher is pos, unless it is marked “in”. Each cross is a null direction. The two matrices agree "
+        "only for the teacher “in”."
+    )
+    return kit.Plate("null_spaces", figure, caption)
+
+
 def analyse(stored: kit.Stored) -> kit.Findings:
     near = stored.load("approach")
     u, r, spectrum, (phi, first, second, third) = near["u"], near["r"], near["spectrum"], unit(near["s"])
     tangents = np.array([r / 8 * second, r / 24 * third, r * first, phi])
     gram, curvature = (tangents * MASS) @ tangents.T, r / 4 * MASS @ ((TEACHER - r * phi) * second)
 
-    eigenvalue_claims, (cubic, factor_row) = small_eigenvalues(near, gram), expansion(near)
+    (in_weights, elsewhere), (cubic, factor_row) = small_eigenvalues(near, gram), expansion(near)
     (null_claims, null_row), (hessian_claims, rows) = null_spaces(stored), against_hessian(stored, curvature)
     return kit.Findings(
         answer="As two units approach each other, two changes of the weights cease to affect the output, "
@@ -282,8 +328,13 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "only if the teacher lies in R. In the blow-down chart G is regular: its condition number tends to "
         f"{np.linalg.cond(near['blowdown'][-1]):.0f}, while in the weights it reaches "
         f"{spectrum[-1, -1] / spectrum[-1, 0]:.0e}.",
-        claims=[*eigenvalue_claims, cubic, *null_claims, *hessian_claims],
-        figures=[draw(near, gram)],
+        figures=[
+            draw(near, gram).with_claims(a=in_weights, b=elsewhere, c=[*factor_row.claims, cubic]),
+            draw_null_spaces(stored).with_claims(
+                a=[*null_row.claims, *null_claims], b=[*hessian_claims, *rows[0].claims, *rows[1].claims]
+            ),
+        ],
+        terms=TERMS,
         misprints=[*rows, null_row, factor_row],
     )
 

@@ -1,12 +1,17 @@
-"""A gain that adapts itself.
+r"""A gain that adapts itself.
 
-Does the rule η ← η exp(α(βl − η)) behave as its averaged equations say, with and without noise, and does it
-follow a target that moves?
+Does the book's rule for adapting the gain behave as its averaged equations say, with and without noise, and
+does it follow a target that moves?
 
-The averaged equations are ė = −2ηe and η̇ = αη(βe − η), where e is the loss above its least value. Here β =
-1. The sampled rule trains one erf neuron by the natural gradient. The moving target is the slope of a line, y
-= ξx + σ N(0, 1), which takes a random walk and then one large jump. Under a constant gain its mean square
-error is (η²σ² + q²)/(2η − 3η²), where q is the walk's step.
+After each example the rule multiplies the gain η by $\exp(\alpha(\beta l - \eta))$, where $l$ is that
+example's loss. The constant α sets how fast the gain adapts, and β how large it is for a given loss. Averaged
+over the examples, the rule gives de/dt = −2ηe and dη/dt = αη(βe − η), where e is the loss above its least
+value. Here β = 1.
+
+The sampled rule takes single examples, and trains one erf neuron by the natural gradient, with label noise of
+the size σ. The moving target is the slope ξ of a line y = ξx + noise, which takes a random walk and then one
+large jump. Under a constant gain the mean square error of its estimate is (η²σ² + q²)/(2η − 3η²), where q is
+the walk's step.
 """
 
 from __future__ import annotations
@@ -82,9 +87,9 @@ def averaged_equations(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Misprin
     # 1/η grows at the rate 2(1 − e/η), which with that law gives e/η at the end. It changes by its square.
     share = brentq(lambda s: 1 / s + np.log(s / (2 * (1 - s) * T_END)) - first, 1e-3, 0.5)
     claims = [
-        kit.close("α = 4: tη", 1 / 2, T_END * ends[4][1], atol=neglected),
-        kit.close("α = 4: te", 1 / 2 - 1 / 4, T_END * ends[4][0], atol=neglected),
-        kit.close("α = 2: tη, against 1/(2 − 2e/η)", 1 / (2 - 2 * share), T_END * ends[2][1], atol=share**2),
+        kit.close("α = 4: t·η", 1 / 2, T_END * ends[4][1], atol=neglected),
+        kit.close("α = 4: t·e", 1 / 2 - 1 / 4, T_END * ends[4][0], atol=neglected),
+        kit.close("α = 2: t·η, against 1/(2 − 2e/η)", 1 / (2 - 2 * share), T_END * ends[2][1], atol=share**2),
         kit.close("α = 2: η/e + ln e keeps its first value", first, last, atol=1e-8),
         kit.close("α = 1: e falls as 1/t to the power 2/α", 2, decay, atol=2 * neglected),
     ]
@@ -92,8 +97,8 @@ def averaged_equations(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Misprin
         "(12.99)–(12.100)",
         r"$\eta \approx 1/(2t)$ and $e \approx (1/2 - 1/\alpha)/(\beta t)$, for any $\alpha$",
         r"so for $\alpha > 2$; for $\alpha < 2$, $\eta \approx 1/(\alpha t)$ and $e \propto t^{-2/\alpha}$",
-        kit.close("tη at α = 1, as printed", 1 / 2, T_END * ends[1][1], atol=neglected, expected=False),
-        kit.close("tη at α = 1", 1, T_END * ends[1][1], atol=neglected),
+        kit.close("t·η at α = 1, as printed", 1 / 2, T_END * ends[1][1], atol=neglected, expected=False),
+        kit.close("t·η at α = 1", 1, T_END * ends[1][1], atol=neglected),
     )
 
 
@@ -105,14 +110,14 @@ def sampled_rule(stored: kit.Stored) -> tuple[list[kit.Claim], kit.Misprint, kit
     # The rivals are 1/α, which holds for α < 2, and the limit of a large α.
     claims += [
         kit.within_errors(
-            "sampled, no noise: tη",
+            "sampled, no noise: t·η",
             1 / 2,
             kit.sample_mean(steps * runs[0].gain[-1]),
             bias=shift / 2,
             rival=1 / 4,
         ),
         kit.within_errors(
-            "sampled, no noise: te",
+            "sampled, no noise: t·e",
             1 / 4,
             kit.sample_mean(steps * runs[0].loss[-1]),
             bias=shift / 4,
@@ -150,8 +155,15 @@ def sum_of_gains(stored: kit.Stored) -> kit.Misprint:
         "(12.87)",
         r"$\Sigma\eta > \infty$, which no gains satisfy; tested as a finite sum, $\eta = 1/(t + 10)^2$",
         r"$\Sigma\eta = \infty$, as for $\eta = 1/(t + 10)$",
-        kit.at_most(f"{name} by a finite sum", 0.01, kit.sample_mean(finite[-1] / finite[0]), expected=False),
-        kit.at_most(name, 0.01, kit.sample_mean(infinite[-1] / infinite[0])),
+        kit.at_most(
+            f"{name} by gains with a finite sum",
+            0.01,
+            kit.sample_mean(finite[-1] / finite[0]),
+            expected=False,
+        ),
+        kit.at_most(
+            f"{name} by gains with an infinite sum", 0.01, kit.sample_mean(infinite[-1] / infinite[0])
+        ),
     )
 
 
@@ -159,12 +171,12 @@ def moving_target(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
     tracking, level = stored.load("tracking"), BEST_LEVEL
     step, squares = tracking["step"], tracking["squares"]
     steady = (step > BEFORE / 2) & (step < BEFORE)
-    adaptive, constant, falling = (kit.sample_mean(own) for own in squares[steady].mean(axis=0))
+    adaptive, constant, falling = (kit.sample_mean(errors) for errors in squares[steady].mean(axis=0))
     # Under the gain 1/t the estimate is the mean of the whole walk, which lags by a third of its variance.
     clock = step[steady] + 10
     lag = np.mean(WALK**2 * clock / 3 + NOISE**2 / clock)
     recovery = [
-        50 * np.sum(own[step > BEFORE] > (JUMP / 10) ** 2, axis=0) for own in squares.swapaxes(0, 1)[:2]
+        50 * np.sum(errors[step > BEFORE] > (JUMP / 10) ** 2, axis=0) for errors in squares.swapaxes(0, 1)[:2]
     ]
     quick, slow = map(kit.sample_mean, recovery)
     # The adaptive gain wanders about the best one with the relative variance αη.
@@ -173,14 +185,18 @@ def moving_target(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
             "walking target, best constant gain: mean square error", level, constant, resolution=level / 10
         ),
         kit.within_errors(
-            "walking target, adaptive gain: the same",
+            "walking target, adaptive gain: mean square error",
             level,
             adaptive,
             bias=level * TRACKING_ALPHA * BEST_GAIN,
             resolution=level / 10,
         ),
         kit.within_errors(
-            "walking target, gain 1/t: the same", lag, falling, bias=lag * 10 / clock[0], resolution=lag / 4
+            "walking target, gain 1/t: mean square error",
+            lag,
+            falling,
+            bias=lag * 10 / clock[0],
+            resolution=lag / 4,
         ),
         kit.at_most(
             "after a jump: steps to recover, adaptive over constant",
@@ -221,8 +237,8 @@ def draw_sampled(stored: kit.Stored, axes: Axes) -> None:
 
 def draw_tracking(stored: kit.Stored, axes: Axes) -> None:
     step, squares = stored.load("tracking").values()
-    for name, own in zip(TRACKERS, squares.mean(axis=2).T, strict=True):
-        axes.semilogy(step, own, label=name)
+    for name, errors in zip(TRACKERS, squares.mean(axis=2).T, strict=True):
+        axes.semilogy(step, errors, label=name)
     axes.plot([0, step[-1]], [BEST_LEVEL, BEST_LEVEL], **kit.THEORY, label=r"$q\sigma$")
     axes.set(xlabel="steps $t$", ylabel="mean square error")
 
@@ -235,8 +251,8 @@ def draw(stored: kit.Stored) -> kit.Plate:
     for axes in panels:
         axes.legend()
     caption = (
-        "(a, b) The averaged equations. (c) The sampled rule at α = 4, under label noise σ. (d) A target "
-        f"that walks, and jumps at step {BEFORE:,}."
+        "(a, b) The gain and the loss under the averaged equations, each times t. (c) The sampled rule at α "
+        f"= 4, under label noise σ. (d) A target that walks, and jumps at step {BEFORE:,}."
     )
     return kit.Plate("gain", figure, caption)
 
@@ -245,17 +261,24 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     of_averages, limits = averaged_equations(stored)
     of_samples, stalled, stall = sampled_rule(stored)
     of_tracking, tracker = moving_target(stored)
+    summed = sum_of_gains(stored)
+    plate = draw(stored).with_claims(
+        ab=[*of_averages, *limits.claims],
+        c=[*of_samples, stalled.printed],
+        d=of_tracking,
+        not_drawn=summed.claims,
+    )
     return kit.Findings(
         answer="With exact labels the gain dies away as the book says, provided that it adapts fast "
         "enough. With noisy labels it settles at a constant, which lets it follow a target that "
         "moves.\n\n"
-        "The book's solution η = 1/(2t), e = (1/2 − 1/α)/(βt) holds for α > 2. At α = 2, te falls "
-        f"logarithmically, and at α = 1, tη tends to {limits.corrected.measured:.4f} = 1/α. The sampled "
+        "The book's solution η = 1/(2t), e = (1/2 − 1/α)/(βt) holds for α > 2. At α = 2, t·e falls "
+        f"logarithmically, and at α = 1, t·η tends to {limits.corrected.measured:.4f} = 1/α. The sampled "
         f"rule agrees if the labels are exact. Under noise σ = {NOISES[1]} the gain stalls at {stall}, "
         f"where βσ²/2 is {NOISES[1] ** 2 / 2:g}. {tracker}",
-        claims=of_averages + of_samples + of_tracking,
-        figures=[draw(stored)],
-        misprints=[sum_of_gains(stored), stalled, limits],
+        figures=[plate],
+        terms=kit.terms.GENERAL,
+        misprints=[summed, stalled, limits],
     )
 
 

@@ -28,6 +28,31 @@ DRAWS = 25
 LEVEL = chi2.isf(0.05, 1)
 FAMILIES = ("one erf neuron", "ReLU", "exp(wx)", "step", "window")
 
+TERMS = (
+    *kit.terms.GENERAL,
+    kit.Term(
+        "Likelihood ratio LR",
+        "The likelihood of the best fit over that of the true model. The statistic of the usual test is 2 "
+        "log LR.",
+        ["likelihood ratio", "LR"],
+    ),
+    kit.Term(
+        r"$\chi^2_k$",
+        "The law of a sum of $k$ squared standard normal numbers. In a regular model with $k$ free "
+        "parameters, 2 log LR follows it.",
+        ["χ"],
+    ),
+    kit.Term(
+        "Unidentified", "Said of a parameter that has no effect on the output, so that no data can fix it."
+    ),
+    kit.Term(
+        "Arcsine kernel",
+        "The mean product of two erf neurons with the weights $a$ and $b$, which is "
+        r"$(2/\pi)\arcsin(ab/\sqrt{(1 + a^2)(1 + b^2)})$.",
+    ),
+    kit.Term("ReLU", r"The activation function $\max(a, 0)$."),
+)
+
 
 def best_fit(y: np.ndarray, functions: np.ndarray) -> np.ndarray:
     norms = np.sum(functions**2, axis=0)
@@ -75,7 +100,7 @@ def compute(out: kit.Output) -> None:
 
 
 def mean_bounds() -> tuple[float, float]:
-    """On the limit's mean, over all w > 0. The normalised neurons trace a curve on the unit sphere.
+    """Bounds on the limit's mean over all w > 0. The normalised neurons trace a curve on the unit sphere.
 
     Its two ends alone give the lower bound. Rice's count of level crossings gives 1 + 2 length / π.
     """
@@ -85,7 +110,7 @@ def mean_bounds() -> tuple[float, float]:
 
 
 def slowing_down() -> kit.Claim:
-    """Any grid of weights has a finite statistic. All w > 0 have one if their curve has a finite length."""
+    """The claim that the normalised neurons trace a curve of finite length, so the statistic is finite."""
     w = np.array([1e3, 1e4])
     power = kit.last_slope(w, np.arccos(correlation(w, 2 * w)))
     name = "erf neuron: the power of w in the angle to the neuron at 2w, whose sum is finite if it is below 0"
@@ -131,9 +156,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         return means[-1].minus(means[first]).times(1 / np.log(sizes[-1] / sizes[first]))
 
     tail = f"chance of passing {LEVEL:.2f}"
-    claims = []
+    of_law = []
     for degrees, law in ((1, "χ²₁"), (2, "χ²₂")):
-        claims += [
+        of_law += [
             kit.within_errors(f"erf neuron: the mean is that of {law}", degrees, neuron[-1], expected=False),
             kit.within_errors(
                 f"its limit: the {tail} is that of {law}",
@@ -143,18 +168,19 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             ),
         ]
     per_log = "growth of the mean per unit of log N"
-    claims += [
+    of_law += [
         # Each rival is the nearer χ² law.
         kit.within_errors(
-            "erf neuron − its limit: mean", 0, neuron[-1].minus(limit_mean), rival=2 - limit_mean.value
+            "erf neuron less its limit: the mean", 0, neuron[-1].minus(limit_mean), rival=2 - limit_mean.value
         ),
         kit.within_errors(
-            f"erf neuron − its limit: {tail}",
+            f"erf neuron less its limit: the {tail}",
             0,
             rejected.minus(limit_rejected),
             rival=chi2.sf(LEVEL, 1) - limit_rejected.value,
         ),
-        slowing_down(),
+    ]
+    of_growth = [
         kit.within_errors(
             "ReLU: the mean is 1 + 2/π, that of the larger of two χ²₁", 1 + 2 / np.pi, relu[-1], rival=2
         ),
@@ -187,8 +213,12 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{sizes[-1]:,} the mean rises from {exponential[0].value:.1f} to {exponential[-1].value:.1f} for "
         f"the unbounded exp(wx), and from {window[0].value:.1f} to {window[-1].value:.1f}, as 2 log N, for "
         "a window made of two sigmoids.",
-        claims=claims,
-        figures=[kit.Plate("statistic", draw(sizes, statistic, limit), caption)],
+        figures=[
+            kit.Plate("statistic", draw(sizes, statistic, limit), caption).with_claims(
+                a=of_law, b=[slowing_down()], c=of_growth
+            )
+        ],
+        terms=TERMS,
         open_questions=[question],
     )
 

@@ -16,7 +16,6 @@ its weights.
 
 from __future__ import annotations
 
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -27,10 +26,40 @@ from flowlab import meanfield
 from studies import _kit as kit
 
 VARIANCES = {"erf": (3, 0.64), "relu": (2, 0.1), "linear": (1, 0.1), "tanh": (3, 0.64)}
+LABELS = {activation: activation for activation in VARIANCES} | {"relu": "ReLU"}
 SPECTRUM = {"mean": "mean eigenvalue", "second_moment": "second moment", "largest": "largest eigenvalue"}
 LAYERS = ("forward_variance", "forward_covariance", "backward_variance", "backward_covariance")
 RECORDED = (*SPECTRUM, *LAYERS, "fisher_rao", "fisher_rao_diagonal", "eigenvalues")
 TRAINED = [(activation, momentum) for activation in ("erf", "relu", "linear") for momentum in (0, 0.9)]
+
+TERMS = (
+    *kit.terms.GENERAL,
+    kit.Term(
+        "Mean-field theory",
+        "Formulas for a network with random weights in the limit of very wide layers. Four recurrences "
+        "carry the variance and the covariance of the signals forward through the layers, and those of the "
+        "gradients backward.",
+    ),
+    kit.Term("ReLU", r"The activation function $\max(a, 0)$."),
+    kit.Term("Second moment", "The mean square of the Fisher matrix's eigenvalues."),
+    kit.Term(
+        "Fisher–Rao norm",
+        "The number $w^TGw$, where $w$ holds all the network's weights. With independent weights, $w$ is "
+        "drawn afresh and $G$ is kept.",
+    ),
+    kit.Term(
+        "Critical rate",
+        r"The learning rate $2(1 + \mu)/\lambda$ above which gradient descent leaves a minimum. Here "
+        r"$\lambda$ is the largest eigenvalue, and the momentum $\mu$ is the share of each step that is "
+        "carried into the next.",
+        ["critical rate", "momentum", "μ"],
+    ),
+    kit.Term("Markov's bound", "The number of eigenvalues of at least $k$ is at most their sum over $k$."),
+    kit.Term(
+        "Theorem 5",
+        "The formula of Karakida, Akaho and Amari for the Fisher–Rao norm, as reconstructed here.",
+    ),
+)
 
 
 class Case(NamedTuple):
@@ -74,7 +103,9 @@ def sample(out: kit.Output, case: Case, widths: list[int], networks: int) -> Non
     out.save(case.file, width=widths, **tables)
 
 
-def train(case: Case, width: int, momentum: float, factors: list, rng: np.random.Generator) -> list:
+def train(
+    case: Case, width: int, momentum: float, factors: list[float], rng: np.random.Generator
+) -> list[float]:
     """By what factor the loss changes, at multiples of the network's own critical rate."""
     teacher = meanfield.Network.sample(case.shape(width), rng)
     inputs = rng.standard_normal((case.samples, width))
@@ -125,26 +156,42 @@ class Comparison:
 
 
 def worst(name: str, ratios: list[kit.Estimate]) -> kit.Claim:
+    """One claim that all the ratios are 1. It shows a ratio that fails, or else the one farthest from 1."""
     ratios = sorted(ratios, key=lambda ratio: -abs(ratio.value - 1) / ratio.error)
     claims = [kit.within_errors(f"{name} / theory", 1, ratio, k=5, resolution=0.25) for ratio in ratios]
-    return min(claims, key=lambda claim: claim.holds)  # one that fails, or else the farthest
+    return min(claims, key=lambda claim: claim.holds)
 
 
-def where_theory_is_poor(runs: dict[Case, Comparison]) -> list[kit.Claim]:
+def largest_where_theory_is_poor(runs: dict[Case, Comparison]) -> list[kit.Claim]:
     def excess(case: Case) -> kit.Estimate:
-        """Over the standard case, at the least width."""
+        """How far the case's ratio to the theory exceeds the standard case's, at the least width."""
         return runs[case].ratios("largest")[0].minus(runs[Case()].ratios("largest")[0])
 
+    return [
+        kit.at_least("no biases: the rise in largest eigenvalue / theory", 0, excess(NO_BIASES)),
+        kit.at_least("four outputs: the rise in largest eigenvalue / theory", 0, excess(FOUR_OUTPUTS)),
+    ]
+
+
+def mean_with_many_outputs(runs: dict[Case, Comparison]) -> list[kit.Claim]:
     outputs = WIDE_OUTPUT.outputs
     few, many = (WIDE_OUTPUT.predict(outputs, wide_output) for wide_output in (False, True))
     mean = kit.sample_mean(runs[WIDE_OUTPUT].measured["mean"][0])
     biases = 2 * many.mean / outputs  # their share of the parameters and of the gradient
     return [
-        kit.at_least("no biases (κ₂ = 0): the rise in largest eigenvalue / theory", 0, excess(NO_BIASES)),
-        kit.at_least("four outputs: the rise in largest eigenvalue / theory", 0, excess(FOUR_OUTPUTS)),
-        kit.within_errors("C = M: the mean, as for few outputs", few.mean, mean, bias=biases, expected=False),
         kit.within_errors(
-            "C = M: the mean, with the read-out's weights", many.mean, mean, bias=biases, rival=few.mean
+            "as many outputs as the width: the mean eigenvalue, as for few outputs",
+            few.mean,
+            mean,
+            bias=biases,
+            expected=False,
+        ),
+        kit.within_errors(
+            "as many outputs as the width: the mean eigenvalue, counting the last layer's weights",
+            many.mean,
+            mean,
+            bias=biases,
+            rival=few.mean,
         ),
     ]
 
@@ -156,7 +203,7 @@ def draw_statistics(sweeps: dict[str, list[Comparison]]) -> Figure:
         for run, colour, marker in zip(sweeps["activation"], kit.COLOURS, kit.MARKERS, strict=False):
             theory = np.array([getattr(theory, name) for theory in run.theory])
             values, errors = np.transpose(run.ratios(name)) * theory
-            by_width.errorbar(run.widths, values, errors, fmt=marker, label=run.case.activation)
+            by_width.errorbar(run.widths, values, errors, fmt=marker, label=LABELS[run.case.activation])
             by_width.loglog(run.widths, theory, **{**kit.THEORY, "color": colour})
         by_width.set(xlabel="width $M$", ylabel=label)
         by_width.set_xticks(run.widths, run.widths)
@@ -175,7 +222,7 @@ def draw_statistics(sweeps: dict[str, list[Comparison]]) -> Figure:
     return figure
 
 
-def draw_limits(runs: dict[Case, Comparison], thresholds: np.ndarray, training: dict) -> Figure:
+def draw_limits(runs: dict[Case, Comparison], thresholds: np.ndarray, training: kit.Table) -> Figure:
     figure, (count, norm, rate, poor) = kit.panels(2, 2)
     count.semilogx(thresholds, runs[Case()].counts(thresholds), label="most in any network")
     bounds = [runs[Case()].theory[-1].count_bound(threshold) for threshold in thresholds]
@@ -183,13 +230,13 @@ def draw_limits(runs: dict[Case, Comparison], thresholds: np.ndarray, training: 
     count.set(xlabel="threshold $k$", ylabel="eigenvalues of at least $k$")
     activations = [runs[case] for case in SWEEPS["activation"]]
     values, errors = np.transpose([kit.sample_mean(run.measured["fisher_rao"][-1]) for run in activations])
-    norm.errorbar([*VARIANCES], values, errors, fmt="o", label="measured")
+    norm.errorbar([*LABELS.values()], values, errors, fmt="o", label="measured")
     for name, label, mark in (("fisher_rao", "corrected", "k_"), ("fisher_rao_diagonal", "Theorem 5", "kx")):
         theory = [getattr(run.theory[-1], name) for run in activations]
-        norm.plot([*VARIANCES], theory, mark, markersize=9, label=label)
+        norm.plot([*LABELS.values()], theory, mark, markersize=9, label=label)
     norm.set(ylabel="Fisher–Rao norm", ylim=(0, None))
     for (activation, mu), change, marker in zip(TRAINED, training["change"], kit.MARKERS, strict=True):
-        rate.semilogy(training["factor"], change, marker, label=rf"{activation}, $\mu$ = {mu}")
+        rate.semilogy(training["factor"], change, marker, label=rf"{LABELS[activation]}, $\mu$ = {mu}")
     rate.axvline(1, **kit.THEORY)
     rate.set(xlabel=r"rate / $[2(1 + \mu)/\lambda_{\max}]$", ylabel="last loss / first loss")
     for case, label in ((Case(), "erf"), (FOUR_OUTPUTS, "four outputs"), (NO_BIASES, "no biases")):
@@ -205,17 +252,24 @@ def draw_limits(runs: dict[Case, Comparison], thresholds: np.ndarray, training: 
 def analyse(stored: kit.Stored) -> kit.Findings:
     runs = {case: Comparison(stored, case) for case in CASES}
     sweeps = {name: [runs[case] for case in sweep] for name, sweep in SWEEPS.items()}
-    activations, claims = sweeps["activation"], []
+    activations, recurrences = sweeps["activation"], []
     for run in activations:
         ends = [run.limit(name, 0 if name.startswith("backward") else -1) for name in LAYERS]
-        claims.append(worst(f"{run.case.activation}: the ends of the four recurrences", ends))
-    for (name, label), over in product(SPECTRUM.items(), SWEEPS):
-        claims.append(worst(f"over {over}: {label}", [run.limit(name) for run in sweeps[over]]))
+        recurrences.append(
+            worst(f"{LABELS[run.case.activation]}: the last values of the four recurrences", ends)
+        )
+    by_width, by_depth, by_samples = (
+        [
+            worst(f"over {over}: {label}", [run.limit(name) for run in sweeps[over]])
+            for name, label in SPECTRUM.items()
+        ]
+        for over in SWEEPS
+    )
     independent = [run.limit("fisher_rao_diagonal") for run in activations]
     # For ReLU and linear units the norm of the own weights varies too much between networks for a claim.
     tanh = runs[Case("tanh")]
     rival = tanh.theory[-1].fisher_rao_diagonal / tanh.theory[-1].fisher_rao
-    claims += [
+    of_norm = [
         worst("Fisher–Rao norm of independent weights", independent),
         kit.within_errors("tanh: Fisher–Rao norm / theory", 1, tanh.limit("fisher_rao"), rival=rival),
     ]
@@ -223,18 +277,17 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     eigenvalues = erf.measured["eigenvalues"][-1]
     thresholds = np.geomspace(eigenvalues.min() / 2, 2 * eigenvalues.max(), 100)
     change = dict(zip(training["factor"], training["change"].T, strict=True))
-    claims += [
+    of_training = [
         kit.at_most("training at 0.98 of the critical rate: last loss / first", 1, change[0.98].max()),
         kit.at_least("training at 1.02 of the critical rate: last loss / first", 1e3, change[1.02].min()),
-        *where_theory_is_poor(runs),
     ]
 
     theory, name = erf.theory[-1], "erf: Fisher–Rao norm"
     norm = erf.limit("fisher_rao").times(theory.fisher_rao)
     misprint = kit.Misprint(
         "Karakida et al., Theorem 5, as reconstructed",
-        "$w^TFw$ without the products of different weights",
-        r"$w\cdot\nabla f$ carried through the layers, since $F$ depends on $w$",
+        "$w^TGw$ without the products of different weights",
+        r"$w\cdot\nabla f$ carried through the layers, since $G$ depends on $w$",
         kit.within_errors(f"{name}, by Theorem 5", theory.fisher_rao_diagonal, norm, expected=False),
         kit.within_errors(name, theory.fisher_rao, norm, rival=theory.fisher_rao_diagonal),
     )
@@ -257,10 +310,16 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"Without biases, erf's λ is {runs[NO_BIASES].ratios('largest')[-1].value:.1f} times the theory, so "
         f"the predicted rate is unsafe. The Fisher–Rao norm needs a correction: erf's is {norm}, and "
         f"not {theory.fisher_rao_diagonal:.2f}.",
-        claims=claims,
+        terms=TERMS,
         figures=[
-            kit.Plate("statistics", draw_statistics(sweeps), captions[0]),
-            kit.Plate("limits", draw_limits(runs, thresholds, training), captions[1]),
+            kit.Plate("statistics", draw_statistics(sweeps), captions[0]).with_claims(
+                abc=by_width,
+                defghi=by_depth + by_samples,
+                not_drawn=[*recurrences, *mean_with_many_outputs(runs)],
+            ),
+            kit.Plate("limits", draw_limits(runs, thresholds, training), captions[1]).with_claims(
+                b=[*of_norm, *misprint.claims], c=of_training, d=largest_where_theory_is_poor(runs)
+            ),
         ],
         misprints=[misprint],
     )

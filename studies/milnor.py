@@ -12,9 +12,8 @@ finds where it does end.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
@@ -29,13 +28,29 @@ SHADES = {"leaves": "#FBE3C4", "trapped": kit.COLOURS[5]}
 
 ON_THEIR_SIDE = kit.expect.equal(f"starts with |u₀| ≤ {NEAR}, clear of the boundary, with the wrong fate", 0)
 
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    kit.Term(
+        "Milnor attractor",
+        "A set that attracts a positive share of all starts, though not every start near it. A set is "
+        "Lyapunov stable only if every start near it stays near it.",
+        ["Milnor"],
+    ),
+    kit.Term("Basin", "The starts that the plateau traps."),
+    kit.Term("Bracket", "Two nearby starts on either side of the basin's boundary, as bisection finds them."),
+)
 
-def follow(teacher: str, u0: Any, z0: Any, **accuracy: Any) -> fl.Sweep:
+
+def follow(
+    teacher: str, u0: np.ndarray, z0: np.ndarray, *, rtol: float | None = None, digits: int | None = None
+) -> fl.Sweep:
     model, left = fl.Perceptron(teacher), fl.loss_below(0.99, of="plateau")
-    return fl.sweep(model, "plain", model.near_overlap(u0, z0), T_END, events=[left], workers=1, **accuracy)
+    return fl.sweep(
+        model, "plain", model.near_overlap(u0, z0), T_END, events=[left], workers=1, rtol=rtol, digits=digits
+    )
 
 
-def in_wedge(teacher: str, u0: Any, depth: Any) -> Any:
+def in_wedge(teacher: str, u0: np.ndarray, depth: float | np.ndarray) -> np.ndarray:
     """The z that lies `depth` times as far onto the stable side as the predicted boundary."""
     return 1 + STABLE_SIDE[teacher] * depth * abs(u0 / fl.Perceptron(teacher).plateau().r)
 
@@ -71,8 +86,11 @@ def fates(sweep: fl.Sweep) -> tuple[np.ndarray, np.ndarray]:
     return (sweep.reason == "event").reshape(sweep.shape), trapped.reshape(sweep.shape)
 
 
-def leaving_time(teacher: str, u0: Any) -> Any:
-    """From the depth ½. With y = r(z − 1), u² − y² stays at a² = ¾u₀², and dy/dt = −2K(a² + y²)/r."""
+def leaving_time(teacher: str, u0: kit.Numbers) -> kit.Numbers:
+    """The predicted time to leave from the depth ½ in the wedge.
+
+    With y = r(z − 1), u² − y² stays at a² = ¾u₀², and dy/dt = −2K(a² + y²)/r.
+    """
     plateau = fl.Perceptron(teacher).plateau()
     return 2 * np.pi / 3**1.5 * plateau.r / (plateau.K[0, 0] * u0)
 
@@ -111,7 +129,7 @@ def basin(stored: kit.Stored, teacher: str) -> tuple[list[kit.Claim], float]:
     ], share
 
 
-def draw_basin(stored: kit.Stored, teacher: str, axes: Any) -> None:
+def draw_basin(stored: kit.Stored, teacher: str, axes: Axes) -> None:
     starts, (_, trapped) = stored.load("starts"), fates(fl.load(stored.path(f"basin_{teacher}")))
     u, z = starts["u"], starts["z"]
     axes.pcolormesh(
@@ -167,7 +185,8 @@ def draw(stored: kit.Stored) -> kit.Plate:
 
 def analyse(stored: kit.Stored) -> kit.Findings:
     close = stored.load("starts")["close"]
-    claims, shares, limits, waits = [], {}, {}, {}
+    of_maps, of_wedge, of_times = [], [], []
+    shares, limits, waits = {}, {}, {}
     for teacher in STABLE_SIDE:
         of_map, shares[teacher] = basin(stored, teacher)
         wedge, leavers = stored.load(f"wedge_{teacher}"), fl.load(stored.path(f"close_{teacher}"))
@@ -176,8 +195,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         limits[teacher], waits[teacher] = depth[0], leavers.t[-1]
         # The wedge neglects terms of relative size u₀. On the way out they add up to u₀ ln(1/u₀).
         allowed = abs(u0) + np.ptp(wedge["depths"], axis=0) / 2
-        claims += [
-            *of_map,
+        of_maps += of_map
+        of_wedge += [
             kit.equal(
                 f"{teacher}: brackets with one end that leaves and one trapped",
                 len(u0),
@@ -190,15 +209,17 @@ def analyse(stored: kit.Stored) -> kit.Findings:
                 rtol=allowed[0],
             ),
             kit.equal(
-                f"{teacher}: values of u₀ where it is within |u₀| of 1",
+                f"{teacher}: values of u₀ where that ratio is within |u₀| of 1",
                 len(u0),
                 np.sum(abs(depth - 1) <= allowed),
             ),
+        ]
+        of_times += [
             kit.equal(
                 f"{teacher}: starts halfway to the boundary that leave", len(close), fates(leavers)[0].sum()
             ),
             kit.close(
-                f"{teacher}: the time that takes from u₀ = {close[-1]:g}",
+                f"{teacher}: the time to leave from u₀ = {close[-1]:g}",
                 leaving_time(teacher, close[-1]),
                 waits[teacher],
                 rtol=-close[-1] * np.log(close[-1]),
@@ -212,8 +233,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{u0[0]:g} its boundary lies at |z − 1| = {limits['pos']:.4f} |u₀/r| on pos and {limits['neg']:.4f} "
         f"|u₀/r| on neg. So the segment attracts without being Lyapunov stable. A start only {close[-1]:g} "
         f"from it leaves, on pos at t = {waits['pos']:.2e}, a time that grows as 1/u₀.",
-        claims=claims,
-        figures=[draw(stored)],
+        figures=[draw(stored).with_claims(ab=of_maps, c=of_wedge, d=of_times)],
+        terms=TERMS,
     )
 
 

@@ -2,10 +2,14 @@
 
 Is a mirror step a natural gradient step, and does it depend on the chart?
 
-The model is a coin with logit θ, potential ψ = log(1 + exp θ), metric G = ψ″ and loss f = ψ − 0.9 θ. A mirror
-step moves ψ′ by −εf′ and maps back; a natural step moves θ by −εf′/G. Both are then repeated up to the time
-nε = 1 in three charts θ = h(τ), with the potential ψ(h(τ)) and the metric G h′². The limit of small steps is
-the flow whose metric is the potential's Hessian in τ. It is integrated, and found again by quadrature.
+The model is a coin that shows heads with the probability p. Its weight is the logit θ = ln(p/(1 − p)). The
+potential is ψ = log(1 + exp θ), the metric G = ψ″ and the loss f = ψ − 0.9 θ. For the step size ε, a mirror
+step moves ψ′ by −εf′ and maps back to θ, and a natural step moves θ by −εf′/G.
+
+Both are then repeated n times, up to the time nε = 1, in three charts θ = h(τ), with the potential ψ(h(τ))
+and the metric G h′². The charts are the logit itself, the affine θ = 1 + 2.5τ and the curved θ = τ + 0.3τ².
+The limit of small mirror steps is the flow whose metric is the potential's Hessian in τ. It is integrated,
+and found again by quadrature.
 """
 
 from __future__ import annotations
@@ -25,6 +29,17 @@ ROOT_TOLERANCE, DIGITS = 1e-15, 10
 
 POTENTIAL = fl.Model(lambda theta: np.log(1 + np.exp(theta[0])))
 COIN = fl.Model(lambda theta: POTENTIAL.loss(theta) - TARGET * theta[0], name="coin")
+
+TERMS = (
+    *kit.terms.GENERAL,
+    kit.Term(
+        "Mirror descent",
+        "Gradient descent that takes its steps in the dual coordinates of a convex potential, which are the "
+        "potential's slopes.",
+        ["mirror"],
+    ),
+    kit.Term("Hessian $H$", "The matrix of a function's second derivatives.", ["Hessian"]),
+)
 
 
 def metric(theta: float) -> float:
@@ -74,7 +89,7 @@ class Chart:
         return fl.MetricFlow(lambda y: POTENTIAL.hessian(chart.to_weights(y), chart), defined_in=chart)
 
     def mirror_flow_end(self) -> float:
-        """The potential's Hessian is the metric plus ψ′h″, and that term is not a tensor."""
+        """The coin's probability at the mirror flow's end, by quadrature. Its metric is G h′² + ψ′h″."""
 
         def slowness(tau: float) -> float:
             return -(self.metric(tau) + 2 * self.bend * expit(self.theta(tau))) / self.gradient(tau)
@@ -117,7 +132,7 @@ def flow(t: float | np.ndarray) -> np.ndarray:
 
 
 def draw(
-    one_step: dict, second_order: float, mirror: dict, natural: dict, curved: fl.Trajectory
+    one_step: kit.Table, second_order: float, mirror: kit.Table, natural: kit.Table, curved: fl.Trajectory
 ) -> kit.Plate:
     size, gap = one_step["size"], one_step["gap"]
     figure, (steps, paths, charts_apart) = kit.panels(1, 3)
@@ -152,7 +167,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     second_order = -metric_slope * slope(START) ** 2 / (2 * metric(START) ** 3)
 
     def limit(ends: np.ndarray) -> float:
-        """Halving the step halves the error, so this leaves only terms in ε²."""
+        """Extrapolate to a step of zero. Halving the step halves the error, so only terms in ε² remain."""
         return 2 * ends[-1] - ends[-2]
 
     # Successive orders differ by about ε f′/G, the natural step. The coefficients are of order one.
@@ -179,10 +194,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     order = kit.fit_power_law(size[:3], -gap[:3]).slope
     rounding = 10 * ROOT_TOLERANCE * len(mirror["logit"])
     affine_gap = np.abs(mirror["affine"] - mirror["logit"]).max()
+    of_order = kit.close(
+        "the power of ε in the gap between the steps", 2, order, atol=size[2] * speed**3 / -second_order
+    )
     claims = [
-        kit.close(
-            "order in ε of the gap between the steps", 2, order, atol=size[2] * speed**3 / -second_order
-        ),
         kit.at_most("mirror descent: largest change in p under an affine chart", rounding, affine_gap),
     ]
     for rule, run, charts in (("mirror", mirror, ["logit"]), ("natural", natural, list(CHARTS))):
@@ -202,8 +217,12 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "ε², and in the limit they give one flow. An affine chart changes mirror descent by "
         f"{affine_gap:.0e}, which is rounding. A curved chart moves p(1) from {flow(DURATION):.4f} to "
         f"{curved_end:.4f}, however small the step, while the natural flow stays where it was.",
-        claims=claims,
-        figures=[draw(one_step, second_order, mirror, natural, flows["curved"])],
+        figures=[
+            draw(one_step, second_order, mirror, natural, flows["curved"]).with_claims(
+                a=[*step_row.claims, of_order], bc=[*chart_row.claims, *claims]
+            )
+        ],
+        terms=TERMS,
         misprints=[step_row, chart_row],
     )
 

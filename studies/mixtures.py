@@ -3,25 +3,24 @@
 A mixture is singular where two components meet, as a network is where two units do. Does it slow the plain
 gradient in the same way, and how does its natural flow end?
 
-The components are unit normals on a line. About a single normal, with the mean s and the central moments mₙ
-of the components' means, the density is N(x)(1 + s·He₁ + m₂He₂/2 + m₃He₃/6 + …), in Hermite's polynomials.
-So Fisher's matrix in those moments tends to diag(1/n!), and on the truth N(0, 1) the loss is s²/2 + m₂²/4 +
-….
+The components are unit normals on a line. Let s be the mean of the components' means, and $m_n$ their central
+moments. Near the standard normal density N(x), the mixture's density is N(x)(1 + s·He₁ + m₂He₂/2 + m₃He₃/6 +
+…), where He are Hermite's polynomials. So the Fisher matrix in those moments tends to a diagonal one with the
+entries 1/n!, and if the truth is the standard normal, the loss starts with s²/2 + m₂²/4.
 
 Two components with the shares a and b, a distance u apart, have m₂ = abu². The plain flow holds s near 0, and
 there a change du moves the means by √(a² + b²) du. Hence du/dt = −(ab)²u³/(a² + b²), and L·t² tends to
 (a² + b²)²/(4ab)². The shares change only by order u², and the law is taken at those where the run ends.
 
-On data of variance 1 − d, the loss near the best single normal is L₁ + s²/2 + d·m₂/2. Shares are positive, so
-if d > 0 the whole plateau attracts the plain flow. Two such samples are tried. The compact one lies within 1
-of its mean, so by Hoeffding's lemma and Jensen's inequality no mixture fits it better than one normal. The
-other has an outlier, which a second component can fit.
+On data of variance 1 − d, the loss near the best single normal is L₁ + s²/2 + d·m₂/2, where L₁ is that
+normal's loss. Shares are positive, so if d > 0 the whole plateau attracts the plain flow. Two such samples
+are tried. The compact one lies within 1 of its mean, so by Hoeffding's lemma and Jensen's inequality no
+mixture fits it better than one normal. The other has an outlier, which a second component can fit.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
@@ -35,12 +34,12 @@ ORDER = 10  # the coefficient allowed to a neglected term
 OFFSETS, DISTANCES = np.array([-1, 0.2, 0.9, -0.45]), 10.0 ** -np.arange(1, 8)
 POWERS = {2: (0, 2, 6), 3: (0, 2, 4, 8, 10), 4: (0, 2, 4, 6, 10, 12, 14)}
 SPECTRUM = kit.expect.at_most("the largest error in the powers of u in G's spectrum", ORDER * DISTANCES[-2])
-REGULAR = kit.expect.at_most("how far G in the moments is from diag(1/n!)", ORDER * DISTANCES[-1])
+REGULAR = kit.expect.at_most("how far G in the moments is from the diagonal of 1/n!", ORDER * DISTANCES[-1])
 
 # The law neglects u² and (u/u₀)², which are below 1e-7 in the last five decades if ab ≥ 0.1.
 # A share that starts below about u₀/√2 is driven towards 0 instead, so none does.
 U0, PLAIN_END, NEGLECTED = 0.15, 1e16, 1e-6
-SLOW = kit.expect.close("the plain flow's exponent of L in t", -2, rtol=NEGLECTED)
+SLOW = kit.expect.close("the plain flow's power of t in L", -2, rtol=NEGLECTED)
 PREFACTOR = kit.expect.close("L·t² over (a² + b²)²/(4ab)²", 1, rtol=NEGLECTED)
 MERGE = kit.expect.equal("the components merge", True)
 
@@ -72,6 +71,26 @@ HALVES = kit.expect.close(
 EXPELS = kit.expect.at_most("compact: the natural flow's smaller share at the end", SETTLED)
 ONE_NORMAL = kit.expect.close("compact: the natural flow's last L − L₁", 0, atol=SETTLED)
 ESCAPES = kit.expect.close("outlier: the natural flow's last L, less that which EM finds", 0, atol=SETTLED)
+
+TERMS = (
+    *kit.terms.GENERAL,
+    kit.Term(
+        "Share",
+        "The probability of one component of a mixture. The shares add up to 1, and $a_0$ is the first "
+        "one's at the start.",
+    ),
+    kit.Term(
+        "Truth",
+        "The distribution that is to be learnt: one normal, or a mixture of two. The loss $L$ is the "
+        "Kullback–Leibler divergence from it. On a sample, $L$ is the mean negative log likelihood.",
+    ),
+    kit.Term("Plateau", "The mixtures whose components all coincide with the best single normal."),
+    kit.Term(
+        "EM",
+        "Expectation–maximisation, the usual algorithm for fitting a mixture. It serves as an independent "
+        "check.",
+    ),
+)
 
 
 def split(model: fl.Mixture, u: float, a: float) -> fl.Point:
@@ -109,7 +128,7 @@ def compute(out: kit.Output) -> None:
     fl.integrate(model, "plain", split(model, U, SHARE), TRAPPED_END).save(out.path("plain_outlier"))
 
 
-def prefactor(a: Any) -> Any:
+def prefactor(a: kit.Numbers) -> kit.Numbers:
     return ((a**2 + (1 - a) ** 2) / (4 * a * (1 - a))) ** 2
 
 
@@ -118,7 +137,7 @@ def single_loss(x: np.ndarray) -> float:
 
 
 def best_loss(x: np.ndarray) -> float:
-    """That of two components, by expectation–maximisation from the ends of the sample."""
+    """The least loss of two components, by expectation–maximisation from the ends of the sample."""
     means, shares = np.array([x.min(), x.max()]), np.array([0.5, 0.5])
     for _ in range(200):
         joint = shares * np.exp(-((x[:, None] - means) ** 2) / 2) / math.sqrt(2 * math.pi)
@@ -127,8 +146,8 @@ def best_loss(x: np.ndarray) -> float:
     return -np.log(joint.sum(axis=1)).mean()
 
 
-def moments(run: fl.Trajectory, t: Any) -> np.ndarray:
-    """m₂, m₃ and s."""
+def moments(run: fl.Trajectory, t: float | list[float] | np.ndarray) -> np.ndarray:
+    """The moments m₂ and m₃ and the mean s at the times t."""
     return run.at(t, run.model.blowdown_chart((0, 1))).T
 
 
@@ -153,7 +172,7 @@ def slowdown(run: fl.Trajectory, case: str) -> list[kit.Claim]:
     ]
 
 
-def on_a_truth(one: fl.Trajectory, two: fl.Trajectory, last_losses: dict) -> list[kit.Claim]:
+def on_a_truth(one: fl.Trajectory, two: fl.Trajectory, last_losses: kit.Table) -> list[kit.Claim]:
     claims = [FAST(-np.diff(np.log(last_losses[name]))[0], of=f"a truth of {name}") for name in TRUTHS]
     m2, m3, _ = moments(one, [0, one.end.t])
     (share, first), (_, second) = TRUTHS["two"]
@@ -165,27 +184,34 @@ def on_a_truth(one: fl.Trajectory, two: fl.Trajectory, last_losses: dict) -> lis
 
 
 def time_to_halve(run: fl.Trajectory) -> float:
-    """NaN if m₂ never halves."""
+    """The time at which m₂ has halved, or NaN if it never does."""
     m2 = moments(run, run.t)[0]
     later = run.t[m2 < m2[0] / 2]
     return brentq(lambda t: moments(run, t)[0] - m2[0] / 2, 0, later[0], xtol=1e-18) if len(later) else np.nan
 
 
-def on_data(compact: fl.Trajectory, outlier: fl.Trajectory, plain: fl.Trajectory) -> list[kit.Claim]:
+def on_compact_sample(run: fl.Trajectory) -> list[kit.Claim]:
+    return [
+        HALVES(time_to_halve(run)),
+        EXPELS(min(run.y[-1, 2], 1 - run.y[-1, 2])),
+        ONE_NORMAL(run.loss[-1] - single_loss(SAMPLES["compact"])),
+    ]
+
+
+def on_outlier_sample(outlier: fl.Trajectory, plain: fl.Trajectory) -> list[kit.Claim]:
     shares, d = np.array([plain.y[-1, 2], 1 - plain.y[-1, 2]]), 1 - SAMPLES["outlier"].var()
     hessian = (1 - d) * np.outer(shares, shares) + d * np.diag(shares)
     t = np.linspace(2 / 3, 1, 5) * plain.end.t
     rate = -kit.fit_line(t, np.log(moments(plain, t)[0]) / 2).slope
     return [
-        HALVES(time_to_halve(compact)),
-        EXPELS(min(compact.y[-1, 2], 1 - compact.y[-1, 2])),
-        ONE_NORMAL(compact.loss[-1] - single_loss(SAMPLES["compact"])),
         TRAPPED(rate / np.linalg.eigvalsh(hessian)[0]),
         ESCAPES(outlier.loss[-1] - best_loss(SAMPLES["outlier"])),
     ]
 
 
-def draw_singularity(stored: kit.Stored, plain: dict, natural: dict) -> kit.Plate:
+def draw_singularity(
+    stored: kit.Stored, plain: dict[float, fl.Trajectory], natural: dict[str, fl.Trajectory]
+) -> kit.Plate:
     figure, (spectrum, losses, law) = kit.panels(1, 3, height=3.1)
     for column, power in zip(stored.load("spectrum_3")["eigenvalues"].T[::-1], POWERS[3], strict=True):
         spectrum.loglog(DISTANCES, column, "o", label=f"$u^{{{power}}}$")
@@ -216,7 +242,7 @@ def draw_singularity(stored: kit.Stored, plain: dict, natural: dict) -> kit.Plat
     return kit.Plate("singularity", figure, caption)
 
 
-def draw_ends(natural: dict, trapped: fl.Trajectory) -> kit.Plate:
+def draw_ends(natural: dict[str, fl.Trajectory], trapped: fl.Trajectory) -> kit.Plate:
     figure, (compact, outlier, losses) = kit.panels(1, 3, height=3.1)
     for axes, name in zip((compact, outlier), SAMPLES, strict=True):
         run, x = natural[name], np.unique(SAMPLES[name])
@@ -242,12 +268,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     natural = {name: fl.load(stored.path(f"natural_{name}")) for name in (*TRUTHS, *SAMPLES)}
     trapped, compact, outlier = fl.load(stored.path("plain_outlier")), natural["compact"], natural["outlier"]
     slow = [claim for a, run in plain.items() for claim in slowdown(run, f"a₀ = {a:g}")]
-    claims = [
-        *spectra(stored),
-        *slow,
-        *on_a_truth(natural["one"], natural["two"], stored.load("last_losses")),
-        *on_data(compact, outlier, trapped),
-    ]
+    fast = on_a_truth(natural["one"], natural["two"], stored.load("last_losses"))
     worst = max(abs(float(claim.measured) - 1) for claim in slow if claim.name.endswith(PREFACTOR.name))
     x, (spare, _, share) = SAMPLES["outlier"], compact.y[-1]
     gain = single_loss(x) - outlier.loss[-1]
@@ -269,8 +290,13 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"and one share is {natural['one'].y[-1, 2]:.0e}. On a truth of two it finds the truth. On the "
         f"compact sample it sends one component to ${spare:.1f}$ by t = {compact.end.t:g}, with a share of "
         f"{share:.0e}. On the sample with an outlier it leaves the plateau, which holds the plain flow.",
-        claims=claims,
-        figures=[draw_singularity(stored, plain, natural), draw_ends(natural, trapped)],
+        figures=[
+            draw_singularity(stored, plain, natural).with_claims(a=spectra(stored), b=fast, bc=slow),
+            draw_ends(natural, trapped).with_claims(
+                a=on_compact_sample(compact), bc=on_outlier_sample(outlier, trapped)
+            ),
+        ],
+        terms=TERMS,
         open_questions=[question],
     )
 

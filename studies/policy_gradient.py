@@ -1,15 +1,16 @@
-"""The natural policy gradient.
+r"""The natural policy gradient.
 
 Is the natural gradient of the reward the weight vector of a compatible critic, and does the printed recursion
 find it?
 
-A random decision process has five states, three actions and the discount 0.8. The policy is a softmax of
-three random features, or of a table. ∇J is the complex-step derivative of the solved Bellman equation, so it
-owes nothing to the policy gradient theorem. The critic w is the least-squares fit of Q on the scores a = ∇
-log π.
+A random decision process has five states x, three actions u and the discount γ = 0.8. The policy π is a
+softmax of three random features, or of a table. The gradient ∇J of the expected reward comes from
+differentiating the solved Bellman equation, so it does not rest on the policy gradient theorem. The critic w
+is the least-squares fit of the action values Q on the scores a = ∇ log π.
 
-The recursions draw independent states from the discounted visitation, take the temporal difference δ from the
-exact values, and use the gain c/(t + t₀), where 1/c is the least eigenvalue of E[aaᵀ].
+The recursions draw independent states, each as often as the policy visits it, with discounting. They take the
+temporal difference δ from the exact values, and use the gain α = c/(t + t₀). Here 1/c is the least eigenvalue
+of $\langle aa^T\rangle$, and the delay t₀ keeps the first steps from overshooting.
 """
 
 from __future__ import annotations
@@ -23,6 +24,31 @@ from studies import _kit as kit
 
 STATES, ACTIONS, FEATURES, DISCOUNT = 5, 3, 3, 0.8
 ROUNDING = 1e-11  # float64, through linear systems whose condition numbers stay below 10⁴
+
+TERMS = (
+    *kit.terms.GENERAL,
+    kit.Term(
+        "Compatible critic",
+        r"A linear estimate $w \cdot a$ of how good an action is. Its features $a$ are the policy's scores: "
+        "the gradients of the action's log probability.",
+        ["critic"],
+    ),
+    kit.Term(
+        "Action value $Q(x, u)$",
+        "The expected discounted reward after the action $u$ is taken in the state $x$.",
+        ["action value", "Q"],
+    ),
+    kit.Term(
+        r"Temporal difference $\delta$",
+        "One step's reward, plus the discounted value of the next state, less the value of this one.",
+        ["temporal difference", "δ"],
+    ),
+    kit.Term(
+        "Softmax",
+        "A policy whose probabilities are proportional to the exponentials of the actions' preferences. In "
+        "a table, or tabular policy, each preference is a weight.",
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -126,7 +152,7 @@ def compute(out: kit.Output) -> None:
     out.save("learning", **learn(process, runs, steps, out.rng("samples")))
 
 
-def draw(table: dict, learning: dict, squares: dict[str, np.ndarray]) -> kit.Plate:
+def draw(table: kit.Table, learning: kit.Table, squares: dict[str, np.ndarray]) -> kit.Plate:
     clock, spread = learning["t"] + learning["delay"], learning["spread"]
     figure, (tabular, errors) = kit.panels(1, 2, height=3.1)
     for i, (start, marker) in enumerate((("uniform start", "o"), ("one starting state", "x"))):
@@ -171,10 +197,13 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         kit.within_errors(name, 1, progress("corrected"), bias=memory, rival=0, resolution=0.1),
     )
     moved = np.abs(learning["printed"]).max()
-    claims = [
-        kit.at_most("|Gw − ∇J| / |∇J|", ROUNDING, mismatch),
+    of_features = kit.at_most("random features: the relative error of Gw = ∇J", ROUNDING, mismatch)
+    of_table = [
         kit.at_most("table, uniform start: G⁻¹∇J against Q(x, u) − Q(x, 0)", ROUNDING, table_gaps[0]),
-        kit.at_most("table, one starting state: the same", ROUNDING, table_gaps[1]),
+        kit.at_most("table, one starting state: G⁻¹∇J against Q(x, u) − Q(x, 0)", ROUNDING, table_gaps[1]),
+    ]
+    of_learning = [
+        *misprint.claims,
         kit.at_most("printed recursion: the farthest that w moves", ROUNDING, moved),
         kit.within_errors(
             "corrected recursion: (t + t₀) × mean square error",
@@ -199,8 +228,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"printed recursion multiplies by the mean score, which is zero: in {learning['t'][-1]:,} samples w "
         f"moves by {moved:.0e}. The corrected one comes within {left:.1%} of the natural gradient, and its "
         "square error falls as 1/t.",
-        claims=claims,
-        figures=[draw(table, learning, squares)],
+        figures=[
+            draw(table, learning, squares).with_claims(a=of_table, b=of_learning, not_drawn=[of_features])
+        ],
+        terms=TERMS,
         misprints=[misprint],
     )
 

@@ -1,13 +1,13 @@
-"""Stochastic relaxation.
+r"""Stochastic relaxation.
 
 Is the natural gradient of an expected cost a constant, and how long does each flow stay at a wrong vertex?
 
-Three outcomes cost f = (0, ½, 1). The weights are θⱼ = ln(pⱼ/p₀), the loss is the expected cost, and the
-metric is the outcomes' covariance. A run starts at p = (ε, ε, 1 − 2ε), and has left the worst vertex when
-p₂ = ½.
+Three outcomes cost f = (0, ½, 1), and have the probabilities p = (p₀, p₁, p₂). The weights are $\theta_j =
+\ln(p_j/p_0)$, the loss is the expected cost, and the metric is the outcomes' covariance. A run starts at p =
+(ε, ε, 1 − 2ε), and has left the worst vertex when p₂ = ½.
 
 The natural flow is p ∝ p(0) exp(−tf), so that time solves a quadratic. Near the vertex the plain flow is
-ṗ₀ = p₀(p₀ + p₁/2), ṗ₁ = p₁(p₀ + p₁), which is solved in p₁/p₀ and blows up at (1 + e⁻²)/(2ε).
+dp₀/dt = p₀(p₀ + p₁/2), dp₁/dt = p₁(p₀ + p₁), which is solved in p₁/p₀ and blows up at (1 + e⁻²)/(2ε).
 """
 
 from __future__ import annotations
@@ -22,6 +22,23 @@ DIGITS = 10
 ROUNDING = 1e-14  # a few float64 operations on numbers of order one
 COSTS, SHOWN = np.array([0, 0.5, 1]), 1e-3
 FLOWS, DURATIONS = ("plain", "natural"), (1e6, 40)
+
+TERMS = (
+    *kit.terms.GENERAL,
+    kit.Term(
+        "Stochastic relaxation",
+        "Minimising a cost over a few outcomes by minimising its expected value over their probabilities.",
+    ),
+    kit.Term(
+        "Vertex",
+        "A distribution that is certain of one outcome. It is a corner of the simplex, the triangle of all "
+        "distributions.",
+    ),
+    kit.Term(
+        "Log loss",
+        "The expected negative log likelihood, here of data with the frequencies 0.2, 0.3 and 0.5.",
+    ),
+)
 
 
 def chances(theta: np.ndarray) -> np.ndarray:
@@ -148,13 +165,17 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     natural, drift = runs["natural"], abs(velocity + COSTS[1:]).max()
     farthest = abs(near_worst(SHOWN) - DURATIONS[1] * COSTS[1:]).max()  # of the weights, by the closed form
     curvature_claims, question = gauss_newton(stored)
-    claims = [
-        kit.at_most("farthest G⁻¹∇L from (f₁ − f₀, f₂ − f₀), at random θ in ±60", ROUNDING, drift),
+    of_velocity = kit.at_most(
+        "farthest G⁻¹∇L from (f₁ − f₀, f₂ − f₀), at random θ from −60 to 60", ROUNDING, drift
+    )
+    of_path = [
         kit.at_most(
             "natural flow: largest relative error of p against p(0) exp(−tf)",
             2 * 10**-DIGITS * farthest,  # ln p is a difference of two weights
             abs(distribution(natural.y) / reweighted(natural.t) - 1).max(),
         ),
+    ]
+    of_times = [
         kit.at_most(
             "natural flow: largest relative error of the times to leave",
             10**-DIGITS,
@@ -167,7 +188,6 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             times["plain"][-1],
             atol=4 * np.log(1 / epsilon[-1]),
         ),
-        *curvature_claims,
     ]
 
     return kit.Findings(
@@ -177,8 +197,12 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"flow is exponential reweighting. From ε = {epsilon[-1]:.0e} it leaves the worst vertex at t = "
         f"{times['natural'][-1]:.1f}, about ln(1/ε). The plain flow takes {times['plain'][-1]:.3g}, which is "
         f"{times['plain'][-1] * epsilon[-1]:.4f}/ε.",
-        claims=claims,
-        figures=[draw(runs, epsilon, times)],
+        figures=[
+            draw(runs, epsilon, times).with_claims(
+                ab=of_path, c=of_times, not_drawn=[of_velocity, *curvature_claims]
+            )
+        ],
+        terms=TERMS,
         open_questions=[question],
     )
 

@@ -1,15 +1,14 @@
-"""The saddle-free Newton method, and cutoffs.
+r"""The saddle-free Newton method, and cutoffs.
 
 Near the singular region, do the absolute Hessian and a pseudo-inverse of G behave as the natural gradient
 does?
 
-Three flows start near the plateau of pos: natural, absh (−|H|⁻¹∇L) and pinv (−G⁺∇L, without the eigenvalues
-that are at most rcond times the largest). z₀ = 0.3 is on the unstable segment, and z₀ = 1.5 on the stable
-one.
+Three flows start near the plateau of pos: the natural flow, the saddle-free flow and the pseudo-inverse flow.
+z₀ = 0.3 is on the unstable segment, and z₀ = 1.5 on the stable one.
 
-Newton's method on L − L₁ = −½K(1 − z²)u² sends z towards 1 as e^(−t/2) while u grows as e^(3t/2). Once 1 − z
-is as small as u, which is at u ≈ u₀^(1/4), the cubic terms take over and u grows as e^(t/2). Each stage lasts
-½ ln(1/u₀). A cutoff or damping holds z still, and then u grows as eᵗ.
+On L − L₁ = −½K(1 − z²)u², the saddle-free flow makes 1 − z fall as $e^{-t/2}$ while u grows as $e^{3t/2}$.
+Once 1 − z is as small as u, which is at $u \approx u_0^{1/4}$, the cubic terms take over and u grows as
+$e^{t/2}$. Each stage lasts ½ ln(1/u₀). A cutoff or damping holds z still, and then u grows as $e^t$.
 """
 
 from __future__ import annotations
@@ -22,15 +21,36 @@ from studies import _kit as kit
 MODEL, UNSTABLE, STABLE = fl.Perceptron("pos"), 0.3, 1.5
 HALVES = fl.loss_below(0.5, of="plateau")
 FLOWS = {"absh": fl.AbsHessian(), "absh_cut": fl.AbsHessian(rcond=1e-3), "natural": fl.Natural()}
-LABELS = {"absh": "absh", "absh_cut": "absh, rcond = 0.001", "natural": "natural"}
+LABELS = {
+    "absh": "saddle-free",
+    "absh_cut": "saddle-free, cutoff 0.001",
+    "absh_damped": "saddle-free, damping 0.001",
+    "pinv": "pseudo-inverse, cutoff $10^{-9}$",
+    "natural": "natural",
+}
 TRAPPED = {"absh": fl.AbsHessian(), "absh_damped": fl.AbsHessian(damping=1e-3), "pinv": fl.Pinv()}
 # Each segment, and the eigenvalue of G that pinv must keep to leave it.
 SIDES = ("unstable", UNSTABLE, 1, "second least"), ("stable", STABLE, 0, "least")
 U0, NEAREST, HORIZON, RTOL = 1e-2, 1e-16, 8, 1e-7
 
 NEGLECTED = 5  # bounds the coefficients of the dropped terms, which are ratios of φ's derivatives near s
-MARGIN = (
-    3  # u shifts by a share of itself as s and r settle, so an eigenvalue this near the cutoff may cross it
+# u shifts by a share of itself as s and r settle, so an eigenvalue this near the cutoff may cross it.
+MARGIN = 3
+
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    kit.Term(
+        "Saddle-free flow",
+        r"The flow with the velocity $-|H|^{-1}\nabla L$. The absolute Hessian $|H|$ is $H$ with each "
+        "eigenvalue replaced by its size.",
+        ["saddle-free", "absolute Hessian"],
+    ),
+    kit.Term(
+        "Pseudo-inverse and cutoff",
+        "A pseudo-inverse inverts a matrix without its eigenvalues that are at most the cutoff times the "
+        "largest. The pseudo-inverse flow is the natural flow with such an inverse of $G$.",
+        ["pseudo-inverse", "cutoff"],
+    ),
 )
 
 
@@ -61,7 +81,7 @@ def compute(out: kit.Output) -> None:
 
 
 def growth_rate(run: fl.Trajectory, t: float) -> float:
-    """u̇/u."""
+    """The relative rate at which u grows, over one unit of time about t."""
     before, after = run.at([t - 0.5, t + 0.5], "overlap")[:, 0]
     return np.log(after / before)
 
@@ -80,12 +100,12 @@ def cutoff_grid(stored: kit.Stored) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def cutoffs(stored: kit.Stored) -> list[kit.Claim]:
-    """pinv needs the eigenvalue of order u² to leave the unstable segment, and u⁶ to leave the stable."""
+    """The claims that a pseudo-inverse leaves each segment only if it keeps that segment's eigenvalue."""
     (u, rcond, reasons), claims = cutoff_grid(stored), []
     for reason, (segment, z, index, which) in zip(reasons, SIDES, strict=True):
         kept = eigenvalue_shares(u, z)[:, index] / rcond[:, None]
         clear, predicted = abs(np.log(kept)) > np.log(MARGIN), np.where(kept > 1, "event", "reached")
-        name = f"pinv, {segment} segment: starts that escape if and only if G's {which} eigenvalue is kept"
+        name = f"{segment} segment: starts that escape if and only if G's {which} eigenvalue is kept"
         claims.append(kit.equal(name, clear.sum(), np.sum((reason == predicted)[clear])))
     return claims
 
@@ -103,7 +123,7 @@ def draw_cutoffs(stored: kit.Stored) -> kit.Plate:
         axes.loglog(
             span, eigenvalue_shares(span, z)[:, index], **kit.THEORY, label="eigenvalue at the cutoff"
         )
-        axes.set(xlabel="starting distance $u_0$", ylabel="cutoff, rcond", ylim=(1e-17, 1e-3))
+        axes.set(xlabel="starting distance $u_0$", ylabel="cutoff", ylim=(1e-17, 1e-3))
         axes.set_title(f"{segment}, $z_0 = {z}$")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     caption = (
@@ -113,7 +133,13 @@ def draw_cutoffs(stored: kit.Stored) -> kit.Plate:
     return kit.Plate("cutoff", figure, caption)
 
 
-def draw(u: np.ndarray, times: dict, free: fl.Trajectory, cut: fl.Trajectory, stable: dict) -> kit.Plate:
+def draw(
+    u: np.ndarray,
+    times: dict[str, np.ndarray],
+    free: fl.Trajectory,
+    cut: fl.Trajectory,
+    stable: dict[str, fl.Trajectory],
+) -> kit.Plate:
     total = -np.log(NEAREST)
     figure, (halving, growth, trapping) = kit.panels(1, 3, height=3.1)
     for (flow, t), marker in zip(times.items(), "o+^", strict=True):
@@ -128,18 +154,18 @@ def draw(u: np.ndarray, times: dict, free: fl.Trajectory, cut: fl.Trajectory, st
     )
     growth.semilogy([0, total], [NEAREST, 1], **kit.THEORY)
     growth.set(xlabel="time $t$", ylabel="distance $u$")
-    labels = "absh", r"absh, $\lambda = 0.001$", "pinv, rcond = $10^{-9}$"
-    for run, label, colour in zip(stable.values(), labels, (kit.COLOURS[k] for k in (0, 4, 3)), strict=True):
+    for (flow, run), colour in zip(stable.items(), (kit.COLOURS[k] for k in (0, 4, 3)), strict=True):
         t = np.linspace(0, run.end.t, 200)
-        trapping.semilogy(t, abs(run.at(t, "overlap")[:, 0]), color=colour, label=label)
+        trapping.semilogy(t, abs(run.at(t, "overlap")[:, 0]), color=colour, label=LABELS[flow])
     trapping.set(xlabel="time $t$", ylabel="distance $u$")
     halving.legend(loc="upper right")
     growth.legend(loc="lower right")
     trapping.legend(loc="lower left")
     caption = (
-        "(a) From the unstable segment absh needs the time ln(1/u₀), and the natural flow a constant. (b) "
-        "The two stages of absh, which a cutoff merges into one. (c) On the stable segment absh is drawn "
-        "in, and pinv stops where it drops the direction of u."
+        "(a) From the unstable segment the saddle-free flow needs the time ln(1/u₀), and the natural flow a "
+        "constant. (b) The two stages of the saddle-free flow, which a cutoff merges into one. (c) On the "
+        "stable segment the saddle-free flow is drawn in, and the pseudo-inverse flow stops where it drops "
+        "the direction of u."
     )
     return kit.Plate("absh", figure, caption)
 
@@ -154,35 +180,54 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "near $R$, the flow of $|H|$ behaves as the natural flow does",
         r"it leaves the unstable segment in the time $\ln(1/u_0)$, and is trapped on the stable one",
         kit.close(
-            f"absh: {name}, against the natural flow's",
+            f"saddle-free: {name}, against the natural flow's",
             delay["natural"],
             delay["absh"],
             atol=slack,
             expected=False,
         ),
-        kit.close(f"absh: {name}", 1, delay["absh"], atol=slack),
+        kit.close(f"saddle-free: {name}", 1, delay["absh"], atol=slack),
     )
 
     free, cut = (fl.load(stored.path(f"unstable_{flow}")) for flow in ("absh", "absh_cut"))
     total = -np.log(NEAREST)
     early, late = growth_rate(free, 0.4 * total), growth_rate(free, 0.75 * total)
-    claims = [
+    of_delays = [
+        *misprint.claims,
         kit.close(f"natural: {name}", 0, delay["natural"], atol=RTOL),
-        kit.close(f"absh with a cutoff: {name}", 1, delay["absh_cut"], atol=RTOL * total),
+        kit.close(f"saddle-free with a cutoff: {name}", 1, delay["absh_cut"], atol=RTOL * total),
+    ]
+    of_growth = [
         # At those two times the dropped terms are u₀^(1/5) and u₀^(1/8) of the kept ones.
-        kit.close("absh: u̇/u in the first stage", 1.5, early, atol=NEGLECTED * NEAREST ** (1 / 5)),
-        kit.close("absh: u̇/u in the second stage", 0.5, late, atol=NEGLECTED * NEAREST ** (1 / 8)),
-        kit.close("absh with a cutoff: u̇/u", 1, growth_rate(cut, total / 2), atol=NEGLECTED * RTOL),
+        kit.close(
+            "saddle-free: the growth rate of u in the first stage",
+            1.5,
+            early,
+            atol=NEGLECTED * NEAREST ** (1 / 5),
+        ),
+        kit.close(
+            "saddle-free: the growth rate of u in the second stage",
+            0.5,
+            late,
+            atol=NEGLECTED * NEAREST ** (1 / 8),
+        ),
+        kit.close(
+            "saddle-free with a cutoff: the growth rate of u",
+            1,
+            growth_rate(cut, total / 2),
+            atol=NEGLECTED * RTOL,
+        ),
     ]
 
     stable = {flow: fl.load(stored.path(f"stable_{flow}")) for flow in TRAPPED}
     last = {flow: run.in_chart("overlap")[-1] for flow, run in stable.items()}
+    of_trapping = []
     for flow, run in stable.items():
-        name = f"{flow.replace('_', ', ')}, stable segment: the last L − L₁, as a share of the first"
-        claims.append(kit.between(name, 0, 1, run.excess_loss[-1] / run.excess_loss[0]))
-    claims += [
-        kit.at_least("absh, stable segment: the last z, which runs away", 2 * STABLE, last["absh"][1]),
-        kit.close("absh, damped, stable segment: the last z", STABLE, last["absh_damped"][1], atol=U0),
+        name = f"{LABELS[flow]}, stable segment: the last L − L₁, as a share of the first"
+        of_trapping.append(kit.between(name, 0, 1, run.excess_loss[-1] / run.excess_loss[0]))
+    of_trapping += [
+        kit.at_least("saddle-free, stable segment: the last z, which runs away", 2 * STABLE, last["absh"][1]),
+        kit.close("saddle-free, damped, stable segment: the last z", STABLE, last["absh_damped"][1], atol=U0),
     ]
 
     reach = U0 / np.sqrt(eigenvalue_shares(np.array([U0]), UNSTABLE)[0, 1])
@@ -190,13 +235,17 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         answer="No. Both can stall where the natural gradient does not: the saddle-free method takes "
         "longer the nearer it starts to the singular region, and a pseudo-inverse discards the very "
         "directions that lead away from it.\n\n"
-        f"From u₀ = {u[-1]:g} on the unstable segment absh halves the loss at t = "
+        f"From u₀ = {u[-1]:g} on the unstable segment the saddle-free flow halves the loss at t = "
         f"{times['absh'][-1]:.1f}, and the natural flow at {times['natural'][-1]:.3f}. Each e-fold of u₀ "
-        f"delays absh by {delay['absh']:.4f}, but that is a mean over two stages, in which u grows at the "
-        f"rates {early:.2f} and {late:.2f}. On the stable segment absh is trapped. A cutoff in G brings the "
-        f"plateau back: pinv stays even on the unstable segment if u₀ < {reach:.1f} √rcond.",
-        claims=[*claims, *cutoffs(stored)],
-        figures=[draw(u, times, free, cut, stable), draw_cutoffs(stored)],
+        f"delays the saddle-free flow by {delay['absh']:.4f}, but that is a mean over two stages, in which "
+        f"u grows at the rates {early:.2f} and {late:.2f}. On the stable segment it is trapped. A cutoff in "
+        "G brings the plateau back: the pseudo-inverse flow stays even on the unstable segment if u₀ is "
+        f"below {reach:.1f} times the cutoff's square root.",
+        figures=[
+            draw(u, times, free, cut, stable).with_claims(a=of_delays, b=of_growth, c=of_trapping),
+            draw_cutoffs(stored).with_claims(cutoffs(stored)),
+        ],
+        terms=TERMS,
         misprints=[misprint],
     )
 

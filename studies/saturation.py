@@ -1,10 +1,10 @@
-"""A saturated unit.
+r"""A saturated unit.
 
 Is the natural gradient free of saturation, and how large may its gain be?
 
 One unit φ(wx) learns the teacher φ(x) from a large weight w₀, with unit noise on the labels. The Fisher
-information is G = (2/π)(1 + 2w²)^(−3/2), and Ḡ is the mean square of one example's gradient. The gradient has
-three sizes: Ḡ if plain, Ḡ/G if natural and measured in G, and Ḡ/G² if natural and measured in w.
+information is $G = (2/\pi)(1 + 2w^2)^{-3/2}$, and Ḡ is the mean square of one example's gradient. The
+gradient has three sizes: Ḡ if plain, Ḡ/G if natural and measured in G, and Ḡ/G² if natural and measured in w.
 
 A run has returned when its loss is below that of w = 2. An on-line chain is lost if it has not returned in
 four times the steps that its averaged flow needs, and a gain is safe if it loses at most one chain in ten.
@@ -14,7 +14,6 @@ Only one example in w has any slope, and it moves w by about ηw². So the safe 
 from __future__ import annotations
 
 import warnings
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -32,8 +31,23 @@ GAINS = 2 ** -np.arange(1.5, 10, 0.5)
 # Ḡ/G as w grows: 1 + the mean of φ(a)² under the weight a²exp(−a²).
 SATURATED = 1 + 2 / np.pi * (np.arcsin(1 / 3) + np.sqrt(2) / 3)
 
+TERMS = (
+    *kit.terms.GENERAL,
+    kit.Term(
+        "Saturation",
+        "A unit with a large weight gives almost ±1 for almost every input. Its slope is then near zero, "
+        "and so is the plain gradient.",
+        ["saturated", "saturation"],
+    ),
+    kit.Term(
+        "Averaged step",
+        "A step along the mean gradient over all examples, with no noise from sampling.",
+        ["averaged step", "averaged natural step", "averaged gain"],
+    ),
+)
 
-def fisher(w: Any) -> Any:
+
+def fisher(w: kit.Numbers) -> kit.Numbers:
     return 2 / np.pi * (1 + 2 * w**2) ** -1.5
 
 
@@ -41,7 +55,7 @@ def slope(w: float) -> float:
     return 2 / np.pi / (1 + w**2) * (w / np.sqrt(1 + 2 * w**2) - 1 / np.sqrt(2 + w**2))
 
 
-def example(w: float, x: Any) -> tuple[Any, Any]:
+def example(w: float, x: kit.Numbers) -> tuple[kit.Numbers, kit.Numbers]:
     """f − f₀ and ∂f/∂w at the input x."""
     return erf(w * x / np.sqrt(2)) - erf(x / np.sqrt(2)), np.sqrt(2 / np.pi) * x * np.exp(-((w * x) ** 2) / 2)
 
@@ -62,12 +76,8 @@ def return_time(name: str, start: float) -> float:
     return quad(slowness, HOME, start, epsabs=0, epsrel=1e-13)[0]
 
 
-def home() -> Any:
-    return fl.loss_below(UNIT.loss([HOME]))
-
-
 def iterate(gain: float, steps: int) -> list[float]:
-    """Averaged natural steps."""
+    """The weight after each averaged natural step from w = SHOWN."""
     path = [float(SHOWN)]
     for _ in range(steps):
         path.append(path[-1] + gain * fl.velocity(UNIT, "natural", path[-1:])[0])
@@ -92,7 +102,9 @@ def compute(out: kit.Output) -> None:
     lost = {name: np.zeros((len(starts), len(GAINS))) for name in ("natural", "damped")}
     for name, flow in FLOWS.items():
         for k, start in enumerate(starts):
-            run = fl.integrate(UNIT, flow, [start], 1e9, digits=DIGITS, events=home())
+            run = fl.integrate(
+                UNIT, flow, [start], 1e9, digits=DIGITS, events=fl.loss_below(UNIT.loss([HOME]))
+            )
             run.save(out.path(f"{name}_{start}"))
             if name in lost:
                 lost[name][k] = shares_lost(run, DAMPING * (name == "damped"), chains, seeds)
@@ -101,13 +113,25 @@ def compute(out: kit.Output) -> None:
 
 def shares_lost(run: fl.Trajectory, damping: float, chains: int, seeds: np.random.Generator) -> np.ndarray:
     """For each gain, the share of chains that are lost. The gain is lowered until hardly any are."""
-    lost = np.zeros(len(GAINS))
-    options: dict[str, Any] = {"noise": 1, "damping": damping, "chains": chains, "rows": 1, "workers": 1}
-    options |= {"events": home(), "check_every": 1}
+    lost, returned = np.zeros(len(GAINS)), fl.loss_below(UNIT.loss([HOME]))
     for k, gain in enumerate(GAINS):
         steps, seed = int(np.ceil(4 * run.end.t / gain)), int(seeds.integers(2**62))
         with warnings.catch_warnings(action="ignore", category=fl.FlowWarning):  # some are meant to diverge
-            training = fl.train(UNIT, "natural", run.start, gain=gain, steps=steps, seed=seed, **options)
+            training = fl.train(
+                UNIT,
+                "natural",
+                run.start,
+                gain=gain,
+                steps=steps,
+                seed=seed,
+                noise=1,
+                damping=damping,
+                chains=chains,
+                rows=1,
+                workers=1,
+                events=returned,
+                check_every=1,
+            )
         lost[k] = np.mean(training.end.reason != "event")
         if lost[k] < SAFE_SHARE / 4:
             break
@@ -127,19 +151,19 @@ def estimate(resampled: np.ndarray) -> kit.Estimate:
     return kit.Estimate(float(resampled.mean()), float(resampled.std()))
 
 
-def sizes(found: dict[str, Any]) -> tuple[list[kit.Claim], kit.Misprint]:
+def sizes(found: kit.Table) -> tuple[list[kit.Claim], kit.Misprint]:
     w, metric, square = found["w"], found["fisher"], found["square"]
     size = [kit.Estimate(*row).times(1 / g) for row, g in zip(square, metric, strict=True)]
     theory = np.array([riemannian_size(weight) for weight in w])
 
     def exponent(power: int) -> kit.Estimate:
-        """Of Ḡ/Gᵖ, from w = 16 on. The samples are shared, so their errors are added and not squared."""
+        """The exponent of w in Ḡ/Gᵖ from w = 16 on. The samples are shared, so their errors add."""
         (first, last), span = square[[4, -1]], np.log(w[-1] / w[4])
         rise = np.log(last[0] / first[0] * (metric[4] / metric[-1]) ** power)
         return kit.Estimate(rise / span, (first[1] / first[0] + last[1] / last[0]) / span)
 
     # The teacher's output is of order 1/w on the inputs that count.
-    name, bias = "exponent in w of the natural step's mean square, in units of w", 1 / w[4]
+    name, bias = "the power of w in the natural step's mean square, in units of w", 1 / w[4]
     return [
         kit.at_most(
             "G: largest relative error against its closed form", 1e-14, abs(metric / fisher(w) - 1).max()
@@ -150,7 +174,7 @@ def sizes(found: dict[str, Any]) -> tuple[list[kit.Claim], kit.Misprint]:
             f"Ḡ/G at w = {w[-1]:g}, against its limit", SATURATED, size[-1], bias=2 / w[-1], rival=1
         ),
         kit.within_errors(
-            "exponent in w of the plain gradient's mean square", -3, exponent(0), bias=bias, resolution=1 / 4
+            "the power of w in the plain gradient's mean square", -3, exponent(0), bias=bias, resolution=1 / 4
         ),
     ], kit.Misprint(
         "§12.1.7.2",
@@ -161,24 +185,27 @@ def sizes(found: dict[str, Any]) -> tuple[list[kit.Claim], kit.Misprint]:
     )
 
 
-def averaged(stored: kit.Stored, starts: np.ndarray) -> tuple[list[kit.Claim], dict[str, float]]:
-    """The claims about the flows and the averaged steps, and each flow's time from the last start."""
+def flows(stored: kit.Stored, starts: np.ndarray) -> tuple[list[kit.Claim], dict[str, float]]:
+    """The claims about the flows' times to return, and each flow's time from the last start."""
     claims, last = [], {}
     for name in FLOWS:
         times = np.array([fl.load(stored.path(f"{name}_{start}")).end.t for start in starts])
         error = abs(times / [return_time(name, start) for start in starts] - 1).max()
         claims.append(kit.at_most(f"{name} flow: relative error of the times to return", 10**-DIGITS, error))
         last[name] = times[-1]
+    return claims, last
 
-    found = stored.load("averaged")
+
+def averaged_steps(stored: kit.Stored) -> list[kit.Claim]:
+    found, claims = stored.load("averaged"), []
     for gain, path in zip(found["gains"], found["paths"], strict=True):
         claims.append(kit.equal(f"averaged steps of gain {gain:g} return", gain < 1, abs(path[-1] - 1) < 1))
     # A step is −η(2(w − √2) − 1/w + O(w⁻²)).
     excess, name = 0.5 / (SHOWN - np.sqrt(2)) ** 2, f"largest averaged gain from w₀ = {SHOWN}, less 1"
-    return [*claims, kit.close(name, excess, found["limit"] - 1, rtol=1 / SHOWN)], last
+    return [*claims, kit.close(name, excess, found["limit"] - 1, rtol=1 / SHOWN)]
 
 
-def draw_sizes(found: dict[str, Any], axes: Axes) -> None:
+def draw_sizes(found: kit.Table, axes: Axes) -> None:
     w, metric, square = found["w"], found["fisher"], found["square"]
     theory = np.array([riemannian_size(weight) for weight in w])
     for power, label in enumerate(
@@ -237,7 +264,7 @@ def draw(
 def analyse(stored: kit.Stored) -> kit.Findings:
     online = stored.load("online")
     starts = online["starts"]
-    (size_claims, misprint), (flow_claims, times) = sizes(stored.load("sizes")), averaged(stored, starts)
+    (size_claims, misprint), (flow_claims, times) = sizes(stored.load("sizes")), flows(stored, starts)
 
     safe = {name: safe_gains(online[name], online["chains"]) for name in ("natural", "damped")}
     exponent = estimate(np.polyfit(np.log(starts), np.log(safe["natural"].T), 1)[0])
@@ -246,7 +273,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     # Damping takes over where G = λ, so no start is worse than that one is without it.
     knee = brentq(lambda w: fisher(w) - DAMPING, 1, 1e6)
     # The pull towards the teacher is 2(w − √2), and the law keeps only 2w.
-    name, bias = "on-line: exponent in w₀ of the largest safe gain", np.sqrt(2) / starts[0]
+    name, bias = "on-line: the power of w₀ in the largest safe gain", np.sqrt(2) / starts[0]
     online_claims = [
         # The root mean square step suggests the power −½.
         kit.within_errors(name, -1, exponent, bias=bias, rival=-0.5),
@@ -275,8 +302,12 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{times['natural']:.1f}, and the plain flow at {times['plain']:,.0f}. In the weights it is not: one "
         "example's step has a mean square that grows as w³, and the largest safe on-line gain is about "
         f"{product.value:.1f}/w₀. Damping puts a floor under that gain, and brings back some of the delay.",
-        claims=[*size_claims, *flow_claims, *online_claims],
-        figures=[draw(stored, starts, safe, product)],
+        figures=[
+            draw(stored, starts, safe, product).with_claims(
+                a=[*size_claims, *misprint.claims], b=flow_claims, c=averaged_steps(stored), d=online_claims
+            )
+        ],
+        terms=TERMS,
         misprints=[misprint],
         open_questions=[question],
     )

@@ -3,11 +3,11 @@
 The plain flow stays on the stable segment for ever. Does on-line learning leave it, and how does the time
 that it takes depend on the gain η?
 
-Chains of stochastic gradient descent start on the stable segment, and see one fresh example a step. Time t is
-η times the steps. The theory has no fitted constant. Near the segment the weights have the covariance ηΣ,
-where HΣ + ΣH = C and C is the covariance of one example's gradient. That costs the loss ½η tr(HΣ), and H
-changes along the segment, so z drifts at the rate −η tr(Σ dH/dz)/r². The measured z is that of the nearest
-point on the segment, (v₁ − v₂)/r*.
+Chains of stochastic gradient descent (SGD) start on the stable segment, and see one fresh example a step.
+Time t is η times the steps. The theory has no fitted constant. Near the segment the weights have the
+covariance ηΣ, where HΣ + ΣH = C and C is the covariance of one example's gradient. That costs the loss ½η
+tr(HΣ), and H changes along the segment, so z drifts at the rate −η tr(Σ dH/dz)/r². The measured z is that of
+the nearest point on the segment, (v₁ − v₂)/r with the plateau's r.
 
 A chain has escaped when its loss is half the plateau's. The law is fitted by maximum likelihood to log-normal
 escape times whose relative spread goes as √η. Chains that have not escaped by a common last step are
@@ -17,7 +17,7 @@ censored.
 from __future__ import annotations
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -37,10 +37,30 @@ SETTLED, WATCHED = 100, 300
 THERMAL = [(gain, noise) for noise in (0, 1) for gain in (0.04, 0.02, 0.01, 0.005)]
 DRIFT_GAIN, DRIFTS = 0.01, [(POS, 1.2, 0), (POS, 1.5, 0), (POS, 2, 0), (POS, 3, 0), (NEG, 0.3, 0.5)]
 RACE = [("sgd", 0.02, 0), ("sgd", 0.16, 0), ("adaptive", 0.005, 1e-4)]
+RULE_LABELS = {"sgd": "SGD", "adaptive": "adaptive natural"}
 
 # The lag is of the order of η, so the data must be sharp enough to see it at a small gain.
 MEETS_THE_FLOW = kit.expect.within_errors(
     "the mean of u less the flow's, extrapolated to η = 0", 0, resolution=FLOW_GAINS[-2]
+)
+
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    kit.Term(
+        "Thermal level",
+        "The size at which the noise of single examples keeps $u$ fluctuating about zero.",
+        ["thermal"],
+    ),
+    kit.Term(
+        "Censored",
+        "Said of a chain that had not escaped when it was stopped. The fit uses only that its time is "
+        "longer.",
+    ),
+    kit.Term(
+        "Adaptive natural gradient",
+        "On-line natural gradient learning with the book's running estimate of $G^{-1}$.",
+        ["adaptive"],
+    ),
 )
 
 
@@ -72,16 +92,43 @@ def linear_theory(model: fl.Perceptron, z: float, noise: float = 0) -> Theory:
 
 
 def compute(out: kit.Output) -> None:
-    def train(name: str, model: fl.Perceptron, start: fl.Point, rule: str = "sgd", **options: Any) -> None:
+    def train(
+        name: str,
+        model: fl.Perceptron,
+        start: fl.Point,
+        rule: str = "sgd",
+        *,
+        gain: float,
+        steps: int,
+        chains: int,
+        rows: int | np.ndarray,
+        noise: float = 0,
+        damping: float = 0,
+        until_halved: bool = False,
+        check_every: int = 20,
+    ) -> None:
         seed = int(out.rng(name).integers(2**63))
-        fl.train(model, rule, start, seed=seed, **options).save(out.path(name))
+        fl.train(
+            model,
+            rule,
+            start,
+            gain=gain,
+            steps=steps,
+            chains=chains,
+            rows=rows,
+            noise=noise,
+            damping=damping,
+            events=[HALVED] if until_halved else [],
+            check_every=check_every,
+            seed=seed,
+        ).save(out.path(name))
 
     start = POS.near_overlap(u=0.5, z=0.3)
     fl.integrate(POS, "plain", start, t_end=FLOW_TIME, digits=8).save(out.path("flow"))
     for k, gain in enumerate(FLOW_GAINS):
         train(f"mean_{k}", POS, start, gain=gain, steps=round(FLOW_TIME / gain), chains=8000, rows=1)
 
-    watched: list[Any] = [
+    watched: list[tuple[str, fl.Perceptron, float, float, float]] = [
         (f"thermal_{k}", POS, START, gain, noise) for k, (gain, noise) in enumerate(THERMAL)
     ]
     watched += [(f"drift_{k}", model, z, DRIFT_GAIN, noise) for k, (model, z, noise) in enumerate(DRIFTS)]
@@ -90,7 +137,7 @@ def compute(out: kit.Output) -> None:
         start, steps = model.near_overlap(u=0, z=z), round(WATCHED / gain)
         train(name, model, start, gain=gain, steps=steps, noise=noise, chains=chains, rows=rows)
     start = NEG.near_overlap(u=0, z=0.9)
-    train("inward", NEG, start, gain=0.02, steps=200_000, noise=1, chains=8, rows=100, events=HALVED)
+    train("inward", NEG, start, gain=0.02, steps=200_000, noise=1, chains=8, rows=100, until_halved=True)
 
     segment = np.linspace(1 + 1e-6, START, 11)
     out.save("theory", z=segment, drift=[linear_theory(POS, z).drift for z in segment])
@@ -101,15 +148,35 @@ def compute(out: kit.Output) -> None:
     start = POS.near_overlap(u=0.01, z=START)
     for k, gain in enumerate(gains):
         rows = np.linspace(0, min(steps, 90 / gain**2), 91)
-        options: dict[str, Any] = {"events": HALVED, "check_every": 100, "rows": rows}
-        train(f"escape_{k}", POS, start, gain=gain, steps=steps, chains=chains, **options)
+        train(
+            f"escape_{k}",
+            POS,
+            start,
+            gain=gain,
+            steps=steps,
+            chains=chains,
+            rows=rows,
+            until_halved=True,
+            check_every=100,
+        )
 
     with warnings.catch_warnings(action="ignore", category=fl.FlowWarning):  # failures are counted
         for k, (rule, gain, damping) in enumerate(RACE):
             steps, chains = (400_000, 8) if k == 0 else (30_000, 30)
             chains *= out.choose(quick=1, full=8)
-            options = {"noise": 0.1, "damping": damping, "rows": np.geomspace(1, steps, 150)}
-            train(f"race_{k}", POS, start, rule, gain=gain, steps=steps, chains=chains, **options)
+            rows = np.geomspace(1, steps, 150)
+            train(
+                f"race_{k}",
+                POS,
+                start,
+                rule,
+                gain=gain,
+                steps=steps,
+                chains=chains,
+                rows=rows,
+                noise=0.1,
+                damping=damping,
+            )
 
 
 def weighted_fit(x: np.ndarray, y: list[kit.Estimate], degree: int) -> list[kit.Estimate]:
@@ -122,7 +189,7 @@ def weighted_fit(x: np.ndarray, y: list[kit.Estimate], degree: int) -> list[kit.
 def power_claim(
     name: str, power: float, gains: np.ndarray, y: list[kit.Estimate], neglected: float
 ) -> kit.Claim:
-    """That |y| goes as a power of η other than ½, but for terms of the relative size η · `neglected`."""
+    """Claim that |y| goes as this power of η and not as √η, up to a relative error of η · `neglected`."""
     logs = [kit.Estimate(np.log(abs(value)), error / abs(value)) for value, error in y]
     bias = max(gains) * neglected / np.ptp(np.log(gains))
     return kit.within_errors(name, power, weighted_fit(np.log(gains), logs, 1)[1], bias=bias, rival=1 / 2)
@@ -182,7 +249,7 @@ def towards_the_flow(stored: kit.Stored) -> list[kit.Claim]:
 
 def mean_squares(stored: kit.Stored, noise: int) -> tuple[np.ndarray, list[kit.Estimate]]:
     """The gains, and ⟨u²⟩ at each."""
-    gains, places = np.transpose([(gain, k) for k, (gain, own) in enumerate(THERMAL) if own == noise])
+    gains, places = np.transpose([(gain, k) for k, (gain, size) in enumerate(THERMAL) if size == noise])
     runs = [fl.load(stored.path(f"thermal_{k:.0f}")) for k in places]
     levels = [kit.sample_mean(np.mean(run.in_chart("overlap")[1:, :, 0] ** 2, axis=0)) for run in runs]
     return gains, levels
@@ -268,10 +335,10 @@ def escape(found: Escapes) -> tuple[list[kit.Claim], str]:
     low, high = stats.norm.interval(0.95, *power)
     return claims, (
         f"From z = {START} on pos, and for η from {gains[-1]:g} to {gains[0]:g}, escape takes "
-        f"{np.exp(found.size.value):.0f} η^−p steps with p = {power.value:.3f} (95 % interval {low:.3f} to "
-        f"{high:.3f}; {np.sum(~found.is_seen)} of {steps.size} chains censored). The drift to the edge alone "
-        f"takes {arrival:.1f}/η² steps, so p tends to 2: the rest is the growth of u past the edge, whose "
-        "share falls with η."
+        rf"${np.exp(found.size.value):.0f}\,\eta^{{-p}}$ steps with p = {power.value:.3f} (95 % interval "
+        f"{low:.3f} to {high:.3f}; {np.sum(~found.is_seen)} of {steps.size} chains censored). The drift to "
+        f"the edge alone takes {arrival:.1f}/η² steps, so p tends to 2: the rest is the growth of u past "
+        "the edge, whose share falls with η."
     )
 
 
@@ -286,7 +353,7 @@ def race(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
     for step, loss in racers(stored):
         floors.append(np.median(np.median(loss[-5:], axis=1)))
         escapes.append(np.where(loss < half, step[:, None], np.inf).min(axis=0))
-    slow, hot, adaptive = (float(f"{np.median(own):.2g}") for own in escapes)
+    slow, hot, adaptive = (float(f"{np.median(steps):.2g}") for steps in escapes)
     name = f"share of adaptive chains that escape in a twentieth of the steps of SGD at η = {RACE[0][1]}"
     return [kit.at_least(name, 0.5, kit.sample_mean(escapes[2] < slow / 20))], (
         f"The adaptive natural gradient escapes in about {adaptive:,.0f} steps at η = {RACE[2][1]}, and "
@@ -318,13 +385,13 @@ def draw_thermal(stored: kit.Stored, axes: Axes) -> None:
 
 def draw_drift(stored: kit.Stored, axes: Axes) -> None:
     measured = [drift_rate(stored, k) for k in range(len(DRIFTS))]
-    for k, (name, model, noise, own, span) in enumerate(
+    for k, (name, model, noise, points, span) in enumerate(
         [
             ("pos", POS, 0, measured[:-1], (1.01, 3.1)),
             ("neg, label noise 0.5", NEG, 0.5, measured[-1:], (0, 0.99)),
         ]
     ):
-        dots(axes, [place for place, _ in own], [rate for _, rate in own], name, k)
+        dots(axes, [place for place, _ in points], [rate for _, rate in points], name, k)
         grid = np.linspace(*span, 7)
         drifts = [linear_theory(model, place, noise).drift for place in grid]
         axes.plot(grid, drifts, **kit.THEORY, label="theory" if k else None)
@@ -358,7 +425,7 @@ def draw_escapes(found: Escapes, paths: Axes, law: Axes) -> None:
 def draw_race(stored: kit.Stored, axes: Axes) -> None:
     for (rule, gain, _), (step, loss), colour in zip(RACE, racers(stored), kit.COLOURS, strict=False):
         low, middle, high = np.quantile(loss[1:], [0.25, 0.5, 0.75], axis=1)
-        axes.loglog(step[1:], middle, color=colour, label=f"{rule}, $\\eta$ = {gain}")
+        axes.loglog(step[1:], middle, color=colour, label=f"{RULE_LABELS[rule]}, $\\eta$ = {gain}")
         axes.fill_between(step[1:], low, high, color=colour, alpha=0.25, lw=0)
     axes.set(xlabel="steps", ylabel="loss")
 
@@ -390,7 +457,8 @@ def draw(stored: kit.Stored, escapes: Escapes) -> list[kit.Plate]:
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
-    claims, escapes = towards_the_flow(stored) + thermal_level(stored) + drift_of_z(stored), Escapes(stored)
+    escapes = Escapes(stored)
+    near, far = draw(stored, escapes)
     (of_escape, law), (of_race, curves) = escape(escapes), race(stored)
     drift = (
         "Noise holds u at a level of order √η, and that makes z drift steadily: it is no random walk. On "
@@ -407,8 +475,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "for some teachers over its edge. Halving the gain then makes the escape take about four "
         "times as many steps.\n\n"
         f"{drift} {law} {curves}",
-        claims=claims + of_escape + of_race,
-        figures=draw(stored, escapes),
+        figures=[
+            near.with_claims(a=towards_the_flow(stored), b=thermal_level(stored), c=drift_of_z(stored)),
+            far.with_claims(ab=of_escape, c=of_race),
+        ],
+        terms=TERMS,
         open_questions=[question],
     )
 

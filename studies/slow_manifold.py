@@ -3,20 +3,19 @@
 At what rate does the plain gradient approach or leave the overlap set, and what survives of the book's
 reduced equations?
 
-The book takes the merged unit (s, r) to sit at its optimum, and finds du/dt = 2(1 − z²)Ku. But the optimum
-tilts with u, as s* + s₁u and r* + r₁u, which changes the rate λ. Then (λ, s₁, r₁) solve three linear
-equations, which are the first order of `slow_manifold`. If s and r were infinitely stiff, λ would be the
-printed rate over 1 + z².
+The book takes the merged unit (s, r) to sit at its optimum (s*, r*), and finds du/dt = 2(1 − z²)Ku. This is
+the printed rate. But the optimum tilts with u, as s* + s₁u and r* + r₁u, which changes the rate λ in du/dt =
+λu. Then λ, s₁ and r₁ solve three coupled equations, and the solution for which s and r follow u is the slow
+root. If s and r settled infinitely fast, λ would be the stiff limit: the printed rate over 1 + z².
 
 Rates are measured from u₀ = 10⁻³⁰, where the flow is linear, once the other modes have died. The tilt and the
-foot point, where a trajectory meets u = 0, are read from runs that pass through u = 10⁻⁵.
+foot point are read from runs that pass through u = 10⁻⁵.
 """
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
 
 import flowlab as fl
 from studies import _kit as kit
@@ -31,6 +30,29 @@ LINEAR = 1e-9
 SMALL, FIRST_ORDER = 1e-5, 10
 POWERS_AT = 1e-3, 2e-3  # the values of u between which powers of u are read
 
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    kit.Term(
+        "Slow manifold",
+        "The surface onto which the plain flow settles quickly, and along which $u$ and $z$ then change "
+        "slowly.",
+    ),
+    kit.Term(
+        "Reduced equations",
+        "The book's equations (12.141) and (12.142) for $u$ and $z$ alone. Their solution is the reduced "
+        "flow, and that of all four weights the exact flow.",
+        ["reduced"],
+    ),
+    kit.Term(
+        "Foot point", "The point at which a trajectory meets the overlap set, forwards or backwards in time."
+    ),
+    kit.Term(
+        "First integral",
+        "A quantity that stays constant along a flow. The book gives one in (12.147), with an exponent of 3 "
+        "that should be 2.",
+    ),
+)
+
 
 class Reduction:
     """The flow near u = 0, to first order in u."""
@@ -41,14 +63,14 @@ class Reduction:
         self.s, self.r, self.K = plateau.s, plateau.r, plateau.K[0, 0]
         self.manifold = model.slow_manifold(order=1)
 
-    def printed(self, z: Any) -> Any:
+    def printed(self, z: kit.Numbers) -> kit.Numbers:
         return 2 * (1 - z**2) * self.K
 
-    def stiff(self, z: Any) -> Any:
+    def stiff(self, z: kit.Numbers) -> kit.Numbers:
         return self.printed(z) / (1 + z**2)
 
     def slow_mode(self, z: float) -> tuple[float, float, float]:
-        """λ, r₁ and s₁."""
+        """The rate λ of u, and the tilts r₁ and s₁."""
         s1, r1, rate, _ = self.manifold.series(z)[:, 1]
         return rate, r1, s1
 
@@ -62,8 +84,8 @@ class Reduction:
         return (integral - integral[0]) / h.max()
 
 
-def reduced_flow(t: Any, y: Any, K: Any, r: Any) -> list[Any]:
-    """(12.141) and (12.142)."""
+def reduced_flow(t: float, y: np.ndarray, K: float, r: float) -> list[float]:
+    """The velocities of u and z by the book's (12.141) and (12.142)."""
     u, z = y
     return [2 * (1 - z**2) * K * u, -z * (z**2 + 3) * K * u**2 / r**2]
 
@@ -99,7 +121,7 @@ def compute(out: kit.Output) -> None:
     out.save("first_integral", reduced=reduced.at(t), exact=exact.at(t, "overlap"))
 
 
-def rate_of_u(data: dict[str, Any]) -> np.ndarray:
+def rate_of_u(data: kit.Table) -> np.ndarray:
     return np.log(data["u"][:, 1] / data["u"][:, 0]) / np.diff(SETTLED)
 
 
@@ -151,7 +173,7 @@ def offsets(theory: Reduction, rows: np.ndarray) -> np.ndarray:
     return abs(np.array([s - theory.s, r - theory.r, z - UNSTABLE, r * z - theory.r * UNSTABLE]))
 
 
-def draw_rate(stored: kit.Stored, teacher: str, axes: Any) -> None:
+def draw_rate(stored: kit.Stored, teacher: str, axes: Axes) -> None:
     theory, data = Reduction(teacher), stored.load(f"rates_{teacher}")
     z, measured = data["z"], rate_of_u(data)
     fine = np.linspace(0, 3, 41)
@@ -161,7 +183,7 @@ def draw_rate(stored: kit.Stored, teacher: str, axes: Any) -> None:
     axes.plot(fine, theory.stiff(fine), "-.", c=kit.COLOURS[1], lw=1.1, label="stiff limit")
     axes.set_ylim(axes.get_ylim())
     axes.plot(fine, theory.printed(fine), **kit.PRINTED, label="printed")
-    axes.set(xlabel="asymmetry $z$", ylabel=rf"rate $\dot u/u$, teacher {teacher}")
+    axes.set(xlabel="asymmetry $z$", ylabel=rf"rate $\lambda$ of $u$, teacher {teacher}")
     axes.legend()
 
 
@@ -221,20 +243,24 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     depth, deep = -np.log(escapes["u0"]), escapes["u0"] < 1e-9  # there the start's own terms are below LINEAR
     delay = kit.fit_line(depth[deep], escapes["t"][deep]).slope
 
-    claims = [
-        *pos,
-        *neg,
+    of_offsets = [
+        *foot.claims,
         *tilt(theory, leaving, "leaving", UNSTABLE),
-        *tilt(theory, arriving, "arriving", arriving.in_chart("overlap")[-1, 1]),
         kit.close("the power of u in the distance of v₁ − v₂ from the foot point", 2, v_order, rtol=allowed),
+    ]
+    of_arrival = tilt(theory, arriving, "arriving", arriving.in_chart("overlap")[-1, 1])
+    of_integral = [
+        *integral.claims,
         kit.at_most(
             "the first integral's drift on the exact flow, over u₀²/2",
             FIRST_ORDER * u0,
             on_exact,
             expected=False,
         ),
-        kit.close("the growth of the escape time with ln(1/u₀), against 1/λ", 1 / rate, delay, rtol=LINEAR),
     ]
+    of_delay = kit.close(
+        "the growth of the escape time with ln(1/u₀), against 1/λ", 1 / rate, delay, rtol=LINEAR
+    )
     worst = max(float(pos[1].measured), float(neg[1].measured))
     return kit.Findings(
         answer="The book is right about whether two nearby units merge or part, but it overstates how "
@@ -245,8 +271,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"tilts with u, z moves as u to the power {z_order:.2f}, and v₁ − v₂, with the power {v_order:.2f}, "
         "fixes the foot point. The first integral needs the exponent 2, and holds on the reduced equations "
         f"alone: on the exact flow it drifts by {on_exact:.0f} times u₀²/2.",
-        claims=claims,
-        figures=[draw_rates(stored, theory), draw_manifold(theory, leaving, curves)],
+        figures=[
+            draw_rates(stored, theory).with_claims(a=pos, b=neg, c=[of_delay]),
+            draw_manifold(theory, leaving, curves).with_claims(a=of_offsets, b=of_arrival, c=of_integral),
+        ],
+        terms=TERMS,
         misprints=[
             kit.Misprint(
                 "(12.141)",
@@ -270,7 +299,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     )
 
 
-def draw_manifold(theory: Reduction, leaving: fl.Trajectory, curves: dict) -> kit.Plate:
+def draw_manifold(theory: Reduction, leaving: fl.Trajectory, curves: kit.Table) -> kit.Plate:
     figure, (moved, plane, drifts) = kit.panels(1, 3, height=3.1)
     rows = leaving.at(np.linspace(leaving.events[0].t, leaving.end.t, 20), "overlap")
     rows = rows[rows[:, 0] < 1]

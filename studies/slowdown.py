@@ -3,18 +3,16 @@
 When two units learn a teacher that needs only one, how slowly does the plain gradient converge, and is the
 book's coefficient right?
 
-The teacher is φ(x). Each run starts with the units' input weights u = 0.2 apart, and with an asymmetry z of
-their output weights. The plain flow is followed to t = 10¹⁶, and its laws are read from the last two decades.
-The natural flow starts from the same points.
+The teacher is “in”, the single unit φ(x). Each run starts with the units' input weights u = 0.2 apart, and
+with an asymmetry z of their output weights. The plain flow is followed to t = 10¹⁶, and its laws are read
+from the last two decades. The natural flow starts from the same points.
 
 The law is du/dt = −cu³, so u⁻² grows at the rate 2c. The book's c holds the mean square of the curvature J =
-φ″(sx)x². The corrected one holds only PJ, the part of J that retuning s and r cannot absorb. Both come from
-quadrature, and are taken at the z where the run ends.
+φ″(sx)x². The corrected, or projected, c holds only PJ, the part of J that retuning s and r cannot absorb.
+Both come from quadrature, and are taken at the z where the run ends.
 """
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
@@ -34,15 +32,15 @@ J, TANGENTS = curvature(S), tangents(S, R)
 PJ = J - np.linalg.solve(mean(TANGENTS[:, None] * TANGENTS), mean(TANGENTS * J)) @ TANGENTS
 
 
-def printed_c(z: Any) -> Any:
+def printed_c(z: kit.Numbers) -> kit.Numbers:
     return R**2 / 16 * (1 - z**2) ** 2 * mean(J**2)
 
 
-def projected_c(z: Any) -> Any:
+def projected_c(z: kit.Numbers) -> kit.Numbers:
     return R**2 / 16 * (1 - z**2) ** 2 * mean(PJ**2) / (1 + z**2)
 
 
-def projected_loss(u: Any, z: Any) -> Any:
+def projected_loss(u: kit.Numbers, z: float) -> kit.Numbers:
     return R**2 / 128 * (1 - z**2) ** 2 * u**4 * mean(PJ**2)
 
 
@@ -85,7 +83,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     ends, cs = (np.array([law[key] for law in laws.values()]) for key in ("z", "c"))
     mismatch = abs(cs / projected_c(ends) - 1).max()
 
-    claims, coefficients = [], []
+    of_distance, of_loss, coefficients = [], [], []
     for z0 in SHOWN:
         law, start = laws[z0], f"z₀ = {z0}"
         z, c = law["z"], law["c"]
@@ -95,21 +93,22 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             ),
             kit.close(f"{start}: c in du/dt = −cu³", projected_c(z), c, rtol=NEGLECTED),
         ]
-        claims += [
-            kit.close(f"{start}: the exponent of u in t", -0.5, law["u exponent"], rtol=NEGLECTED),
-            kit.close(f"{start}: the exponent of L in t", -2, law["L exponent"], rtol=NEGLECTED),
-            *coefficients[-2:],
+        of_distance.append(
+            kit.close(f"{start}: the power of t in u", -0.5, law["u exponent"], rtol=NEGLECTED)
+        )
+        of_loss += [
+            kit.close(f"{start}: the power of t in L", -2, law["L exponent"], rtol=NEGLECTED),
             kit.close(f"{start}: L/u⁴", projected_loss(1, z), law["L/u⁴"], rtol=NEGLECTED),
             kit.close(f"{start}: the natural flow's rate of decay of L", 2, rates[z0], rtol=NEGLECTED),
         ]
-    claims.append(
+    coefficients.append(
         kit.at_most("every start: the largest relative error of the projected c", NEGLECTED, mismatch)
     )
 
     # With s and r settled, u² − r²(z²/2 − ln z) is conserved, but for terms in u³. Its curve may reach z = 1.
     u_edge, z_edge, _, _ = fl.load(stored.path("edge")).in_chart("overlap")[-1]
     left = EDGE_U0**2 - R**2 * ((NEAR_EDGE**2 - 1) / 2 - np.log(NEAR_EDGE))
-    claims += [
+    of_edge = [
         kit.close(f"z₀ = {NEAR_EDGE}: z at the end, on the elimination set", 1, z_edge, rtol=1e-10),
         kit.close(f"z₀ = {NEAR_EDGE}: u² at the end", left, u_edge**2, atol=EDGE_U0**3),
     ]
@@ -134,8 +133,12 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{catching_up(plain[SHOWN[0]], natural[SHOWN[0]]):.0e}. A start close to |z| = 1 is an exception: "
         f"from u₀ = {EDGE_U0} and z₀ = {NEAR_EDGE} the plain flow switches one unit off, and u stops at "
         f"{u_edge:.4f}.",
-        claims=claims,
-        figures=[draw(plain, natural, laws)],
+        figures=[
+            draw(plain, natural, laws).with_claims(
+                a=of_distance, b=of_loss, c=coefficients, not_drawn=of_edge
+            )
+        ],
+        terms=kit.terms.PERCEPTRON,
         misprints=[misprint],
     )
 
@@ -145,7 +148,11 @@ def catching_up(slow: fl.Trajectory, fast: fl.Trajectory) -> float:
     return np.exp(np.interp(-np.log(fast.loss[-1]), -np.log(slow.loss[1:]), np.log(slow.t[1:])))
 
 
-def draw(plain: dict, natural: dict, laws: dict) -> kit.Plate:
+def draw(
+    plain: dict[float, fl.Trajectory],
+    natural: dict[float, fl.Trajectory],
+    laws: dict[float, dict[str, float]],
+) -> kit.Plate:
     figure, (distance, losses, coefficient) = kit.panels(1, 3, height=3.1)
     t, early = np.geomspace(0.1, PLAIN_END, 200), np.geomspace(0.1, NATURAL_END, 200)
     for z0, colour, light in zip(SHOWN, kit.COLOURS, (kit.COLOURS[5], kit.COLOURS[4]), strict=False):
@@ -162,13 +169,13 @@ def draw(plain: dict, natural: dict, laws: dict) -> kit.Plate:
     distance.set(xlabel="time $t$", ylabel="distance $u$ between the units", xlim=t[[0, -1]])
     losses.set(xlabel="time $t$", ylabel="loss $L$", xlim=t[[0, -1]])
 
-    z = np.linspace(0, 3.1, 400)
+    fine = np.linspace(0, 3.1, 400)
     coefficient.semilogy(
         *np.transpose([(law["z"], law["c"]) for law in laws.values()]), "o", ms=5, label="measured"
     )
-    coefficient.plot(z, projected_c(z), **kit.THEORY, label="projected")
-    coefficient.plot(z, printed_c(z), **kit.PRINTED, label="printed")
-    coefficient.set(xlabel="asymmetry $z$ at the end", ylabel=r"$c$ in $\dot u = -cu^3$", ylim=(1e-6, 2))
+    coefficient.plot(fine, projected_c(fine), **kit.THEORY, label="projected")
+    coefficient.plot(fine, printed_c(fine), **kit.PRINTED, label="printed")
+    coefficient.set(xlabel="asymmetry $z$ at the end", ylabel=r"$c$ in $du/dt = -cu^3$", ylim=(1e-6, 2))
     for axes in (distance, losses, coefficient):
         axes.legend()
     caption = (

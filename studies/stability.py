@@ -7,15 +7,16 @@ On the overlap set u = 0, with s and r at the best single unit, Theorem 12.4 cal
 Hessian's eigenvalues, and by a run from u₀ = 10⁻³, which either merges the units or leaves the plateau.
 
 On the elimination set z = ±1 one unit is switched off, and the velocity is evaluated there. For the teacher
-in, which is a single unit, K follows the residual e = f − f₀, and ⟨eJ⟩ comes from quadrature, with
+“in”, which is a single unit, K follows the residual e = f − f₀, and ⟨eJ⟩ comes from quadrature, with
 J = φ″(sx)x².
 """
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 import flowlab as fl
@@ -31,7 +32,7 @@ WINDOW = 0.8  # of the portraits, in u
 FATES = {"trapped": kit.COLOURS[0], "leaves": kit.COLOURS[1]}
 
 
-def velocities(model: fl.Perceptron, starts: Any) -> np.ndarray:
+def velocities(model: fl.Perceptron, starts: Iterable[fl.Point]) -> np.ndarray:
     return np.array([fl.velocity(model, "plain", start, "overlap") for start in starts])
 
 
@@ -88,7 +89,7 @@ def fates(stored: kit.Stored, teacher: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def segment(stored: kit.Stored, teacher: str) -> list[kit.Claim]:
-    """The claims on the overlap set."""
+    """The claims on the overlap set. The last is on the fates of the runs."""
     z, points = stored.load("grids")["z"], stored.load(f"points_{teacher}")
     K = fl.Perceptron(teacher).plateau().K[0, 0]
     predicted, measured = (1 - z**2) * K, -2 * points["excess"] / U0**2
@@ -106,15 +107,19 @@ def segment(stored: kit.Stored, teacher: str) -> list[kit.Claim]:
             abs(measured / predicted - 1).max(),
         ),
         kit.equal(
-            f"{teacher}: values of z where the Hessian agrees with its sign",
+            f"{teacher}: values of z where the Hessian agrees with the sign of (1 − z²)K",
             len(z),
             np.sum(is_saddle == (predicted > 0)),
         ),
-        kit.equal(f"{teacher}: values of z where the run's fate agrees with its sign", len(z), agree.sum()),
+        kit.equal(
+            f"{teacher}: values of z where the run's fate agrees with the sign of (1 − z²)K",
+            len(z),
+            agree.sum(),
+        ),
     ]
 
 
-def edge_speed(teacher: str, u: Any) -> Any:
+def edge_speed(teacher: str, u: kit.Numbers) -> kit.Numbers:
     """dz/dt at z = 1, from (12.142)."""
     plateau = fl.Perceptron(teacher).plateau()
     return -4 * plateau.K[0, 0] * u**2 / plateau.r**2
@@ -133,7 +138,9 @@ def edge(stored: kit.Stored) -> list[kit.Claim]:
             ]
         else:
             claims.append(
-                kit.at_most("in: the largest velocity on the elimination set", ROUNDING, abs(velocity).max())
+                kit.at_most(
+                    "“in”: the largest velocity on the elimination set", ROUNDING, abs(velocity).max()
+                )
             )
     return claims
 
@@ -142,7 +149,7 @@ def sign_of_k(stored: kit.Stored) -> kit.Misprint:
     point = stored.load("inside")
     (w1, w2, v1, v2), (u, _, s, r) = point["weights"], point["overlap"]
     correlation = r / 4 * mean((v1 * unit(w1) + v2 * unit(w2) - unit(1)) * curvature(s))
-    name, measured = "in: K = (du/dt)/2u at z = 0", point["velocity"][0] / (2 * u)
+    name, measured = "“in”: K = (du/dt)/2u at z = 0", point["velocity"][0] / (2 * u)
     return kit.Misprint(
         "(12.149)",
         r"$K = +\frac{r}{4}\langle eJ\rangle$",
@@ -152,7 +159,7 @@ def sign_of_k(stored: kit.Stored) -> kit.Misprint:
     )
 
 
-def draw_portrait(stored: kit.Stored, teacher: str, axes: Any) -> None:
+def draw_portrait(stored: kit.Stored, teacher: str, axes: Axes) -> None:
     data, K = stored.load(f"portrait_{teacher}"), fl.Perceptron(teacher).plateau().K[0, 0]
     for curve in data["curves"]:
         colour = FATES["trapped" if curve[-1, 0] < U0 else "leaves"]
@@ -172,7 +179,7 @@ def draw_portrait(stored: kit.Stored, teacher: str, axes: Any) -> None:
     )
 
 
-def draw_segment(stored: kit.Stored, teacher: str, axes: Any) -> None:
+def draw_segment(stored: kit.Stored, teacher: str, axes: Axes) -> None:
     z, K = stored.load("grids")["z"], fl.Perceptron(teacher).plateau().K[0, 0]
     measured = -2 * stored.load(f"points_{teacher}")["excess"] / U0**2
     for (fate, colour), chosen, marker in zip(FATES.items(), fates(stored, teacher), "o^", strict=True):
@@ -184,7 +191,7 @@ def draw_segment(stored: kit.Stored, teacher: str, axes: Any) -> None:
     axes.legend()
 
 
-def draw_edge(stored: kit.Stored, axes: Any) -> None:
+def draw_edge(stored: kit.Stored, axes: Axes) -> None:
     u, fine = stored.load("grids")["u"], np.linspace(-1, 1, 101)
     for teacher, colour, marker in zip((*TEACHERS, "in"), kit.COLOURS[2:], kit.MARKERS, strict=False):
         velocity = stored.load(f"points_{teacher}")["on_edge"]
@@ -192,8 +199,8 @@ def draw_edge(stored: kit.Stored, axes: Any) -> None:
             axes.plot(
                 fine, edge_speed(teacher, fine), **kit.THEORY, label="$-4Ku^2/r^2$" * (teacher == "pos")
             )
-        axes.plot(u, velocity[1:, 1], marker, c=colour, label=teacher)
-    axes.set(xlabel="distance $u$", ylabel=r"$\dot z$ at $z = 1$")
+        axes.plot(u, velocity[1:, 1], marker, c=colour, label=teacher if teacher in TEACHERS else "“in”")
+    axes.set(xlabel="distance $u$", ylabel=r"$dz/dt$ at $z = 1$")
     axes.legend()
 
 
@@ -230,16 +237,17 @@ def draw(stored: kit.Stored) -> list[kit.Plate]:
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
-    claims = [claim for teacher in TEACHERS for claim in segment(stored, teacher)]
+    (*pos, pos_fates), (*neg, neg_fates) = (segment(stored, teacher) for teacher in TEACHERS)
+    portraits, signs = draw(stored)
     on_edge, sign = edge(stored), sign_of_k(stored)
     ends = abs(fl.load(stored.path("runs_in")).final("overlap")[:, 0])
-    claims += [
-        *on_edge,
-        kit.equal("in: values of z where u shrinks (Theorem 12.3)", len(ends), np.sum(ends < U0 / 2)),
+    inside = [
+        *sign.claims,
+        kit.equal("“in”: values of z where u shrinks (Theorem 12.3)", len(ends), np.sum(ends < U0 / 2)),
     ]
 
     K = {teacher: fl.Perceptron(teacher).plateau().K[0, 0] for teacher in TEACHERS}
-    agreeing = sum(int(claim.measured) for claim in claims if "fate" in claim.name)
+    agreeing = int(pos_fates.measured) + int(neg_fates.measured)
     return kit.Findings(
         answer="Wherever the two units coincide at the best single unit, learning is at rest, and the "
         "book's rule says correctly which of those points attract. Where one unit is switched off, "
@@ -251,8 +259,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{edge_speed('pos', 1):.5f}. For a single-unit teacher the measured K is "
         f"{float(sign.printed.measured) / float(sign.printed.predicted):.4f} times the printed one, so u "
         "shrinks where (12.149) would have it grow.",
-        claims=claims,
-        figures=draw(stored),
+        figures=[
+            portraits.with_claims(a=[pos_fates], b=[neg_fates]),
+            signs.with_claims(a=pos, b=neg, c=on_edge, not_drawn=inside),
+        ],
+        terms=kit.terms.PERCEPTRON,
         misprints=[
             kit.Misprint(
                 "(12.144)",

@@ -7,7 +7,8 @@ of all steps of unit length in G is found by search, and the gradients are carri
 near the saddle, four flows are compared with their matrix exponentials.
 
 A coin with probability p learns the target q = 0.9. Its plain and natural flows are defined in p and in the
-logit θ. Each obeys ṗ = (q − p)(p(1 − p))ᵏ with k = −1, 0 or 1, which gives the time as a closed form in p.
+logit θ. Each obeys $dp/dt = (q - p)(p(1 - p))^k$ with k = −1, 0 or 1, which gives the time as a closed form
+in p.
 """
 
 from __future__ import annotations
@@ -56,6 +57,22 @@ ON_COIN = {
     "plain_p": (fl.Plain(), -1),
     "plain_logit": (fl.Plain(defined_in=LOGIT), 1),
 }
+
+TERMS = (
+    *kit.terms.GENERAL,
+    kit.Term("Logit", r"The logarithm of the odds, $\ln(p/(1 - p))$."),
+    kit.Term(
+        "Vector and covector",
+        "Under a change of coordinates with the Jacobian matrix $J$, a vector is multiplied by $J$, and a "
+        "covector by the inverse of its transpose, $J^{-T}$.",
+        ["covector"],
+    ),
+    kit.Term(
+        "Newton's and the saddle-free flow",
+        "The flows that use $H$ in place of $G$, and $H$ with each eigenvalue replaced by its size.",
+        ["Newton", "saddle-free"],
+    ),
+)
 
 
 def arrival(p: np.ndarray | float, k: int) -> np.ndarray:
@@ -111,8 +128,8 @@ def compute(out: kit.Output) -> None:
         run.save(out.path(name))
 
 
-def direction(stored: kit.Stored) -> tuple[list[kit.Claim], float]:
-    """The claims at one point, and the share of the steepest fall that the plain direction gets."""
+def direction(stored: kit.Stored) -> tuple[list[kit.Claim], list[kit.Claim], float]:
+    """The claims on the steepest step and on polar coordinates, and the plain step's share of the fall."""
     found = stored.load("direction")
     g, natural = found["gradient"], found["natural"]
     steepest, share = g @ np.linalg.solve(METRIC, g), found["plain_fall"] / found["best_fall"]
@@ -129,19 +146,39 @@ def direction(stored: kit.Stored) -> tuple[list[kit.Claim], float]:
         kit.close(
             "angle of the steepest step, against −G⁻¹∇L", angle, found["best_angle"], atol=ROUNDING**0.5
         ),
-        kit.close("its fall, against √(∇LᵀG⁻¹∇L)", np.sqrt(steepest), found["best_fall"], rtol=ROUNDING),
+        kit.close(
+            r"the fall of the loss in that step, against $\sqrt{\nabla L^TG^{-1}\nabla L}$",
+            np.sqrt(steepest),
+            found["best_fall"],
+            rtol=ROUNDING,
+        ),
         kit.close(
             "the plain direction's share of that fall, squared",
             (g @ g) ** 2 / (g @ METRIC @ g * steepest),
             share**2,
             rtol=ROUNDING,
         ),
-        polar("G⁻¹∇L from J G⁻¹∇L (a vector)", jacobian @ natural, "polar_natural"),
-        polar("∇L from J⁻ᵀ∇L (a covector)", np.linalg.solve(jacobian.T, g), "polar_gradient"),
-        polar("∇L from J∇L, if it were a vector", jacobian @ g, "polar_gradient", expected=False),
+    ]
+    in_polar = [
+        polar(
+            "the distance of the new G⁻¹∇L from J times the old, as for a vector",
+            jacobian @ natural,
+            "polar_natural",
+        ),
+        polar(
+            "the distance of the new ∇L from $J^{-T}$ times the old, as for a covector",
+            np.linalg.solve(jacobian.T, g),
+            "polar_gradient",
+        ),
+        polar(
+            "the distance of the new ∇L from J times the old, if it were a vector",
+            jacobian @ g,
+            "polar_gradient",
+            expected=False,
+        ),
     ]
 
-    return claims, share
+    return claims, in_polar, share
 
 
 def coin(stored: kit.Stored) -> tuple[list[kit.Claim], dict[str, float]]:
@@ -239,8 +276,11 @@ def draw(stored: kit.Stored) -> kit.Plate:
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
-    (at_point, share), (on_coin, times) = direction(stored), coin(stored)
-    claims = [*at_point, *on_coin, *saddle(stored)]
+    (at_point, in_polar, share), (on_coin, times) = direction(stored), coin(stored)
+    misprint = missing_gradient(stored)
+    plate = draw(stored).with_claims(
+        a=at_point, b=on_coin, c=saddle(stored), not_drawn=[*in_polar, *misprint.claims]
+    )
     return kit.Findings(
         answer="Yes. If the metric measures the length of a step, no direction lowers the loss faster than "
         "the natural gradient, whatever the coordinates. Unlike Newton's method, it is not drawn to "
@@ -250,9 +290,9 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{times['natural_p']:.4f} in p and {times['natural_logit']:.4f} in the logit, and its plain flow "
         f"{times['plain_p']:.2f} and {times['plain_logit']:.1f}. Newton's method is drawn to a saddle; the "
         "plain, natural and saddle-free flows leave it.",
-        claims=claims,
-        figures=[draw(stored)],
-        misprints=[missing_gradient(stored)],
+        figures=[plate],
+        misprints=[misprint],
+        terms=TERMS,
     )
 
 

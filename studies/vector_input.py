@@ -7,7 +7,7 @@ on the plane. A value of z is judged by the loss's curvature in u, by the Hessia
 flow from |u₀| = 10⁻³, in a direction that is no axis of K.
 
 The plateau's depth is the share of the teacher's mean square that the best single unit leaves unexplained. It
-is predicted by a search along the diagonal, apart from the laboratory.
+is predicted by a search along the diagonal between the teacher's two units.
 
 No chart here is regular at the natural flow's ends, so each end is named from the powers of t* − t with
 which the weights approach it.
@@ -17,9 +17,9 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from scipy.optimize import minimize_scalar
 
 import flowlab as fl
@@ -36,6 +36,17 @@ FATES = {"trapped": (kit.COLOURS[0], "o"), "leaves": (kit.COLOURS[1], "^")}
 EXPONENTS = {"step_unit": -2, "derivative_unit": -0.5}
 # The expansions drop terms of relative size u, with coefficients of a few z and 1/(1 − z²).
 NEGLECTED = 10
+
+TERMS = (
+    *kit.terms.PERCEPTRON,
+    kit.Term(
+        "$K$ positive, negative or indefinite",
+        "The three cases of Theorem 12.4: the eigenvalues of the matrix $K$ are all positive, all negative, "
+        "or of both signs.",
+        ["K positive", "K negative", "indefinite", "positive K"],
+    ),
+    kit.Term("Null direction", "An eigenvector with the eigenvalue zero.", ["null direction", "null vector"]),
+)
 
 
 def towards(angle: float) -> np.ndarray:
@@ -128,7 +139,7 @@ def stability(stored: kit.Stored, case: str) -> list[kit.Claim]:
             np.sum(descents == unstable),
         ),
         kit.equal(
-            f"K {case}: values of z where the run leaves just if there is one",
+            f"K {case}: values of z where the run leaves if and only if (1 − z²)K has a positive eigenvalue",
             len(z),
             np.where(unstable > 0, left, trapped).sum(),
         ),
@@ -145,10 +156,13 @@ def degeneracy(stored: kit.Stored) -> list[kit.Claim]:
         null = np.vstack([apart, np.append(np.zeros(2 * n), [1, -1])])
         powers = kit.last_slope(u, data["nearby"])
         claims += [
-            kit.equal(f"n = {n}: the nullity of G at u = 0", n + 1, np.sum(np.linalg.eigvalsh(G) < ROUNDING)),
+            kit.equal(
+                f"n = {n}: null directions of G at u = 0", n + 1, np.sum(np.linalg.eigvalsh(G) < ROUNDING)
+            ),
             kit.at_most(f"n = {n}: G on its n + 1 predicted null vectors", ROUNDING, abs(null @ G).max()),
             kit.at_most(
-                f"n = {n}: the powers of u in G's eigenvalues, against one 6, n 2s and n + 1 zeros",
+                f"n = {n}: the powers of u in G's eigenvalues, against 6 once, 2 for n of them and 0 for "
+                "the rest",
                 NEGLECTED * u[-2],
                 abs(powers - np.repeat([6, 2, 0], [1, n, n + 1])).max(),
             ),
@@ -157,11 +171,14 @@ def degeneracy(stored: kit.Stored) -> list[kit.Claim]:
 
 
 def diagonal_depth(length: float) -> float:
-    """With p = |w|²/(1 + |w|²) for each unit, two units at 45° correlate as (2/π) asin √(pp′/2)."""
-    own = length**2 / (1 + length**2)
+    """The share that the best unit on the diagonal leaves unexplained, for teacher's weights of this length.
+
+    With p = |w|²/(1 + |w|²) for each unit, two units at 45° correlate as (2/π) asin √(pp′/2).
+    """
+    teacher = length**2 / (1 + length**2)
 
     def unexplained(p: float) -> float:
-        return 1 - 2 * np.arcsin(np.sqrt(p * own / 2)) ** 2 / np.arcsin(p) / np.arcsin(own)
+        return 1 - 2 * np.arcsin(np.sqrt(p * teacher / 2)) ** 2 / np.arcsin(p) / np.arcsin(teacher)
 
     return minimize_scalar(unexplained, bounds=(0, 1), method="bounded", options={"xatol": 1e-12}).fun
 
@@ -219,11 +236,13 @@ def ends(stored: kit.Stored) -> tuple[list[kit.Claim], str]:
 
 def tally(runs: list[fl.Trajectory]) -> str:
     outcomes = {"event": "fell a fifth below the plateau", "reached": "ran on above that level"}
-    counts = Counter(outcomes.get(run.end.reason, f"ended as {run.end.reason}") for run in runs)
+    counts = Counter(
+        outcomes.get(run.end.reason, f"ended as a {run.end.reason.replace('_', ' ')}") for run in runs
+    )
     return ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
 
 
-def draw_case(stored: kit.Stored, case: str, axes: Any) -> None:
+def draw_case(stored: kit.Stored, case: str, axes: Axes) -> None:
     points = stored.load(f"points_{case}")
     z, K = points["z"], MODELS[case].plateau().K
     measured, fine = np.linalg.eigvalsh(points["curvature"]), np.linspace(-3, 3, 121)
@@ -234,7 +253,7 @@ def draw_case(stored: kit.Stored, case: str, axes: Any) -> None:
     axes.set(xlabel="asymmetry $z$", ylabel="eigenvalues of $2(L_1 - L)/u^2$", title=f"$K$ {case}")
 
 
-def draw_degeneracy(stored: kit.Stored, axes: Any) -> None:
+def draw_degeneracy(stored: kit.Stored, axes: Axes) -> None:
     u, data = stored.load("inputs")["u"], stored.load("fisher_3")
     axes.loglog(u, data["nearby"], "o", c=kit.COLOURS[0], mfc="none")
     for power, k, label in ((6, 0, "$u^6$ and $u^2$"), (2, 1, None)):
@@ -243,7 +262,7 @@ def draw_degeneracy(stored: kit.Stored, axes: Any) -> None:
     axes.legend()
 
 
-def draw_depth(stored: kit.Stored, axes: Any) -> None:
+def draw_depth(stored: kit.Stored, axes: Axes) -> None:
     (lengths, measured), fine = stored.load("depth").values(), np.logspace(-1, 2, 61)
     axes.semilogx(lengths, measured, "o", label="measured")
     axes.semilogx(fine, [*map(diagonal_depth, fine)], **kit.THEORY, label="best on the diagonal")
@@ -252,7 +271,7 @@ def draw_depth(stored: kit.Stored, axes: Any) -> None:
     axes.legend(loc="center left")
 
 
-def draw_ends(stored: kit.Stored, axes: Any) -> None:
+def draw_ends(stored: kit.Stored, axes: Axes) -> None:
     u, t = stored.load("end_times").values()
     axes.loglog(u, t, "o", label="measured")
     axes.loglog(u, t[-1] * (u / u[-1]) ** 3, **kit.THEORY, label="$u_0^3$")
@@ -287,7 +306,9 @@ def draw(stored: kit.Stored) -> list[kit.Plate]:
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
-    claims = [claim for case in MODELS for claim in stability(stored, case)]
+    positive, negative, indefinite = (stability(stored, case) for case in MODELS)
+    claims = positive + negative + indefinite
+    cases, vectors = draw(stored)
     agreeing, total = (
         sum(int(getattr(claim, side)) for claim in claims if "run leaves" in claim.name)
         for side in ("measured", "predicted")
@@ -306,8 +327,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "Some teachers now have no stable segment at all.\n\n"
         f"{theorem} G has n + 1 null directions on the overlap set, of which one closes as u⁶ and the "
         f"rest as u². {how_it_ends}",
-        claims=[*claims, *degeneracy(stored), *of_depth, *of_ends],
-        figures=draw(stored),
+        figures=[
+            cases.with_claims(a=positive, b=negative, c=indefinite),
+            vectors.with_claims(a=degeneracy(stored), b=of_depth, c=of_ends),
+        ],
+        terms=TERMS,
         open_questions=[
             kit.OpenQuestion(
                 "Does the rule for stability hold for vector inputs, and how deep is the plateau there?",

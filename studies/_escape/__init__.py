@@ -1,1 +1,1 @@
-"""The parts of the study `escape`. Each has a `compute` and an `analyse` of its own."""
+"""The parts of the study `escape`. Each computes and analyses one kind of evidence."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -37,16 +36,19 @@ CAPS_THE_WEIGHT = kit.expect.close(
 )
 
 
-def damped(case: Case, damping: float, u: float = U0, **options: Any) -> fl.Trajectory:
-    return fl.integrate(case.model, fl.Natural(damping=damping), case.start(u), 1, rtol=RTOL, **options)
+def damped(
+    case: Case, damping: float, u: float = U0, *, until_escape: bool = False, dense: bool = False
+) -> fl.Trajectory:
+    flow, events = fl.Natural(damping=damping), [LEAVES] if until_escape else []
+    return fl.integrate(case.model, flow, case.start(u), 1, rtol=RTOL, events=events, dense=dense)
 
 
 def bracket(case: Case, u: float, halvings: int) -> tuple[float, float]:
-    """Dampings that escape and that do not. The search starts from the orders of G's soft eigenvalue."""
+    """A damping with which the flow escapes and a larger one that traps it, found by bisection."""
     low, high = 1e-6 * u**6, u**4
     for _ in range(halvings):
         middle = math.sqrt(low * high)
-        escapes = damped(case, middle, u, events=LEAVES).end.reason == "event"
+        escapes = damped(case, middle, u, until_escape=True).end.reason == "event"
         low, high = (middle, high) if escapes else (low, middle)
     return low, high
 
@@ -68,7 +70,7 @@ def compute(out: kit.Output) -> None:
 
 
 def thresholds(stored: kit.Stored, case: Case) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """u₀, λ_c, and the relative width of its bracket."""
+    """The distances u₀, the threshold damping at each, and the relative width of its bracket."""
     found = stored.load(case.file("threshold"))
     low, high = found["bracket"].T
     return found["u"], np.sqrt(low * high), high / low - 1
@@ -76,22 +78,30 @@ def thresholds(stored: kit.Stored, case: Case) -> tuple[np.ndarray, np.ndarray, 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
     figure, (critical, gaps, sizes) = kit.panels(1, 3, height=3.2)
-    claims = []
+    of_threshold, of_limit, of_peak = [], [], []
     for case in WITH_THRESHOLD:
         u, measured, width = thresholds(stored, case)
         constant, slack = Limit.of(case.model).threshold(1, case.z), FIRST_ORDER * u + width
         slope, span = kit.last_slope(u, measured), np.log(u[-2] / u[-1])
-        claims += [
-            kit.close(f"{case}: the power of u₀ in λ_c", 5, slope, atol=slack[-2:].sum() / span),
+        of_threshold += [
             kit.close(
-                f"{case}: that power, against the 6 of G's least eigenvalue",
+                rf"{case}: the power of u₀ in the threshold $\lambda_c$",
+                5,
+                slope,
+                atol=slack[-2:].sum() / span,
+            ),
+            kit.close(
+                f"{case}: that power is 6, as in G's least eigenvalue",
                 6,
                 slope,
                 atol=slack[-2:].sum() / span,
                 expected=False,
             ),
             kit.close(
-                f"{case}: λ_c/u₀⁵ at u₀ = {u[-1]:g}", constant, measured[-1] / u[-1] ** 5, rtol=slack[-1]
+                rf"{case}: $\lambda_c/u_0^5$ at u₀ = {u[-1]:g}",
+                constant,
+                measured[-1] / u[-1] ** 5,
+                rtol=slack[-1],
             ),
         ]
         critical.loglog(u, measured / u**5, ls="", **STYLES[case])
@@ -106,21 +116,29 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         # Damping is felt for about (λ/u₀⁵)^(1/8) of the time u₀², and L/L₁ falls at a rate of at most 2.
         felt = 2 * U0**2 * (damping[-1] / U0**5) ** (1 / 8)
         name = f"{case}: L/L₁ at t = 1 with λ = {damping[-1]:g}"
-        claims += [
-            kit.at_most(f"{name}, less the continuation's", felt, gap[-1], expected=case == STEP),
-            kit.at_most(f"{name}, less that with 100λ", felt, abs(np.diff(runs["excess"])[-1]) / plateau),
+        of_limit += [
+            kit.at_most(
+                f"{name}, its distance from the continuation's", felt, gap[-1], expected=case == STEP
+            ),
+            kit.at_most(
+                f"{name}, its distance from that with 100λ", felt, abs(np.diff(runs["excess"])[-1]) / plateau
+            ),
         ]
-        claims.append(CAPS_THE_WEIGHT(kit.last_slope(damping, runs["largest"]), of=case))
+        of_peak.append(CAPS_THE_WEIGHT(kit.last_slope(damping, runs["largest"]), of=case))
         gaps.loglog(damping, gap, **STYLES[case], lw=1, label=case.label)
         sizes.loglog(damping, runs["largest"], ls="", **STYLES[case])
         sizes.loglog(damping, runs["largest"][-1] * (damping / damping[-1]) ** -0.25, **kit.THEORY)
 
     runs = stored.load(CUSP.file("damped"))
     resting = Limit.of(CUSP.model).resting_z(NEAR, CUSP.z, NEAR_DAMPING)
-    claims += [
-        kit.equal(f"{CUSP}: dampings that stay above L₁", len(runs["excess"]), np.sum(runs["excess"] > 0)),
+    of_trapped = [
+        kit.equal(
+            f"{CUSP}: dampings with which the loss stays above L₁",
+            len(runs["excess"]),
+            np.sum(runs["excess"] > 0),
+        ),
         kit.close(
-            f"{CUSP}, u₀ = {NEAR:g}: the z at which λ = {NEAR_DAMPING:g} rests",
+            f"{CUSP}, u₀ = {NEAR:g}: the z at which the flow with λ = {NEAR_DAMPING:g} comes to rest",
             resting,
             stored.load("resting")["z"],
             rtol=FIRST_ORDER * NEAR,
@@ -134,11 +152,14 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     caption = (
         "(a) The damping above which the flow is trapped, by bisection; dashed, the limit u₀ → 0 with "
         "nothing fitted. (b) From u₀ = 0.01, λ → 0 gives the continuation only on the route that stays "
-        "among real networks. (c) The weights that diverge are capped, at a size that goes as λ^(−1/4) "
-        "(dashed)."
+        "among real networks. (c) The weights that diverge without damping are capped, at a size that goes "
+        r"as $\lambda^{-1/4}$ (dashed)."
     )
     answer = (
         f"On the route through the cusp ({CUSP}) no damping down to {runs['damping'][-1]:g} escapes: at t = "
         f"1 the loss is {left[CUSP]:.6f} L₁."
     )
-    return kit.Findings(answer, claims, [kit.Plate("damping", figure, caption)])
+    plate = kit.Plate("damping", figure, caption)
+    return kit.Findings(
+        answer, figures=[plate.with_claims(a=of_threshold, b=of_limit, c=of_peak, not_drawn=of_trapped)]
+    )

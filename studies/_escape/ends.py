@@ -18,31 +18,31 @@ APPROACH: dict[str, dict[str, float]] = {
 
 def compute(out: kit.Output) -> None:
     u = out.choose(quick=[1e-2, 1e-6, 1e-8], full=[10.0**-k for k in range(1, 9)])
-    out.save("scaling", u=u)
     for case in CASES:
-        fl.sweep(case.model, "natural", case.start(u), 1, workers=1).save(out.path(case.file("scaling")))
+        # For so few starts, a sweep would spend longer on building its stepper than the runs take.
+        times = [fl.integrate(case.model, "natural", case.start(each), 1).end.t for each in u]
+        out.save(case.file("end_times"), u=u, t=times)
         fl.integrate(case.model, "natural", case.start(), 1).save(out.path(case.file("exact")))
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:
-    u = stored.load("scaling")["u"]
     figure, (times, weights) = kit.panels(1, 2, height=3.2)
-    claims = []
+    of_times, of_approach = [], []
     for case in CASES:
-        sweep, run = (fl.load(stored.path(case.file(what))) for what in ("scaling", "exact"))
+        (u, t), run = stored.load(case.file("end_times")).values(), fl.load(stored.path(case.file("exact")))
         outcome, power = run.model.escape_curve().outcome(1, case.z), 3 if case == CUSP else 2
-        unit_time, slope = outcome.t, np.diff(np.log(sweep.t)) / np.diff(np.log(u))
-        claims += [
-            kit.equal(f"{case}: the first end", outcome.reason, run.end.reason),
+        unit_time, slope = outcome.t, np.diff(np.log(t)) / np.diff(np.log(u))
+        of_times += [
+            kit.equal(f"{case}: the kind of the first end", outcome.reason, run.end.reason),
             kit.close(f"{case}: the power of u₀ in t*", power, slope[-1], atol=FIRST_ORDER * u[-2]),
             kit.close(
                 f"{case}: t*/u₀{'³' if power == 3 else '²'} at u₀ = {u[-1]:g}",
                 unit_time,
-                sweep.t[-1] / u[-1] ** power,
+                t[-1] / u[-1] ** power,
                 rtol=FIRST_ORDER * u[-1],
             ),
         ]
-        times.loglog(u, sweep.t, ls="", **STYLES[case], label=f"{case.label}: {in_words(run.end.reason)}")
+        times.loglog(u, t, ls="", **STYLES[case], label=f"{case.label}: {in_words(run.end.reason)}")
         times.loglog(u, unit_time * u**power, **kit.THEORY)
 
         left = np.logspace(-1, -7, 13)
@@ -50,7 +50,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             exponent, slope = APPROACH[outcome.reason][name], np.diff(np.log(size)) / np.diff(np.log(left))
             # The series goes on in powers of (t* − t)^(1/2), or of t* − t at a step.
             neglected = FIRST_ORDER * left[-2] ** (1 if outcome.reason == "step_unit" else 0.5)
-            claims.append(
+            of_approach.append(
                 kit.close(f"{case}: the power of t* − t in {name}", exponent, slope[-1], atol=neglected)
             )
             if case.teacher == "pos" or outcome.reason == "linear_unit":
@@ -62,10 +62,14 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     weights.set(xlabel="time left, $(t^* - t)/t^*$", ylabel="size of the weight", xlim=(0.3, 2e-9))
     figure.legend(loc="outside lower center", ncols=2)
     caption = (
-        "(a) The time of the end goes as u₀², or as u₀³ at the cusp. The dashed lines are the limit u₀ → 0, "
-        "with nothing fitted. (b) The approach from u₀ = 0.01, with lines of the predicted slopes."
+        "(a) The time of the end goes as u₀², or as u₀³ for a derivative unit. The dashed lines are the "
+        "limit u₀ → 0, with nothing fitted. (b) The weights that diverge or vanish as a run from u₀ = 0.01 "
+        "nears its end. Each is labelled with its predicted power of the time left, which is the slope of "
+        "its dashed line. Open marks are output weights."
     )
-    return kit.Findings("", claims, [kit.Plate("end_time", figure, caption)])
+    return kit.Findings(
+        "", figures=[kit.Plate("end_time", figure, caption).with_claims(a=of_times, b=of_approach)]
+    )
 
 
 def _approach(run: fl.Trajectory, end: str, left: np.ndarray) -> dict[str, np.ndarray]:

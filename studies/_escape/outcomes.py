@@ -32,7 +32,12 @@ def _measured(model: fl.Perceptron, u: float, z: float) -> fl.Trajectory:
     return fl.integrate(model, "natural", model.near_overlap(u, z), 1e-3, rtol=1e-8, events=LEAVES)
 
 
-def _row(model: fl.Perceptron, z: float) -> dict:
+def _outcome(run: fl.Trajectory) -> str:
+    return "escape" if run.end.reason == "event" else str(run.end.reason)
+
+
+def _row(model: fl.Perceptron, z: float) -> kit.Table:
+    """The predicted and the measured outcome of one start, and their times from each of the DISTANCES."""
     runs, outcome = (
         [_measured(model, u, z) for u in DISTANCES],
         model.escape_curve().outcome(DISTANCES[-1], z),
@@ -41,7 +46,7 @@ def _row(model: fl.Perceptron, z: float) -> dict:
     return {
         "units": len(model.teacher),
         "predicted": outcome.reason,
-        "measured": "escape" if runs[-1].end.reason == "event" else str(runs[-1].end.reason),
+        "measured": _outcome(runs[-1]),
         "predicted_t": outcome.t * (np.array(DISTANCES) / DISTANCES[-1]) ** power,
         "measured_t": [run.end.t for run in runs],
     }
@@ -49,11 +54,13 @@ def _row(model: fl.Perceptron, z: float) -> dict:
 
 def compute(out: kit.Output) -> None:
     rng, each = out.rng("outcomes"), out.choose(quick=3, full=100)
-    for name, rows in (
-        ("outcomes", [_row(*random_case(rng, units)) for units in SIZES for _ in range(each)]),
-        ("examples", [_row(case.model, case.z) for case in EXAMPLES]),
-    ):
-        out.save(name, **{key: [row[key] for row in rows] for key in rows[0]})
+    rows = [_row(*random_case(rng, units)) for units in SIZES for _ in range(each)]
+    out.save("outcomes", **{key: [row[key] for row in rows] for key in rows[0]})
+    out.save(
+        "examples",
+        predicted=[case.model.escape_curve().outcome(DISTANCES[-1], case.z).reason for case in EXAMPLES],
+        measured=[_outcome(_measured(case.model, DISTANCES[-1], case.z)) for case in EXAMPLES],
+    )
     for case in EXAMPLES:
         _measured(case.model, 1e-4, case.z).save(out.path(case.file("faint")))
 
@@ -64,28 +71,37 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     is_right = sample["predicted"] == sample["measured"]
     far, near = (sample["measured_t"] / sample["predicted_t"] - 1).T
     in_the_limit = near - (far - near) * DISTANCES[1] / (DISTANCES[0] - DISTANCES[1])
-    claims = [
-        kit.equal("one teacher of each outcome: kinds measured", 5, len({*examples["measured"]})),
+    of_examples = [
+        kit.equal("different outcomes among the five teachers", 5, len({*examples["measured"]})),
         kit.equal(
             "of these, outcomes that E predicts", 5, np.sum(examples["predicted"] == examples["measured"])
         ),
+    ]
+    of_outcomes = [
         kit.equal("random teachers whose outcome E predicts", count, is_right.sum()),
-        kit.equal(
-            f"those whose predicted time is right to {RESOLVED:g}, in the limit u₀ → 0",
-            count,
-            np.sum(abs(in_the_limit) <= RESOLVED),
-        ),
         kit.equal("teachers of two units that escape", 0, escapes[sample["units"] == 2].sum()),
     ]
+    of_times = kit.equal(
+        f"random teachers whose predicted time is right to {RESOLVED:g}, in the limit u₀ → 0",
+        count,
+        np.sum(abs(in_the_limit) <= RESOLVED),
+    )
     shares = (
-        f"{escapes[own].sum()} of {own.sum()} with {n} units" for n in SIZES for own in [sample["units"] == n]
+        f"{escapes[sample['units'] == n].sum()} of {np.sum(sample['units'] == n)} with {n} units"
+        for n in SIZES
     )
     answer = (
         f"one curve, E, predicts the outcome for {is_right.sum()} of {count} random teachers, and its "
         f"time to a median error of {np.median(abs(near)):.0e}. "
         f"The flow escapes for {', '.join(shares)}."
     )
-    return kit.Findings(answer, claims, [_draw_curves(stored), _draw_sample(sample)])
+    return kit.Findings(
+        answer,
+        figures=[
+            _draw_curves(stored).with_claims(of_examples),
+            _draw_sample(sample).with_claims(a=of_outcomes, b=[of_times]),
+        ],
+    )
 
 
 def _draw_curves(stored: kit.Stored) -> kit.Plate:
@@ -119,16 +135,16 @@ def _draw_curve(axes: Axes, case: Case, run: fl.Trajectory) -> None:
     axes.set(xlabel="node $p$", ylabel="$E$", title=f"{case.label}: {in_words(outcome.reason)}")
 
 
-def _draw_sample(sample: dict) -> kit.Plate:
+def _draw_sample(sample: kit.Table) -> kit.Plate:
     figure, (shares, times) = kit.panels(1, 2, height=3.2)
     below = np.zeros(len(SIZES))
     for (reason, colour), marker in zip(END_COLOURS.items(), kit.MARKERS, strict=False):
-        own = sample["measured"] == reason
-        counts = np.array([np.sum(own & (sample["units"] == n)) for n in SIZES])
+        chosen = sample["measured"] == reason
+        counts = np.array([np.sum(chosen & (sample["units"] == n)) for n in SIZES])
         shares.bar(SIZES, counts, bottom=below, color=colour, label=in_words(reason))
         below += counts
         times.loglog(
-            sample["predicted_t"][own, -1], sample["measured_t"][own, -1], marker, color=colour, ms=3
+            sample["predicted_t"][chosen, -1], sample["measured_t"][chosen, -1], marker, color=colour, ms=3
         )
     span = np.sort(sample["predicted_t"][:, -1])[[0, -1]]
     times.plot(span, span, **kit.THEORY)

@@ -24,7 +24,7 @@ FALLS_BELOW = {
     case: kit.expect.equal(f"{case}: proved, G stays invertible and L falls below {level:g} L₁", True)
     for case, level in LEVELS.items()
 }
-HAS_A_RATE = kit.expect.equal("proved, the theorem's c is positive", True)
+HAS_A_RATE = kit.expect.equal("proved, the theorem's rate c is positive", True)
 ENDS_IN_TIME = kit.expect.at_most("t* over the theorem's (L₀ − L₁)/c, with the proved c", 1)
 
 
@@ -32,7 +32,7 @@ def compute(out: kit.Output) -> None:
     ends: dict[Case, float] = out.choose(
         quick={CUSP: 1, ESCAPING: 2e-5}, full={CUSP: 1, STEP: 1, STEP_THEN_CUSP: 1, ESCAPING: 1, HALVING: 2}
     )
-    rows: list[dict] = []
+    rows: list[kit.Table] = []
     for case, t_end in ends.items():
         proof = fl.integrate(case.model, "natural", case.start(), t_end).prove()
         with ctx.workprec(_BITS):
@@ -66,13 +66,15 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             claims += [HAS_A_RATE(c > 0, of=case), ENDS_IN_TIME(float(t * c / first), of=case)]
 
         if reason == "reached":
-            terms = " + ".join(f"{v}φ({w}x)" for v, w in case.model.teacher).replace("+ -", "− ")
             sentences.append(
-                f"for the teacher {terms}, the flow meets no end "
+                f"For the teacher {case}, the flow meets no end "
                 f"and has L/L₁ = {float(share):.8f} at t = {float(t):g}"
             )
         else:
-            sentences.append(f"{case} ends as a {in_words(reason)} at t* = {t.str(16, radius=False)}")
+            sentences.append(
+                f"For the teacher {case}, the flow ends as a {in_words(reason)} at t* = "
+                f"{t.str(16, radius=False)}"
+            )
         if case in WITH_BOUND:
-            sentences[-1] += f", and the theorem's c is proved to be at least about {float(c):.3g}"
-    return kit.Findings(f"from u₀ = 0.01, {'; '.join(sentences)}.", claims, [])
+            sentences[-1] += f", and the theorem's rate c is proved to be at least about {float(c):.3g}"
+    return kit.Findings(f"These runs start from u₀ = 0.01. {'. '.join(sentences)}.", claims)

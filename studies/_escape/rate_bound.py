@@ -10,7 +10,6 @@ import heapq
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from flint import arb, arb_mat, ctx
 
@@ -37,7 +36,10 @@ def _product(p: arb, i: int, q: arb, j: int) -> arb:
 
 
 def _determinants(nodes: list[arb], teacher: list[arb]) -> list[arb]:
-    """For the nodes, and for them with each pair of the teacher's. Each increases with every node."""
+    """Gram over Vandermonde determinants: of the nodes, then with each pair of the teacher's nodes added.
+
+    Each increases with every node.
+    """
     every, n = [*nodes, *teacher], len(nodes)
     gram = [[_product(p, i, q, j) for j, q in enumerate(every)] for i, p in enumerate(every)]
 
@@ -46,10 +48,10 @@ def _determinants(nodes: list[arb], teacher: list[arb]) -> list[arb]:
         vandermonde = math.prod(every[j] - every[i] for i, j in pairs if not every[j].is_zero())
         return arb_mat([[gram[i][j] for j in columns] for i in rows]).det() / vandermonde
 
-    own = [*range(n)]
+    first = [*range(n)]
     return [
-        divided(own, own),
-        *(divided([*own, i], [*own, j]) for i, j in ((n, n), (n, n + 1), (n + 1, n + 1))),
+        divided(first, first),
+        *(divided([*first, i], [*first, j]) for i, j in ((n, n), (n, n + 1), (n + 1, n + 1))),
     ]
 
 
@@ -70,14 +72,14 @@ class _LeastLoss:
         (least, *lows), (most, *highs) = self._at_corner(far, -1), self._at_corner(near, 1)
         nodes = [(1 - arb(x) ** 2).union(1 - arb(y) ** 2) for x, y in ranges]
         a, b = (mass * math.prod(q - p for p in nodes) for q, mass in self.teacher)
-        total: Any = sum(
-            x * m.union(M) for x, m, M in zip((a * a, 2 * a * b, b * b), lows, highs, strict=True)
+        total: arb = sum(
+            (x * m.union(M) for x, m, M in zip((a * a, 2 * a * b, b * b), lows, highs, strict=True)), arb(0)
         )
         return (total.lower().max(0) / (2 * most)).lower(), (total / (2 * least)).upper()
 
 
 def _least_loss_in_corner(teacher: Measure) -> arb:
-    """A lower bound, from a few coordinates of A[p₁] + B[p₁, p₂]. The far one makes B small."""
+    """A lower bound on the loss where both nodes are near 1, from a few coordinates of A[p₁] + B[p₁, p₂]."""
     p, rows = (1 - arb(_CORNER) ** 2).union(1), []
     for n in (*range(40), _FAR):
         weight = _coefficient(n).sqrt()
@@ -87,7 +89,7 @@ def _least_loss_in_corner(teacher: Measure) -> arb:
 
 
 def rate_bound(units: Sequence[tuple[float, float]], plateau_loss: arb, slack: float) -> arb:
-    """It is within the factor `slack` of what this way of bounding can give."""
+    """A proved lower bound c on −dL/dt, within the factor `slack` of the best that this method can give."""
     with ctx.workprec(_BITS):
         exact = [(arb(str(v)), arb(str(w))) for v, w in units]
         teacher = [(w * w / (1 + w * w), v * w / (1 + w * w).sqrt()) for v, w in exact]

@@ -22,6 +22,7 @@ from studies._escape.cases import (
     STYLES,
     U0,
     VERMILION,
+    Case,
     random_case,
 )
 from studies._escape.theory import Limit, blown_down
@@ -40,8 +41,8 @@ def compute(out: kit.Output) -> None:
     out.save("teachers", **{key: [row[key] for row in rows] for key in rows[0]})
 
 
-def _follow(model: fl.Perceptron, z: float) -> dict:
-    """One start on the stable segment, continued until the loss has halved."""
+def _follow(model: fl.Perceptron, z: float) -> kit.Table:
+    """The ends that a run from the stable segment passes, when it is continued until the loss has halved."""
     start = model.near_overlap(u=1e-4, z=z)
     run = fl.integrate(model, "natural", start, 5, rtol=1e-6, through=True, events=HALVES)
     return {
@@ -54,7 +55,7 @@ def _follow(model: fl.Perceptron, z: float) -> dict:
 
 
 def in_plane(run: fl.Trajectory, t: np.ndarray) -> np.ndarray:
-    """δ and γ. Being symmetric in the units, they stay real in the cusp, where the weights are complex."""
+    """δ and γ at the times t. They stay real in the cusp, where the weights are complex."""
     spread, skew, centre, mass = run.at(t, "moments").T
     half = np.array([[-0.5], [0.5]]) * np.sqrt(skew**2 + 4 * spread + 0j)
     p, a = centre + skew / 2 + half, mass * (1 - skew / (2 * half)) / 2
@@ -64,7 +65,8 @@ def in_plane(run: fl.Trajectory, t: np.ndarray) -> np.ndarray:
 
 def analyse_plane(stored: kit.Stored) -> kit.Findings:
     runs = {case: fl.load(stored.path(case.file("continued"))) for case in CASES}
-    claims = [
+    of_passages, of_poles = [], []
+    of_losses = [
         kit.at_most(
             f"{case}: L/L₁ of the continuation at t = 1", 0.5, run.loss[-1] / run.model.plateau().loss
         )
@@ -75,8 +77,10 @@ def analyse_plane(stored: kit.Stored) -> kit.Findings:
     # A passage that is missing fails its claim.
     times = [passage.t for passage in crossing.passages] + [np.nan, np.nan]
     for verb, predicted, t in zip(("enters", "leaves"), on_a_line, times, strict=False):
-        name = f"{CUSP}, u₀ = {NEAR:g}: when the continuation {verb} the cusp, against a straight line"
-        claims.append(kit.close(name, predicted, t, rtol=FIRST_ORDER * NEAR))
+        name = (
+            f"{CUSP}, u₀ = {NEAR:g}: when the continuation {verb} the cusp, predicted from a straight route"
+        )
+        of_passages.append(kit.close(name, predicted, t, rtol=FIRST_ORDER * NEAR))
 
     # A route round the cusp would cross δ = 0 at a finite γ. At a step unit δ has a pole instead.
     for case in (STEP, CUSP):
@@ -84,27 +88,28 @@ def analyse_plane(stored: kit.Stored) -> kit.Findings:
         step = next(passage.t for passage in run.passages if passage.reason == "step_unit")
         delta = run.in_chart("blowdown")[:, 0]
         elsewhere = (np.sign(delta) != np.sign(run.t - step))[np.isfinite(delta) & (run.t != step)]
-        claims.append(
+        of_poles.append(
             kit.equal(f"{case}: δ changes sign at the step and nowhere else", True, not elsewhere.any())
         )
         for side, sign in (("before", -1), ("after", 1)):
             far, near = run.at(step * (1 + sign * np.array([1e-5, 1e-6])), "blowdown")[:, 0]
             name = f"{case}: the order of the pole of δ ∝ v₂w₂², {side} the step"
-            claims.append(kit.close(name, 3, np.log10(near / far), atol=FIRST_ORDER * 1e-5))
+            of_poles.append(kit.close(name, 3, np.log10(near / far), atol=FIRST_ORDER * 1e-5))
 
     figure, (close_up, whole) = kit.panels(1, 2, height=3.4)
     _draw_close_up(close_up, runs)
     _draw_whole(whole, runs[STEP], fl.load(stored.path(STEP.file("escaping"))))
     caption = (
-        "Routes from the stable segment of pos, with u₀ = 0.01. No real network lies in the grey cusp. (a) "
-        "The flow sets off along γ (dashed: the limit u₀ → 0), so it either leaves the cusp behind or runs "
-        "into it. (b) δ changes sign at infinity. A damped flow turns back before that, and crosses at the "
-        "cusp's tip, where v₂ = 0. Both axes are logarithmic away from zero."
+        "Routes in the blow-down chart from the stable segment of pos, with u₀ = 0.01. No real network lies "
+        "in the grey cusp. (a) The flow sets off along γ (dashed: the limit u₀ → 0), so it either leaves "
+        "the cusp behind or runs into it. (b) δ changes sign at infinity. A damped flow turns back before "
+        "that, and crosses at the cusp's tip, where v₂ = 0. Both axes are logarithmic away from zero."
     )
-    return kit.Findings("", claims, [kit.Plate("cusp", figure, caption)])
+    plate = kit.Plate("cusp", figure, caption)
+    return kit.Findings("", figures=[plate.with_claims(a=of_passages, b=of_poles, not_drawn=of_losses)])
 
 
-def _draw_close_up(axes: Axes, runs: dict) -> None:
+def _draw_close_up(axes: Axes, runs: dict[Case, fl.Trajectory]) -> None:
     delta = -np.linspace(0, 1.6e-4, 100)
     scale = np.array([[1e4], [1e6]])
     axes.fill_between(1e4 * delta, -1e6 * (-delta) ** 1.5, 1e6 * (-delta) ** 1.5, color="0.88", lw=0)
@@ -159,10 +164,10 @@ def analyse_teachers(stored: kit.Stored) -> kit.Findings:
     routes, count = [route.split() or ["none"] for route in sample["route"]], len(sample["route"])
     first = np.array([route[0] for route in routes])
     halved, once = sample["end"] == "event", [route.count("step_unit") == 1 for route in routes]
-    claims = [
-        kit.equal("continuations that pass a step unit, or its mirror image, exactly once", count, sum(once)),
-        kit.equal("continuations that halve L", count, halved.sum()),
-    ]
+    of_routes = kit.equal(
+        "continuations that pass a step unit, or its mirror image, exactly once", count, sum(once)
+    )
+    of_times = kit.equal("continuations that halve L", count, halved.sum())
 
     tally = Counter(" → ".join(end.removesuffix("_unit") for end in route) for route in routes).most_common()
     figure, (bars, times) = kit.panels(1, 2)
@@ -180,10 +185,13 @@ def analyse_teachers(stored: kit.Stored) -> kit.Findings:
     caption = (
         "Random teachers of two units, each with one start on its stable segment at u₀ = 0.0001. They have "
         "1 < |v| < 10 and 0.25 < w < 8, with the two w over 20 % apart. (a) The ends that the continuation "
-        "passes, in order. (b) The time that it takes to halve the loss, coloured by the first end."
+        "passes, in order: a step unit, a derivative unit or a linear unit. (b) The time that it takes to "
+        "halve the loss, coloured by the first end."
     )
     answer = (
         f"the continuation halves the loss for {halved.sum()} of {count} random teachers, at times from "
         f"{sample['t'].min():.2f} to {sample['t'].max():.2f}"
     )
-    return kit.Findings(answer, claims, [kit.Plate("teachers", figure, caption)])
+    return kit.Findings(
+        answer, figures=[kit.Plate("teachers", figure, caption).with_claims(a=[of_routes], b=[of_times])]
+    )

@@ -23,14 +23,14 @@ Field = Callable[[np.ndarray], np.ndarray]
 
 # Each step may err by TIGHT. w₂ starts near 1 and goes as (t* − t)⁻², which gives the time that is left.
 REACHES_THE_END = kit.expect.close(
-    f"SciPy's Radau on the exact field, at rtol = {TIGHT:g}: its last time, over t*",
+    f"SciPy's Radau on the exact field, at the tolerance {TIGHT:g}: its last time, over t*",
     1,
     rtol=TIGHT_PATIENCE * TIGHT + 10 * STEEP**-0.5,
 )
 
 
 def float64_field(teacher: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """−G⁻¹∇L as anyone would first write it."""
+    """−G⁻¹∇L from the closed forms in float64, with no care for cancellation."""
 
     def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """⟨φ(ax) φ(bx)⟩, its derivative in a, and that one's in b, without their common factor."""
@@ -44,7 +44,7 @@ def float64_field(teacher: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return -np.linalg.solve(fisher, np.r_[v * (slope @ v - slope0 @ v0), value @ v - value0 @ v0])
 
 
-def euler(field: Field, start: np.ndarray, step: float) -> dict:
+def euler(field: Field, start: np.ndarray, step: float) -> kit.Table:
     """Natural gradient descent with a fixed gain, until it has taken its steps or breaks down."""
     rows = [start]
     with contextlib.suppress(np.linalg.LinAlgError, FloatingPointError), np.errstate(all="raise"):
@@ -55,7 +55,7 @@ def euler(field: Field, start: np.ndarray, step: float) -> dict:
 
 def radau(
     field: Field, start: np.ndarray, rtol: float = RTOL, patience: int = PATIENCE, steep: float = np.inf
-) -> dict:
+) -> kit.Table:
     """SciPy's Radau, until it stops, has taken `patience` steps, or has a w₂ of the size `steep`."""
     t, rows = [0.0], [start]
     try:
@@ -66,7 +66,7 @@ def radau(
             rows.append(solver.y)
         message = message or ("finished" if t[-1] == 1 else f"still running after {len(t) - 1} steps")
     except np.linalg.LinAlgError as error:
-        message = f"LinAlgError: {error}"
+        message = str(error)
     return {"t": np.array(t), "y": np.array(rows), "message": message.rstrip(".")}
 
 
@@ -103,20 +103,28 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     fixed = {step: stored.load(f"euler_{step:g}") for step in STEPS}
     growth = stored.load("one_step")["growth"]
     rises = sum(len(path["t"]) == 1 or path["loss"][1:].max() > path["loss"][0] for path in fixed.values())
-    claims = [
-        kit.at_least("G's condition number at the start, against 1/ε of float64", 2.0**52, largest / least),
-        kit.equal("fixed step sizes that raise the loss, or cannot take a step", len(STEPS), rises),
+    of_euler = kit.equal("fixed step sizes that raise the loss, or cannot take a step", len(STEPS), rises)
+    related = [
+        kit.at_least(
+            "G's condition number at the start, against 2⁵², past which float64 keeps no digit",
+            2.0**52,
+            largest / least,
+        ),
         kit.equal(
-            "control: those that do so from a start far from the singular set", 0, control["rises"].sum()
+            "control, from a start far from the singular set: fixed step sizes that raise the loss",
+            0,
+            control["rises"].sum(),
         ),
         kit.at_most(
-            f"control: the error at t = 1 of SciPy's Radau in float64 from there, at rtol = {TIGHT:g}",
+            f"control: the error at t = 1 of SciPy's Radau in float64 from there, at the tolerance {TIGHT:g}",
             100 * TIGHT,
             abs(control["radau"] / control["exact"] - 1).max(),
         ),
         REACHES_THE_END(tight["t"][-1] / run.end.t),
         kit.at_least(
-            f"{UNSTABLE}: growth of L in one step of {min(STEPS):g} along the exact field", 1, growth
+            f"{UNSTABLE}: the factor by which L grows in one step of {min(STEPS):g} along the exact field",
+            1,
+            growth,
         ),
     ]
 
@@ -148,4 +156,5 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         f"{unstable.end.t:.3g}, well within the first step. One Euler step of {min(STEPS):g} along the "
         f"exact field multiplies L by {growth:.3g}.",
     )
-    return kit.Findings("", claims, [kit.Plate("solvers", figure, caption)], open_questions=[question])
+    plate = kit.Plate("solvers", figure, caption).with_claims(a=[of_euler], not_drawn=related)
+    return kit.Findings("", figures=[plate], open_questions=[question])

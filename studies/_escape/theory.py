@@ -1,4 +1,4 @@
-"""What to expect as u₀ → 0. It all comes from G and ∇L at single points, so it is a check on the runs.
+"""Predictions for the limit u₀ → 0. They come from G and ∇L at single points, and not from the runs.
 
 G is regular in the blow-down chart, so there the flow sets off along a straight line, with a velocity (δ̇,
 γ̇) that depends on the teacher alone. δ₀ is of order u₀² and γ₀ of order u₀³, so γ is the first to change.
@@ -17,13 +17,14 @@ import flowlab as fl
 
 
 def blown_down(u: float, z: float) -> tuple[float, float]:
+    """The blow-down coordinates δ and γ."""
     delta = (1 - z * z) * u * u
     return delta, z * u * delta
 
 
 @dataclass(frozen=True)
 class Limit:
-    """A teacher's flow at the singular point."""
+    """The rates of a teacher's natural flow at the point δ = γ = 0 of the blow-down chart."""
 
     model: fl.Perceptron
     gamma_rate: float
