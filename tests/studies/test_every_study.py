@@ -1,20 +1,21 @@
 import ast
-from unittest import mock
+import json
 
 import pytest
 
+from studies._kit import Stored
+from studies._kit.cli import claims_as_json
 from studies._kit.study import discover
 
 each_study = pytest.mark.parametrize("study", discover().values(), ids=lambda study: study.name)
 
 
 @each_study
-def test_claims_come_out_as_expected_and_again_from_the_files_alone(study, run_study):
-    folder, status, claims = run_study(study.name)
-    assert [claim for claim in claims if claim["holds"] != claim["expected"]] == []
-    assert status == 0 and claims != []
-    with mock.patch.object(study.load(), "compute", side_effect=AssertionError("computed offline")):
-        assert run_study(study.name, "--offline") == (folder, 0, claims)
+def test_claims_come_out_as_expected_and_again_from_the_files_alone(study, quick):
+    folder, result = quick.folder(study.name), quick.result(study.name)
+    assert result.surprises == [] and result.claims != []
+    assert len(json.loads(claims_as_json([result]))) == len(result.claims)
+    assert study.load().analyse(Stored(folder)).claims == result.claims
     assert list(folder.glob("*.pdf"))
 
 

@@ -13,8 +13,8 @@ from studies._escape.cases import CASES, CUSP, HALVING, STEP
 
 
 @pytest.fixture
-def folder(run_study, tmp_path):
-    return shutil.copytree(run_study("escape")[0], tmp_path / "copy")
+def folder(quick, tmp_path):
+    return shutil.copytree(quick.folder("escape"), tmp_path / "copy")
 
 
 def change(folder, name, **columns):
@@ -58,7 +58,7 @@ def test_a_continuation_that_stops_before_the_cusp_fails_both_passages(folder):
 
 def test_a_run_without_its_end_is_held_to_the_predicted_one(folder):
     fl.integrate(STEP.model, "natural", STEP.start(), 1e-5).save(folder / f"{STEP.file('exact')}.h5")
-    expected = "the first end", "the power of t* − t in w", "the power of t* − t in v"
+    expected = "the kind of the first end", "the power of t* − t in w", "the power of t* − t in v"
     assert surprises(ends.analyse, folder) == [f"{STEP}: {name}" for name in expected]
 
 
@@ -95,8 +95,8 @@ def test_a_proof_of_something_else_fails_the_same_claims(tmp_path, case, spoilt,
 
 @pytest.mark.parametrize("teacher", milnor.STABLE_SIDE)
 @pytest.mark.parametrize("width", [0.5, 1.9])
-def test_a_wedge_of_another_width_fails_the_trapped_share(run_study, tmp_path, teacher, width):
-    folder = shutil.copytree(run_study("milnor")[0], tmp_path / "copy")
+def test_a_wedge_of_another_width_fails_the_trapped_share(quick, tmp_path, teacher, width):
+    folder = shutil.copytree(quick.folder("milnor"), tmp_path / "copy")
     starts = kit.Stored(folder).load("starts")
     spoilt = milnor.follow(teacher, width * starts["u"][:, None], starts["z"], rtol=1e-7)
     spoilt.save(folder / f"basin_{teacher}.h5")
@@ -110,7 +110,7 @@ def test_a_short_run_has_not_settled_on_the_elimination_set(tmp_path):
     for z in blowdown.ASYMMETRIES:
         fl.integrate(model, "natural", model.near_overlap(blowdown.NEAR, z), 1).save(out.path(f"in{z:+}"))
     fl.integrate(model, "plain", model.near_overlap(blowdown.NEAR, blowdown.Z), 1).save(out.path("in_plain"))
-    names = failures(blowdown.teacher_inside(kit.Stored(tmp_path)))
+    names = failures(blowdown.teacher_inside(kit.Stored(tmp_path))[1])
     assert sum("the last z, on" in name for name in names) == len(blowdown.ASYMMETRIES)
 
 

@@ -9,11 +9,9 @@ from studies import _kit as kit
 from studies import slowdown
 
 
-@pytest.fixture(scope="module")
-def computed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("slowdown")
-    slowdown.compute(kit.Output(folder, quick=True))
-    return folder
+@pytest.fixture
+def computed(quick):
+    return quick.folder("slowdown")
 
 
 def surprises(folder):
@@ -36,11 +34,7 @@ COEFFICIENTS = {
     "z₀ = 0.3: L/u⁴",
     "every start: the largest relative error of the projected c",
 }
-EXPONENTS = {"z₀ = 0.3: the exponent of u in t", "z₀ = 0.3: the exponent of L in t"}
-
-
-def test_the_right_trajectories_hold_no_surprise(computed):
-    assert surprises(computed) == set()
+EXPONENTS = {"z₀ = 0.3: the power of t in u", "z₀ = 0.3: the power of t in L"}
 
 
 def test_another_flow_fails_the_exponents_and_the_coefficients(surprises_with):
