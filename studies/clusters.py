@@ -201,9 +201,9 @@ def survey(stored: kit.Stored) -> list[kit.Claim]:
 
 def tally(rows: kit.Table, units: int) -> str:
     outcomes = Counter(rows["outcome"][rows["units"] == units])
-    ends = ", ".join(f"{in_words(name)} {n}" for name, n in outcomes.most_common() if name != "escape")
+    ends = ", ".join(f"{n} as a {in_words(name)}" for name, n in outcomes.most_common() if name != "escape")
     escapes = f"{outcomes['escape']} of {outcomes.total()} runs escape"
-    return f"With {units} units, {escapes} (the rest: {ends or 'none'})."
+    return f"With {units} units, {escapes}." + f" The rest end: {ends}." * bool(ends)
 
 
 def draw_laws(stored: kit.Stored, natural: fl.Trajectory, plain: fl.Trajectory) -> kit.Plate:
@@ -271,7 +271,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     )
     question = kit.OpenQuestion(
         "Does the natural flow of three units escape from a stable plateau more often than that of two?",
-        f"The teachers tried were {', '.join(map(teacher_label, dict.fromkeys(rows['teacher'])))}, at u = "
+        f"Teachers tried: {', '.join(map(teacher_label, dict.fromkeys(rows['teacher'])))}, at u = "
         f"{U}. {found}",
         "How often three units escape on other teachers, from other shares and distances, or when the flow "
         "is damped or continued through its end. The teachers were chosen, and the runs are few.",

@@ -60,7 +60,7 @@ TERMS = (
         "Guard digits",
         "Extra digits that are carried while the velocity is computed, so that rounding does not spoil it. "
         "The precision is counted in bits, and float64 has 53.",
-        ["guard digits", "bits"],
+        ["guard digits", "bits in the weights"],
     ),
     kit.Term("Field", "The flow's velocity as a function of the position. Each evaluation of it costs time."),
 )

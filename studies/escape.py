@@ -128,7 +128,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "for a teacher of two units L is never below L₁, and the solution ceases to exist, in a measured "
         "time of order u₀² or u₀³",
         kit.at_most(
-            f"{STEP}: the least L − L₁ of the exact flow", 0, exact.excess_loss.min(), expected=False
+            f"{STEP}: the least L − L₁ of the exact flow, if it escaped as printed",
+            0,
+            exact.excess_loss.min(),
+            expected=False,
         ),
         kit.between(f"{STEP}: L − L₁ at the end of the exact flow", 0, exact.excess_loss[0], above),
     )

@@ -282,8 +282,8 @@ def draw(near: kit.Table, gram: np.ndarray) -> kit.Plate:
 def draw_null_spaces(stored: kit.Stored) -> kit.Plate:
     places = {
         "generic": "generic\npoint",
-        "overlap": f"$R_o$\n$z = {Z}$",
-        "unstable": "$R_o$\n$z = 0.3$",
+        "overlap": f"$R_o$\n{Z}",
+        "unstable": "$R_o$\n0.3",
         "eliminated": "$R_e$",
         "in_overlap": "$R_o$\n“in”",
         "in_eliminated": "$R_e$\n“in”",
@@ -304,8 +304,8 @@ def draw_null_spaces(stored: kit.Stored) -> kit.Plate:
     figure.legend(*panels[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     caption = (
         "The sizes of the four eigenvalues of (a) G and (b) H, away from the singular region and on it. The "
-        "teacher is pos, unless it is marked “in”. Each cross is a null direction. The two matrices agree "
-        "only for the teacher “in”."
+        "teacher is pos, unless it is marked “in”. A number under $R_o$ is z. Each cross is a null "
+        "direction. The two matrices agree only for the teacher “in”."
     )
     return kit.Plate("null_spaces", figure, caption)
 

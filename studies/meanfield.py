@@ -3,8 +3,8 @@
 Does mean-field theory predict the Fisher matrix's eigenvalues, and the rate at which training fails?
 
 The formulas are a reconstruction of Karakida, Akaho and Amari (AISTATS 2019) from the prose of its proofs.
-Unless a case says otherwise, a network has three layers of one width M, one output and 32 inputs to be
-measured on. The variances of weights and biases are 3 and 0.64 for erf and tanh, 2 and 0.1 for ReLU, and 1
+Unless a case says otherwise, a network has three layers of one width M and one output, and is measured on 32
+samples. The variances of weights and biases are 3 and 0.64 for erf and tanh, 2 and 0.1 for ReLU, and 1
 and 0.1 for linear units. The averages of tanh come from quadrature.
 
 Each case is measured on fresh networks at several widths. The theory is a limit with corrections in 1/M, so

@@ -187,7 +187,7 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     chart_row = kit.Misprint(
         "§12.1.6",
         "mirror descent is the same in every chart",
-        r"in affine charts only: the potential's Hessian gains $\psi'h''$",
+        r"in affine charts only: the potential's Hessian has the extra term $\psi'h''$",
         kit.close(f"{name}, if invariant", flow(DURATION), curved_end, atol=second_neglected, expected=False),
         kit.close(name, stored.load("limit")["curved"], curved_end, atol=second_neglected),
     )

@@ -87,12 +87,12 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         np.sum(abs(in_the_limit) <= RESOLVED),
     )
     shares = (
-        f"{escapes[sample['units'] == n].sum()} of {np.sum(sample['units'] == n)} with {n} units"
+        f"{escapes[sample['units'] == n].sum()} of {np.sum(sample['units'] == n)} teachers with {n} units"
         for n in SIZES
     )
     answer = (
         f"one curve, E, predicts the outcome for {is_right.sum()} of {count} random teachers, and its "
-        f"time to a median error of {np.median(abs(near)):.0e}. "
+        f"time to a median relative error of {np.median(abs(near)):.0e}. "
         f"The flow escapes for {', '.join(shares)}."
     )
     return kit.Findings(

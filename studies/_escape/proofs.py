@@ -21,7 +21,7 @@ ENDS_ABOVE = {
     for case, end in ENDS.items()
 }
 FALLS_BELOW = {
-    case: kit.expect.equal(f"{case}: proved, G stays invertible and L falls below {level:g} L₁", True)
+    case: kit.expect.equal(f"{case}: proved, G stays invertible and L/L₁ falls below {level:g}", True)
     for case, level in LEVELS.items()
 }
 HAS_A_RATE = kit.expect.equal("proved, the theorem's rate c is positive", True)

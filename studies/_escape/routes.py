@@ -189,7 +189,7 @@ def analyse_teachers(stored: kit.Stored) -> kit.Findings:
         "halve the loss, coloured by the first end."
     )
     answer = (
-        f"the continuation halves the loss for {halved.sum()} of {count} random teachers, at times from "
+        f"it halves the loss for {halved.sum()} of {count} random teachers, at times from "
         f"{sample['t'].min():.2f} to {sample['t'].max():.2f}"
     )
     return kit.Findings(

@@ -15,9 +15,12 @@ from matplotlib.textpath import TextPath
 FORMULA = re.compile(r"(?<!\\)\$(?=\S)([^$]*[^$\s\\])\$(?!\d)")
 # A number as Python writes it, with its sign and its power of ten, unless it is part of a word or a path.
 NUMBER = re.compile(r"(?<![\w./+)-])(-?)(\d+(?:\.\d+)?)(?:e([+-]\d+))?(?![\w-]|\.\w)")
+# A drawn formula with the punctuation around it, which a browser would otherwise move to the next line.
+PUNCTUATED = re.compile(r"\(?<svg[^>]*><title>[^<]*</title><path[^>]*></svg>[).,:;]+")
 EM, MARGIN = 200, 4  # outlines are rounded to whole units
 SCALE = 1.15  # STIX is small beside the page's fonts
 COMMANDS = {Path.MOVETO: "M", Path.LINETO: "L", Path.CURVE3: "Q", Path.CURVE4: "C"}
+ACCENTS = {"hat": "\N{COMBINING CIRCUMFLEX ACCENT}", "tilde": "\N{COMBINING TILDE}"}
 SYMBOLS = {
     "approx": "≈",
     "cdot": "·",
@@ -46,9 +49,10 @@ SYMBOLS = {
 def typeset(text: str) -> Markup:
     """HTML for a study's text: formulas and powers of ten are typeset, and everything else is escaped."""
     parts = FORMULA.split(text)
-    return Markup().join(
+    html = Markup().join(
         _svg(part) if k % 2 else typeset_numbers(part.replace(r"\$", "$")) for k, part in enumerate(parts)
     )
+    return Markup(PUNCTUATED.sub(r'<span class="short">\g<0></span>', str(html)))
 
 
 def typeset_numbers(text: str) -> Markup:
@@ -100,6 +104,9 @@ def _spelt(tex: str) -> str:
         before, inside = found.groups("")
         return before + grouped(inside) if before else inside
 
+    tex = re.sub(r"\\(hat|tilde) ([A-Za-z])", lambda found: found[2] + ACCENTS[found[1]], tex).replace(
+        r"\|", "‖"
+    )
     text = re.sub(r"\\(?!d?frac)([A-Za-z]+)", lambda found: _symbol(found[1]), re.sub(r"\\[,; ]", " ", tex))
     fraction, group = r"\\d?frac\{([^{}]*)\}\{([^{}]*)\}", r"([_^√])?(?<!frac)(?<!\})\{([^{}]*)\}"
     while True:  # the innermost braces first

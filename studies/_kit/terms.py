@@ -191,8 +191,8 @@ PERCEPTRON = (
     ),
     Term(
         "End of the natural flow",
-        "A finite time $t^*$ past which the flow has no solution, because its velocity becomes infinite. "
-        "Each kind of end is named after what a unit turns into.",
+        "A finite time $t^*$ past which the flow has no solution, because a weight becomes infinite or $G$ "
+        "loses its inverse. Each kind of end is named after what a unit turns into.",
         ["t*", "$t^*$", "ceases to exist", "natural flow ends", "natural flow's ends", "named end"],
     ),
     Term(

@@ -123,6 +123,7 @@ def test_formulas_are_typeset_and_all_else_is_escaped():
     page = typeset("<b> $a < b$ & $x^2$")
     assert page.startswith("&lt;b&gt; <svg") and "</svg> &amp; <svg" in page
     assert "<title>a &lt; b</title>" in page
+    assert re.fullmatch(r'see <span class="short">\(<svg.*</svg>\)\.</span>', typeset("see ($x$)."))
 
 
 @pytest.mark.parametrize("text", ["costs $5 and $6", r"$\nosuch$", "$x^$", r"$\,$"])
@@ -136,6 +137,7 @@ def test_what_is_no_formula_stays_text(text):
         (r"so $-G^{-1}\nabla L$.", "so −G^(−1)∇ L."),
         (r"$\frac{r^{2}}{1 + z}\,\lambda\varepsilon$", "(r^2)/(1 + z) λε"),
         (r"$\mathrm{erf}(a/\sqrt{2})$ for \$1", "erf(a/√2) for $1"),
+        (r"$\|\hat w\|$", "‖w\N{COMBINING CIRCUMFLEX ACCENT}‖"),
     ],
 )
 def test_formulas_are_spelt_out_for_the_terminal(text, spelt):
