@@ -102,7 +102,7 @@ def compute(out: kit.Output) -> None:
 
 def exponent(run: fl.Trajectory) -> float:
     t = run.t[-1] * np.array([0.1, 1])
-    return kit.last_slope(t, distance(run, t))
+    return float(kit.last_slope(t, distance(run, t)))
 
 
 def analyse(stored: kit.Stored) -> kit.Findings:

@@ -55,7 +55,7 @@ def growth_of(model: fl.Perceptron, start: np.ndarray) -> float:
     """The power of t in the smaller output weight, over the last decade."""
     t = np.array([SAMPLED_TO / 10, SAMPLED_TO])
     run = fl.integrate(model, "plain", start, SAMPLED_TO, rtol=1e-6, atol=1e-9)
-    return kit.last_slope(t, abs(run.at(t)[:, 2:]).min(axis=1))
+    return float(kit.last_slope(t, abs(run.at(t)[:, 2:]).min(axis=1)))
 
 
 def best_fit(guess: np.ndarray) -> tuple[np.ndarray, float]:

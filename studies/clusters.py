@@ -154,7 +154,7 @@ def spectra(stored: kit.Stored) -> list[kit.Claim]:
     for k, predicted in POWERS.items():
         columns = stored.load(f"spectrum_{k}")["eigenvalues"].T[::-1]
         powers = [kit.last_slope(DISTANCES, column) for column in columns]
-        claims.append(SPECTRUM(abs(np.subtract(powers, predicted)).max(), of=f"{k} units"))
+        claims.append(SPECTRUM(abs(np.array(powers) - predicted).max(), of=f"{k} units"))
     return claims
 
 

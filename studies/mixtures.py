@@ -158,7 +158,7 @@ def spectra(stored: kit.Stored) -> list[kit.Claim]:
         powers = [kit.last_slope(DISTANCES, column) for column in table["eigenvalues"].T[::-1]]
         limit = np.diag([1 / math.factorial(n) for n in (*range(2, 2 * k), 1)])
         claims += [
-            SPECTRUM(abs(np.subtract(powers, POWERS[k])).max(), of=case),
+            SPECTRUM(abs(np.array(powers) - POWERS[k]).max(), of=case),
             REGULAR(abs(table["in_moments"] - limit).max(), of=case),
         ]
     return claims

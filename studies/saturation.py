@@ -8,7 +8,8 @@ gradient has three sizes: Ḡ if plain, Ḡ/G if natural and measured in G, and 
 
 A run has returned when its loss is below that of w = 2. An on-line chain is lost if it has not returned in
 four times the steps that its averaged flow needs, and a gain is safe if it loses at most one chain in ten.
-Only one example in w has any slope, and it moves w by about ηw². So the safe gain should go as 1/w₀.
+Only a share of about 1/w of the examples finds the unit with any slope, and each of those moves w by about
+ηw². So the safe gain should go as 1/w₀.
 """
 
 from __future__ import annotations

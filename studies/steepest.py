@@ -2,9 +2,9 @@
 
 Is G⁻¹∇L the steepest direction, is it the same in every chart, and what does it do at a saddle?
 
-The loss ½(2x² − y²/2) is a saddle, with the constant metric G = [[3, 1], [1, 1]]. At one point the steepest
-of all steps of unit length in G is found by search, and the gradients are carried to polar coordinates. From
-near the saddle, four flows are compared with their matrix exponentials.
+The loss ½(2x² − y²/2) is a saddle, with a constant metric G whose rows are (3, 1) and (1, 1). At one point
+the steepest of all steps of unit length in G is found by search, and the gradients are carried to polar
+coordinates. From near the saddle, four flows are compared with their matrix exponentials.
 
 A coin with probability p learns the target q = 0.9. Its plain and natural flows are defined in p and in the
 logit θ. Each obeys $dp/dt = (q - p)(p(1 - p))^k$ with k = −1, 0 or 1, which gives the time as a closed form

@@ -127,7 +127,11 @@ def stability(stored: kit.Stored, case: str) -> list[kit.Claim]:
 
     signs = {"positive": 2, "negative": 0, "indefinite": 1}
     return [
-        kit.equal(f"K {case}: its positive eigenvalues", signs[case], np.sum(np.linalg.eigvalsh(K) > 0)),
+        kit.equal(
+            f"K {case}: the number of its positive eigenvalues",
+            signs[case],
+            np.sum(np.linalg.eigvalsh(K) > 0),
+        ),
         kit.at_most(
             f"K {case}: the curvature in u against (1 − z²)K, largest relative error",
             NEGLECTED * NEAR * abs(z).max(),

@@ -70,7 +70,7 @@ def fit_power_law(x: ArrayLike, y: ArrayLike) -> Line:
     return fit_line(np.log(x), np.log(y))
 
 
-def last_slope(x: np.ndarray, y: np.ndarray) -> np.float64:
+def last_slope(x: np.ndarray, y: np.ndarray) -> float | np.ndarray:
     """The exponent p of y ∝ xᵖ between the last two points. A matrix y gives an array, one p a column."""
     return np.log(y[-1] / y[-2]) / np.log(x[-1] / x[-2])
 
