@@ -51,7 +51,7 @@ def _flattened(text: str) -> str:
 def _pattern(spelling: str) -> str:
     """A word matches in either case and in the plural. A symbol matches exactly, but not inside a word."""
     text = _flattened(spelling)
-    if re.search("[a-z]{3}", text):
+    if re.search("[A-Za-z][a-z]{2}", text):
         return rf"(?i)(?<![a-z]){re.escape(text)}s?(?![a-z])"
     if text[0].isascii():
         return rf"(?<![A-Za-z'’]){re.escape(text)}(?![A-Za-z]|-[A-Z])"
