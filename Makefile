@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo explore test lint bench
+.PHONY: demo explore test test-full lint bench
 
 demo: .venv/installed
-	$(BIN)/python -m studies escape slowdown --quick
+	$(BIN)/python -m studies slowdown escape --quick
 
 explore: .venv/installed
 	$(BIN)/flowlab explore $(FILE)
@@ -12,6 +12,10 @@ explore: .venv/installed
 # Without Chromium, the tests that need a browser are skipped, and the summary says so.
 test: .venv/installed
 	$(BIN)/python -m pytest -q -rs -n 2 --dist worksteal
+
+# Every study at its full size, and their report. It takes too long for CI.
+test-full: .venv/installed
+	$(BIN)/python -m pytest -q tests/studies -m full_size
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -49,6 +49,8 @@ class Bar:
     def __exit__(self, *_: object) -> None:
         if self.shown is not None:
             self.shown.close()
+            # Below another bar, tqdm leaves the cursor at the end of the line that it has cleared.
+            print(end="\r", file=sys.stderr, flush=True)
 
 
 @contextmanager
