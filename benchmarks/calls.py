@@ -33,7 +33,7 @@ def slowdown_or_natural(name: str) -> tuple[fl.Perceptron, str, fl.Point, float]
 
 
 def call_of(name: str) -> Callable[..., Any]:
-    """It takes the options of a run, and returns the last state."""
+    """A workload, as a function from the options of a run to its last state."""
     if name in NEAR_OVERLAP:
         *problem, end = slowdown_or_natural(name)
         return lambda t_end=end, **options: fl.integrate(*problem, t_end, **options).y[-1]

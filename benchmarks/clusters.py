@@ -50,7 +50,7 @@ def error_of(seed: int) -> float:
     if run.end.reason != finer.end.reason:
         return np.inf
     with mpmath.workdps(60):
-        found, expected = (own.exact.at(run.t[-1] / 2) for own in (run, finer))
+        found, expected = (each.exact.at(run.t[-1] / 2) for each in (run, finer))
         state = np.array(abs(found - expected) / np.maximum(abs(expected), 1), float)
         return float(np.nanmax([float(abs(run.exact.end.t / finer.exact.end.t - 1)), *state]))
 

@@ -23,8 +23,8 @@ def main() -> None:
             ours = Setting("flowlab", 0, call, lambda _: 0)
             with silenced():
                 results = measure([ours, *published_peers(name, ["numbalsoda"])])
-            own, peer = (best.seconds for best in fastest(results, 1e-10).values())
-            print(f"{peer * 1e3:21.2f}{peer / own:22.2f}", end="")
+            ours, peer = (best.seconds for best in fastest(results, 1e-10).values())
+            print(f"{peer * 1e3:21.2f}{peer / ours:22.2f}", end="")
         print()
 
 

@@ -23,12 +23,12 @@ def descent(y: np.ndarray, t: float, teacher: np.ndarray) -> np.ndarray:
     products = w @ w.T
     shares, by_v = np.zeros((m, len(w))), np.zeros(m)
     for i in range(m):
-        own = 1 + products[i, i]
+        variance = 1 + products[i, i]
         for j in range(len(w)):
-            both = own * (1 + products[j, j])
+            both = variance * (1 + products[j, j])
             slope = v[i] * v[j] / np.sqrt(both - products[i, j] ** 2)
             shares[i, j] += slope
-            shares[i, i] -= slope * products[i, j] / own
+            shares[i, i] -= slope * products[i, j] / variance
             by_v[i] += v[j] * np.arcsin(products[i, j] / np.sqrt(both))
     return -2 / np.pi * np.concatenate(((shares @ w).ravel(), by_v))
 

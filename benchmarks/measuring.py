@@ -76,6 +76,6 @@ def by_solver(results: list[Result]) -> dict[str, list[Result]]:
 def fastest(results: list[Result], error: float) -> dict[str, Result | None]:
     """Each solver's quickest setting that reaches the error."""
     return {
-        solver: min((r for r in own if r.error <= error), key=lambda r: r.seconds, default=None)
-        for solver, own in by_solver(results).items()
+        solver: min((r for r in trials if r.error <= error), key=lambda r: r.seconds, default=None)
+        for solver, trials in by_solver(results).items()
     }

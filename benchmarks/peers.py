@@ -117,7 +117,7 @@ def scipy_lsoda(field: Field) -> Solver:
 
 
 def numba_lsoda(field: Field) -> Solver:
-    """It takes no Jacobian. Many starts, as rows, are looped over in compiled code."""
+    """numbalsoda, which takes no Jacobian. Many starts, as rows, are looped over in compiled code."""
     f = numba.cfunc(numbalsoda.lsoda_sig, error_model="numpy")(
         field.function("def f(t, y, out, p):\nBODY", math, float)
     )
@@ -183,11 +183,11 @@ def taylor(field: Field, bits: int = 53) -> Solver:
     )
 
     def solve(y0: Any, t_end: float, rtol: float, atol: float) -> Any:
-        own = integrator(rtol)
-        own.time, end, *own.state[:] = exact(0.0, t_end, *y0)
-        outcome = own.propagate_until(end, max_steps=MOST_STEPS if bits > 53 else 100 * MOST_STEPS)[0]
+        solver = integrator(rtol)
+        solver.time, end, *solver.state[:] = exact(0.0, t_end, *y0)
+        outcome = solver.propagate_until(end, max_steps=MOST_STEPS if bits > 53 else 100 * MOST_STEPS)[0]
         return (
-            [mpq(Fraction(str(x))) for x in own.state]
+            [mpq(Fraction(str(x))) for x in solver.state]
             if outcome == heyoka.taylor_outcome.time_limit
             else None
         )

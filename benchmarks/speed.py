@@ -69,12 +69,12 @@ def draw(measured: dict[str, list[Result]], path: Path) -> None:
     solvers = list(dict.fromkeys(result.solver for results in measured.values() for result in results))
     lines = {}
     for axes, (name, results) in zip(figure.subplots(2, 3).flat, measured.items(), strict=False):
-        for solver, own in by_solver(results).items():
+        for solver, trials in by_solver(results).items():
             # Only the settings that no other of the same solver beats in both time and error.
-            front = [r for r in own if 0 < r.error < 0.1]
+            front = [r for r in trials if 0 < r.error < 0.1]
             front = [r for r in front if not any(o.error < r.error and o.seconds < r.seconds for o in front)]
             front.sort(key=lambda r: r.error)
-            k, is_guess = solvers.index(solver), own[0].is_extrapolated
+            k, is_guess = solvers.index(solver), trials[0].is_extrapolated
             style = {
                 "color": [*COLOURS, "0.5", "k", "saddlebrown"][k],
                 "marker": "osD^v<>Px"[k],

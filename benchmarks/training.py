@@ -50,7 +50,7 @@ def main() -> int:
     ratios = []
     for model in models:
         start = rng.uniform(0.5, 1.5, len(model.coordinates)) / np.sqrt(model.inputs)
-        peer, own = (
+        peer, ours = (
             speed(numpy_loop, model, start, 40_000),
             speed(compiled_loop, model, start, 2 * 10**7 // len(start)),
         )
@@ -58,9 +58,9 @@ def main() -> int:
             speed(compiled_loop, model, start, 2 * 10**7 // len(start) ** 2, rule)
             for rule in ("natural", "adaptive")
         )
-        ratios.append(own / peer)
+        ratios.append(ours / peer)
         size = f"{model.units:5} {model.inputs:7}"
-        print(f"{size} {peer:10,.0f} {own:11,.0f} {ratios[-1]:6.0f} {natural:11,.0f} {adaptive:11,.0f}")
+        print(f"{size} {peer:10,.0f} {ours:11,.0f} {ratios[-1]:6.0f} {natural:11,.0f} {adaptive:11,.0f}")
     return int(ratios[0] < TARGET)
 
 

@@ -124,7 +124,7 @@ def compute_recursion(out: kit.Output) -> None:
                 )
                 for rate in RATES
             ]
-            ends[name] = [run.end.step for run in runs]
+            ends[name] = np.array([run.end.step for run in runs])
     out.save("definiteness", **ends)
 
     steps, chains = out.choose(quick=(1000, 1500), full=(20_000, 3000))

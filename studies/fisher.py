@@ -101,7 +101,7 @@ def compute(out: kit.Output) -> None:
     matrices("overlap", POS, POS.near_overlap(u=0, z=Z))
     matrices("overlap_chart", POS, POS.near_overlap(u=0, z=Z), "overlap")
     matrices("unstable", POS, POS.near_overlap(u=0, z=0.3))
-    matrices("eliminated", POS, [plateau.s, 0.5, plateau.r, 0])
+    matrices("eliminated", POS, np.r_[plateau.s, 0.5, plateau.r, 0])
     matrices("wide", WIDE, WIDE.near_overlap(u=[0] * INPUTS, z=Z))
     matrices("in_overlap", IN, IN.near_overlap(u=0, z=Z))
     matrices("in_eliminated", IN, [1, 0.5, 1, 0])

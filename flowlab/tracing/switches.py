@@ -83,7 +83,7 @@ class SwitchingTape(Tape):
         return () if node[0] in LEAVES else node[1:]
 
     def reachable(self, positions: Sequence[int], through_switches: bool = True) -> Iterator[int]:
-        """These positions and all that they depend on."""
+        """The given positions, and all that they depend on."""
         found = set(positions)
         pending = list(found)
         while pending:
