@@ -78,11 +78,11 @@ def prove(given: Namespace) -> Report:
 
 def explore(given: Namespace) -> Report:
     port = whole(given.port, "--port", 0, 65535)
-    if importlib.util.find_spec("panel") is None:
+    if importlib.util.find_spec("bokeh") is None:
         raise InputError(
-            'the companion needs Panel; install flowlab with its extra: pip install ".[explore]"'
+            'the companion needs Bokeh; install flowlab with its extra: pip install ".[explore]"'
         )
-    from flowlab.explore.app import serve
+    from flowlab.explore.server import serve
 
     with contextlib.suppress(KeyboardInterrupt):
         serve(given.file, port, not given.no_browser)

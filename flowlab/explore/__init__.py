@@ -1,1 +1,1 @@
-"""The interactive companion. Only `app` needs Panel."""
+"""The interactive companion: pages that Tornado serves, with figures that Bokeh draws in the browser."""

@@ -1,0 +1,109 @@
+"""A sweep from a file: how each start ended, and the run from one of them."""
+
+from collections import Counter
+
+import numpy as np
+import xarray as xr
+from bokeh.models import CustomJS
+from bokeh.plotting import figure
+
+import flowlab as fl
+from flowlab.explore.views.drawing import BLACK, COLOURS, View, axes, is_wide, points, warn
+from flowlab.explore.views.runs import smooth_times
+from flowlab.explore.views.stored_run import (
+    MOST_CURVES,
+    coordinates,
+    flow_in_words,
+    history,
+    losses,
+    model_in_words,
+)
+
+MOST_MARKS = 10_000
+OUTCOMES = {
+    "reached": "reached the end time",
+    "event": "stopped by an event",
+    "step_unit": "a unit became a step",
+    "derivative_unit": "two units merged",
+    "linear_unit": "a unit became linear",
+    "dead_unit": "a unit died",
+    "left_chart": "left the chart",
+    "not_unique": "ceased to be unique",
+    "blow_up": "ran to infinity",
+    "not_finite": "ceased to be finite",
+    "work_limit": "ran out of steps",
+    "failed": "failed",
+    "pending": "not run yet",
+}
+
+
+def outcomes_of(sweep: fl.Sweep) -> np.ndarray:
+    """A phrase for each start. Where the model has a plateau, a run without a singular end is judged by it."""
+    outcomes = np.empty(len(sweep), dtype=object)
+    for reason in sweep.counts:
+        outcomes[sweep.reason == reason] = OUTCOMES[reason]
+    if hasattr(sweep, "model"):
+        gap, plateau = sweep.excess_loss, sweep.loss - sweep.excess_loss
+        is_judged = np.isin(sweep.reason, ["reached", "event"]) & (plateau > 1e-9 * sweep.loss)
+        outcomes[is_judged & (abs(gap) <= plateau / 100)] = "trapped on the plateau"
+        outcomes[is_judged & (gap < -plateau / 100)] = "escaped below the plateau"
+        outcomes[is_judged & (gap > plateau / 100)] = "still above the plateau"
+    return outcomes
+
+
+def varied(table: xr.Dataset) -> list[tuple[str, np.ndarray]]:
+    """The name and the flat values of each coordinate that differs between starts, a grid's axes first."""
+    names = sorted(table.coords, key=lambda name: name not in table.dims)
+    flat = [
+        (str(name), table[name].broadcast_like(table["t"]).transpose(*table["t"].dims).values.ravel())
+        for name in names
+    ]
+    return [(name.replace("_", " "), values) for name, values in flat if np.ptp(values) > 0]
+
+
+def outcome_map(sweep: fl.Sweep, outcomes: np.ndarray, start: int) -> figure:
+    numbers, given = np.arange(len(sweep)), varied(sweep.to_xarray())
+    last = (
+        ("loss at the end", sweep.loss) if hasattr(sweep, "model") else ("y0 at the end", sweep.final()[:, 0])
+    )
+    (across, x), (up, y), *_ = [*(given or [("number of the start", numbers)]), last]
+    log = "x" * is_wide(x) + "y" * is_wide(y)
+    plot = axes("How each start ends. Click to choose one", across, up, log)
+    if len(sweep) > MOST_MARKS:
+        warn(f"The map shows {MOST_MARKS:,} of the starts, chosen at random.")
+        numbers = np.random.default_rng(0).choice(len(sweep), MOST_MARKS, replace=False)
+    marks = []
+    for k, outcome in enumerate(sorted(set(outcomes[numbers]))):
+        some, shape = numbers[outcomes[numbers] == outcome], ("square", "circle")[k // len(COLOURS) % 2]
+        marks.append(points(plot, outcome, x[some], y[some], COLOURS[k % len(COLOURS)], shape, start=some))
+        marks[-1].glyph.update(size=float(np.clip(300 / np.sqrt(len(numbers)), 4, 14)))
+    chosen = points(plot, f"start {start}", x[start], y[start], BLACK)
+    chosen.glyph.update(size=22, fill_color=None, line_width=2)
+    # The page listens for this event, which names the start nearest to a click.
+    choose = """const {x_scale, y_scale} = Bokeh.index.find_one(cb_obj.origin).frame;
+    let least = Infinity, start = null;
+    for (const {data} of sources) data.start.forEach((number, k) => {
+      const distance = Math.hypot(x_scale.compute(data.x[k]) - cb_obj.sx, y_scale.compute(data.y[k]) - cb_obj.sy);
+      if (distance < least) [least, start] = [distance, String(number)];
+    });
+    if (start) document.dispatchEvent(new CustomEvent("choose", {detail: {start}}));"""
+    plot.js_on_event("tap", CustomJS(args={"sources": [mark.data_source for mark in marks]}, code=choose))
+    return plot
+
+
+def stored_sweep(path: str, start: int) -> View:
+    sweep = fl.load(path)
+    outcomes, is_flow = outcomes_of(sweep), hasattr(sweep, "model")
+    what = f"{flow_in_words(sweep.flow)} on {model_in_words(sweep.model)}" if is_flow else "an equation"
+    counts = ", ".join(f"{outcome} ({count:,})" for outcome, count in Counter(outcomes).most_common())
+    paragraphs = [f"It holds a sweep of {what}, from {len(sweep):,} starts. Their outcomes are: {counts}."]
+    figures = [outcome_map(sweep, outcomes, start)]
+    try:
+        run = sweep[start]
+    except (fl.InputError, fl.AccuracyError) as error:
+        cause = sweep.failures.get(start, error if is_flow else "the file lacks the equation.")
+        return View([*paragraphs, f"Start {start} cannot be run: {cause}"], figures)
+    chart, origin = ("weights", f", from {run.start!r}") if is_flow else (None, "")
+    t = smooth_times(run, lambda t: np.arcsinh(run.at(t)[:, :MOST_CURVES]))
+    paragraphs.append(f"Start {start}{origin}: {outcomes[start]}. {history(run)}")
+    return View(paragraphs, [*figures, coordinates(run, t, chart), *(losses(run, t)[:1] if is_flow else [])])

@@ -1,0 +1,152 @@
+"""Processes that run views, so that a request can be stopped and none waits for another tab's."""
+
+from __future__ import annotations
+
+import asyncio
+import ctypes
+import math
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import TypedDict
+
+from numba.core import event
+
+from flowlab.base.errors import AccuracyError, InputError
+from flowlab.explore.answer import Answer
+
+# A new process takes a while to load the solver. So one whose answer is no longer wanted gets these seconds
+# to finish before it is killed.
+_GRACE = 1.0
+# Compiling counts against this limit alone. It is never cut short otherwise, or it would start over.
+_COMPILING_SECONDS = 900
+_MOST_BUSY, _MOST_IDLE = 8, 2
+_TICK = 0.02
+
+if "forkserver" in multiprocessing.get_all_start_methods():
+    _CONTEXT = multiprocessing.get_context("forkserver")
+    _CONTEXT.set_forkserver_preload([__name__, "flowlab.explore.pages", "flowlab.ivp.calls"])
+else:
+    _CONTEXT = multiprocessing.get_context("spawn")  # type: ignore[assignment]
+
+
+class Failure(TypedDict):
+    error: str
+
+
+Job = Callable[[], Answer]
+
+
+class Pool:
+    """Gives each job a process to itself, and keeps a few for later jobs."""
+
+    def __init__(self) -> None:
+        self._idle, self._busy = [_Worker()], 0
+
+    async def run(
+        self, job: Job, seconds: float, is_wanted: Callable[[], bool], report: Callable[[bool], None]
+    ) -> Answer | Failure:
+        """The job's answer, or why there is none. `report` is told each second whether it is compiling."""
+        if self._busy >= _MOST_BUSY:
+            return Failure(error=f"{_MOST_BUSY} other requests are being computed. Try again in a moment.")
+        self._idle = [worker for worker in self._idle if worker.process.is_alive()]
+        worker = self._idle.pop() if self._idle else _Worker()
+        self._busy += 1
+        try:
+            outcome = await worker.run(job, seconds, is_wanted, report)
+        finally:
+            self._busy -= 1
+            if worker.is_idle and len(self._idle) < _MOST_IDLE:
+                self._idle.append(worker)
+            else:
+                worker.process.kill()
+        return outcome
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._connection, other_end = _CONTEXT.Pipe()
+        self._compilations = _CONTEXT.RawValue(ctypes.c_int)
+        self.process = _CONTEXT.Process(target=_work, args=(other_end, self._compilations), daemon=True)
+        self.process.start()
+        other_end.close()
+        self.is_idle = True
+
+    async def run(
+        self, job: Job, seconds: float, is_wanted: Callable[[], bool], report: Callable[[bool], None]
+    ) -> Answer | Failure:
+        self.is_idle, computing, compiling, deadline = False, 0.0, 0.0, math.inf
+        try:
+            self._connection.send(job)
+            while not self._connection.poll():
+                before = time.monotonic()
+                await asyncio.sleep(_TICK)
+                now, is_compiling = time.monotonic(), self._compilations.value > 0
+                compiling += (now - before) * is_compiling
+                computing += (now - before) * (not is_compiling)
+                if int(now) > int(before):
+                    # Loading cached code looks like compiling, but is brief.
+                    report(is_compiling and compiling > 1)
+                if not is_wanted():
+                    deadline = min(deadline, computing + _GRACE)
+                if computing > deadline:
+                    return Failure(error="A newer request stopped this one.")
+                if computing > seconds or compiling > _COMPILING_SECONDS:
+                    return Failure(
+                        error=f"There was no answer within {seconds:g} seconds, so the computation was "
+                        "stopped. Choose other values, or run this case in Python, which has no time limit."
+                    )
+            outcome: Answer | Failure = self._connection.recv()
+        except (EOFError, OSError):
+            return Failure(error="The computation ended without an answer. It may have run out of memory.")
+        self.is_idle = True
+        return outcome
+
+
+class _CompilationCounter(event.Listener):
+    """Keeps the number of compilations under way in memory that the server can read."""
+
+    def __init__(self, count: ctypes.c_int) -> None:
+        self._count = count
+
+    def on_start(self, _: event.Event) -> None:
+        self._count.value += 1
+
+    def on_end(self, _: event.Event) -> None:
+        self._count.value -= 1
+
+
+def _work(connection: Connection, compilations: ctypes.c_int) -> None:
+    """A worker's main function, which answers jobs until the server ends."""
+    # Ctrl-C in a terminal reaches every process, and is meant for the server.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_the_server, daemon=True).start()
+    # numba compiles the solver. Fields go to LLVM directly, and numba reports those calls too.
+    for kind in ("numba:compile", "numba:llvm_lock"):
+        event.register(kind, _CompilationCounter(compilations))
+    try:
+        while True:
+            connection.send(_attempt(connection.recv()))
+    except (EOFError, OSError):
+        return
+
+
+def _exit_with_the_server() -> None:
+    if server := multiprocessing.parent_process():
+        server.join()
+        os._exit(0)
+
+
+def _attempt(job: Job) -> Answer | Failure:
+    try:
+        return job()
+    except (InputError, AccuracyError) as error:
+        return Failure(error=str(error))
+    except Exception as error:  # Whatever a value causes, the page has to live on.
+        traceback.print_exc()
+        return Failure(error=f"flowlab failed on these values, and the terminal has the details: {error!r}")
