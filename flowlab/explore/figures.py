@@ -18,8 +18,10 @@ from flowlab.base.text import text_cell
 _LOG_TICKS = """
 const {start, end} = cb_data, [low, high] = [Math.log10(start), Math.log10(end)];
 if (!Number.isFinite(high - low) || high <= low) return [];
-const multiples = (step, from, to) =>
-  Array.from({length: Math.floor(to / step) - Math.ceil(from / step) + 1}, (_, k) => (Math.ceil(from / step) + k) * step);
+function multiples(step, from, to) {
+  const first = Math.ceil(from / step);
+  return Array.from({length: Math.floor(to / step) - first + 1}, (_, k) => (first + k) * step);
+}
 if (high - low > 2.5) return multiples(Math.ceil((high - low) / 6), low, high).map((power) => 10 ** power);
 if (high - low > 0.8) {
   const ticks = multiples(1, low - 1, high).flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power));

@@ -31,7 +31,8 @@ _SWEEP = {
 }
 _TRAINING = {
     "chain": "One learner, with its stream of random examples.",
-    "sgd, natural, adaptive": "Steps against an example's gradient, against G⁻¹ times it, or with an estimate of G⁻¹.",
+    "sgd, natural, adaptive": "Steps against an example's gradient, against G⁻¹ times it, or with an "
+    "estimate of G⁻¹.",
     "gain, noise": "The factor of each step, and the standard deviation of the noise on the labels.",
 }
 

@@ -53,7 +53,8 @@ _COVARIANCE = Page(
 _RELAXATION = Page(
     "Stochastic relaxation",
     "How long does each flow stay at the worst of three outcomes?",
-    "The best outcome costs 0 and the worst 1. A distribution starts almost sure of the worst, and lowers its "
+    "The best outcome costs 0 and the worst 1. A distribution starts almost sure of the worst, and "
+    "lowers its "
     "expected cost. It has left that outcome once its chance is below ½.",
     relaxation.stochastic_relaxation,
     {
@@ -62,7 +63,8 @@ _RELAXATION = Page(
     },
     {
         "p": "The chances of the three outcomes.",
-        "log-odds": "The weights that learn: the logarithms of the middle and the worst chance over the best.",
+        "log-odds": "The weights that learn: the logarithms of the middle and the worst chance over "
+        "the best.",
         "L": "The expected cost. ∇L is its gradient by the log-odds.",
         **FISHER,
         **FLOWS,
@@ -72,7 +74,8 @@ _RELAXATION = Page(
 _SATURATION = Page(
     "Saturation",
     "Does a large weight slow the natural gradient too?",
-    "One unit φ(wx) learns the teacher φ(x). With a large w it is almost always at its floor or ceiling, where "
+    "One unit φ(wx) learns the teacher φ(x). With a large w it is almost always at its floor or "
+    "ceiling, where "
     "it has no slope. The on-line learners see labels with noise of variance 1.",
     saturation.saturation,
     {
@@ -83,7 +86,8 @@ _SATURATION = Page(
         "w, x, φ": "The unit's weight, its input x ~ N(0, 1), and its activation erf(a/√2).",
         **LOSS,
         **FISHER,
-        "Ḡ": "The mean square of one example's gradient. It equals G at the teacher, and is larger elsewhere.",
+        "Ḡ": "The mean square of one example's gradient. It equals G at the teacher, and is larger "
+        "elsewhere.",
         **FLOWS,
         "gain": "The factor of each on-line step, or learning rate.",
         "back": "With a loss as low as that at w = 2.",
@@ -106,7 +110,8 @@ _SPECTRUM = Page(
 _FLOWS = Page(
     "Flows near the overlap",
     "Does the flow escape from the plateau, and how does it end?",
-    "The units start almost alike, so that together they act as the best single unit. Its loss is the plateau. "
+    "The units start almost alike, so that together they act as the best single unit. Its loss is "
+    "the plateau. "
     "A flow has escaped once its loss is half of that.",
     flows.flows_near_overlap,
     {
@@ -131,20 +136,26 @@ _FLOWS = Page(
         "t_end": Field("End time", "1000"),
     },
     {
-        "teacher": "What is learnt: in, pos, neg, or units (v, w) such as (10, 0.4), (5, 4). For a mixture it is "
+        "teacher": "What is learnt: in, pos, neg, or units (v, w) such as (10, 0.4), (5, 4). For a "
+        "mixture it is "
         "components (share, mean).",
         **TEACHERS,
         **OVERLAP,
-        "three units": "u and z are those of the first two. The third starts at s, with a third of the output.",
-        "mixture": "Two normal densities of variance 1 as the units, with means for w and shares for v. Its loss "
+        "three units": "u and z are those of the first two. The third starts at s, with a third of "
+        "the output.",
+        "mixture": "Two normal densities of variance 1 as the units, with means for w and shares for "
+        "v. Its loss "
         "is the Kullback–Leibler divergence from the teacher.",
         "L, L₁": "The loss, for a network half the mean squared error, and its value on the plateau.",
         **FISHER,
         **FLOWS,
         **OTHER_FLOWS,
-        "damping": "A number that is added to the diagonal of G or of absh's matrix, so that it has an inverse.",
-        "E, p": "Where the plateau attracts the plain flow, the natural flow soon leaves one erf unit faint. Its "
-        "steepness p = w²/(1 + w²) then moves downhill on |E|, which measures how much such a unit could change "
+        "damping": "A number that is added to the diagonal of G or of absh's matrix, so that it has "
+        "an inverse.",
+        "E, p": "Where the plateau attracts the plain flow, the natural flow soon leaves one erf "
+        "unit faint. Its "
+        "steepness p = w²/(1 + w²) then moves downhill on |E|, which measures how much such a unit "
+        "could change "
         "the loss. It escapes at a zero of E, dies at a minimum, and is a step at p = 1 and linear at p = 0.",
     },
 )
@@ -152,7 +163,8 @@ _FLOWS = Page(
 _GAIN = Page(
     "Adaptive gain",
     "Does a gain that follows the loss fall as 1/t?",
-    "The model y = ξx learns from one example a step. After each, its gain η becomes η exp(α(l − η)), so that "
+    "The model y = ξx learns from one example a step. After each, its gain η becomes η exp(α(l − "
+    "η)), so that "
     "a large loss raises it.",
     gain.adaptive_gain,
     {"alpha": Slider("Rate α", "4", 0.5, 8, 0.5), "noise": Slider("Noise σ", "0.05", 0, 0.3, 0.01)},
@@ -162,7 +174,8 @@ _GAIN = Page(
         "η": f"The gain, or learning rate. It starts at {gain.FIRST_GAIN}.",
         "l": "The loss of the latest example: half its squared error.",
         "α": "How quickly the gain adapts. The chapter's second constant, β, is 1 here.",
-        "σ": "The standard deviation of the noise on the labels. Even the true weight has the mean loss σ²/2.",
+        "σ": "The standard deviation of the noise on the labels. Even the true weight has the mean "
+        "loss σ²/2.",
         "e": "The error ½(ξ − 1)², which is the mean loss less that of the noise.",
         "averaged equations": "de/dt = η(ησ²/2 − 2e) and dη/dt = αη(e + σ²/2 − η).",
     },

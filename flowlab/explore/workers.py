@@ -22,7 +22,7 @@ from flowlab.explore.answer import Answer
 
 # A new process takes a while to load the solver. So one whose answer is no longer wanted gets these seconds
 # to finish before it is killed.
-_GRACE = 1.0
+_GRACE = 2.0
 # Compiling counts against this limit alone. It is never cut short otherwise, or it would start over.
 _COMPILING_SECONDS = 900
 _MOST_BUSY, _MOST_IDLE = 8, 2

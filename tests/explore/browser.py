@@ -1,4 +1,4 @@
-"""Driving the companion in Chromium. As a script: browser.py FILE_WITH_THE_ADDRESS WORDS_OF_THE_SENTENCE."""
+"""Driving the companion in Chromium. As a script: browser.py FILE_WITH_THE_ADDRESS WORDS_OF_THE_ANSWER."""
 
 import contextlib
 import re
@@ -10,7 +10,8 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 # A view may have to compile.
-PATIENCE = 180_000
+PATIENCE = 400_000
+NO_CHROMIUM = "the browser tests need Chromium: apt-get install chromium"
 
 
 def address_in(path):
@@ -22,23 +23,30 @@ def address_in(path):
 
 
 @contextlib.contextmanager
-def tab():
-    """Requests that would leave this machine are stopped, and listed in the tab's `strays`."""
-    assert shutil.which("chromium"), "these tests need Chromium: apt-get install chromium"
+def chromium():
+    assert shutil.which("chromium"), NO_CHROMIUM
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@contextlib.contextmanager
+def tab(browser, **device):
+    """Fails on an error in the page's scripts, and on a request that would leave this machine."""
+    with browser.new_context(**device) as context:
+        page, faults = context.new_page(), []
         page.set_default_timeout(PATIENCE)
-        page.strays = []
+        page.on("pageerror", lambda error: faults.append(error))
         page.route(
             re.compile(r"^https?://(?!localhost:)"),
-            lambda route: (page.strays.append(route.request.url), route.abort()),
+            lambda route: (faults.append(route.request.url), route.abort()),
         )
         yield page
+    assert faults == []
 
 
 if __name__ == "__main__":
-    with tab() as page:
+    with chromium() as browser, tab(browser) as page:
         page.goto(address_in(sys.argv[1]))
         expect(page.locator("#sentence")).to_contain_text(sys.argv[2])
-        assert not page.strays
+        expect(page.locator("figure canvas").first).to_be_visible()

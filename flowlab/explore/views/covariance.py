@@ -1,7 +1,8 @@
 """The error of on-line learning in the Gaussian linear model, against the Cramér–Rao bound.
 
 The weights are taken along G's eigenvectors, so G and the error's covariance are diagonal. `rates` is the
-diagonal of cPG, where P is G⁻¹ for the natural gradient and I for the plain one. Errors are in units of G^(−½).
+diagonal of cPG, where P is G⁻¹ for the natural gradient and I for the plain one. Errors are measured in
+units of G^(−½).
 """
 
 import numpy as np

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 import flowlab as fl
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = BLUE, ORANGE, GREEN, PINK, SKY, YELLOW = "#0072b2 #d55e00 #009e73 #cc79a7 #56b4e9 #e69f00".split()
+BLUE, ORANGE, GREEN, PINK, SKY, YELLOW = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00"
+COLOURS = BLUE, ORANGE, GREEN, PINK, SKY, YELLOW
 GREY, BLACK = "#999999", "#000000"
 
 

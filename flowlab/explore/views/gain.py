@@ -27,8 +27,12 @@ def adaptive_gain(alpha: float, noise: float) -> View:
         run = fl.train(
             LINEAR_UNIT, "sgd", start, gain=rule, steps=STEPS, noise=noise, chains=LEARNERS, rows=rows
         )
-    if not (kept := run.end.reason == "reached").any():
-        raise fl.InputError(f"No: all {LEARNERS} learners diverged. Lower the rate α or the noise σ.")
+    # After a burst the gain can fall to nothing, and leave the weight far away.
+    kept = (run.end.reason == "reached") & (run.gain[-1] > 1e-9)
+    if kept.sum() < LEARNERS / 2:
+        raise fl.InputError(
+            f"No: {np.sum(~kept)} of {LEARNERS} learners diverged. Lower the rate α or the noise σ."
+        )
     if not kept.all():
         warn(
             f"{np.sum(~kept)} of {LEARNERS} learners diverged, and are left out of the means. A run of large "

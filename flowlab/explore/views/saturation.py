@@ -58,12 +58,12 @@ def saturation(start: float, gain: float) -> View:
     dashed(learners, "natural flow", t, run.at(t)[:, 0])
     points(learners, "back", online.end.t[back], abs(online.end.weights[back, 0]), BLUE, "square")
 
-    lost = np.isin(online.end.reason, ["diverged", "singular"]).sum()
+    lost = np.sum(~back & ~(abs(online.end.weights[:, 0]) <= start))
     paragraphs = [
         f"No: from w = {start:g} the natural flow is back at w = 2 at t = {times['natural']:.4g}, and the "
         f"plain flow only at t = {times['plain']:.4g}.",
         f"But its steps in w are large. With the gain {gain:g}, {back.sum()} of {LEARNERS} on-line learners "
-        f"are back within four times the natural flow's time, and {lost} diverged."
+        f"are back within four times the natural flow's time, and {lost} were thrown further out."
         + " Try a smaller gain."
         * bool(lost),
     ]

@@ -82,7 +82,8 @@ def readings(run: fl.Trajectory) -> str:
     except fl.InputError:
         return "The file lacks the model's functions, so its plateaus and its law of decay cannot be read."
     sentences = [
-        f"The loss has a plateau at {plateau.loss:.6g}, from t = {plateau.t_start:.3g} to {plateau.t_end:.3g}."
+        f"The loss has a plateau at {plateau.loss:.6g}, from t = {plateau.t_start:.3g} to "
+        f"{plateau.t_end:.3g}."
         for plateau in plateaus[:MOST_LISTED]
     ]
     names = [", ".join(str(k + 1) for k in group[:-1]) + f" and {group[-1] + 1}" for group in groups]

@@ -38,7 +38,7 @@ OUTCOMES = {
 
 
 def outcomes_of(sweep: fl.Sweep) -> np.ndarray:
-    """A phrase for each start. Where the model has a plateau, a run without a singular end is judged by it."""
+    """A phrase for each start. A run without a singular end is judged by the plateau, if there is one."""
     outcomes = np.empty(len(sweep), dtype=object)
     for reason in sweep.counts:
         outcomes[sweep.reason == reason] = OUTCOMES[reason]
@@ -83,7 +83,8 @@ def outcome_map(sweep: fl.Sweep, outcomes: np.ndarray, start: int) -> figure:
     choose = """const {x_scale, y_scale} = Bokeh.index.find_one(cb_obj.origin).frame;
     let least = Infinity, start = null;
     for (const {data} of sources) data.start.forEach((number, k) => {
-      const distance = Math.hypot(x_scale.compute(data.x[k]) - cb_obj.sx, y_scale.compute(data.y[k]) - cb_obj.sy);
+      const [x, y] = [x_scale.compute(data.x[k]), y_scale.compute(data.y[k])];
+      const distance = Math.hypot(x - cb_obj.sx, y - cb_obj.sy);
       if (distance < least) [least, start] = [distance, String(number)];
     });
     if (start) document.dispatchEvent(new CustomEvent("choose", {detail: {start}}));"""

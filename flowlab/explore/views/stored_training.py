@@ -19,7 +19,8 @@ def stored_training(path: str) -> View:
     last_step, last_loss = (np.ravel(values)[:MOST_CHAINS] for values in (run.end.step, run.end.loss))
     points(plot, "end", last_step, last_loss, BLACK, "square")
     sentence = (
-        f"It holds on-line learning by the rule {run.rule} on {model_in_words(run.model)}, with the gain {settings['gain']}, "
+        f"It holds on-line learning by the rule {run.rule} on {model_in_words(run.model)}, with the "
+        f"gain {settings['gain']}, "
         f"the noise {settings['noise']:g} and the seed {run.seed}, for up to {run.steps:,} steps."
     )
     return View([sentence, run.end.message], [plot])

@@ -1,0 +1,77 @@
+"""What the page on a user's file says and draws."""
+
+import numpy as np
+import pytest
+from explore.shown import SAMPLES, Shown
+
+import flowlab as fl
+from flowlab.explore.file_page import file_page
+
+POS = fl.Perceptron("pos")
+
+
+def test_a_run_is_described_and_its_loss_is_readable(tmp_path):
+    fl.integrate(POS, "natural", POS.near_overlap(0.01, 1.5), 1, digits=6, out=tmp_path / "a.h5")
+    charts = file_page(str(tmp_path / "a.h5")).controls["chart"].entries
+    assert len(charts) == 5
+    for chart in charts:
+        shown = Shown(tmp_path / "a.h5", chart=chart)
+        assert np.isfinite(shown.curve(shown.rows[0]["curve"], chart)).all() and not shown.warnings
+    for words in ("natural flow", "(10, 0.4), (5, 4)", "u=0.01, z=1.5", "to 6 digits", "became a step"):
+        assert words in shown.text
+    # The loss starts ½(z² − 1)Ku² above the plateau, and ends almost on it.
+    assert shown.curve("loss")[1, -1] == pytest.approx(-1.25 * 0.1161125e-4 / 2, 0.02)
+
+
+def test_a_plateau_is_shaded(tmp_path):
+    run = fl.integrate(POS, "plain", POS.near_overlap(1e-4, 0.3), 300, digits=6, out=tmp_path / "a.h5")
+    shown = Shown(tmp_path / "a.h5")
+    assert "a plateau at 0.2657" in shown.text
+    (right,) = shown.curve("plateau", columns=["right"])[0]
+    assert 0.9 * 0.2657 < run.loss_at(right) < 0.99 * 0.2657
+
+
+def test_the_law_of_decay_and_the_merging_units_are_shown(tmp_path):
+    model = fl.Perceptron("in")
+    fl.integrate(model, "plain", model.near_overlap(0.5, 0.3), 1e10, out=tmp_path / "a.h5")
+    shown = Shown(tmp_path / "a.h5")
+    assert "approaches 0 as the power law t^-2." in shown.text and "Units 1 and 2 merge" in shown.text
+    t, law = np.log(shown.curve("fitted law"))
+    assert np.interp(t[-5], *np.log(shown.curve("loss", "decay")[:, 1:])) == pytest.approx(law[-5], abs=0.01)
+
+
+def test_the_charts_of_a_run_are_compared(tmp_path):
+    fl.integrate(POS, "plain", [1, 2, 3, 4], 0.01, rtol=1e-5, out=tmp_path / "a.h5")
+    shown = Shown(tmp_path / "a.h5", compare="yes")
+    assert "overlap" in shown.answer["table"] and "unchecked" in shown.text
+    assert shown.curve("weights", "condition")[1, 0] == pytest.approx(
+        np.linalg.cond(POS.fisher([1, 2, 3, 4])), 0.01
+    )
+
+
+def test_trapped_and_escaped_starts_differ_and_the_chosen_one_is_marked(tmp_path):
+    starts = POS.near_overlap(u=np.array([[0.01], [0.02]]), z=[0.3, 1.5])
+    fl.sweep(POS, "plain", starts, 300, digits=5, workers=1, out=tmp_path / "a.h5")
+    shown = Shown(tmp_path / "a.h5", start="3")
+    assert shown.curve("trapped on the plateau").T.tolist() == [[0.01, 1.5], [0.02, 1.5]]
+    assert shown.curve("escaped below the plateau").T.tolist() == [[0.01, 0.3], [0.02, 0.3]]
+    assert shown.curve("start 3").T.tolist() == [[0.02, 1.5]]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("equation", "At t = 1.5708 event 0 fired"),
+        ("own", "lacks the model's functions"),
+        ("sweep-2", "lacks the equation"),
+        ("training", "Of 4 chains, 4 stopped"),
+    ],
+)
+def test_other_kinds_of_files(name, words):
+    shown = Shown(SAMPLES / f"{name}.h5")
+    assert words in shown.text and shown.rows
+
+
+def test_a_warning_of_the_library_reaches_the_page():
+    with pytest.warns(fl.FlowWarning):
+        assert "unfinished when this checkpoint was written" in Shown(SAMPLES / "checkpoint.h5").warnings

@@ -1,0 +1,206 @@
+"""The command, over HTTP and in Chromium."""
+
+import contextlib
+import csv
+import http.client
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import numpy as np
+import pytest
+from explore.browser import NO_CHROMIUM, address_in, chromium, tab
+from playwright.sync_api import expect
+
+import flowlab as fl
+from flowlab.cli import main
+from flowlab.explore.pages import PAGES
+
+MARKUP = "=<img src=x onerror=alert(1)>$$^$$"
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
+# Where a point of the first figure lies in the window, after scrolling to it.
+PIXEL = """([x, y]) => {
+  const view = Bokeh.index.roots.find((view) => document.querySelector("figure").contains(view.el));
+  view.el.scrollIntoView();
+  const {left, top} = view.canvas_view.el.getBoundingClientRect();
+  return [left + view.frame.x_scale.compute(x), top + view.frame.y_scale.compute(y)];
+}"""
+
+
+@contextlib.contextmanager
+def served(path):
+    with (out := path.with_name("out.txt")).open("w") as file:
+        command = [sys.executable, "-m", "flowlab", "explore", "--no-browser", str(path)]
+        server = subprocess.Popen(command, stdout=file)
+    try:
+        yield address_in(out)
+    finally:
+        server.send_signal(signal.SIGINT)
+        try:
+            assert server.wait(60) == 0
+        finally:
+            server.kill()
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    path, model = tmp_path_factory.mktemp("server") / "a.h5", fl.Perceptron("pos")
+    starts = model.near_overlap(u=np.array([[0.01], [0.02]]), z=[0.3, 1.5])
+    fl.sweep(model, "plain", starts, 300, digits=5, workers=1, out=path)
+    with served(path) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium") and "CI" not in os.environ:
+        pytest.skip(NO_CHROMIUM)
+    with chromium() as browser:
+        yield browser
+
+
+def send(address, method, path, **headers):
+    """The open connection, and its response."""
+    connection = http.client.HTTPConnection("127.0.0.1", urlsplit(address).port)
+    connection.request(method, path, headers={name.replace("_", "-"): x for name, x in headers.items()})
+    return connection, connection.getresponse()
+
+
+def fetch(address, method, path, **headers):
+    connection, response = send(address, method, path, **headers)
+    with contextlib.closing(connection):
+        return response.status, response.read().decode()
+
+
+def says(page, text):
+    expect(page.locator("#sentence")).to_contain_text(text)
+    expect(page.locator("#result")).to_have_attribute("aria-busy", "false")
+
+
+def type_in(page, label, text):
+    page.get_by_label(label).fill(text)
+    page.get_by_label(label).press("Enter")
+
+
+def downloaded(page):
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download the data").press("Enter")
+    return list(csv.DictReader(Path(download.value.path()).read_text("utf-8-sig").splitlines()))
+
+
+def test_only_the_loopback_address_is_served(address):
+    with pytest.raises(OSError), socket.socket() as taken:
+        taken.bind(("127.0.0.1", urlsplit(address).port))
+    with socket.socket() as other:
+        other.bind(("127.0.0.2", urlsplit(address).port))
+
+
+def test_a_tunnel_from_another_port_works_and_another_name_is_told_how(address):
+    status, lines = fetch(address, "POST", "/spectrum", Host="localhost:1234", X_Tab="a")
+    assert status == 200 and "powers 6.00 and 2.00" in lines
+    status, text = fetch(address, "GET", "/spectrum", Host="elsewhere.invalid")
+    assert status == 404 and "ssh -L" in text
+    assert fetch(address, "POST", "/spectrum")[0] == 403
+
+
+def test_bad_arguments_are_refused_before_serving(address, capsys):
+    for arguments in (["missing.h5"], ["--port", "70000"], ["--port", str(urlsplit(address).port)]):
+        assert main(["explore", *arguments]) == 2
+        assert arguments[-1] in capsys.readouterr().err
+
+
+def test_the_keyboard_the_address_and_the_download(browser, address):
+    with tab(browser) as page:
+        page.goto(address + "gain?noise=0.29")
+        says(page, f"σ²/2 = {0.29**2 / 2:.3g}")
+        page.get_by_role("slider", name="Noise σ").press("ArrowRight")
+        says(page, "σ²/2 = 0.045")
+        expect(page.get_by_role("list", name="Warnings")).to_contain_text("of 40 learners diverged")
+        assert parse_qs(urlsplit(page.url).query) == {"alpha": ["4"], "noise": ["0.3"]}
+        rows = downloaded(page)
+        assert {row["figure"] for row in rows} == set(page.locator("figcaption").all_inner_texts())
+        assert {row["y"] for row in rows if "σ²/2" in row["curve"]} == {str(0.3**2 / 2)}
+        page.go_back()
+        expect(page.get_by_role("slider", name="Noise σ")).to_have_value("0.29")
+
+
+def test_a_figure_has_numbers_on_its_axes_can_be_zoomed_and_gives_values(browser, address):
+    ticks = "Bokeh.index.roots[0].axis_views.map((axis) => axis.tick_coords.major[0].length)"
+    with tab(browser) as page:
+        page.goto(address + "covariance?c=3")
+        says(page, "c²/(2c − 1) = 1.80")
+        assert min(page.evaluate(ticks)) >= 3
+        before = page.evaluate(PIXEL, [3, 1.8])
+        page.mouse.move(*before)
+        expect(page.locator(".bk-tooltip-content").filter(visible=True).first).to_contain_text("1.8")
+        page.locator("figure").first.get_by_title("Zoom In").click()
+        assert page.evaluate(PIXEL, [3, 1.8])[0] > before[0]
+
+
+def test_on_a_phone_every_page_fits_and_names_its_controls(browser, address):
+    with tab(browser, **PHONE) as page:
+        # Without the answers, which the other tests see.
+        page.route(lambda url: "?" in url or url.endswith("bokeh.min.js"), lambda route: route.abort())
+        for name, described in PAGES.items():
+            page.goto(address + name)
+            assert page.title() == f"{described.title} · flowlab"
+            assert page.evaluate("[innerWidth, document.documentElement.scrollWidth]") == [360, 360]
+            for control in described.controls.values():
+                assert page.get_by_label(control.label, exact=True).input_value() == control.default
+
+
+def test_on_a_phone_a_tap_chooses_a_start(browser, address):
+    with tab(browser, **PHONE) as page:
+        page.goto(address + "flows?flow=plain&u=<b>tiny</b>")
+        expect(page.get_by_role("alert")).to_contain_text("'<b>tiny</b>'")
+        type_in(page, "Distance u", "1/100")
+        says(page, "No: the last loss equals the plateau's")
+        assert page.evaluate("[innerWidth, document.documentElement.scrollWidth]") == [360, 360]
+        page.touchscreen.tap(*page.evaluate(PIXEL, [0.5, 0.1]))
+        says(page, "Yes: it escaped")
+        chosen = [float(page.get_by_label(label).input_value()) for label in ("Asymmetry z", "Distance u")]
+        assert chosen == pytest.approx([0.5, 0.1], 0.1)
+
+        page.goto(address + "file")
+        says(page, "Start 0")
+        page.touchscreen.tap(*page.evaluate(PIXEL, [0.019, 1.4]))
+        says(page, "Start 3, from Point(overlap: u=0.02, z=1.5")
+
+
+def test_a_newer_request_replaces_an_older_one(browser, address):
+    with tab(browser) as page:
+        with page.expect_response(lambda response: response.request.method == "POST") as slow:
+            page.goto(address + "flows?model=three+units&activation=gelu&flow=absh")
+        expect(page.get_by_role("status")).to_contain_text("Comp")
+        assert "powers 6.00" in fetch(address, "POST", "/spectrum", X_Tab="another")[1]
+        with page.expect_event("requestfailed", lambda request: request == slow.value.request):
+            page.get_by_label("Model").select_option("mixture")
+        expect(page.get_by_label("Teacher")).to_have_value("(0.3, -1), (0.7, 1)")
+        type_in(page, "End time", "-1")
+        expect(page.get_by_role("alert")).to_contain_text("End time is -1")
+
+
+def test_names_stay_text_and_a_lost_server_is_shown(browser, tmp_path):
+    chart = fl.Chart(MARKUP, [MARKUP, "q"], np.exp, np.log)
+    run = fl.integrate(fl.Model(lambda x: x @ x / 2, name=MARKUP), "plain", [1, 2], 1.25, chart=chart)
+    run.save(path := tmp_path / "<i>a.h5")
+    with tab(browser) as page:
+        with served(path) as address:
+            page.goto(address)
+            expect(page.get_by_role("heading", level=1)).to_have_text("What does <i>a.h5 hold?")
+            page.get_by_label("Chart", exact=True).select_option(MARKUP)
+            expect(page.locator("figcaption").first).to_contain_text(MARKUP)
+            says(page, MARKUP)
+            page.mouse.move(*page.evaluate(PIXEL, [0.6, -0.6]))
+            expect(page.locator(".bk-tooltip-content").filter(visible=True).first).to_contain_text(MARKUP)
+            assert page.locator("img").count() == 0
+            *_, last = (row for row in downloaded(page) if row["curve"] == f"'{MARKUP}")
+            assert float(last["y"]) == pytest.approx(-1.25)
+        page.get_by_role("checkbox", name="Compare the charts").press("Space")
+        expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
+        expect(page.locator("#result")).to_be_hidden()
