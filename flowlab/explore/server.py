@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import functools
 import json
+import socket
 import weakref
 import webbrowser
 from collections.abc import Mapping
 from pathlib import Path
 
 from bokeh.settings import settings as bokeh_settings
-from tornado import httpserver, netutil, web
+from tornado import httpserver, web
 
 from flowlab.base.errors import InputError
 from flowlab.explore.answer import answer
@@ -99,13 +100,14 @@ def serve(path: str | None, port: int, opens_browser: bool) -> None:
     """Serve the pages, and one for the file at `path`, until Ctrl-C. Port 0 stands for any that is free."""
     pages = PAGES | ({"file": file_page(path)} if path else {})
     try:
-        sockets = netutil.bind_sockets(port, "127.0.0.1")
+        listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise InputError(f"--port is {port}; expected one that is free ({error.strerror})") from None
+    listener.setblocking(False)
 
     async def run() -> None:
-        httpserver.HTTPServer(application(pages, "file" if path else "flows")).add_sockets(sockets)
-        address = f"http://localhost:{sockets[0].getsockname()[1]}/"
+        httpserver.HTTPServer(application(pages, "file" if path else "flows")).add_socket(listener)
+        address = f"http://localhost:{listener.getsockname()[1]}/"
         print(f"The companion is at {address} until you press Ctrl-C.", flush=True)
         if opens_browser:
             # A browser in the terminal does not return until it is closed.

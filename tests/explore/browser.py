@@ -36,13 +36,13 @@ def tab(browser, **device):
     with browser.new_context(**device) as context:
         page, faults = context.new_page(), []
         page.set_default_timeout(PATIENCE)
-        page.on("pageerror", lambda error: faults.append(error))
+        page.on("pageerror", lambda error: faults.append(error.stack))
         page.route(
             re.compile(r"^https?://(?!localhost:)"),
             lambda route: (faults.append(route.request.url), route.abort()),
         )
         yield page
-    assert faults == []
+    assert not faults, faults
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from urllib.parse import parse_qs, urlsplit
 import numpy as np
 import pytest
 from explore.browser import NO_CHROMIUM, address_in, chromium, tab
+from explore.shown import SAMPLES
 from playwright.sync_api import expect
 
 import flowlab as fl
@@ -49,9 +50,7 @@ def served(path):
 
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
-    path, model = tmp_path_factory.mktemp("server") / "a.h5", fl.Perceptron("pos")
-    starts = model.near_overlap(u=np.array([[0.01], [0.02]]), z=[0.3, 1.5])
-    fl.sweep(model, "plain", starts, 300, digits=5, workers=1, out=path)
+    path = shutil.copy(SAMPLES / "sweep.h5", tmp_path_factory.mktemp("server") / "a.h5")
     with served(path) as address:
         yield address
 
@@ -168,8 +167,8 @@ def test_on_a_phone_a_tap_chooses_a_start(browser, address):
 
         page.goto(address + "file")
         says(page, "Start 0")
-        page.touchscreen.tap(*page.evaluate(PIXEL, [0.019, 1.4]))
-        says(page, "Start 3, from Point(overlap: u=0.02, z=1.5")
+        page.touchscreen.tap(*page.evaluate(PIXEL, [1e-5, 1.4]))
+        says(page, "Start 4, from Point(overlap: u=0.1, z=1.5")
 
 
 def test_a_newer_request_replaces_an_older_one(browser, address):

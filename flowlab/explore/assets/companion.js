@@ -104,11 +104,10 @@ async function show(answer) {
   figures.style.minHeight = "";
 }
 
-function discard({ roots }) {
-  for (const { model } of roots) {
-    Bokeh.documents.splice(Bokeh.documents.indexOf(model.document), 1);
-    model.document.clear();
-  }
+// Bokeh would otherwise keep every figure that it has drawn.
+function discard(figureViews) {
+  Bokeh.documents.splice(Bokeh.documents.indexOf(figureViews.roots[0].model.document), 1);
+  figureViews.clear();
 }
 
 form.addEventListener("input", labelSliders);

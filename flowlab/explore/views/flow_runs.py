@@ -14,7 +14,7 @@ from flowlab.explore.views.drawing import (
 
 DIGITS, MOST_STEPS, LATEST, FARTHEST = 6, 1000, 1e12, 100
 # Where one unit fits the teacher, a run stops when its loss has fallen to this part of the first.
-LEARNT = 1e-8
+LEARNT = 1e-10
 
 
 class Student(NamedTuple):
