@@ -6,11 +6,14 @@ import csv
 import io
 import math
 from collections.abc import Iterable
-from typing import TypedDict
+from typing import TypedDict, cast
 
+import numpy as np
 from bokeh.embed import json_item
 from bokeh.embed.standalone import StandaloneEmbedJson
-from bokeh.models import CustomJSTicker, CustomJSTickFormatter, HoverTool, LogTicker, Plot
+from bokeh.models import ColumnDataSource, CustomJSTicker, CustomJSTickFormatter, HoverTool, LogTicker, Plot
+from bokeh.models.annotations import Title
+from bokeh.models.renderers import GlyphRenderer
 
 from flowlab.base.text import text_cell
 
@@ -43,7 +46,7 @@ class Embedded(TypedDict):
 
 def embedded(plot: Plot) -> Embedded:
     """Fit the figure to any width, and give it tooltips. Its title becomes a caption, which can wrap."""
-    caption = plot.title.text
+    labels = _labels(plot)
     plot.update(title=None, sizing_mode="stretch_width", frame_height=260, toolbar_location="above")
     # With no tool on the drag, a finger scrolls the page.
     plot.toolbar.update(logo=None, active_drag=None)
@@ -57,36 +60,46 @@ def embedded(plot: Plot) -> Embedded:
         plot.center.remove(legend)
         plot.add_layout(legend, "below")
 
-    labels = {"x": plot.xaxis.axis_label, "y": plot.yaxis.axis_label}
-    for marks in plot.renderers:
-        if "y" in (data := marks.data_source.data):
+    for marks in _marks(plot):
+        if "y" in (data := _columns(marks)):
             rows = [(labels.get(name, name), f"@{name}{{%.6g}}") for name in data]
-            formatters = {f"@{name}": "printf" for name in data}
-            hover = HoverTool(renderers=[marks], tooltips=[("", "$name"), *rows], formatters=formatters)
-            hover.update(visible=False, limit=1)
+            hover = HoverTool(
+                tooltips=[("", "$name"), *rows], formatters={f"@{name}": "printf" for name in data}
+            )
+            hover.update(renderers=[marks], visible=False, limit=1)
             plot.add_tools(hover)
-    return Embedded(caption=caption, item=json_item(plot))
+    return Embedded(caption=labels["figure"], item=json_item(plot))
 
 
 def as_csv(plots: Iterable[Plot]) -> str:
     """A row for each point that is drawn, with its figure, its curve and the names of its axes."""
-    rows: list[dict[str, str | float]] = []
+    header, rows = ["figure", "curve", "x_axis", "y_axis", "x", "y"], list[dict[str, str | float]]()
     for plot in plots:
-        for marks in plot.renderers:
-            names = {
-                "figure": plot.title.text,
-                "curve": marks.name,
-                "x_axis": plot.xaxis.axis_label,
-                "y_axis": plot.yaxis.axis_label,
-            }
-            names, data = {key: text_cell(name) for key, name in names.items()}, marks.data_source.data
-            for values in zip(*(column.tolist() for column in data.values()), strict=True):
+        labels = _labels(plot)
+        for marks in _marks(plot):
+            names = [
+                text_cell(name) for name in (labels["figure"], str(marks.name), labels["x"], labels["y"])
+            ]
+            data = _columns(marks)
+            header += [name for name in data if name not in header]
+            for values in zip(*data.values(), strict=True):
                 if not any(map(math.isnan, values)):
-                    rows.append(names | dict(zip(data, values, strict=True)))
-    header = dict.fromkeys(
-        ["figure", "curve", "x_axis", "y_axis", "x", "y", *(key for r in rows for key in r)]
-    )
-    writer = csv.DictWriter(text := io.StringIO(), list(header))
+                    rows.append(dict(zip([*header[:4], *data], [*names, *values], strict=True)))
+    writer = csv.DictWriter(text := io.StringIO(), header)
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
+
+
+def _labels(plot: Plot) -> dict[str, str]:
+    title = cast(Title, plot.title)
+    return {"figure": str(title.text), "x": str(plot.xaxis.axis_label), "y": str(plot.yaxis.axis_label)}
+
+
+def _marks(plot: Plot) -> list[GlyphRenderer]:
+    return [marks for marks in plot.renderers if isinstance(marks, GlyphRenderer)]
+
+
+def _columns(marks: GlyphRenderer) -> dict[str, list[float]]:
+    data = cast(ColumnDataSource, marks.data_source).data
+    return {name: np.asarray(column).tolist() for name, column in data.items()}

@@ -129,7 +129,8 @@ _FLOWS = Page(
         "activation": Menu(
             "Activation", "erf", ["erf", "tanh", "logistic", "softplus", "gelu", "silu", "relu"]
         ),
-        "flow": Menu("Flow", "natural", ["plain", "natural", "pinv", "absh"]),
+        # absh settles by t = 10, and later needs very many steps.
+        "flow": Menu("Flow", "natural", ["plain", "natural", "pinv", "absh"], {"absh": {"t_end": "10"}}),
         "damping": Field("Damping", "0"),
         "u": Field("Distance u", "0.01"),
         "z": Field("Asymmetry z", "1.5"),

@@ -26,7 +26,7 @@ def script(view: Callable[..., View], arguments: Mapping[str, Value | None]) -> 
 
 def _sources(module: str) -> dict[str, str]:
     """By name, the source of the modules of views that this one imports, and then its source."""
-    source, sources = inspect.getsource(sys.modules[module]), {}
+    source, sources = inspect.getsource(sys.modules[module]), dict[str, str]()
     for imported in _IMPORT_OF_A_VIEW.findall(source):
         sources |= _sources(imported)
     return sources | {module: _IMPORT_OF_A_VIEW.sub("", source)}

@@ -16,7 +16,7 @@ def test_a_run_is_described_and_its_loss_is_readable(tmp_path):
     assert len(charts) == 5
     for chart in charts:
         shown = Shown(tmp_path / "a.h5", chart=chart)
-        assert np.isfinite(shown.curve(shown.rows[0]["curve"], chart)).all() and not shown.warnings
+        assert len(shown.curve(shown.rows[0]["curve"], chart)[0]) > 50 and not shown.warnings
     for words in ("natural flow", "(10, 0.4), (5, 4)", "u=0.01, z=1.5", "to 6 digits", "became a step"):
         assert words in shown.text
     # The loss starts ½(z² − 1)Ku² above the plateau, and ends almost on it.

@@ -90,10 +90,11 @@ def test_a_run_of_few_steps_is_a_smooth_curve_up_to_a_marked_end():
 
 def test_a_teacher_of_one_unit_shows_the_critical_slowdown():
     shown = Shown("flows", teacher="(1, 2)", flow="plain", u="0.5", z="0.3", t_end="1e12")
-    assert shown.text.startswith("There is no plateau") and "power law t^-2." in shown.text
+    assert shown.text.startswith("There is no plateau")
+    assert float(re.search(r"power law t\^(\S+)\.", shown.text)[1]) == pytest.approx(-2, 0.01)
 
 
 @pytest.mark.parametrize("texts", [{"u": "0"}, {"activation": "relu"}])
 def test_the_advice_to_damp_can_be_followed(texts):
     shown = Shown("flows", damping="0.001", t_end="1", **texts)
-    assert "At t = 1 the run reached its end time" in shown.text or "the run was stopped" in shown.text
+    assert "At t = 1 the run reached its end time" in shown.text

@@ -4,7 +4,8 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from bokeh.models import ColumnDataSource, GlyphRenderer
+from bokeh.models import ColumnDataSource
+from bokeh.models.renderers import GlyphRenderer
 from bokeh.plotting import figure
 from numpy.typing import ArrayLike
 
@@ -88,5 +89,4 @@ def points(
 def bands(plot: figure, label: str, left: ArrayLike, right: ArrayLike) -> None:
     """Shade the stretches of the horizontal axis from each `left` to its `right`."""
     source = columns(left=left, right=right)
-    shade = {"fill_color": GREY, "fill_alpha": 0.2, "line_color": None, "level": "underlay"}
-    plot.vstrip("left", "right", source=source, name=label, legend_label=label, **shade)  # type: ignore[arg-type]
+    plot.vstrip("left", "right", source=source, name=label, legend_label=label, color=GREY, alpha=0.2)

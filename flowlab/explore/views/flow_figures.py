@@ -38,7 +38,7 @@ def plane(student: Student, run: fl.Trajectory, t: np.ndarray) -> figure:
     plot = axes("The path. Click to choose a start", "asymmetry z", "distance |u|", log="y")
     width = 1 if is_mixture else max(3.0, 1.2 * abs(z[0]))
     low, high = min(1e-4, (u[0] or 1) / 10), max(10.0, 10 * u[0])
-    plot.x_range, plot.y_range = Range1d(-width, width), Range1d(low, high)
+    plot.x_range, plot.y_range = Range1d(start=-width, end=width), Range1d(start=low, end=high)
     if stable := [
         edges for edges in ((-width, -1), (-1, 1), (1, width)) if is_stable(student, sum(edges) / 2)
     ]:

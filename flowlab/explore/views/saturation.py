@@ -49,10 +49,20 @@ def saturation(start: float, gain: float) -> View:
     with warnings.catch_warnings():
         # The answer counts the learners that fail.
         warnings.filterwarnings("ignore", r"Of \d+ chains", fl.FlowWarning)
-        options = {"chains": LEARNERS, "noise": 1, "events": [is_back], "check_every": 1, "rows": 200}
-        online = fl.train(unit, "natural", [start], gain=gain, steps=steps, **options)  # type: ignore[arg-type]
+        online = fl.train(
+            unit,
+            "natural",
+            [start],
+            gain=gain,
+            steps=steps,
+            chains=LEARNERS,
+            noise=1,
+            events=[is_back],
+            check_every=1,
+            rows=200,
+        )
     learners = axes("The natural gradient, from one example a step", "time t", "size of the weight", log="y")
-    learners.y_range = Range1d(1, 100 * start)
+    learners.y_range = Range1d(start=1, end=100 * start)
     bundle(learners, "learners", online.t, abs(online.in_chart("weights")[..., 0]), SKY)
     t, back = np.linspace(0, run.end.t, 50), online.end.reason == "event"
     dashed(learners, "natural flow", t, run.at(t)[:, 0])

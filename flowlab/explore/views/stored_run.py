@@ -135,7 +135,7 @@ def losses(run: fl.Trajectory, t: np.ndarray) -> list[figure]:
         t, loss, plateaus, law = run.t, run.loss, [], None
     # Near a loss of 0, its error is the square of the state's. A fitted law shows how far the run is better.
     resolution = 100.0 ** -(run.digits or 6) * np.nanmax(abs(loss))
-    if law and law.limit == 0:
+    if law and law.limit == 0 and law.t_end is not None:
         resolution = min(resolution, float(law.at(law.t_end)))
     if (is_unresolved := (abs(loss) < resolution) & (np.nanmin(loss) > -resolution)).any():
         warn(f"A loss below {resolution:.0e} may be only the run's error, and is not drawn.")
