@@ -33,9 +33,9 @@ if (high - low > 0.8) {
 const unit = 10 ** Math.floor(Math.log10((end - start) / 2));
 return multiples(unit * [5, 2, 1].find((digit) => digit * unit * 1.99 <= end - start), start, end);
 """
-_LOG_LABEL = """
-const rounded = Number(tick.toPrecision(12));
-return rounded >= 1e-3 && rounded < 1e5 ? String(rounded) : rounded.toExponential().replace("+", "");
+_TICK_LABEL = """
+const rounded = Number(tick.toPrecision(14)), size = Math.abs(rounded);
+return !size || (size >= 1e-3 && size < 1e5) ? String(rounded) : rounded.toExponential().replace("+", "");
 """
 
 
@@ -54,7 +54,7 @@ def embedded(plot: Plot) -> Embedded:
         axis.update(axis_label_text_font_style="normal", major_label_text_font_size="12px")
         if isinstance(axis.ticker, LogTicker):
             axis.ticker = CustomJSTicker(major_code=_LOG_TICKS)
-            axis.formatter = CustomJSTickFormatter(code=_LOG_LABEL)
+        axis.formatter = CustomJSTickFormatter(code=_TICK_LABEL)
     for legend in plot.legend:
         legend.update(location="top_left", border_line_color=None, margin=0, padding=2, spacing=0)
         plot.center.remove(legend)

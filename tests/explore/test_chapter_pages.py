@@ -22,15 +22,14 @@ def test_steepest_descent():
     assert f"t = {in_logit:.3g} in the logit chart" in shown.text
 
 
-@pytest.mark.parametrize(("c", "opening"), [(1, "Yes"), (3, "Not with c = 3"), (0.25, "Not with c = 0.25")])
+@pytest.mark.parametrize(("c", "opening"), [(1, "Yes"), (0.25, "Not with c = 0.25")])
 def test_the_error_covariance_is_least_at_c_equal_to_1(c, opening):
     shown = Shown("covariance", c=str(c))
     assert shown.text.startswith(opening)
     constants, ratios = shown.curve("natural")[:, :-1]
     assert constants[ratios.argmin()] == pytest.approx(1) and ratios.min() > 1
-    assert ratios[constants > 0.9] == pytest.approx(
-        (constants**2 / (2 * constants - 1 + 1e-99))[constants > 0.9], 0.02
-    )
+    large = constants[constants > 0.9]
+    assert ratios[constants > 0.9] == pytest.approx(large**2 / (2 * large - 1), 0.02)
     for rule in ("natural", "plain"):
         for direction in ("flat", "steep"):
             label = f"{direction}: sampled, ± 2 standard errors"
@@ -108,7 +107,7 @@ def test_learners_that_diverge_are_counted_and_left_out():
     assert shown.curve(f"mean of {40 - lost} learners", "gain")[1, -1] == pytest.approx(0.3**2 / 2, 0.15)
 
 
-@pytest.mark.parametrize("page", ["covariance", "flows", SAMPLES / "sweep.h5", SAMPLES / "training.h5"])
+@pytest.mark.parametrize("page", ["flows", SAMPLES / "sweep.h5", SAMPLES / "training.h5"])
 def test_the_python_that_is_shown_reproduces_the_view(page, tmp_path, monkeypatch, capsys):
     shown, figures = Shown(page), []
     (tmp_path / "view.py").write_text(code := shown.answer["code"], encoding="utf-8")

@@ -6,17 +6,20 @@ from explore.shown import SAMPLES, Shown
 
 import flowlab as fl
 from flowlab.explore.file_page import file_page
+from flowlab.explore.views.stored_run import coordinates
 
 POS = fl.Perceptron("pos")
 
 
 def test_a_run_is_described_and_its_loss_is_readable(tmp_path):
-    fl.integrate(POS, "natural", POS.near_overlap(0.01, 1.5), 1, digits=6, out=tmp_path / "a.h5")
+    run = fl.integrate(POS, "natural", POS.near_overlap(0.01, 1.5), 1, digits=6, out=tmp_path / "a.h5")
     charts = file_page(str(tmp_path / "a.h5")).controls["chart"].entries
     assert len(charts) == 5
     for chart in charts:
-        shown = Shown(tmp_path / "a.h5", chart=chart)
-        assert len(shown.curve(shown.rows[0]["curve"], chart)[0]) > 50 and not shown.warnings
+        first, *_ = coordinates(run, np.linspace(0, run.end.t / 2, 5), chart).renderers
+        assert first.data_source.data["y"][0] == pytest.approx(run.start.in_chart(chart)[0])
+    shown = Shown(tmp_path / "a.h5", chart="overlap")
+    assert len(shown.curve("u")[0]) > 50 and not shown.warnings
     for words in ("natural flow", "(10, 0.4), (5, 4)", "u=0.01, z=1.5", "to 6 digits", "became a step"):
         assert words in shown.text
     # The loss starts ½(z² − 1)Ku² above the plateau, and ends almost on it.

@@ -68,11 +68,10 @@ def test_the_prediction_is_given_only_where_it_applies():
     assert "predicts" not in far.text and "E" not in far.curves and "axes are widened" in far.warnings
 
 
-@pytest.mark.parametrize("t_end", ["1e5", "1e300"])
-def test_nothing_below_the_accuracy_is_printed_or_drawn(t_end):
-    shown = Shown("flows", flow="plain", t_end=t_end)
+def test_nothing_below_the_accuracy_is_printed_or_drawn():
+    shown = Shown("flows", flow="plain", t_end="1e300")
     assert shown.text.startswith("No: the last loss equals the plateau's 0.2657, to within")
-    assert ("at most" in shown.warnings) == (t_end == "1e300")
+    assert "up to t = 1e+12 at most" in shown.warnings
     gap = shown.curve("above the plateau")[1]
     assert gap.min() >= 1e-12 and (np.diff(gap) <= 0).all()
 

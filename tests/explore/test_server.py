@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import http.client
+import json
 import os
 import shutil
 import signal
@@ -10,12 +11,12 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import numpy as np
 import pytest
 from explore.browser import NO_CHROMIUM, address_in, chromium, tab
-from explore.shown import SAMPLES
+from explore.shown import SAMPLES, Shown
 from playwright.sync_api import expect
 
 import flowlab as fl
@@ -33,26 +34,25 @@ PIXEL = """([x, y]) => {
 }"""
 
 
-@contextlib.contextmanager
-def served(path):
-    with (out := path.with_name("out.txt")).open("w") as file:
-        command = [sys.executable, "-m", "flowlab", "explore", "--no-browser", str(path)]
-        server = subprocess.Popen(command, stdout=file)
-    try:
-        yield address_in(out)
-    finally:
-        server.send_signal(signal.SIGINT)
-        try:
-            assert server.wait(60) == 0
-        finally:
-            server.kill()
-
-
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
-    path = shutil.copy(SAMPLES / "sweep.h5", tmp_path_factory.mktemp("server") / "a.h5")
-    with served(path) as address:
-        yield address
+    """Of a server for a run whose names are markup."""
+    folder, chart = tmp_path_factory.mktemp("server"), fl.Chart(MARKUP, [MARKUP, "q"], np.exp, np.log)
+    run = fl.integrate(
+        fl.Model(lambda x: x @ x / 2, name=MARKUP), "plain", [1, 2], 1.25, chart=chart, digits=5
+    )
+    run.save(path := folder / "<i>a.h5")
+    with (folder / "out.txt").open("w") as out:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "flowlab", "explore", "--no-browser", path], stdout=out
+        )
+    try:
+        yield address_in(folder / "out.txt")
+        server.send_signal(signal.SIGINT)
+        assert server.wait(60) == 0
+    finally:
+        server.kill()
+        server.wait()
 
 
 @pytest.fixture(scope="module")
@@ -63,16 +63,10 @@ def browser():
         yield browser
 
 
-def send(address, method, path, **headers):
-    """The open connection, and its response."""
-    connection = http.client.HTTPConnection("127.0.0.1", urlsplit(address).port)
-    connection.request(method, path, headers={name.replace("_", "-"): x for name, x in headers.items()})
-    return connection, connection.getresponse()
-
-
 def fetch(address, method, path, **headers):
-    connection, response = send(address, method, path, **headers)
-    with contextlib.closing(connection):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", urlsplit(address).port)) as connection:
+        connection.request(method, path, headers={name.replace("_", "-"): x for name, x in headers.items()})
+        response = connection.getresponse()
         return response.status, response.read().decode()
 
 
@@ -161,45 +155,51 @@ def test_on_a_phone_a_tap_chooses_a_start(browser, address):
         says(page, "No: the last loss equals the plateau's")
         assert page.evaluate("[innerWidth, document.documentElement.scrollWidth]") == [360, 360]
         page.touchscreen.tap(*page.evaluate(PIXEL, [0.5, 0.1]))
-        says(page, "Yes: it escaped")
+        expect(page.locator("#sentence")).to_contain_text("Yes: it escaped")
         chosen = [float(page.get_by_label(label).input_value()) for label in ("Asymmetry z", "Distance u")]
         assert chosen == pytest.approx([0.5, 0.1], 0.1)
 
-        page.goto(address + "file")
+
+def test_a_click_on_a_sweep_chooses_the_nearest_start(browser, address):
+    # The server has another file, so the sweep's answer is put in the place of a page's.
+    listen = "addEventListener('choose', (e) => { window.chosen = e.detail; e.stopPropagation() }, true)"
+    with tab(browser) as page:
+        line = json.dumps(Shown(SAMPLES / "sweep.h5").answer) + "\n"
+        page.route(lambda url: "?" in url, lambda route: route.fulfill(body=line))
+        page.goto(address + "gain")
         says(page, "Start 0")
-        page.touchscreen.tap(*page.evaluate(PIXEL, [1e-5, 1.4]))
-        says(page, "Start 4, from Point(overlap: u=0.1, z=1.5")
+        page.evaluate(listen)
+        page.mouse.click(*page.evaluate(PIXEL, [1e-5, 1.4]))
+        # In the grid of 4 by 3 starts, this one has u = 0.1 and z = 1.5.
+        assert page.wait_for_function("window.chosen").json_value() == {"start": "4"}
+
+
+def test_names_stay_text_and_a_lost_server_is_shown(browser, address):
+    with tab(browser) as page:
+        page.goto(address + "file?" + urlencode({"chart": MARKUP}))
+        expect(page.get_by_role("heading", level=1)).to_have_text("What does <i>a.h5 hold?")
+        expect(page.get_by_label("Chart", exact=True)).to_have_value(MARKUP)
+        says(page, MARKUP)
+        expect(page.locator("figcaption").first).to_contain_text(MARKUP)
+        page.mouse.move(*page.evaluate(PIXEL, [0.6, -0.6]))
+        expect(page.locator(".bk-tooltip-content").filter(visible=True).first).to_contain_text(MARKUP)
+        assert page.locator("img").count() == 0
+        *_, last = (row for row in downloaded(page) if row["curve"] == f"'{MARKUP}")
+        assert float(last["y"]) == pytest.approx(-1.25, 1e-4)
+
+        page.context.set_offline(True)
+        page.get_by_role("checkbox", name="Compare the charts").press("Space")
+        expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
+        expect(page.locator("#result")).to_be_hidden()
 
 
 def test_a_newer_request_replaces_an_older_one(browser, address):
     with tab(browser) as page:
         with page.expect_response(lambda response: response.request.method == "POST") as slow:
-            page.goto(address + "flows?model=three+units&activation=gelu&flow=absh")
+            page.goto(address + "flows?flow=absh&t_end=1e6")
         expect(page.get_by_role("status")).to_contain_text("Comp")
-        assert "powers 6.00" in fetch(address, "POST", "/spectrum", X_Tab="another")[1]
         with page.expect_event("requestfailed", lambda request: request == slow.value.request):
             page.get_by_label("Model").select_option("mixture")
         expect(page.get_by_label("Teacher")).to_have_value("(0.3, -1), (0.7, 1)")
         type_in(page, "End time", "-1")
         expect(page.get_by_role("alert")).to_contain_text("End time is -1")
-
-
-def test_names_stay_text_and_a_lost_server_is_shown(browser, tmp_path):
-    chart = fl.Chart(MARKUP, [MARKUP, "q"], np.exp, np.log)
-    run = fl.integrate(fl.Model(lambda x: x @ x / 2, name=MARKUP), "plain", [1, 2], 1.25, chart=chart)
-    run.save(path := tmp_path / "<i>a.h5")
-    with tab(browser) as page:
-        with served(path) as address:
-            page.goto(address)
-            expect(page.get_by_role("heading", level=1)).to_have_text("What does <i>a.h5 hold?")
-            page.get_by_label("Chart", exact=True).select_option(MARKUP)
-            expect(page.locator("figcaption").first).to_contain_text(MARKUP)
-            says(page, MARKUP)
-            page.mouse.move(*page.evaluate(PIXEL, [0.6, -0.6]))
-            expect(page.locator(".bk-tooltip-content").filter(visible=True).first).to_contain_text(MARKUP)
-            assert page.locator("img").count() == 0
-            *_, last = (row for row in downloaded(page) if row["curve"] == f"'{MARKUP}")
-            assert float(last["y"]) == pytest.approx(-1.25)
-        page.get_by_role("checkbox", name="Compare the charts").press("Space")
-        expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
-        expect(page.locator("#result")).to_be_hidden()

@@ -94,6 +94,8 @@ def readings(run: fl.Trajectory) -> str:
 def time_axes(run: fl.Trajectory, t: np.ndarray, title: str, height: str, y: np.ndarray) -> figure:
     """Logarithmic in time if the steps span decades, and in height if `y` does."""
     is_long = run.t[0] == 0 and len(run.t) > 2 and run.t[-1] > 300 * run.t[1] > 0
+    # A logarithmic axis would squeeze a singular end.
+    is_long = is_long and not run.end.reason.endswith("_unit")
     return axes(title, "time t", height, "x" * bool(is_long) + "y" * is_wide(y))
 
 
@@ -112,7 +114,7 @@ def coordinates(run: fl.Trajectory, t: np.ndarray, chart: str | None) -> figure:
     rows = rows[:, :MOST_CURVES]
     if run.passages or run.end.reason not in ("reached", "event", "work_limit"):
         # A coordinate that runs to infinity would flatten the others.
-        is_huge = abs(rows) > 100 * np.fmax.reduce(abs(rows[: len(rows) // 10 + 1]), axis=None, initial=1)
+        is_huge = abs(rows) > 10 * np.fmax.reduce(abs(rows[: len(rows) // 10 + 1]), axis=None, initial=1)
         rows = np.where(is_huge, np.nan, rows)
     plot = time_axes(
         run, t, f"The coordinates in the chart {chart}" if chart else "The solution", "value", rows
@@ -151,7 +153,8 @@ def losses(run: fl.Trajectory, t: np.ndarray) -> list[figure]:
     if law is None or law.limit is None or law.t_start is None or law.t_end is None:
         return [plot]
 
-    decay = axes("The law of decay", "time t", f"|L − {law.limit:.6g}|", "xy" if law.exponent else "y")
+    height = f"|L − {law.limit:.6g}|" if law.limit else "loss L"
+    decay = axes("The law of decay", "time t", height, "xy" if law.exponent else "y")
     # The law is fitted to the last times at which the loss is clear of the run's errors.
     is_clear, fitted = abs(t) <= abs(law.t_end), np.linspace(law.t_start, law.t_end, 30)
     distance = abs(loss - law.limit)
