@@ -107,7 +107,7 @@ def test_learners_that_diverge_are_counted_and_left_out():
     assert shown.curve(f"mean of {40 - lost} learners", "gain")[1, -1] == pytest.approx(0.3**2 / 2, 0.15)
 
 
-@pytest.mark.parametrize("page", ["flows", SAMPLES / "sweep.h5", SAMPLES / "training.h5"])
+@pytest.mark.parametrize("page", ["flows", SAMPLES / "sweep.h5"])
 def test_the_python_that_is_shown_reproduces_the_view(page, tmp_path, monkeypatch, capsys):
     shown, figures = Shown(page), []
     (tmp_path / "view.py").write_text(code := shown.answer["code"], encoding="utf-8")

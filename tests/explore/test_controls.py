@@ -20,7 +20,8 @@ def extremes():
         for side in (0, 1) if sliders else ():
             yield name, {key: str(ends[(k + side) % 2]) for k, (key, ends) in enumerate(sliders.items())}
         for key, menu in page.controls.items():
-            if isinstance(menu, Menu):
+            # The tests of the time of escape take each model.
+            if isinstance(menu, Menu) and key != "model":
                 yield from ((name, {key: entry}) for entry in menu.entries if entry != menu.default)
 
 

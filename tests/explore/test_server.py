@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import html
 import http.client
 import json
 import os
@@ -25,6 +26,8 @@ from flowlab.explore.pages import PAGES
 
 MARKUP = "=<img src=x onerror=alert(1)>$$^$$"
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
+TICKS = """Bokeh.index.roots.flatMap((view) => view.axis_views ?? [])
+  .map((axis) => axis.tick_coords.major[0].length)"""
 # Where a point of the first figure lies in the window, after scrolling to it.
 PIXEL = """([x, y]) => {
   const view = Bokeh.index.roots.find((view) => document.querySelector("figure").contains(view.el));
@@ -107,47 +110,39 @@ def test_bad_arguments_are_refused_before_serving(address, capsys):
         assert arguments[-1] in capsys.readouterr().err
 
 
-def test_the_keyboard_the_address_and_the_download(browser, address):
+def test_every_page_has_its_title_and_names_its_controls(address):
+    for name, page in PAGES.items():
+        text = html.unescape(fetch(address, "GET", f"/{name}")[1])
+        assert f"<title>{page.title} · flowlab</title>" in text
+        for key, control in page.controls.items():
+            assert f'<label for="{key}">{control.label}</label>' in text and f'id="{key}"' in text
+
+
+def test_the_keyboard_the_address_the_download_and_the_figures(browser, address):
     with tab(browser) as page:
-        page.goto(address + "gain?noise=0.29")
-        says(page, f"σ²/2 = {0.29**2 / 2:.3g}")
-        page.get_by_role("slider", name="Noise σ").press("ArrowRight")
+        page.goto(address + "gain?noise=0.14")
+        says(page, f"σ²/2 = {0.14**2 / 2:.3g}")
+        page.get_by_role("slider", name="Noise σ").press("End")
         says(page, "σ²/2 = 0.045")
         expect(page.get_by_role("list", name="Warnings")).to_contain_text("of 40 learners diverged")
         assert parse_qs(urlsplit(page.url).query) == {"alpha": ["4"], "noise": ["0.3"]}
         rows = downloaded(page)
         assert {row["figure"] for row in rows} == set(page.locator("figcaption").all_inner_texts())
         assert {row["y"] for row in rows if "σ²/2" in row["curve"]} == {str(0.3**2 / 2)}
-        page.go_back()
-        expect(page.get_by_role("slider", name="Noise σ")).to_have_value("0.29")
 
-
-def test_a_figure_has_numbers_on_its_axes_can_be_zoomed_and_gives_values(browser, address):
-    ticks = "Bokeh.index.roots[0].axis_views.map((axis) => axis.tick_coords.major[0].length)"
-    with tab(browser) as page:
-        page.goto(address + "covariance?c=3")
-        says(page, "c²/(2c − 1) = 1.80")
-        assert min(page.evaluate(ticks)) >= 3
-        before = page.evaluate(PIXEL, [3, 1.8])
+        # The error's axis is logarithmic, and spans about one decade.
+        assert min(page.evaluate(TICKS)) >= 3
+        before = page.evaluate(PIXEL, [5000, 1e-4])
         page.mouse.move(*before)
-        expect(page.locator(".bk-tooltip-content").filter(visible=True).first).to_contain_text("1.8")
+        expect(page.locator(".bk-tooltip-content").filter(visible=True).first).to_contain_text("0.5/t")
         page.locator("figure").first.get_by_title("Zoom In").click()
-        assert page.evaluate(PIXEL, [3, 1.8])[0] > before[0]
+        assert page.evaluate(PIXEL, [5000, 1e-4])[0] > before[0]
+
+        page.go_back()
+        expect(page.get_by_role("slider", name="Noise σ")).to_have_value("0.14")
 
 
-def test_on_a_phone_every_page_fits_and_names_its_controls(browser, address):
-    with tab(browser, **PHONE) as page:
-        # Without the answers, which the other tests see.
-        page.route(lambda url: "?" in url or url.endswith("bokeh.min.js"), lambda route: route.abort())
-        for name, described in PAGES.items():
-            page.goto(address + name)
-            assert page.title() == f"{described.title} · flowlab"
-            assert page.evaluate("[innerWidth, document.documentElement.scrollWidth]") == [360, 360]
-            for control in described.controls.values():
-                assert page.get_by_label(control.label, exact=True).input_value() == control.default
-
-
-def test_on_a_phone_a_tap_chooses_a_start(browser, address):
+def test_on_a_phone_the_page_fits_and_a_tap_chooses_a_start(browser, address):
     with tab(browser, **PHONE) as page:
         page.goto(address + "flows?flow=plain&u=<b>tiny</b>")
         expect(page.get_by_role("alert")).to_contain_text("'<b>tiny</b>'")
