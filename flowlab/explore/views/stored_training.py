@@ -15,8 +15,10 @@ def stored_training(path: str) -> View:
     if len(run) > MOST_CHAINS:
         warn(f"The first {MOST_CHAINS} of {len(run):,} chains are drawn.")
     plot = axes("The loss of each chain", "examples", "loss L", "y" * is_wide(loss))
-    bundle(plot, "chains", run.step, loss, BLUE)
     last_step, last_loss = (np.ravel(values)[:MOST_CHAINS] for values in (run.end.step, run.end.loss))
+    # A chain can end between two of the steps that were kept.
+    steps = np.minimum(run.step[:, None], last_step)
+    bundle(plot, "chains", steps, np.where(steps == last_step, last_loss, loss), BLUE)
     points(plot, "end", last_step, last_loss, BLACK, "square")
     sentence = (
         f"It holds on-line learning by the rule {run.rule} on {model_in_words(run.model)}, with the "
