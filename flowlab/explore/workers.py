@@ -6,7 +6,6 @@ import asyncio
 import ctypes
 import math
 import multiprocessing
-import os
 import signal
 import threading
 import time
@@ -139,7 +138,7 @@ def _work(connection: Connection, compilations: ctypes.c_int) -> None:
 def _exit_with_the_server() -> None:
     if server := multiprocessing.parent_process():
         server.join()
-        os._exit(0)
+        signal.raise_signal(signal.SIGTERM)
 
 
 def _attempt(job: Job) -> Answer | Failure:
