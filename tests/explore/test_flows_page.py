@@ -97,3 +97,10 @@ def test_a_teacher_of_one_unit_shows_the_critical_slowdown():
 def test_the_advice_to_damp_can_be_followed(texts):
     shown = Shown("flows", damping="0.001", t_end="1", **texts)
     assert "At t = 1 the run reached its end time" in shown.text
+
+
+def test_a_start_that_already_fits_the_teacher_has_no_loss():
+    # ReLU units with positive weights are all multiples of one function.
+    assert (
+        "The last loss is 0, to the run's accuracy." in Shown("flows", activation="relu", flow="plain").text
+    )

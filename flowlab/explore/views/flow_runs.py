@@ -106,7 +106,9 @@ def follow(
         raise fl.InputError(f"End time is {t_end:g}; expected a positive time, of at least 1e-100")
     if t_end > LATEST:
         warn(f"This page follows a flow up to t = {LATEST:g} at most.")
-    events = [] if level else [fl.loss_below(LEARNT, of="start")]
+    # A start that already fits the teacher has a loss of mere rounding error, which no event could follow.
+    is_learning = not level and student.model.loss(student.start) > 1e-30
+    events = [fl.loss_below(LEARNT, of="start")] if is_learning else []
     with warnings.catch_warnings():
         # The answer says how the run ended, without the advice for Python.
         warnings.filterwarnings("ignore", "At t = ", fl.FlowWarning)

@@ -53,7 +53,7 @@ def flows_near_overlap(
 def resolution_of(first_gap: float, level: float) -> float:
     """The least difference from the plateau's loss, `level`, that is not taken for an error of the run."""
     if not level:
-        return max(LEARNT * first_gap / 10, 1e-36)
+        return max(LEARNT * first_gap / 10, 1e-30)
     # Near a critical point, the error of the loss is the square of the state's. A start that is nearer than
     # that has its distance followed to the run's digits. The losses themselves have about 20 digits.
     return max(min(10.0**-DIGITS * abs(first_gap), 100.0**-DIGITS * max(level, 1)), 1e-19 * level)
