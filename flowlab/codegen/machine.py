@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -22,6 +23,22 @@ _SOURCES = *_HERE.rglob("*.py"), *(_HERE.parent / name for name in _ELSEWHERE)
 _addresses: dict[str, int] = {}
 _lock = threading.Lock()
 
+# Each is called with True when a compilation begins, and with False when it ends.
+listeners: list[Callable[[bool], None]] = []
+
+
+@contextmanager
+def compiling(subject: str) -> Iterator[None]:
+    """Tell the user and the `listeners` that `subject` is being compiled while the block runs."""
+    try:
+        for listener in listeners:
+            listener(True)
+        with progress.task(f"compiling {subject} (the first time only)"):
+            yield
+    finally:
+        for listener in listeners:
+            listener(False)
+
 
 def address_of(
     write: Callable[[str], ir.Module | llvm.ModuleRef], *identity: object, subject: str = "a field"
@@ -35,7 +52,7 @@ def address_of(
     name = "kernel_" + cache.key(_SOURCES, identity, _processor())
 
     def make() -> bytes:
-        with progress.task(f"compiling {subject} (the first time only)"):
+        with compiling(subject):
             return _compile(write(name))
 
     with _lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import ctypes
+import functools
 import math
 import multiprocessing
 import signal
@@ -14,9 +15,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import TypedDict
 
-from numba.core import event
-
 from flowlab.base.errors import AccuracyError, InputError
+from flowlab.codegen import machine
 from flowlab.explore.answer import Answer
 
 # A new process takes a while to load the solver. So one whose answer is no longer wanted gets these seconds
@@ -70,8 +70,8 @@ class Pool:
 class _Worker:
     def __init__(self) -> None:
         self._connection, other_end = _CONTEXT.Pipe()
-        self._compilations = _CONTEXT.RawValue(ctypes.c_int)
-        self.process = _CONTEXT.Process(target=_work, args=(other_end, self._compilations), daemon=True)
+        self._is_compiling = _CONTEXT.RawValue(ctypes.c_bool)
+        self.process = _CONTEXT.Process(target=_work, args=(other_end, self._is_compiling), daemon=True)
         self.process.start()
         other_end.close()
         self.is_idle = True
@@ -85,11 +85,13 @@ class _Worker:
             while not self._connection.poll():
                 before = time.monotonic()
                 await asyncio.sleep(_TICK)
-                now, is_compiling = time.monotonic(), self._compilations.value > 0
-                compiling += (now - before) * is_compiling
-                computing += (now - before) * (not is_compiling)
+                now, is_compiling = time.monotonic(), self._is_compiling.value
+                if is_compiling:
+                    compiling += now - before
+                else:
+                    computing += now - before
                 if int(now) > int(before):
-                    # Loading cached code looks like compiling, but is brief.
+                    # A field alone compiles too quickly to be worth a notice.
                     report(is_compiling and compiling > 1)
                 if not is_wanted():
                     deadline = min(deadline, computing + _GRACE)
@@ -107,27 +109,12 @@ class _Worker:
         return outcome
 
 
-class _CompilationCounter(event.Listener):
-    """Keeps the number of compilations under way in memory that the server can read."""
-
-    def __init__(self, count: ctypes.c_int) -> None:
-        self._count = count
-
-    def on_start(self, _: event.Event) -> None:
-        self._count.value += 1
-
-    def on_end(self, _: event.Event) -> None:
-        self._count.value -= 1
-
-
-def _work(connection: Connection, compilations: ctypes.c_int) -> None:
-    """A worker's main function, which answers jobs until the server ends."""
+def _work(connection: Connection, is_compiling: ctypes.c_bool) -> None:
+    """A worker's main function, which answers jobs until the server ends. The server reads `is_compiling`."""
     # Ctrl-C in a terminal reaches every process, and is meant for the server.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_the_server, daemon=True).start()
-    # numba compiles the solver. Fields go to LLVM directly, and numba reports those calls too.
-    for kind in ("numba:compile", "numba:llvm_lock"):
-        event.register(kind, _CompilationCounter(compilations))
+    machine.listeners.append(functools.partial(setattr, is_compiling, "value"))
     try:
         while True:
             connection.send(_attempt(connection.recv()))

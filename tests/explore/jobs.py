@@ -3,7 +3,7 @@
 import os
 import time
 
-from numba.core import event
+from flowlab.codegen import machine
 
 
 def never_end():
@@ -12,7 +12,7 @@ def never_end():
 
 def compile_until(path):
     """Looks to the pool like a compilation, which ends when the file appears."""
-    with event.trigger_event("numba:compile"):
+    with machine.compiling("nothing"):
         while not path.exists():
             time.sleep(0.01)
     return "compiled"

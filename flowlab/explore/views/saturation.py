@@ -64,9 +64,9 @@ def saturation(start: float, gain: float) -> View:
     learners = axes("The natural gradient, from one example a step", "time t", "size of the weight", log="y")
     learners.y_range = Range1d(start=1, end=100 * start)
     bundle(learners, "learners", online.t, abs(online.in_chart("weights")[..., 0]), SKY)
-    t, back = np.linspace(0, run.end.t, 50), online.end.reason == "event"
+    t, back = np.linspace(0, run.end.t, 50), np.asarray(online.end.reason) == "event"
     dashed(learners, "natural flow", t, run.at(t)[:, 0])
-    points(learners, "back", online.end.t[back], abs(online.end.weights[back, 0]), BLUE, "square")
+    points(learners, "back", np.asarray(online.end.t)[back], abs(online.end.weights[back, 0]), BLUE, "square")
 
     lost = np.sum(~back & ~(abs(online.end.weights[:, 0]) <= start))
     paragraphs = [
