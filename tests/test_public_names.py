@@ -53,7 +53,7 @@ def test_the_names_signatures_and_flags_are_those_released():
 
 def test_no_module_uses_a_private_name_of_another():
     # These belong to named tuples, mpmath and numba.
-    foreign = {"_replace", "_mpf_", "_getvalue"}
+    foreign = {"_make", "_replace", "_mpf_", "_getvalue"}
     for path in [*(ROOT / "flowlab").rglob("*.py"), *(ROOT / "charts").rglob("*.py")]:
         nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
         attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
