@@ -13,9 +13,6 @@ PUBLISHED = json.loads((REFERENCE / "published.json").read_text())
 NEAR_OVERLAP = {"W1": PERCEPTRON["slowdown"], "W2": PERCEPTRON["natural_in"]}
 LORENZ_START = 1, 1, 20
 
-# The first release has no `jit`.
-jit = getattr(fl, "jit", lambda f: f)
-
 
 def lorenz(t: Any, y: Any) -> list[Any]:
     return [10 * (y[1] - y[0]), y[0] * (28 - y[2]) - y[1], y[0] * y[1] - 8 * y[2] / 3]
@@ -38,10 +35,10 @@ def call_of(name: str) -> Callable[..., Any]:
         *problem, end = slowdown_or_natural(name)
         return lambda t_end=end, **options: fl.integrate(*problem, t_end, **options).y[-1]
     if name == "Lorenz":
-        f, y0, end = jit(lorenz), LORENZ_START, 2.0
+        f, y0, end = fl.jit(lorenz), LORENZ_START, 2.0
     else:
         f, y0, end = (
-            jit(published_field(name)),
+            fl.jit(published_field(name)),
             [*map(float, PUBLISHED[name]["y0"])],
             float(PUBLISHED[name]["t_end"]),
         )
