@@ -112,7 +112,8 @@ def test_the_key_has_the_source_of_a_named_tuple_within_another():
 
 
 def test_a_source_that_is_edited_after_its_import_leaves_no_stale_code(tmp_path):
-    (tmp_path / "edited.py").write_text("def value(): return 1\n")
+    # The two sources differ in length, or Python itself would reuse bytecode of the same second.
+    (tmp_path / "edited.py").write_text("def value(): return 1")
     script = (
         "import pathlib, sys\n"
         "from flowlab.codegen.compiled import compiled\n"
