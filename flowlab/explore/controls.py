@@ -61,6 +61,15 @@ class Slider:
             )
         return round(number) if isinstance(self.step, int) else number
 
+    def nearest(self, text: str) -> str:
+        """The position nearest to a number, as a decimal that a browser reads. For no number, the default."""
+        try:
+            number = min(max(read_number(text, self.label), self.least), self.most)
+        except InputError:
+            return self.default
+        steps = round((number - self.least) / self.step)
+        return f"{(Decimal(str(self.least)) + steps * Decimal(str(self.step))).normalize():f}"
+
 
 @dataclass(frozen=True)
 class Menu:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from flowlab.explore.controls import Control, Menu, Value
+from flowlab.base.errors import InputError
+from flowlab.explore.controls import Control, Field, Menu, Slider, Value
 from flowlab.explore.views.drawing import View
 
 
@@ -32,6 +33,22 @@ class Page:
             if isinstance(control, Menu):
                 texts |= control.presets.get(given.get(name, ""), {})
         return {name: given.get(name, text) for name, text in texts.items()}
+
+    def held(self, given: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+        """The texts in a form that a browser's controls can hold, and the given ones that they cannot."""
+        texts, refused = self.texts(given), dict[str, str]()
+        for name, control in self.controls.items():
+            if isinstance(control, Field):
+                continue
+            try:
+                control.read(texts[name])
+            except InputError:
+                refused[name] = texts[name]
+            if isinstance(control, Slider):
+                texts[name] = control.nearest(texts[name])
+            elif name in refused:
+                texts[name] = control.default
+        return texts, refused
 
     def arguments(self, given: Mapping[str, str]) -> dict[str, Value | None]:
         """The view's arguments. Raises an `InputError` for a text that its control cannot read."""

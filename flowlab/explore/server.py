@@ -39,7 +39,8 @@ class _PageHandler(web.RequestHandler):
 
     def get(self, name: str) -> None:
         page = self._pages[name]
-        self.render("page.html", page=page, pages=self._pages, texts=page.texts(self._given()))
+        texts, refused = page.held(self._given())
+        self.render("page.html", page=page, pages=self._pages, texts=texts, refused=refused)
 
     async def post(self, name: str) -> None:
         """Lines of JSON: one a second on the progress, and then the answer or an error."""
@@ -78,6 +79,15 @@ class _UnknownAddressHandler(web.RequestHandler):
         )
 
 
+class _NoFileHandler(web.RequestHandler):
+    def prepare(self) -> None:
+        self.set_status(404)
+        self.finish(
+            "The companion was started without a file. To see a run, a sweep or a training run here, start "
+            "it with flowlab explore FILE."
+        )
+
+
 def application(pages: Mapping[str, Page], first: str) -> web.Application:
     """`first` names the page to which the bare address leads."""
     app = web.Application(
@@ -89,6 +99,7 @@ def application(pages: Mapping[str, Page], first: str) -> web.Application:
         [
             ("/", web.RedirectHandler, {"url": first, "permanent": False}),
             (f"/({'|'.join(pages)})", _PageHandler, shared),
+            ("/file", _NoFileHandler),
             (r"/(companion\.(?:css|js))", web.StaticFileHandler, {"path": _ASSETS}),
             (r"/(bokeh\.min\.js)", web.StaticFileHandler, {"path": bokeh_settings.bokehjs_path() / "js"}),
         ],

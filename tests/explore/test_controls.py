@@ -91,3 +91,27 @@ def test_a_value_that_cannot_be_used_gets_advice_that_the_page_can_follow(name, 
     with pytest.raises(fl.InputError, match=message) as raised:
         PAGES[name].view(**PAGES[name].arguments(texts))
     assert not re.search(r"fl\.|\.run|floor|\w=", str(raised.value))
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "text", "held", "is_refused"),
+    [
+        ("covariance", "c", "1/2", "0.5", False),
+        ("covariance", "ratio", "1e1", "10", False),
+        ("spectrum", "z", "−0.5", "-0.5", False),
+        ("spectrum", "z", "0", "0", False),
+        ("covariance", "c", "9", "3", True),
+        ("covariance", "c", "1.04", "1.05", True),
+        ("covariance", "c", "big", "1", True),
+        ("flows", "flow", "adam", "natural", True),
+        ("flows", "u", "tiny", "tiny", False),
+    ],
+)
+def test_a_control_gets_a_text_that_it_can_hold(name, key, text, held, is_refused):
+    texts, refused = PAGES[name].held({key: text})
+    assert texts[key] == held and refused == ({key: text} if is_refused else {})
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_defaults_are_held_as_they_are(name):
+    assert PAGES[name].held({}) == (PAGES[name].texts({}), {})

@@ -1,5 +1,6 @@
 """The command, over HTTP and in Chromium."""
 
+import asyncio
 import contextlib
 import csv
 import html
@@ -11,6 +12,7 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import parse_qs, urlencode, urlsplit
 
@@ -19,10 +21,12 @@ import pytest
 from explore.browser import NO_CHROMIUM, address_in, chromium, tab
 from explore.shown import SAMPLES, Shown
 from playwright.sync_api import expect
+from tornado.httpserver import HTTPServer
 
 import flowlab as fl
 from flowlab.cli import main
 from flowlab.explore.pages import PAGES
+from flowlab.explore.server import application
 
 MARKUP = "=<img src=x onerror=alert(1)>$$^$$"
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
@@ -104,6 +108,23 @@ def test_a_tunnel_from_another_port_works_and_another_name_is_told_how(address):
     assert fetch(address, "POST", "/spectrum")[0] == 403
 
 
+def test_without_a_file_its_page_says_how_to_give_one():
+    async def ask():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.setblocking(False)
+            (server := HTTPServer(application(PAGES, "flows"))).add_socket(listener)
+            address = f"http://localhost:{listener.getsockname()[1]}/"
+            try:
+                return await asyncio.to_thread(fetch, address, "GET", "/file")
+            finally:
+                server.stop()
+
+    # In a thread, since the browser's driver may hold this one's event loop.
+    with ThreadPoolExecutor() as threads:
+        status, text = threads.submit(asyncio.run, ask()).result()
+    assert status == 404 and "flowlab explore FILE" in text
+
+
 def test_bad_arguments_are_refused_before_serving(address, capsys):
     for arguments in (["missing.h5"], ["--port", "70000"], ["--port", str(urlsplit(address).port)]):
         assert main(["explore", *arguments]) == 2
@@ -140,6 +161,47 @@ def test_the_keyboard_the_address_the_download_and_the_figures(browser, address)
 
         page.go_back()
         expect(page.get_by_role("slider", name="Noise σ")).to_have_value("0.14")
+
+
+def test_the_address_alone_decides_the_state(browser, address):
+    with tab(browser) as page:
+        page.goto(address + "covariance")
+        slider = page.get_by_role("slider", name="Gain constant c")
+        says(page, "Yes")
+        slider.press("ArrowRight")
+        page.reload()
+        says(page, "Not with c = 1.05")
+        page.go_back()
+        says(page, "Yes")
+        assert slider.input_value() == "1" and not urlsplit(page.url).query
+        page.go_forward()
+        says(page, "Not with c = 1.05")
+
+
+def test_a_slider_shows_what_was_typed_into_the_address(browser, address):
+    with tab(browser) as page:
+        page.goto(address + "covariance?c=1/2")
+        says(page, "Not with c = 0.5")
+        expect(page.get_by_role("slider", name="Gain constant c")).to_have_value("0.5")
+        page.goto(address + "covariance?c=9")
+        expect(page.get_by_role("alert")).to_contain_text("is '9'")
+        expect(page.locator("output[for=c]")).to_have_text("9")
+        page.get_by_role("slider", name="Ratio").press("Home")
+        says(page, "Not with c = 3")
+        expect(page.locator("output[for=c]")).to_have_text("3")
+
+
+def test_a_preset_goes_with_its_entry_unless_it_was_edited(browser, address):
+    with tab(browser) as page:
+        # The refused u spares the runs.
+        page.goto(address + "flows?u=tiny")
+        flow, t_end = page.get_by_label("Flow", exact=True), page.get_by_label("End time")
+        for entry, time in (("absh", "10"), ("plain", "1000"), ("absh", "10")):
+            flow.select_option(entry)
+            expect(t_end).to_have_value(time)
+        type_in(page, "End time", "7")
+        flow.select_option("plain")
+        assert parse_qs(urlsplit(page.url).query)["t_end"] == ["7"]
 
 
 def test_on_a_phone_the_page_fits_and_a_tap_chooses_a_start(browser, address):

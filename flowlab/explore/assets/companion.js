@@ -9,7 +9,10 @@ const element = (id) => document.getElementById(id);
 const create = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
 const tab = crypto.randomUUID();
 
+const defaults = JSON.parse(form.dataset.defaults);
+// What the controls hold. For a text in the address that one cannot hold, `refused` has that text.
 let texts = JSON.parse(form.dataset.texts);
+let refused = JSON.parse(form.dataset.refused);
 let latest = new AbortController();
 let views = [];
 
@@ -17,18 +20,22 @@ function fillControls() {
   for (const [name, text] of Object.entries(texts)) {
     const control = form.elements[name];
     if (control.type == "checkbox") control.checked = text == "yes";
-    else control.value = text;
+    else control.value = control.type == "range" ? text : (refused[name] ?? text);
   }
   labelSliders();
 }
 
 function labelSliders() {
-  for (const output of form.querySelectorAll("output")) output.value = element(output.htmlFor.value).value;
+  for (const output of form.querySelectorAll("output")) {
+    const { name, value } = element(output.htmlFor.value);
+    output.value = refused[name] ?? value;
+  }
 }
 
 function choose(changes) {
   texts = { ...texts, ...changes };
-  history.pushState(texts, "", `?${new URLSearchParams(texts)}`);
+  refused = {};
+  history.pushState(null, "", `?${new URLSearchParams(texts)}`);
   fillControls();
   update();
 }
@@ -45,7 +52,7 @@ async function* messages(response) {
 
 async function request(signal) {
   try {
-    const response = await fetch(`?${new URLSearchParams(texts)}`, { method: "POST", headers: { "X-Tab": tab }, signal });
+    const response = await fetch(`?${location.search.slice(1)}`, { method: "POST", headers: { "X-Tab": tab }, signal });
     for await (const message of messages(response)) {
       if (signal.aborted || !("compiling" in message)) return message;
       setStatus(message.compiling ? COMPILING : COMPUTING);
@@ -110,20 +117,27 @@ function discard(figureViews) {
   figureViews.clear();
 }
 
-form.addEventListener("input", labelSliders);
+// The texts that a menu's new entry sets. Those that its old entry had set go back to their defaults.
+function presetsOf(menu) {
+  const presets = JSON.parse(menu.dataset.presets ?? "{}");
+  const untouched = Object.entries(presets[texts[menu.name]] ?? {}).filter(([name, text]) => texts[name] == text);
+  return { ...Object.fromEntries(untouched.map(([name]) => [name, defaults[name]])), ...presets[menu.value] };
+}
+
+form.addEventListener("input", ({ target }) => {
+  delete refused[target.name];
+  labelSliders();
+});
 form.addEventListener("submit", (event) => event.preventDefault());
 form.addEventListener("change", ({ target }) => {
   const text = target.type == "checkbox" ? (target.checked ? "yes" : "no") : target.value;
-  choose({ ...JSON.parse(target.dataset.presets ?? "{}")[text], [target.name]: text });
+  choose({ ...presetsOf(target), [target.name]: text });
 });
 // A click on a figure sends this event, with new texts for some controls.
 document.addEventListener("choose", ({ detail }) => choose(detail));
 element("failure").lastChild.addEventListener("click", update);
-addEventListener("popstate", ({ state }) => {
-  texts = state ?? JSON.parse(form.dataset.texts);
-  fillControls();
-  update();
-});
+// The address alone decides the state, and only the server reads addresses.
+addEventListener("popstate", () => location.reload());
 
 fillControls();
 update();
