@@ -11,7 +11,16 @@ from typing import TypedDict, cast
 import numpy as np
 from bokeh.embed import json_item
 from bokeh.embed.standalone import StandaloneEmbedJson
-from bokeh.models import ColumnDataSource, CustomJSTicker, CustomJSTickFormatter, HoverTool, LogTicker, Plot
+from bokeh.models import (
+    ColumnDataSource,
+    CustomJSTicker,
+    CustomJSTickFormatter,
+    DataRange1d,
+    HoverTool,
+    LogTicker,
+    Plot,
+    Range1d,
+)
 from bokeh.models.annotations import Title
 from bokeh.models.renderers import GlyphRenderer
 
@@ -55,6 +64,7 @@ def embedded(plot: Plot) -> Embedded:
         if isinstance(axis.ticker, LogTicker):
             axis.ticker = CustomJSTicker(major_code=_LOG_TICKS)
         axis.formatter = CustomJSTickFormatter(code=_TICK_LABEL)
+    _widen_if_level(plot)
     for legend in plot.legend:
         legend.update(location="top_left", border_line_color=None, margin=0, padding=2, spacing=0)
         plot.center.remove(legend)
@@ -69,6 +79,15 @@ def embedded(plot: Plot) -> Embedded:
             hover.update(renderers=[marks], visible=False, limit=1)
             plot.add_tools(hover)
     return Embedded(caption=labels["figure"], item=json_item(plot))
+
+
+def _widen_if_level(plot: Plot) -> None:
+    """Bokeh fits an axis to the data, and so would magnify heights that differ only by rounding."""
+    heights = [y for marks in _marks(plot) for y in _columns(marks).get("y", []) if not math.isnan(y)]
+    if heights and isinstance(plot.y_range, DataRange1d):
+        low, high = min(heights), max(heights)
+        if high - low < 1e-12 * abs(high):
+            plot.y_range = Range1d(start=low - abs(low) / 10, end=high + abs(high) / 10)
 
 
 def as_csv(plots: Iterable[Plot]) -> str:

@@ -10,6 +10,10 @@ from scipy.integrate import quad, solve_ivp
 from scipy.optimize import brentq
 from scipy.special import erf
 
+from flowlab.explore.figures import embedded
+from flowlab.explore.pages import PAGES
+from flowlab.explore.views.drawing import BLUE, axes, curve
+
 
 def test_steepest_descent():
     shown = Shown("steepest", ratio="4", tilt="0", stretch="2")
@@ -36,6 +40,13 @@ def test_the_error_covariance_is_least_at_c_equal_to_1(c, opening):
             t, sampled, high = shown.curve(label, rule, ("x", "y", "high"))
             exact = np.interp(t, *shown.curve(f"{direction} direction: exact", rule))
             assert (abs(sampled - exact) < 2 * (high - sampled)).all()
+
+
+def test_the_error_covariance_tells_c_equal_to_1_from_its_neighbours():
+    texts = [Shown("covariance", c=c).text for c in ("0.95", "1", "1.05")]
+    for pattern in (r"variance is ([\d.]+) times", r"1\) = ([\d.]+)\."):
+        below, best, above = (float(re.search(pattern, text)[1]) for text in texts)
+        assert best < min(below, above)
 
 
 def test_stochastic_relaxation():
@@ -88,6 +99,14 @@ def test_the_fisher_spectrum_follows_s_and_r():
     )
     drawn = [shown.curve(name)[1, -1] for name in ("greatest", "third", "second", "least")]
     assert drawn == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+def test_no_axis_magnifies_rounding_error():
+    _, shares = PAGES["spectrum"].view(z=0, s=1, r=1).figures
+    assert (shares.y_range.start, shares.y_range.end) == pytest.approx((0, 1), abs=0.06)
+    curve(plot := axes("level", "x", "y"), "level", [0, 1], [-2, -2 + 1e-15], BLUE)
+    embedded(plot)
+    assert (plot.y_range.start, plot.y_range.end) == pytest.approx((-2.2, -1.8))
 
 
 @pytest.mark.parametrize(

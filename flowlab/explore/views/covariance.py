@@ -62,14 +62,14 @@ def error_covariance(c: float, ratio: float) -> View:
 
     (natural, sampled, errors), (plain, _, _) = ends.values()
     verdict = "Yes, with the natural gradient" if c == 1 else f"Not with c = {c:g}, but only with c = 1"
-    limit = f"tends to c²/(2c − 1) = {c * c / (2 * c - 1):.2f}" if c > 0.5 else "grows for ever, since c ≤ ½"
+    limit = f"tends to c²/(2c − 1) = {c * c / (2 * c - 1):.4f}" if c > 0.5 else "grows for ever, since c ≤ ½"
     paragraphs = [
-        f"{verdict}: after {LAST:,} examples the natural gradient's variance is {natural[0]:.2f} times the "
+        f"{verdict}: after {LAST:,} examples the natural gradient's variance is {natural[0]:.4f} times the "
         f"bound in both directions.",
         f"That factor {limit}. Among {LEARNERS} simulated learners it is "
         f"{sampled[0]:.2f} ± {2 * errors[0]:.2f} in the flat direction, and {sampled[1]:.2f} ± "
         f"{2 * errors[1]:.2f} in the steep one.",
-        f"The plain gradient's factors are {plain[0]:.2f} and {plain[1]:.2f}. "
+        f"The plain gradient's factors are {plain[0]:.4f} and {plain[1]:.4f}. "
         + ("Here G = I, so the two rules are the same." if ratio == 1 else "No c brings both to 1."),
     ]
     return View(paragraphs, figures)

@@ -73,7 +73,7 @@ def saturation(start: float, gain: float) -> View:
         f"No: from w = {start:g} the natural flow is back at w = 2 at t = {times['natural']:.4g}, and the "
         f"plain flow only at t = {times['plain']:.4g}.",
         f"But its steps in w are large. With the gain {gain:g}, {back.sum()} of {LEARNERS} on-line learners "
-        f"are back within four times the natural flow's time, and {lost} were thrown further out."
+        f"came back within four times the natural flow's time, and {lost} ended further out."
         + " Try a smaller gain."
         * bool(lost),
     ]

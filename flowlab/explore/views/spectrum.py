@@ -1,6 +1,7 @@
 """The Fisher matrix of two erf units as they come to overlap."""
 
 import numpy as np
+from bokeh.models import Range1d
 
 import flowlab as fl
 from flowlab.explore.views.drawing import BLUE, COLOURS, GREY, View, axes, dashed, points
@@ -25,6 +26,8 @@ def fisher_spectrum(z: float, s: float, r: float) -> View:
     shares = axes(
         "The two directions in which G vanishes at u = 0", "weight", "its share of those directions"
     )
+    # With room for a mark at 0 or 1.
+    shares.y_range = Range1d(start=-0.05, end=1.05)
     shares.xaxis[0].update(ticker=places, major_label_overrides={1: "w₁", 2: "w₂", 3: "v₁", 4: "v₂"})
     theory = np.sum(null.T**2 / np.sum(null**2, axis=1), axis=1)
     points(shares, "theory: s and r stay fixed", places, theory, GREY, "square").glyph.update(size=15)
