@@ -27,7 +27,8 @@ _RUN = {
 }
 _SWEEP = {
     "plateau": "The loss of the best single unit.",
-    "trapped, escaped": "With a last loss within 1 % of the plateau's, or more than 1 % below it.",
+    "escaped": "With a last loss below the plateau's, by more than 1e-12 of it.",
+    "still on the plateau": "Not escaped, and at most 1 % above it. The run may be trapped, or escape later.",
 }
 _TRAINING = {
     "chain": "One learner, with its stream of random examples.",

@@ -112,7 +112,7 @@ _FLOWS = Page(
     "Does the flow escape from the plateau, and how does it end?",
     "The units start almost alike, so that together they act as the best single unit. Its loss is "
     "the plateau. "
-    "A flow has escaped once its loss is half of that.",
+    "A flow has escaped once its loss is below that, by however little.",
     flows.flows_near_overlap,
     {
         "model": Menu(
@@ -157,7 +157,8 @@ _FLOWS = Page(
         "unit faint. Its "
         "steepness p = w²/(1 + w²) then moves downhill on |E|, which measures how much such a unit "
         "could change "
-        "the loss. It escapes at a zero of E, dies at a minimum, and is a step at p = 1 and linear at p = 0.",
+        "the loss. It escapes at a zero of E, dies at a minimum, and is a step at p = 1 and linear at p = 0. "
+        "This is shown for a small u, and a first loss within 1 % of the plateau's.",
     },
 )
 

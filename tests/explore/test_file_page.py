@@ -56,9 +56,17 @@ def test_trapped_and_escaped_starts_differ_and_the_chosen_one_is_marked(tmp_path
     starts = POS.near_overlap(u=np.array([[0.01], [0.02]]), z=[0.3, 1.5])
     fl.sweep(POS, "plain", starts, 300, digits=5, workers=1, out=tmp_path / "a.h5")
     shown = Shown(tmp_path / "a.h5", start="3")
-    assert shown.curve("trapped on the plateau").T.tolist() == [[0.01, 1.5], [0.02, 1.5]]
+    assert shown.curve("still on the plateau").T.tolist() == [[0.01, 1.5], [0.02, 1.5]]
     assert shown.curve("escaped below the plateau").T.tolist() == [[0.01, 0.3], [0.02, 0.3]]
     assert shown.curve("start 3").T.tolist() == [[0.02, 1.5]]
+
+
+def test_a_start_just_below_the_plateau_has_escaped(tmp_path):
+    starts = POS.near_overlap(u=0.01, z=[0.3, 1.5])
+    fl.sweep(POS, "plain", starts, 0.1, digits=5, workers=1, out=tmp_path / "a.h5")
+    shown = Shown(tmp_path / "a.h5")
+    assert shown.curve("escaped, by less than 1 %")[0].tolist() == [0.3]
+    assert shown.curve("still on the plateau")[0].tolist() == [1.5]
 
 
 @pytest.mark.parametrize(

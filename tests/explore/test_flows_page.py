@@ -10,6 +10,7 @@ from scipy.special import erf
 
 # The best single unit for the teacher pos, and its loss.
 S, R, PLATEAU = 1.838658, 9.556803, 0.2657285
+HALVED = r"Yes: .* down to half of that at t = ([\d.]+)\. "
 X = np.linspace(-8, 8, 321)
 DENSITY = np.exp(-X * X / 2) / np.exp(-X * X / 2).sum()
 
@@ -47,9 +48,7 @@ def test_the_time_of_escape(model, field, start, plateau):
         "events": lambda t, y: field(y)[0] - plateau / 2,
     }
     expected = solve_ivp(lambda t, y: field(y)[1], (0, 30), start, **options).t_events[0][0]
-    assert float(re.match(r"Yes: it escaped at t = ([\d.]+),", shown.text)[1]) == pytest.approx(
-        expected, 1e-3
-    )
+    assert float(re.match(HALVED, shown.text)[1]) == pytest.approx(expected, 1e-3)
     assert f"plateau's {plateau:.4g}" in shown.text and "predicts" not in shown.text
     assert shown.curve("start")[:, 0] == pytest.approx([0.3, 0.1])
 
@@ -57,7 +56,41 @@ def test_the_time_of_escape(model, field, start, plateau):
 def test_an_escape_of_the_natural_flow_is_called_one():
     shown = Shown("flows", u="0.0032", z="−0.01")
     # With a loss that fell as exp(−2t) from the start, it would take ln(2)/2.
-    assert np.log(2) / 2 < float(re.match(r"Yes: it escaped at t = ([\d.]+),", shown.text)[1]) < 0.4
+    assert np.log(2) / 2 < float(re.match(HALVED, shown.text)[1]) < 0.4
+
+
+def test_any_fall_below_the_plateau_is_an_escape():
+    shown = Shown("flows", teacher="(1, 0.3), (-8, 3), (-8, 4)", z="0.3", t_end="1e-3")
+    found = float(re.match(r"Yes: it escaped at t = (\S+), when the loss fell below", shown.text)[1])
+    assert found == pytest.approx(float(re.search(r"at about t = (\S+)\.$", shown.text)[1]), 0.03)
+    assert shown.curve("above the plateau")[0, -1] < found < shown.curve("below the plateau")[0, 0]
+    assert "has not halved" in shown.text
+
+
+@pytest.mark.parametrize(
+    ("texts", "opening"),
+    [
+        ({"z": "0.9", "u": "1e-30"}, "Not by t = 1000:"),
+        ({"z": "0.3", "u": "1e-12", "t_end": "30"}, "Not by t = 30:"),
+        ({"u": "5.6", "t_end": "10"}, "Not by t = 10:"),
+        ({"t_end": "1"}, "Not by t = 1:"),
+        ({"u": "1e-30"}, "No:"),
+        ({"z": "0.3", "u": "0"}, "No:"),
+        ({"z": "0.3", "t_end": "0.01"}, "Yes: the loss is below the plateau's 0.2657 from the start"),
+        ({"z": "0.3", "u": "1e-12"}, "Yes: the loss fell below"),
+    ],
+)
+def test_the_answer_is_no_only_where_that_is_known(texts, opening):
+    assert Shown("flows", flow="plain", **texts).text.startswith(opening)
+
+
+def test_nothing_is_predicted_where_u_is_large_for_the_teacher():
+    shown = Shown("flows", teacher="(1, 2), (1, 2.001)")
+    assert "predicts" not in shown.text and "E" not in shown.curves
+
+
+def test_an_unbounded_unit_becomes_a_ramp():
+    assert "one unit became a ramp" in Shown("flows", activation="softplus").text
 
 
 def test_the_prediction_is_given_only_where_it_applies():

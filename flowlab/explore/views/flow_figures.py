@@ -74,7 +74,7 @@ def losses(run: fl.Trajectory, t: np.ndarray, gap: np.ndarray, level: float, res
         if (size > resolution).any():
             curve(plot, label, t, np.where(size > resolution, size, np.nan), colour)
     if level and (gap < -resolution).any():
-        dashed(plot, "escape: half of the plateau's loss", t[[0, -1]], level / 2, GREY)
+        dashed(plot, "half of the plateau's loss", t[[0, -1]], level / 2, GREY)
     if len(t) and abs(gap[-1]) > resolution:
         points(plot, "end", t[-1], abs(gap[-1]), BLACK, "square")
     elif len(t):

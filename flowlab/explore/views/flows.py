@@ -9,11 +9,23 @@ from flowlab.explore.views.drawing import (
     warn,
 )
 from flowlab.explore.views.flow_figures import losses, plane, prediction, weights
-from flowlab.explore.views.flow_runs import DIGITS, LEARNT, MOST_STEPS, flow_of, follow, is_stable, student_of
-from flowlab.explore.views.runs import ENDS, decay_in_words, losses_at, smooth_times
+from flowlab.explore.views.flow_runs import (
+    DIGITS,
+    LATEST,
+    LEARNT,
+    MOST_STEPS,
+    Student,
+    flow_of,
+    follow,
+    is_stable,
+    student_of,
+)
+from flowlab.explore.views.runs import decay_in_words, end_in_words, losses_at, smooth_times
 
 # The theory of the curve E holds in the limit of a small u.
 SMALL_U = 0.05
+# u must also be small on the teacher's scale. Then the first loss is within this part of the plateau's.
+SMALL_GAP = 0.01
 
 
 def flows_near_overlap(
@@ -40,10 +52,10 @@ def flows_near_overlap(
     t = smooth_times(run, shape)
     gap = (losses_at(run, t) - plateau).astype(float)
     resolution = resolution_of(gap[0], level)
-    paragraphs = [verdict(run, t, gap, level, resolution), ending(run)]
+    paragraphs = [verdict(student, run, t, gap, plateau if level else 0, resolution), ending(run)]
     figures = [plane(student, run, t), losses(run, t, gap, level, resolution), weights(student, run, t)]
     is_covered = activation == "erf" and chosen == fl.Natural() and abs(u) * max(1, abs(z)) <= SMALL_U
-    if is_covered and level and is_stable(student, z):
+    if is_covered and abs(gap[0]) < SMALL_GAP * level and is_stable(student, z):
         sentence, plot = prediction(fl.Perceptron(teacher), u, z)
         paragraphs[-1] += " " + sentence
         figures.append(plot)
@@ -59,14 +71,52 @@ def resolution_of(first_gap: float, level: float) -> float:
     return max(min(10.0**-DIGITS * abs(first_gap), 100.0**-DIGITS * max(level, 1)), 1e-19 * level)
 
 
-def escape_time(run: fl.Trajectory, t: np.ndarray, k: int, level: float) -> float:
-    """When the loss is half of `level`, between the times k − 1 and k. An event would cost far more."""
-    return brentq(lambda t: run.model.loss(run.at(t)) - level / 2, t[k - 1], t[k], xtol=1e-7 * t[k])
+def time_of_fall(run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, plateau: float, depth: float) -> float:
+    """When the loss is first `depth` below the `plateau`'s, which it is not at the start.
+
+    An event would cost far more.
+    """
+
+    def excess(time: float) -> float:
+        return float(losses_at(run, np.array([time, t[-1]]))[0] - plateau) + depth
+
+    k = np.flatnonzero(gaps < -depth)[0]
+    return brentq(excess, t[k - 1], t[k], xtol=1e-7 * t[k])
 
 
-def verdict(run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, level: float, resolution: float) -> str:
-    """Whether the flow escaped. `gaps` are its losses at the times t, less the plateau's `level`."""
-    gap = gaps[-1]
+def escape(run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, plateau: float, resolution: float) -> str:
+    """When the loss fell below the plateau's, and how far. `gaps` are the losses at t, less the plateau's."""
+    level = float(plateau)
+    if gaps[0] < -level / 2:
+        return f"There is nothing to escape from: it starts below half of the plateau's {level:.4g}."
+    below = f"below the plateau's {level:.4g}"
+    if gaps[0] > resolution:
+        when = time_of_fall(run, t, gaps, plateau, resolution)
+        opening = f"Yes: it escaped at t = {when:.4g}, when the loss fell {below}."
+    elif gaps[0] < -resolution:
+        opening = f"Yes: the loss is {below} from the start, by {-gaps[0]:.3g}."
+    else:
+        opening = f"Yes: the loss fell {below}, from a start too near that for the moment to be told."
+    if gaps.min() < -level / 2:
+        return f"{opening} It was down to half of that at t = {time_of_fall(run, t, gaps, plateau, level / 2):.4g}."
+    return f"{opening} It ended {-gaps[-1]:.3g} below the plateau's, and so has not halved."
+
+
+def is_trapped(student: Student, run: fl.Trajectory) -> bool:
+    """Whether a run whose last loss is the plateau's is known to stay there."""
+    (first_u, u), (_, z) = student.pair(run.at(run.t[[0, -1]], student.chart))
+    # Without a damping, the other flows can move fast where the loss is all but level.
+    is_regular = run.flow == fl.Plain() or getattr(run.flow, "damping", 0) > 0
+    # z may still drift, and the plateau's stability changes at |z| = 1.
+    is_held = abs(u) < min(SMALL_U, abs(abs(z) - 1)) and is_stable(student, z)
+    return bool(is_regular and (is_held or (first_u == 0 and student.units == 2)))
+
+
+def verdict(
+    student: Student, run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, plateau: float, resolution: float
+) -> str:
+    """Whether the flow escaped. `gaps` are its losses at the times t, less the `plateau`'s."""
+    gap, level = gaps[-1], float(plateau)
     is_resolved = level + gap > resolution
     last = (
         f"The last loss is {level + gap:.3g}."
@@ -76,27 +126,26 @@ def verdict(run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, level: float, r
     if not level:
         law = f" {decay_in_words(run)}" if run.decay().kind != "unclear" else ""
         return f"There is no plateau to escape from, since one unit fits this teacher. {last}{law}"
-    if len(halved := np.flatnonzero(gaps < -level / 2)):
-        if halved[0] == 0:
-            return (
-                f"There is nothing to escape from: it starts below half of the plateau's {level:.4g}. {last}"
-            )
-        return (
-            f"Yes: it escaped at t = {escape_time(run, t, halved[0], level):.4g}, when the loss fell to half "
-            f"of the plateau's {level:.4g}. {last}"
-        )
-    if abs(gap) <= resolution:
-        return f"No: the last loss equals the plateau's {level:.4g}, to within the accuracy of the run."
-    if gap > 0:
-        return f"No: the last loss is {gap:.3g} above the plateau's {level:.4g}."
-    opening = "Not yet" if run.end.reason in ("reached", "work_limit") else "No"
-    opening = "In part" if -gap > level / 100 else opening
-    return f"{opening}: the last loss is {-gap:.3g} below the plateau's {level:.4g}, but has not halved."
+    if gap < -resolution:
+        return escape(run, t, gaps, plateau, resolution) + f" {last}" * bool(gap < -level / 2)
+    is_level, has_ended = gap <= resolution, run.end.reason.endswith("_unit") or run.end.reason == "blow_up"
+    found = (
+        f"the last loss equals the plateau's {level:.4g}, to within the accuracy of the run."
+        if is_level
+        else f"the last loss is {gap:.3g} above the plateau's {level:.4g}."
+    )
+    if has_ended:
+        return f"No: {found}"
+    if is_level and is_trapped(student, run):
+        return f"No: {found} It has come to rest on the plateau."
+    advice = " A later end time may decide it." * (run.end.reason == "reached" and run.end.t < LATEST)
+    return f"Not by t = {run.end.t:.{DIGITS}g}: {found}{advice}"
 
 
 def ending(run: fl.Trajectory) -> str:
-    ends = ENDS | {"event": f"the loss had fallen to {LEARNT:g} of its first value, and the run was stopped"}
-    sentence = f"At t = {run.end.t:.{DIGITS}g} {ends[run.end.reason]}."
+    learnt = f"the loss had fallen to {LEARNT:g} of its first value, and the run was stopped"
+    what = learnt if run.end.reason == "event" else end_in_words(run, run.end.reason)
+    sentence = f"At t = {run.end.t:.{DIGITS}g} {what}."
     if run.end.reason == "work_limit":
         warn(f"The run was cut short after {MOST_STEPS:,} steps, which is the limit of this page.")
     elif run.end.reason.endswith("_unit"):

@@ -9,7 +9,7 @@ import flowlab as fl
 ENDS = {
     "reached": "the run reached its end time",
     "event": "an event stopped the run",
-    "step_unit": "one unit became a step, as its input weight ran to infinity",
+    "step_unit": "one unit became {limit}, as its input weight ran to infinity",
     "derivative_unit": "two units merged, as their output weights ran to opposite infinities",
     "linear_unit": "one unit became linear, as its input weight vanished and its output weight diverged",
     "dead_unit": "one unit died, as its output weight or its share reached zero",
@@ -19,6 +19,18 @@ ENDS = {
     "not_finite": "the equation ceased to give finite numbers",
     "work_limit": "the run had used all the steps that it was allowed",
 }
+
+
+def steep_limit(model: fl.Model | None) -> str:
+    """What a unit becomes as its input weight runs to infinity."""
+    activation = getattr(model, "activation", None)
+    if activation in ("erf", "tanh", "logistic"):
+        return "a step"
+    return "a ramp" if activation in ("softplus", "gelu", "silu", "relu") else "infinitely steep"
+
+
+def end_in_words(run: fl.Trajectory, reason: str) -> str:
+    return ENDS[reason].format(limit=steep_limit(getattr(run, "model", None)))
 
 
 def smooth_times(run: fl.Trajectory, shape: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

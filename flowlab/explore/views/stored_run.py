@@ -18,7 +18,7 @@ from flowlab.explore.views.drawing import (
     points,
     warn,
 )
-from flowlab.explore.views.runs import ENDS, decay_in_words, losses_at, smooth_times
+from flowlab.explore.views.runs import decay_in_words, end_in_words, losses_at, smooth_times
 
 MOST_CURVES, MOST_LISTED = 12, 10
 
@@ -63,7 +63,7 @@ def model_in_words(model: fl.Model) -> str:
 
 def history(run: fl.Trajectory) -> str:
     """The run's events, the ends that it was continued through, and its end."""
-    met = [(passage.t, f"{ENDS[passage.reason]}, and the run was continued") for passage in run.passages]
+    met = [(p.t, f"{end_in_words(run, p.reason)}, and the run was continued") for p in run.passages]
     met += [(event.t, f"event {event.index} fired") for event in run.events]
     met.sort(key=lambda pair: abs(pair[0] - run.t[0]))
     sentences = [f"At t = {t:.6g} {what}." for t, what in met[:MOST_LISTED]]
@@ -71,7 +71,8 @@ def history(run: fl.Trajectory) -> str:
         sentences.append(f"{len(met) - MOST_LISTED:,} more such moments follow.")
     if not run.is_finished:
         return " ".join([*sentences, f"At t = {run.end.t:.6g} the run was saved unfinished."])
-    last = f"At t = {run.end.t:.6g} {ENDS[run.end.reason]} (in Python, end.reason is {run.end.reason})."
+    reason = run.end.reason
+    last = f"At t = {run.end.t:.6g} {end_in_words(run, reason)} (in Python, end.reason is {reason})."
     return " ".join([*sentences, last])
 
 

@@ -9,7 +9,7 @@ from bokeh.plotting import figure
 
 import flowlab as fl
 from flowlab.explore.views.drawing import BLACK, COLOURS, View, axes, is_wide, points, warn
-from flowlab.explore.views.runs import smooth_times
+from flowlab.explore.views.runs import smooth_times, steep_limit
 from flowlab.explore.views.stored_run import (
     MOST_CURVES,
     coordinates,
@@ -20,10 +20,12 @@ from flowlab.explore.views.stored_run import (
 )
 
 MOST_MARKS = 10_000
+# A loss within this part of the plateau's is not taken to be below it.
+ROUNDING = 1e-12
 OUTCOMES = {
     "reached": "reached the end time",
     "event": "stopped by an event",
-    "step_unit": "a unit became a step",
+    "step_unit": "a unit became {limit}",
     "derivative_unit": "two units merged",
     "linear_unit": "a unit became linear",
     "dead_unit": "a unit died",
@@ -41,11 +43,14 @@ def outcomes_of(sweep: fl.Sweep) -> np.ndarray:
     """A phrase for each start. A run without a singular end is judged by the plateau, if there is one."""
     outcomes = np.empty(len(sweep), dtype=object)
     for reason in sweep.counts:
-        outcomes[sweep.reason == reason] = OUTCOMES[reason]
+        outcomes[sweep.reason == reason] = OUTCOMES[reason].format(
+            limit=steep_limit(getattr(sweep, "model", None))
+        )
     if hasattr(sweep, "model"):
         gap, plateau = sweep.excess_loss, sweep.loss - sweep.excess_loss
         is_judged = np.isin(sweep.reason, ["reached", "event"]) & (plateau > 1e-9 * sweep.loss)
-        outcomes[is_judged & (abs(gap) <= plateau / 100)] = "trapped on the plateau"
+        outcomes[is_judged & (abs(gap) <= plateau / 100)] = "still on the plateau"
+        outcomes[is_judged & (gap < -ROUNDING * plateau)] = "escaped, by less than 1 %"
         outcomes[is_judged & (gap < -plateau / 100)] = "escaped below the plateau"
         outcomes[is_judged & (gap > plateau / 100)] = "still above the plateau"
     return outcomes
