@@ -1,5 +1,7 @@
 """What the page on a user's file says and draws."""
 
+import re
+
 import numpy as np
 import pytest
 from explore.shown import SAMPLES, Shown
@@ -67,6 +69,79 @@ def test_a_start_just_below_the_plateau_has_escaped(tmp_path):
     shown = Shown(tmp_path / "a.h5")
     assert shown.curve("escaped, by less than 1 %")[0].tolist() == [0.3]
     assert shown.curve("still on the plateau")[0].tolist() == [1.5]
+
+
+def test_a_sweep_over_teachers_names_the_chosen_one(tmp_path):
+    teachers = [[(2, 0.5), (1, w)] for w in (1, 2, 3)]
+    fl.sweep(
+        POS, "plain", [[0.9, 1.1, 1, 2]], 1, teacher=teachers, rtol=1e-5, workers=1, out=tmp_path / "a.h5"
+    )
+    shown = Shown(tmp_path / "a.h5", start="1")
+    assert (
+        "What varies is teacher's w2, from 1 to 3." in shown.text and "(2, 0.5), (1, 2), from" in shown.text
+    )
+    assert "pos" not in shown.text and "0.4" not in shown.text
+    assert shown.rows[0]["x_axis"] == "teacher's w2"
+
+
+def test_a_sweep_over_dampings_names_the_chosen_one(tmp_path):
+    options = {"damping": [0.25, 0.5], "rtol": 1e-5, "workers": 1, "out": tmp_path / "a.h5"}
+    fl.sweep(POS, "natural", [[0.9, 1.1, 1, 2]], 0.1, **options)
+    text = Shown(tmp_path / "a.h5", start="1").text
+    assert "the natural flow on Perceptron('pos')" in text and "damping, from 0.25 to 0.5" in text
+    assert "Start 1, with damping = 0.5," in text
+
+
+def test_a_sweep_over_arguments_names_the_chosen_one(tmp_path):
+    fl.solve_many(lambda t, y, k: -k * y, (0, 1), [1], args=([2.0, 3.0],), workers=1).save(tmp_path / "a.h5")
+    shown = Shown(tmp_path / "a.h5", start="1")
+    assert "Start 1, with args[0] = 3, from y = (1)" in shown.text and shown.rows[0]["x_axis"] == "args[0]"
+
+
+@pytest.mark.parametrize(
+    ("model", "start", "t_end"),
+    [(POS, POS.near_overlap(0.01, 1.5), 1e3), (fl.Model(lambda x: 1 / 3 + x @ x / 2), [1], 19)],
+)
+def test_a_law_is_drawn_where_floats_cannot_tell_the_loss_from_its_limit(model, start, t_end, tmp_path):
+    fl.integrate(model, "plain", start, t_end, out=tmp_path / "a.h5")
+    shown = Shown(tmp_path / "a.h5")
+    (t, law), (times, loss) = shown.curve("fitted law"), shown.curve("loss", "decay")
+    assert 0 < law[-1] < 1e-16 and times[-1] == t[-1] == t_end
+    assert np.interp(t, times, np.log(loss)) == pytest.approx(np.log(law), abs=0.01)
+
+
+def test_a_model_without_units_is_not_said_to_have_any(tmp_path):
+    fl.integrate(fl.Model(lambda x: 1 / 3 + x @ x / 2), "plain", [1], 1, out=tmp_path / "a.h5")
+    text = Shown(tmp_path / "a.h5").text
+    assert "on a model of your own, from" in text and "units" not in text
+
+
+@pytest.mark.parametrize(
+    ("field", "t_end", "scale"),
+    [
+        (lambda t, y: [y[1], -y[0]], 20, "LinearScale"),
+        (lambda t, y: [y[1], -y[0]], 600, "LinearScale"),
+        (lambda t, y: [-(y[0] ** 3), y[0] ** 3], 1e6, "LogScale"),
+    ],
+)
+def test_time_is_logarithmic_only_if_the_motion_is_early(field, t_end, scale):
+    run = fl.solve(field, (0, t_end), [1, 0])
+    assert type(coordinates(run, run.t, None).x_scale).__name__ == scale
+
+
+def test_no_two_curves_look_alike():
+    run = fl.solve(lambda t, y: -y, (0, 1), np.arange(12))
+    lines = [marks.glyph for marks in coordinates(run, run.t, None).renderers[:12]]
+    assert len({(line.line_color, str(line.line_dash)) for line in lines}) == 12
+
+
+def test_the_coordinates_of_every_chart_are_explained(tmp_path):
+    run = fl.integrate(POS, "plain", [1, 2, 3, 4], 0.01, rtol=1e-5, out=tmp_path / "a.h5")
+    page = file_page(str(tmp_path / "a.h5"))
+    explained = {re.sub(r"\d", "", name) for term in page.terms for name in term.split(", ")}
+    for chart in page.controls["chart"].entries:
+        names = list(run.to_xarray(chart).data_vars)[-4:]
+        assert {re.sub(r"\d", "", name) for name in names} <= explained
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What a view returns, and the kinds of marks in its figures."""
 
 import warnings
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,14 @@ def curve(plot: figure, label: str, x: ArrayLike, y: ArrayLike, colour: str, **m
     """A solid line. `more` are further columns, for the tooltip and the download."""
     source = columns(x=x, y=y, **more)
     plot.line("x", "y", source=source, name=label, legend_label=label, color=colour, line_width=2.5)
+
+
+def curves(plot: figure, x: ArrayLike, ys: Mapping[str, ArrayLike]) -> None:
+    """A line for each label. When the colours have run out, they are used again for broken lines."""
+    for k, (label, y) in enumerate(ys.items()):
+        turn, place = divmod(k, len(COLOURS))
+        style = {"color": COLOURS[place], "line_width": 2.5, "line_dash": ([], [6, 3], [2, 3])[turn % 3]}
+        plot.line("x", "y", source=columns(x=x, y=y), name=label, legend_label=label, **style)
 
 
 def dashed(plot: figure, label: str, x: ArrayLike, y: ArrayLike, colour: str = BLACK) -> None:

@@ -1,5 +1,9 @@
 """A run from a file."""
 
+import dataclasses
+import re
+from collections.abc import Collection
+
 import numpy as np
 from bokeh.plotting import figure
 
@@ -7,12 +11,12 @@ import flowlab as fl
 from flowlab.explore.views.drawing import (
     BLACK,
     BLUE,
-    COLOURS,
     GREEN,
     View,
     axes,
     bands,
     curve,
+    curves,
     dashed,
     is_wide,
     points,
@@ -31,8 +35,7 @@ def stored_run(path: str, chart: str | None, compare: bool) -> View:
         f"to {run.digits} digits" if run.digits else "made with a tolerance, so its digits are unchecked"
     )
     if chart is None:
-        start = ", ".join(f"{x:.6g}" for x in run.y[0, :MOST_CURVES]) + ", …" * (run.y.shape[1] > MOST_CURVES)
-        what = f"a solution of an equation, from y = ({start}) at t = {run.t[0]:g}"
+        what = f"a solution of an equation, from y = {in_brackets(run.y[0])} at t = {run.t[0]:g}"
     else:
         what = f"a run of {flow_in_words(run.flow)} on {model_in_words(run.model)}, from {run.start!r}"
     paragraphs = [f"It holds {what}, {accuracy}.", history(run)]
@@ -43,18 +46,32 @@ def stored_run(path: str, chart: str | None, compare: bool) -> View:
     if compare:
         comparison = fl.compare(run)
         plot, table = axes("G's condition number in each chart", "time t", "condition", "y"), str(comparison)
-        for k, (name, entry) in enumerate(comparison.items()):
-            curve(plot, name, comparison.t, entry.condition, COLOURS[k % len(COLOURS)])
+        curves(plot, comparison.t, {name: entry.condition for name, entry in comparison.items()})
         figures.append(plot)
     return View(paragraphs, figures, table)
 
 
-def flow_in_words(flow: object) -> str:
-    name, _, options = repr(flow).removesuffix(")").partition("(")
+def in_brackets(row: np.ndarray) -> str:
+    return "(" + ", ".join(f"{x:.6g}" for x in row[:MOST_CURVES]) + ", …" * (len(row) > MOST_CURVES) + ")"
+
+
+def flow_in_words(flow: object, without: Collection[str] = ()) -> str:
+    """`without` names options to leave out."""
+    name, _, listed = repr(flow).removesuffix(")").partition("(")
+    options = ", ".join(option for option in listed.split(", ") if option.partition("=")[0] not in without)
     return f"the {getattr(flow, 'name', name)} flow" + f" with {options}" * bool(options)
 
 
-def model_in_words(model: fl.Model) -> str:
+def has_units(model: fl.Model) -> bool:
+    return isinstance(model, fl.Perceptron | fl.Network | fl.Mixture)
+
+
+def model_in_words(model: fl.Model, without: Collection[str] = ()) -> str:
+    """If `without` has "teacher", that word takes the place of the model's teacher."""
+    if "teacher" in without:
+        return re.sub(r"\(.*?(?=, \w+=|\)$)", "(teacher", repr(model), count=1)
+    if not has_units(model):
+        return "a model of your own" + f", named {model.name!r}" * (model.name != "model")
     # The model's text has only the name of one of the chapter's teachers.
     if isinstance(model, fl.Perceptron) and repr(model).startswith("Perceptron('"):
         return f"{model!r}, whose teacher has the units (v, w) = {', '.join(map(str, model.teacher))}"
@@ -88,13 +105,22 @@ def readings(run: fl.Trajectory) -> str:
         for plateau in plateaus[:MOST_LISTED]
     ]
     names = [", ".join(str(k + 1) for k in group[:-1]) + f" and {group[-1] + 1}" for group in groups]
-    merging = [f"Units {name} merge by the end." for name in names] or ["No units merge by the end."]
+    merging = [f"Units {name} merge by the end." for name in names]
+    if has_units(run.model) and not merging:
+        merging = ["No units merge by the end."]
     return " ".join([*(sentences or ["The loss has no plateau."]), decay, *merging])
 
 
+def is_early(run: fl.Trajectory) -> bool:
+    """Whether most of the motion falls in the first fifth of the run."""
+    rows = run.y[:, :MOST_CURVES]
+    moves = np.nansum(abs(np.diff(np.arcsinh(np.where(np.isfinite(rows), rows, np.nan)), axis=0)), axis=1)
+    return bool(moves[run.t[1:] <= run.t[-1] / 5].sum() > moves.sum() / 2)
+
+
 def time_axes(run: fl.Trajectory, t: np.ndarray, title: str, height: str, y: np.ndarray) -> figure:
-    """Logarithmic in time if the steps span decades, and in height if `y` does."""
-    is_long = run.t[0] == 0 and len(run.t) > 2 and run.t[-1] > 300 * run.t[1] > 0
+    """Logarithmic in time if the steps span decades and the motion is early, and in height if `y` is wide."""
+    is_long = run.t[0] == 0 and len(run.t) > 2 and run.t[-1] > 300 * run.t[1] > 0 and is_early(run)
     # A logarithmic axis would squeeze a singular end.
     is_long = is_long and not run.end.reason.endswith("_unit")
     return axes(title, "time t", height, "x" * bool(is_long) + "y" * is_wide(y))
@@ -120,8 +146,7 @@ def coordinates(run: fl.Trajectory, t: np.ndarray, chart: str | None) -> figure:
     plot = time_axes(
         run, t, f"The coordinates in the chart {chart}" if chart else "The solution", "value", rows
     )
-    for k, (name, column) in enumerate(zip(names, rows.T, strict=False)):
-        curve(plot, name, t, column, COLOURS[k % len(COLOURS)])
+    curves(plot, t, dict(zip(names, rows.T, strict=False)))
     for event in run.events[:MOST_LISTED]:
         if run.t.min() <= event.t <= run.t.max():
             row = run.at(event.t, chart)[:MOST_CURVES]
@@ -156,15 +181,28 @@ def losses(run: fl.Trajectory, t: np.ndarray) -> list[figure]:
 
     height = f"|L − {law.limit:.6g}|" if law.limit else "loss L"
     decay = axes("The law of decay", "time t", height, "xy" if law.exponent else "y")
+    # Subtracting the limit from the law's values would cancel a small remainder.
+    remainder, fitted = dataclasses.replace(law, limit=0.0).at, np.linspace(law.t_start, law.t_end, 30)
+    if law.limit:
+        t, loss = above_limit(run, t, law.limit, law.t_end, float(remainder(law.t_end)))
     # The law is fitted to the last times at which the loss is clear of the run's errors.
-    is_clear, fitted = abs(t) <= abs(law.t_end), np.linspace(law.t_start, law.t_end, 30)
-    distance = abs(loss - law.limit)
-    curve(
-        decay,
-        "loss",
-        t[is_clear],
-        np.where(distance > 1e-14 * abs(law.limit), distance, np.nan)[is_clear],
-        GREEN,
-    )
-    dashed(decay, "fitted law", fitted, abs(law.at(fitted) - law.limit))
+    is_clear = abs(t) <= abs(law.t_end)
+    curve(decay, "loss", t[is_clear], np.where(loss != 0, abs(loss), np.nan)[is_clear], GREEN)
+    dashed(decay, "fitted law", fitted, abs(remainder(fitted)))
     return [plot, decay]
+
+
+def above_limit(
+    run: fl.Trajectory, t: np.ndarray, limit: float, t_known: float, known: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Times, and the loss less its limit there. That difference is `known` at one time.
+
+    The limit itself is a float, with too few digits to be subtracted.
+    """
+    if abs(run.loss[-1] - run.excess_loss[-1] - limit) <= 1e-15 * abs(limit) + 1e-3 * abs(known):
+        # The limit is the plateau's loss, and the run has the difference from that however small it is.
+        return run.t, run.excess_loss
+    reference = losses_at(run, np.array([t_known, t[-1]]))[0]
+    difference = (losses_at(run, t) - reference).astype(float) + known
+    # The losses have about 20 digits.
+    return t, np.where(abs(difference) > 1e-20 * abs(limit), difference, np.nan)

@@ -3,7 +3,6 @@
 from collections import Counter
 
 import numpy as np
-import xarray as xr
 from bokeh.models import CustomJS
 from bokeh.plotting import figure
 
@@ -12,9 +11,11 @@ from flowlab.explore.views.drawing import BLACK, COLOURS, View, axes, is_wide, p
 from flowlab.explore.views.runs import smooth_times, steep_limit
 from flowlab.explore.views.stored_run import (
     MOST_CURVES,
+    MOST_LISTED,
     coordinates,
     flow_in_words,
     history,
+    in_brackets,
     losses,
     model_in_words,
 )
@@ -56,22 +57,65 @@ def outcomes_of(sweep: fl.Sweep) -> np.ndarray:
     return outcomes
 
 
-def varied(table: xr.Dataset) -> list[tuple[str, np.ndarray]]:
-    """The name and the flat values of each coordinate that differs between starts, a grid's axes first."""
-    names = sorted(table.coords, key=lambda name: name not in table.dims)
-    flat = [
-        (str(name), table[name].broadcast_like(table["t"]).transpose(*table["t"].dims).values.ravel())
-        for name in names
+def given_values(sweep: fl.Sweep) -> dict[str, np.ndarray]:
+    """By name, the flat values of the starts' coordinates and of the parameters, with a grid's axes first."""
+    table = sweep.to_xarray()
+    return {
+        str(name): table[name].broadcast_like(table["t"]).transpose(*table["t"].dims).values.ravel()
+        for name in sorted(table.coords, key=lambda name: name not in table.dims)
+    }
+
+
+def label_of(name: str, sweep: fl.Sweep) -> str:
+    """Words for one of the names of `given_values`."""
+    kind, _, rest = name.partition("_")
+    if kind == "teacher":
+        unit, entry = divmod(int(rest), 1 + (inputs := sweep.model.inputs))
+        return f"teacher's w{unit + 1}" + f"_{entry}" * (inputs > 1) if entry else f"teacher's v{unit + 1}"
+    return {"start": f"{rest} at the start", "args": f"args[{rest}]"}.get(kind, name)
+
+
+def varied(sweep: fl.Sweep, given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """By label, those of the `given` values that differ between starts."""
+    return {label_of(name, sweep): values for name, values in given.items() if len(np.unique(values)) > 1}
+
+
+def contents(sweep: fl.Sweep, given: dict[str, np.ndarray]) -> str:
+    """What was swept, and over what."""
+    what, replaced = "an equation", {name.partition("_")[0] for name in given}
+    if hasattr(sweep, "model"):
+        # The sweep's flow and model keep a damping and a teacher that the given ones replace.
+        what = f"{flow_in_words(sweep.flow, replaced)} on {model_in_words(sweep.model, replaced)}"
+    spans = [
+        f"{label}, from {np.nanmin(x):.6g} to {np.nanmax(x):.6g}" for label, x in varied(sweep, given).items()
     ]
-    return [(name.replace("_", " "), values) for name, values in flat if np.ptp(values) > 0]
+    listed = "; ".join(spans[:MOST_LISTED]) + f"; and {len(spans) - MOST_LISTED:,} more" * (
+        len(spans) > MOST_LISTED
+    )
+    starts = f"{len(sweep):,} start" + "s" * (len(sweep) > 1)
+    return f"It holds a sweep of {what}, from {starts}." + f" What varies is {listed}." * bool(spans)
 
 
-def outcome_map(sweep: fl.Sweep, outcomes: np.ndarray, start: int) -> figure:
-    numbers, given = np.arange(len(sweep)), varied(sweep.to_xarray())
+def settings(sweep: fl.Sweep, given: dict[str, np.ndarray], start: int) -> list[str]:
+    """The parameters of one start, in words."""
+    chosen = {name: values[start] for name, values in given.items()}
+    found = [
+        f"{label_of(name, sweep)} = {x:.6g}"
+        for name, x in chosen.items()
+        if name.startswith(("damping", "args_"))
+    ]
+    if count := sum(name.startswith("teacher_") for name in chosen):
+        units = np.reshape([chosen[f"teacher_{k}"] for k in range(count)], (-1, 1 + sweep.model.inputs))
+        found.append("the teacher's units (v, w) = " + ", ".join(in_brackets(unit) for unit in units))
+    return found
+
+
+def outcome_map(sweep: fl.Sweep, varying: dict[str, np.ndarray], outcomes: np.ndarray, start: int) -> figure:
+    numbers = np.arange(len(sweep))
     last = (
         ("loss at the end", sweep.loss) if hasattr(sweep, "model") else ("y0 at the end", sweep.final()[:, 0])
     )
-    (across, x), (up, y), *_ = [*(given or [("number of the start", numbers)]), last]
+    (across, x), (up, y), *_ = [*(varying.items() or [("number of the start", numbers)]), last]
     log = "x" * is_wide(x) + "y" * is_wide(y)
     plot = axes("How each start ends. Click to choose one", across, up, log)
     if len(sweep) > MOST_MARKS:
@@ -99,17 +143,18 @@ def outcome_map(sweep: fl.Sweep, outcomes: np.ndarray, start: int) -> figure:
 
 def stored_sweep(path: str, start: int) -> View:
     sweep = fl.load(path)
-    outcomes, is_flow = outcomes_of(sweep), hasattr(sweep, "model")
-    what = f"{flow_in_words(sweep.flow)} on {model_in_words(sweep.model)}" if is_flow else "an equation"
+    outcomes, is_flow, given = outcomes_of(sweep), hasattr(sweep, "model"), given_values(sweep)
     counts = ", ".join(f"{outcome} ({count:,})" for outcome, count in Counter(outcomes).most_common())
-    paragraphs = [f"It holds a sweep of {what}, from {len(sweep):,} starts. Their outcomes are: {counts}."]
-    figures = [outcome_map(sweep, outcomes, start)]
+    paragraphs = [f"{contents(sweep, given)} The outcomes are: {counts}."]
+    figures = [outcome_map(sweep, varied(sweep, given), outcomes, start)]
+    parameters = " and ".join(settings(sweep, given, start))
+    name = f"Start {start}" + f", with {parameters}" * bool(parameters)
     try:
         run = sweep[start]
     except (fl.InputError, fl.AccuracyError) as error:
         cause = sweep.failures.get(start, error if is_flow else "the file lacks the equation.")
-        return View([*paragraphs, f"Start {start} cannot be run: {cause}"], figures)
-    chart, origin = ("weights", f", from {run.start!r}") if is_flow else (None, "")
+        return View([*paragraphs, f"{name}{',' * bool(parameters)} cannot be run: {cause}"], figures)
+    chart, origin = ("weights", repr(run.start)) if is_flow else (None, f"y = {in_brackets(run.y[0])}")
     t = smooth_times(run, lambda t: np.arcsinh(run.at(t)[:, :MOST_CURVES]))
-    paragraphs.append(f"Start {start}{origin}: {outcomes[start]}. {history(run)}")
+    paragraphs.append(f"{name}, from {origin}: {outcomes[start]}. {history(run)}")
     return View(paragraphs, [*figures, coordinates(run, t, chart), *(losses(run, t)[:1] if is_flow else [])])
