@@ -34,24 +34,24 @@ _RUN = {
     "136-bit 41. Each 10 bits give 3 digits.",
 }
 _PERCEPTRON = {
-    "w1, v1, w1_2, c": "The weights of unit 1. With several inputs, w1_2 is that of input 2, and a bias counts "
-    "as the last input. c is a bias of the output.",
+    "w1, v1, w1_2, c": "The weights of unit 1. With several inputs, w1_2 is that of input 2, and a bias "
+    "counts as the last input. c is a bias of the output.",
 }
 _NETWORK = {
     "w1_2_3": "The weight in layer 1 to its unit 2, from unit 3 of the layer before, or from input 3.",
     "b1_2": "The bias of unit 2 in layer 1.",
 }
 _MIXTURE = {
-    "mean1, share1": "The mean and the share of the first normal density, whose variance is 1. The last share "
-    "is what the others leave.",
+    "mean1, share1": "The mean and the share of the first normal density, whose variance is 1. The last "
+    "share is what the others leave.",
 }
 _OWN = {"x1, x2, …": "The model's weights, unless it has other names for them."}
 _CHARTS = {
     "blowdown": {"delta, gamma": "In the chart blowdown, (1 − z²)u² and z(1 − z²)u³."},
     "moments": {
         "mass, centre, spread, skew": "In the chart moments, each unit is a mass vw/√(1 + w²) at the node "
-        "w²/(1 + w²). These are the total mass, the mean node, the variance, and the third central moment over "
-        "the variance.",
+        "w²/(1 + w²). These are the total mass, the mean node, the variance, and the third central moment "
+        "over the variance.",
     },
     "step": {"sharpness": "In the chart step, ln((1 − P²)/spread⁴), where P is the node of larger size."},
 }

@@ -77,9 +77,7 @@ def test_a_sweep_over_teachers_names_the_chosen_one(tmp_path):
         POS, "plain", [[0.9, 1.1, 1, 2]], 1, teacher=teachers, rtol=1e-5, workers=1, out=tmp_path / "a.h5"
     )
     shown = Shown(tmp_path / "a.h5", start="1")
-    assert (
-        "What varies is teacher's w2, from 1 to 3." in shown.text and "(2, 0.5), (1, 2), from" in shown.text
-    )
+    assert "What varies: teacher's w2, from 1 to 3." in shown.text and "(2, 0.5), (1, 2), from" in shown.text
     assert "pos" not in shown.text and "0.4" not in shown.text
     assert shown.rows[0]["x_axis"] == "teacher's w2"
 
@@ -100,13 +98,13 @@ def test_a_sweep_over_arguments_names_the_chosen_one(tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "start", "t_end"),
-    [(POS, POS.near_overlap(0.01, 1.5), 1e3), (fl.Model(lambda x: 1 / 3 + x @ x / 2), [1], 19)],
+    [(POS, POS.near_overlap(0.01, 1.5), 1e3), (fl.Model(lambda x: 1e3 / 3 + x @ x / 2), [1], 19)],
 )
 def test_a_law_is_drawn_where_floats_cannot_tell_the_loss_from_its_limit(model, start, t_end, tmp_path):
     fl.integrate(model, "plain", start, t_end, out=tmp_path / "a.h5")
     shown = Shown(tmp_path / "a.h5")
     (t, law), (times, loss) = shown.curve("fitted law"), shown.curve("loss", "decay")
-    assert 0 < law[-1] < 1e-16 and times[-1] == t[-1] == t_end
+    assert 0 < law[-1] < 1e-16 * model.loss(start) and times[-1] == t[-1]
     assert np.interp(t, times, np.log(loss)) == pytest.approx(np.log(law), abs=0.01)
 
 

@@ -10,7 +10,7 @@ from scipy.special import erf
 
 # The best single unit for the teacher pos, and its loss.
 S, R, PLATEAU = 1.838658, 9.556803, 0.2657285
-HALVED = r"Yes: .* down to half of that at t = ([\d.]+)\. "
+HALVED = r"Yes: .* down to half of the plateau's at t = ([\d.]+)\. "
 X = np.linspace(-8, 8, 321)
 DENSITY = np.exp(-X * X / 2) / np.exp(-X * X / 2).sum()
 

@@ -212,7 +212,7 @@ def test_on_a_phone_the_page_fits_and_a_tap_chooses_a_start(browser, address):
         says(page, "No: the last loss equals the plateau's")
         assert page.evaluate("[innerWidth, document.documentElement.scrollWidth]") == [360, 360]
         page.touchscreen.tap(*page.evaluate(PIXEL, [0.5, 0.1]))
-        expect(page.locator("#sentence")).to_contain_text("It was down to half of that")
+        expect(page.locator("#sentence")).to_contain_text("It was down to half of the plateau's")
         chosen = [float(page.get_by_label(label).input_value()) for label in ("Asymmetry z", "Distance u")]
         assert chosen == pytest.approx([0.5, 0.1], 0.1)
 

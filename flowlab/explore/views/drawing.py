@@ -61,8 +61,9 @@ def curves(plot: figure, x: ArrayLike, ys: Mapping[str, ArrayLike]) -> None:
     """A line for each label. When the colours have run out, they are used again for broken lines."""
     for k, (label, y) in enumerate(ys.items()):
         turn, place = divmod(k, len(COLOURS))
-        style = {"color": COLOURS[place], "line_width": 2.5, "line_dash": ([], [6, 3], [2, 3])[turn % 3]}
-        plot.line("x", "y", source=columns(x=x, y=y), name=label, legend_label=label, **style)
+        source, colour, dash = columns(x=x, y=y), COLOURS[place], ("solid", "6 3", "2 3")[turn % 3]
+        line = plot.line("x", "y", source=source, name=label, legend_label=label, color=colour)
+        line.glyph.update(line_width=2.5, line_dash=dash)
 
 
 def dashed(plot: figure, label: str, x: ArrayLike, y: ArrayLike, colour: str = BLACK) -> None:

@@ -1,6 +1,7 @@
 """Whether a flow escapes from the plateau of the best single unit, and how it ends."""
 
 import numpy as np
+from mpmath import mpf
 from scipy.optimize import brentq
 
 import flowlab as fl
@@ -52,7 +53,7 @@ def flows_near_overlap(
     t = smooth_times(run, shape)
     gap = (losses_at(run, t) - plateau).astype(float)
     resolution = resolution_of(gap[0], level)
-    paragraphs = [verdict(student, run, t, gap, plateau if level else 0, resolution), ending(run)]
+    paragraphs = [verdict(student, run, t, gap, plateau if level else mpf(0), resolution), ending(run)]
     figures = [plane(student, run, t), losses(run, t, gap, level, resolution), weights(student, run, t)]
     is_covered = activation == "erf" and chosen == fl.Natural() and abs(u) * max(1, abs(z)) <= SMALL_U
     if is_covered and abs(gap[0]) < SMALL_GAP * level and is_stable(student, z):
@@ -71,7 +72,7 @@ def resolution_of(first_gap: float, level: float) -> float:
     return max(min(10.0**-DIGITS * abs(first_gap), 100.0**-DIGITS * max(level, 1)), 1e-19 * level)
 
 
-def time_of_fall(run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, plateau: float, depth: float) -> float:
+def time_of_fall(run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, plateau: mpf, depth: float) -> float:
     """When the loss is first `depth` below the `plateau`'s, which it is not at the start.
 
     An event would cost far more.
@@ -84,7 +85,7 @@ def time_of_fall(run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, plateau: f
     return brentq(excess, t[k - 1], t[k], xtol=1e-7 * t[k])
 
 
-def escape(run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, plateau: float, resolution: float) -> str:
+def escape(run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, plateau: mpf, resolution: float) -> str:
     """When the loss fell below the plateau's, and how far. `gaps` are the losses at t, less the plateau's."""
     level = float(plateau)
     if gaps[0] < -level / 2:
@@ -96,9 +97,10 @@ def escape(run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, plateau: float, 
     elif gaps[0] < -resolution:
         opening = f"Yes: the loss is {below} from the start, by {-gaps[0]:.3g}."
     else:
-        opening = f"Yes: the loss fell {below}, from a start too near that for the moment to be told."
+        opening = f"Yes: the loss fell {below}, though the run cannot resolve when."
     if gaps.min() < -level / 2:
-        return f"{opening} It was down to half of that at t = {time_of_fall(run, t, gaps, plateau, level / 2):.4g}."
+        when = time_of_fall(run, t, gaps, plateau, level / 2)
+        return f"{opening} It was down to half of the plateau's at t = {when:.4g}."
     return f"{opening} It ended {-gaps[-1]:.3g} below the plateau's, and so has not halved."
 
 
@@ -113,7 +115,7 @@ def is_trapped(student: Student, run: fl.Trajectory) -> bool:
 
 
 def verdict(
-    student: Student, run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, plateau: float, resolution: float
+    student: Student, run: fl.Trajectory, t: np.ndarray, gaps: np.ndarray, plateau: mpf, resolution: float
 ) -> str:
     """Whether the flow escaped. `gaps` are its losses at the times t, less the `plateau`'s."""
     gap, level = gaps[-1], float(plateau)

@@ -33,10 +33,13 @@ def end_in_words(run: fl.Trajectory, reason: str) -> str:
     return ENDS[reason].format(limit=steep_limit(getattr(run, "model", None)))
 
 
-def smooth_times(run: fl.Trajectory, shape: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def smooth_times(
+    run: fl.Trajectory, shape: Callable[[np.ndarray], np.ndarray], most: int = 1000
+) -> np.ndarray:
     """Times from the run's first row to its last, close enough that lines between them look smooth.
 
-    `shape` gives a row for each time, in units in which the curves' turns have a size of about 1.
+    `shape` gives a row for each time, in units in which the curves' turns have a size of about 1. There are
+    at most `most` times.
     """
     t = run.t[np.unique(np.linspace(0, len(run.t) - 1, 200).round().astype(int))]
     lapse = t[-1] - t[0]
@@ -48,7 +51,7 @@ def smooth_times(run: fl.Trajectory, shape: Callable[[np.ndarray], np.ndarray]) 
     t = np.union1d(t, (t[0] + lapse * parts).clip(t.min(), t.max()))
     for _ in range(5):
         is_coarse = (abs(np.diff(shape(t), axis=0)) > 0.08).any(axis=1)
-        if not 0 < is_coarse.sum() <= 1000 - len(t):
+        if not 0 < is_coarse.sum() <= most - len(t):
             break
         t = np.union1d(t, (t[:-1] + np.diff(t) / 2)[is_coarse])
     return t if lapse > 0 else t[::-1]

@@ -30,7 +30,9 @@ MOST_CURVES, MOST_LISTED = 12, 10
 def stored_run(path: str, chart: str | None, compare: bool) -> View:
     """`chart` is None for a run of `fl.solve`, which has no model."""
     run = fl.load(path)
-    t = smooth_times(run, lambda t: np.arcsinh(run.at(t, chart)[:, :MOST_CURVES]))
+    # A flow's loss is costly at each time, while an equation may oscillate.
+    most = 1000 if chart else 5000
+    t = smooth_times(run, lambda t: np.arcsinh(run.at(t, chart)[:, :MOST_CURVES]), most)
     accuracy = (
         f"to {run.digits} digits" if run.digits else "made with a tolerance, so its digits are unchecked"
     )
@@ -158,7 +160,11 @@ def coordinates(run: fl.Trajectory, t: np.ndarray, chart: str | None) -> figure:
 def losses(run: fl.Trajectory, t: np.ndarray) -> list[figure]:
     """The loss with its plateaus, and its approach to the limit if that follows a law."""
     try:
-        loss, plateaus, law = losses_at(run, t).astype(float), run.plateaus(), run.decay()
+        plateaus, law = run.plateaus(), run.decay()
+        if law.t_end is not None and t.min() < law.t_end < t.max():
+            # The loss is drawn as far as the law was fitted.
+            t = np.union1d(t, law.t_end)[:: 1 if t[-1] > t[0] else -1]
+        loss = losses_at(run, t).astype(float)
     except fl.InputError:
         t, loss, plateaus, law = run.t, run.loss, [], None
     # Near a loss of 0, its error is the square of the state's. A fitted law shows how far the run is better.

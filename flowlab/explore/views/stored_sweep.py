@@ -1,6 +1,7 @@
 """A sweep from a file: how each start ended, and the run from one of them."""
 
 from collections import Counter
+from typing import cast
 
 import numpy as np
 from bokeh.models import CustomJS
@@ -66,12 +67,17 @@ def given_values(sweep: fl.Sweep) -> dict[str, np.ndarray]:
     }
 
 
+def unit_size(sweep: fl.Sweep) -> int:
+    """How many numbers a unit of the teacher has: v, and the entries of w."""
+    return 1 + cast(fl.Perceptron, sweep.model).inputs
+
+
 def label_of(name: str, sweep: fl.Sweep) -> str:
     """Words for one of the names of `given_values`."""
     kind, _, rest = name.partition("_")
     if kind == "teacher":
-        unit, entry = divmod(int(rest), 1 + (inputs := sweep.model.inputs))
-        return f"teacher's w{unit + 1}" + f"_{entry}" * (inputs > 1) if entry else f"teacher's v{unit + 1}"
+        unit, entry = divmod(int(rest), size := unit_size(sweep))
+        return f"teacher's w{unit + 1}" + f"_{entry}" * (size > 2) if entry else f"teacher's v{unit + 1}"
     return {"start": f"{rest} at the start", "args": f"args[{rest}]"}.get(kind, name)
 
 
@@ -93,7 +99,7 @@ def contents(sweep: fl.Sweep, given: dict[str, np.ndarray]) -> str:
         len(spans) > MOST_LISTED
     )
     starts = f"{len(sweep):,} start" + "s" * (len(sweep) > 1)
-    return f"It holds a sweep of {what}, from {starts}." + f" What varies is {listed}." * bool(spans)
+    return f"It holds a sweep of {what}, from {starts}." + f" What varies: {listed}." * bool(spans)
 
 
 def settings(sweep: fl.Sweep, given: dict[str, np.ndarray], start: int) -> list[str]:
@@ -105,7 +111,7 @@ def settings(sweep: fl.Sweep, given: dict[str, np.ndarray], start: int) -> list[
         if name.startswith(("damping", "args_"))
     ]
     if count := sum(name.startswith("teacher_") for name in chosen):
-        units = np.reshape([chosen[f"teacher_{k}"] for k in range(count)], (-1, 1 + sweep.model.inputs))
+        units = np.reshape([chosen[f"teacher_{k}"] for k in range(count)], (-1, unit_size(sweep)))
         found.append("the teacher's units (v, w) = " + ", ".join(in_brackets(unit) for unit in units))
     return found
 
@@ -115,7 +121,7 @@ def outcome_map(sweep: fl.Sweep, varying: dict[str, np.ndarray], outcomes: np.nd
     last = (
         ("loss at the end", sweep.loss) if hasattr(sweep, "model") else ("y0 at the end", sweep.final()[:, 0])
     )
-    (across, x), (up, y), *_ = [*(varying.items() or [("number of the start", numbers)]), last]
+    (across, x), (up, y), *_ = [*(list(varying.items()) or [("number of the start", numbers)]), last]
     log = "x" * is_wide(x) + "y" * is_wide(y)
     plot = axes("How each start ends. Click to choose one", across, up, log)
     if len(sweep) > MOST_MARKS:
