@@ -282,7 +282,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "the few runs tried.\n\n"
         f"G's eigenvalues go as u to the powers {', '.join(map(str, POWERS[3]))} for three units, and the "
         f"least as u to the power {POWERS[5][-1]} for five. Under the natural flow five moments of three "
-        f"units fall as exp(−t), to within {worst:.0e}. With fixed outputs the plain flow's loss is "
+        f"units fall as exp(−t), to within {kit.rounded_up(worst)}. "
+        "With fixed outputs the plain flow's loss is "
         f"{prefactor:.6f} times t to the power {exponent:.6f}, and its Łojasiewicz exponent is {theta:.6f}. "
         f"The survey starts on the stable part of a plateau. {found}",
         figures=[

@@ -239,7 +239,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "alike they start, the longer it stays. The natural gradient leaves in a time that hardly "
         "depends on that.\n\n"
         f"The plain flow finds Saad and Solla's plateau, and leaves at their rate to within "
-        f"{worst:.0e}, for k = 2 to {len(rates) + 1}. Units that differ on several scales give {len(levels)} "
+        f"{kit.rounded_up(worst)}, for k = 2 to {len(rates) + 1}. "
+        f"Units that differ on several scales give {len(levels)} "
         f"plateaus in a row, at L = {', '.join(f'{level:.5f}' for level in levels)}. From "
         f"ε = {epsilon[-1]:g} the plain flow halves the loss at t = {plain[-1]:.0f}, and the natural flow at "
         f"t = {natural[-1]:.4f}, which has ceased to depend on ε.",

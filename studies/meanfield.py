@@ -304,9 +304,10 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "and the largest one sets the rate at which training fails. The theory is poor for a "
         "network without biases.\n\n"
         f"At width {erf.widths[-1]} and for four activations, the "
-        f"mean eigenvalue is within {off['mean']:.1%} of the theory, the second moment within "
-        f"{off['second_moment']:.0%} and the largest eigenvalue λ within {off['largest']:.0%}; the gaps "
-        "close with width. Training turns unstable within 2% of 2(1 + μ)/λ, for the network's own λ. "
+        f"mean eigenvalue is within {kit.rounded_up(off['mean'], '.1%')} of the theory, the second "
+        f"moment within {kit.rounded_up(off['second_moment'], '.0%')} and the largest eigenvalue λ within "
+        f"{kit.rounded_up(off['largest'], '.0%')}; the gaps close with width. "
+        "Training turns unstable within 2% of 2(1 + μ)/λ, for the network's own λ. "
         f"Without biases, erf's λ is {runs[NO_BIASES].ratios('largest')[-1].value:.1f} times the theory, so "
         f"the predicted rate is unsafe. The Fisher–Rao norm needs a correction: erf's is {norm}, and "
         f"not {theory.fisher_rao_diagonal:.2f}.",

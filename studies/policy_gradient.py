@@ -224,9 +224,11 @@ def analyse(stored: kit.Stored) -> kit.Findings:
     return kit.Findings(
         answer="Yes: the weights of the best linear critic are the natural gradient of the reward. The "
         "recursion as printed never moves, and a small correction makes it converge to them.\n\n"
-        f"∇J = Gw holds to {mismatch:.0e}, and for a tabular policy w is Q(x, u) − Q(x, 0). The "
+        f"∇J = Gw holds to {kit.rounded_up(mismatch)}, "
+        "and for a tabular policy w is Q(x, u) − Q(x, 0). The "
         f"printed recursion multiplies by the mean score, which is zero: in {learning['t'][-1]:,} samples w "
-        f"moves by {moved:.0e}. The corrected one comes within {left:.1%} of the natural gradient, and its "
+        f"moves by {moved:.0e}. The corrected one comes within {kit.rounded_up(left, '.1%')} "
+        "of the natural gradient, and its "
         "square error falls as 1/t.",
         figures=[
             draw(table, learning, squares).with_claims(a=of_table, b=of_learning, not_drawn=[of_features])

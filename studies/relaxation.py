@@ -106,8 +106,9 @@ def gauss_newton(stored: kit.Stored) -> tuple[list[kit.Claim], kit.OpenQuestion]
     ]
     return claims, kit.OpenQuestion(
         "Is the natural gradient a Gauss–Newton method for a general loss?",
-        f"No. On one family and one metric, the log loss has H = G at every θ (to {gap:.0e}), but the "
-        f"expected cost does not, even at its optimum: there the eigenvalues of G⁻¹H are the cost gaps, "
+        f"No. On one family and one metric, the log loss has H = G at every θ (to {kit.rounded_up(gap)}), "
+        "but the expected cost does not, even at its optimum: there the eigenvalues of G⁻¹H are "
+        "the cost gaps, "
         f"{best[0]:.3f} and {best[1]:.3f}. Near the worst vertex they are {worst[0]:.2f} and {worst[1]:.2f}, "
         "so Newton's method would climb where the natural flow descends.",
         "Independent component analysis, the book's other example, was not tried.",

@@ -4,7 +4,8 @@ Near the singular region, do the absolute Hessian and a pseudo-inverse of G beha
 does?
 
 Three flows start near the plateau of pos: the natural flow, the saddle-free flow and the pseudo-inverse flow.
-z₀ = 0.3 is on the unstable segment, and z₀ = 1.5 on the stable one.
+z₀ = 0.3 is on the unstable segment, and z₀ = 1.5 on the stable one. An escape is counted when the loss is
+half the plateau's.
 
 On L − L₁ = −½K(1 − z²)u², the saddle-free flow makes 1 − z fall as $e^{-t/2}$ while u grows as $e^{3t/2}$.
 Once 1 − z is as small as u, which is at $u \approx u_0^{1/4}$, the cubic terms take over and u grows as

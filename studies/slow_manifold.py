@@ -267,7 +267,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
         "fast. It holds the other weights fixed, and in fact they shift as the units move.\n\n"
         "The printed rate has the right sign, but it is right in size only at z = 0. At z = 3 the "
         f"true rate is {pos_share[-1]:.0%} of it on pos and {neg_share[-1]:.0%} on neg. The slow root gives "
-        f"every measured rate to {worst:.0e}, and an escape takes {delay:.4f} ln(1/u₀) = ln(1/u₀)/λ. Since r "
+        f"every measured rate to {kit.rounded_up(worst)}, and the time to halve the loss grows as "
+        f"{delay:.4f} ln(1/u₀) = ln(1/u₀)/λ. Since r "
         f"tilts with u, z moves as u to the power {z_order:.2f}, and v₁ − v₂, with the power {v_order:.2f}, "
         "fixes the foot point. The first integral needs the exponent 2, and holds on the reduced equations "
         f"alone: on the exact flow it drifts by {on_exact:.0f} times u₀²/2.",
@@ -290,7 +291,8 @@ def analyse(stored: kit.Stored) -> kit.Findings:
             kit.OpenQuestion(
                 "Does the rate of u come out right once s and r tilt with it, even if they settle slowly?",
                 "Yes, that is the exact linearisation. Its root is the largest non-zero eigenvalue "
-                f"of −H on the overlap set, and gives the rate to {worst:.0e}. That includes z = 0 on pos, "
+                f"of −H on the overlap set, and gives the rate to {kit.rounded_up(worst)}. "
+                "That includes z = 0 on pos, "
                 "where u grows faster than s and r settle, so that the root is not the eigenvalue least in "
                 "size.",
                 "Whether the printed rates are those of the paper that the book cites.",

@@ -4,7 +4,8 @@ Which points of the singular region are equilibria of the plain gradient flow, a
 
 On the overlap set u = 0, with s and r at the best single unit, Theorem 12.4 calls z stable where
 (1 − z²)K < 0. K is positive for the teacher pos and negative for neg. Each z is judged twice: by the
-Hessian's eigenvalues, and by a run from u₀ = 10⁻³, which either merges the units or leaves the plateau.
+Hessian's eigenvalues, and by a run from u₀ = 10⁻³, which either merges the units or leaves the plateau. A
+run has left once its loss is a tenth below the plateau's.
 
 On the elimination set z = ±1 one unit is switched off, and the velocity is evaluated there. For the teacher
 “in”, which is a single unit, K follows the residual e = f − f₀, and ⟨eJ⟩ comes from quadrature, with

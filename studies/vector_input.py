@@ -4,7 +4,8 @@ Do the stability theorem, the degeneracy of G and the natural flow's ends carry 
 
 With n inputs the distance u is a vector and K a matrix, so Theorem 12.4 has three cases. Each has a teacher
 on the plane. A value of z is judged by the loss's curvature in u, by the Hessian, and by a run of the plain
-flow from |u₀| = 10⁻³, in a direction that is no axis of K.
+flow from |u₀| = 10⁻³, in a direction that is no axis of K. That run has left once its loss is 0.1 % below
+the plateau's.
 
 The plateau's depth is the share of the teacher's mean square that the best single unit leaves unexplained. It
 is predicted by a search along the diagonal between the teacher's two units.

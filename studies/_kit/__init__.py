@@ -3,7 +3,16 @@
 from studies._kit import expect, terms
 from studies._kit.claims import Claim, at_least, at_most, between, close, equal, within_errors
 from studies._kit.cli import run_script
-from studies._kit.estimates import Estimate, Line, Numbers, fit_line, fit_power_law, last_slope, sample_mean
+from studies._kit.estimates import (
+    Estimate,
+    Line,
+    Numbers,
+    fit_line,
+    fit_power_law,
+    last_slope,
+    rounded_up,
+    sample_mean,
+)
 from studies._kit.files import Output, Stored, Table
 from studies._kit.findings import Findings, Misprint, OpenQuestion, Plate
 from studies._kit.style import COLOURS, MARKERS, PRINTED, THEORY, LineStyle, panels
@@ -37,6 +46,7 @@ __all__ = [
     "fit_power_law",
     "last_slope",
     "panels",
+    "rounded_up",
     "run_script",
     "sample_mean",
     "terms",

@@ -84,13 +84,15 @@ def within_errors(
         resolution = abs(predicted) / 2
     band = k * measured.error + bias
     holds = abs(measured.value - predicted) <= band < math.inf
-    criterion = f"within {k:g} standard errors" + (f" + {bias:.2g}" if bias else "")
+    criterion, demands = f"within {k:g} standard errors" + (f" plus {bias:.2g}" if bias else ""), []
     if expected and resolution is not None:
         holds = holds and band < resolution
-        criterion += f", a band of {band:.2g} that must be under {float(resolution):.2g}"
+        demands.append(f"be under {float(resolution):.2g}")
     if expected and rival is not None:
         holds = holds and band < min(abs(rival - predicted), abs(rival - measured.value))
-        criterion += f", which must rule out {float(rival):.4g}"
+        demands.append(f"exclude the rival prediction {float(rival):.4g}")
+    if demands:
+        criterion += f". That margin is {band:.2g}, and must {' and '.join(demands)}"
     return Claim(
         name, _plain(predicted), _plain(measured.value), criterion, bool(holds), expected, measured.error
     )

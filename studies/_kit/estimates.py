@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import math
 from typing import NamedTuple, TypeVar
 
@@ -45,6 +46,15 @@ class Line(NamedTuple):
     intercept: float
     slope_error: float
     intercept_error: float
+
+
+def rounded_up(bound: float | np.floating, spec: str = ".0e") -> str:
+    """A bound in a format of the type e, f or %, rounded up so that "within" it stays true."""
+    if not math.isfinite(bound):
+        return format(bound, spec)
+    with decimal.localcontext(rounding=decimal.ROUND_CEILING):
+        text = format(decimal.Decimal(repr(float(bound))), spec)
+    return format(float(text), spec) if spec.endswith("e") else text
 
 
 def sample_mean(samples: ArrayLike) -> Estimate:

@@ -153,7 +153,7 @@ PERCEPTRON = (
         "Plateau",
         "The part of $R$ where the student is the single unit that fits the teacher best. The loss there is "
         "$L_1$. A run escapes when its loss falls below $L_1$, and is trapped if it comes to rest on the "
-        "plateau.",
+        "plateau. A study that times or counts escapes by a lower loss, such as half of $L_1$, says so.",
         ["plateau", "L₁"],
     ),
     Term(

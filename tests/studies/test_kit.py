@@ -169,3 +169,19 @@ def test_a_bad_expectation_is_refused_before_any_measurement(state, message):
 
 def test_a_single_call_may_compare_a_prediction_that_is_zero_but_for_rounding():
     assert kit.close("c", 1e-17, 0, atol=1e-12).holds
+
+
+@pytest.mark.parametrize(
+    ("bound", "spec", "text"),
+    [(3.4e-7, ".0e", "4e-07"), (3e-7, ".0e", "3e-07"), (9.1e-3, ".0e", "1e-02"), (0.0121, ".1%", "1.3%")],
+)
+def test_a_bound_is_rounded_up(bound, spec, text):
+    assert kit.rounded_up(np.float64(bound), spec) == text
+
+
+def test_the_criterion_of_an_estimate_states_each_demand_on_its_margin():
+    claim = kit.within_errors("", 1, kit.Estimate(1, 0.01), bias=0.02, resolution=0.1, rival=2)
+    assert claim.criterion == (
+        "within 4 standard errors plus 0.02. That margin is 0.06, and must be under 0.1 and exclude the "
+        "rival prediction 2"
+    )
