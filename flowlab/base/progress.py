@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from flowlab.base.locks import fork_safe_lock
+
 if TYPE_CHECKING:
     from tqdm import tqdm
 
@@ -66,7 +68,7 @@ class _Watcher:
 
     def __init__(self) -> None:
         self.deadlines: dict[Bar, float] = {}
-        self.lock = threading.Lock()
+        self.lock = fork_safe_lock()
         self.thread = threading.Thread()
 
     def add(self, bar: Bar) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 import llvmlite
 import platformdirs
 
-from flowlab.base.files import replacing
+from flowlab.base.files import as_path, replacing
 from flowlab.codegen import IMPORTED_AT
 from flowlab.numbers.formats import LANES
 
@@ -24,7 +24,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def directory() -> Path:
     """The cache's folder: `FLOWLAB_CACHE`, or else the user's cache folder."""
-    return Path(os.environ.get("FLOWLAB_CACHE") or platformdirs.user_cache_dir("flowlab"))
+    return as_path(os.environ.get("FLOWLAB_CACHE") or platformdirs.user_cache_dir("flowlab"))
 
 
 @functools.cache

@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from flowlab.base import interrupts
+
 
 def __getattr__(name: str) -> Any:
-    from numba.core import cgutils
+    with interrupts.postponed():
+        from numba.core import cgutils
 
-    return getattr(cgutils, name)
+    # Python asks only for a name that the module lacks.
+    return globals().setdefault(name, getattr(cgutils, name))

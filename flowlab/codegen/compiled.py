@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import llvmlite.binding as llvm
 import numpy as np
 
+from flowlab.base import interrupts
 from flowlab.codegen import cache, jit, machine, wide_routines
 from flowlab.numbers.formats import Arithmetic
 
@@ -56,7 +57,8 @@ class Compiled(Generic[Result]):
 
     def _loaded(self, kinds: tuple[Kind, ...]) -> Callable[[tuple[object, ...]], Result]:
         def write(name: str) -> llvm.ModuleRef:
-            from flowlab.codegen import frontend
+            with interrupts.postponed():
+                from flowlab.codegen import frontend
 
             return frontend.python_module(self.function, kinds, name)
 
@@ -125,7 +127,8 @@ def _compile_deferred(identity: str, request: str) -> int:
     """The address of a `deferred` function. Compiled code calls this when it first reaches one."""
 
     def write(name: str) -> llvm.ModuleRef:
-        from flowlab.codegen import frontend
+        with interrupts.postponed():
+            from flowlab.codegen import frontend
 
         return frontend.deferred_module(request, name)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from flowlab.base import progress
+from flowlab.base.locks import fork_safe_lock
 from flowlab.codegen import cache
 
 # The files that all machine code depends on.
@@ -21,7 +21,7 @@ _ELSEWHERE = "numbers/formats.py", "numbers/radix.py", "tracing/routines.py", "t
 _SOURCES = *_HERE.rglob("*.py"), *(_HERE.parent / name for name in _ELSEWHERE)
 
 _addresses: dict[str, int] = {}
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 # Each is called with True when a compilation begins, and with False when it ends.
 listeners: list[Callable[[bool], None]] = []

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from gmpy2 import mpfr
 
 from flowlab.base.errors import AccuracyError
 from flowlab.base.limits import MAX_BITS
+from flowlab.base.locks import fork_safe_lock
 from flowlab.numbers.checks import checked_digits
 from flowlab.numbers.exact import Irrational, Real, rational
 from flowlab.numbers.types import ExactArray, Number, NumberArray, NumberOrArray
@@ -24,7 +24,7 @@ from flowlab.numbers.types import ExactArray, Number, NumberArray, NumberOrArray
 MASTER_BITS = 1024
 
 # mpmath and FLINT each have one precision for all threads. Whoever changes either holds this.
-SHARED_PRECISION = threading.RLock()
+SHARED_PRECISION = fork_safe_lock()
 
 NAN = mpfr("nan")
 # Adding a number to this rounds it to the current precision, ten times as quickly as `mpfr` does.
