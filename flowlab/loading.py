@@ -4,6 +4,7 @@ import os
 import warnings
 from typing import Any
 
+from flowlab.base import progress
 from flowlab.base.errors import FlowWarning
 from flowlab.ivp.trajectory import Trajectory
 from flowlab.results.io import runs
@@ -35,7 +36,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     >>> round(float(fl.load("decay.h5").y[-1, 0]), 8)  # 1/e
     0.36787944
     """
-    with reading(path) as file:
+    with progress.if_slow("reading the file"), reading(path) as file:
         kind = text(file, "kind")
         if kind == "sweep":
             from flowlab.sweeps.storage import read as read_sweep

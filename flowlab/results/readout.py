@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gmpy2 import mpfr, mpq
 
+from flowlab.base import progress
 from flowlab.base.errors import InputError
 from flowlab.flows.systems.flow import Frame
 from flowlab.models import atlas
@@ -133,7 +134,8 @@ class Readout:
 
     def _column(self, column: Column) -> NumberArray:
         if column not in self._columns:
-            self._columns[column] = read_only(self._out(self._record.values(column)))
+            with progress.if_slow("reading the run"):
+                self._columns[column] = read_only(self._out(self._record.values(column)))
         return self._columns[column]
 
     @property
@@ -174,6 +176,7 @@ class Readout:
         """
         return self._column(self._record.chart(chart)).copy()
 
+    @progress.if_slow("interpolating the run")
     def at(self, t: Reals, chart: str | Chart | None = None) -> NumberArray:
         """The state at any times within the run, from the polynomials of its steps.
 

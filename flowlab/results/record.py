@@ -10,6 +10,7 @@ import numpy as np
 from gmpy2 import mpfr
 from numpy.typing import NDArray
 
+from flowlab.base import progress
 from flowlab.base.errors import InputError
 from flowlab.flows.problems.formulation import Formulation
 from flowlab.numbers.decimal_floats import DecimalFloats
@@ -98,8 +99,9 @@ class Record:
     def floats(self, column: Column) -> FloatArray:
         """A column in float64. The array is shared, and read-only."""
         if column not in self._floats:
-            floats = self.stored[column].floats if column in self.stored else self._from_steps(column)
-            self._floats[column] = read_only(to_float(self.values(column)) if floats is None else floats)
+            with progress.if_slow("reading the run"):
+                floats = self.stored[column].floats if column in self.stored else self._from_steps(column)
+                self._floats[column] = read_only(to_float(self.values(column)) if floats is None else floats)
         return self._floats[column]
 
     def decimals(self, column: Column) -> NDArray[np.bytes_]:
