@@ -9,6 +9,7 @@ import numpy as np
 
 from flowlab.numbers.types import Number
 from flowlab.tracing.arrays import Array, is_number
+from flowlab.tracing.constants import promoted
 from flowlab.tracing.jitted import Jitted
 from flowlab.tracing.tape import Symbol
 
@@ -32,7 +33,7 @@ def choices(args: Sequence[object]) -> list[Choice]:
 
 def parameters(args: Sequence[object], chosen: Choice) -> list[Number]:
     """The numbers in the chosen arguments."""
-    return [x for argument, is_free in zip(args, chosen, strict=True) if is_free for x in _flat(argument)]
+    return [promoted(x) for a, is_free in zip(args, chosen, strict=True) if is_free for x in _flat(a)]
 
 
 def with_symbols(args: Sequence[object], chosen: Choice, symbols: Iterator[Symbol]) -> list[object]:

@@ -98,8 +98,7 @@ def agrees(plain: Plain, trace: Traced | PiecewiseTrace, point: FloatArray) -> b
         for k, cell in evaluation.cells.items()
     ):
         return True  # In floats, the point may be on either side of that switch.
-    is_single = any(isinstance(value, np.float32) for value in trace.parameters)
-    allowed = np.array([evaluation.error_bound(k) for k in outputs]) * (1e-6 if is_single else _ROUNDING)
+    allowed = np.array([evaluation.error_bound(k) for k in outputs]) * _ROUNDING
     if _is_within(found, expected, allowed):
         return True
     # A sum of conditions on the time counts them if it is Python's float, and is their `or` if it is NumPy's.

@@ -58,6 +58,11 @@ def rational(value: Any) -> mpq:
         if size < 0 or abs(exponent + size) > 40 * MAX_EXPONENT:
             raise OverflowError
         return mpq(-mantissa if sign else mantissa) * mpq(2) ** exponent
+    elif getattr(value, "is_Rational", False):
+        return mpq(value.p, value.q)
+    elif getattr(value, "is_comparable", False) and value.is_finite:
+        # SymPy's other real numbers, such as its √2.
+        return rational(value.evalf(_CONSTANT_BITS // 3))
     return mpq(value)
 
 

@@ -34,6 +34,7 @@ from flowlab.sweeps.outcomes import Outcomes, joined
 from flowlab.sweeps.plan import Plan
 from flowlab.sweeps.result import Sweep
 from flowlab.sweeps.starts import as_starts
+from flowlab.tracing.constants import promoted
 from flowlab_charts.chart import Chart
 
 if TYPE_CHECKING:
@@ -262,7 +263,7 @@ def solve_many(
     columns, varied = [starts[..., k] for k in range(starts.shape[-1])], []
     for k, argument in enumerate(given):
         if isinstance(argument, list | tuple | range | np.ndarray):
-            columns.append(_array(argument))
+            columns.append(_array(promoted(argument)))
             varied.append(("args", len(arguments.numbers(given[:k]))))
             given[k] = _example(columns[-1])
     grid = Grid.of(columns)

@@ -9,6 +9,7 @@ from typing import Any
 
 import gmpy2
 import mpmath
+import numpy as np
 
 from flowlab.numbers.exact import Irrational, rational
 from flowlab.numbers.table import Table
@@ -25,7 +26,16 @@ def exact_constant(value: object) -> Any:
     """
     if isinstance(value, _MPMATH_CONSTANT) and value.name != mpmath.eps.name:
         return _irrational(value.func)
-    return value if isinstance(value, Irrational | Table) or is_number(value) else None
+    return promoted(value) if isinstance(value, Irrational | Table) or is_number(value) else None
+
+
+def promoted(value: Any) -> Any:
+    """A float32 or float16, or an array of them, in float64. Anything else is returned as it is.
+
+    NumPy does that to one that meets the state, so the trace has to do the same.
+    """
+    is_short = isinstance(value, np.generic | np.ndarray) and value.dtype.kind == "f" and value.itemsize < 8
+    return value.astype(float) if is_short else value
 
 
 def decimal_of(value: Number) -> Number:

@@ -13,7 +13,7 @@ import numpy as np
 from flowlab.numbers.multiprecision import rounded, to_mpmath
 from flowlab.numbers.types import Number
 from flowlab.tracing.arrays import is_number
-from flowlab.tracing.constants import exact_constant
+from flowlab.tracing.constants import exact_constant, promoted
 from flowlab.tracing.primitives import PRIMITIVES
 from flowlab.tracing.scalar import Scalar
 
@@ -52,7 +52,7 @@ class Eager(Scalar):
             number = number.item()
         if isinstance(number, Eager):
             return number
-        return Eager(rounded(exact_constant(number) if hasattr(number, "_mpf_") else number))
+        return Eager(rounded(exact_constant(number) if hasattr(number, "_mpf_") else promoted(number)))
 
     def apply(self, operation: str, *others: Eager) -> Eager:
         return Eager(_VALUES[operation](self.value, *(other.value for other in others)))

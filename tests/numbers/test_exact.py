@@ -5,6 +5,7 @@ import gmpy2
 import mpmath
 import numpy as np
 import pytest
+import sympy
 from gmpy2 import mpq
 
 from flowlab.base.errors import FlowWarning, InputError
@@ -80,3 +81,19 @@ def test_a_rounded_float_is_suspect_only_if_more_digits_are_wanted():
     warn_if_rounded(rounded_inputs, 15)
     with pytest.warns(FlowWarning, match="2.666"):
         warn_if_rounded(rounded_inputs, 20)
+
+
+def test_sympys_numbers_are_exact():
+    assert exact_vector([sympy.Integer(2), sympy.Rational(-1, 3)], "y") == (2, mpq(-1, 3))
+    assert abs(exact(sympy.sqrt(2), "x") ** 2 - 2) < mpq(10) ** -500
+    for value in (sympy.Symbol("a"), sympy.I, sympy.oo, sympy.nan, sympy.zoo, sympy.exp(10**6)):
+        with pytest.raises(InputError, match="expected a finite real number"):
+            exact(value, "x")
+
+
+def test_an_mpmath_number_with_the_bits_of_a_float_counts_as_rounded():
+    with mpmath.workdps(40):
+        third = mpmath.mpf(1) / 3
+    assert long_floats([third, mpmath.mpf(0.375), mpmath.pi]) == ()
+    with pytest.warns(FlowWarning, match="0.333333333333333 was rounded"):
+        warn_if_rounded(long_floats([mpmath.mpf(1) / 3]), 20)

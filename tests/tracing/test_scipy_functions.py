@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import sympy
 from scipy import interpolate, special
 from scipy.integrate import quad
 
@@ -110,3 +111,32 @@ def test_any_domain_error_of_math_counts_as_nan(function):
 def test_a_function_in_float32_is_refused():
     with pytest.raises(fl.AccuracyError, match="float32"):
         fl.solve(lambda t, y: -np.asarray(y, dtype=np.float32), (0, 1), [1])
+
+
+TENTH = np.full((1, 1), 0.1, np.float32)
+SINGLE_PRECISION = {
+    "matrix": (lambda t, y: TENTH @ y, ()),
+    "number": (lambda t, y: [TENTH[0, 0] * y[0]], ()),
+    "number in args": (lambda t, y, k: [k * y[0]], (TENTH[0, 0],)),
+    "matrix in args": (lambda t, y, a: a @ y, (TENTH,)),
+    "large matrix in args": (lambda t, y, a: a[:1, :1] @ y, (np.tile(TENTH, (17, 17)),)),
+    "branch": (lambda t, y: [TENTH[0, 0] * y[0] if y[0] > 0 else 0], ()),
+    "untraced": (lambda t, y: [float(TENTH[0, 0]) * float(y[0])], ()),
+}
+
+
+@pytest.mark.parametrize(("f", "args"), SINGLE_PRECISION.values(), ids=SINGLE_PRECISION)
+def test_a_float32_in_a_function_has_the_value_that_numpy_gives_it(f, args):
+    run = fl.solve(f, (0, 100), [1], args=args)
+    assert run.y[-1, 0] == pytest.approx(math.exp(100 * TENTH.item()), rel=1e-10)
+
+
+def test_a_float32_has_that_value_in_many_runs_too():
+    many = fl.solve_many(lambda t, y, k: k * y, (0, 100), [1], args=(TENTH[0],))
+    assert many.final()[0, 0] == pytest.approx(math.exp(100 * TENTH.item()), rel=1e-10)
+
+
+def test_a_float_that_sympy_has_rounded_draws_a_warning():
+    t, a = sympy.symbols("t a")
+    with pytest.warns(fl.FlowWarning, match="Rational"):
+        fl.solve(sympy.lambdify([t, (a,)], [-0.1 * a], "mpmath"), (0, 1), [1], digits=20)
