@@ -15,6 +15,7 @@ from flowlab.base.errors import InputError
 from flowlab.base.limits import MAX_BLOWDOWN_UNITS
 from flowlab.numbers.checks import exact, exact_vector
 from flowlab.numbers.exact import Reals
+from flowlab.numbers.multiprecision import to_float
 from flowlab.numbers.types import ExactArray, NumberArray
 from flowlab.tracing.derivatives import stop_gradient, symbols
 from flowlab.tracing.solves import Eigensystem
@@ -141,7 +142,7 @@ def distance_and_size(
 
 def close_units(units: HiddenUnits, weights: ExactArray, distance: float) -> list[Gap]:
     """The gaps between units that lie within a relative `distance`. Their sizes are squared distances."""
-    floats, found = weights.astype(float), []
+    floats, found = to_float(weights), []
     for pair in neighbours(units):
         square, size = distance_and_size(units, floats, *pair)
         if square <= distance**2 * size:
