@@ -39,6 +39,17 @@ def locate_events(
     def value(index: int, offset: mpfr, theta: mpfr) -> mpfr:
         return values(theta)[index] - offset
 
+    def starts_with_rounding(index: int, changes: list[tuple[mpfr, int]]) -> bool:
+        """Whether a guard dips below zero at once, and only by the rounding of the step's polynomial.
+
+        One that leaves zero as a power of the time gets a first slope of either sign.
+        """
+        roundoff = mpfr(2) ** (10 - stepper.state.bits)
+        if len(changes) < 2 or changes[0][0] > roundoff:
+            return False
+        middle = (changes[0][0] + changes[1][0]) / 2
+        return 0 < -values(middle)[index] <= roundoff * middle * values(mpfr(1))[index]
+
     def rounding_error(index: int) -> mpfr:
         """The offset of a function that is zero at the exact start. Rounding must not make an event."""
         if unrounded is None or mode.event_function is None or not mode.event_specs[index].is_users:
@@ -63,6 +74,8 @@ def locate_events(
             if spec.role is Role.GUARD and values(mpfr(start))[index] < 0:
                 # A guard that has just been crossed may start a rounding error short, if it recovers.
                 changes = (changes or [(mpfr(1), -1)]) if start else [(mpfr(0), -1)]
+            elif spec.role is Role.GUARD and starts_with_rounding(index, changes):
+                changes = changes[2:]
             if changes and spec.is_users and is_out_of_reach(mode, index, curve(changes[0][0])):
                 continue
             wanted = -1 if spec.role is Role.GUARD else spec.direction

@@ -194,6 +194,18 @@ def test_ties_at_the_start_follow_the_field_along_a_chain():
     assert_ends_at(run, *(mpf(2) ** k / math.factorial(k) for k in range(1, 8)))
 
 
+@pytest.mark.parametrize(
+    ("rates", "t_end", "digits"),
+    [([2.29, 2.67, 1.8, 1.99], 3, 8), ([1.46, 2.72, 2.45, 2.89, 1.89], 1, 20)],
+)
+def test_rounding_does_not_cross_a_guard_that_starts_as_a_power_of_the_time(rates, t_end, digits):
+    def f(t, y):
+        return [rates[0], *(rates[1:] * np.maximum(y[:-1], 0))]
+
+    run = fl.solve(f, (0, t_end), np.zeros(len(rates)), digits=digits, max_steps=2000)
+    assert_ends_at(run, *np.cumprod([mpf(str(rate)) * t_end / k for k, rate in enumerate(rates, 1)]))
+
+
 def test_zeno_behaviour_ends_at_its_instant():
     run = fl.solve(lambda t, y: [y[1], -2 * np.sign(y[0]) - np.sign(y[1])], (0, 10), [1, 0], digits=6)
     # From rest at x, the next rest is at −x/3, after the time (4/3)√(2x).
