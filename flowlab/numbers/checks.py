@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
-import mpmath
 import numpy as np
 from gmpy2 import mpfr, mpq
 from numpy.typing import ArrayLike
@@ -86,12 +85,7 @@ def whole(value: object, name: str, lowest: int, highest: int) -> int:
 
 
 def long_floats(values: object) -> tuple[float, ...]:
-    """The floats, at any depth of `values`, that print so many digits that they were probably rounded.
-
-    An mpmath number that nearly fills the bits of a float is one too. SymPy's `lambdify` writes 0.1 as such.
-    """
-    if isinstance(values, mpmath.mpf):
-        return (values,) if 45 < values._mpf_[3] <= 53 else ()
+    """The floats, at any depth of `values`, that print so many digits that they were probably rounded."""
     if isinstance(values, float):
         is_long = math.isfinite(values) and float(f"{values:.{FLOAT_DIGITS}g}") != values
         return (float(values),) if is_long else ()
@@ -105,14 +99,12 @@ def long_floats(values: object) -> tuple[float, ...]:
 def warn_if_rounded(rounded_inputs: Iterable[float], digits: float) -> None:
     """Warn that a float such as 8/3 stands for its 17 printed digits, if more than that are asked for."""
     if digits > FLOAT_DIGITS and (suspect := next(iter(rounded_inputs), None)) is not None:
-        message = (
+        warnings.warn(
             f"the float {suspect!r} is taken as exactly that decimal, to all {digits:.0f} digits; "
-            "if it stands for another number, give that as a Fraction, a string or an mpmath number"
-            if isinstance(suspect, float)
-            else f"the mpmath number {suspect} was rounded to the 16 digits of a float, and {digits:.0f} are "
-            "asked for; make it inside mpmath.workdps, or in SymPy write it as a Rational"
+            "if it stands for another number, give that as a Fraction, a string or an mpmath number",
+            FlowWarning,
+            stacklevel=4,
         )
-        warnings.warn(message, FlowWarning, stacklevel=4)
 
 
 def not_negative(value: object, name: str) -> PlainNumber:

@@ -89,11 +89,3 @@ def test_sympys_numbers_are_exact():
     for value in (sympy.Symbol("a"), sympy.I, sympy.oo, sympy.nan, sympy.zoo, sympy.exp(10**6)):
         with pytest.raises(InputError, match="expected a finite real number"):
             exact(value, "x")
-
-
-def test_an_mpmath_number_with_the_bits_of_a_float_counts_as_rounded():
-    with mpmath.workdps(40):
-        third = mpmath.mpf(1) / 3
-    assert long_floats([third, mpmath.mpf(0.375), mpmath.pi]) == ()
-    with pytest.warns(FlowWarning, match="0.333333333333333 was rounded"):
-        warn_if_rounded(long_floats([mpmath.mpf(1) / 3]), 20)

@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import pytest
-import sympy
 from scipy import interpolate, special
 from scipy.integrate import quad
 
@@ -134,9 +133,3 @@ def test_a_float32_in_a_function_has_the_value_that_numpy_gives_it(f, args):
 def test_a_float32_has_that_value_in_many_runs_too():
     many = fl.solve_many(lambda t, y, k: k * y, (0, 100), [1], args=(TENTH[0],))
     assert many.final()[0, 0] == pytest.approx(math.exp(100 * TENTH.item()), rel=1e-10)
-
-
-def test_a_float_that_sympy_has_rounded_draws_a_warning():
-    t, a = sympy.symbols("t a")
-    with pytest.warns(fl.FlowWarning, match="Rational"):
-        fl.solve(sympy.lambdify([t, (a,)], [-0.1 * a], "mpmath"), (0, 1), [1], digits=20)
