@@ -263,7 +263,7 @@ def solve_many(
     columns, varied = [starts[..., k] for k in range(starts.shape[-1])], []
     for k, argument in enumerate(given):
         if isinstance(argument, list | tuple | range | np.ndarray):
-            columns.append(_array(promoted(argument)))
+            columns.append(promoted(_array(argument)))
             varied.append(("args", len(arguments.numbers(given[:k]))))
             given[k] = _example(columns[-1])
     grid = Grid.of(columns)

@@ -34,6 +34,8 @@ def promoted(value: Any) -> Any:
 
     NumPy does that to one that meets the state, so the trace has to do the same.
     """
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return np.vectorize(promoted, otypes=[object])(value)
     is_short = isinstance(value, np.generic | np.ndarray) and value.dtype.kind == "f" and value.itemsize < 8
     return value.astype(float) if is_short else value
 

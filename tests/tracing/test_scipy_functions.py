@@ -130,6 +130,7 @@ def test_a_float32_in_a_function_has_the_value_that_numpy_gives_it(f, args):
     assert run.y[-1, 0] == pytest.approx(math.exp(100 * TENTH.item()), rel=1e-10)
 
 
-def test_a_float32_has_that_value_in_many_runs_too():
-    many = fl.solve_many(lambda t, y, k: k * y, (0, 100), [1], args=(TENTH[0],))
+@pytest.mark.parametrize("rates", [TENTH[0], [TENTH[0, 0]]], ids=["array", "list"])
+def test_a_float32_has_that_value_in_many_runs_too(rates):
+    many = fl.solve_many(lambda t, y, k: k * y, (0, 100), [1], args=(rates,))
     assert many.final()[0, 0] == pytest.approx(math.exp(100 * TENTH.item()), rel=1e-10)
