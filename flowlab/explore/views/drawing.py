@@ -51,19 +51,20 @@ def columns(**values: ArrayLike) -> ColumnDataSource:
     return ColumnDataSource(dict(zip(values, gapped, strict=True)))
 
 
-def curve(plot: figure, label: str, x: ArrayLike, y: ArrayLike, colour: str, **more: ArrayLike) -> None:
-    """A solid line. `more` are further columns, for the tooltip and the download."""
+def curve(
+    plot: figure, label: str, x: ArrayLike, y: ArrayLike, colour: str, dash: str = "solid", **more: ArrayLike
+) -> None:
+    """A thick line. `more` are further columns, for the tooltip and the download."""
     source = columns(x=x, y=y, **more)
-    plot.line("x", "y", source=source, name=label, legend_label=label, color=colour, line_width=2.5)
+    line = plot.line("x", "y", source=source, name=label, legend_label=label, color=colour)
+    line.glyph.update(line_width=2.5, line_dash=dash)
 
 
 def curves(plot: figure, x: ArrayLike, ys: Mapping[str, ArrayLike]) -> None:
     """A line for each label. When the colours have run out, they are used again for broken lines."""
     for k, (label, y) in enumerate(ys.items()):
         turn, place = divmod(k, len(COLOURS))
-        source, colour, dash = columns(x=x, y=y), COLOURS[place], ("solid", "6 3", "2 3")[turn % 3]
-        line = plot.line("x", "y", source=source, name=label, legend_label=label, color=colour)
-        line.glyph.update(line_width=2.5, line_dash=dash)
+        curve(plot, label, x, y, COLOURS[place], ("solid", "6 3", "2 3")[turn % 3])
 
 
 def dashed(plot: figure, label: str, x: ArrayLike, y: ArrayLike, colour: str = BLACK) -> None:

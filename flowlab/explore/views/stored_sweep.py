@@ -86,15 +86,13 @@ def varied(sweep: fl.Sweep, given: dict[str, np.ndarray]) -> dict[str, np.ndarra
     return {label_of(name, sweep): values for name, values in given.items() if len(np.unique(values)) > 1}
 
 
-def contents(sweep: fl.Sweep, given: dict[str, np.ndarray]) -> str:
+def contents(sweep: fl.Sweep, given: dict[str, np.ndarray], varying: dict[str, np.ndarray]) -> str:
     """What was swept, and over what."""
     what, replaced = "an equation", {name.partition("_")[0] for name in given}
     if hasattr(sweep, "model"):
         # The sweep's flow and model keep a damping and a teacher that the given ones replace.
         what = f"{flow_in_words(sweep.flow, replaced)} on {model_in_words(sweep.model, replaced)}"
-    spans = [
-        f"{label}, from {np.nanmin(x):.6g} to {np.nanmax(x):.6g}" for label, x in varied(sweep, given).items()
-    ]
+    spans = [f"{label}, from {np.nanmin(x):.6g} to {np.nanmax(x):.6g}" for label, x in varying.items()]
     listed = "; ".join(spans[:MOST_LISTED]) + f"; and {len(spans) - MOST_LISTED:,} more" * (
         len(spans) > MOST_LISTED
     )
@@ -151,8 +149,9 @@ def stored_sweep(path: str, start: int) -> View:
     sweep = fl.load(path)
     outcomes, is_flow, given = outcomes_of(sweep), hasattr(sweep, "model"), given_values(sweep)
     counts = ", ".join(f"{outcome} ({count:,})" for outcome, count in Counter(outcomes).most_common())
-    paragraphs = [f"{contents(sweep, given)} The outcomes are: {counts}."]
-    figures = [outcome_map(sweep, varied(sweep, given), outcomes, start)]
+    varying = varied(sweep, given)
+    paragraphs = [f"{contents(sweep, given, varying)} The outcomes are: {counts}."]
+    figures = [outcome_map(sweep, varying, outcomes, start)]
     parameters = " and ".join(settings(sweep, given, start))
     name = f"Start {start}" + f", with {parameters}" * bool(parameters)
     try:
